@@ -1,0 +1,1 @@
+"""What the official vLLM wheel needs to run on a CPU."""

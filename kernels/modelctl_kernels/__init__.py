@@ -1,0 +1,1 @@
+"""The Triton thinking-budget kernel and its plain-Python reference."""

@@ -1,0 +1,3 @@
+from modelctl.cli.app import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Profiles, policy and reasoning markers. Standard library only."""

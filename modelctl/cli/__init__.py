@@ -1,0 +1,1 @@
+"""One file per verb: parse, call, render. Nothing else prints."""

@@ -1,0 +1,73 @@
+"""How every verb prints: results on stdout as text or JSON, everything else on stderr."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from modelctl.errors import ModelctlError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+
+@cache
+def console(*, stderr: bool = False) -> "Console":
+    """Markup is off, so that users' text stays text. Style with `rich.text.Text`."""
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def report(result: Mapping[str, Any], render: Callable[[], None], *, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(result, indent=2))
+    else:
+        render()
+
+
+def say(message: str) -> None:
+    """A line of the result. The terminal wraps it, so a command in it can be pasted whole."""
+    print(message, flush=True)
+
+
+def note(message: str) -> None:
+    _labelled("note", "cyan", message)
+
+
+def warn(message: str) -> None:
+    _labelled("warning", "yellow", message)
+
+
+def report_error(error: ModelctlError, *, as_json: bool) -> None:
+    def render() -> None:
+        _labelled("error", "red", error.message)
+        if error.hint:
+            _labelled("hint", "cyan", error.hint)
+
+    fields = {"code": error.code, "message": error.message, "hint": error.hint}
+    report({"error": fields}, render, as_json=as_json)
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """Yield a function that names the current step, shown only on a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda _step: None
+        return
+    from rich.live import Live
+    from rich.spinner import Spinner
+    from rich.text import Text
+
+    spinner = Spinner("dots", style="cyan")
+    with Live(spinner, console=console(stderr=True), transient=True, redirect_stdout=False):
+        yield lambda step: spinner.update(text=Text(step))
+
+
+def _labelled(label: str, colour: str, message: str) -> None:
+    from rich.text import Text
+
+    line = Text.assemble((f"{label}: ", f"bold {colour}"), message)
+    console(stderr=True).print(line, soft_wrap=True)

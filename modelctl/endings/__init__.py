@@ -1,0 +1,1 @@
+"""Why a response ended, and length statistics."""

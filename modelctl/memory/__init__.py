@@ -1,0 +1,1 @@
+"""From a model's shape and a GPU to a memory plan."""

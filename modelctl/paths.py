@@ -1,0 +1,46 @@
+"""Where modelctl keeps things. What belongs to a process is kept per host: homes are shared."""
+
+import os
+from pathlib import Path
+
+
+def xdg(variable: str, default: str) -> Path:
+    value = os.environ.get(variable, "")
+    # The XDG specification says to ignore a relative path.
+    return Path(value) if value.startswith("/") else Path.home() / default
+
+
+def config_home() -> Path:
+    return xdg("XDG_CONFIG_HOME", ".config")
+
+
+def servers_dir() -> Path:
+    return config_home() / "modelctl" / "servers"
+
+
+def profiles_dir() -> Path:
+    return config_home() / "modelctl" / "profiles"
+
+
+def bundles_dir() -> Path:
+    return xdg("XDG_DATA_HOME", ".local/share") / "modelctl" / "bundles"
+
+
+def host_state_dir() -> Path:
+    return xdg("XDG_STATE_HOME", ".local/state") / "modelctl" / os.uname().nodename
+
+
+def state_dir(name: str) -> Path:
+    """A server's launch record, log and length records."""
+    return host_state_dir() / "servers" / name
+
+
+def compile_cache_dir(name: str) -> Path:
+    return xdg("XDG_CACHE_HOME", ".cache") / "modelctl" / os.uname().nodename / name
+
+
+def shipped(folder: str) -> Path:
+    """`units`, `profiles` or `completions`: inside a wheel's package, or beside a checkout's."""
+    package = Path(__file__).parent
+    installed = package / "shipped" / folder
+    return installed if installed.is_dir() else package.parent / folder

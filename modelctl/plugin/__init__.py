@@ -1,0 +1,1 @@
+"""Thin adapters that vLLM loads. They import only the standard library and what vLLM brings."""

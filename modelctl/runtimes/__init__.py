@@ -1,0 +1,1 @@
+"""What differs between vLLM and SGLang: flags, routes, metric names and log lines."""

@@ -1,0 +1,1 @@
+"""A server's definition, launch command, lifecycle and guard."""

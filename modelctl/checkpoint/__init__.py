@@ -1,0 +1,77 @@
+"""A model's small files, from a folder or the Hub. No weights are fetched and no code is run."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from modelctl.checkpoint.sources import Folder, Source
+from modelctl.errors import BadInput
+from modelctl.wording import size
+
+MAX_FILE_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    source: Source
+
+    def read_text(self, filename: str) -> str | None:
+        content = self.source.read(filename, MAX_FILE_BYTES + 1)
+        if content is None:
+            return None
+        if len(content) > MAX_FILE_BYTES:
+            raise self._damaged(filename, f"is larger than {size(MAX_FILE_BYTES)}")
+        try:
+            return content.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise self._damaged(filename, "is not UTF-8 text") from None
+
+    def read_json(self, filename: str) -> dict[str, Any] | None:
+        text = self.read_text(filename)
+        if text is None:
+            return None
+        try:
+            value = json.loads(text)
+        except ValueError as error:
+            raise self._damaged(filename, f"is not valid JSON ({error})") from None
+        except RecursionError:
+            raise self._damaged(filename, "is nested too deeply") from None
+        if not isinstance(value, dict):
+            raise self._damaged(filename, "does not hold a JSON object")
+        return value
+
+    def _damaged(self, filename: str, problem: str) -> BadInput:
+        return BadInput(
+            f"The {filename} of {self.name} {problem}.",
+            "Correct the file, or download it again.",
+            code="bad-checkpoint",
+        )
+
+
+def open_checkpoint(
+    model: str, *, revision: str | None = None, environ: Mapping[str, str] = os.environ
+) -> Checkpoint:
+    """Open a folder, a config file or a Hub id. As in vLLM, a path that exists comes first."""
+    path = Path(os.path.expanduser(model))  # noqa: PTH111 (Path's own raises on an unknown ~user)
+    if model and path.is_dir():
+        return Checkpoint(model, Folder(path))
+    if path.is_file():
+        return Checkpoint(model, Folder(path.parent, only=_config_file(path)))
+    if not model or model.startswith(("/", ".", "~")) or model.endswith(".json"):
+        raise BadInput(
+            f"There is no folder or file at {model!r}.",
+            "Give a model's folder, its config.json, or a Hub id such as Qwen/Qwen3-8B.",
+            code="unknown-model",
+        )
+    from modelctl.checkpoint.hub import open_repository
+
+    return Checkpoint(model, open_repository(model, revision or "main", environ))
+
+
+def _config_file(path: Path) -> Path | None:
+    """A config.json stands for its folder. A file of another name stands alone."""
+    return None if path.name == "config.json" else path

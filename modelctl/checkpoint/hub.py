@@ -1,0 +1,174 @@
+"""A repository on the Hugging Face Hub, or its copy in the Hub's cache.
+
+The cache is only read. Downloading one file into it would move the revision to a snapshot that
+has no weights, and the next offline launch would fail.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from os.path import expanduser, expandvars
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from huggingface_hub import errors, get_session, hf_hub_url
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, validate_repo_id  # type: ignore[attr-defined]
+from huggingface_hub.utils import httpx as hub_httpx  # type: ignore[attr-defined]
+
+from modelctl.checkpoint.sources import Folder, Source
+from modelctl.errors import BadInput, ModelctlError
+
+TIMEOUT_SECONDS = 10
+MODEL_HINT = "Give a model's folder, its config.json, or a Hub id such as Qwen/Qwen3-8B."
+LOGIN_HINT = "run `hf auth login` or set HF_TOKEN"
+
+
+@dataclass(frozen=True)
+class Repository:
+    id: str
+    revision: str
+    endpoint: str
+    headers: dict[str, str]
+    cache: Path
+
+    def read(self, filename: str, limit: int) -> bytes | None:
+        cached = Folder(self.cache / "snapshots" / self.revision).read(filename, limit)
+        if cached is not None:
+            return cached
+        with self._request("GET", self._url(filename), Range=f"bytes=0-{limit - 1}") as reply:
+            if reply.status_code == 404:
+                return None
+            hf_raise_for_status(reply)
+            return _first_bytes(reply.iter_bytes(), limit)
+
+    def filenames(self) -> list[str]:
+        url = f"{self.endpoint}/api/models/{self.id}/revision/{quote(self.revision, safe='')}"
+        with self._request("GET", url) as reply:
+            hf_raise_for_status(reply)
+            reply.read()
+            names = [file["rfilename"] for file in reply.json().get("siblings", [])]
+        return sorted(name for name in names if "/" not in name)
+
+    def pinned(self) -> "Repository":
+        """The same repository at the commit its revision names now, which the cache may hold."""
+        with self._request("HEAD", self._url("config.json")) as reply:
+            with suppress(errors.EntryNotFoundError):  # The repository exists, without a config.
+                hf_raise_for_status(reply)
+            hops = [*reply.history, reply]
+        commits = (hop.headers["X-Repo-Commit"] for hop in hops if "X-Repo-Commit" in hop.headers)
+        return replace(self, revision=next(commits, self.revision))
+
+    def cached_snapshot(self) -> Folder | None:
+        reference = self.cache / "refs" / self.revision
+        commit = reference.read_text("utf-8").strip() if reference.is_file() else self.revision
+        snapshot = self.cache / "snapshots" / commit
+        return Folder(snapshot) if snapshot.is_dir() else None
+
+    def _url(self, filename: str) -> str:
+        return hf_hub_url(self.id, filename, revision=self.revision, endpoint=self.endpoint)
+
+    @contextmanager
+    def _request(self, method: str, url: str, **extra: str) -> Iterator[Any]:
+        headers = self.headers | extra
+        try:
+            with get_session().stream(
+                method, url, headers=headers, timeout=TIMEOUT_SECONDS, follow_redirects=True
+            ) as reply:
+                yield reply
+        except (hub_httpx.HTTPError, hub_httpx.InvalidURL, OSError, ValueError) as error:
+            raise self._explained(error) from None
+
+    def _explained(self, error: Exception) -> ModelctlError:
+        status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
+        if isinstance(error, errors.GatedRepoError):
+            return BadInput(
+                f"{self.id} is gated, and this account has not been given access.",
+                f"Accept its terms at {self.endpoint}/{self.id}, then {LOGIN_HINT}.",
+                code="gated-model",
+            )
+        if isinstance(error, errors.RevisionNotFoundError):
+            return BadInput(
+                f"{self.id} has no revision {self.revision!r}.",
+                "Give --revision a branch, a tag or a commit.",
+                code="unknown-model",
+            )
+        if status in (401, 403, 404):
+            return BadInput(
+                f"{self.id} is not a folder here, and the Hub has no such model for this account.",
+                f"Check the spelling. If it is private, {LOGIN_HINT}.",
+                code="unknown-model",
+            )
+        cause = f"HTTP {status}" if status else str(error) or type(error).__name__
+        return ModelctlError(
+            f"The Hub could not be reached to read {self.id} ({cause}).",
+            "Check the network and HTTPS_PROXY, or give the model's folder.",
+            code="hub-unreachable",
+        )
+
+
+def open_repository(model: str, revision: str, environ: Mapping[str, str]) -> Source:
+    try:
+        validate_repo_id(model)
+    except errors.HFValidationError:
+        message = f"{model!r} is neither a path that exists nor a Hub id."
+        raise BadInput(message, MODEL_HINT, code="unknown-model") from None
+    repository = Repository(
+        id=model,
+        revision=revision,
+        endpoint=(environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/"),
+        headers=build_hf_headers(token=_token(environ) or False, library_name="modelctl"),
+        cache=_cache_dir(environ) / f"models--{model.replace('/', '--')}",
+    )
+    try:
+        if _is_on(environ.get("HF_HUB_OFFLINE") or environ.get("TRANSFORMERS_OFFLINE")):
+            raise BadInput(
+                f"{model} ({revision}) is not in the Hub's cache, and HF_HUB_OFFLINE is set.",
+                "Unset HF_HUB_OFFLINE, or point HF_HOME at the cache that holds it.",
+                code="unknown-model",
+            )
+        return repository.pinned()
+    except ModelctlError:
+        if snapshot := repository.cached_snapshot():
+            return snapshot
+        raise
+
+
+def _first_bytes(chunks: Iterator[bytes], limit: int) -> bytes:
+    """Stop reading at the limit, since a mirror may ignore Range and send a whole shard."""
+    content = bytearray()
+    for chunk in chunks:
+        content += chunk
+        if len(content) >= limit:
+            break
+    return bytes(content[:limit])
+
+
+# huggingface_hub reads these settings from os.environ on import. A server has its own [env].
+def _home(environ: Mapping[str, str]) -> Path:
+    default = f"{environ.get('XDG_CACHE_HOME') or '~/.cache'}/huggingface"
+    return _expanded(environ.get("HF_HOME") or default)
+
+
+def _cache_dir(environ: Mapping[str, str]) -> Path:
+    given = environ.get("HF_HUB_CACHE") or environ.get("HUGGINGFACE_HUB_CACHE")
+    return _expanded(given) if given else _home(environ) / "hub"
+
+
+def _token(environ: Mapping[str, str]) -> str | None:
+    if _is_on(environ.get("HF_HUB_DISABLE_IMPLICIT_TOKEN")):
+        return None
+    token = environ.get("HF_TOKEN") or environ.get("HUGGING_FACE_HUB_TOKEN") or ""
+    path = _expanded(environ.get("HF_TOKEN_PATH") or str(_home(environ) / "token"))
+    if not token and path.is_file():
+        token = path.read_text("utf-8-sig")
+    # A line break would make an invalid header, whose error message quotes the token.
+    return "".join(token.split())
+
+
+def _expanded(path: str) -> Path:
+    return Path(expandvars(expanduser(path)))  # noqa: PTH111
+
+
+def _is_on(value: str | None) -> bool:
+    return (value or "").upper() in ("1", "ON", "YES", "TRUE")

@@ -1,0 +1,37 @@
+"""Where a checkpoint's files come from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+
+class Source(Protocol):
+    def read(self, filename: str, limit: int) -> bytes | None:
+        """At most the first `limit` bytes, or None when there is no such file."""
+
+    def filenames(self) -> list[str]:
+        """The files at the top level."""
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+    only: Path | None = None
+    """A lone file. Its neighbours may belong to other models, so they are not read."""
+
+    def read(self, filename: str, limit: int) -> bytes | None:
+        path = self._locate(filename)
+        if path is None or not path.is_file():
+            return None
+        with path.open("rb") as file:
+            return file.read(min(limit, path.stat().st_size))
+
+    def filenames(self) -> list[str]:
+        if self.only:
+            return [self.only.name]
+        return sorted(path.name for path in self.path.iterdir() if path.is_file())
+
+    def _locate(self, filename: str) -> Path | None:
+        if self.only is None:
+            return self.path / filename
+        return self.only if filename == "config.json" and self.only.suffix != ".gguf" else None

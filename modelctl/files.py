@@ -1,0 +1,42 @@
+"""Reading what people edit, and writing so that a kill at any moment damages nothing."""
+
+import os
+from pathlib import Path
+
+from modelctl.errors import BadInput
+from modelctl.wording import size
+
+MAX_SETTINGS_BYTES = 2**20
+
+
+def read_settings(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_SETTINGS_BYTES + 1)
+    except UnicodeDecodeError:
+        raise BadInput(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from None
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
+    if len(text) > MAX_SETTINGS_BYTES:
+        raise BadInput(f"{path} is over {size(MAX_SETTINGS_BYTES)}, the limit for settings.")
+    return text
+
+
+def write_atomically(path: Path, text: str, *, mode: int = 0o600) -> None:
+    path = path.resolve()  # a link into someone's dotfiles stays a link
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+            file.write(text.encode())
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def private_dir(path: Path) -> Path:
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.chmod(0o700)
+    return path

@@ -1,0 +1,75 @@
+"""Finding a runtime and its version without importing it, which takes seconds."""
+
+import os
+import re
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from modelctl.errors import BadInput
+
+# A long or spaced interpreter path makes installers write a /bin/sh header that execs Python.
+_INTERPRETER = re.compile(r"""^(?:#!|'''exec' ["']?)(/[^\n"']*?python[\d.]*)["'\s]""", re.M)
+_LOCATE = """
+import importlib.metadata, importlib.util, sys
+print(importlib.metadata.version(sys.argv[1]))
+print(importlib.util.find_spec(sys.argv[1]).submodule_search_locations[0])
+"""
+
+
+@dataclass(frozen=True)
+class Install:
+    executable: Path
+    python: Path
+    version: str
+    package_dir: Path
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        return tuple(int(number) for number in re.findall(r"\d+", self.version)[:3])
+
+
+def find_install(runtime: str, executable: str | None = None) -> Install:
+    """The given executable; else the one on PATH; else the one installed beside modelctl."""
+    search = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
+    found = shutil.which(os.path.expanduser(executable or runtime), path=search)  # noqa: PTH111
+    hint = f"Name the `{runtime}` command of its environment: --executable ~/venv/bin/{runtime}"
+    if found is None:
+        message = f"{executable} is not an executable." if executable else f"No {runtime} on PATH."
+        raise BadInput(message, hint, code="missing-runtime")
+    script = Path(found).absolute()
+    python = _interpreter(script)
+    located = _in_site_packages(python, runtime) or _ask(python, runtime)
+    if located is None:
+        message = f"{script} belongs to no Python environment that has {runtime} installed."
+        raise BadInput(message, hint, code="missing-runtime")
+    return Install(script, python, *located)
+
+
+def _interpreter(script: Path) -> Path:
+    with script.open(errors="replace") as file:
+        named = _INTERPRETER.search(file.read(4096))
+    if named and Path(named[1]).exists():
+        return Path(named[1])
+    return script.resolve().with_name("python3")
+
+
+def _in_site_packages(python: Path, package: str) -> tuple[str, Path] | None:
+    for info in python.parent.parent.glob(f"lib/python3*/site-packages/{package}-[0-9]*.dist-info"):
+        if info.with_name(package).is_dir():
+            return info.stem.partition("-")[2], info.with_name(package)
+    return None
+
+
+def _ask(python: Path, package: str) -> tuple[str, Path] | None:
+    """For editable and system-wide installs, which only their own Python can locate."""
+    import subprocess
+
+    try:
+        command = [str(python), "-c", _LOCATE, package]
+        done = subprocess.run(command, cwd="/", capture_output=True, timeout=30, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    version, folder = os.fsdecode(done.stdout).splitlines()[-2:]
+    return version, Path(folder)

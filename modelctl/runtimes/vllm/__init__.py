@@ -1,0 +1,1 @@
+"""vLLM: its flags, routes, metrics and log lines."""

@@ -4,9 +4,14 @@ import argparse
 import contextlib
 import sys
 
-# Reading "1k" and "1.5" tells the numeric kinds apart without naming vLLM's converters.
-SAMPLES = [("auto", -1, "length"), ("1k", 1000, "size"), ("1.5", 1.5, "float")]
-SAMPLES += [('{"a": 1}', {"a": 1}, "json"), ("7", 7, "int")]
+# The first sample that a flag's converter reads as shown gives its kind.
+SAMPLES = [
+    ('{"a": 1}', {"a": 1}, "json"),
+    ("auto", -1, "length"),
+    ("1k", 1000, "size"),
+    ("1.5", 1.5, "float"),
+    ("7", 7, "int"),
+]
 
 
 def serve_parser():

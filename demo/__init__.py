@@ -1,0 +1,1 @@
+"""A tour of modelctl on a real small model: `make demo`."""

@@ -1,0 +1,41 @@
+"""Most of a start is importing vLLM, once per process. Without CUDA, once in all is enough."""
+
+import os
+import socket
+from contextlib import suppress
+from functools import cache
+
+
+def inspect_models_in_process() -> None:
+    """vLLM imports a model's class in a fresh Python, to keep CUDA out of the API server."""
+    from vllm.model_executor.models import registry
+
+    registry._run_in_subprocess = lambda inspect: inspect()
+
+
+def fork_children() -> None:
+    os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "fork"
+    _keep_ports_from_children()
+
+
+@cache
+def _keep_ports_from_children() -> None:
+    """A spawned engine would not hold the API server's port, so a forked one must not either."""
+    os.register_at_fork(after_in_child=_release_ports)
+
+
+def _release_ports() -> None:
+    nothing = os.open(os.devnull, os.O_RDONLY)
+    for descriptor in map(int, os.listdir("/proc/self/fd")):  # noqa: PTH208
+        if _is_network_socket(descriptor):
+            # Not closed: the socket object that was inherited with it will close this number.
+            os.dup2(nothing, descriptor)
+    os.close(nothing)
+
+
+def _is_network_socket(descriptor: int) -> bool:
+    with suppress(OSError):
+        borrowed = socket.socket(fileno=descriptor)
+        borrowed.detach()
+        return borrowed.family in (socket.AF_INET, socket.AF_INET6)
+    return False

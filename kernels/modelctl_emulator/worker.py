@@ -1,0 +1,40 @@
+"""vLLM's CPU worker, with stand-ins for what it expects from the compiled library."""
+
+import psutil
+import torch
+
+from vllm.v1.worker import cpu_worker  # isort: skip (it must patch torch before the rest load)
+
+from vllm import _cpu_ops
+from vllm.utils.cpu_resource_utils import get_visible_memory_node
+from vllm.v1.sample.ops import topk_topp_sampler
+
+from modelctl_emulator import attention
+
+SMALLEST_CACHE_BYTES = 256 * 2**20
+
+_cpu_ops.cpu_attn_reshape_and_cache = attention.store
+_cpu_ops.cpu_attention_with_kv_cache = attention.attend
+_cpu_ops.cpu_attn_get_scheduler_metadata = lambda **_shapes: None
+torch.ops._C.init_cpu_memory_env = lambda _nodes: None
+# vLLM wants a NUMA node for each worker. Ours share.
+cpu_worker.get_worker_memory_nodes = lambda _assigned: get_visible_memory_node()
+# The Triton top-p kernel crashes the interpreter, and vLLM has a PyTorch path beside it.
+topk_topp_sampler.HAS_TRITON = False
+
+
+class EmulatedWorker(cpu_worker.CPUWorker):  # type: ignore[misc]
+    def determine_available_memory(self) -> int:
+        """Take room for one request of full length, where vLLM would take most of the machine."""
+        wanted = self.cache_config.kv_cache_memory_bytes or max(
+            self._longest_request_bytes(), SMALLEST_CACHE_BYTES
+        )
+        spare = psutil.virtual_memory().available // 2
+        self.cache_config.kv_cache_memory_bytes = min(wanted, spare)
+        return int(super().determine_available_memory())
+
+    def _longest_request_bytes(self) -> int:
+        specs = [layer.spec for layer in self.get_kv_cache_layer_configs().values()]
+        length = self.model_config.max_model_len
+        # One block may be part full, and vLLM holds another back.
+        return sum(spec.page_size_bytes * (length // spec.block_size + 2) for spec in specs)

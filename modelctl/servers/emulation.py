@@ -1,0 +1,37 @@
+"""What `--emulate` adds to a launch, so that the official vLLM wheel runs on a CPU."""
+
+from modelctl.runtimes.flags import Flags
+from modelctl.servers.additions import Additions
+
+ENTRY_POINTS = {"vllm.platform_plugins": {"modelctl_emulator": "modelctl_emulator:platform_name"}}
+
+ENV = {
+    "TRITON_INTERPRET": "1",
+    # Unless this is empty, vLLM turns Triton off when it finds no GPU.
+    "CUDA_VISIBLE_DEVICES": "",
+    "VLLM_CPU_CI_ENV": "1",  # No warm-up.
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "OMP_WAIT_POLICY": "PASSIVE",  # Threads that spin would starve the API server.
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_NO_USAGE_STATS": "1",
+}
+
+# Flags that need a GPU, and the value that turns each off.
+WITHOUT_GPU: Flags = {
+    "enforce-eager": True,
+    "kv-cache-dtype": "auto",
+    "quantization": "None",
+    "cpu-offload-gb": 0,
+    "enable-sleep-mode": False,
+    "numa-bind": False,
+}
+
+
+def emulation(flags: Flags) -> Additions:
+    overruled = {name: off for name, off in WITHOUT_GPU.items() if flags.get(name, off) != off}
+    added = {"enforce-eager": True, **overruled}
+    if flags.get("dtype", "auto") == "auto":
+        added["dtype"] = "float32"  # A CPU is several times slower in 16 bits.
+    notes = [f"The emulator ignores --{name}, which needs a GPU." for name in overruled]
+    return Additions(flags=added, env=dict(ENV), entry_points=ENTRY_POINTS, notes=notes)

@@ -1,0 +1,110 @@
+import os
+from contextlib import ExitStack
+from importlib.util import find_spec
+
+import pytest
+from hypothesis import settings
+
+from demo.smollm import thinking_smollm
+from modelctl.cli import app, output
+from tests.support.home import UNWANTED, Result, temporary_home, temporary_root, variables
+from tests.support.models import tiny_model_in
+from tests.support.systemd import Unavailable
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def missing(component, reason):
+    """Skip, unless this run has promised to test against the real component."""
+    if os.environ.get(f"MODELCTL_REQUIRE_{component}") == "1":
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
+
+
+def require_vllm():
+    if not find_spec("vllm"):
+        missing("VLLM", "vLLM is not installed; `make test` installs it")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("vllm"):
+        require_vllm()
+
+
+def move_into(root, monkeypatch):
+    for name in UNWANTED:
+        monkeypatch.delenv(name, raising=False)
+    for name, value in variables(root).items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _away_from_the_real_home():
+    """Covers module and session fixtures; each test then moves on to a home of its own."""
+    with temporary_root() as root, pytest.MonkeyPatch.context() as monkeypatch:
+        move_into(root, monkeypatch)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def home():
+    """This test's home, with no systemd in reach. The test's own process lives in it too."""
+    with temporary_home() as home, pytest.MonkeyPatch.context() as monkeypatch:
+        move_into(home.root, monkeypatch)
+        yield home
+
+
+@pytest.fixture
+def cli(home, capsys):
+    """Run modelctl inside the test's process, which is quicker than `home.run`."""
+
+    def run(*args, exit=None):
+        words = list(map(str, args))
+        capsys.readouterr()
+        output.console.cache_clear()
+        status = app.main(words)
+        return Result(words, status, *capsys.readouterr()).expect(exit)
+
+    return run
+
+
+def homes():
+    with ExitStack() as stack:
+
+        def make(*, systemd=False):
+            try:
+                return stack.enter_context(temporary_home(systemd=systemd))
+            except Unavailable as reason:
+                missing("SYSTEMD", str(reason))
+
+        yield make
+
+
+@pytest.fixture
+def new_home():
+    """`new_home(systemd=False)` makes another home for this test."""
+    yield from homes()
+
+
+@pytest.fixture(scope="module")
+def module_home():
+    """`module_home(systemd=False)` makes a home for a server that a module's tests share."""
+    yield from homes()
+
+
+@pytest.fixture
+def systemd_home(new_home):
+    return new_home(systemd=True)
+
+
+@pytest.fixture(scope="session")
+def tiny_model(pytestconfig):
+    require_vllm()
+    return tiny_model_in(pytestconfig.cache.mkdir("models"))
+
+
+@pytest.fixture(scope="session")
+def smollm(tmp_path_factory):
+    return thinking_smollm(tmp_path_factory.mktemp("smollm"))

@@ -1,0 +1,69 @@
+"""Explain files of responses, with whatever is known about their requests and their server."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TextIO
+
+from modelctl.endings.documents import Unreadable, read_documents
+from modelctl.endings.exchanges import Exchange, read_exchanges
+from modelctl.endings.in_effect import InEffect
+from modelctl.endings.judge import judge
+from modelctl.endings.request import Request, read_request
+from modelctl.endings.summary import Explained, Summary
+from modelctl.endings.values import Json, Unrecognised, mapping
+from modelctl.errors import BadInput
+
+Requests = dict[str | None, Request]
+"""By `custom_id`. The request under None stands for every response."""
+
+REQUEST_HINT = "--request takes one request body as JSON, or the input file of a batch."
+RESPONSE_FIELDS = {"choices", "output", "response", "stop_reason"}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a file of responses may lack."""
+
+    server: InEffect = field(default_factory=InEffect)
+    requests: Requests = field(default_factory=dict)
+    budget_for: Callable[[Request], int | None] = lambda request: request.budget
+
+    def request_for(self, exchange: Exchange) -> Request | None:
+        return exchange.request or self.requests.get(exchange.custom_id) or self.requests.get(None)
+
+
+def explain_file(name: str, file: TextIO, evidence: Evidence, summary: Summary) -> None:
+    for exchange in read_exchanges(file):
+        if isinstance(exchange, Unreadable):
+            summary.add_unreadable(name, exchange.line, exchange.reason)
+            continue
+        request = evidence.request_for(exchange)
+        budget = evidence.budget_for(request) if request else None
+        for choice in exchange.choices:
+            index = choice.index if len(exchange.choices) > 1 else None
+            verdict = judge(choice, request, evidence.server, budget)
+            summary.add(Explained(name, exchange.line, exchange.custom_id, index, verdict))
+
+
+def read_requests(name: str, file: TextIO) -> Requests:
+    requests: Requests = {}
+    for document in read_documents(file):
+        try:
+            if isinstance(document, Unreadable):
+                raise Unrecognised(document.reason)
+            _add_request(requests, mapping(document.value))
+        except Unrecognised as error:
+            raise BadInput(f"{name}:{document.line}: {error}.", REQUEST_HINT) from None
+    if not requests:
+        raise BadInput(f"{name} holds no request.", REQUEST_HINT)
+    return requests
+
+
+def _add_request(requests: Requests, value: Json) -> None:
+    custom_id = str(value["custom_id"]) if "custom_id" in value else None
+    body = mapping(value.get("body") or value.get("request")) or value
+    if RESPONSE_FIELDS & body.keys():
+        raise Unrecognised("this is a response, not a request")
+    if custom_id in requests:
+        raise Unrecognised("several requests need a custom_id each, to match them to responses")
+    requests[custom_id] = read_request(body)

@@ -1,0 +1,135 @@
+"""Split a file into JSON values, holding only one in memory at a time.
+
+JSON Lines, indented JSON, arrays, values run together and server-sent events can all be told apart
+by how a line starts, so no format is guessed and a bad line spoils only itself.
+"""
+
+import json
+import re
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from typing import Any, TextIO
+
+from modelctl.endings.values import quoted
+
+MAX_CHARACTERS = 64 * 2**20
+TOO_LARGE = f"larger than {MAX_CHARACTERS // 2**20} MiB, the limit for one line or response"
+END_OF_STREAM = "[DONE]"
+
+_SSE_FRAMING = ("event:", "id:", "retry:", ":")
+_BETWEEN_VALUES = re.compile(r"[\s,\[\]\ufeff]*")
+_decode = json.JSONDecoder().raw_decode
+
+
+@dataclass(slots=True)
+class Document:
+    line: int
+    value: Any
+    is_event: bool = False
+
+
+@dataclass(slots=True)
+class Unreadable:
+    line: int
+    reason: str
+
+
+def read_documents(file: TextIO) -> Iterator[Document | Unreadable]:
+    spread: _Spread | None = None
+    for number, line in enumerate(_lines(file), 1):
+        if spread and line is not None and spread.takes(line):
+            continue
+        if spread:
+            yield from spread.parse()
+            spread = None
+        if line is None:
+            yield Unreadable(number, TOO_LARGE)
+        elif (stripped := line.strip()).startswith("data:"):
+            yield from _parse_event(number, stripped.removeprefix("data:").lstrip())
+        elif not stripped.startswith(_SSE_FRAMING) and (rest := (yield from _parse(number, line))):
+            spread = _Spread(number, line, rest)
+    if spread:
+        yield from spread.parse()
+
+
+class _Spread:
+    """A value that goes on past its first line."""
+
+    def __init__(self, number: int, first_line: str, start: str) -> None:
+        self.number, self.lines, self.size = number, [start], len(start)
+        self.indent = _indent(first_line)
+
+    def takes(self, line: str) -> bool:
+        """Keep the line, unless it starts something new."""
+        if _indent(line) <= self.indent and line.lstrip()[:1] not in ("", '"', "}", "]"):
+            return False
+        self.size += len(line)
+        if self.size <= MAX_CHARACTERS:
+            self.lines.append(line)
+        return True
+
+    def parse(self) -> Iterator[Document | Unreadable]:
+        if self.size > MAX_CHARACTERS:
+            yield Unreadable(self.number, TOO_LARGE)
+        elif (yield from _parse(self.number, "".join(self.lines))):
+            yield Unreadable(self.number, "the JSON is cut short")
+
+
+def _parse_event(number: int, data: str) -> Iterator[Document | Unreadable]:
+    if data == END_OF_STREAM:
+        yield Document(number, END_OF_STREAM, is_event=True)
+    elif (yield from _parse(number, data, is_event=True)):
+        yield Unreadable(number, "the JSON is cut short")
+
+
+def _parse(
+    number: int, source: str, *, is_event: bool = False
+) -> Generator[Document | Unreadable, None, str]:
+    """Yield each value in `source`, and return the start of one that is still open at its end."""
+    position = 0
+    while (start := _next_value(source, position)) < len(source):
+        try:
+            value, position = _decode(source, start)
+        except json.JSONDecodeError as error:
+            if error.pos == len(source):
+                return source[start:]
+            yield Unreadable(number + error.lineno - 1, _why_not_json(source, error))
+            break
+        except (RecursionError, ValueError):
+            yield Unreadable(number, "nested too deeply, or holds a number too long to read")
+            break
+        if not isinstance(value, dict):
+            yield Unreadable(number, f"not a JSON object: {quoted(source[start:][:80].strip())}")
+            break
+        yield Document(number, value, is_event)
+    return ""
+
+
+def _next_value(source: str, position: int) -> int:
+    gap = _BETWEEN_VALUES.match(source, position)
+    return gap.end() if gap else position
+
+
+def _why_not_json(source: str, error: json.JSONDecodeError) -> str:
+    if "\0" in source:
+        return "not UTF-8 text; it may be UTF-16 or compressed"
+    if source.lstrip().startswith("{'"):
+        return "a Python repr, not JSON; save it with json.dumps"
+    if error.msg.startswith("Unterminated") or source[error.pos :] == "\n":
+        return "the JSON is cut short"
+    return f"not JSON at column {error.colno}: {quoted(source[error.pos :][:40].strip())}"
+
+
+def _lines(file: TextIO) -> Iterator[str | None]:
+    """None stands for a line that is too long."""
+    while line := file.readline(MAX_CHARACTERS):
+        if len(line) < MAX_CHARACTERS:
+            yield line
+            continue
+        while line and not line.endswith("\n"):
+            line = file.readline(2**20)
+        yield None
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())

@@ -1,0 +1,83 @@
+"""Percentiles of lengths, where a response that was cut is only a lower bound."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from modelctl.endings.names import CUT_BY_A_LIMIT, Ending
+from modelctl.endings.record import Row
+
+PERCENTILES = (50, 95, 99)
+MARGIN = 1.25
+MARGIN_WHEN_UNKNOWN = 2.0
+CONTEXT_STEP = 1024
+BINS = 8
+
+_INTERRUPTED = CUT_BY_A_LIMIT | {Ending.ABORTED, Ending.ERROR, Ending.REPETITION}
+
+
+@dataclass(frozen=True)
+class Percentile:
+    tokens: int
+    lower_bound: bool
+    """Cut responses reach it, so the true figure is unknown and larger."""
+
+
+@dataclass(frozen=True)
+class Bin:
+    low: int
+    high: int
+    count: int
+    cut: int
+
+
+@dataclass(frozen=True)
+class Distribution:
+    lengths: list[int]
+    whole: list[int]
+    """Those of `lengths` that were not cut. Both are sorted."""
+
+    @classmethod
+    def of(cls, samples: Iterable[tuple[int, bool]]) -> "Distribution":
+        ordered = sorted(samples)
+        return cls([length for length, _ in ordered], [n for n, cut in ordered if not cut])
+
+    def percentile(self, percent: int) -> Percentile:
+        """By nearest rank. It is exact if it stays put however long the cut ones would have run."""
+        rank = math.ceil(percent * len(self.lengths) / 100)
+        tokens = self.lengths[rank - 1]
+        return Percentile(tokens, lower_bound=bisect_right(self.whole, tokens) < rank)
+
+    def bins(self) -> list[Bin]:
+        """Of equal width, a power of two, from zero to the longest."""
+        width = 1 << max(0, math.ceil(math.log2(max(self.lengths[-1], 1) / BINS)))
+        tops = range(width, max(self.lengths[-1], 1) + width, width)
+        return [self._bin(0 if top == width else top - width + 1, top) for top in tops]
+
+    def _bin(self, low: int, high: int) -> Bin:
+        count, whole = (
+            bisect_right(each, high) - bisect_right(each, low - 1)
+            for each in (self.lengths, self.whole)
+        )
+        return Bin(low, high, count, count - whole)
+
+
+def measured(rows: Iterable[Row]) -> list[Row]:
+    """A request that was abandoned or rejected has no token counts."""
+    return [row for row in rows if row.prompt_tokens]
+
+
+def distributions(rows: list[Row]) -> dict[str, Distribution]:
+    samples = [(row.prompt_tokens, row.output_tokens, row.outcome in _INTERRUPTED) for row in rows]
+    return {
+        "prompt": Distribution.of((prompt, False) for prompt, _, _ in samples),
+        "output": Distribution.of((output, cut) for _, output, cut in samples),
+        "total": Distribution.of((prompt + output, cut) for prompt, output, cut in samples),
+    }
+
+
+def recommend_context(total: Distribution) -> int:
+    p99 = total.percentile(99)
+    wanted = p99.tokens * (MARGIN_WHEN_UNKNOWN if p99.lower_bound else MARGIN)
+    return math.ceil(wanted / CONTEXT_STEP) * CONTEXT_STEP

@@ -1,0 +1,30 @@
+"""The ways a response can end. `status` imports this, so it imports next to nothing."""
+
+from enum import StrEnum
+
+
+class Ending(StrEnum):
+    EOS = "eos"
+    STOP_STRING = "stop-string"
+    STOP_TOKEN = "stop-token"
+    TOOL_CALL = "tool-call"
+    MAX_TOKENS = "max-tokens"
+    CONTEXT_LIMIT = "context-limit"
+    LENGTH = "length"
+    REPETITION = "repetition"
+    ABORTED = "aborted"
+    ERROR = "error"
+    CONNECTION_LOST = "connection-lost"
+
+
+COMPLETE = frozenset({Ending.EOS, Ending.STOP_STRING, Ending.STOP_TOKEN, Ending.TOOL_CALL})
+CUT_BY_A_LIMIT = frozenset({Ending.MAX_TOKENS, Ending.CONTEXT_LIMIT, Ending.LENGTH})
+
+TOLERATED_SHARE = 0.01
+"""Above this share of incomplete responses, a score computed from them is in doubt."""
+
+
+def share(count: int, total: int) -> str:
+    """A percentage that never rounds a few down to none."""
+    fraction = count / total if total else 0.0
+    return "<0.1%" if 0 < fraction < 0.001 else f"{fraction:.1%}"

@@ -1,0 +1,142 @@
+"""Read a whole response, in any of the four API shapes, into its choices."""
+
+from typing import Any
+
+from modelctl.endings.choice import Choice, ToolCall
+from modelctl.endings.values import Json, Unrecognised, array, integer, mapping, objects, text
+
+ANTHROPIC_FINISH = {
+    None: "abort",  # vLLM has no Anthropic word for an abort or for repetition.
+    "end_turn": "stop",
+    "pause_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "tool_calls",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "context",
+    "refusal": "content_filter",
+}
+RESPONSES_FINISH = {
+    "completed": "stop",
+    "incomplete": "length",
+    "cancelled": "abort",
+    "failed": "error",
+    "in_progress": None,
+    "queued": None,
+}
+
+
+def read_response(body: Json) -> list[Choice]:
+    if (message := error_message(body)) is not None:
+        return [Choice(finish="error", error=message)]
+    if body.get("choices"):
+        return _read_choices(body)
+    if "status" in body and "output" in body:
+        return [_read_responses(body)]
+    if "content" in body and (body.get("type") == "message" or "stop_reason" in body):
+        return [_read_anthropic(body)]
+    raise Unrecognised("not a chat, completions, Responses or Anthropic response")
+
+
+def error_message(body: Json) -> str | None:
+    error = body.get("error") or body.get("detail")
+    if not error and "error" in (body.get("object"), body.get("type")):
+        error = body
+    if isinstance(error, dict):
+        return error_message(error) if error.get("error") else str(error.get("message", error))
+    return str(error) if error else None
+
+
+def _read_choices(body: Json) -> list[Choice]:
+    choices = [_read_choice(each, text(body.get("model"))) for each in objects(body["choices"])]
+    _share_usage(choices, mapping(body.get("usage")))
+    return choices
+
+
+def _read_choice(raw: Json, model: str) -> Choice:
+    if "finish_reason" not in raw:
+        raise Unrecognised("finish_reason was not saved; try --server NAME --since TIME instead")
+    message = mapping(raw.get("message"))
+    finish = text(raw["finish_reason"]) or None
+    stop = raw.get("stop_reason", raw.get("matched_stop"))  # The second is SGLang's.
+    return Choice(
+        api="completions" if "text" in raw and not message else "chat",
+        index=integer(raw.get("index")) or 0,
+        model=model,
+        finish=finish,
+        signal=f"finish_reason is {finish!r}",
+        stop=stop if isinstance(stop, str) else integer(stop),
+        reports_stop="stop_reason" in raw or "matched_stop" in raw,
+        content=text(message.get("content") or raw.get("text")),
+        reasoning=text(message.get("reasoning") or message.get("reasoning_content")),
+        tool_calls=[_read_call(call) for call in objects(message.get("tool_calls"))],
+        output_tokens=len(array(raw.get("token_ids"))) or None,
+    )
+
+
+def _read_call(call: Json) -> ToolCall:
+    function = mapping(call.get("function")) or call
+    return ToolCall(text(function.get("name")), function.get("arguments", function.get("input")))
+
+
+def _share_usage(choices: list[Choice], usage: Json) -> None:
+    """Usage is summed over the choices, so one choice's part is known only in some cases."""
+    output = integer(usage.get("completion_tokens"))
+    for choice in choices:
+        choice.prompt_tokens = integer(usage.get("prompt_tokens"))
+    if len(choices) == 1:
+        details = mapping(usage.get("completion_tokens_details")) or usage
+        choices[0].reasoning_tokens = integer(details.get("reasoning_tokens"))
+        choices[0].output_tokens = choices[0].output_tokens if output is None else output
+    elif output and output % len(choices) == 0 and all(c.finish == "length" for c in choices):
+        for choice in choices:
+            choice.output_tokens = choice.output_tokens or output // len(choices)
+
+
+def _read_responses(body: Json) -> Choice:
+    status, items, usage = text(body["status"]), objects(body["output"]), mapping(body.get("usage"))
+    filtered = mapping(body.get("incomplete_details")).get("reason") == "content_filter"
+    thoughts = _of_type(items, "reasoning")
+    return Choice(
+        api="responses",
+        model=text(body.get("model")),
+        finish="content_filter" if filtered else RESPONSES_FINISH.get(status, status),
+        signal=f"status is {status!r}",
+        content="".join(text(item.get("content")) for item in _of_type(items, "message")),
+        reasoning="".join(text(item.get("content") or item.get("summary")) for item in thoughts),
+        tool_calls=[_read_call(item) for item in _of_type(items, "function_call")],
+        prompt_tokens=integer(usage.get("input_tokens")),
+        output_tokens=integer(usage.get("output_tokens")),
+        reasoning_tokens=integer(
+            mapping(usage.get("output_tokens_details")).get("reasoning_tokens")
+        ),
+        # Its max_output_tokens is no evidence: vLLM repeats it after clamping it to the context.
+        temperature=body.get("temperature"),
+    )
+
+
+def _read_anthropic(body: Json) -> Choice:
+    reason, blocks = text(body.get("stop_reason")) or None, objects(body["content"])
+    usage = mapping(body.get("usage"))
+    return Choice(
+        api="anthropic",
+        model=text(body.get("model")),
+        finish=ANTHROPIC_FINISH.get(reason, reason),
+        signal=f"stop_reason is {reason!r}" if reason else "stop_reason is null",
+        stop=text(body.get("stop_sequence")) if reason == "stop_sequence" else None,
+        reports_stop=True,
+        content=text(_of_type(blocks, "text")),
+        reasoning="".join(text(block.get("thinking")) for block in _of_type(blocks, "thinking")),
+        tool_calls=[_read_call(block) for block in _of_type(blocks, "tool_use")],
+        prompt_tokens=_anthropic_prompt_tokens(usage),
+        output_tokens=integer(usage.get("output_tokens")),
+    )
+
+
+def _anthropic_prompt_tokens(usage: Json) -> int | None:
+    """`input_tokens` leaves out what the prefix cache held."""
+    parts = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    return sum(integer(usage.get(part)) or 0 for part in parts) or None
+
+
+def _of_type(items: list[Json], kind: str) -> list[Any]:
+    return [item for item in items if item.get("type") == kind]

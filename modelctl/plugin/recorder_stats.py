@@ -1,0 +1,60 @@
+"""The recorder's view of the engine: a stat logger, which vLLM tells of each finished sequence."""
+
+from typing import Any
+
+from vllm.tokenizers import cached_tokenizer_from_config
+from vllm.v1.metrics.loggers import AggregateStatLoggerBase
+
+from modelctl.endings.in_effect import InEffect
+from modelctl.plugin.recorder import logger, recorder
+
+
+class RecordFinished(AggregateStatLoggerBase):  # type: ignore[misc]
+    def __init__(self, vllm_config: Any, engine_indexes: list[int]) -> None:
+        self._config = vllm_config
+
+    def log_engine_initialized(self) -> None:
+        try:
+            server = _in_effect(self._config)
+        except Exception:
+            # These attributes are not a stable interface, and no report is worth a failed start.
+            logger.exception("modelctl: The settings in effect could not be read.")
+            server = InEffect(recorder().settings_id, self._config.model_config.max_model_len)
+        recorder().describe(server)
+
+    def record(self, scheduler_stats: Any, iteration_stats: Any, *_: Any, **__: Any) -> None:
+        for request in iteration_stats.finished_requests if iteration_stats else ():
+            recorder().finished(
+                request.request_id or "",
+                str(request.finish_reason),
+                request.num_prompt_tokens,
+                request.num_generation_tokens,
+            )
+
+
+def _in_effect(config: Any) -> InEffect:
+    model = config.model_config
+    return InEffect(
+        settings_id=recorder().settings_id,
+        context=model.max_model_len,
+        sampling_defaults=model.get_diff_sampling_param(),
+        eos_ids=_eos_ids(model),
+        vocabulary_size=model.get_vocab_size(),
+        reasoning_parser=config.structured_outputs_config.reasoning_parser or None,
+        tokenizer=model.tokenizer,
+        tokenizer_revision=_commit(model.tokenizer_revision),
+        model_revision=_commit(model.revision),
+    )
+
+
+def _eos_ids(model: Any) -> list[int]:
+    """The tokenizer's own comes first."""
+    primary = getattr(cached_tokenizer_from_config(model), "eos_token_id", None)
+    others = model.try_get_generation_config().get("eos_token_id")
+    ids = [primary, *(others if isinstance(others, list) else [others])]
+    return list(dict.fromkeys(each for each in ids if each is not None))
+
+
+def _commit(revision: Any) -> str | None:
+    """vLLM keeps a branch name as it was typed, with the commit that it led to attached."""
+    return None if revision is None else str(getattr(revision, "resolved", revision))

@@ -5,7 +5,10 @@ missing ones with PyTorch, and Triton's interpreter runs the rest. The API serve
 runner and sampler are vLLM's own. It is the one part of modelctl that patches vLLM.
 """
 
+from modelctl_emulator import quick_start
+
 
 def platform_name() -> str:
     """The `vllm.platform_plugins` entry point, declared only for a server that is emulated."""
+    quick_start.collect_garbage_rarely()
     return "modelctl_emulator.platform.EmulatedPlatform"

@@ -1,9 +1,15 @@
 """Most of a start is importing vLLM, once per process. Without CUDA, once in all is enough."""
 
+import gc
 import os
 import socket
 from contextlib import suppress
 from functools import cache
+
+
+def collect_garbage_rarely() -> None:
+    """Imports make millions of objects that last, which Python would search again and again."""
+    gc.set_threshold(1_000_000)
 
 
 def inspect_models_in_process() -> None:
@@ -15,16 +21,17 @@ def inspect_models_in_process() -> None:
 
 def fork_children() -> None:
     os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "fork"
-    _keep_ports_from_children()
+    _register_fork_hooks()
 
 
 @cache
-def _keep_ports_from_children() -> None:
-    """A spawned engine would not hold the API server's port, so a forked one must not either."""
-    os.register_at_fork(after_in_child=_release_ports)
+def _register_fork_hooks() -> None:
+    # Freezing spares the collections that vLLM asks for from searching all that it has imported.
+    os.register_at_fork(before=gc.freeze, after_in_child=_release_ports)
 
 
 def _release_ports() -> None:
+    """A spawned engine would not hold the API server's port, so a forked one must not either."""
     nothing = os.open(os.devnull, os.O_RDONLY)
     for descriptor in map(int, os.listdir("/proc/self/fd")):  # noqa: PTH208
         if _is_network_socket(descriptor):

@@ -2,14 +2,13 @@
 
 import psutil
 import torch
-
-from vllm.v1.worker import cpu_worker  # isort: skip (it must patch torch before the rest load)
-
 from vllm import _cpu_ops
 from vllm.utils.cpu_resource_utils import get_visible_memory_node
 from vllm.v1.sample.ops import topk_topp_sampler
+from vllm.v1.worker import cpu_worker
+from vllm.v1.worker.gpu.sample import gumbel
 
-from modelctl_emulator import attention
+from modelctl_emulator import attention, quick_steps
 
 SMALLEST_CACHE_BYTES = 256 * 2**20
 
@@ -21,6 +20,8 @@ torch.ops._C.init_cpu_memory_env = lambda _nodes: None
 cpu_worker.get_worker_memory_nodes = lambda _assigned: get_visible_memory_node()
 # The Triton top-p kernel crashes the interpreter, and vLLM has a PyTorch path beside it.
 topk_topp_sampler.HAS_TRITON = False
+gumbel._gumbel_sample_kernel = quick_steps.OneProgramPerRow(gumbel._gumbel_sample_kernel)
+quick_steps.prepare_language_once()
 
 
 class EmulatedWorker(cpu_worker.CPUWorker):  # type: ignore[misc]

@@ -1,0 +1,83 @@
+"""How a budget travels: from the request, through the sampling parameters, to the worker."""
+
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+from modelctl.budget.policy import UNLIMITED, Ask, Profile, is_budget, resolve
+
+BUDGET_ARG = "modelctl_thinking_budget"
+EXEMPT_ARG = "modelctl_grammar_first"
+_TEMPLATE_BUDGET_KEYS = ("thinking_token_budget", "thinking_budget")
+_OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
+_NO_CAP = 2**31 - 1
+
+GRAMMAR_FIRST = 2**30 + secrets.randbelow(2**29)
+"""The parser's budget for a request whose grammar applies from the first token.
+
+vLLM's own kernel never reaches it, and ours takes it as no budget. Unlike a fixed number, a
+client cannot send it to get past the ceiling.
+"""
+
+
+def budget_in_parser(
+    request: Any, template_kwargs: Mapping[str, Any], profile: Profile, *, forced_tokens: int
+) -> int | None:
+    """For a chat or Responses request. Its own fields beat `chat_template_kwargs`."""
+    ask = Ask(
+        budget=_asked_budget(request, template_kwargs),
+        effort=_asked_effort(request, template_kwargs),
+        max_tokens=next(filter(None, (getattr(request, n, None) for n in _OUTPUT_LIMITS)), None),
+    )
+    budget = resolve(profile, ask, forced_tokens=forced_tokens)
+    # The worker reads None as "nothing was asked", and would apply the default.
+    return _NO_CAP if budget is None and profile.default is not None else budget
+
+
+def take_over(params: Any) -> None:
+    """Move the budget out of reach of vLLM's own kernel. Doing so twice changes nothing."""
+    extra_args = params.extra_args or {}
+    asked = params.thinking_token_budget
+    if asked is None:
+        asked = extra_args.get(BUDGET_ARG)
+    exempt = asked == GRAMMAR_FIRST and params.structured_outputs is not None
+    # A copy, because the prompts of one completions request share the original.
+    params.extra_args = extra_args | {BUDGET_ARG: asked, EXEMPT_ARG: exempt}
+    params.thinking_token_budget = None
+
+
+def budget_in_worker(params: Any, profile: Profile, *, forced_tokens: int) -> int | None:
+    """The last word. Clients can write to `extra_args`, so the profile is applied here too."""
+    extra_args = params.extra_args or {}
+    if params.thinking_token_budget is not None:
+        return None  # vLLM's own kernel has this request, and the two must never both act.
+    if extra_args.get(EXEMPT_ARG) is True:
+        return None
+    asked = extra_args.get(BUDGET_ARG)
+    ask = Ask(budget=asked if is_budget(asked) else None, max_tokens=params.max_tokens)
+    return resolve(profile, ask, forced_tokens=forced_tokens)
+
+
+def _asked_budget(request: Any, template_kwargs: Mapping[str, Any]) -> int | None:
+    if "thinking_token_budget" in request.model_fields_set:
+        # vLLM has turned -1 into None. That the field was sent is the only trace of it.
+        own: int | None = request.thinking_token_budget
+        return UNLIMITED if own is None else own
+    for key in _TEMPLATE_BUDGET_KEYS:
+        if (value := template_kwargs.get(key)) is None:
+            continue
+        if not is_budget(value):
+            wanted = "a whole number of tokens, or -1 for as many as the server allows"
+            raise ValueError(f"chat_template_kwargs.{key} must be {wanted}, not {value!r}.")
+        return int(value)
+    return None
+
+
+def _asked_effort(request: Any, template_kwargs: Mapping[str, Any]) -> str | None:
+    # The request comes first: --reasoning-effort-map renames only the template's copy.
+    efforts = (
+        getattr(request, "reasoning_effort", None),
+        getattr(getattr(request, "reasoning", None), "effort", None),
+        template_kwargs.get("reasoning_effort"),
+    )
+    return next((effort for effort in efforts if isinstance(effort, str)), None)

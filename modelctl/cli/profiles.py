@@ -1,0 +1,105 @@
+"""modelctl profiles"""
+
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+
+from modelctl import paths
+from modelctl.budget.policy import EFFORTS, Ask, Profile, Step, steps
+from modelctl.budget.profiles import DEFAULT_PROFILE, load_profile, profile_files
+from modelctl.cli import output
+from modelctl.cli.options import Json
+from modelctl.errors import BadInput
+from modelctl.wording import counted, did_you_mean
+
+_LIMITS = {"default": "nothing asked", "ceiling": "ceiling", "answer_reserve": "kept for answer"}
+
+
+def command(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="A profile. Without one, all of them.")
+    ] = None,
+    effort: Annotated[
+        str | None, typer.Option(help=f"The request's effort: {', '.join(EFFORTS)}.")
+    ] = None,
+    budget: Annotated[
+        int | None,
+        typer.Option(min=-1, help="The request's thinking_token_budget; -1 asks for no limit."),
+    ] = None,
+    max_tokens: Annotated[int | None, typer.Option(min=1, help="The request's max_tokens.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List the thinking-budget profiles, or show what a request would get.
+
+    Example: modelctl profiles action --effort high --max-tokens 1000
+    """
+    if effort is not None and effort not in EFFORTS:
+        hint = did_you_mean(effort, EFFORTS) or f"Choose from {', '.join(EFFORTS)}."
+        raise BadInput(f"There is no effort named {effort!r}.", hint)
+    ask = Ask(budget, effort, max_tokens)
+    profiles = [load_profile(name)] if name is not None else _all_valid()
+    # The forced text is the server's setting. By default it is the end marker, one token.
+    resolved = {profile.name: steps(profile, ask, forced_tokens=1) for profile in profiles}
+
+    def render() -> None:
+        if ask != Ask():
+            _print_resolutions(resolved)
+        else:
+            _print_profiles(profiles, with_advice=name is None)
+
+    described = [_describe(profile, resolved[profile.name]) for profile in profiles]
+    result = described[0] if name is not None else {"profiles": described}
+    output.report(result, render, as_json=as_json)
+
+
+def _all_valid() -> list[Profile]:
+    """One broken file should not hide the others."""
+    profiles = []
+    for name in profile_files():
+        try:
+            profiles.append(load_profile(name))
+        except BadInput as error:
+            output.warn(error.message)
+    return profiles
+
+
+def _describe(profile: Profile, taken: list[Step]) -> dict[str, Any]:
+    resolved = {"budget": taken[-1].budget, "steps": [asdict(step) for step in taken]}
+    return asdict(profile) | {"file": str(profile_files()[profile.name]), "resolved": resolved}
+
+
+def _print_profiles(profiles: list[Profile], *, with_advice: bool) -> None:
+    from rich.table import Table
+
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    table.add_column("Tokens")
+    for profile in profiles:
+        table.add_column(profile.name, justify="right", overflow="fold")
+    for effort in EFFORTS:
+        budgets = (profile.efforts.get(effort, profile.default) for profile in profiles)
+        table.add_row(f"effort {effort}", *map(_cell, budgets))
+    for key, label in _LIMITS.items():
+        table.add_row(label, *(_cell(getattr(profile, key)) for profile in profiles))
+    output.console().print(table)
+
+    output.say("")
+    for profile in profiles:
+        mark = " (the default)" if profile.name == DEFAULT_PROFILE else ""
+        about = profile.description or profile_files()[profile.name]
+        output.say(f"{profile.name}{mark}: {about}")
+    if with_advice:
+        output.say(f"\nAdd your own as {paths.profiles_dir() / 'NAME.toml'}")
+
+
+def _print_resolutions(resolved: dict[str, list[Step]]) -> None:
+    for name, taken in resolved.items():
+        budget = taken[-1].budget
+        output.say(f"{name}: {'no cap' if budget is None else counted(budget, 'thinking token')}")
+        for step in taken:
+            amount = "no cap" if step.budget is None else f"{step.budget:,}"
+            output.say(f"  {amount:>7}  {step.reason}")
+
+
+def _cell(tokens: int | None) -> str:
+    return "-" if tokens is None else f"{tokens:,}"

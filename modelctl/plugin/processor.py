@@ -1,0 +1,63 @@
+"""The thinking budget as a V2 logits processor, in place of vLLM's own kernel."""
+
+from typing import Any
+
+from vllm.logger import init_logger
+from vllm.v1.worker.gpu.sample.logits_processor.interface import LogitsProcessor
+
+from modelctl.budget.profiles import profile_in_force
+from modelctl.budget.requests import budget_in_worker, take_over
+
+logger = init_logger("vllm.modelctl")
+
+
+class BudgetProcessor(LogitsProcessor):  # type: ignore[misc]
+    @classmethod
+    def validate_params(cls, sampling_params: Any) -> None:
+        """Runs in the API process, for every endpoint, before the engine gets its copy."""
+        take_over(sampling_params)
+
+    def __init__(self, vllm_config: Any, req_states: Any) -> None:
+        # Imported here, because the API process loads this module too and needs no Triton.
+        from modelctl.plugin.markers import server_markers
+        from modelctl_kernels.launcher import ThinkingBudget
+
+        self._profile = profile_in_force()
+        self._requests = req_states
+        grammars = vllm_config.structured_outputs_config
+        self._grammar_is_first = grammars.enable_in_reasoning or not grammars.reasoning_parser
+        markers = server_markers(vllm_config)
+        self._budget = ThinkingBudget(
+            markers, req_states.vocab_size, req_states.max_num_reqs, req_states.device
+        )
+        self._budget.warm_up(self._history())
+        logger.info(
+            "Thinking budget: profile %s, start %s, end %s, forced %s",
+            *(self._profile.name, markers.starts, markers.end, markers.forced),
+        )
+
+    def add_request(self, req_idx: int, sampling_params: Any) -> bool:
+        structured = sampling_params.structured_outputs is not None
+        forced_tokens = self._budget.text_length(structured)
+        budget = budget_in_worker(sampling_params, self._profile, forced_tokens=forced_tokens)
+        if structured and self._grammar_is_first:
+            budget = None
+        # Forcing a token that a grammar has masked fails the request. Other masks are overridden.
+        obeys_mask = structured and not _masks_tokens_itself(sampling_params)
+        self._budget.admit(req_idx, budget, structured=structured, obeys_mask=obeys_mask)
+        return budget is not None
+
+    def apply(self, logits: Any, ctx: Any) -> Any:
+        if self._budget.acts_on(ctx.idx_mapping_np):
+            rows = (ctx.expanded_idx_mapping, ctx.expanded_local_pos, ctx.input_ids)
+            self._budget.apply(logits, rows, self._history())
+        return logits
+
+    def _history(self) -> tuple[Any, Any, Any]:
+        # Read afresh each time: vLLM swaps the buffer behind `prompt_len.gpu`.
+        requests = self._requests
+        return requests.all_token_ids.gpu, requests.prompt_len.gpu, requests.total_len.gpu
+
+
+def _masks_tokens_itself(params: Any) -> bool:
+    return bool(params.bad_words or params.allowed_token_ids or params.min_tokens)

@@ -10,6 +10,7 @@ ENV = {
     # Unless this is empty, vLLM turns Triton off when it finds no GPU.
     "CUDA_VISIBLE_DEVICES": "",
     "VLLM_CPU_CI_ENV": "1",  # No warm-up.
+    "TORCHDYNAMO_DISABLE": "1",  # vLLM compiles a few helpers even when eager, for half a minute.
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "OMP_WAIT_POLICY": "PASSIVE",  # Threads that spin would starve the API server.
     "VLLM_HOST_IP": "127.0.0.1",
@@ -33,5 +34,10 @@ def emulation(flags: Flags) -> Additions:
     added = {"enforce-eager": True, **overruled}
     if flags.get("dtype", "auto") == "auto":
         added["dtype"] = "float32"  # A CPU is several times slower in 16 bits.
-    notes = [f"The emulator ignores --{name}, which needs a GPU." for name in overruled]
+    notes = [_ignored(overruled)] if overruled else []
     return Additions(flags=added, env=dict(ENV), entry_points=ENTRY_POINTS, notes=notes)
+
+
+def _ignored(overruled: Flags) -> str:
+    spelled = (f"--no-{name}" if off is True else f"--{name}" for name, off in overruled.items())
+    return f"The emulator ignores what needs a GPU: {', '.join(spelled)}."

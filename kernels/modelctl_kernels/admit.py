@@ -24,7 +24,7 @@ from modelctl_kernels.automaton import (
 from modelctl_kernels.slots import SLOT_WORDS, store_progress, store_settings
 
 
-@triton.jit(do_not_specialize_on_alignment=["prompt_lengths"])
+@triton.jit(do_not_specialize=["prompt_lengths", "lengths"])
 def admit_kernel(
     arrivals: Pointer,
     history: Pointer,

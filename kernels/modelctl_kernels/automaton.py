@@ -11,7 +11,7 @@ from modelctl_kernels import layout, reference
 
 Pointer: TypeAlias = tl.tensor
 Value: TypeAlias = tl.tensor
-State: TypeAlias = tuple[Value, Value, Value, Value, Value]
+State: TypeAlias = tl.tuple
 """The phase, the budget left, forced tokens delivered, UTF-8 bytes lacking, and `matched`."""
 
 BEFORE = tl.constexpr(reference.Phase.BEFORE.value)

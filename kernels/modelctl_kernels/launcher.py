@@ -1,5 +1,7 @@
 """The host's side of the budget kernels. It never reads from the device, so it never waits."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -37,6 +39,7 @@ class ThinkingBudget:
         self._slots = torch.full(shape, Phase.OFF.value, dtype=torch.int64, device=device)
         self._has_budget = np.zeros(max_requests, dtype=bool)
         self._arrivals: dict[int, tuple[int, int, int, int]] = {}
+        self._step_binaries: dict[tuple[torch.dtype, ...], Any] = {}
 
     def admit(
         self, slot: int, budget: int | None, *, structured: bool = False, obeys_mask: bool = False
@@ -91,16 +94,14 @@ class ThinkingBudget:
     def _launch_step(self, logits: torch.Tensor, rows: Rows, history: History) -> None:
         tokens, _, lengths = history
         count = logits.shape[0]
-        step_kernel[(count,)](
-            logits,
-            logits.stride(0),
-            count,
-            *rows,
-            tokens,
-            tokens.stride(0),
-            lengths,
-            self._slots,
-            self._table,
-            self.layout,
-            num_warps=1,
+        arguments = (
+            *(logits, logits.stride(0), count, *rows),
+            *(tokens, tokens.stride(0), lengths, self._slots, self._table, self.layout),
         )
+        # Triton's dispatch takes longer than the kernel. Only types choose the binary, so it is
+        # kept and launched directly. The interpreter returns none, and so is always dispatched.
+        types = (logits.dtype, rows[0].dtype, rows[1].dtype, rows[2].dtype)
+        if binary := self._step_binaries.get(types):
+            binary[count, 1, 1](*arguments)
+        else:
+            self._step_binaries[types] = step_kernel[count, 1, 1](*arguments, num_warps=1)

@@ -11,7 +11,7 @@ SLOT_WORDS = tl.constexpr(8)
 
 
 @triton.jit
-def load_slot(slot: Pointer) -> tuple[State, Value, Value, Value]:
+def load_slot(slot: Pointer) -> tl.tuple:
     """The state, how many tokens it has seen, and the request's two settings."""
     state = (
         tl.load(slot),

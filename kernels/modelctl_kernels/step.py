@@ -21,10 +21,12 @@ from modelctl_kernels.slots import SLOT_WORDS, load_slot, store_progress
 CERTAIN = tl.constexpr(1e9)
 
 
-# vLLM passes slices of its buffers. Specialising on their size or alignment would recompile.
+# vLLM passes slices of its buffers. One binary must serve every size and alignment of them.
 @triton.jit(
-    do_not_specialize=["logits_stride", "rows"],
-    do_not_specialize_on_alignment=["logits", "row_slots", "row_depths", "row_tokens"],
+    do_not_specialize=[
+        *("logits", "logits_stride", "rows", "row_slots", "row_depths", "row_tokens"),
+        *("history", "history_stride", "lengths"),
+    ]
 )
 def step_kernel(
     logits: Pointer,

@@ -33,6 +33,7 @@ class Evidence:
 
 
 def explain_file(name: str, file: TextIO, evidence: Evidence, summary: Summary) -> None:
+    before = summary.total + summary.unreadable
     for exchange in read_exchanges(file):
         if isinstance(exchange, Unreadable):
             summary.add_unreadable(name, exchange.line, exchange.reason)
@@ -43,6 +44,8 @@ def explain_file(name: str, file: TextIO, evidence: Evidence, summary: Summary) 
             index = choice.index if len(exchange.choices) > 1 else None
             verdict = judge(choice, request, evidence.server, budget)
             summary.add(Explained(name, exchange.line, exchange.custom_id, index, verdict))
+    if summary.total + summary.unreadable == before:
+        summary.add_unreadable(name, 1, "it is empty")
 
 
 def read_requests(name: str, file: TextIO) -> Requests:

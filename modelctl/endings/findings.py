@@ -55,7 +55,7 @@ def _no_answer(case: Case) -> Finding | None:
         fix = "Set a thinking_token_budget that leaves room for the answer."
         return Finding(Flag.NO_ANSWER, "all of the output was spent thinking", fix)
     fix = "If the answer is in the reasoning, check --reasoning-parser."
-    evidence = "it ended while still thinking"
+    evidence = "it ended with reasoning and no answer"
     return Finding(Flag.NO_ANSWER, evidence, fix if case.ending is Ending.EOS else None)
 
 

@@ -1,5 +1,7 @@
 """Decide why a choice ended."""
 
+import re
+
 from modelctl.endings import limits, stop_ids
 from modelctl.endings.choice import Choice
 from modelctl.endings.findings import Case, find_all
@@ -90,6 +92,8 @@ def _failed(message: str) -> Verdict:
     evidence = f"the error is {quoted(message, limit=240)}"
     if "context length" in message or "max_model_len" in message:
         return Verdict(Ending.ERROR, evidence, FIXES[Ending.CONTEXT_LIMIT])
+    if parameter := re.search(r"\(parameter=(\w+)", message):
+        return Verdict(Ending.ERROR, evidence, f"Change {parameter[1]} in the request.")
     return _with_usual_fix(Ending.ERROR, evidence)
 
 

@@ -51,7 +51,7 @@ def _from_other_counts(
         return Verdict(Ending.MAX_TOKENS, evidence, "Set max_tokens in the request.")
     if output == server.default_max_tokens:
         evidence = f"{counted} equal the server's max_new_tokens"
-        fix = "Raise max_new_tokens in --override-generation-config."
+        fix = "Raise max_new_tokens with --override-generation-config."
         return Verdict(Ending.MAX_TOKENS, evidence, fix)
     if prompt is None or context is None:
         if request is None:
@@ -75,9 +75,10 @@ def _from_limits_alone(choice: Choice, request: Request | None, server: InEffect
     prompt, asked = _prompt_tokens(choice, request), request.max_tokens if request else None
     if asked is not None and prompt is not None and server.context is not None:
         room = server.context - prompt
-        if min(asked, server.default_max_tokens or asked) < room:
+        if asked < room:
             return _max_tokens(f"{choice.signal}, and max_tokens is below the {room:,} tokens left")
-        return _context_limit(f"{choice.signal}, and the prompt left only {room:,} tokens")
+        if (server.default_max_tokens or room) >= room:  # A lower one may be a cap.
+            return _context_limit(f"{choice.signal}, and the prompt left only {room:,} tokens")
     if choice.prompt_tokens is None:
         fix = "Save the usage: a stream needs stream_options.include_usage."
         return Verdict(Ending.LENGTH, f"{choice.signal}, with no token counts to say why", fix)

@@ -22,6 +22,12 @@ def reasoning_start(text: str) -> str | None:
     return match[1] if match else None
 
 
+def left_open(prompt_ending: str) -> str | None:
+    """The marker with which a template starts the model off thinking, if it does."""
+    match = REASONING_START.search(prompt_ending)
+    return match[1] if match and not reasoning_end(prompt_ending[match.end() :]) else None
+
+
 def reasoning_end(text: str) -> str | None:
     return _first_unquoted(text, REASONING_ENDS)
 

@@ -73,9 +73,12 @@ def count(path: Path, settings_id: str) -> dict[str, int]:
     return {outcome: ours.count(code) for code, outcome in enumerate(OUTCOMES)}
 
 
-def has_wrapped(path: Path) -> bool:
-    """Whether new rows have begun to replace the oldest."""
-    return len(_ring(path)) == CAPACITY * _ROW.size
+def oldest_kept(path: Path) -> float:
+    """The time before which rows have been overwritten, or 0 while there is still room."""
+    ring = _ring(path)
+    if len(ring) < CAPACITY * _ROW.size:
+        return 0.0
+    return float(min(time for _, _, time, _, _ in _ROW.iter_unpack(ring)))
 
 
 def _ring(path: Path) -> bytes:

@@ -65,11 +65,10 @@ class Summary:
         if self.total < 2 or self.problems <= TOLERATED_SHARE * self.total:
             return []
         what = "were cut short or lost" if incomplete == self.problems else "are unfit to score"
-        return [
-            f"{self.problems:,} of {counted(self.total, 'response')} "
-            f"({share(self.problems, self.total)}) {what}. That is enough to distort an "
-            "evaluation: the longest traces are the ones that get cut."
-        ]
+        count = f"{self.problems:,} of {counted(self.total, 'response')}"
+        warning = f"{count} ({share(self.problems, self.total)}) {what}"
+        bias = " The longest traces are the likeliest to be cut." if incomplete else ""
+        return [f"{warning}, which is enough to distort an evaluation.{bias}"]
 
     def add(self, explained: Explained) -> None:
         verdict = explained.verdict

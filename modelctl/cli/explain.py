@@ -1,0 +1,135 @@
+import sys
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from typing import Annotated, TextIO
+
+import typer
+
+from modelctl.cli import output
+from modelctl.cli.explain_view import show_batch, show_record
+from modelctl.cli.options import Json
+from modelctl.cli.period import AllSettings, Since, parse_time
+from modelctl.endings import record
+from modelctl.endings.batch import Evidence, explain_file, read_requests
+from modelctl.endings.names import COMPLETE, Ending
+from modelctl.endings.summary import Summary
+from modelctl.errors import BadInput, Exit
+from modelctl.runtimes.vllm.flag_table import scaled_int
+
+SHOWN = 10
+STDIN = "-"
+WHAT_IT_READS = "Give it responses as JSON, JSON Lines, batch output or a saved stream, in UTF-8."
+
+
+def command(
+    files: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[FILE]...", help="Saved responses. Default: standard input."),
+    ] = None,
+    server: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Take the context, EOS ids and budgets from a server."),
+    ] = None,
+    max_model_len: Annotated[
+        str | None,
+        typer.Option(metavar="N", help="The context that the responses were generated with."),
+    ] = None,
+    request: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="The request that was sent, or a batch's input file."),
+    ] = None,
+    show_all: Annotated[
+        bool, typer.Option("--all", help=f"List every choice, not only {SHOWN} of them.")
+    ] = False,
+    since: Since = None,
+    all_settings: AllSettings = False,
+    as_json: Json = False,
+) -> Exit:
+    """Say why each response ended, with the evidence and the setting to change.
+
+    Reads chat, completions, Responses and Anthropic responses, whole or streamed.
+    With --since and no file, summarises a server's own record instead.
+    Exits 7 if anything was cut, lost or malformed, or ended while still thinking.
+    """
+    asks_for_record = since is not None or all_settings
+    if asks_for_record and (files or request or max_model_len):
+        message = (
+            "--since and --all-settings read a server's record, so they take no file or limit."
+        )
+        raise BadInput(message, "Use --server NAME --since TIME on its own.", code="usage")
+    at_a_prompt = not files and sys.stdin.isatty()
+    if asks_for_record or (server and at_a_prompt):
+        return _explain_record(server, since, all_settings=all_settings, as_json=as_json)
+    if at_a_prompt:
+        hint = "Name a file, pipe a response in, or use --server NAME --since 1h."
+        raise BadInput("There is nothing to explain.", hint, code="usage")
+
+    evidence = _gather(server, max_model_len, request)
+    summary = Summary(keep=sys.maxsize if show_all else SHOWN)
+    for name in files or [STDIN]:
+        with _open(name) as file:
+            explain_file("stdin" if name == STDIN else name, file, evidence, summary)
+    if not summary.total:
+        first = summary.unreadable_lines[0]
+        message = f"No response could be read. {first['file']}:{first['line']}: {first['reason']}."
+        raise BadInput(message, WHAT_IT_READS, code="no-responses")
+    output.report(summary.as_json(), lambda: show_batch(summary), as_json=as_json)
+    return Exit.PROBLEM_FOUND if summary.problems or summary.unreadable else Exit.DONE
+
+
+def _gather(server: str | None, max_model_len: str | None, request: str | None) -> Evidence:
+    evidence = Evidence()
+    if server is not None:
+        from modelctl.servers.history import evidence_from
+
+        evidence = evidence_from(server)
+    if max_model_len is not None:
+        evidence = replace(
+            evidence, server=replace(evidence.server, context=_tokens(max_model_len))
+        )
+    if request is not None:
+        with _open(request) as file:
+            evidence = replace(evidence, requests=read_requests(request, file))
+    return evidence
+
+
+def _tokens(word: str) -> int:
+    with suppress(ValueError, OverflowError):
+        if (tokens := scaled_int(word)) > 0:
+            return tokens
+    raise BadInput(f"--max-model-len takes a number of tokens, such as 32768, not {word!r}.")
+
+
+def _open(name: str) -> TextIO:
+    source = sys.stdin.fileno() if name == STDIN else name
+    try:
+        return open(source, encoding="utf-8-sig", errors="replace", closefd=name != STDIN)
+    except OSError as error:
+        raise BadInput(f"Cannot read {name}: {error.strerror}.") from None
+
+
+def _explain_record(
+    server: str | None, since: str | None, *, all_settings: bool, as_json: bool
+) -> Exit:
+    from modelctl.servers.history import read_history
+
+    history = read_history(server, parse_time(since), all_settings=all_settings)
+    outcomes = Counter(row.outcome for row in history.rows)
+    # The client of a rejected request saw an error.
+    endings = Counter(
+        Ending.ERROR if outcome == record.REJECTED else Ending(outcome)
+        for outcome in outcomes.elements()
+    )
+    problems = sum(count for ending, count in endings.items() if ending not in COMPLETE)
+    summary = Summary(keep=0, endings=endings, problems=problems)
+    result = summary.as_json() | {
+        "server": history.name,
+        "abandoned": outcomes[record.ABANDONED],
+        "rejected": outcomes[record.REJECTED],
+        "notes": history.notes,
+    }
+    output.report(
+        result, lambda: show_record(history.name, summary, history.notes), as_json=as_json
+    )
+    return Exit.PROBLEM_FOUND if problems else Exit.DONE

@@ -1,0 +1,88 @@
+"""The endings layer: four kinds of ending come out the same, streamed and not."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from modelctl.endings.names import Ending
+from modelctl.endings.values import quoted
+from modelctl.servers.checks.outcome import Failure, Outcome, Result, inconclusive, passed
+from modelctl.servers.checks.probe import QUESTION, Probe, Reply
+from modelctl.servers.checks.reasoning import Raw
+
+LIMIT = 4
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    prompt: str
+    shown_by: Callable[[Reply], bool]
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+def four_endings(probe: Probe) -> Outcome:
+    outcomes = {case.name: _compare(probe, case) for case in _cases(probe)}
+    unproved = [name for name, each in outcomes.items() if each.result is not Result.PASSED]
+    if unproved:
+        overall = inconclusive(f"Not proved: {', '.join(unproved)}.")
+    else:
+        overall = passed("Each is the same streamed and not.")
+    return replace(overall, facts={name: each.detail for name, each in outcomes.items()})
+
+
+def _cases(probe: Probe) -> list[Case]:
+    delimiter = Raw.of(probe.answer(QUESTION), probe).closer or "</think>"
+    only_eos = {"allowed_token_ids": probe.server.eos_ids[:1]} if probe.server.eos_ids else {}
+    return [
+        Case(
+            "ordinary",
+            QUESTION,
+            lambda reply: reply.verdict.ending is Ending.EOS and bool(reply.choice.content.strip()),
+        ),
+        Case(
+            "literal delimiter",
+            f'Repeat this exactly: "a {delimiter} b"',
+            lambda reply: delimiter in Raw.of(reply, probe).answer,
+        ),
+        Case(
+            "empty",
+            "Say nothing at all.",
+            lambda reply: reply.verdict.ending is Ending.EOS and not reply.choice.content.strip(),
+            only_eos,
+        ),
+        Case(
+            "limit reached",
+            QUESTION,
+            lambda reply: reply.verdict.ending is Ending.MAX_TOKENS,
+            {"max_tokens": LIMIT, "min_tokens": LIMIT},
+        ),
+    ]
+
+
+def _compare(probe: Probe, case: Case) -> Outcome:
+    whole = probe.answer(case.prompt, **case.settings)
+    streamed = probe.answer(case.prompt, **case.settings, stream=True)
+    if streamed.verdict.ending is Ending.CONNECTION_LOST:
+        raise Failure(f"The {case.name} case's stream has no finish reason.", probe.logs)
+    if whole.token_ids != streamed.token_ids:
+        # Even greedy decoding varies with the batch that a request lands in.
+        return inconclusive("the model wrote something else the second time")
+    for part, one in _parts(whole).items():
+        if one != (other := _parts(streamed)[part]):
+            raise Failure(
+                f"In the {case.name} case the {part} is {quoted(one)} unstreamed and "
+                f"{quoted(other)} streamed, from the same tokens.",
+                "The parser is at fault: try another --reasoning-parser, or a newer vLLM.",
+            )
+    if not case.shown_by(whole):
+        return inconclusive("the same both ways, but the model did not follow the probe")
+    return passed(f"{whole.verdict.ending}, with the answer {quoted(whole.choice.content.strip())}")
+
+
+def _parts(reply: Reply) -> dict[str, str]:
+    return {
+        "ending": str(reply.verdict.ending),
+        "reasoning": reply.choice.reasoning.strip(),
+        "answer": reply.choice.content.strip(),
+    }

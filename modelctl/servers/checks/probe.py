@@ -1,0 +1,142 @@
+"""The requests that the layers send, and their replies read as `explain` would read them."""
+
+import io
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import httpx
+
+from modelctl.endings.choice import Choice
+from modelctl.endings.documents import Document, read_documents
+from modelctl.endings.exchanges import read_body
+from modelctl.endings.in_effect import InEffect
+from modelctl.endings.judge import judge
+from modelctl.endings.request import read_request
+from modelctl.endings.values import Json, Unrecognised, array, mapping, objects, quoted
+from modelctl.endings.verdict import Verdict
+from modelctl.servers.checks.outcome import Failure
+from modelctl.servers.record import Launch
+
+CHAT = "/v1/chat/completions"
+QUESTION = "What is 2 + 3? Answer in one word."
+SHORT_THOUGHT = 16
+"""A thinking budget that gets a probe to its answer quickly."""
+ANSWER_TOKENS = 128
+UNBUDGETED_TOKENS = 1024
+
+
+@dataclass(frozen=True)
+class Reply:
+    choice: Choice
+    verdict: Verdict
+    token_ids: list[int]
+    first_token_seconds: float
+    seconds: float
+
+
+class Refused(Failure):
+    """The server answered with an error."""
+
+
+class Probe:
+    def __init__(self, launch: Launch, server: InEffect, http: httpx.Client) -> None:
+        self.launch, self.server, self._http = launch, server, http
+        self.logs = f"See why: modelctl logs {launch.name}"
+
+    def ask(self, prompt: str, **settings: Any) -> Reply:
+        body: Json = {
+            "model": self.launch.served_name,
+            "messages": [{"role": "user", "content": prompt}],
+            "temperature": 0,
+            "return_token_ids": True,
+            **settings,
+        }
+        if body.get("stream"):
+            body["stream_options"] = {"include_usage": True}
+        if self.server.context:  # vLLM refuses a limit that is above the context by itself.
+            body["max_tokens"] = min(body["max_tokens"], self.server.context - 1)
+        return self._chat(body)
+
+    def answer(self, prompt: str, **settings: Any) -> Reply:
+        """Ask with as little thinking as the server can be held to, and room to finish."""
+        if self.budget_refusal is None:
+            limits = {"thinking_token_budget": SHORT_THOUGHT, "max_tokens": ANSWER_TOKENS}
+        else:
+            limits = {"max_tokens": UNBUDGETED_TOKENS}
+        return self.ask(prompt, **limits | settings)
+
+    @cached_property
+    def budget_refusal(self) -> str | None:
+        try:
+            self.ask(QUESTION, max_tokens=1, thinking_token_budget=SHORT_THOUGHT)
+        except Refused as refusal:
+            return refusal.outcome.detail
+        return None
+
+    @cached_property
+    def prompt_ending(self) -> str:
+        """What the template puts after the user's words."""
+        ids = self.tokenize(messages=[{"role": "user", "content": QUESTION}])
+        return self.detokenize(ids).rpartition(QUESTION)[2]
+
+    def tokenize(self, **what: Any) -> list[int]:
+        return array(self.call("/tokenize", add_special_tokens=False, **what).get("tokens"))
+
+    def detokenize(self, token_ids: list[int]) -> str:
+        return str(self.call("/detokenize", tokens=token_ids).get("prompt", ""))
+
+    def call(self, path: str, **body: Any) -> Json:
+        with self._post(path, {"model": self.launch.served_name, **body}) as response:
+            return mapping(json.loads(response.read()))
+
+    def _chat(self, body: Json) -> Reply:
+        started, first_token, pieces = time.monotonic(), None, []
+        with self._post(CHAT, body) as response:
+            for piece in response.iter_text():
+                pieces.append(piece)
+                # vLLM sends nothing, not even the role, until it has the first token.
+                first_token = first_token or time.monotonic()
+            ended, text = time.monotonic(), "".join(pieces)
+            choice, token_ids = read_body(text)[0], _token_ids(text)
+        if choice.error:
+            raise Failure(f"The response ended in an error: {quoted(choice.error, 240)}", self.logs)
+        verdict = judge(choice, read_request(body), self.server)
+        return Reply(choice, verdict, token_ids, (first_token or ended) - started, ended - started)
+
+    @contextmanager
+    def _post(self, path: str, body: Json) -> Iterator[httpx.Response]:
+        try:
+            with self._http.stream("POST", path, json=body) as response:
+                if not response.is_success:
+                    raise Refused(_refusal(path, response), self.logs)
+                yield response
+        except httpx.TimeoutException:
+            raise Failure(f"{path} did not answer in time.", "Raise --timeout.") from None
+        except httpx.HTTPError as error:
+            # Only the kind: a protocol error's text can quote the API key.
+            raise Failure(f"{path} failed ({type(error).__name__}).", self.logs) from None
+        except ValueError as error:
+            raise Failure(f"{path} answered unreadably: {error}.", self.logs) from None
+
+
+def _refusal(path: str, response: httpx.Response) -> str:
+    response.read()
+    try:
+        reason = read_body(response.text)[0].error
+    except Unrecognised:
+        reason = None
+    return f"{path} answered HTTP {response.status_code}: {quoted(reason or response.text, 240)}"
+
+
+def _token_ids(body: str) -> list[int]:
+    documents = read_documents(io.StringIO(body))
+    events = (each.value for each in documents if isinstance(each, Document))
+    choices = (
+        c for event in events if isinstance(event, dict) for c in objects(event.get("choices"))
+    )
+    return [token_id for choice in choices for token_id in array(choice.get("token_ids"))]

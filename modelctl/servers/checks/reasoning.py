@@ -1,0 +1,114 @@
+"""Layers for thinking: it is parsed out, it obeys a budget, and every effort is accepted."""
+
+from dataclasses import dataclass
+
+from modelctl.budget.policy import EFFORTS
+from modelctl.endings import markup
+from modelctl.endings.findings import WRAP_UP_TOKENS
+from modelctl.endings.names import Ending
+from modelctl.endings.values import quoted
+from modelctl.servers.checks.outcome import Failure, Outcome, inconclusive, passed, skipped
+from modelctl.servers.checks.probe import QUESTION, Probe, Refused, Reply
+
+HARD_QUESTION = "How many primes lie between 100 and 200? Think it through step by step."
+BUDGETS = (4, 12)
+RETOKENISING_ERROR = 2
+HARMONY_EFFORTS = ("low", "medium", "high")
+
+
+@dataclass(frozen=True)
+class Raw:
+    """What the model wrote, split at its own markers and not by the server's parser."""
+
+    opener: str | None
+    closer: str | None
+    reasoning: str
+    answer: str
+
+    @classmethod
+    def of(cls, reply: Reply, probe: Probe) -> "Raw":
+        text = probe.detokenize(
+            [each for each in reply.token_ids if each not in probe.server.eos_ids]
+        )
+        opener = markup.reasoning_start(text) or markup.left_open(probe.prompt_ending)
+        closer = markup.reasoning_end(text)
+        reasoning, answer = markup.split_raw(text) if closer or not opener else (text, "")
+        return cls(opener, closer, reasoning.lstrip().removeprefix(opener or ""), answer)
+
+
+def separation(probe: Probe) -> Outcome:
+    reply = probe.answer(QUESTION)
+    choice, raw = reply.choice, Raw.of(reply, probe)
+    reasoning, content = choice.reasoning.strip(), choice.content.strip()
+    if fault := _misparsed(reply, raw):
+        parser = probe.server.reasoning_parser
+        setting = f"the parser is {parser}" if parser else "there is no reasoning parser"
+        fix = f"modelctl restart {probe.launch.name} --reasoning-parser PARSER"
+        raise Failure(f"{fault}, and {setting}.", fix)
+    if reasoning and content:
+        return passed(f"Reasoning {quoted(reasoning, 40)}, answer {quoted(content, 40)}.")
+    if not (reasoning or raw.opener or raw.closer or probe.server.reasoning_parser):
+        return skipped("The model did not think, and there is no reasoning parser.")
+    return inconclusive(f"The model did not {'reach an answer' if reasoning else 'think'}.")
+
+
+def _misparsed(reply: Reply, raw: Raw) -> str | None:
+    reasoning, content = reply.choice.reasoning, reply.choice.content
+    if raw.reasoning.strip() and not reasoning.strip() and content.strip():
+        return f"The model's thinking came back as content, {quoted(content, 40)}"
+    if marker := markup.reasoning_start(content) or markup.reasoning_start(reasoning):
+        return f"{marker} was left in the text"
+    swallowed = bool(reasoning.strip()) and not content.strip() and not reply.choice.tool_calls
+    # A limit can fall between the end marker and the answer's first word.
+    if swallowed and raw.answer.strip() and reply.verdict.ending is Ending.EOS:
+        return f"The answer came back as reasoning, {quoted(reasoning, 40)}"
+    if swallowed and raw.closer and raw.closer in reasoning:
+        return f"The reasoning runs on past {raw.closer}"
+    return None
+
+
+def budget(probe: Probe) -> Outcome:
+    """Two budgets must give thinking that differs as they do, whatever text is forced after it."""
+    if probe.budget_refusal:
+        return skipped(f"Budgets are off. {probe.budget_refusal}")
+    small, large = (_thinking_under(probe, tokens) for tokens in BUDGETS)
+    if small is None or large is None:
+        return inconclusive("The model did not think, so there was nothing to cut.")
+    detail = f"Budgets of {BUDGETS[0]} and {BUDGETS[1]} gave {small} and {large} tokens of thinking"
+    if abs((large - small) - (BUDGETS[1] - BUDGETS[0])) <= RETOKENISING_ERROR:
+        return passed(f"{detail}.")
+    if small == large > BUDGETS[1] + RETOKENISING_ERROR:
+        raise Failure(f"{detail}: they are not enforced.", probe.logs)
+    return inconclusive(f"{detail}; the model may have stopped by itself.")
+
+
+def _thinking_under(probe: Probe, tokens: int) -> int | None:
+    allowed = tokens + WRAP_UP_TOKENS
+    # Twice that, or a profile would shrink the budget to keep room for an answer.
+    reply = probe.ask(HARD_QUESTION, thinking_token_budget=tokens, max_tokens=2 * allowed)
+    raw = Raw.of(reply, probe)
+    if not reply.choice.reasoning or not (raw.opener or raw.closer or reply.choice.content):
+        return None
+    spent = len(probe.tokenize(prompt=reply.choice.reasoning))
+    if spent > allowed:
+        detail = f"With a budget of {tokens}, the model thought for {spent} tokens."
+        raise Failure(detail, probe.logs)
+    return spent
+
+
+def efforts(probe: Probe) -> Outcome:
+    is_harmony = "gptoss" in (probe.server.reasoning_parser or "")
+    wanted = HARMONY_EFFORTS if is_harmony else EFFORTS
+    refusals = {effort: why for effort in wanted if (why := _refusal_of(probe, effort))}
+    if refusals:
+        detail = f"It rejects {', '.join(refusals)}. {next(iter(refusals.values()))}"
+        raise Failure(detail, "Rename them for the template with --reasoning-effort-map.")
+    return passed(f"{', '.join(wanted)}.")
+
+
+def _refusal_of(probe: Probe, effort: str) -> str | None:
+    try:
+        probe.ask(QUESTION, reasoning_effort=effort, max_tokens=1)
+    except Refused as refusal:
+        return refusal.outcome.detail
+    return None

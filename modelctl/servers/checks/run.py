@@ -1,0 +1,103 @@
+"""Run the layers in order, and stop at the first that fails."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from modelctl.errors import BadInput, Busy, NotReady
+from modelctl.servers import status
+from modelctl.servers.checks import endings, generation, reasoning, settings, tools
+from modelctl.servers.checks.outcome import Failure, Outcome, Result, passed
+from modelctl.servers.checks.probe import Probe
+from modelctl.servers.checks.ramp import Step, ramp
+from modelctl.servers.client import http_client
+from modelctl.servers.guard import Guard, Terms
+from modelctl.servers.history import settings_in_effect
+from modelctl.servers.record import Launch
+
+LAYERS: dict[str, Callable[[Probe], Outcome]] = {
+    "settings": settings.settings,
+    "request": generation.short_request,
+    "raw-output": generation.raw_output,
+    "reasoning": reasoning.separation,
+    "budget": reasoning.budget,
+    "efforts": reasoning.efforts,
+    "tool-call": tools.tool_call,
+    "endings": endings.four_endings,
+}
+LOAD = "load"
+
+
+@dataclass
+class Report:
+    name: str
+    layers: dict[str, Outcome] = field(default_factory=dict)
+    not_run: list[str] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def result(self) -> Result:
+        results = {outcome.result for outcome in self.layers.values()}
+        worst_first = (Result.FAILED, Result.INCONCLUSIVE)
+        return next((each for each in worst_first if each in results), Result.PASSED)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "result": self.result,
+            "layers": [{"name": name, **asdict(outcome)} for name, outcome in self.layers.items()],
+            "not_run": self.not_run,
+            "load": [asdict(step) for step in self.steps],
+            "warnings": self.warnings,
+        }
+
+
+def check(name: str, *, load: bool, timeout: float, announce: Callable[[str], None]) -> Report:
+    current = status.inspect(name)
+    launch = _launch_to_probe(current)
+    report, layers = Report(name), dict(LAYERS)
+    if current.pending:
+        report.warnings.append(f"Its file has changed. To apply that: modelctl restart {name}")
+    if load:
+        _refuse_if_busy(launch)
+        layers[LOAD] = lambda probe: _under_load(probe, report.steps, announce)
+    server = settings_in_effect(launch)
+    with http_client(launch, timeout) as http:
+        probe = Probe(launch, replace(server, context=current.context or server.context), http)
+        for layer, prove in layers.items():
+            if report.result is Result.FAILED:
+                report.not_run.append(layer)
+                continue
+            announce(f"Checking {layer}")
+            try:
+                report.layers[layer] = prove(probe)
+            except Failure as failure:
+                report.layers[layer] = failure.outcome
+    return report
+
+
+def _launch_to_probe(current: status.Status) -> Launch:
+    name = current.name
+    if current.state != "ready" or current.launch is None:
+        hint = f"modelctl {'status' if current.active else 'start'} {name}"
+        raise NotReady(f"{name} is {current.state}, and check needs it ready.", hint)
+    if current.launch.server.runtime != "vllm":
+        message = f"check reads vLLM's token ids and settings, and {name} runs another runtime."
+        raise BadInput(message, "`modelctl explain` reads its responses.", code="unsupported")
+    return current.launch
+
+
+def _under_load(probe: Probe, steps: list[Step], announce: Callable[[str], None]) -> Outcome:
+    _refuse_if_busy(probe.launch)  # Others may have arrived while the layers ran.
+    steps.extend(ramp(probe, announce))
+    longest, widest = max(s.prompt_tokens for s in steps), max(s.concurrency for s in steps)
+    return passed(f"Prompts of up to {longest:,} tokens, and up to {widest} requests at once.")
+
+
+def _refuse_if_busy(launch: Launch) -> None:
+    try:
+        Guard(launch, Terms(), lambda _step: None).check_load()
+    except Busy as refusal:
+        hint = "--load would slow those requests and measure them too. Leave it out, or wait."
+        raise Busy(refusal.message, hint, code=refusal.code) from None

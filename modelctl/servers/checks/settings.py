@@ -1,0 +1,85 @@
+"""The first layer: what the server really runs with, which is not always what was typed."""
+
+from dataclasses import replace
+
+from modelctl.endings.in_effect import InEffect
+from modelctl.endings.values import quoted
+from modelctl.servers.checks.outcome import Failure, Outcome, Result, inconclusive, passed
+from modelctl.servers.checks.probe import QUESTION, Probe, Refused
+
+ANSWER = "Five."
+
+
+def settings(probe: Probe) -> Outcome:
+    server = probe.server
+    facts = {"context": f"{server.context:,} tokens" if server.context else "unknown"}
+    try:
+        facts["template"] = f"a prompt ends in {quoted(_prompt_ending(probe), 100)}"
+        if server.sampling_defaults is None:
+            outcome = inconclusive("Without modelctl's recorder, the rest cannot be read.")
+        else:
+            facts |= _recorded_facts(probe)
+            outcome = _coherence(probe)
+    except Failure as failure:
+        outcome = failure.outcome
+    return replace(outcome, facts=facts)
+
+
+def _prompt_ending(probe: Probe) -> str:
+    try:
+        return probe.prompt_ending
+    except Refused as refusal:
+        fix = "Give the model's chat template with --chat-template."
+        raise Failure(f"A chat cannot be rendered. {refusal.outcome.detail}", fix) from None
+
+
+def _recorded_facts(probe: Probe) -> dict[str, str]:
+    server, flags = probe.server, probe.launch.flags
+    defaults = ", ".join(f"{k}={v}" for k, v in (server.sampling_defaults or {}).items())
+    eos = ", ".join(f"{each} {quoted(probe.detokenize([each]))}" for each in server.eos_ids)
+    revision = f" at {server.tokenizer_revision}" if server.tokenizer_revision else ""
+    return {
+        "sampling": f"{defaults} (inherited or overridden)" if defaults else "vLLM's defaults",
+        "EOS ids": eos or "none",
+        "reasoning parser": server.reasoning_parser or "none",
+        "tool parser": str(flags.get("tool-call-parser", "none")),
+        "tokenizer": f"{server.tokenizer}{revision}",
+    }
+
+
+def _coherence(probe: Probe) -> Outcome:
+    server, asked = probe.server, probe.launch.flags.get("max-model-len", -1)
+    if asked not in (-1, server.context):
+        detail = f"The context is {server.context}, though --max-model-len asked for {asked}."
+        return Outcome(Result.FAILED, detail, f"modelctl restart {probe.launch.name}")
+    turn_end = _turn_end(probe)
+    if not server.eos_ids or _lacks_eos(probe, turn_end):
+        ending = quoted(probe.detokenize(turn_end))
+        detail = f"The template ends a turn with {ending}, which holds no EOS id: replies run on."
+        fix = "Use the model's own template, or add the id to its generation_config.json."
+        return Outcome(Result.FAILED, detail, fix)
+    return passed(" ".join(_cautions(server)) or "They agree with each other and with the launch.")
+
+
+def _turn_end(probe: Probe) -> list[int]:
+    """The tokens that the template puts after an answer."""
+    chat = [{"role": "user", "content": QUESTION}, {"role": "assistant", "content": ANSWER}]
+    rendered = probe.detokenize(probe.tokenize(messages=chat, add_generation_prompt=False))
+    ending = rendered.rpartition(ANSWER)[2]
+    return probe.tokenize(prompt=ending) if ending.strip() else []
+
+
+def _lacks_eos(probe: Probe, turn_end: list[int]) -> bool:
+    # Some templates write nothing after an answer: the next role's header is the model's EOS.
+    return bool(turn_end) and not set(turn_end) & set(probe.server.eos_ids)
+
+
+def _cautions(server: InEffect) -> list[str]:
+    cautions = []
+    if server.default_max_tokens:
+        cautions.append(f"A request with no max_tokens gets only {server.default_max_tokens:,}.")
+    if server.reasoning_parser and (server.sampling_defaults or {}).get("temperature") == 0:
+        cautions.append("Decoding is greedy by default, which makes reasoning prone to loops.")
+    if server.tokenizer_revision != server.model_revision:
+        cautions.append("The tokenizer is not from the same revision as the weights.")
+    return cautions

@@ -1,0 +1,212 @@
+"""The command: the files that it takes, what it prints and how it exits."""
+
+import io
+import json
+import time
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from modelctl.cli.period import parse_time
+from modelctl.endings import documents
+from modelctl.endings.batch import Evidence, explain_file
+from modelctl.endings.summary import Summary
+from tests.endings.samples import anthropic, calling, chat, chunk, lines, responses, sse
+
+PAIR = [chat(), chat("length")]
+DONE = "[DONE]"
+ERROR = {"error": {"message": "The engine died."}}
+
+
+@pytest.fixture
+def explain(cli, home):
+    def run(content, *args, exit=None):
+        path = home.root / "saved"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return cli("explain", path, "--json", *args, exit=exit).json()
+
+    return run
+
+
+def batch_line(custom_id, body, status=200):
+    return {
+        "custom_id": custom_id,
+        "response": {"status_code": status, "body": body},
+        "error": None,
+    }
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        lines(*PAIR),
+        "\ufeff" + lines(*PAIR).replace("\n", "\r\n\r\n"),
+        "".join(map(json.dumps, PAIR)),
+        json.dumps(PAIR),
+        json.dumps(PAIR, indent=2),
+        json.dumps(PAIR, indent="\t"),
+        "\n".join(json.dumps(each, indent=4) for each in PAIR),
+        "[" + ",".join(json.dumps(each, indent=1) for each in PAIR) + "]",
+        lines(*({"request": {}, "response": each} for each in PAIR)),
+        lines(*({"response": json.dumps(each)} for each in PAIR)),
+        lines(*(batch_line(str(n), each) for n, each in enumerate(PAIR))),
+        sse(chunk(content="a"), chunk("stop"), DONE, chunk("length"), DONE),
+        sse(chunk("stop"), chunk("length", id="b")),
+        sse(chunk(content="a"), chunk("length", index=1), chunk("stop"), DONE),
+        lines(chunk(content="a"), chunk("stop"), chunk("length", id="b")),
+    ],
+)
+def test_every_container_gives_the_same_counts(explain, content):
+    report = explain(content, exit=7)
+    assert (report["total"], report["unreadable"]) == (2, 0)
+    assert report["endings"] == {"eos": 1, "length": 1}
+
+
+@pytest.mark.parametrize(
+    ("events", "ending"),
+    [
+        ([chunk(content="a"), DONE], "connection-lost"),
+        ([chunk(content="a"), ERROR, DONE], "error"),
+        ([chunk("stop", content="a"), ERROR, DONE], "error"),
+        ([{"type": "response.created", "response": responses("in_progress")}], "connection-lost"),
+        ([{"type": "response.completed", "response": responses("incomplete")}], "length"),
+        ([{"type": "message_start", "message": anthropic(None)}], "connection-lost"),
+        ([{"type": "message_start", "message": anthropic(None)}, ERROR], "error"),
+    ],
+)
+def test_a_stream_is_judged_by_its_final_event(explain, events, ending):
+    assert explain(": ping\n" + sse(*events), exit=7)["endings"] == {ending: 1}
+
+
+@pytest.mark.parametrize(
+    ("bad", "reason"),
+    [
+        ('{"choices": [{"message": "cut', "cut short"),
+        ('{"choices": [', "cut short"),
+        ("INFO done", "not JSON"),
+        (str(chat()), "Python repr"),
+        ("42", "not a JSON object"),
+        ('{"score": 1}', "not a chat"),
+        ('{"choices": [7]}', "expected an object"),
+        ('{"choices": [{"text": "a"}]}', "--since"),
+        ('{"a":' * 100_000, "nested too deeply"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_bad_line_is_located_and_the_rest_is_read(explain, bad, reason):
+    report = explain(lines(chat()) + bad + "\n" + lines(chat()), exit=7)
+    assert (report["total"], report["unreadable"]) == (2, 1)
+    [where] = report["unreadable_lines"]
+    assert where["line"] == 2
+    assert reason in where["reason"]
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_an_oversized_response_is_skipped(explain, monkeypatch, indent):
+    monkeypatch.setattr(documents, "MAX_CHARACTERS", 1000)
+    report = explain(json.dumps(chat(padding=[0] * 900), indent=indent) + "\n" + lines(chat()))
+    assert (report["total"], report["unreadable"]) == (1, 1)
+    assert "the limit" in report["unreadable_lines"][0]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"), [("", "empty"), (lines(chat()).encode("utf-16"), "UTF-16")]
+)
+def test_a_file_with_no_response_is_bad_input(explain, content, cause):
+    assert cause in explain(content, exit=2)["error"]["message"]
+
+
+def test_failed_batch_lines_are_errors(explain):
+    failed = {"custom_id": "b", "response": None, "error": {"message": "expired"}}
+    report = explain(lines(batch_line("a", None, status=400), failed), exit=7)
+    assert report["endings"] == {"error": 2}
+    assert [choice["custom_id"] for choice in report["choices"]] == ["a", "b"]
+
+
+def test_requests_are_matched_by_custom_id(explain, home):
+    asked = [{"custom_id": id, "body": {"max_tokens": n}} for id, n in (("b", 99), ("a", 20))]
+    saved = lines(batch_line("a", chat("length")), batch_line("b", chat("length")))
+    report = explain(saved, "--request", home.write("in.jsonl", lines(*asked)))
+    assert [choice["ending"] for choice in report["choices"]] == ["max-tokens", "length"]
+
+
+@pytest.mark.parametrize(
+    ("requests", "cause"), [(lines({}, {}), "custom_id"), (lines(chat()), "not a request")]
+)
+def test_unusable_requests_are_refused(explain, home, requests, cause):
+    report = explain(lines(chat()), "--request", home.write("in.jsonl", requests), exit=2)
+    assert cause in report["error"]["message"]
+
+
+def test_the_context_is_written_as_for_vllm(explain):
+    cut = lines(chat("length", prompt=24, output=1000))
+    assert explain(cut, "--max-model-len", "1K")["endings"] == {"context-limit": 1}
+    assert "--max-model-len" in explain(cut, "--max-model-len", "0", exit=2)["error"]["message"]
+
+
+def test_a_server_that_never_ran_gives_its_context_but_no_record(explain, cli, home):
+    home.write(home.server_file("q"), 'model = "a/b"\n[vllm]\nmax-model-len = 30\n')
+    assert explain(lines(chat("length")), "--server", "q")["endings"] == {"context-limit": 1}
+    assert "no record" in cli("explain", "--server", "q", "--since", "1h", exit=3).stderr
+
+
+def test_advice_alone_does_not_fail_the_gate(explain):
+    greedy = {"request": {"temperature": 0}, "response": chat(reasoning="Hm")}
+    assert explain(lines(greedy), exit=0)["flags"] == {"greedy-decoding": 1}
+
+
+@pytest.mark.parametrize(("cut", "warned"), [(1, False), (2, True)])
+def test_a_batch_leads_with_its_summary(cli, home, cut, warned):
+    path = home.write("run.jsonl", lines(*[chat()] * (100 - cut), *[chat("length")] * cut))
+    result = cli("explain", path, exit=7)
+    assert result.stdout.startswith("100 responses\n")
+    assert "run.jsonl:100" in result.stdout
+    assert ("distort an evaluation" in result.stderr) == warned
+
+
+def test_all_lists_every_choice(explain):
+    assert explain(lines(*[chat()] * 30))["choices"] == []
+    assert len(explain(lines(*[chat()] * 30), "--all")["choices"]) == 30
+
+
+def test_standard_input_and_text_that_looks_like_markup(home):
+    shown = home.run("explain", input=lines(chat(stop="[/red]\x1b\ud800"))).stdout
+    assert r"'[/red]\x1b\ud800'" in shown
+
+
+@pytest.mark.parametrize(("word", "ago"), [("90m", 5400), ("2 hours ago", 7200), ("1d", 86400)])
+def test_spans_of_time(word, ago):
+    assert time.time() - parse_time(word) == pytest.approx(ago, abs=30)
+
+
+def test_dates_and_what_is_not_one(cli):
+    assert parse_time("1970-01-02T00:00Z") == 86400
+    assert parse_time("9:30") > parse_time("today") > parse_time("yesterday")
+    assert "as a time" in cli("explain", "--since", "01/02/2026", exit=2).stderr
+
+
+def paths_in(value, path=()):
+    yield path
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield from paths_in(value[key], (*path, key))
+
+
+WHOLE = [chat(stop="a", thought=3), calling("{}"), responses(), anthropic(), chunk("stop")]
+WHOLE += [{"type": "response.completed", "response": responses()}, batch_line("a", chat())]
+WHOLE += [{"request": {"max_tokens": 1, "tools": [{}], "stop_token_ids": [1]}, "response": chat()}]
+
+
+@settings(max_examples=300)
+@given(st.data(), st.sampled_from([None, True, -1, 1.5, "", "x", [], [[]], {}, {"a": 1}]))
+def test_a_wrong_type_anywhere_is_accounted_for(data, wrong):
+    holder = [json.loads(json.dumps(data.draw(st.sampled_from(WHOLE))))]
+    *parents, last = data.draw(st.sampled_from(list(paths_in(holder))[1:]))
+    target = holder
+    for key in parents:
+        target = target[key]
+    target[last] = wrong
+    summary = Summary(keep=1)
+    explain_file("saved", io.StringIO(lines(*holder)), Evidence(), summary)
+    assert summary.total + summary.unreadable >= 1

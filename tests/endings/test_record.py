@@ -1,0 +1,95 @@
+"""The record, and the recorder's behaviour where a real server cannot be made to show it."""
+
+import logging
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from prometheus_client.samples import Sample
+
+from modelctl import paths
+from modelctl.endings import record
+from modelctl.endings.alarm import CutAlarm
+from modelctl.endings.record import Row
+from modelctl.plugin import recorder
+from modelctl.servers.recording import record_path, truncation
+
+
+@pytest.fixture
+def path():
+    paths.state_dir("q").mkdir(parents=True)
+    return record_path("q")
+
+
+def test_the_file_stops_growing_and_keeps_the_latest(path, monkeypatch):
+    monkeypatch.setattr(record, "CAPACITY", 10)
+    record.append(path, "a", [Row(n, "eos") for n in range(1, 11)])
+    full = path.stat().st_size
+    record.append(path, "a", [Row(n, "eos") for n in range(11, 26)])
+    assert path.stat().st_size == full
+    assert [row.time for row in record.read(path)] == list(range(16, 26))
+    assert record.oldest_kept(path) == 16
+
+
+def test_rows_are_chosen_by_settings_and_time(path):
+    record.append(path, "a", [Row(1, "eos"), Row(2, "max-tokens")])
+    record.append(path, "b", [Row(3, "max-tokens")])
+    record.append(path, "a", [Row(4, "eos")])
+    assert [row.time for row in record.read(path, "a", since=2)] == [2, 4]
+    counts = {outcome: n for outcome, n in record.count(path, "a").items() if n}
+    assert counts == {"eos": 2, "max-tokens": 1}
+
+
+def test_writers_do_not_overwrite_each_other(path):
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda n: record.append(path, "a", [Row(n, "eos")]), range(400)))
+    assert [row.time for row in record.read(path)] == list(range(400))
+
+
+def test_half_a_row_is_ignored_then_replaced(path):
+    record.append(path, "a", [Row(1, "eos")])
+    path.write_bytes(path.read_bytes() + b"\xff" * 9)
+    assert len(record.read(path)) == 1
+    record.append(path, "a", [Row(2, "eos")])
+    assert record.read(path) == [Row(1, "eos"), Row(2, "eos")]
+
+
+@pytest.mark.parametrize(("cut", "warnings"), [(1, 0), (2, 1)])
+def test_status_warns_above_one_percent(path, cut, warnings):
+    record.append(path, "a", [Row(1, "eos")] * (100 - cut) + [Row(1, "context-limit")] * cut)
+    found = truncation("q", "a", None)
+    assert (found.finished, found.cut_by_context, found.cut_by_max_tokens) == (100, cut, 0)
+    assert len(found.warnings) == warnings
+
+
+def test_prometheus_cannot_say_which_limit():
+    samples = [
+        Sample("vllm:request_success_total", {"finished_reason": reason, "engine": engine}, count)
+        for reason, count in (("stop", 45), ("length", 5))
+        for engine in "01"
+    ]
+    found = truncation("q", "a", samples)
+    assert (found.source, found.finished, found.cut) == ("prometheus", 100, 10)
+    assert (found.cut_by_context, found.abandoned) == (None, None)
+    assert "context or max_tokens" in found.warnings[0]
+    assert truncation("q", "a", None).finished is None
+
+
+def test_each_limit_warns_once_a_minute():
+    alarm = CutAlarm()
+    rows = [(0, "max-tokens"), (1, "max-tokens"), (2, "context-limit"), (3, "eos")]
+    first, second, other, whole = (alarm.warning_for(Row(*row, 10, 20)) for row in rows)
+    assert "max_tokens" in first
+    assert "--max-model-len 30" in other
+    assert (second, whole) == (None, None)
+    assert "1 more" in alarm.warning_for(Row(61, "max-tokens", 10, 20))
+
+
+def test_a_stalled_disk_drops_rows_and_says_so_once(monkeypatch, caplog):
+    monkeypatch.setattr(recorder, "MAX_WAITING_WRITES", 2)
+    monkeypatch.setattr(recorder, "logger", logging.getLogger("recorder"))
+    disk, thaw = recorder.Disk(), threading.Event()
+    for _ in range(10):
+        disk.submit(thaw.wait)
+    assert caplog.text.count("too slow") == 1
+    thaw.set()

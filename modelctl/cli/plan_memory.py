@@ -1,0 +1,94 @@
+import re
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from modelctl import paths
+from modelctl.cli import output, plan_view
+from modelctl.cli.options import Json
+from modelctl.errors import BadInput, Exit
+from modelctl.memory.cards import card
+from modelctl.runtimes.flags import Flags
+from modelctl.runtimes.vllm.arguments import parse
+from modelctl.runtimes.vllm.flag_table import look_up
+from modelctl.servers import planning
+
+
+class CompileCache(StrEnum):
+    cold = "cold"
+    warm = "warm"
+
+
+def command(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[MODEL|NAME] [vLLM flags]",
+            help="A server, a Hub id, a folder or a config.json, then flags as for `vllm serve`.",
+        ),
+    ] = None,
+    gpu: Annotated[
+        str | None,
+        typer.Option(metavar="CARD", help="Plan for a card you do not have: rtx4090, h100, ..."),
+    ] = None,
+    gpu_memory: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="That card's size, such as 24GiB.")
+    ] = None,
+    vllm_version: Annotated[
+        str | None,
+        typer.Option(metavar="X.Y", help="Follow this release, not the one that would run."),
+    ] = None,
+    compile_cache: Annotated[
+        CompileCache | None,
+        typer.Option(help="A first launch is cold and needs more. Detected for a server."),
+    ] = None,
+    emulate: Annotated[
+        bool, typer.Option("--emulate", help="Plan for the CPU emulator, in this machine's RAM.")
+    ] = False,
+    as_json: Json = False,
+) -> Exit:
+    """Predict whether a model fits, what context it can have, and what to change if it does not.
+
+    No weights are downloaded. Exits with 6 when the model does not fit.
+    """
+    target, flags = parse(words or [])
+    supposing = planning.Supposing(
+        card=card(gpu, gpu_memory) if (gpu, gpu_memory) != (None, None) else None,
+        release=None if vllm_version is None else _release(vllm_version),
+        warm=None if compile_cache is None else compile_cache is CompileCache.warm,
+        emulated=emulate,
+    )
+    with output.progress() as step:
+        step(f"Reading {target or 'the model'}")
+        if target is None or _is_server(target):
+            from modelctl.servers.store import resolve_name
+
+            plan = planning.plan_server(resolve_name(target), flags, supposing)
+        else:
+            plan = planning.plan_model(target, flags, supposing)
+    plan = plan._replace(warnings=(*_unknown_flags(flags), *plan.warnings))
+
+    def render() -> None:
+        plan_view.show(plan)
+        for warning in plan.warnings:
+            output.warn(warning)
+
+    output.report(plan.to_json(), render, as_json=as_json)
+    return Exit.DOES_NOT_FIT if plan.verdict == "does-not-fit" else Exit.DONE
+
+
+def _is_server(target: str) -> bool:
+    return "/" not in target and (paths.servers_dir() / f"{target}.toml").is_file()
+
+
+def _release(version: str) -> tuple[int, ...]:
+    found = re.match(r"v?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?", version)
+    if found is None:
+        raise BadInput(f"--vllm-version {version!r} is not a version.", "Write it like 0.35.0.")
+    return tuple(int(number or 0) for number in found.groups())
+
+
+def _unknown_flags(flags: Flags) -> list[str]:
+    unknown = (name for name in flags if look_up(f"--{name}")[0].kind == "unknown")
+    return [f"vLLM 0.35 has no --{name.lstrip('-')}. Check its spelling." for name in unknown]

@@ -1,0 +1,196 @@
+"""A memory plan as text. It does without Rich, which takes longer to import than a plan to make."""
+
+import os
+import shutil
+import sys
+import textwrap
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import typer
+
+from modelctl.cli.output import say
+from modelctl.memory.plan import Capacity, Plan, Share
+from modelctl.wording import counted, size
+
+WIDEST = 100
+VERDICT_COLOURS = {"fits": "green", "tight": "yellow", "does-not-fit": "red", "unknown": "yellow"}
+
+
+class Segment(NamedTuple):
+    label: str
+    figure: str
+    glyph: str
+    """Each differs, so that the bar reads without colour."""
+    colour: str
+
+
+SEGMENTS = (
+    Segment("Other processes", "other_processes_bytes", "▚", "red"),
+    Segment("CUDA context", "cuda_context_bytes", "▞", "bright_black"),
+    Segment("Weights", "weights_bytes", "█", "blue"),
+    Segment("Activations", "activation_bytes", "▓", "magenta"),
+    Segment("CUDA graphs", "cuda_graph_bytes", "░", "yellow"),
+    Segment("KV cache", "kv_cache_bytes", "▒", "green"),
+    Segment("Unused", "unused_bytes", "·", "bright_black"),
+)
+
+
+def show(plan: Plan, *, brief: bool = False) -> None:
+    """The caller prints the warnings, among its own."""
+    if not brief:
+        say(_styled(plan.model, bold=True))
+        _paragraph(_basis(plan))
+    for alike in _grouped(plan.shares):
+        _show_gpus(plan, alike, brief=brief)
+    if plan.capacity and plan.capacity.blocks:
+        if brief:
+            _paragraph(_capacity_line(plan.capacity))
+        else:
+            _show_capacity(plan.capacity)
+    if not brief:
+        say("")
+    _show_verdict(plan)
+    _show_changes(plan)
+
+
+def _basis(plan: Plan) -> str:
+    facts = [f"vLLM {'.'.join(map(str, plan.release))}"]
+    if plan.emulated:
+        facts.append("emulated")
+    elif plan.capacity:
+        facts.append(f"fraction {plan.capacity.gpu_memory_utilization:g}")
+        facts.append(f"{'warm' if plan.warm else 'cold'} compile cache")
+    if plan.weights_source:
+        exact = plan.weights_source == "safetensors"
+        facts.append(f"weights from {'the safetensors headers' if exact else 'the config alone'}")
+    return ", ".join(facts)
+
+
+def _grouped(shares: tuple[Share, ...]) -> list[list[Share]]:
+    """GPUs that would print the same are printed once."""
+    groups: dict[tuple[object, ...], list[Share]] = {}
+    for share in shares:
+        tenths = (round(10 * getattr(share, segment.figure) / 2**30) for segment in SEGMENTS)
+        groups.setdefault((share.gpu.name, share.stage, *tenths), []).append(share)
+    return list(groups.values())
+
+
+def _show_gpus(plan: Plan, alike: list[Share], *, brief: bool) -> None:
+    share = alike[0]
+    parts = [(segment, getattr(share, segment.figure)) for segment in SEGMENTS]
+    if plan.emulated:
+        parts[1] = (SEGMENTS[1]._replace(label="Python and vLLM"), parts[1][1])
+        del parts[3:5]
+    if not brief:
+        say("")
+    say(_styled(_title(plan, alike), bold=True))
+    say(_bar(parts))
+    if brief:
+        _show_legend([(segment, count) for segment, count in parts if count])
+        return
+    for segment, count in parts:
+        percent = count / share.gpu.total_bytes
+        say(f"  {_key(segment)} {segment.label:<16}{size(count):>11}{percent:>6.0%}")
+
+
+def _title(plan: Plan, alike: list[Share]) -> str:
+    gpu, indices = alike[0].gpu, [share.gpu.index for share in alike]
+    memory = size(gpu.total_bytes) + (" unified" if gpu.unified else "")
+    if plan.emulated:
+        title = f"{gpu.name}, {memory}"
+    elif all(share.gpu.uuid for share in alike):
+        title = f"GPU {', '.join(map(str, indices))}: {gpu.name}, {memory}"
+    else:
+        title = f"{gpu.name}, {memory}" + (f", each of {len(alike)}" if alike[1:] else "")
+    staged = any(share.stage for share in plan.shares)
+    return title + (f", pipeline stage {alike[0].stage}" if staged else "")
+
+
+def _bar(parts: list[tuple[Segment, int]]) -> str:
+    """Rounding the edges, not the lengths, keeps the whole bar at one width."""
+    edges = list(accumulate((count for _, count in parts), initial=0))
+    columns = pairwise(round(edge / edges[-1] * (_width() - 4)) for edge in edges)
+    return "  " + "".join(
+        _styled(segment.glyph * (end - start), segment.colour)
+        for (segment, _), (start, end) in zip(parts, columns, strict=True)
+    )
+
+
+def _show_legend(parts: list[tuple[Segment, int]]) -> None:
+    entries = [f"{_key(segment)} {segment.label:<16}{size(count):>10}" for segment, count in parts]
+    per_line = max(1, _width() // 32)
+    for start in range(0, len(entries), per_line):
+        say("  " + "    ".join(entries[start : start + per_line]))
+
+
+def _capacity_line(capacity: Capacity) -> str:
+    whole = capacity.requests_at[capacity.max_model_len]
+    return (
+        f"The KV cache holds {capacity.kv_cache_tokens:,} tokens: {counted(whole, 'request')} "
+        f"at the full context of {capacity.max_model_len:,}."
+    )
+
+
+def _show_capacity(capacity: Capacity) -> None:
+    replicas = f", in each of {capacity.replicas} replicas" if capacity.replicas > 1 else ""
+    fp8 = " in fp8" if capacity.kv_cache_dtype.startswith("fp8") else ""
+    rows = {
+        "KV cache": f"{capacity.kv_cache_tokens:,} tokens{fp8}{replicas}",
+        "Context": f"{capacity.max_model_len:,} tokens of prompt and output (--max-model-len)",
+        "Longest context": f"{capacity.longest_context:,} tokens, for one request",
+        "Output limit": "set by each request (max_tokens), within the context",
+        "Batch size": f"{counted(capacity.max_num_seqs, 'request')} in one step (--max-num-seqs)",
+        "Concurrency": "requests that the cache holds at once, by their length",
+    }
+    say("")
+    for label, text in rows.items():
+        _paragraph(text, lead=f"{label:<17}")
+    for context, requests in capacity.requests_at.items():
+        say(f"{'':17}{requests:>6,} of {context:,} tokens")
+
+
+def _show_verdict(plan: Plan) -> None:
+    lead = f"{plan.verdict.replace('-', ' ').capitalize()}."
+    lines = "\n".join(_wrapped(f"{lead} {plan.reason}"))
+    say(lines.replace(lead, _styled(lead, VERDICT_COLOURS[plan.verdict], bold=True), 1))
+
+
+def _show_changes(plan: Plan) -> None:
+    if not plan.changes:
+        return
+    say("")
+    say(f"Any one of these would {'make it safer' if plan.verdict == 'tight' else 'make it fit'}:")
+    for change in plan.changes:
+        say(f"  {_styled(change.words, 'cyan')}")
+        outcome = f"{change.verdict.capitalize()}, with {change.kv_cache_tokens:,} tokens of cache."
+        _paragraph(f"{outcome} Cost: {change.cost}.", lead=" " * 6)
+
+
+def _paragraph(text: str, lead: str = "") -> None:
+    say("\n".join(_wrapped(text, lead)))
+
+
+def _wrapped(text: str, lead: str = "") -> list[str]:
+    indent = " " * len(lead)
+    return textwrap.wrap(
+        text,
+        _width(),
+        initial_indent=lead,
+        subsequent_indent=indent,
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
+
+
+def _key(segment: Segment) -> str:
+    return _styled(segment.glyph, segment.colour)
+
+
+def _styled(text: str, colour: str | None = None, *, bold: bool = False) -> str:
+    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    return typer.style(text, fg=colour, bold=bold or None) if coloured else text
+
+
+def _width() -> int:
+    return min(WIDEST, max(20, shutil.get_terminal_size().columns))

@@ -1,0 +1,35 @@
+"""What can go wrong with a launch that vLLM accepts."""
+
+from collections.abc import Iterator
+
+from modelctl.memory.allocation import Allocation
+from modelctl.memory.limits import free_fraction, system_reserve
+from modelctl.memory.units import GIB
+from modelctl.wording import size
+
+REASONING_CONTEXT = 32768
+
+
+def short_context(context: int) -> str:
+    return (
+        f"A context of {context:,} tokens is short for a reasoning model. At 8,192, "
+        "DeepSeek-R1-Distill-Qwen-32B had about half its AIME traces cut and lost some 20 "
+        f"points. Use --max-model-len {REASONING_CONTEXT} or more if it fits."
+    )
+
+
+def little_headroom(allocation: Allocation) -> Iterator[str]:
+    if allocation.settings.runtime.emulated:
+        return
+    share = min(allocation.shares(), key=lambda share: share.unused_bytes)
+    gpu, unused = share.gpu, share.unused_bytes
+    if unused < system_reserve(gpu):
+        yield (
+            f"This leaves {size(unused)} of unified memory for the system, and running out can "
+            f"freeze the machine. --gpu-memory-utilization {free_fraction([gpu])} is safer."
+        )
+    elif not allocation.settings.extensible and unused < min(2.5 * GIB, 0.03 * gpu.total_bytes):
+        yield (
+            f"Only {size(unused)} stays free, so warm-up can run out of memory after the cache is "
+            "sized. If it does, lower --max-num-seqs or --gpu-memory-utilization."
+        )

@@ -1,0 +1,107 @@
+"""This machine's NVIDIA GPUs, through NVML."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+
+class Gpu(NamedTuple):
+    index: int  # type: ignore[assignment]  # (shadows tuple.index)
+    uuid: str
+    name: str
+    total_bytes: int
+    """As CUDA reports it, which is less than the nameplate."""
+    free_bytes: int
+    unified: bool = False
+    """The GPU has no memory of its own and uses the host's."""
+    holders: tuple[tuple[int, int], ...] = ()
+    """Each compute process, as (pid, bytes)."""
+    capability: tuple[int, int] = (0, 0)
+
+
+def visible_gpus(environ: Mapping[str, str]) -> list[Gpu]:
+    """The GPUs that a CUDA program would see in this environment, in its order."""
+    with _nvml() as nvml:
+        if nvml is None:
+            return []
+        gpus = []
+        for index in range(nvml.nvmlDeviceGetCount()):
+            with suppress(nvml.NVMLError):  # One that is lost or forbidden does not hide the rest.
+                gpus.append(_describe(nvml, index))
+    selection = environ.get("CUDA_VISIBLE_DEVICES")
+    return gpus if selection is None else _selected(gpus, selection)
+
+
+def driver_version() -> str | None:
+    with _nvml() as nvml:
+        return None if nvml is None else str(nvml.nvmlSystemGetDriverVersion())
+
+
+@contextmanager
+def _nvml() -> Iterator[Any]:
+    """Yield the initialised library, or None where there is no driver."""
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        yield None
+        return
+    try:
+        yield pynvml
+    finally:
+        pynvml.nvmlShutdown()
+
+
+def _describe(nvml: Any, index: int) -> Gpu:
+    handle = nvml.nvmlDeviceGetHandleByIndex(index)
+    try:
+        memory = nvml.nvmlDeviceGetMemoryInfo(handle, version=nvml.nvmlMemory_v2)
+        total, free, unified = memory.total - memory.reserved, memory.free, False
+    except nvml.NVMLError_NotSupported:
+        total, free, unified = *_host_memory(), True
+    return Gpu(
+        index=index,
+        uuid=nvml.nvmlDeviceGetUUID(handle),
+        name=nvml.nvmlDeviceGetName(handle),
+        total_bytes=total,
+        free_bytes=free,
+        unified=unified,
+        holders=_holders(nvml, handle),
+        capability=nvml.nvmlDeviceGetCudaComputeCapability(handle),
+    )
+
+
+def _holders(nvml: Any, handle: Any) -> tuple[tuple[int, int], ...]:
+    try:
+        processes = nvml.nvmlDeviceGetComputeRunningProcesses(handle)
+    except nvml.NVMLError:
+        return ()
+    return tuple((process.pid, process.usedGpuMemory or 0) for process in processes)
+
+
+def _selected(gpus: list[Gpu], selection: str) -> list[Gpu]:
+    """As CUDA reads the list: indices or UUID prefixes, up to the first that names no GPU."""
+    chosen: list[Gpu] = []
+    for word in map(str.strip, selection.split(",")):
+        named = [
+            gpu
+            for gpu in gpus
+            if word == str(gpu.index) or (word.startswith("GPU-") and gpu.uuid.startswith(word))
+        ]
+        if len(named) != 1 or named[0] in chosen:
+            break
+        chosen += named
+    return chosen
+
+
+def host() -> Gpu:
+    """The host's RAM, standing in for a GPU under the emulator."""
+    return Gpu(0, "", "Host RAM", *_host_memory())
+
+
+def _host_memory() -> tuple[int, int]:
+    import psutil
+
+    memory = psutil.virtual_memory()
+    return memory.total, memory.available

@@ -1,0 +1,69 @@
+"""A model's shape, read from its config."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from modelctl.errors import BadInput
+from modelctl.memory.fields import Fields, Unsizable
+from modelctl.memory.model.families import FAMILIES, family_of
+from modelctl.memory.model.layers import read_draft_layers, read_layers
+from modelctl.memory.model.parts import Part
+from modelctl.memory.model.positions import read_reach
+from modelctl.memory.model.towers import AudioTower, VisionTower
+
+TEXT_SECTIONS = ("text_config", "llm_config", "language_config")
+
+
+class Model:
+    def __init__(self, whole: Fields, text: Fields, doubt: str | None) -> None:
+        self.doubt = doubt
+        """Why the shape may have been misread."""
+        self.hidden = text.count("hidden_size", most=2**17)
+        self.vocabulary = text.count("vocab_size")
+        self.tied = whole.switch("tie_word_embeddings", default=text.switch("tie_word_embeddings"))
+        self.layers = read_layers(text)
+        self.draft_layers = read_draft_layers(text, self.layers[-1])
+        self.names_drafts_apart = text.has("mtp_num_hidden_layers", "mtp_hybrid_override_pattern")
+        self.sparse = text.has("index_topk")
+        self.reach = read_reach(text)
+        self.per_layer_width = text.count_or_zero("hidden_size_per_layer_input") * len(self.layers)
+        self.per_layer_vocabulary = text.count_or_zero("vocab_size_per_layer_input")
+        self.vision = VisionTower(whole, self.hidden) if whole.has("vision_config") else None
+        self.audio = AudioTower(whole) if whole.has("audio_config") else None
+        self.whole_images = text.values.get("use_bidirectional_attention") == "vision"
+        """An image or a video cannot be split between batches."""
+
+    def draft_name(self, index: int) -> str:
+        if self.names_drafts_apart:
+            return f"mtp.layers.{index}"
+        return f"layers.{len(self.layers) + index}"
+
+    def has(self, kind: type[Part]) -> bool:
+        return any(isinstance(part, kind) for layer in self.layers for part in layer)
+
+
+def read_model(config: Fields) -> Model:
+    text = config.section(*TEXT_SECTIONS) if config.has(*TEXT_SECTIONS) else config
+    model_type = text.text("model_type") or config.text("model_type")
+    if not model_type:
+        raise config.invalid("model_type", "is missing")
+    if (defaults := FAMILIES.get(family_of(model_type))) is not None:
+        return Model(config, text.with_defaults(defaults), doubt=None)
+    unknown = f"modelctl does not know the {model_type!r} architecture"
+    try:
+        return Model(config, text, f"{unknown}. These figures take it for a plain transformer.")
+    except BadInput as error:
+        raise Unsizable(f"{unknown}. {error.message}") from None
+
+
+def overridden(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Apply --hf-overrides, which reaches into nested configs."""
+    merged = {**values, **overrides}
+    for key, value in overrides.items():
+        if (
+            key.endswith("_config")
+            and isinstance(value, dict)
+            and isinstance(values.get(key), dict)
+        ):
+            merged[key] = values[key] | value
+    return merged

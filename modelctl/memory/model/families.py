@@ -1,0 +1,77 @@
+"""The architectures whose layers modelctl knows, and what their configs leave unsaid.
+
+An entry holds defaults for a `model_type`. Most are those of its Transformers class. The rest name
+what is fixed in the model's code:
+
+    gated_mlp              false when the MLP has two matrices, not three
+    uses_rope              false when attention has no rotary table
+    positions_are_scaled   max_position_embeddings already includes the rotary scaling
+    *_name                 a module's name in checkpoints, for matching quantisation exclusions
+"""
+
+from typing import Any
+
+Defaults = dict[str, Any]
+
+TIED: Defaults = {"tie_word_embeddings": True}
+UNGATED: Defaults = {"gated_mlp": False}
+QWEN: Defaults = {"use_sliding_window": False, "shared_expert_name": "shared_expert"}
+QWEN_HYBRID: Defaults = QWEN | {"full_attention_interval": 4, "attn_output_gate": True}
+GEMMA: Defaults = TIED | {"head_dim": 256}
+MIXTRAL: Defaults = {"mlp_name": "block_sparse_moe"}
+
+PLAIN = """
+    llama mistral ministral ministral3 phi3 granite olmo olmo2 olmoe smollm3 seed_oss glm glm4
+    stablelm internlm2 internlm3 mimo hunyuan_v1_dense deepseek_v2 deepseek_v3 deepseek_v32
+    kimi_k2 kimi_linear glm4_moe glm4_moe_lite glm_moe_dsa glm5_next glm4v glm4v_moe nemotron-nas
+"""
+
+FAMILIES: dict[str, Defaults] = {
+    **{name: {} for name in PLAIN.split()},
+    **dict.fromkeys(("qwen2", "qwen2_moe", "qwen2_vl", "qwen2_5_vl"), QWEN),
+    **dict.fromkeys(("qwen3_moe", "qwen3_vl_moe"), QWEN),
+    **dict.fromkeys(("qwen3", "qwen3_vl"), QWEN | {"head_dim": 128}),
+    **dict.fromkeys(("qwen3_next", "qwen3_5", "qwen3_5_moe"), QWEN_HYBRID),
+    **dict.fromkeys(("mixtral", "phimoe", "minimax_m2", "granitemoe"), MIXTRAL),
+    **dict.fromkeys(("apertus", "arcee", "nemotron", "phi"), UNGATED),
+    "starcoder2": TIED | UNGATED,
+    "cohere": TIED,
+    "cohere2": TIED | {"sliding_window_pattern": 4},
+    "olmo3": {"sliding_window_pattern": 4},
+    "exaone4": {"sliding_window_pattern": 4},
+    "ernie4_5": TIED,
+    "ernie4_5_moe": TIED,
+    "gpt_oss": {"sliding_window_pattern": 2},
+    "muse_glimmer": {"attn_output_gate": True},
+    "gemma": GEMMA,
+    "gemma2": GEMMA | {"sliding_window": 4096, "sliding_window_pattern": 2},
+    "gemma3": GEMMA
+    | {
+        "num_attention_heads": 8,
+        "num_key_value_heads": 4,
+        "vocab_size": 262208,
+        "max_position_embeddings": 131072,
+        "positions_are_scaled": True,
+        "rope_local_base_freq": 10000,
+        "sliding_window": 4096,
+        "sliding_window_pattern": 6,
+    },
+    "gemma4": GEMMA | {"global_head_dim": 512, "experts_name": "moe.experts"},
+    "llama4": {
+        "attention_chunk_size": 8192,
+        "n_shared_experts": 1,
+        "mlp_name": "feed_forward",
+        "shared_expert_name": "shared_expert",
+    },
+    "granitemoehybrid": MIXTRAL,
+    "nemotron_h": {
+        "gated_mlp": False,
+        "uses_rope": False,
+        "mlp_name": "mixer",
+        "mamba_ssm_cache_dtype": "float32",
+    },
+}
+
+
+def family_of(model_type: str) -> str:
+    return model_type.removesuffix("_text")

@@ -1,0 +1,89 @@
+"""The dense and mixture-of-experts halves of a layer."""
+
+from collections.abc import Iterator
+
+from modelctl.memory.fields import Fields
+from modelctl.memory.model.parts import Part, Split, Tensor
+from modelctl.memory.units import ceil_div
+
+EXPERT_COUNT = ("n_routed_experts", "num_experts", "num_local_experts", "moe_num_experts")
+ACTIVE_COUNT = ("num_experts_per_tok", "num_experts_per_token", "top_k_experts", "moe_k")
+SHARED_COUNT = ("n_shared_experts", "num_shared_experts", "moe_num_shared_experts")
+SHARED_WIDTH = (
+    "shared_expert_intermediate_size",
+    "moe_shared_expert_intermediate_size",
+    "shared_intermediate_size",
+)
+
+
+class Mlp(Part):
+    def __init__(self, config: Fields, width: int, name: str = "") -> None:
+        self.name = name or config.text("mlp_name", default="mlp")
+        self.hidden = config.count("hidden_size")
+        self.width = width
+        self.inputs = 2 if config.switch("gated_mlp", default=True) else 1
+
+    def tensors(self, split: Split) -> Iterator[Tensor]:
+        width = split.share(self.width, "feed-forward channels")
+        yield Tensor(f"{self.name}.up_proj", self.inputs * width, self.hidden)
+        yield Tensor(f"{self.name}.down_proj", self.hidden, width)
+
+    def activations(self, split: Split) -> int:
+        return (self.inputs + 1) * self.width // split.tensor
+
+
+class Experts(Part):
+    """Spread over the tensor and data parallel GPUs: sliced, or whole with expert parallelism."""
+
+    def __init__(self, config: Fields) -> None:
+        module = config.text("mlp_name", default="mlp")
+        self.name = config.text("experts_name", default=f"{module}.experts")
+        self.hidden = config.count("hidden_size")
+        self.latent = config.count("moe_latent_size", default=self.hidden)
+        self.count = config.count(*EXPERT_COUNT, most=2**16)
+        self.active = config.count(*ACTIVE_COUNT, most=self.count)
+        self.width = config.count(
+            "moe_intermediate_size", "expert_intermediate_size", "intermediate_size"
+        )
+        self.inputs = 2 if config.switch("gated_mlp", default=True) else 1
+        shared = config.count_or_zero(*SHARED_WIDTH)
+        shared = shared or config.count_or_zero(*SHARED_COUNT) * self.width
+        shared_name = config.text("shared_expert_name", default="shared_experts")
+        self.shared = Mlp(config, shared, f"{module}.{shared_name}") if shared else None
+
+    def tensors(self, split: Split) -> Iterator[Tensor]:
+        count, width = self._held(split)
+        first = f"{self.name}.0"
+        yield Tensor("router", self.count, self.hidden, "plain")
+        yield Tensor(f"{first}.up_proj", self.inputs * width, self.latent, "experts", count)
+        yield Tensor(f"{first}.down_proj", self.latent, width, "experts", count)
+        if self.latent != self.hidden:
+            yield Tensor("latent_proj", 2 * self.latent, self.hidden, "plain")
+        if self.shared:
+            yield from self.shared.tensors(split)
+
+    def activations(self, split: Split) -> int:
+        return self.shared.activations(split) if self.shared else 0
+
+    def workspace(self, split: Split) -> int:
+        _, width = self._held(split)
+        per_expert = max(self.inputs * width, self.latent) + max(width, self.latent)
+        return split.data * self.active * per_expert
+
+    def _held(self, split: Split) -> tuple[int, int]:
+        gpus = split.tensor * split.data
+        if split.whole_experts:
+            return ceil_div(self.count, gpus), self.width
+        return self.count, ceil_div(self.width, gpus)
+
+
+class PerLayerInput(Part):
+    """Gemma's gate on an embedding that each layer has to itself."""
+
+    def __init__(self, config: Fields) -> None:
+        self.hidden = config.count("hidden_size")
+        self.width = config.count("hidden_size_per_layer_input")
+
+    def tensors(self, split: Split) -> Iterator[Tensor]:
+        yield Tensor("per_layer_input_gate", self.width, self.hidden)
+        yield Tensor("per_layer_projection", self.hidden, self.width)

@@ -1,0 +1,88 @@
+"""What every part of a layer tells the planner: its tensors, its cache and its activations."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from modelctl.errors import BadInput
+
+
+class Indivisible(BadInput):
+    code = "bad-parallel-size"
+
+
+class Split(NamedTuple):
+    """How a layer is spread over GPUs. The default is a whole layer."""
+
+    tensor: int = 1
+    data: int = 1
+    whole_experts: bool = False
+
+    def share(self, count: int, what: str) -> int:
+        if count % self.tensor:
+            sizes = ", ".join(str(size) for size in range(1, 17) if count % size == 0)
+            raise Indivisible(
+                f"A tensor parallel size of {self.tensor} does not divide the model's "
+                f"{count:,} {what}.",
+                f"Sizes that do: {sizes}. --pipeline-parallel-size takes any number of GPUs.",
+            )
+        return count // self.tensor
+
+    def share_or_copy(self, count: int, what: str) -> int:
+        """With more GPUs than heads, each GPU keeps a copy of one."""
+        return 1 if self.tensor % count == 0 else self.share(count, what)
+
+
+class Tensor(NamedTuple):
+    """One allocation on one GPU. Projections that vLLM fuses go by the first one's name."""
+
+    name: str
+    rows: int
+    columns: int = 1
+    role: Literal["linear", "experts", "head", "plain", "derived"] = "linear"
+    """Only the first three can be quantised. A derived tensor is not in the checkpoint."""
+    copies: int = 1
+
+
+class CacheFormat(NamedTuple):
+    kv_bytes: int
+    conv_bytes: int
+    ssm_bytes: int | None
+    """None leaves it to the model."""
+    speculative_tokens: int
+
+
+class Cache(NamedTuple):
+    """One layer's cache on one GPU."""
+
+    kind: Literal["full", "sliding", "chunked", "state", "ring"]
+    size: int
+    """Bytes per token; for a state, bytes per request."""
+    window: int = 0
+    index_size: int = 0
+    """Bytes per token of a sparse-attention index, which is kept beside the page."""
+
+
+class Rope(NamedTuple):
+    """A table of rotary positions. Layers that ask for equal tables share one."""
+
+    positions: int
+    width: int
+    base: float
+
+
+class Part:
+    rope: Rope | None = None
+
+    def tensors(self, split: Split) -> Iterator[Tensor]:
+        raise NotImplementedError
+
+    def caches(self, split: Split, form: CacheFormat) -> list[Cache]:
+        return []
+
+    def activations(self, split: Split) -> int:
+        """Values alive at once for each token of a batch."""
+        return 0
+
+    def workspace(self, split: Split) -> int:
+        """Values for each token of a batch, in a buffer that is kept once it is made."""
+        return 0

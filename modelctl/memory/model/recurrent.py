@@ -1,0 +1,111 @@
+"""Recurrent layers, which keep a state of fixed size for each request."""
+
+from collections.abc import Iterator
+
+from modelctl.memory.fields import Fields
+from modelctl.memory.model.parts import Cache, CacheFormat, Part, Split, Tensor
+from modelctl.memory.units import FLOAT_BYTES
+
+
+class Recurrent(Part):
+    """A short convolution followed by a state matrix for each head."""
+
+    def __init__(self, config: Fields, kernel: int) -> None:
+        self.hidden = config.count("hidden_size")
+        self.kernel = kernel
+        self.ssm_bytes = FLOAT_BYTES.get(config.text("mamba_ssm_cache_dtype", "mamba_ssm_dtype"))
+
+    def channels(self, split: Split) -> int:
+        raise NotImplementedError
+
+    def state_values(self, split: Split) -> int:
+        raise NotImplementedError
+
+    def caches(self, split: Split, form: CacheFormat) -> list[Cache]:
+        history = self.kernel - 1 + form.speculative_tokens
+        conv = self.channels(split) * history * form.conv_bytes
+        ssm = self.state_values(split) * (form.ssm_bytes or self.ssm_bytes or form.conv_bytes)
+        return [Cache("state", conv + ssm)]
+
+    def activations(self, split: Split) -> int:
+        return 3 * self.channels(split)
+
+
+class GatedDelta(Recurrent):
+    def __init__(self, config: Fields) -> None:
+        super().__init__(config, config.count("linear_conv_kernel_dim"))
+        self.key_heads = config.count("linear_num_key_heads")
+        self.value_heads = config.count("linear_num_value_heads")
+        self.key_size = config.count("linear_key_head_dim")
+        self.value_size = config.count("linear_value_head_dim")
+
+    def channels(self, split: Split) -> int:
+        keys = split.share(self.key_heads, "linear-attention key heads") * self.key_size
+        return 2 * keys + self._values(split)
+
+    def state_values(self, split: Split) -> int:
+        return self._values(split) * self.key_size
+
+    def tensors(self, split: Split) -> Iterator[Tensor]:
+        channels, values = self.channels(split), self._values(split)
+        gates = 2 * self.value_heads // split.tensor
+        yield Tensor("linear_attn.in_proj_qkv", channels + values, self.hidden)
+        yield Tensor("linear_attn.in_proj_b", gates, self.hidden, "plain")
+        yield Tensor("linear_attn.conv1d", channels, self.kernel, "plain")
+        yield Tensor("linear_attn.out_proj", self.hidden, values)
+
+    def _values(self, split: Split) -> int:
+        return split.share(self.value_heads, "linear-attention value heads") * self.value_size
+
+
+class KimiDelta(Recurrent):
+    def __init__(self, config: Fields) -> None:
+        own = config.section("linear_attn_config")
+        super().__init__(config, own.count("short_conv_kernel_size"))
+        self.heads = own.count("num_heads")
+        self.head_size = own.count("head_dim")
+        self.ssm_bytes = 4
+
+    def channels(self, split: Split) -> int:
+        return 3 * self._width(split)
+
+    def state_values(self, split: Split) -> int:
+        return self._width(split) * self.head_size
+
+    def tensors(self, split: Split) -> Iterator[Tensor]:
+        width = self._width(split)
+        gates = self.heads // split.tensor + 2 * self.head_size
+        yield Tensor("self_attn.q_proj", 3 * width + gates, self.hidden)
+        yield Tensor("self_attn.f_b_proj", 2 * width, self.head_size)
+        yield Tensor("self_attn.q_conv1d", 3 * width, self.kernel, "plain")
+        yield Tensor("self_attn.o_proj", self.hidden, width)
+
+    def _width(self, split: Split) -> int:
+        return split.share(self.heads, "linear-attention heads") * self.head_size
+
+
+class Mamba2(Recurrent):
+    def __init__(self, config: Fields, name: str) -> None:
+        super().__init__(config, config.count("conv_kernel", "mamba_d_conv"))
+        self.name = name
+        self.heads = config.count("mamba_num_heads", "mamba_n_heads")
+        self.head_size = config.count("mamba_head_dim", "mamba_d_head")
+        self.groups = config.count("n_groups", "mamba_n_groups")
+        self.state_size = config.count("ssm_state_size", "mamba_d_state")
+
+    def channels(self, split: Split) -> int:
+        groups = split.share_or_copy(self.groups, "Mamba groups")
+        return self._width(split) + 2 * groups * self.state_size
+
+    def state_values(self, split: Split) -> int:
+        return self._width(split) * self.state_size
+
+    def tensors(self, split: Split) -> Iterator[Tensor]:
+        channels, width = self.channels(split), self._width(split)
+        inputs = width + channels + self.heads // split.tensor
+        yield Tensor(f"{self.name}.in_proj", inputs, self.hidden)
+        yield Tensor(f"{self.name}.conv1d", channels, self.kernel + 1, "plain")
+        yield Tensor(f"{self.name}.out_proj", self.hidden, width)
+
+    def _width(self, split: Split) -> int:
+        return split.share(self.heads, "Mamba heads") * self.head_size

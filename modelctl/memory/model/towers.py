@@ -1,0 +1,94 @@
+"""The encoders that turn images and sound into tokens."""
+
+from collections.abc import Iterator
+
+from modelctl.memory.fields import Fields
+from modelctl.memory.model.parts import Split, Tensor
+
+DYNAMIC_IMAGE_TOKENS = 16384  # The largest image that processors of any resolution allow.
+VIDEO_TOKENS = 32 * (70 + 8)  # Gemma 4's longest item: 32 frames, each with its timestamp.
+
+# What the vision configs leave unsaid, by their own model_type or else the whole model's.
+DEFAULTS: dict[str, dict[str, object]] = {
+    "qwen2_vl": {"embed_dim": 1280, "depth": 32, "mlp_ratio": 4, "spatial_merge_size": 2},
+    "qwen2_5_vl": {"gated_mlp": True},
+    "pixtral": {"gated_mlp": True},
+    "glm4v": {"gated_mlp": True},
+    "glm4v_moe": {"gated_mlp": True},
+    "glm5_next": {"gated_mlp": True},
+    "gemma4": {"gated_mlp": True, "replicated": True},
+    "clip": {"hidden_size": 768, "num_hidden_layers": 12, "image_size": 224},
+}
+
+
+class VisionTower:
+    """A vision transformer, and the projector between it and the language model."""
+
+    def __init__(self, model: Fields, text_hidden: int) -> None:
+        config = model.section("vision_config")
+        kind = config.text("model_type") or model.text("model_type")
+        config = config.with_defaults(DEFAULTS.get(kind.partition("_vision")[0], {}))
+        self.text_hidden = text_hidden
+        self.hidden = config.count("embed_dim", "vt_hidden_size", "hidden_size")
+        self.depth = config.count("depth", "vt_num_hidden_layers", "num_hidden_layers", most=2048)
+        self.width = config.count(
+            "vt_intermediate_size",
+            "intermediate_size",
+            default=int(self.hidden * config.number("mlp_ratio", default=4)),
+        )
+        self.matrices = 3 if config.switch("gated_mlp") else 2
+        self.replicated = config.switch("replicated")
+        patch = config.count("patch_size", default=14)
+        self.inputs = 3 * patch**2 * config.count("temporal_patch_size", default=1)
+        self.inputs += config.count_or_zero("num_position_embeddings")
+        self.inputs += 2 * config.count_or_zero("position_embedding_size")
+        merge = config.items("merge_kernel_size", of=int)[:1] or [0]
+        self.merged = (config.count_or_zero("spatial_merge_size", "merge_size") or merge[0]) ** 2
+        self.mergers = 1 + len(config.items("deepstack_visual_indexes", of=int))
+        self.deep_projector = model.has("projector_hidden_act")
+        takes_video = self.merged or config.has("pooling_kernel_size")
+        self.modalities = ("image", "video") if takes_video else ("image",)
+        self.item_tokens, self.item_patches = self._largest_item(model, config, patch)
+
+    def tensors(self, split: Split) -> Iterator[Tensor]:
+        gpus = 1 if self.replicated else split.tensor
+        block = 4 * self.hidden + self.matrices * self.width
+        yield Tensor("blocks", block // gpus, self.hidden, "plain", self.depth)
+        yield Tensor("embeddings", self.inputs, self.hidden, "plain")
+        if self.merged:
+            joined = self.merged * self.hidden
+            outputs = (joined + self.text_hidden) // gpus
+            yield Tensor("merger", outputs, joined, "plain", self.mergers)
+        else:
+            inputs = self.hidden + (self.text_hidden // gpus if self.deep_projector else 0)
+            yield Tensor("projector", self.text_hidden, inputs, "plain")
+
+    def encoded_tokens(self, batch_tokens: int) -> int:
+        """vLLM profiles as many of the largest item as a batch holds, and at least one."""
+        return max(1, batch_tokens // self.item_tokens) * self.item_tokens
+
+    def activations(self, split: Split, batch_tokens: int) -> int:
+        patches = self.encoded_tokens(batch_tokens) // self.item_tokens * self.item_patches
+        return patches * (self.width // split.tensor + 8 * self.hidden)
+
+    def _largest_item(self, model: Fields, config: Fields, patch: int) -> tuple[int, int]:
+        if config.has("pooling_kernel_size"):
+            return VIDEO_TOKENS, VIDEO_TOKENS * config.count("pooling_kernel_size") ** 2
+        if self.merged:
+            return DYNAMIC_IMAGE_TOKENS, DYNAMIC_IMAGE_TOKENS * self.merged
+        patches = max(1, config.count("image_size", default=448) // patch) ** 2
+        pooled = max(1, patches // model.count("spatial_merge_size", default=1) ** 2)
+        return model.count("mm_tokens_per_image", default=pooled), patches
+
+
+class AudioTower:
+    """A conformer or a Whisper encoder. Its activations are small beside a vision tower's."""
+
+    def __init__(self, model: Fields) -> None:
+        config = model.section("audio_config")
+        self.hidden = config.count("d_model", "hidden_size")
+        self.depth = config.count("encoder_layers", "num_hidden_layers", most=2048)
+        self.squares = 24 if config.has("conv_kernel_size") else 12
+
+    def tensors(self, split: Split) -> Iterator[Tensor]:
+        yield Tensor("blocks", self.squares * self.hidden, self.hidden, "plain", self.depth)

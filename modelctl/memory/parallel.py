@@ -1,0 +1,73 @@
+"""How a launch's workers are spread over pipeline stages, GPUs and nodes."""
+
+from collections.abc import Mapping
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+from modelctl.memory.fields import FlagFields
+from modelctl.memory.model.parts import Indivisible
+
+MOST_WORKERS = 1024
+
+
+class Parallel(NamedTuple):
+    tensor: int
+    pipeline: int
+    data: int
+    context: int
+    """How many of the tensor parallel GPUs divide each request's cache between them."""
+    local_workers: int
+    """The workers on this node, one to a GPU."""
+
+    @property
+    def replica_workers(self) -> int:
+        return self.tensor * self.pipeline
+
+    @property
+    def workers(self) -> int:
+        return self.replica_workers * self.data
+
+    def stage_of(self, worker: int) -> int:
+        return worker // self.tensor % self.pipeline
+
+    def stages(self, layer_count: int) -> list[range]:
+        """Spare layers go to the stages before the last, which also holds the output head."""
+        if self.pipeline > layer_count:
+            raise Indivisible(
+                f"{self.pipeline} pipeline stages are more than the model's {layer_count} layers.",
+                "Lower --pipeline-parallel-size.",
+            )
+        each, spare = divmod(layer_count, self.pipeline)
+        last = self.pipeline - 1
+        sizes = [each + (last - spare <= stage < last) for stage in range(self.pipeline)]
+        return [range(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+
+
+def read_parallel(values: Mapping[str, Any]) -> Parallel:
+    flags = FlagFields(values)
+    tensor, pipeline, data, context = (
+        flags.count(f"{kind}-parallel-size", default=1, most=MOST_WORKERS)
+        for kind in ("tensor", "pipeline", "data", "decode-context")
+    )
+    workers, nodes = tensor * pipeline * data, flags.count("nnodes", default=1)
+    if workers > MOST_WORKERS:
+        raise Indivisible(f"The parallel sizes multiply to {workers:,} GPUs.", "Lower them.")
+    if tensor % context:
+        raise Indivisible(
+            f"--decode-context-parallel-size {context} does not divide the tensor parallel size "
+            f"of {tensor}.",
+            "It reuses the tensor parallel GPUs, so choose a divisor of their number.",
+        )
+    if workers % nodes:
+        raise Indivisible(
+            f"--nnodes {nodes} does not divide the launch's {workers} workers.",
+            "The parallel sizes must multiply to the GPUs of all the nodes together.",
+        )
+    local = workers // nodes
+    if nodes == 1 and flags.has("data-parallel-size-local"):
+        local = tensor * pipeline * flags.count_or_zero("data-parallel-size-local", most=data)
+    elif nodes == 1 and flags.has("data-parallel-rank"):
+        local = tensor * pipeline
+    if "ray" in (values.get("distributed-executor-backend"), values.get("data-parallel-backend")):
+        local = 1  # Ray places the rest wherever the cluster has room.
+    return Parallel(tensor, pipeline, data, context, local)

@@ -1,0 +1,139 @@
+"""A plan: where each GPU's memory goes, what the cache then holds, and the verdict."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+from modelctl.memory.gpus import Gpu
+
+Verdict = Literal["fits", "tight", "does-not-fit", "unknown"]
+
+FIGURES = (
+    "weights_bytes",
+    "overhead_bytes",
+    "activation_bytes",
+    "cuda_graph_bytes",
+    "kv_cache_bytes",
+    "request_bytes",
+    "recurrent_state_bytes",
+    "other_processes_bytes",
+    "cuda_context_bytes",
+    "unused_bytes",
+)
+
+
+class Share(NamedTuple):
+    """One GPU's memory."""
+
+    gpu: Gpu
+    stage: int
+    weights_bytes: int
+    overhead_bytes: int
+    """Everything else that counts against the fraction."""
+    activation_bytes: int
+    cuda_graph_bytes: int
+    cuda_context_bytes: int
+    kv_cache_bytes: int
+    request_bytes: int
+    recurrent_state_bytes: int
+    """The part of `request_bytes` that holds recurrent state."""
+
+    @property
+    def other_processes_bytes(self) -> int:
+        return self.gpu.total_bytes - self.gpu.free_bytes
+
+    @property
+    def unused_bytes(self) -> int:
+        runtime = self.activation_bytes + self.cuda_graph_bytes + self.cuda_context_bytes
+        return max(0, self.gpu.free_bytes - self.weights_bytes - runtime - self.kv_cache_bytes)
+
+
+class Capacity(NamedTuple):
+    """What the cache holds, for one data parallel replica."""
+
+    kv_cache_tokens: int
+    max_concurrency: float
+    longest_context: int
+    max_model_len: int
+    max_num_seqs: int
+    max_num_batched_tokens: int
+    kv_cache_dtype: str
+    block_size: int
+    blocks: int
+    gpu_memory_utilization: float
+    replicas: int
+    requests_at: dict[int, int]
+    """How many requests of each length the cache holds at once."""
+
+
+class Change(NamedTuple):
+    """Flags that would make a launch fit, as planned again with them."""
+
+    flags: dict[str, Any]
+    cost: str
+    verdict: Verdict
+    kv_cache_tokens: int
+
+    @property
+    def words(self) -> str:
+        flags = self.flags.items()
+        return " ".join(f"--{name}" if on is True else f"--{name} {on}" for name, on in flags)
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict() | {"flags": self.words}
+
+
+class Plan(NamedTuple):
+    model: str
+    flags: Mapping[str, Any]
+    gpus: list[Gpu]
+    """This node's GPUs that the launch uses, with a replaced server's memory counted as free."""
+    release: tuple[int, ...]
+    warm: bool
+    emulated: bool
+    verdict: Verdict
+    reason: str
+    weights_source: Literal["safetensors", "config"] | None = None
+    shares: tuple[Share, ...] = ()
+    capacity: Capacity | None = None
+    """None when the model could not be sized at all."""
+    warnings: tuple[str, ...] = ()
+    changes: tuple[Change, ...] = ()
+
+    @property
+    def fullest(self) -> Share | None:
+        """The GPU that stands for all of them, where one set of figures is wanted."""
+        return max(self.shares, key=lambda s: (s.weights_bytes, -s.unused_bytes), default=None)
+
+    def to_json(self) -> dict[str, Any]:
+        capacity = {name: getattr(self.capacity, name, None) for name in Capacity._fields}
+        held = self.capacity.requests_at if self.capacity else {}
+        capacity["requests_at"] = [{"context": n, "requests": held[n]} for n in held]
+        shared = {name: capacity[name] for name in Capacity._fields[:3]} | {"verdict": self.verdict}
+        return {
+            "model": self.model,
+            "verdict": self.verdict,
+            "reason": self.reason,
+            "vllm_version": ".".join(map(str, self.release)),
+            "compile_cache": "warm" if self.warm else "cold",
+            "weights_source": self.weights_source,
+            **_figures(self.fullest),
+            **capacity,
+            "gpus": [_described(share) | _figures(share) | shared for share in self.shares],
+            "changes": [change.to_json() for change in self.changes],
+            "warnings": list(self.warnings),
+        }
+
+
+def _described(share: Share) -> dict[str, Any]:
+    gpu = share.gpu
+    return {
+        "index": gpu.index,
+        "name": gpu.name,
+        "total_bytes": gpu.total_bytes,
+        "unified": gpu.unified,
+        "stage": share.stage,
+    }
+
+
+def _figures(share: Share | None) -> dict[str, int | None]:
+    return {name: getattr(share, name, None) for name in FIGURES}

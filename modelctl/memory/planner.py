@@ -1,0 +1,71 @@
+"""From a checkpoint, flags and GPUs to a plan."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from modelctl.memory import cautions
+from modelctl.memory.allocation import Allocation
+from modelctl.memory.changes import Search
+from modelctl.memory.fields import Unsizable
+from modelctl.memory.gpus import Gpu
+from modelctl.memory.limits import free_fraction
+from modelctl.memory.parallel import read_parallel
+from modelctl.memory.plan import Plan
+from modelctl.memory.releases import rules_of
+from modelctl.memory.settings import Runtime, read_fraction
+from modelctl.memory.subject import Subject
+from modelctl.memory.verdict import judge
+
+
+def unknown_plan(
+    model: str, flags: Mapping[str, Any], gpus: list[Gpu], runtime: Runtime, reason: str
+) -> Plan:
+    used = gpus[: max(1, read_parallel(flags).local_workers)]
+    return Plan(
+        model, flags, used, runtime.release, runtime.warm, runtime.emulated, "unknown", reason
+    )
+
+
+def make_plan(
+    model: str,
+    read: Callable[[], Subject],
+    flags: Mapping[str, Any],
+    gpus: list[Gpu],
+    runtime: Runtime,
+    reasons: Callable[[], bool],
+) -> Plan:
+    """The launch takes the first of `gpus`; the rest are there for a change to suggest."""
+    blank = unknown_plan(model, flags, gpus, runtime, reason="")
+    if any(gpu.unified for gpu in blank.gpus):
+        flags = {**flags, **explicit_limit(blank)}
+    try:
+        allocation = Allocation(read(), flags, blank.gpus, runtime)
+    except Unsizable as error:
+        return blank._replace(reason=str(error))
+    verdict, reason = judge(allocation)
+    warnings = list(cautions.little_headroom(allocation)) if verdict != "does-not-fit" else []
+    if allocation.context < cautions.REASONING_CONTEXT and reasons():
+        warnings.append(cautions.short_context(allocation.context))
+    plan = blank._replace(
+        verdict=verdict,
+        reason=reason,
+        weights_source="safetensors" if allocation.subject.stored else "config",
+        shares=allocation.shares(),
+        capacity=allocation.capacity(),
+        warnings=tuple(warnings),
+    )
+    needed = allocation.settings.parallel.local_workers
+    if gpus[0].uuid and len(gpus) < needed:
+        lack = f"The parallel sizes need {needed} GPUs on this node, and it shows {len(gpus)}."
+        return plan._replace(verdict="does-not-fit", reason=lack)
+    if verdict in ("tight", "does-not-fit"):
+        return plan._replace(changes=Search(allocation, flags, gpus, reasons).changes())
+    return plan
+
+
+def explicit_limit(plan: Plan) -> dict[str, Any]:
+    """A fraction that fits in what is free, unless the flags give one."""
+    if plan.emulated or not plan.gpus or read_fraction(plan.flags):
+        return {}
+    fraction = min(free_fraction(plan.gpus), rules_of(plan.release).fraction)
+    return {"gpu-memory-utilization": fraction}

@@ -1,0 +1,182 @@
+"""How many bytes a quantised matrix takes, and which matrices a checkpoint quantises."""
+
+import re
+from fnmatch import translate
+from typing import NamedTuple
+
+from modelctl.memory.fields import Fields
+from modelctl.memory.model.parts import Tensor
+
+
+class Scheme(NamedTuple):
+    bits: int
+    group: int = 0
+    """Weights that share a scale. 0 is a whole row."""
+    scale_bytes: float = 4
+    """A group's scale and zero point."""
+
+
+FP8 = Scheme(8)
+NVFP4 = Scheme(4, 16, 1)
+MXFP4 = Scheme(4, 32, 1)
+MXFP8 = Scheme(8, 32, 1)
+FP8_BLOCKS = Scheme(8, 128 * 128)
+
+MODELOPT = {"FP8": FP8, "MXFP8": MXFP8, "NVFP4": NVFP4, "MXFP4": MXFP4, "INT4": Scheme(4, 128, 2)}
+AT_LOAD = {
+    "fp8": FP8,
+    "fp8_per_tensor": FP8,
+    "fp8_per_channel": FP8,
+    "fp8_per_block": FP8_BLOCKS,
+    "mxfp8": MXFP8,
+}
+EXCLUSIONS = ("modules_to_not_convert", "ignore", "exclude_modules", "ignored_layers")
+ROOT = re.compile(r"^((model|language_model|backbone)\.)+")
+ROOTS = ("", "model.", "model.language_model.", "language_model.model.", "backbone.")
+
+
+class Modules:
+    """Modules named as checkpoints do it: by part of a path, by a glob, or by `re:` and a regex."""
+
+    def __init__(self, patterns: list[str], config: Fields) -> None:
+        self.paths: set[str] = set()
+        prefixes, expressions = [], []
+        for pattern in patterns:
+            path = ROOT.sub("", pattern)
+            if pattern.startswith("re:"):
+                expressions.append(pattern.removeprefix("re:"))
+            elif "*" in path[:-1]:
+                expressions += [translate(path), translate(f"{path}.*")]
+            elif path.endswith("*"):
+                prefixes.append(path[:-1])
+            else:
+                self.paths.add(path)
+        self.prefixes = tuple(prefixes)
+        try:
+            self.expressions = [re.compile(expression) for expression in expressions]
+        except re.error as error:
+            raise config.invalid(
+                "ignore", f"or a target is not a valid pattern ({error})"
+            ) from None
+
+    def __contains__(self, name: str) -> bool:
+        words = name.split(".")
+        runs = (".".join(words[i:j]) for j in range(1, len(words) + 1) for i in range(j))
+        return (
+            name.startswith(self.prefixes)
+            or (bool(self.paths) and not self.paths.isdisjoint(runs))
+            or any(rule.match(root + name) for rule in self.expressions for root in ROOTS)
+        )
+
+
+class Quantization(NamedTuple):
+    method: str = ""
+    default: Scheme | None = None
+    """For every linear layer but the output head."""
+    targeted: tuple[tuple[Modules, Scheme | None], ...] = ()
+    """Exceptions to the default. The first that names a module decides."""
+    cache_dtype: str = "auto"
+    known: bool = True
+
+    def scheme(self, tensor: Tensor) -> Scheme | None:
+        if tensor.role in ("plain", "derived"):
+            return None
+        for modules, scheme in self.targeted:
+            if tensor.name in modules:
+                return scheme
+        if tensor.role == "head" or (self.method == "mxfp4" and tensor.role != "experts"):
+            return None
+        return self.default
+
+
+def read_quantization(config: Fields) -> Quantization:
+    """Read a `quantization_config`, or ModelOpt's hf_quant_config.json."""
+    if not config.values:
+        return Quantization()
+    method = config.text("quant_method").lower()
+    if config.has("quantization"):
+        method, config = "modelopt", config.section("quantization")
+    if method.startswith("modelopt") or config.has("quant_algo"):
+        found = _modelopt(config)
+    elif method == "compressed-tensors":
+        found = _compressed_tensors(config)
+    elif method in ("awq", "gptq"):
+        found = _integer(method, config)
+    elif method in ("fp8", "fbgemm_fp8"):
+        found = Quantization("fp8", FP8_BLOCKS if config.has("weight_block_size") else FP8)
+    elif method in ("mxfp4", "mxfp8"):
+        found = Quantization(method, MODELOPT[method.upper()])
+    else:
+        return Quantization(method or "an unnamed method", known=False)
+    excluded = Modules(config.items(*EXCLUSIONS, of=str), config)
+    return found._replace(targeted=((excluded, None), *found.targeted))
+
+
+def quantized_at_load(method: str) -> Quantization:
+    return Quantization(method, AT_LOAD.get(method), known=method in AT_LOAD)
+
+
+def _integer(method: str, config: Fields) -> Quantization:
+    bits = config.count("bits", "w_bit", most=16)
+    per_row = config.values.get("group_size") == -1
+    group = 0 if per_row else config.count("group_size", "q_group_size")
+    symmetric = method == "gptq" and config.switch("sym", default=True)
+    scheme = Scheme(bits, group, 2 if symmetric else 2 + bits / 8)
+    skipped = [f"re:{rule[2:]}" for rule in config.section("dynamic").values if rule[:2] == "-:"]
+    head = ["lm_head"] if config.switch("lm_head") else []
+    targeted = ((Modules(skipped, config), None), (Modules(head, config), scheme))
+    return Quantization(method, scheme, targeted)
+
+
+def _compressed_tensors(config: Fields) -> Quantization:
+    default, targeted = None, []
+    groups = config.section("config_groups")
+    for group in map(groups.section, groups.values):
+        if not group.has("weights"):
+            continue
+        scheme, targets = (
+            _described_scheme(group.section("weights")),
+            group.items("targets", of=str),
+        )
+        default = scheme if "Linear" in targets else default
+        targeted.append((Modules(targets, group), scheme))
+    cache_dtype = "fp8" if config.has("kv_cache_scheme") else "auto"
+    known = bool(targeted) or cache_dtype != "auto"
+    return Quantization("compressed-tensors", default, tuple(targeted), cache_dtype, known)
+
+
+def _described_scheme(weights: Fields) -> Scheme:
+    bits = weights.count("num_bits", most=16)
+    if weights.has("block_structure"):
+        return FP8_BLOCKS._replace(bits=bits)
+    if weights.values.get("group_size") in (None, -1):
+        return Scheme(bits)
+    if weights.text("type") == "float":
+        return Scheme(bits, weights.count("group_size"), 1)
+    zero_point = 0 if weights.switch("symmetric", default=True) else bits / 8
+    return Scheme(bits, weights.count("group_size"), 2 + zero_point)
+
+
+def _modelopt(config: Fields) -> Quantization:
+    layers = config.section("quantized_layers")
+    by_algorithm: dict[str, list[str]] = {}
+    for name in layers.values:
+        by_algorithm.setdefault(layers.section(name).text("quant_algo"), []).append(name)
+    targeted = tuple(
+        (Modules(names, layers), _algorithm(algorithm)) for algorithm, names in by_algorithm.items()
+    )
+    algorithm = config.text("quant_algo")
+    known = all(map(_algorithm, by_algorithm or [algorithm]))
+    cache_dtype = config.text("kv_cache_quant_algo", default="auto").lower()
+    if config.has("kv_cache_scheme"):
+        cache_dtype = "fp8" if config.section("kv_cache_scheme").count("num_bits") == 8 else "nvfp4"
+    if cache_dtype not in ("fp8", "nvfp4"):
+        cache_dtype = "auto"
+    return Quantization(
+        f"modelopt {algorithm}", _algorithm(algorithm), targeted, cache_dtype, known
+    )
+
+
+def _algorithm(name: str) -> Scheme | None:
+    """Names such as W4A16_NVFP4 and FP8_PB_WO have the weights' format as one of their words."""
+    return next((MODELOPT[word] for word in name.upper().split("_") if word in MODELOPT), None)

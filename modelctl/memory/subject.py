@@ -1,0 +1,67 @@
+"""Everything the planner takes from a checkpoint."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from modelctl.checkpoint import Checkpoint
+from modelctl.errors import BadInput, ModelctlError
+from modelctl.memory.fields import BadCheckpoint, Fields, FlagFields, Unsizable
+from modelctl.memory.headers import Stored, read_headers
+from modelctl.memory.model import TEXT_SECTIONS, Model, overridden, read_model
+from modelctl.memory.quantization import Quantization, read_quantization
+
+
+class Subject(NamedTuple):
+    model: Model
+    quantization: Quantization
+    stored: Stored | None
+
+
+def read_subject(checkpoint: Checkpoint, flags: Mapping[str, Any]) -> Subject:
+    values = checkpoint.read_json("config.json")
+    if values is None:
+        raise _without_config(checkpoint)
+    values = overridden(values, FlagFields(flags).section("hf-overrides").values)
+    config = Fields(values, f"the config of {checkpoint.name}")
+    model = read_model(config)
+    return Subject(
+        model, read_quantization(_declared(checkpoint, config)), _stored(checkpoint, model)
+    )
+
+
+def _declared(checkpoint: Checkpoint, config: Fields) -> Fields:
+    """The quantisation settings, looked for in vLLM's order."""
+    for holder in (config, config.section(*TEXT_SECTIONS)):
+        if holder.has("quantization_config", "compression_config"):
+            return holder.section("quantization_config", "compression_config")
+    filename = "hf_quant_config.json"
+    return Fields(checkpoint.read_json(filename) or {}, f"the {filename} of {checkpoint.name}")
+
+
+def _stored(checkpoint: Checkpoint, model: Model) -> Stored | None:
+    try:
+        return read_headers(checkpoint, len(model.layers))
+    except ModelctlError as error:
+        if error.code == BadCheckpoint.code:
+            raise
+        return None  # The Hub gave the config but not the shards, and the config will do.
+
+
+def _without_config(checkpoint: Checkpoint) -> BadInput | Unsizable:
+    names = checkpoint.source.filenames()
+    if any(name.endswith(".gguf") for name in names):
+        return BadCheckpoint(
+            f"{checkpoint.name} is in GGUF format, which modelctl cannot size.",
+            "Plan the model's safetensors release, or an AWQ or FP8 one.",
+        )
+    if "adapter_config.json" in names:
+        base = (checkpoint.read_json("adapter_config.json") or {}).get("base_model_name_or_path")
+        return BadCheckpoint(
+            f"{checkpoint.name} is an adapter, not a whole model.",
+            f"Plan its base model{f', {base}' if base else ''}.",
+        )
+    if "params.json" in names:
+        return Unsizable("It has only Mistral's params.json, and modelctl reads config.json.")
+    return BadCheckpoint(
+        f"{checkpoint.name} has no config.json.", "Give the folder that holds the model's files."
+    )

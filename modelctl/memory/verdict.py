@@ -1,0 +1,132 @@
+"""Each way that vLLM refuses to start, and whether the estimate's error could decide it."""
+
+from collections.abc import Iterator
+
+from modelctl.memory.allocation import Allocation, Worker
+from modelctl.memory.plan import Verdict
+from modelctl.memory.units import MIB
+from modelctl.wording import counted, size
+
+CONTEXT_ERROR = 200 * MIB
+
+Finding = tuple[Verdict, str]
+
+
+def judge(allocation: Allocation) -> Finding:
+    if allocation.settings.doubt:
+        return "unknown", allocation.settings.doubt
+    findings = [
+        *_context_within_reach(allocation),
+        *_enough_free_memory(allocation),
+        *_room_for_one_request(allocation),
+        *_room_for_a_fixed_pool(allocation),
+        *_a_block_for_each_sequence(allocation),
+    ]
+    fits: Finding = ("fits", _request_and_pool(allocation))
+    return min(findings, key=lambda finding: finding[0] == "tight", default=fits)
+
+
+def likely_fits(allocation: Allocation) -> bool:
+    """Which side of the line a tight plan is on."""
+    return allocation.blocks >= max(_request_blocks(allocation), _sequence_blocks(allocation))
+
+
+def _context_within_reach(allocation: Allocation) -> Iterator[Finding]:
+    limit = allocation.subject.model.reach.limit
+    allowed = allocation.settings.runtime.environ.get("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "")
+    if allocation.context > limit and allowed.lower() not in ("1", "true"):
+        yield (
+            "does-not-fit",
+            f"vLLM refuses a context of {allocation.context:,} tokens, because the model's "
+            f"positions end at {limit:,}.",
+        )
+
+
+def _enough_free_memory(allocation: Allocation) -> Iterator[Finding]:
+    settings = allocation.settings
+    if settings.extensible or settings.runtime.emulated:
+        return
+    worker = min(allocation.workers, key=lambda worker: worker.free - worker.requested)
+    if worker.requested > worker.free:
+        yield (
+            "tight" if worker.requested - worker.free < CONTEXT_ERROR else "does-not-fit",
+            f"A fraction of {settings.fraction:g} asks for {size(worker.requested)}, but vLLM "
+            f"will find only {size(max(0, worker.free))} free on GPU {worker.gpu.index}.",
+        )
+
+
+def _room_for_one_request(allocation: Allocation) -> Iterator[Finding]:
+    verdict = _holds(allocation, _request_blocks(allocation))
+    if verdict == "fits":
+        return
+    worker = min(allocation.workers, key=allocation.room)
+    if allocation.room(worker) <= 0:
+        yield verdict, _nothing_left(worker, allocation.room(worker))
+    elif verdict == "tight":
+        error = size(allocation.error(worker))
+        yield verdict, f"{_request_and_pool(allocation)} The estimate can be off by {error}."
+    else:
+        yield verdict, _request_and_pool(allocation)
+
+
+def _room_for_a_fixed_pool(allocation: Allocation) -> Iterator[Finding]:
+    """vLLM does not check a size that it is given. It runs out of memory."""
+    if not allocation.pool_is_fixed:
+        return
+    for worker in allocation.workers:
+        pool = allocation.blocks * worker.block_bytes
+        spare = worker.physical_room - pool
+        if spare < allocation.error(worker):
+            yield (
+                "does-not-fit" if spare < -allocation.error(worker) else "tight",
+                f"The cache is set to {size(pool)}, and weights and overhead leave "
+                f"{size(max(0, worker.physical_room))} free.",
+            )
+
+
+def _a_block_for_each_sequence(allocation: Allocation) -> Iterator[Finding]:
+    settings = allocation.settings
+    if not (blocks := _sequence_blocks(allocation)):
+        return
+    if (verdict := _holds(allocation, blocks)) != "fits":
+        yield (
+            verdict,
+            f"CUDA graphs need a block of recurrent state for each of {settings.sequences:,} "
+            f"sequences (--max-num-seqs), and the cache has {counted(allocation.blocks, 'block')}.",
+        )
+
+
+def _request_blocks(allocation: Allocation) -> int:
+    shortest = 1 if allocation.settings.fits_context else allocation.context
+    return allocation.layout.request_blocks(shortest) + 1
+
+
+def _sequence_blocks(allocation: Allocation) -> int:
+    settings = allocation.settings
+    checked = settings.rules.checks_recurrent_blocks and "FULL" in settings.graph_mode
+    return settings.sequences if checked and allocation.layout.recurrent else 0
+
+
+def _holds(allocation: Allocation, blocks: int) -> Verdict:
+    if allocation.blocks_with(-1) >= blocks:
+        return "fits"
+    return "tight" if allocation.blocks_with(+1) >= blocks else "does-not-fit"
+
+
+def _request_and_pool(allocation: Allocation) -> str:
+    block_bytes = max(allocation.layout.block_bytes)
+    request = allocation.layout.request_blocks(allocation.context) * block_bytes
+    pool = allocation.blocks * block_bytes
+    held_back = ", of which vLLM holds one block back" if request == pool else ""
+    return (
+        f"One request of {allocation.context:,} tokens needs {size(request)} of KV cache, "
+        f"and there is {size(pool)}{held_back}."
+    )
+
+
+def _nothing_left(worker: Worker, room: int) -> str:
+    usable = max(0, room + worker.weights + worker.counted)
+    return (
+        f"Weights ({size(worker.weights)}) and overhead ({size(worker.counted)}) leave nothing "
+        f"for the KV cache in the {size(usable)} that vLLM can use."
+    )

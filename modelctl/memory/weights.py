@@ -1,0 +1,120 @@
+"""The bytes that one GPU holds once the model has loaded."""
+
+from collections.abc import Iterable, Iterator
+
+from modelctl.memory.model import Model
+from modelctl.memory.model.layers import Layer
+from modelctl.memory.model.parts import Split, Tensor
+from modelctl.memory.quantization import MXFP4, Quantization, Scheme
+from modelctl.memory.settings import Settings
+from modelctl.memory.subject import Subject
+from modelctl.memory.units import MIB, round_up
+
+
+def stage_weights(subject: Subject, settings: Settings, stage: range) -> int:
+    """`stage` is the layers of one pipeline stage."""
+    model = subject.model
+    total = 0.0
+    for section in _sections(model, settings, stage):
+        unsplit = section == "vision" and not settings.splits_vision
+        tensors = _tensors(model, section, Split() if unsplit else settings.split)
+        loaded = sum(_loaded_bytes(tensor, settings) for tensor in tensors)
+        total += loaded * _correction(subject, section, settings.float_bytes)
+    ropes = {part.rope for index in stage for part in model.layers[index] if part.rope}
+    total += sum(rope.positions * rope.width for rope in ropes) * settings.float_bytes
+    # Only the layers can be offloaded, so the embedding is a floor.
+    floor = model.vocabulary * model.hidden * settings.float_bytes // settings.split.tensor
+    return max(int(total) - settings.offloaded_bytes, min(int(total), floor))
+
+
+def _sections(model: Model, settings: Settings, stage: range) -> list[str]:
+    first, last = stage.start == 0, stage.stop == len(model.layers)
+    held = {
+        "embedding": first or (last and (model.tied or bool(settings.draft_layers))),
+        "head": last and not model.tied,
+        "draft": last and bool(settings.draft_layers),
+        "vision": bool(settings.vision),
+        "audio": bool(settings.audio),
+    }
+    return [f"layers.{index}" for index in stage] + [name for name in held if held[name]]
+
+
+def _tensors(model: Model, section: str, split: Split) -> Iterable[Tensor]:
+    words = round_up(model.vocabulary, 64) // split.tensor
+    match section.split("."):
+        case ["layers", index]:
+            return _layer(model, model.layers[int(index)], section, split)
+        case ["head"]:
+            return [Tensor("lm_head", words, model.hidden, "head")]
+        case ["draft"]:
+            return _draft(model, split)
+        case ["vision"] if model.vision:
+            return model.vision.tensors(split)
+        case ["audio"] if model.audio:
+            return model.audio.tensors(split)
+    per_layer_rows = (model.per_layer_vocabulary + model.hidden) // split.tensor
+    return [
+        Tensor("embed_tokens", words, model.hidden, "plain"),
+        Tensor("embed_tokens_per_layer", per_layer_rows, model.per_layer_width, "plain"),
+    ]
+
+
+def _layer(model: Model, layer: Layer, prefix: str, split: Split) -> Iterator[Tensor]:
+    yield Tensor("norms", len(layer), model.hidden, "plain")
+    for part in layer:
+        for tensor in part.tensors(split):
+            yield tensor._replace(name=f"{prefix}.{tensor.name}")
+
+
+def _draft(model: Model, split: Split) -> Iterator[Tensor]:
+    """It borrows the model's embedding and head."""
+    for index, layer in enumerate(model.draft_layers):
+        yield Tensor("joiner", model.hidden, 2 * model.hidden, "plain")
+        yield from _layer(model, layer, model.draft_name(index), split)
+
+
+def _correction(subject: Subject, section: str, float_bytes: int) -> float:
+    """The headers give a section's exact size; the config says what share of it one GPU holds."""
+    exact = subject.stored.bytes_in(section, float_bytes) if subject.stored else 0
+    if not exact:
+        return 1
+    stored = (t for t in _tensors(subject.model, section, Split()) if t.role != "derived")
+    expected = sum(_stored_bytes(t, subject.quantization, float_bytes) for t in stored)
+    return exact / expected if expected else 1
+
+
+def _stored_bytes(tensor: Tensor, quantization: Quantization, float_bytes: int) -> int:
+    return sum(_allocations(tensor, quantization.scheme(tensor), float_bytes))
+
+
+def _loaded_bytes(tensor: Tensor, settings: Settings) -> int:
+    scheme = settings.quantization.scheme(tensor)
+    if settings.runtime.emulated:
+        return sum(_allocations(tensor, scheme, settings.float_bytes))
+    if scheme == MXFP4 and tensor.role == "experts":
+        tensor = _padded_to_tiles(tensor)
+    sizes = _allocations(tensor, scheme, settings.float_bytes)
+    return sum(_reserved(size, settings.rules.rounds_large_tensors) for size in sizes)
+
+
+def _allocations(tensor: Tensor, scheme: Scheme | None, float_bytes: int) -> tuple[int, ...]:
+    values = tensor.copies * tensor.rows * tensor.columns
+    if scheme is None or not values:
+        return (values * float_bytes,)
+    groups = values / (scheme.group or tensor.columns)
+    return values * scheme.bits // 8, int(groups * scheme.scale_bytes)
+
+
+def _padded_to_tiles(tensor: Tensor) -> Tensor:
+    """The MXFP4 kernels want the hidden size in multiples of 256, and an expert's width in 128s."""
+    column_tile = 128 if tensor.name.endswith("down_proj") else 256
+    return tensor._replace(
+        rows=round_up(tensor.rows, 256), columns=round_up(tensor.columns, column_tile)
+    )
+
+
+def _reserved(size: int, rounds_large_tensors: bool) -> int:
+    """PyTorch takes large blocks in steps of 2 MiB, and does not always split off the rest."""
+    whole = round_up(size, 2 * MIB)
+    keeps_rest = whole - size <= MIB or (rounds_large_tensors and size >= 20 * MIB)
+    return whole if size >= 10 * MIB and keeps_rest else size

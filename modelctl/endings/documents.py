@@ -16,7 +16,8 @@ MAX_CHARACTERS = 64 * 2**20
 TOO_LARGE = f"larger than {MAX_CHARACTERS // 2**20} MiB, the limit for one line or response"
 END_OF_STREAM = "[DONE]"
 
-_SSE_FRAMING = ("event:", "id:", "retry:", ":")
+# The framing of server-sent events, comments, and the fence around something pasted from a chat.
+_CARRY_NOTHING = ("event:", "id:", "retry:", ":", "#", "//", "```")
 _BETWEEN_VALUES = re.compile(r"[\s,\[\]\ufeff]*")
 _decode = json.JSONDecoder().raw_decode
 
@@ -46,7 +47,9 @@ def read_documents(file: TextIO) -> Iterator[Document | Unreadable]:
             yield Unreadable(number, TOO_LARGE)
         elif (stripped := line.strip()).startswith("data:"):
             yield from _parse_event(number, stripped.removeprefix("data:").lstrip())
-        elif not stripped.startswith(_SSE_FRAMING) and (rest := (yield from _parse(number, line))):
+        elif not stripped.startswith(_CARRY_NOTHING) and (
+            rest := (yield from _parse(number, line))
+        ):
             spread = _Spread(number, line, rest)
     if spread:
         yield from spread.parse()

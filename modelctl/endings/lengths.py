@@ -77,7 +77,9 @@ def distributions(rows: list[Row]) -> dict[str, Distribution]:
     }
 
 
-def recommend_context(total: Distribution) -> int:
+def recommend_context(total: Distribution, current: int | None) -> int:
     p99 = total.percentile(99)
     wanted = p99.tokens * (MARGIN_WHEN_UNKNOWN if p99.lower_bound else MARGIN)
-    return math.ceil(wanted / CONTEXT_STEP) * CONTEXT_STEP
+    rounded = math.ceil(wanted / CONTEXT_STEP) * CONTEXT_STEP
+    # A lower bound is no ground for making the context smaller.
+    return max(rounded, current or 0) if p99.lower_bound else rounded

@@ -33,11 +33,12 @@ def read_request(body: Json) -> Request:
         body = body | mapping(body["extra_body"])
     limit_field = next((name for name in LIMIT_FIELDS if body.get(name) is not None), "max_tokens")
     effort, budget = _effort(body), _budget(body)
+    stop_ids = map(integer, array(body.get("stop_token_ids")))
     return Request(
         max_tokens=integer(body.get(limit_field)),
         limit_field=limit_field,
         has_stop_strings=bool(body.get("stop") or body.get("stop_sequences")),
-        stop_ids=tuple(each for each in array(body.get("stop_token_ids")) if type(each) is int),
+        stop_ids=tuple(each for each in stop_ids if each is not None),
         temperature=body.get("temperature"),
         top_k=integer(body.get("top_k")),
         thinking=_thinking(body, effort, budget),

@@ -12,6 +12,8 @@ class Unrecognised(ValueError):
 def integer(value: Any) -> int | None:
     if isinstance(value, float) and value.is_integer():
         return int(value)  # A column with gaps comes back from a data frame as floats.
+    if isinstance(value, str) and value.isdecimal() and len(value) < 20:
+        return int(value)
     return value if type(value) is int else None
 
 

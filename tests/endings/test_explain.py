@@ -43,6 +43,7 @@ def batch_line(custom_id, body, status=200):
         lines(*PAIR),
         "\ufeff" + lines(*PAIR).replace("\n", "\r\n\r\n"),
         "".join(map(json.dumps, PAIR)),
+        f"# a run\n```json\n{lines(*PAIR)}```\n",
         json.dumps(PAIR),
         json.dumps(PAIR, indent=2),
         json.dumps(PAIR, indent="\t"),

@@ -18,6 +18,10 @@ def servers_dir() -> Path:
     return config_home() / "modelctl" / "servers"
 
 
+def secrets_dir() -> Path:
+    return config_home() / "modelctl" / "secrets"
+
+
 def profiles_dir() -> Path:
     return config_home() / "modelctl" / "profiles"
 
@@ -26,13 +30,32 @@ def bundles_dir() -> Path:
     return xdg("XDG_DATA_HOME", ".local/share") / "modelctl" / "bundles"
 
 
+def state_home() -> Path:
+    return xdg("XDG_STATE_HOME", ".local/state")
+
+
 def host_state_dir() -> Path:
-    return xdg("XDG_STATE_HOME", ".local/state") / "modelctl" / os.uname().nodename
+    return state_home() / "modelctl" / os.uname().nodename
 
 
 def state_dir(name: str) -> Path:
     """A server's launch record, log and length records."""
     return host_state_dir() / "servers" / name
+
+
+def log_file(name: str) -> Path:
+    return state_dir(name) / "server.log"
+
+
+def xdg_runtime_dir() -> Path:
+    """The default is where logind puts it: cron and `su` do not set the variable."""
+    return xdg("XDG_RUNTIME_DIR", f"/run/user/{os.getuid()}")
+
+
+def gate_dir(name: str) -> Path:
+    """Every request locks a file here, so a local folder is preferred to the home."""
+    runtime = xdg_runtime_dir()
+    return runtime / "modelctl" / name if os.access(runtime, os.W_OK) else state_dir(name) / "gate"
 
 
 def compile_cache_dir(name: str) -> Path:

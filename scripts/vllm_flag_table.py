@@ -46,7 +46,9 @@ def kind_of(action):
 
 def row(parser, action):
     spellings = [text for text, known in parser._option_string_actions.items() if known is action]
-    negations = [text for text in spellings if text in getattr(action, "negative_option_strings", ())]
+    negations = [
+        text for text in spellings if text in getattr(action, "negative_option_strings", ())
+    ]
     name, *aliases = sorted(
         (text for text in spellings if text not in negations),
         key=lambda text: not text.startswith("--"),

@@ -9,3 +9,19 @@ Name = Annotated[
     str | None,
     typer.Argument(metavar="[NAME]", help="The server. May be left out when there is only one."),
 ]
+
+# The guard
+Force = Annotated[bool, typer.Option("--force", help="Go on even if that ends requests.")]
+Wait = Annotated[
+    bool,
+    typer.Option("--wait", help="If it is busy, turn new requests away and let the rest finish."),
+]
+Timeout = Annotated[
+    float | None,
+    typer.Option(
+        min=0, metavar="SECONDS", help="Give up draining after this long. 600 unless given."
+    ),
+]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Show the checks and what would happen. Change nothing.")
+]

@@ -11,6 +11,9 @@ from modelctl.errors import ModelctlError
 
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.live import Live
+
+_spinners: "list[Live]" = []
 
 
 @cache
@@ -30,7 +33,8 @@ def report(result: Mapping[str, Any], render: Callable[[], None], *, as_json: bo
 
 def say(message: str) -> None:
     """A line of the result. The terminal wraps it, so a command in it can be pasted whole."""
-    print(message, flush=True)
+    with paused():
+        print(message, flush=True)
 
 
 def note(message: str) -> None:
@@ -62,8 +66,23 @@ def progress() -> Iterator[Callable[[str], None]]:
     from rich.text import Text
 
     spinner = Spinner("dots", style="cyan")
-    with Live(spinner, console=console(stderr=True), transient=True, redirect_stdout=False):
-        yield lambda step: spinner.update(text=Text(step))
+    live = Live(spinner, console=console(stderr=True), transient=True, redirect_stdout=False)
+    _spinners.append(live)
+    try:
+        with live:
+            yield lambda step: spinner.update(text=Text(step))
+    finally:
+        _spinners.remove(live)
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """Take the progress line off the screen while something is printed on stdout."""
+    for live in _spinners:
+        live.stop()
+    yield
+    for live in _spinners:
+        live.start()
 
 
 def _labelled(label: str, colour: str, message: str) -> None:

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from modelctl.runtimes.flags import Flags
+from modelctl.runtimes.flags import Flags, merged
 
 
 @dataclass(frozen=True)
 class Additions:
     flags: Flags = field(default_factory=dict)
-    """Set outright. A feature leaves out those that the user's own should win over."""
+    """Set outright, over the user's."""
 
     appended: dict[str, list[str]] = field(default_factory=dict)
     """Added after the user's values of a multi-value flag, such as `middleware`."""
@@ -20,3 +20,20 @@ class Additions:
 
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    def __add__(self, other: "Additions") -> "Additions":
+        return Additions(
+            flags=self.flags | other.flags,
+            appended={
+                name: self.appended.get(name, []) + other.appended.get(name, [])
+                for name in self.appended | other.appended
+            },
+            env=self.env | other.env,
+            entry_points=merged(self.entry_points, other.entry_points),
+            warnings=self.warnings + other.warnings,
+            notes=self.notes + other.notes,
+        )
+
+    def applied_to(self, flags: Flags) -> Flags:
+        extended = {name: [*flags.get(name, []), *more] for name, more in self.appended.items()}
+        return flags | self.flags | extended

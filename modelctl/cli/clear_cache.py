@@ -1,0 +1,48 @@
+from typing import Annotated
+
+import typer
+
+from modelctl.cli import options
+from modelctl.cli.narration import Narrator, terms_from
+from modelctl.errors import BadInput
+from modelctl.servers import clearing, store
+
+
+def command(
+    name: options.Name = None,
+    prefix_only: Annotated[
+        bool, typer.Option("--prefix-only", help="Drop only reusable prefixes, with no restart.")
+    ] = False,
+    compiled: Annotated[
+        bool, typer.Option("--compiled", help="Also delete this server's compiled kernels.")
+    ] = False,
+    wait: options.Wait = False,
+    timeout: options.Timeout = None,
+    force: options.Force = False,
+    dry_run: options.DryRun = False,
+    as_json: options.Json = False,
+) -> None:
+    """Clear a server's caches when no request would be lost.
+
+    It restarts the server as it was launched, once the port is shown to be this server's and no
+    request is running or waiting. --force overrides busy, but never ownership.
+    """
+    if prefix_only and compiled:
+        raise BadInput("--compiled needs a restart, and --prefix-only rules one out.")
+    name = store.resolve_name(name)
+    terms = terms_from(force, wait, timeout, dry_run)
+    with Narrator(as_json, dry_run).narrating() as narrator:
+        if prefix_only:
+            outcome = clearing.clear_prefixes(name, terms, narrator)
+        else:
+            outcome = clearing.clear_all(name, terms, narrator, compiled=compiled)
+
+    cleared = "prefixes" if prefix_only else "caches and compiled kernels" if compiled else "caches"
+    if dry_run:
+        headline = f"{name}'s {cleared} would be cleared."
+    elif prefix_only:
+        headline = f"Cleared {name}'s prefixes, with no restart."
+    else:
+        pids = f"pid {outcome.previous_pid} -> {outcome.pid}"
+        headline = f"Cleared {name}'s {cleared}. It is ready again ({pids})."
+    narrator.report_launch(outcome, headline)

@@ -1,0 +1,10 @@
+from modelctl.cli import options, output
+from modelctl.servers import boot, store
+
+
+def command(name: options.Name = None, as_json: options.Json = False) -> None:
+    """No longer start a server at boot. If it is running, it keeps running."""
+    name = store.resolve_name(name)
+    boot.disable(name)
+    result = {"name": name, "enabled": False}
+    output.report(result, lambda: output.say(f"{name} will not start at boot."), as_json=as_json)

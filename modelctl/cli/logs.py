@@ -1,0 +1,35 @@
+import sys
+from typing import Annotated
+
+import typer
+
+from modelctl.cli import options
+from modelctl.errors import BadInput, NotReady
+from modelctl.servers import logfile, store
+
+_LINES_BEFORE_FOLLOWING = 20
+
+
+def command(
+    name: options.Name = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep printing, across restarts too.")
+    ] = False,
+    lines: Annotated[
+        int | None, typer.Option("--lines", "-n", min=0, metavar="N", help="Only the last N lines.")
+    ] = None,
+    previous: Annotated[
+        bool, typer.Option("--previous", help="The log from before the last start or crash.")
+    ] = False,
+) -> None:
+    """Print the log of a server's last start. Under systemd the journal has them all."""
+    name = store.resolve_name(name)
+    if follow and previous:
+        raise BadInput("The previous log no longer grows, so it cannot be followed.")
+    path = logfile.path_of(name, previous=previous)
+    if not path.exists():
+        raise NotReady(f"{name} has no {'previous log' if previous else 'log'} on this machine.")
+    last = _LINES_BEFORE_FOLLOWING if follow and lines is None else lines
+    for line in logfile.lines(path, last=last, follow=follow):
+        sys.stdout.buffer.write(line)
+        sys.stdout.buffer.flush()

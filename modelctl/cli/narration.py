@@ -1,0 +1,124 @@
+"""Telling the user about an operation on a server, as text or as one JSON object at the end."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from modelctl.cli import output
+from modelctl.servers.definition import Change
+from modelctl.servers.guard import DRAIN_SECONDS, Terms
+from modelctl.servers.locks import Progress
+from modelctl.servers.outcome import Outcome
+from modelctl.servers.record import Launch
+from modelctl.servers.secrets import masked
+from modelctl.wording import duration
+
+if TYPE_CHECKING:
+    from modelctl.servers.preflight import Prepared
+
+
+def terms_from(force: bool, wait: bool, timeout: float | None, dry_run: bool) -> Terms:
+    waits = wait or timeout is not None
+    return Terms(force, waits, DRAIN_SECONDS if timeout is None else timeout, dry_run)
+
+
+@dataclass
+class Narrator:
+    as_json: bool
+    dry_run: bool = False
+    show_step: Progress = lambda _step: None
+    checks: list[str] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def narrating(self) -> Iterator["Narrator"]:
+        with output.progress() as self.show_step:
+            yield self
+
+    def progress(self, step: str) -> None:
+        self.show_step(step)
+
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
+        output.warn(message)
+
+    def passed(self, check: str) -> None:
+        self.checks.append(check)
+        if self.dry_run and not self.as_json:
+            output.say(f"ok: {check}")
+
+    def prepared(self, prepared: "Prepared", changes: list[Change]) -> None:
+        self.changes, self.notes = changes, prepared.notes
+        if not self.as_json:
+            for change in changes:
+                output.say(str(change))
+            if prepared.plan:
+                from modelctl.cli import plan_view
+
+                with output.paused():
+                    plan_view.show(prepared.plan, brief=True)
+            for note in prepared.notes:
+                output.note(note)
+        for warning in prepared.warnings:
+            self.warn(warning)
+
+    def report(self, name: str, headline: str, **fields: Any) -> None:
+        told = {"dry_run": self.dry_run, "checks": self.checks, "warnings": self.warnings}
+        result = {"name": name, **fields, **told}
+        output.report(result, lambda: output.say(headline), as_json=self.as_json)
+
+    def report_launch(self, outcome: Outcome, headline: str, **fields: Any) -> None:
+        launch = outcome.launch
+        self.report(
+            launch.name,
+            headline,
+            state="ready" if outcome.ready else "starting" if outcome.pid else "stopped",
+            changed=outcome.changed,
+            url=launch.endpoint.url if launch.endpoint else None,
+            model=launch.server.model,
+            profile=launch.server.profile,
+            supervisor=launch.supervisor,
+            pid=outcome.pid,
+            previous_pid=outcome.previous_pid,
+            phase_seconds={phase: round(spent, 1) for phase, spent in outcome.phases.items()},
+            **fields,
+        )
+
+    def report_start(self, outcome: Outcome) -> None:
+        launch = outcome.launch
+        self.report_launch(
+            outcome,
+            _command_text(launch) if self.dry_run else _arrival_text(outcome),
+            command=launch.argv,
+            env=masked(launch.env),
+            plan=launch.plan,
+            changes=[change._asdict() for change in self.changes],
+            notes=self.notes,
+        )
+
+
+def _arrival_text(outcome: Outcome) -> str:
+    launch, name = outcome.launch, outcome.launch.name
+    profile = f"with profile {launch.server.profile}"
+    if launch.endpoint is None:
+        return f"{name} is running as a headless rank, {profile}. It loads once its head is up."
+    where = f"at {launch.endpoint.url} {profile}"
+    if not outcome.ready:
+        return f"{name} is starting, and will serve {where}. Follow it: modelctl logs {name} -f"
+    if not outcome.changed:
+        return f"{name} is already running {where}."
+    phases = ", ".join(f"{phase} {duration(spent)}" for phase, spent in outcome.phases.items())
+    return (
+        f"Started in {duration(sum(outcome.phases.values()))} ({phases}).\n{name} is ready {where}."
+    )
+
+
+def _command_text(launch: Launch) -> str:
+    lines = [f"{key}={shlex.quote(value)}" for key, value in sorted(masked(launch.env).items())]
+    lines.append(shlex.join(launch.argv))
+    directory = f"cd {shlex.quote(launch.directory)}\n" if launch.server.directory else ""
+    return directory + " \\\n".join(lines)

@@ -1,0 +1,11 @@
+from modelctl.cli import options
+from modelctl.cli.narration import Narrator
+from modelctl.servers import stopping, store
+
+
+def command(name: options.Name = None, as_json: options.Json = False) -> None:
+    """Delete a stopped server's file, records and compiled kernels. Weights are never touched."""
+    name = store.resolve_name(name)
+    with Narrator(as_json).narrating() as narrator:
+        stopping.remove(name, narrator)
+    narrator.report(name, f"Removed {name}.", removed=True)

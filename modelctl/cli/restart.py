@@ -1,0 +1,57 @@
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from modelctl.cli import options, settings
+from modelctl.cli.narration import Narrator, terms_from
+from modelctl.servers import replacing, store
+
+
+def command(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[NAME] [FLAGS]...", help="The server, and flags of `vllm serve` to change."
+        ),
+    ] = None,
+    unset: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FLAG", help="Remove a saved flag, variable or setting."),
+    ] = None,
+    model: Annotated[str | None, typer.Option(metavar="MODEL", help="Serve another model.")] = None,
+    port: settings.Port = None,
+    profile: settings.Profile = None,
+    gpus: settings.Gpus = None,
+    env: settings.Env = None,
+    emulate: settings.Emulate = None,
+    executable: settings.Executable = None,
+    wait: options.Wait = False,
+    timeout: options.Timeout = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Go on even if that ends requests, or does not fit.")
+    ] = False,
+    dry_run: options.DryRun = False,
+    as_json: options.Json = False,
+) -> None:
+    """Restart a server with changed settings, unless it is busy.
+
+    Edits to its file take effect too. If the new launch fails, the old one is brought back.
+    """
+    words = words or []
+    named, flags = settings.parser_for(None, [*words[:1], *store.names()[:1]]).parse(words)
+    name = store.resolve_name(named)
+    edits = settings.edits_from(
+        flags,
+        env,
+        model=model,
+        port=port,
+        profile=profile,
+        gpus=gpus,
+        emulate=emulate,
+        executable=executable,
+    )
+    terms = terms_from(force, wait, timeout, dry_run)
+    with Narrator(as_json, dry_run).narrating() as narrator:
+        outcome = replacing.restart(name, replace(edits, unset=unset or []), terms, narrator)
+    narrator.report_start(outcome)

@@ -1,0 +1,37 @@
+from typing import Annotated
+
+import typer
+
+from modelctl.cli import options, output
+from modelctl.errors import BadInput
+from modelctl.servers import store
+
+
+def command(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="One server. By default, all of them.")
+    ] = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", "-w", help="Keep a live view on the screen until Ctrl-C.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Show state, load and memory. It exits 0 whatever the state: scripts read --json."""
+    names = store.names() if name is None else [store.resolve_name(name)]
+    if watch:
+        if as_json:
+            raise BadInput("--watch draws a screen, so it cannot go with --json.")
+        from modelctl.cli.status_watch import watch_servers
+
+        return watch_servers(None if name is None else names[0])
+    if not names:
+        empty = "There are no servers yet. Start one: modelctl start MODEL"
+        return output.report({"servers": []}, lambda: output.say(empty), as_json=as_json)
+
+    from modelctl.cli import status_view
+    from modelctl.servers.status import inspect_all
+
+    statuses = inspect_all(names)
+    described = [status_view.as_json(status) for status in statuses] if as_json else [{}]
+    result = {"servers": described} if name is None else described[0]
+    return output.report(result, lambda: status_view.show(statuses), as_json=as_json)

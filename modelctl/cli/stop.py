@@ -1,0 +1,23 @@
+from modelctl.cli import options
+from modelctl.cli.narration import Narrator, terms_from
+from modelctl.servers import stopping, store
+
+
+def command(
+    name: options.Name = None,
+    wait: options.Wait = False,
+    timeout: options.Timeout = None,
+    force: options.Force = False,
+    dry_run: options.DryRun = False,
+    as_json: options.Json = False,
+) -> None:
+    """Stop a server, unless it is busy. Its file stays, so `start NAME` brings it back."""
+    name = store.resolve_name(name)
+    with Narrator(as_json, dry_run).narrating() as narrator:
+        found = stopping.stop(name, terms_from(force, wait, timeout, dry_run), narrator)
+    if not found.active:
+        headline = f"{name} is not running."
+    else:
+        headline = f"{name} would be stopped." if dry_run else f"Stopped {name}."
+    state = found.state if dry_run else "stopped"
+    narrator.report(name, headline, state=state, changed=state != found.state)

@@ -1,0 +1,12 @@
+"""The names that the gate's two halves agree on. Running servers keep them across upgrades."""
+
+FOLDER_VARIABLE = "MODELCTL_GATE"
+
+ADMISSION = "admission"
+"""Locked: closed. Locked and not empty: draining, so requests are turned away, not held."""
+
+IN_FLIGHT = "in-flight"
+TOKEN = "token"
+
+TOKEN_HEADER = "X-Modelctl-Token"
+RESET_PREFIXES_PATH = "/modelctl/reset-prefix-cache"

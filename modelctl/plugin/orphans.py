@@ -1,0 +1,23 @@
+"""vLLM's engine outlives a killed API server and keeps the GPU. Without systemd, this ends it."""
+
+import multiprocessing
+import os
+import threading
+from multiprocessing.process import BaseProcess
+from multiprocessing.util import register_after_fork
+
+
+def exit_with_parent() -> None:
+    """A general plugin: vLLM calls it in each process that it spawns, but not in one it forks."""
+    register_after_fork(_watch_parent, lambda watch: watch())
+    _watch_parent()
+
+
+def _watch_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        threading.Thread(target=_exit_after, args=[parent], daemon=True).start()
+
+
+def _exit_after(parent: BaseProcess) -> None:
+    parent.join()
+    os._exit(1)

@@ -1,0 +1,79 @@
+"""What modelctl needs to know about a runtime. Nothing here touches a process or a socket."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from modelctl.runtimes.flags import Flags
+from modelctl.runtimes.install import Install
+from modelctl.runtimes.logs import KnownFailure
+from modelctl.runtimes.metrics import Load, Metrics
+
+
+class Command(NamedTuple):
+    argv: list[str]
+    secret_env: dict[str, str]
+    """What the secret flags became, since anyone on the machine can read a command line."""
+
+
+class Rank(NamedTuple):
+    """A node that serves no HTTP, and the port on which it joins its head."""
+
+    number: int
+    head_port: int
+    loaded_line: str = "Model loading took"
+
+
+class Runtime(ABC):
+    name: str
+    title: str
+    secret_flags: tuple[str, ...]
+    health_path: str
+    """Cheap to call: it must not make the engine generate."""
+
+    engine_probe_path: str | None
+    """Answers 503 or not at all when the engine hangs. `{seconds}` is how long it may take."""
+
+    flush_path: str | None = None
+    """The runtime's own route for dropping prefixes. Without one, the gate does it."""
+
+    phases: dict[str, str]
+    """Each phase of a start, in order, and a pattern for the log line that begins it."""
+
+    failures: Sequence[KnownFailure]
+
+    @abstractmethod
+    def parse(self, words: Sequence[str]) -> tuple[str | None, Flags]:
+        """The model and flags of a pasted command line."""
+
+    @abstractmethod
+    def from_table(self, table: Mapping[str, Any], folder: Path) -> Flags:
+        """The flags of a server's file."""
+
+    @abstractmethod
+    def canonical_name(self, spelling: str) -> str: ...
+
+    @abstractmethod
+    def check_flags(self, flags: Flags, install: Install) -> None:
+        """Raise for what this install is sure to reject."""
+
+    @abstractmethod
+    def command(self, install: Install, model: str, flags: Flags) -> Command: ...
+
+    @abstractmethod
+    def cache_env(self, folder: Path) -> dict[str, str]:
+        """Variables that put every compiled kernel under `folder`."""
+
+    @abstractmethod
+    def served_name(self, model: str, flags: Flags) -> str: ...
+
+    @abstractmethod
+    def api_key(self, flags: Flags, env: Mapping[str, str]) -> str | None: ...
+
+    @abstractmethod
+    def rank(self, flags: Flags) -> Rank | None: ...
+
+    @abstractmethod
+    def load(self, metrics: Metrics) -> Load | None:
+        """None when the gauges are absent: that means unknown, never idle."""

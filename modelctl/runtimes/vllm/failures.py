@@ -1,0 +1,118 @@
+"""The ways vLLM is known to fail, as its log shows them, and what mends each."""
+
+from modelctl.runtimes.logs import KnownFailure
+
+_PLAN = "See which changes make it fit: modelctl plan-memory {name}"
+
+FAILURES = (
+    KnownFailure(
+        "gpu-in-use",
+        r"on startup is less than desired GPU memory utilization",
+        "Another process holds GPU memory that vLLM asked for.",
+        "Wait for it, or pass other --gpus or a lower --gpu-memory-utilization.",
+    ),
+    KnownFailure(
+        "gpu-in-use",
+        r"Error in memory profiling",
+        "Another process freed GPU memory while vLLM was measuring it.",
+        "Try again: modelctl start {name}",
+    ),
+    KnownFailure(
+        "context-too-long",
+        r"estimated maximum model length is (?P<longest>\d+)",
+        "One request of the full context does not fit in the KV cache.",
+        "Use the longest that fits: modelctl restart {name} --max-model-len {longest}",
+    ),
+    KnownFailure(
+        "context-too-long",
+        r"KV cache is needed",
+        "One request of the full context does not fit in the KV cache.",
+        _PLAN,
+    ),
+    KnownFailure(
+        "context-too-long",
+        r"greater than the derived max_model_len \(\w+=(?P<longest>\d+)",
+        "The context is longer than this model supports.",
+        "Use the model's own: modelctl restart {name} --max-model-len {longest}",
+    ),
+    KnownFailure(
+        "too-many-sequences",
+        r"exceeds available Mamba cache blocks \((?P<blocks>\d+)\)",
+        "Each sequence of a recurrent model needs a cache block, and there are too few.",
+        "modelctl restart {name} --max-num-seqs {blocks}",
+    ),
+    KnownFailure(
+        "out-of-memory",
+        r"No available memory for the cache blocks|Cannot auto-fit max_model_len"
+        r"|leaving none for the KV cache|is less than requested memory for kv"
+        r"|less than desired CPU memory utilization",
+        "No memory is left for the KV cache.",
+        _PLAN,
+    ),
+    KnownFailure(
+        "out-of-memory",
+        r"(CUDA|HIP)( error:)? out of memory|OutOfMemoryError",
+        "The GPU ran out of memory.",
+        _PLAN,
+    ),
+    KnownFailure(
+        "missing-ninja",
+        r"No such file or directory: '[^']*ninja'|Ninja is required",
+        "vLLM compiles kernels at start-up, and cannot find `ninja`.",
+        "Install ninja into vLLM's environment, or run `vllm download-kernels` there.",
+    ),
+    KnownFailure(
+        "missing-nvcc",
+        r"Could not find nvcc|No such file or directory: '[^']*nvcc'|nvcc: (command )?not found",
+        "vLLM compiles kernels at start-up, and cannot find `nvcc`.",
+        "Pass --env CUDA_HOME=FOLDER for a CUDA toolkit, or run `vllm download-kernels`.",
+    ),
+    KnownFailure(
+        "gated-model",
+        r"GatedRepoError|gated repo",
+        "The model is gated, and this token has no access to it.",
+        "Accept its licence on its Hub page, run `hf auth login`, then: modelctl start {name}",
+    ),
+    KnownFailure(
+        "unknown-flag",
+        r"unrecognized arguments: (?P<flag>\S+)",
+        "This vLLM has no flag {flag}.",
+        "modelctl restart {name} --unset={flag}",
+    ),
+    KnownFailure(
+        "unknown-parser",
+        r"invalid tool call parser",
+        "This vLLM has no such tool-call parser.",
+        "Choose one of those listed: modelctl restart {name} --tool-call-parser PARSER",
+    ),
+    KnownFailure(
+        "unknown-parser",
+        r"invalid reasoning parser|Reasoning parser '.*' not found",
+        "This vLLM has no such reasoning parser.",
+        "Let modelctl choose it: modelctl restart {name} --unset reasoning-parser",
+    ),
+    KnownFailure(
+        "port-taken",
+        r"Address already in use",
+        "Another process took the port while the model was loading.",
+        "Choose another: modelctl restart {name} --port PORT",
+    ),
+    KnownFailure(
+        "remote-code",
+        r"trust_remote_code=True",
+        "The model needs to run code from its repository.",
+        "If you trust that code: modelctl restart {name} --trust-remote-code",
+    ),
+    KnownFailure(
+        "missing-kernel",
+        r"'_OpNamespace' '_\w+' object has no attribute",
+        "The model needs a compiled kernel that is not there. The emulator has none.",
+        "Under --emulate, rehearse with a small dense model that is not quantised.",
+    ),
+    KnownFailure(
+        "no-gpu",
+        r"Failed to infer device type|No CUDA GPUs are available",
+        "vLLM found no GPU.",
+        "Run `modelctl doctor`, or use the CPU: modelctl restart {name} --emulate",
+    ),
+)

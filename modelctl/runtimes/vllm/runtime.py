@@ -1,0 +1,109 @@
+"""vLLM as a `Runtime`."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from modelctl.errors import BadInput
+from modelctl.runtimes.base import Command, Rank, Runtime
+from modelctl.runtimes.flags import Flags
+from modelctl.runtimes.install import Install
+from modelctl.runtimes.metrics import Load, Metrics
+from modelctl.runtimes.vllm import arguments
+from modelctl.runtimes.vllm.failures import FAILURES
+from modelctl.runtimes.vllm.flag_table import TESTED_RELEASE, known_flags
+from modelctl.wording import did_you_mean
+
+OTHER_API_KEYS = "MODELCTL_OTHER_API_KEYS"
+
+
+class Vllm(Runtime):
+    name = "vllm"
+    title = "vLLM"
+    secret_flags = ("api-key", "hf-token")
+    health_path = "/health"
+    engine_probe_path = "/health_generate?timeout_s={seconds}"
+    failures = FAILURES
+    phases = {  # noqa: RUF012
+        "join": r"headless multiproc executor|in headless mode",
+        "download": r"Loading model from scratch|Starting to load model",
+        "load": r"Time spent downloading weights|Loading \w+ checkpoint shards",
+        "compile": r"for vLLM's torch\.compile|Dynamo bytecode",
+        "warm-up": r"torch\.compile took|KV cache size: ",
+    }
+
+    parse = staticmethod(arguments.parse)
+    from_table = staticmethod(arguments.from_table)
+    canonical_name = staticmethod(arguments.canonical_name)
+
+    def check_flags(self, flags: Flags, install: Install) -> None:
+        if flags.get("grpc"):
+            raise BadInput("modelctl guards a server over HTTP, which --grpc turns off.")
+        if install.release[:2] != TESTED_RELEASE:
+            return
+        for name, value in flags.items():
+            flag = known_flags().get(name)
+            if flag is None:
+                spelling = f"--{name.lstrip('-')}"
+                close = did_you_mean(spelling, (f"--{known}" for known in known_flags()))
+                hint = close or f"See `{install.executable} serve --help=all`."
+                message = f"vLLM {install.version} has no flag {spelling}."
+                raise BadInput(message, hint, code="unknown-flag")
+            if flag.kind == "text" and flag.choices and value not in flag.choices:
+                raise BadInput(f"--{name} cannot be {value!r}.", f"Use: {', '.join(flag.choices)}")
+
+    def command(self, install: Install, model: str, flags: Flags) -> Command:
+        public, secret_env = dict(flags), {}
+        if keys := public.pop("api-key", None):
+            secret_env["VLLM_API_KEY"] = keys[0]
+            if keys[1:]:  # vLLM's variable holds one key; plugin/api_keys.py admits the others
+                secret_env[OTHER_API_KEYS] = json.dumps(keys[1:])
+        if isinstance(public.get("hf-token"), str):
+            secret_env["HF_TOKEN"] = public.pop("hf-token")
+        argv = [str(install.executable), "serve", model, *arguments.to_words(public)]
+        return Command(argv, secret_env)
+
+    def cache_env(self, folder: Path) -> dict[str, str]:
+        return {
+            "VLLM_CACHE_ROOT": str(folder / "vllm"),
+            "TRITON_CACHE_DIR": str(folder / "triton"),
+            "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
+            "FLASHINFER_WORKSPACE_BASE": str(folder / "flashinfer"),
+        }
+
+    def served_name(self, model: str, flags: Flags) -> str:
+        return str(flags.get("served-model-name", [model])[0])
+
+    def api_key(self, flags: Flags, env: Mapping[str, str]) -> str | None:
+        return env.get("VLLM_API_KEY") or None
+
+    def rank(self, flags: Flags) -> Rank | None:
+        if not flags.get("headless"):
+            return None
+        nodes_per_engine = flags.get("nnodes", 1) // flags.get("data-parallel-size", 1)
+        node = flags.get("node-rank", 0)
+        if nodes_per_engine > 1 and node % nodes_per_engine:
+            return Rank(node, flags.get("master-port", 29501))
+        number = node or flags.get("data-parallel-start-rank", 0)
+        return Rank(number, flags.get("data-parallel-rpc-port", 29550))
+
+    def load(self, metrics: Metrics) -> Load | None:
+        running = metrics.total("vllm:num_requests_running")
+        waiting = metrics.total("vllm:num_requests_waiting")
+        if running is None or waiting is None:
+            return None
+        capacities = metrics.labels("vllm:cache_config_info", "kv_cache_size_tokens")
+        return Load(
+            running=int(running),
+            waiting=int(waiting),
+            kv_usage=metrics.mean("vllm:kv_cache_usage_perc"),
+            kv_tokens=min((int(text) for text in capacities if text.isdigit()), default=None),
+            prompt_tokens=metrics.total("vllm:prompt_tokens_total"),
+            generated_tokens=metrics.total("vllm:generation_tokens_total"),
+            prefix_queries=metrics.total("vllm:prefix_cache_queries_total"),
+            prefix_hits=metrics.total("vllm:prefix_cache_hits_total"),
+            preemptions=metrics.total("vllm:num_preemptions_total"),
+        )
+
+
+RUNTIME = Vllm()

@@ -1,0 +1,80 @@
+"""The copy of modelctl's plugin that a server loads.
+
+It is named by its content and never changed, so upgrading modelctl disturbs neither a running
+server nor its next restart. vLLM's entry points are declared only here, so no other vLLM sees them.
+"""
+
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from modelctl import paths
+
+_CONTENTS = {
+    "modelctl": [
+        *("__init__.py", "errors.py", "paths.py", "wording.py"),
+        *("plugin/**/*.py", "budget/**/*.py", "endings/**/*.py"),
+    ],
+    "modelctl_kernels": ["**/*.py"],
+    "modelctl_emulator": ["**/*.py"],
+}
+_DISTRIBUTION = "modelctl_plugin-1.dist-info"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    files: dict[str, bytes]
+
+    @property
+    def path(self) -> Path:
+        digest = hashlib.sha256(repr(sorted(self.files.items())).encode())
+        return paths.bundles_dir() / digest.hexdigest()[:16]
+
+    def install(self) -> None:
+        target = self.path
+        if target.is_dir():
+            return
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=target.parent))
+        try:
+            for name, content in self.files.items():
+                (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                (draft / name).write_bytes(content)
+            draft.rename(target)
+        except OSError:
+            if not target.is_dir():  # else another start has just installed the same one
+                raise
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def bundle_with(entry_points: Mapping[str, Mapping[str, str]]) -> Bundle:
+    files = {
+        f"{package}/{path.relative_to(root)}": path.read_bytes()
+        for package, patterns in _CONTENTS.items()
+        for root in [_package_dir(package)]
+        for pattern in patterns
+        for path in root.glob(pattern)
+    }
+    for path in paths.shipped("profiles").glob("*.toml"):
+        files[f"modelctl/shipped/profiles/{path.name}"] = path.read_bytes()
+    declared = "".join(
+        f"[{group}]\n" + "".join(f"{name} = {target}\n" for name, target in points.items())
+        for group, points in entry_points.items()
+    )
+    files[f"{_DISTRIBUTION}/entry_points.txt"] = declared.encode()
+    files[f"{_DISTRIBUTION}/METADATA"] = (
+        b"Metadata-Version: 2.1\nName: modelctl-plugin\nVersion: 1\n"
+    )
+    return Bundle(files)
+
+
+def _package_dir(package: str) -> Path:
+    spec = find_spec(package)
+    if spec is None or spec.origin is None:
+        raise ModuleNotFoundError(package)
+    return Path(spec.origin).parent

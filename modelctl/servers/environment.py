@@ -1,0 +1,25 @@
+"""The part of a shell's environment that a runtime needs. A systemd unit inherits none of it."""
+
+from collections.abc import Mapping
+
+_PREFIXES = (
+    *("HF_", "HUGGINGFACE_", "HUGGING_FACE_", "TRANSFORMERS_", "TOKENIZERS_", "TIKTOKEN_"),
+    *("VLLM_", "SGLANG_", "SGL_", "RAY_", "LMCACHE_", "MODELSCOPE_", "RUNAI_", "AWS_", "OTEL_"),
+    *("CUDA", "NVIDIA_", "NCCL_", "GLOO_", "UCX_", "FI_", "HIP_", "ROCM_", "ROCR_", "HSA_"),
+    *("TORCH", "PYTORCH_", "TRITON_", "FLASHINFER_", "OMP_", "MKL_", "OPENBLAS_"),
+    *("LD_", "LC_", "SSL_CERT_"),
+)
+_NAMES = {
+    *("HOME", "PATH", "TMPDIR", "LANG", "TZ", "DO_NOT_TRACK"),
+    *("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "PYTHONPATH", "PYTHONUSERBASE", "PYTHONPYCACHEPREFIX"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
+    *("CC", "CXX", "CPATH", "LIBRARY_PATH", "MAX_JOBS"),
+}
+
+
+def is_inherited(variable: str) -> bool:
+    return variable.upper() in _NAMES or variable.startswith(_PREFIXES)
+
+
+def inherited(environ: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in environ.items() if is_inherited(key)}

@@ -1,0 +1,60 @@
+"""One log for each invocation of a server. The one before it is kept too."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+from modelctl import paths
+
+_SCANNED_BYTES = 4 * 2**20
+
+
+def path_of(name: str, *, previous: bool = False) -> Path:
+    path = paths.log_file(name)
+    return path.with_name("previous.log") if previous else path
+
+
+def rotate(name: str) -> None:
+    path = path_of(name)
+    if path.exists() and path.stat().st_size:
+        path.replace(path_of(name, previous=True))
+    path.touch(0o600)
+
+
+def tail(name: str, *, previous: bool = False) -> str:
+    return _read(path_of(name, previous=previous), from_end=True)
+
+
+def head(name: str) -> str:
+    return _read(path_of(name), from_end=False)
+
+
+def lines(path: Path, *, last: int | None, follow: bool) -> Iterator[bytes]:
+    """With `follow`, go on as the file grows, and into the next invocation's."""
+    while True:
+        with path.open("rb") as file:
+            yield from file if last is None else deque(file, maxlen=last)
+            while follow and _still_current(path, file.fileno()):
+                yield from file
+                time.sleep(0.1)
+            yield from file
+        if not follow:
+            return
+        last = None
+
+
+def _still_current(path: Path, descriptor: int) -> bool:
+    try:
+        return os.path.samestat(path.stat(), os.fstat(descriptor))
+    except FileNotFoundError:  # between two invocations
+        return True
+
+
+def _read(path: Path, *, from_end: bool) -> str:
+    if not path.exists():
+        return ""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _SCANNED_BYTES) if from_end else 0)
+        return file.read(_SCANNED_BYTES).decode(errors="replace")

@@ -41,7 +41,7 @@ def load_profile(name: str) -> Profile:
         raise BadInput(f"There is no profile named {name!r}.", hint, code="unknown-profile")
     try:
         return _from_table(name, _read(files[name]))
-    except (OSError, ValueError, RecursionError) as error:
+    except (OSError, ValueError) as error:
         message = f"{files[name]} is not a valid profile: {error}"
         hint = f"Edit it. {paths.shipped('profiles') / 'action.toml'} is an example."
         raise BadInput(message, hint, code="invalid-profile") from None
@@ -67,6 +67,8 @@ def _read(file: Path) -> dict[str, Any]:
         return tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise ValueError("it is not saved as UTF-8.") from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply.") from None
 
 
 def _from_table(name: str, table: dict[str, Any]) -> Profile:

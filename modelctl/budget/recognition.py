@@ -14,7 +14,7 @@ _REASON_IF_THE_TEMPLATE_DOES = {
     "minimax_m2": "minimax_m2",
     "nemotron_h": "nemotron_v3",
 }
-_TOOL_PARSERS = {
+TOOL_PARSERS = {
     "gemma4": "gemma4",
     "glm45": "glm45",
     "glm47": "glm47",
@@ -59,7 +59,7 @@ def reasoning_parser(model: Model) -> str | None:
 
 
 def tool_parser(model: Model) -> str | None:
-    if own := _TOOL_PARSERS.get(reasoning_parser(model) or ""):
+    if own := TOOL_PARSERS.get(reasoning_parser(model) or ""):
         return own
     if "<tool_call>" not in model.template or "<|im_start|>" not in model.template:
         return None

@@ -34,8 +34,8 @@ def markers_for(config: Any, tokenizer: Any) -> Markers:
     encode = _encoder(tokenizer)
 
     starts = spellings(family.start, encode)
-    if config.reasoning_start_str not in ("", "".join(family.start)):
-        starts = spellings((config.reasoning_start_str,), encode)
+    if (configured := tuple(encode(config.reasoning_start_str))) and configured not in starts:
+        starts += (configured,)
     end = tuple(encode(family.end))
     implicit_ends = getattr(parser, "implicit_reasoning_end_token_ids", ())
     tool_calls: set[Tokens] = {(token,) for token in implicit_ends}

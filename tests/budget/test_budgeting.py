@@ -1,0 +1,191 @@
+"""What `start` adds to a launch. The templates here are cut down to the parts that matter."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from modelctl.budget.profiles import load_profile
+from modelctl.checkpoint import open_checkpoint
+from modelctl.errors import BadInput
+from modelctl.runtimes.install import Install
+from modelctl.servers.budgeting import PROCESSOR, budgeting, is_reasoning_model
+
+CHATML = "<|im_start|>{{ m.content.split('</think>')[-1] }}<think><tool_call>"
+PROMPT = "{% if add_generation_prompt %}"
+QWEN3 = CHATML + PROMPT + "{% if enable_thinking is false %}"
+DEEPSEEK = "<\uff5cAssistant\uff5c>"
+PICKY = """{%- if resolved_reasoning_effort not in ('xhigh', 'medium', 'low') %}
+    {{- raise_exception('Unexpected effort') }}"""
+MARKERS = {"reasoning-config": {"reasoning_start_str": "[", "reasoning_end_str": "]"}}
+INTERFACE = "v1/worker/gpu/sample/logits_processor/interface.py"
+VLLM_0_35 = {
+    "sampling_params.py": "thinking_token_budget",
+    "renderers/params.py": "map_reasoning_effort",
+    INTERFACE: "",
+}
+
+
+@pytest.fixture
+def model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def make(template=QWEN3, model_type="qwen3", name="model", **files):
+        Path(name).mkdir()
+        Path(name, "config.json").write_text(json.dumps({"model_type": model_type}))
+        Path(name, "tokenizer_config.json").write_text(json.dumps({"chat_template": template}))
+        for stem, text in files.items():
+            Path(name, f"{stem}.json").write_text(text)
+        return open_checkpoint(name)
+
+    return make
+
+
+@pytest.fixture
+def launch(tmp_path):
+    def run(checkpoint, flags=None, profile="action", version="0.35.0", source=VLLM_0_35, env=None):
+        for name, text in source.items():
+            (tmp_path / "vllm" / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / "vllm" / name).write_text(text)
+        install = Install(Path("vllm"), Path("python"), version, tmp_path / "vllm")
+        return budgeting(load_profile(profile), flags or {}, checkpoint, install, env or {})
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("name", "model_type", "template", "parser"),
+    [
+        ("Qwen3-8B", "qwen3", QWEN3, "qwen3"),
+        ("Qwen3-8B", "qwen3", None, "qwen3"),
+        ("QwQ-32B", "qwen2", CHATML + PROMPT + "<think>", "qwen3"),
+        ("DeepSeek-R1-Distill-Llama-8B", "llama", None, "deepseek_r1"),
+        ("a-copy", "qwen2", DEEPSEEK + PROMPT + "<think>", "deepseek_r1"),
+        ("V3.1", "deepseek_v3", DEEPSEEK + PROMPT + "{% if thinking %}<think>", "deepseek_v3"),
+        ("Muse-Glimmer-30B", "muse_glimmer", None, "muse_glimmer"),
+    ],
+)
+def test_a_reasoning_model_gets_its_parser_and_our_kernel(
+    launch, model, name, model_type, template, parser
+):
+    checkpoint = model(template, model_type, name)
+    additions = launch(checkpoint)
+    assert is_reasoning_model(checkpoint, {})
+    assert additions.flags == {"reasoning-parser": f"{parser}_budgeted"}
+    assert additions.appended == {"logits-processors": [PROCESSOR]}
+    assert json.loads(additions.env["MODELCTL_PROFILE_JSON"])["ceiling"] == 2048
+    assert additions.warnings == []
+
+
+@pytest.mark.parametrize(
+    "described",
+    [
+        {"template": CHATML + PROMPT},
+        {"template": None, "name": "Qwen3-30B-A3B-Instruct-2507"},
+        {"template": "[INST]", "model_type": "llama"},
+        {"modules": "[]"},
+    ],
+    ids=["instruct", "instruct-by-name", "llama", "embedding"],
+)
+def test_any_other_model_is_left_alone_and_a_ceiling_is_not_silent(launch, model, described):
+    checkpoint = model(**described)
+    additions = launch(checkpoint)
+    assert not is_reasoning_model(checkpoint, {})
+    assert (additions.flags, additions.appended) == ({}, {})
+    assert "Profile action has no effect" in additions.warnings[0]
+    assert launch(checkpoint, profile="open").warnings == []
+
+
+def test_the_users_template_decides(launch, model):
+    Path("mine.jinja").write_text(QWEN3)
+    checkpoint = model("[INST]", "llama")
+    for given in ("mine.jinja", QWEN3 * 20):
+        assert launch(checkpoint, {"chat-template": given}).appended
+
+
+def test_the_users_parser_is_kept_and_still_applies_the_profile(launch, model):
+    additions = launch(model(), {"reasoning-parser": "deepseek_r1"})
+    assert additions.flags == {}
+    assert additions.env["MODELCTL_WRAP_PARSER"] == "deepseek_r1"
+
+
+def test_a_parser_plugin_is_told_what_it_misses(launch, model):
+    additions = launch(model(), {"reasoning-parser": "mine", "reasoning-parser-plugin": "mine.py"})
+    assert additions.appended
+    assert "reasoning_effort sets no budget" in additions.warnings[0]
+
+
+def test_any_model_works_with_its_markers(launch, model):
+    assert launch(model("[INST]", "llama"), MARKERS).appended
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"flags": {"reasoning-parser": "granite"}}, "no reasoning markers"),
+        ({"flags": {"reasoning-parser": "none"}}, "no reasoning parser"),
+        ({"env": {"VLLM_USE_RUST_FRONTEND": "1"}}, "Rust front end"),
+        ({"source": {}, "version": "0.9.0"}, "0.9.0 has no thinking budget"),
+    ],
+)
+def test_a_ceiling_that_could_not_act_is_refused(launch, model, settings, reason):
+    checkpoint = model()
+    with pytest.raises(BadInput, match=reason):
+        launch(checkpoint, **settings)
+    uncapped = launch(checkpoint, profile="open", **settings)
+    assert uncapped.appended == {}
+    assert reason in uncapped.notes[0]
+
+
+def test_a_model_that_could_not_be_read_needs_its_parser_named(launch):
+    with pytest.raises(BadInput, match="could not be read"):
+        launch(None)
+    assert launch(None, {"reasoning-parser": "qwen3"}).appended
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"source": {"sampling_params.py": "thinking_token_budget"}},
+        {"flags": {"return-sampling-mask": True}},
+        {
+            "source": VLLM_0_35 | {"v1/worker/gpu_model_runner.py": ""},
+            "flags": {"speculative-config": {"method": "suffix"}},
+        },
+    ],
+)
+def test_without_our_processor_start_says_what_is_enforced(launch, model, settings):
+    additions = launch(model(), **settings)
+    assert additions.flags == {"reasoning-parser": "qwen3_budgeted"}
+    assert additions.appended == {}
+    assert "Not enforced: the default and ceiling on /v1/completions" in additions.warnings[0]
+
+
+def test_a_newer_vllm_draws_a_warning(launch, model):
+    checkpoint = model()
+    assert launch(checkpoint, version="0.35.2").warnings == []
+    assert "tested on vLLM 0.35" in launch(checkpoint, version="0.36.0").warnings[0]
+
+
+def test_a_forced_recipient_draws_a_warning(launch, model):
+    forced = {"reasoning_end_str": "<|eom|><|start|>assistant to=user<|message|>"}
+    [warning] = launch(model(None, "muse_glimmer"), {"reasoning-config": forced}).warnings
+    assert "names a recipient (to=user)" in warning
+
+
+def test_rejected_efforts_are_mapped_and_the_users_map_wins(launch, model):
+    additions = launch(model(PICKY + QWEN3), {"reasoning-effort-map": {"max": "medium"}})
+    expected = {"minimal": "low", "high": "xhigh", "max": "medium"}
+    assert additions.flags["reasoning-effort-map"] == expected
+
+
+def test_a_vllm_that_cannot_map_efforts_draws_a_warning(launch, model):
+    additions = launch(model(PICKY + QWEN3), source=VLLM_0_35 | {"renderers/params.py": ""})
+    assert "reasoning-effort-map" not in additions.flags
+    assert "rejects the efforts minimal, high, max" in additions.warnings[0]
+
+
+def test_tool_flags_are_suggested_until_given(launch, model):
+    checkpoint = model("<function=" + QWEN3)
+    assert launch(checkpoint).notes[0].endswith("--tool-call-parser qwen3_coder")
+    assert launch(checkpoint, {"tool-call-parser": "hermes"}).notes == []

@@ -44,10 +44,12 @@ class Distribution:
         return cls([length for length, _ in ordered], [n for n, cut in ordered if not cut])
 
     def percentile(self, percent: int) -> Percentile:
-        """By nearest rank. It is exact if it stays put however long the cut ones would have run."""
+        """By nearest rank. Cut responses reach it by falling on it or outnumbering its tail."""
         rank = math.ceil(percent * len(self.lengths) / 100)
         tokens = self.lengths[rank - 1]
-        return Percentile(tokens, lower_bound=bisect_right(self.whole, tokens) < rank)
+        here = self._bin(tokens, tokens)
+        falls_on_it = rank > bisect_right(self.lengths, tokens) - here.cut
+        return Percentile(tokens, lower_bound=falls_on_it or len(self.whole) < rank)
 
     def bins(self) -> list[Bin]:
         """Of equal width, a power of two, from zero to the longest."""

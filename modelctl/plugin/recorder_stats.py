@@ -12,6 +12,7 @@ from modelctl.plugin.recorder import logger, recorder
 class RecordFinished(AggregateStatLoggerBase):  # type: ignore[misc]
     def __init__(self, vllm_config: Any, engine_indexes: list[int]) -> None:
         self._config = vllm_config
+        self._broken = False
 
     def log_engine_initialized(self) -> None:
         try:
@@ -23,13 +24,20 @@ class RecordFinished(AggregateStatLoggerBase):  # type: ignore[misc]
         recorder().describe(server)
 
     def record(self, scheduler_stats: Any, iteration_stats: Any, *_: Any, **__: Any) -> None:
-        for request in iteration_stats.finished_requests if iteration_stats else ():
-            recorder().finished(
-                request.request_id or "",
-                str(request.finish_reason),
-                request.num_prompt_tokens,
-                request.num_generation_tokens,
-            )
+        if iteration_stats is None or self._broken:
+            return
+        try:
+            for request in iteration_stats.finished_requests:
+                recorder().finished(
+                    request.request_id or "",
+                    str(request.finish_reason),
+                    request.num_prompt_tokens,
+                    request.num_generation_tokens,
+                )
+        except Exception:
+            # An exception from here would fail every request in flight.
+            logger.exception("modelctl: Endings are no longer being recorded.")
+            self._broken = True
 
 
 def _in_effect(config: Any) -> InEffect:

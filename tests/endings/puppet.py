@@ -35,7 +35,7 @@ def obedient_answer(prompt):
     if "get_weather" in prompt:
         return CALL
     quoted = re.search(r'exactly: "(.*?)"', prompt)
-    return quoted[1] if quoted else "Five."
+    return quoted[1] if quoted else "Paris."
 
 
 def script(prompt, said):

@@ -19,11 +19,11 @@ def test_cut_responses_matter_once_they_reach_the_percentile():
     assert up_to(200, cut=3).percentile(99) == Percentile(198, lower_bound=True)
 
 
-@given(samples, st.sampled_from(PERCENTILES))
-def test_a_figure_is_exact_only_if_letting_the_cut_ones_run_would_not_move_it(samples, percent):
-    found = Distribution.of(samples).percentile(percent)
-    uncut = Distribution.of((n + 10_000 * cut, False) for n, cut in samples).percentile(percent)
-    assert found.lower_bound == (uncut.tokens > found.tokens)
+def test_short_cut_responses_matter_only_when_they_could_fill_the_tail():
+    whole = [(n, False) for n in range(100, 300)]
+    assert not Distribution.of([*whole, (16, True)]).percentile(99).lower_bound
+    assert Distribution.of(whole + [(16, True)] * 5).percentile(99).lower_bound
+    assert not Distribution.of(whole + [(16, True)] * 5).percentile(50).lower_bound
 
 
 @given(samples)

@@ -77,7 +77,9 @@ def _compare(probe: Probe, case: Case) -> Outcome:
             )
     if not case.shown_by(whole):
         return inconclusive("the same both ways, but the model did not follow the probe")
-    return passed(f"{whole.verdict.ending}, with the answer {quoted(whole.choice.content.strip())}")
+    answer, written = whole.choice.content.strip(), Raw.of(whole, probe).answer.strip()
+    altered = f", which the parser made of {quoted(written)}" if written != answer else ""
+    return passed(f"{whole.verdict.ending}, with the answer {quoted(answer)}{altered}")
 
 
 def _parts(reply: Reply) -> dict[str, str]:

@@ -23,7 +23,7 @@ from modelctl.servers.checks.outcome import Failure
 from modelctl.servers.record import Launch
 
 CHAT = "/v1/chat/completions"
-QUESTION = "What is 2 + 3? Answer in one word."
+QUESTION = "What is the capital of France?"
 SHORT_THOUGHT = 16
 """A thinking budget that gets a probe to its answer quickly."""
 ANSWER_TOKENS = 128

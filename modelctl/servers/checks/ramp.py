@@ -8,11 +8,14 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 from modelctl.endings.names import COMPLETE, CUT_BY_A_LIMIT
-from modelctl.errors import NotReady
+from modelctl.errors import Busy, NotReady
 from modelctl.runtimes.metrics import Load
 from modelctl.servers.checks.outcome import Failure
 from modelctl.servers.checks.probe import Probe, Reply
 from modelctl.servers.client import Client
+from modelctl.servers.guard import GAUGE_LAG_SECONDS
+from modelctl.servers.record import Launch
+from modelctl.wording import counted
 
 PROMPT_TOKENS = (128, 1024, 8192, 32768)
 CONCURRENCY = (2, 4, 8, 16)
@@ -37,6 +40,15 @@ class Step:
     preemptions: int | None
 
 
+def refuse_if_busy(launch: Launch) -> None:
+    time.sleep(GAUGE_LAG_SECONDS)
+    load, hint = _scrape(launch), "A ramp would slow other requests. Wait, or leave out --load."
+    if load is None:
+        raise Busy(f"{launch.name}'s load is unknown.", hint, code="load-unknown")
+    if requests := load.running + load.waiting:
+        raise Busy(f"{launch.name} is busy with {counted(requests, 'request')}.", hint)
+
+
 def ramp(probe: Probe, announce: Callable[[str], None]) -> Iterator[Step]:
     room = (probe.server.context or PROMPT_TOKENS[1]) - OUTPUT_TOKENS - TEMPLATE_TOKENS
     lengths = sorted({min(tokens, max(room, 1)) for tokens in PROMPT_TOKENS})
@@ -51,13 +63,13 @@ def ramp(probe: Probe, announce: Callable[[str], None]) -> Iterator[Step]:
 
 def _step(probe: Probe, prompt_tokens: int, concurrency: int) -> Step:
     prompts = [_prompt(probe, prompt_tokens) for _ in range(concurrency)]
-    loads = [_scrape(probe)]
+    loads = [_scrape(probe.launch)]
     with ThreadPoolExecutor(concurrency) as pool:
         pending = [pool.submit(_generate, probe, prompt) for prompt in prompts]
         while wait(pending, SCRAPE_SECONDS).not_done:
-            loads.append(_scrape(probe))
+            loads.append(_scrape(probe.launch))
     replies = [each.result() for each in pending]
-    before, after = loads[0], _scrape(probe)
+    before, after = loads[0], _scrape(probe.launch)
     seconds = max(reply.seconds for reply in replies)
     # A step can be over before the first scrape, and then the usage is unknown, not zero.
     usage = [load.kv_usage for load in loads[1:] if load and load.kv_usage is not None]
@@ -86,13 +98,16 @@ def _generate(probe: Probe, prompt: str) -> Reply:
 
 
 def _visible(probe: Probe, reply: Reply) -> int:
-    content = reply.choice.content
-    return len(probe.tokenize(prompt=content)) if content else 0
+    choice = reply.choice
+    hidden = choice.reasoning_tokens or 0
+    if choice.reasoning and not hidden:  # Some parsers do not count.
+        hidden = len(probe.tokenize(prompt=choice.reasoning))
+    return max(0, (choice.output_tokens or 0) - hidden) if choice.content else 0
 
 
-def _scrape(probe: Probe) -> Load | None:
+def _scrape(launch: Launch) -> Load | None:
     try:
-        return probe.launch.runtime.load(Client(probe.launch).metrics())
+        return launch.runtime.load(Client(launch).metrics())
     except NotReady:
         return None
 

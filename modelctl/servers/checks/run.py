@@ -4,14 +4,13 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from modelctl.errors import BadInput, Busy, NotReady
+from modelctl.errors import BadInput, NotReady
 from modelctl.servers import status
 from modelctl.servers.checks import endings, generation, reasoning, settings, tools
 from modelctl.servers.checks.outcome import Failure, Outcome, Result, passed
 from modelctl.servers.checks.probe import Probe
-from modelctl.servers.checks.ramp import Step, ramp
+from modelctl.servers.checks.ramp import Step, ramp, refuse_if_busy
 from modelctl.servers.client import http_client
-from modelctl.servers.guard import Guard, Terms
 from modelctl.servers.history import settings_in_effect
 from modelctl.servers.record import Launch
 
@@ -60,7 +59,7 @@ def check(name: str, *, load: bool, timeout: float, announce: Callable[[str], No
     if current.pending:
         report.warnings.append(f"Its file has changed. To apply that: modelctl restart {name}")
     if load:
-        _refuse_if_busy(launch)
+        refuse_if_busy(launch)
         layers[LOAD] = lambda probe: _under_load(probe, report.steps, announce)
     server = settings_in_effect(launch)
     with http_client(launch, timeout) as http:
@@ -89,15 +88,7 @@ def _launch_to_probe(current: status.Status) -> Launch:
 
 
 def _under_load(probe: Probe, steps: list[Step], announce: Callable[[str], None]) -> Outcome:
-    _refuse_if_busy(probe.launch)  # Others may have arrived while the layers ran.
+    refuse_if_busy(probe.launch)  # Others may have arrived while the layers ran.
     steps.extend(ramp(probe, announce))
     longest, widest = max(s.prompt_tokens for s in steps), max(s.concurrency for s in steps)
     return passed(f"Prompts of up to {longest:,} tokens, and up to {widest} requests at once.")
-
-
-def _refuse_if_busy(launch: Launch) -> None:
-    try:
-        Guard(launch, Terms(), lambda _step: None).check_load()
-    except Busy as refusal:
-        hint = "--load would slow those requests and measure them too. Leave it out, or wait."
-        raise Busy(refusal.message, hint, code=refusal.code) from None

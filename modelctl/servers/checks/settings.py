@@ -7,7 +7,7 @@ from modelctl.endings.values import quoted
 from modelctl.servers.checks.outcome import Failure, Outcome, Result, inconclusive, passed
 from modelctl.servers.checks.probe import QUESTION, Probe, Refused
 
-ANSWER = "Five."
+ANSWER = "Paris."
 
 
 def settings(probe: Probe) -> Outcome:

@@ -1,0 +1,103 @@
+"""Every layer of `check` can fail: a stand-in misbehaves in ways that vLLM will not on request."""
+
+import json
+from dataclasses import replace
+from types import SimpleNamespace
+
+import httpx
+import pytest
+
+from modelctl.endings.in_effect import InEffect
+from modelctl.servers.checks.outcome import Failure
+from modelctl.servers.checks.probe import Probe
+from modelctl.servers.checks.run import LAYERS
+from tests.endings.samples import chat, chunk, sse
+
+EOS = "\x03"
+SERVER = InEffect(context=4096, sampling_defaults={}, eos_ids=[ord(EOS)], reasoning_parser="qwen3")
+FLAGS = {"max-model-len": 4096, "tool-call-parser": "hermes"}
+JSON_CALL = '<tool_call>{"name": "get_weather", "arguments": {"city": "Oslo"}}</tool_call>'
+
+
+def reply(body, reasoning="Hm", content="Paris.", raw=None, finish="stop"):
+    token_ids = list(map(ord, raw or f"<think>{reasoning}</think>{content}{EOS}"))
+    message = {"reasoning": reasoning, "content": content}
+    whole = chunk(finish, **message) if body.get("stream") else chat(finish, output=4, **message)
+    whole["choices"][0]["token_ids"] = token_ids
+    return httpx.Response(200, text=sse(whole) if body.get("stream") else json.dumps(whole))
+
+
+def outcome_of(layer, answer=reply, server=SERVER):
+    """Each character is a token."""
+
+    def handle(request):
+        body = json.loads(request.content)
+        if request.url.path == "/detokenize":
+            return httpx.Response(200, json={"prompt": "".join(map(chr, body["tokens"]))})
+        if request.url.path == "/tokenize":
+            text = body.get("prompt") or "".join(m["content"] + EOS for m in body["messages"])
+            return httpx.Response(200, json={"tokens": list(map(ord, text))})
+        return answer(body)
+
+    launch = SimpleNamespace(name="q", served_name="q", flags=FLAGS)
+    with httpx.Client(transport=httpx.MockTransport(handle), base_url="http://q") as http:
+        try:
+            return LAYERS[layer](Probe(launch, server, http))
+        except Failure as failure:
+            return failure.outcome
+
+
+def hang(body):
+    raise httpx.ReadTimeout("")
+
+
+def reject_xhigh(body):
+    refusal = httpx.Response(400, json={"error": {"message": "Unexpected effort"}})
+    return refusal if body.get("reasoning_effort") == "xhigh" else reply(body)
+
+
+def drop_a_streamed_letter(body):
+    return reply(body, content="aris." if body.get("stream") else "Paris.", raw="Paris.")
+
+
+@pytest.mark.parametrize(
+    ("layer", "answer", "detail"),
+    [
+        ("request", hang, "in time"),
+        ("request", lambda body: httpx.Response(500, text="oops"), "HTTP 500"),
+        ("request", lambda body: httpx.Response(200, text="<html>"), "unreadably"),
+        ("request", lambda body: reply(body, finish="abort"), "aborted"),
+        ("raw-output", lambda body: reply(body, raw="\0" * 24), "NaN"),
+        ("reasoning", lambda body: reply(body, "", "Hm", "<think>Hm"), "as content"),
+        ("reasoning", lambda body: reply(body, "Paris.", None, "Paris."), "as reasoning"),
+        ("budget", lambda body: reply(body, reasoning="m" * 100), "thought for 100"),
+        ("budget", lambda body: reply(body, reasoning="m" * 30), "not enforced"),
+        ("efforts", reject_xhigh, "rejects xhigh"),
+        ("tool-call", lambda body: reply(body, content=JSON_CALL), "not parsed"),
+        ("endings", drop_a_streamed_letter, "'aris.' streamed"),
+        ("endings", lambda body: reply(body, finish=None), "no finish reason"),
+    ],
+)
+def test_a_layer_fails(layer, answer, detail):
+    outcome = outcome_of(layer, answer)
+    assert outcome.result == "failed"
+    assert detail in outcome.detail
+    assert outcome.fix
+
+
+@pytest.mark.parametrize(
+    ("change", "result"),
+    [
+        ({}, "passed"),
+        ({"eos_ids": [7]}, "failed"),
+        ({"context": 2048}, "failed"),
+        ({"sampling_defaults": None}, "inconclusive"),
+    ],
+)
+def test_settings(change, result):
+    assert outcome_of("settings", server=replace(SERVER, **change)).result == result
+
+
+@pytest.mark.parametrize("layer", ["budget", "tool-call", "endings"])
+def test_a_model_that_ignores_the_probe_proves_nothing(layer):
+    assert outcome_of(layer).result == "inconclusive"

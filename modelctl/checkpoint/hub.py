@@ -6,7 +6,7 @@ has no weights, and the next offline launch would fail.
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from os.path import expanduser, expandvars
 from pathlib import Path
 from typing import Any
@@ -29,8 +29,8 @@ class Repository:
     id: str
     revision: str
     endpoint: str
-    headers: dict[str, str]
     cache: Path
+    headers: dict[str, str] = field(repr=False)  # They hold the token.
 
     def read(self, filename: str, limit: int) -> bytes | None:
         cached = Folder(self.cache / "snapshots" / self.revision).read(filename, limit)

@@ -1,5 +1,6 @@
 import re
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,10 +10,13 @@ from modelctl.cli import output, plan_view
 from modelctl.cli.options import Json
 from modelctl.errors import BadInput, Exit
 from modelctl.memory.cards import card
+from modelctl.memory.plan import Plan
+from modelctl.memory.releases import NEWEST_RELEASE
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.vllm.arguments import parse
-from modelctl.runtimes.vllm.flag_table import look_up
+from modelctl.runtimes.vllm.flag_table import known_flags
 from modelctl.servers import planning
+from modelctl.wording import did_you_mean
 
 
 class CompileCache(StrEnum):
@@ -35,6 +39,9 @@ def command(
     gpu_memory: Annotated[
         str | None, typer.Option(metavar="SIZE", help="That card's size, such as 24GiB.")
     ] = None,
+    gpus: Annotated[
+        str | None, typer.Option(metavar="0,1", help="Plan on these of this machine's GPUs.")
+    ] = None,
     vllm_version: Annotated[
         str | None,
         typer.Option(metavar="X.Y", help="Follow this release, not the one that would run."),
@@ -55,19 +62,14 @@ def command(
     target, flags = parse(words or [])
     supposing = planning.Supposing(
         card=card(gpu, gpu_memory) if (gpu, gpu_memory) != (None, None) else None,
+        devices=gpus,
         release=None if vllm_version is None else _release(vllm_version),
         warm=None if compile_cache is None else compile_cache is CompileCache.warm,
         emulated=emulate,
     )
-    with output.progress() as step:
-        step(f"Reading {target or 'the model'}")
-        if target is None or _is_server(target):
-            from modelctl.servers.store import resolve_name
-
-            plan = planning.plan_server(resolve_name(target), flags, supposing)
-        else:
-            plan = planning.plan_model(target, flags, supposing)
-    plan = plan._replace(warnings=(*_unknown_flags(flags), *plan.warnings))
+    plan = _plan(target, flags, supposing)
+    if plan.release[:2] == NEWEST_RELEASE[:2]:
+        _require_known(flags)
 
     def render() -> None:
         plan_view.show(plan)
@@ -76,6 +78,20 @@ def command(
 
     output.report(plan.to_json(), render, as_json=as_json)
     return Exit.DOES_NOT_FIT if plan.verdict == "does-not-fit" else Exit.DONE
+
+
+def _plan(target: str | None, flags: Flags, supposing: planning.Supposing) -> Plan:
+    if target is None or _is_server(target):
+        from modelctl.servers.store import resolve_name
+
+        with output.progress() as step:
+            step("Reading the model")
+            return planning.plan_server(resolve_name(target), flags, supposing)
+    if Path(target).exists():
+        return planning.plan_model(target, flags, supposing)
+    with output.progress() as step:
+        step(f"Reading {target} from the Hub")
+        return planning.plan_model(target, flags, supposing)
 
 
 def _is_server(target: str) -> bool:
@@ -89,6 +105,10 @@ def _release(version: str) -> tuple[int, ...]:
     return tuple(int(number or 0) for number in found.groups())
 
 
-def _unknown_flags(flags: Flags) -> list[str]:
-    unknown = (name for name in flags if look_up(f"--{name}")[0].kind == "unknown")
-    return [f"vLLM 0.35 has no --{name.lstrip('-')}. Check its spelling." for name in unknown]
+def _require_known(flags: Flags) -> None:
+    """A mistyped flag would otherwise be left out of the plan without a word."""
+    for name in flags:
+        if name not in known_flags():
+            spelling = f"--{name.lstrip('-')}"
+            hint = did_you_mean(spelling, (f"--{known}" for known in known_flags()))
+            raise BadInput(f"vLLM has no flag {spelling}.", hint, code="unknown-flag")

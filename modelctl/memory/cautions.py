@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from modelctl.memory.allocation import Allocation
 from modelctl.memory.limits import free_fraction, system_reserve
 from modelctl.memory.units import GIB
+from modelctl.memory.verdict import likely_fits
 from modelctl.wording import size
 
 REASONING_CONTEXT = 32768
@@ -16,6 +17,15 @@ def short_context(context: int) -> str:
         "DeepSeek-R1-Distill-Qwen-32B had about half its AIME traces cut and lost some 20 "
         f"points. Use --max-model-len {REASONING_CONTEXT} or more if it fits."
     )
+
+
+def first_launch(cold: Allocation, warm: Allocation) -> Iterator[str]:
+    if likely_fits(warm) and not likely_fits(cold):
+        extra = max(c.counted - w.counted for c, w in zip(cold.workers, warm.workers, strict=True))
+        yield (
+            f"A first launch compiles the model, which takes {size(extra)} more. "
+            "The same command can fail once and then start."
+        )
 
 
 def little_headroom(allocation: Allocation) -> Iterator[str]:

@@ -10,7 +10,9 @@ from modelctl.memory.gpus import Gpu
 from modelctl.memory.limits import free_fraction
 from modelctl.memory.model.parts import Indivisible
 from modelctl.memory.plan import Change, Verdict
+from modelctl.memory.units import MIB
 from modelctl.memory.verdict import judge, likely_fits
+from modelctl.wording import size
 
 SHORTEST_USEFUL_CONTEXT = 1024
 RANK: dict[Verdict, int] = {"unknown": 0, "does-not-fit": 0, "tight": 1, "fits": 2}
@@ -38,6 +40,7 @@ class Search:
         """In order of what they cost, except that a higher fraction, the riskiest, comes last."""
         options = [
             self._lower_fraction(),
+            self._resized_pool(),
             self._fp8_cache(),
             self._fewer_sequences(),
             self._text_only(),
@@ -84,10 +87,18 @@ class Search:
                 "a smaller cache, in the memory that is free",
             )
 
+    def _resized_pool(self) -> Iterator[tuple[Flags, str]]:
+        room = min(w.physical_room - self.start.error(w) for w in self.start.workers) // MIB * MIB
+        if self.start.settings.pool_bytes and room > 0:
+            yield {"kv-cache-memory-bytes": room}, f"a cache of {size(room)}, all there is room for"
+
     def _fp8_cache(self) -> Iterator[tuple[Flags, str]]:
         settings = self.start.settings
         if settings.cache_format.kv_bytes > 1 and not settings.runtime.emulated:
-            yield {"kv-cache-dtype": "fp8"}, "an 8-bit cache, which can cost a little accuracy"
+            yield (
+                {"kv-cache-dtype": "fp8"},
+                "keys and values in 8 bits, which can lose a little accuracy",
+            )
 
     def _fewer_sequences(self) -> Iterator[tuple[Flags, str]]:
         for count in (512, 256, 128, 64, 32, 16, 8):
@@ -103,7 +114,8 @@ class Search:
         if settings.runtime.emulated:
             return
         tensor, pipeline = settings.parallel.tensor, settings.parallel.pipeline
-        for times in (2, 4, 8, 16, 32):
+        full = min(worker.weights / worker.gpu.total_bytes for worker in self.start.workers)
+        for times in (n for n in (2, 4, 8, 16, 32) if n > full):
             # Tensor parallelism stays within a node of 8, and needs the heads to divide.
             for wider in (n for n in (8, 4, 2, 1) if n <= times and (n == 1 or tensor * n <= 8)):
                 flags = {"tensor-parallel-size": tensor * wider}

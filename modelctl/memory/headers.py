@@ -4,7 +4,6 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from modelctl.checkpoint import Checkpoint
 from modelctl.memory.fields import BadCheckpoint
@@ -23,18 +22,19 @@ SECTIONS = {
 LAYER = re.compile(r"\blayers\.(\d{1,6})\.")
 
 
-class Stored(NamedTuple):
+class Stored:
     """Floats are counted apart, because vLLM converts them to the dtype it runs in."""
 
-    floats: Counter[str]
-    other_bytes: Counter[str]
+    def __init__(self) -> None:
+        self.floats: Counter[str] = Counter()
+        self.other_bytes: Counter[str] = Counter()
 
     def bytes_in(self, section: str, float_bytes: int) -> int:
         return self.floats[section] * float_bytes + self.other_bytes[section]
 
 
 def read_headers(checkpoint: Checkpoint, layer_count: int) -> Stored | None:
-    """None unless every shard can be had."""
+    """None unless every shard can be had, with its layers named in the usual way."""
     shards = _shards(checkpoint)
     if not shards:
         return None
@@ -42,13 +42,13 @@ def read_headers(checkpoint: Checkpoint, layer_count: int) -> Stored | None:
 
     with ThreadPoolExecutor(8) as pool:  # On the Hub, each is a round trip.
         sums = list(pool.map(lambda shard: _summed(checkpoint, shard, layer_count), shards))
-    found = [stored for stored in sums if stored is not None]
-    if len(found) < len(shards):
-        return None
-    return Stored(
-        sum((stored.floats for stored in found), Counter()),
-        sum((stored.other_bytes for stored in found), Counter()),
-    )
+    total = Stored()
+    for stored in sums:
+        if stored is None:
+            return None
+        total.floats += stored.floats
+        total.other_bytes += stored.other_bytes
+    return total if total.bytes_in("layers.0", 1) else None
 
 
 def _shards(checkpoint: Checkpoint) -> list[str]:
@@ -69,7 +69,7 @@ def _summed(checkpoint: Checkpoint, shard: str, layer_count: int) -> Stored | No
     header = _header(checkpoint, shard)
     if header is None:
         return None
-    stored = Stored(Counter(), Counter())
+    stored = Stored()
     try:
         for name, dtype, length in _tensors(header):
             section = _section(name, layer_count)

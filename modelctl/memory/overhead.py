@@ -21,6 +21,7 @@ DRAFTER_BYTES = 1100 * MIB
 UNIFIED_BYTES = 900 * MIB  # The process's own growth comes out of the same memory.
 FUSED_ALL_REDUCE_BYTES = 1900 * MIB
 SORT_BYTES = 128 * MIB
+INDEXED_CONTEXTS = 40  # A prefill gathers the index of up to this many full-length requests.
 EMULATOR_BYTES = 3 * GIB // 2  # Python, PyTorch and vLLM, in the server and in its engine.
 
 
@@ -71,10 +72,7 @@ def _peak(model: Model, settings: Settings, stage: range, parts: list[Part]) -> 
 
 
 def _buffers(model: Model, settings: Settings, parts: list[Part], gpu: Gpu) -> int:
-    total = LIBRARY_BYTES
-    if settings.quantization.default != MXFP4:  # Its kernels keep no workspace.
-        widest = max((part.workspace(settings.split) for part in parts), default=0)
-        total += settings.batch_tokens * widest * settings.float_bytes
+    total = LIBRARY_BYTES + _workspace(settings, parts)
     if model.has(Recurrent):
         total += RECURRENT_KERNEL_BYTES
     if settings.draft_layers:
@@ -84,6 +82,21 @@ def _buffers(model: Model, settings: Settings, parts: list[Part], gpu: Gpu) -> i
     if settings.split.tensor > 1 and _has_nvswitch(gpu):
         total += FUSED_ALL_REDUCE_BYTES
     return total
+
+
+def _workspace(settings: Settings, parts: list[Part]) -> int:
+    """Experts and a sparse-attention index share one buffer, which grows to the largest need."""
+    split, form = settings.split, settings.cache_format
+    index = max(
+        (cache.index_size for part in parts for cache in part.caches(split, form)), default=0
+    )
+    experts = max((part.workspace(split) for part in parts), default=0)
+    if settings.quantization.default == MXFP4:  # Its kernels keep no workspace.
+        experts = 0
+    return max(
+        INDEXED_CONTEXTS * settings.context * index,
+        settings.batch_tokens * experts * settings.float_bytes,
+    )
 
 
 def _graphs(model: Model, settings: Settings, stage: range) -> int:

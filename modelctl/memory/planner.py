@@ -1,6 +1,6 @@
 """From a checkpoint, flags and GPUs to a plan."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from modelctl.memory import cautions
@@ -10,7 +10,7 @@ from modelctl.memory.fields import Unsizable
 from modelctl.memory.gpus import Gpu
 from modelctl.memory.limits import free_fraction
 from modelctl.memory.parallel import read_parallel
-from modelctl.memory.plan import Plan
+from modelctl.memory.plan import Plan, Verdict
 from modelctl.memory.releases import rules_of
 from modelctl.memory.settings import Runtime, read_fraction
 from modelctl.memory.subject import Subject
@@ -43,16 +43,13 @@ def make_plan(
     except Unsizable as error:
         return blank._replace(reason=str(error))
     verdict, reason = judge(allocation)
-    warnings = list(cautions.little_headroom(allocation)) if verdict != "does-not-fit" else []
-    if allocation.context < cautions.REASONING_CONTEXT and reasons():
-        warnings.append(cautions.short_context(allocation.context))
     plan = blank._replace(
         verdict=verdict,
         reason=reason,
         weights_source="safetensors" if allocation.subject.stored else "config",
         shares=allocation.shares(),
         capacity=allocation.capacity(),
-        warnings=tuple(warnings),
+        warnings=tuple(_warnings(allocation, flags, verdict, reasons)),
     )
     needed = allocation.settings.parallel.local_workers
     if gpus[0].uuid and len(gpus) < needed:
@@ -61,6 +58,20 @@ def make_plan(
     if verdict in ("tight", "does-not-fit"):
         return plan._replace(changes=Search(allocation, flags, gpus, reasons).changes())
     return plan
+
+
+def _warnings(
+    allocation: Allocation, flags: Mapping[str, Any], verdict: Verdict, reasons: Callable[[], bool]
+) -> Iterator[str]:
+    runtime = allocation.settings.runtime
+    if verdict != "does-not-fit":
+        yield from cautions.little_headroom(allocation)
+    if verdict in ("tight", "does-not-fit") and not runtime.warm:
+        gpus = [worker.gpu for worker in allocation.workers]
+        warm = Allocation(allocation.subject, flags, gpus, runtime._replace(warm=True))
+        yield from cautions.first_launch(allocation, warm)
+    if allocation.context < cautions.REASONING_CONTEXT and reasons():
+        yield cautions.short_context(allocation.context)
 
 
 def explicit_limit(plan: Plan) -> dict[str, Any]:

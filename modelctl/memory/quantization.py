@@ -2,6 +2,7 @@
 
 import re
 from fnmatch import translate
+from functools import cache
 from typing import NamedTuple
 
 from modelctl.memory.fields import Fields
@@ -52,6 +53,7 @@ class Modules:
             else:
                 self.paths.add(path)
         self.prefixes = tuple(prefixes)
+        self.names = cache(self._names)
         try:
             self.expressions = [re.compile(expression) for expression in expressions]
         except re.error as error:
@@ -59,7 +61,7 @@ class Modules:
                 "ignore", f"or a target is not a valid pattern ({error})"
             ) from None
 
-    def __contains__(self, name: str) -> bool:
+    def _names(self, name: str) -> bool:
         words = name.split(".")
         runs = (".".join(words[i:j]) for j in range(1, len(words) + 1) for i in range(j))
         return (
@@ -82,7 +84,7 @@ class Quantization(NamedTuple):
         if tensor.role in ("plain", "derived"):
             return None
         for modules, scheme in self.targeted:
-            if tensor.name in modules:
+            if modules.names(tensor.name):
                 return scheme
         if tensor.role == "head" or (self.method == "mxfp4" and tensor.role != "experts"):
             return None

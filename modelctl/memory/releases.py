@@ -18,6 +18,7 @@ class Rules(NamedTuple):
     """Per sequence and word of the vocabulary, beyond the logits themselves."""
     rounds_large_tensors: bool = False
     """Weights are loaded with the allocator's block splitting turned off."""
+    rope_stretch: int = 4
     overlaps_batches: bool = False
     """A sliding window reserves room for every batch in flight."""
     checks_recurrent_blocks: bool = False
@@ -39,6 +40,7 @@ CHANGES: dict[tuple[int, ...], dict[str, Any]] = {
     (0, 28): {"sampler_bytes": 4, "hybrid_prefix_caching": True, "mamba_state_per_block": False},
     (0, 35): {
         "block_size": 64,
+        "rope_stretch": 1,
         "extensible_cache": True,
         "prefill_checkpoints": True,
         "small_batches_on_unified": True,

@@ -22,6 +22,7 @@ FRACTION = "gpu-memory-utilization"
 FP8_CACHES = ("fp8", "fp8_e4m3", "fp8_e5m2", "fp8_inc", "fp8_ds_mla")
 PACKED_CACHES = ("nvfp4", "mxfp4", "turboquant", "ultraquant", "octave", "int4", "int8", "fp8_per")
 UNMODELLED_FLAGS = (
+    "disable-sliding-window",
     "enable-lora",
     "enable-eplb",
     "kv-cache-dtype-skip-layers",

@@ -1,30 +1,51 @@
 """The bytes that one GPU holds once the model has loaded."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import NamedTuple
 
 from modelctl.memory.model import Model
 from modelctl.memory.model.layers import Layer
 from modelctl.memory.model.parts import Split, Tensor
 from modelctl.memory.quantization import MXFP4, Quantization, Scheme
+from modelctl.memory.releases import Rules
 from modelctl.memory.settings import Settings
 from modelctl.memory.subject import Subject
 from modelctl.memory.units import MIB, round_up
 
 
+class Loading(NamedTuple):
+    split: Split
+    quantization: Quantization
+    float_bytes: int
+    rules: Rules
+    on_gpu: bool
+
+
 def stage_weights(subject: Subject, settings: Settings, stage: range) -> int:
     """`stage` is the layers of one pipeline stage."""
-    model = subject.model
-    total = 0.0
+    model, float_bytes, rules = subject.model, settings.float_bytes, settings.rules
+    loading = Loading(
+        settings.split, settings.quantization, float_bytes, rules, not settings.runtime.emulated
+    )
+    total = 0
     for section in _sections(model, settings, stage):
-        unsplit = section == "vision" and not settings.splits_vision
-        tensors = _tensors(model, section, Split() if unsplit else settings.split)
-        loaded = sum(_loaded_bytes(tensor, settings) for tensor in tensors)
-        total += loaded * _correction(subject, section, settings.float_bytes)
-    ropes = {part.rope for index in stage for part in model.layers[index] if part.rope}
-    total += sum(rope.positions * rope.width for rope in ropes) * settings.float_bytes
+        whole = section == "vision" and not settings.splits_vision
+        total += _section_bytes(
+            subject, section, loading._replace(split=Split()) if whole else loading
+        )
+    for rope in {part.rope for index in stage for part in model.layers[index] if part.rope}:
+        stretch = rules.rope_stretch if rope.stretched else 1
+        total += rope.positions * stretch * rope.width * float_bytes
     # Only the layers can be offloaded, so the embedding is a floor.
-    floor = model.vocabulary * model.hidden * settings.float_bytes // settings.split.tensor
-    return max(int(total) - settings.offloaded_bytes, min(int(total), floor))
+    floor = model.vocabulary * model.hidden * float_bytes // settings.split.tensor
+    return max(total - settings.offloaded_bytes, min(total, floor))
+
+
+@lru_cache(maxsize=4096)  # Most of the changes that a plan tries leave the weights alone.
+def _section_bytes(subject: Subject, section: str, loading: Loading) -> int:
+    loaded = sum(_loaded_bytes(t, loading) for t in _tensors(subject.model, section, loading.split))
+    return int(loaded * _correction(subject, section, loading.float_bytes))
 
 
 def _sections(model: Model, settings: Settings, stage: range) -> list[str]:
@@ -75,26 +96,28 @@ def _draft(model: Model, split: Split) -> Iterator[Tensor]:
 
 def _correction(subject: Subject, section: str, float_bytes: int) -> float:
     """The headers give a section's exact size; the config says what share of it one GPU holds."""
-    exact = subject.stored.bytes_in(section, float_bytes) if subject.stored else 0
-    if not exact:
+    if subject.stored is None:
         return 1
+    exact = subject.stored.bytes_in(section, float_bytes)
+    if section == "embedding" and subject.model.tied:  # It may be stored under either name.
+        exact = max(exact, subject.stored.bytes_in("head", float_bytes))
     stored = (t for t in _tensors(subject.model, section, Split()) if t.role != "derived")
     expected = sum(_stored_bytes(t, subject.quantization, float_bytes) for t in stored)
-    return exact / expected if expected else 1
+    return exact / expected if exact and expected else 1
 
 
 def _stored_bytes(tensor: Tensor, quantization: Quantization, float_bytes: int) -> int:
     return sum(_allocations(tensor, quantization.scheme(tensor), float_bytes))
 
 
-def _loaded_bytes(tensor: Tensor, settings: Settings) -> int:
-    scheme = settings.quantization.scheme(tensor)
-    if settings.runtime.emulated:
-        return sum(_allocations(tensor, scheme, settings.float_bytes))
+def _loaded_bytes(tensor: Tensor, loading: Loading) -> int:
+    scheme = loading.quantization.scheme(tensor)
+    if not loading.on_gpu:
+        return sum(_allocations(tensor, scheme, loading.float_bytes))
     if scheme == MXFP4 and tensor.role == "experts":
         tensor = _padded_to_tiles(tensor)
-    sizes = _allocations(tensor, scheme, settings.float_bytes)
-    return sum(_reserved(size, settings.rules.rounds_large_tensors) for size in sizes)
+    sizes = _allocations(tensor, scheme, loading.float_bytes)
+    return sum(_reserved(size, loading.rules.rounds_large_tensors) for size in sizes)
 
 
 def _allocations(tensor: Tensor, scheme: Scheme | None, float_bytes: int) -> tuple[int, ...]:

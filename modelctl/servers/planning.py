@@ -17,6 +17,7 @@ from modelctl.memory.planner import explicit_limit, make_plan, unknown_plan
 from modelctl.memory.releases import NEWEST_RELEASE
 from modelctl.memory.settings import Runtime
 from modelctl.memory.subject import read_subject
+from modelctl.memory.units import GIB
 from modelctl.runtimes.flags import Flags, merged
 
 if TYPE_CHECKING:
@@ -32,6 +33,8 @@ class Supposing(NamedTuple):
     """What to plan with, in place of what this machine has."""
 
     card: Gpu | None = None
+    devices: str | None = None
+    """As CUDA_VISIBLE_DEVICES would name them."""
     release: tuple[int, ...] | None = None
     warm: bool | None = None
     emulated: bool = False
@@ -76,7 +79,7 @@ def plan_model(model: str, flags: Flags, supposing: Supposing) -> Plan:
     """A first launch of `model`, on the GPUs with the most room."""
     if supposing.emulated:
         flags = _as_emulated(flags)
-    checkpoint = _open(model, flags, os.environ)
+    checkpoint = open_as_launched(model, flags, os.environ)
     release = supposing.release or _installed_release(None)
     runtime = Runtime(release, bool(supposing.warm), supposing.emulated, os.environ)
     gpus, _ = _available(_gpus(supposing, os.environ), (), emulated=supposing.emulated)
@@ -91,15 +94,17 @@ def plan_server(name: str, overrides: Flags, supposing: Supposing | None = None)
     server, supposing = store.load(name), supposing or Supposing()
     if server.runtime != "vllm":
         raise BadInput(f"{name} runs on {server.runtime}, and plans follow vLLM's allocator.")
-    supposing = supposing._replace(emulated=server.emulate and supposing.card is None)
+    supposing = supposing._replace(
+        emulated=supposing.emulated or (server.emulate and not supposing.card)
+    )
     flags = merged(server.flags, overrides)
     flags = _as_emulated(flags) if supposing.emulated else flags
     pids, launch = family_pids(name), record.read(name)
     environ = {**(launch.shell_env if launch and pids else {}), **os.environ, **server.env}
     with chdir(Path(server.directory or "/").expanduser()):
-        checkpoint = _open(server.expanded_model, flags, environ)
+        checkpoint = open_as_launched(server.expanded_model, flags, environ)
         release = supposing.release or _installed_release(server.executable)
-        warm = _has_compiled(name) if supposing.warm is None else supposing.warm
+        warm = has_compiled(name) if supposing.warm is None else supposing.warm
         found = _gpus(supposing, _selecting(server, environ))
         gpus, warnings = _available(found, pids, emulated=supposing.emulated)
         gpus = gpus if server.gpus else _roomiest_first(gpus)
@@ -123,7 +128,7 @@ def _plan(
     return plan._replace(warnings=(*warnings, *plan.warnings))
 
 
-def _open(model: str, flags: Flags, environ: Mapping[str, str]) -> Checkpoint:
+def open_as_launched(model: str, flags: Flags, environ: Mapping[str, str]) -> Checkpoint:
     spoken_for = {"HF_TOKEN": flags.get("hf-token"), "HF_HUB_CACHE": flags.get("download-dir")}
     environ = {**environ, **{k: v for k, v in spoken_for.items() if isinstance(v, str)}}
     model = flags.get("hf-config-path") or model
@@ -133,12 +138,18 @@ def _open(model: str, flags: Flags, environ: Mapping[str, str]) -> Checkpoint:
 def _gpus(supposing: Supposing, environ: Mapping[str, str]) -> list[Gpu]:
     if supposing.emulated:
         return []
+    if supposing.devices:
+        environ = {"CUDA_VISIBLE_DEVICES": supposing.devices}
     if gpus := [supposing.card] if supposing.card else visible_gpus(environ):
         return gpus
     selection = environ.get("CUDA_VISIBLE_DEVICES")
     raise BadInput(
         "NVML shows no GPU here"
-        + ("." if selection is None else f" that matches CUDA_VISIBLE_DEVICES={selection!r}."),
+        + (
+            "."
+            if selection is None
+            else f" among those selected (CUDA_VISIBLE_DEVICES={selection})."
+        ),
         "Name a card to plan for: --gpu rtx4090, or --gpu-memory 24GiB.",
         code="no-gpu",
     )
@@ -150,13 +161,22 @@ def _available(
     """The GPUs as they will be once the `leaving` processes have gone."""
     if emulated:
         return [_host_without(leaving)], []
-    seen = any(pid in leaving for gpu in gpus for pid, _ in gpu.holders)
-    # On unified memory a guess could freeze the machine.
-    if leaving and not seen and all(gpu.uuid and not gpu.unified for gpu in gpus):
-        busy = any(gpu.total_bytes - gpu.free_bytes > 2**30 for gpu in gpus)
-        emptied = [gpu._replace(free_bytes=gpu.total_bytes) for gpu in gpus]
-        return (emptied, [UNSEEN_PROCESSES]) if busy else (gpus, [])
-    return [_freed(gpu, sum(n for pid, n in gpu.holders if pid in leaving)) for gpu in gpus], []
+    hidden = [gpu for gpu in gpus if leaving and _hides_its_holders(gpu, leaving)]
+    freed = [
+        _freed(gpu, gpu.total_bytes if gpu in hidden else _held_by(gpu, leaving)) for gpu in gpus
+    ]
+    return freed, [UNSEEN_PROCESSES] if hidden else []
+
+
+def _held_by(gpu: Gpu, pids: Collection[int]) -> int:
+    return sum(held for pid, held in gpu.holders if pid in pids)
+
+
+def _hides_its_holders(gpu: Gpu, leaving: Collection[int]) -> bool:
+    """Inside a container, NVML lists no processes, or lists them by the host's pids."""
+    known = any(pid in leaving or Path(f"/proc/{pid}").exists() for pid, _ in gpu.holders)
+    # On unified memory a wrong guess could freeze the machine.
+    return not known and not gpu.unified and gpu.total_bytes - gpu.free_bytes > GIB
 
 
 def _host_without(leaving: Collection[int]) -> Gpu:
@@ -188,7 +208,7 @@ def _has_neighbours(name: str, gpus: list[Gpu]) -> bool:
     return bool(neighbours.on_gpus([gpu.uuid for gpu in gpus], besides=[name]))
 
 
-def _has_compiled(name: str) -> bool:
+def has_compiled(name: str) -> bool:
     return any(path.is_file() for path in paths.compile_cache_dir(name).rglob("*"))
 
 

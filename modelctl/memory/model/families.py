@@ -31,7 +31,8 @@ FAMILIES: dict[str, Defaults] = {
     **dict.fromkeys(("qwen2", "qwen2_moe", "qwen2_vl", "qwen2_5_vl"), QWEN),
     **dict.fromkeys(("qwen3_moe", "qwen3_vl_moe"), QWEN),
     **dict.fromkeys(("qwen3", "qwen3_vl"), QWEN | {"head_dim": 128}),
-    **dict.fromkeys(("qwen3_next", "qwen3_5", "qwen3_5_moe"), QWEN_HYBRID),
+    **dict.fromkeys(("qwen3_5", "qwen3_5_moe"), QWEN_HYBRID),
+    "qwen3_next": QWEN_HYBRID | {"in_proj_name": "in_proj_qkvz"},
     **dict.fromkeys(("mixtral", "phimoe", "minimax_m2", "granitemoe"), MIXTRAL),
     **dict.fromkeys(("apertus", "arcee", "nemotron", "phi"), UNGATED),
     "starcoder2": TIED | UNGATED,
@@ -56,7 +57,7 @@ FAMILIES: dict[str, Defaults] = {
         "sliding_window": 4096,
         "sliding_window_pattern": 6,
     },
-    "gemma4": GEMMA | {"global_head_dim": 512, "experts_name": "moe.experts"},
+    "gemma4": GEMMA | {"global_head_dim": 512, "experts_name": "experts"},
     "llama4": {
         "attention_chunk_size": 8192,
         "n_shared_experts": 1,

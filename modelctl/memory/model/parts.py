@@ -68,6 +68,8 @@ class Rope(NamedTuple):
     positions: int
     width: int
     base: float
+    stretched: bool = False
+    """It is four times as long as the text needs, in releases that make room for video."""
 
 
 class Part:

@@ -34,6 +34,8 @@ def read_rope(config: Fields, head_size: int, layer_type: str = "full_attention"
         share = 1
     width = config.count_or_zero("rotary_dim") or int(head_size * share)
     base = scaling.number("rope_theta", default=1, most=1e18)
+    if scaling.switch("mrope_interleaved"):
+        return Rope(_trained(config), width, base, stretched=True)
     return Rope(_table_length(config, scaling), width, base)
 
 

@@ -34,6 +34,7 @@ class Recurrent(Part):
 class GatedDelta(Recurrent):
     def __init__(self, config: Fields) -> None:
         super().__init__(config, config.count("linear_conv_kernel_dim"))
+        self.input_name = config.text("in_proj_name", default="in_proj_qkv")
         self.key_heads = config.count("linear_num_key_heads")
         self.value_heads = config.count("linear_num_value_heads")
         self.key_size = config.count("linear_key_head_dim")
@@ -49,7 +50,7 @@ class GatedDelta(Recurrent):
     def tensors(self, split: Split) -> Iterator[Tensor]:
         channels, values = self.channels(split), self._values(split)
         gates = 2 * self.value_heads // split.tensor
-        yield Tensor("linear_attn.in_proj_qkv", channels + values, self.hidden)
+        yield Tensor(f"linear_attn.{self.input_name}", channels + values, self.hidden)
         yield Tensor("linear_attn.in_proj_b", gates, self.hidden, "plain")
         yield Tensor("linear_attn.conv1d", channels, self.kernel, "plain")
         yield Tensor("linear_attn.out_proj", self.hidden, values)
@@ -94,7 +95,7 @@ class Mamba2(Recurrent):
         self.state_size = config.count("ssm_state_size", "mamba_d_state")
 
     def channels(self, split: Split) -> int:
-        groups = split.share_or_copy(self.groups, "Mamba groups")
+        groups = split.share(self.groups, "Mamba groups") if self.groups > 1 else 1
         return self._width(split) + 2 * groups * self.state_size
 
     def state_values(self, split: Split) -> int:

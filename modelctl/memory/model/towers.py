@@ -17,6 +17,7 @@ DEFAULTS: dict[str, dict[str, object]] = {
     "glm4v_moe": {"gated_mlp": True},
     "glm5_next": {"gated_mlp": True},
     "gemma4": {"gated_mlp": True, "replicated": True},
+    "muse_glimmer": {"replicated": True},
     "clip": {"hidden_size": 768, "num_hidden_layers": 12, "image_size": 224},
 }
 

@@ -1,0 +1,113 @@
+"""Block counts and weights, held to the installed vLLM's own models and planning code."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from modelctl.memory.cards import card
+from modelctl.memory.units import GIB
+from modelctl.servers.emulation import ENV
+from modelctl.servers.planning import Supposing, plan_model
+from tests.conftest import require_vllm
+from tests.memory import configs
+
+pytestmark = pytest.mark.slow
+
+COMMON = {"kv-cache-memory-bytes": 13 * GIB + 12345, "max-num-batched-tokens": 1500}
+FP8 = {"kv-cache-dtype": "fp8"}
+MTP = {"speculative-config": {"method": "mtp", "num_speculative_tokens": 3}}
+
+
+def tp(size):
+    return {"tensor-parallel-size": size}
+
+
+def pp(size):
+    return {"pipeline-parallel-size": size}
+
+
+def quantised(settings):
+    return configs.DENSE | {"quantization_config": settings}
+
+
+LAUNCHES = {
+    "gqa": (configs.DENSE, {}),
+    "mha, tied": (configs.DENSE | {"num_key_value_heads": 32, "tie_word_embeddings": True}, {}),
+    "copied heads, fp8": (configs.DENSE, tp(8) | FP8),
+    "uneven stages": (configs.DENSE, pp(4)),
+    "small blocks, float32": (configs.DENSE, {"block-size": 16, "dtype": "float32"}),
+    "longest context that fits": (
+        configs.DENSE,
+        {"max-model-len": -1, "kv-cache-memory-bytes": GIB // 3},
+    ),
+    "awq": (quantised(configs.AWQ) | {"dtype": "float16"}, {}),
+    "fp8 with exclusions": (quantised(configs.FP8_CHANNELS), {}),
+    "experts": (configs.EXPERTS, tp(2)),
+    "whole experts": (configs.EXPERTS, tp(4) | {"enable-expert-parallel": True}),
+    "mla": (configs.LATENT, tp(2)),
+    "mla, mtp, fp8": (configs.LATENT, MTP | FP8),
+    "mla, context parallel": (configs.LATENT, tp(4) | {"decode-context-parallel-size": 4}),
+    "sparse mla": (configs.SPARSE, {}),
+    "sparse mla, fp8": (configs.SPARSE, FP8),
+    "all sliding": (configs.WINDOWED, {}),
+    "half sliding": (configs.SINKS, {"async-scheduling": False}),
+    "chunked": (configs.CHUNKED, {}),
+    "padded groups, vision": (configs.GEMMA3, {}),
+    "padded groups, stages": (configs.GEMMA3, pp(2) | {"max-model-len": 2000}),
+    "no hybrid manager": (configs.GEMMA3, {"disable-hybrid-kv-cache-manager": True}),
+    "two head sizes": (configs.GEMMA4, {}),
+    "two head sizes, copied": (configs.GEMMA4, tp(4)),
+    "shared kv": (configs.GEMMA4_SHARED, {}),
+    "gated delta": (configs.DELTA, {}),
+    "gated delta, mtp, fp8": (configs.DELTA, MTP | FP8 | tp(2)),
+    "gated delta, text only": (configs.DELTA, {"language-model-only": True, "block-size": 16}),
+    "gated delta, uncached": (configs.DELTA_EXPERTS, {"enable-prefix-caching": False}),
+    "kimi delta": (configs.KIMI_DELTA, {}),
+    "mamba": (configs.MAMBA, {}),
+    "mamba, split": (configs.MAMBA, tp(4) | {"mamba-ssm-cache-dtype": "float16"}),
+    "mamba, one group copied": (configs.GRANITE_MAMBA, tp(2)),
+}
+
+
+@pytest.fixture(scope="module")
+def launches(tmp_path_factory):
+    written = {}
+    for name, (config, flags) in LAUNCHES.items():
+        folder = tmp_path_factory.mktemp("model")
+        (folder / "config.json").write_text(json.dumps(config))
+        written[name] = (str(folder), COMMON | flags)
+    return written
+
+
+@pytest.fixture(scope="module")
+def answers(launches, tmp_path_factory):
+    require_vllm()
+    path = tmp_path_factory.mktemp("oracle") / "answers.json"
+    done = subprocess.run(
+        [sys.executable, Path(__file__).with_name("vllm_oracle.py"), path],
+        input=json.dumps(launches),
+        env=os.environ | ENV | {"HF_HUB_OFFLINE": "1"},
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert done.returncode == 0, done.stderr[-4000:]
+    return json.loads(path.read_text())
+
+
+@pytest.mark.parametrize("name", LAUNCHES)
+def test_blocks_are_equal_and_weights_are_within_a_percent(name, launches, answers):
+    expected = dict(answers[name])
+    assert "error" not in expected, expected["error"]
+    weights = expected.pop("weights_bytes")
+
+    planned = plan_model(
+        *launches[name], Supposing(card("l40s", None), release=(0, 35, 0))
+    ).to_json()
+
+    assert {key: planned[key] for key in expected} == expected
+    assert planned["weights_bytes"] == pytest.approx(weights, rel=0.01)

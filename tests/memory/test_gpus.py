@@ -1,0 +1,166 @@
+import os
+from types import SimpleNamespace
+
+import psutil
+import pynvml
+import pytest
+
+from modelctl.checkpoint import open_checkpoint
+from modelctl.memory.gpus import driver_version, visible_gpus
+from modelctl.memory.units import GIB
+from modelctl.servers import planning
+from modelctl.supervisors import processes
+from tests.memory.configs import DENSE
+
+NO_SUCH_PID = 2**22 + 1
+
+
+@pytest.fixture
+def launch(folder):
+    def plan(config=DENSE, flags=None, release=(0, 35, 0), **options):
+        checkpoint = open_checkpoint(str(folder(config)))
+        return planning.plan_launch(
+            checkpoint, flags or {}, visible_gpus({}), release=release, warm=True, **options
+        )
+
+    return plan
+
+
+@pytest.fixture
+def unified(nvml, monkeypatch):
+    nvml.add(unified=True)
+    memory = SimpleNamespace(total=120 * GIB, available=100 * GIB)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
+
+
+def test_without_a_driver_there_are_no_gpus(nvml, plan):
+    pynvml.nvmlInit.side_effect = pynvml.NVMLError(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
+    assert (visible_gpus({}), driver_version()) == ([], None)
+    assert "--gpu rtx4090" in plan(DENSE, gpu=None, exit=2)["error"]["hint"]
+
+
+def test_a_gpu_has_cudas_total_and_its_holders(nvml):
+    nvml.add(24, holders=[(7, 3 * GIB), (8, None)])
+    [gpu] = visible_gpus({})
+    assert (gpu.total_bytes, gpu.free_bytes) == (24 * GIB, 21 * GIB)
+    assert gpu.holders == ((7, 3 * GIB), (8, 0))
+    assert driver_version() == "580.95"
+
+
+@pytest.mark.parametrize(
+    ("selection", "indices"),
+    [("2,0", [2, 0]), ("GPU-1a, 0", [1, 0]), ("0,9,1", [0]), ("", []), ("-1", []), ("GPU-", [])],
+)
+def test_cuda_visible_devices_is_read_as_cuda_reads_it(nvml, selection, indices):
+    for _ in range(3):
+        nvml.add()
+    assert [gpu.index for gpu in visible_gpus({"CUDA_VISIBLE_DEVICES": selection})] == indices
+
+
+def test_a_lost_gpu_does_not_hide_the_others(nvml):
+    nvml.add(lost=True)
+    nvml.add()
+    assert [gpu.index for gpu in visible_gpus({})] == [1]
+
+
+def test_the_plan_takes_the_roomiest_gpu_unless_told(nvml, plan, monkeypatch):
+    nvml.add(holders=[(1, 10 * GIB)])
+    nvml.add()
+    assert plan(DENSE, gpu=None)["gpus"][0]["index"] == 1
+    assert plan(DENSE, "--gpus 0", gpu=None)["other_processes_bytes"] == 10 * GIB
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    assert plan(DENSE, gpu=None)["gpus"][0]["index"] == 0
+
+
+def test_a_neighbour_shrinks_the_cache_in_035_and_stops_an_older_release(nvml, plan):
+    nvml.add(holders=[(1, 6 * GIB)])
+    idle = plan(DENSE, "--gpu-memory 24GiB", gpu=None)["kv_cache_bytes"]
+    assert plan(DENSE, gpu=None, exit=0)["kv_cache_bytes"] == pytest.approx(idle - 6 * GIB, 1e-3)
+
+    refused = plan(DENSE, "--vllm-version 0.32", gpu=None, exit=6)
+    assert "free on GPU 0" in refused["reason"]
+    assert refused["changes"][0]["flags"] == "--gpu-memory-utilization 0.71"
+
+
+def test_the_gpu_with_least_room_decides_for_all(nvml, plan):
+    nvml.add()
+    nvml.add(holders=[(1, 8 * GIB)])
+    idle, busy = plan(DENSE, "-tp 2", gpu=None)["gpus"]
+    assert idle["kv_cache_bytes"] == busy["kv_cache_bytes"]
+    assert idle["unused_bytes"] - busy["unused_bytes"] == 8 * GIB
+
+
+def test_too_few_gpus_do_not_fit_unless_other_nodes_have_the_rest(nvml, plan):
+    nvml.add()
+    assert "need 2 GPUs" in plan(DENSE, "-tp 2", gpu=None, exit=6)["reason"]
+    assert len(plan(DENSE, "-pp 2 --nnodes 2", gpu=None, exit=0)["gpus"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "count"),
+    [
+        ({}, 1),
+        ({"tensor-parallel-size": 2, "pipeline-parallel-size": 2, "data-parallel-size": 2}, 8),
+        ({"tensor-parallel-size": 4, "pipeline-parallel-size": 2, "nnodes": 2}, 4),
+        ({"tensor-parallel-size": 2, "data-parallel-size": 4, "data-parallel-size-local": 1}, 2),
+    ],
+)
+def test_gpus_needed_on_this_node(flags, count):
+    assert planning.gpus_needed(flags) == count
+
+
+def test_a_shared_gpu_gets_a_limit_that_fits(nvml, launch):
+    nvml.add(holders=[(1, 9 * GIB)])
+    first = launch(release=(0, 32, 0))
+    assert (first.verdict, planning.limit_flags(first)) == ("does-not-fit", {})
+    limit = planning.limit_flags(first, shared=True)
+    assert launch(flags=limit, release=(0, 32, 0)).verdict == "fits"
+
+
+def test_unified_memory_keeps_a_tenth_for_the_system(unified, launch):
+    plan = launch()
+    assert planning.limit_flags(plan) == {"gpu-memory-utilization": 0.72}
+    assert plan.capacity.gpu_memory_utilization == 0.72
+    assert plan.fullest.unused_bytes >= 12 * GIB
+
+
+@pytest.mark.parametrize("config", [{"model_type": "novel"}, DENSE | {"hidden_size": "wide"}])
+def test_unified_memory_is_limited_even_when_the_verdict_is_unknown(unified, launch, config):
+    plan = launch(config)
+    assert plan.verdict == "unknown"
+    assert planning.limit_flags(plan) == {"gpu-memory-utilization": 0.72}
+
+
+def test_a_users_own_limit_on_unified_memory_stands_but_draws_a_warning(unified, launch):
+    plan = launch(flags={"gpu-memory-utilization": 0.8})
+    assert planning.limit_flags(plan) == {}
+    assert "freeze" in plan.warnings[0]
+
+
+def test_memory_that_nvml_cannot_attribute_is_taken_to_be_the_leaving_servers(nvml, launch):
+    nvml.add(holders=[(NO_SUCH_PID, 22 * GIB)])
+    assert launch().verdict == "does-not-fit"
+    plan = launch(freed_pids={os.getpid()})
+    assert (plan.verdict, plan.warnings) == ("fits", (planning.UNSEEN_PROCESSES,))
+
+
+def test_a_visible_strangers_memory_is_never_counted_as_free(nvml, launch):
+    nvml.add(holders=[(os.getppid(), 22 * GIB)])
+    assert launch(freed_pids={os.getpid()}).verdict == "does-not-fit"
+
+
+def test_a_server_is_planned_from_its_file_with_its_own_memory_free(
+    nvml, plan, home, folder, monkeypatch
+):
+    nvml.add()
+    nvml.add(holders=[(os.getpid(), 20 * GIB), (1, GIB)])
+    text = f'model = "{folder(DENSE)}"\ngpus = [1]\n[vllm]\nmax-model-len = 40000\n'
+    home.write(home.server_file("qwen"), text)
+    assert plan("qwen", gpu=None, exit=6)["compile_cache"] == "cold"
+
+    monkeypatch.setattr(processes, "family_pids", lambda _name: {os.getpid()})
+    home.write(planning.paths.compile_cache_dir("qwen") / "vllm" / "graph", "")
+    running = plan("qwen", "--kv-cache-dtype fp8", gpu=None, exit=0)
+    assert running["other_processes_bytes"] == GIB
+    assert (running["max_model_len"], running["kv_cache_dtype"]) == (40000, "fp8")
+    assert running["compile_cache"] == "warm"

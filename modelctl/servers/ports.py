@@ -11,15 +11,18 @@ from modelctl.servers.record import Launch
 FIRST_PORT = 8000
 
 
+def wanted_endpoint(server: Server) -> Endpoint:
+    return Endpoint(
+        host=server.flags.get("host", LOOPBACK),
+        port=server.port or FIRST_PORT,
+        tls="ssl-certfile" in server.flags,
+        socket_path=server.flags.get("uds"),
+    )
+
+
 def endpoint_for(server: Server, leaving: Launch | None) -> Endpoint:
     """`leaving` is about to stop, so what it holds counts as free."""
-    flags = server.flags
-    wanted = Endpoint(
-        host=flags.get("host", LOOPBACK),
-        port=server.port or FIRST_PORT,
-        tls="ssl-certfile" in flags,
-        socket_path=flags.get("uds"),
-    )
+    wanted = wanted_endpoint(server)
     others = neighbours.running(besides=[server.name, leaving.name if leaving else None])
     # A server that is still importing has not even bound its port, so only its record tells.
     claims = {_address(other.endpoint): other.name for other in others if other.endpoint}

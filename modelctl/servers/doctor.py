@@ -1,0 +1,191 @@
+"""Whether this machine, and the servers defined on it, are ready to serve."""
+
+import os
+import shutil
+import subprocess
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from modelctl import paths
+from modelctl.errors import ModelctlError
+from modelctl.memory.gpus import driver_version, visible_gpus
+from modelctl.runtimes import runtime_named
+from modelctl.runtimes.install import Install, find_install
+from modelctl.runtimes.vllm.flag_table import TESTED_RELEASE
+from modelctl.servers import ports, record, store
+from modelctl.servers.bundle import bundle_with
+from modelctl.servers.definition import Server
+from modelctl.servers.locks import Progress
+from modelctl.supervisors import processes
+from modelctl.supervisors.systemd import Systemd, linger_command, lingering
+from modelctl.wording import counted, size
+
+LOW_DISK_BYTES = 20 * 2**30
+FULL_DISK_BYTES = 2**30
+PLUGIN_SECONDS = 180
+
+_LOAD_PLUGIN = """
+import importlib, pkgutil, modelctl.plugin as plugin
+for module in pkgutil.walk_packages(plugin.__path__, "modelctl.plugin."):
+    importlib.import_module(module.name)
+import modelctl_kernels.launcher
+"""
+
+
+class Finding(NamedTuple):
+    check: str
+    level: Literal["ok", "warning", "problem"]
+    detail: str
+    fix: str | None = None
+
+
+def examine(executable: str | None, progress: Progress) -> Iterator[Finding]:
+    servers = []
+    for name in store.names():
+        try:
+            servers.append(store.load(name))
+        except ModelctlError as error:
+            yield Finding("server file", "problem", error.message, error.hint)
+    yield from _user_manager()
+    yield _driver(servers)
+    yield from _runtimes(servers, executable, progress)
+    yield from _disks()
+    yield from _port_clashes(servers)
+    yield from _exposure(servers)
+
+
+def _user_manager() -> Iterator[Finding]:
+    if not Systemd().reachable():
+        detail = "None answers, so servers run detached and nothing restarts them."
+        yield Finding("user manager", "warning", detail, "On a systemd machine, log in over SSH.")
+        return
+    yield Finding("user manager", "ok", "systemd answers on the user bus.")
+    if lingering():
+        yield Finding("lingering", "ok", "Servers outlive your logins.")
+    else:
+        yield Finding("lingering", "problem", "Logging out stops your servers.", linger_command())
+
+
+def _driver(servers: list[Server]) -> Finding:
+    if gpus := visible_gpus({}):
+        names = ", ".join(sorted({gpu.name for gpu in gpus}))
+        return Finding("driver", "ok", f"{driver_version()}, {counted(len(gpus), 'GPU')}: {names}")
+    all_emulated = bool(servers) and all(server.emulate for server in servers)
+    fix = "Install NVIDIA's driver, and see that `nvidia-smi` works. Until then, use --emulate."
+    return Finding("driver", "warning" if all_emulated else "problem", "NVML shows no GPU.", fix)
+
+
+def _runtimes(
+    servers: list[Server], executable: str | None, progress: Progress
+) -> Iterator[Finding]:
+    in_use = {(server.runtime, server.executable): None for server in servers}
+    for runtime, named in [("vllm", executable)] if executable or not in_use else in_use:
+        title = runtime_named(runtime).title
+        try:
+            install = find_install(runtime, named)
+        except ModelctlError as error:
+            yield Finding(title, "problem", error.message, error.hint)
+            continue
+        found = f"{install.version} at {install.executable}"
+        if runtime != "vllm":
+            yield Finding(title, "ok", found)
+            continue
+        tested = ".".join(map(str, TESTED_RELEASE))
+        if install.release[:2] == TESTED_RELEASE:
+            yield Finding(title, "ok", found)
+        else:
+            yield Finding(title, "warning", f"{found}. modelctl is tested with {tested}.")
+        progress(f"Loading the plugin into {install.python}")
+        yield _plugin(install)
+
+
+def _plugin(install: Install) -> Finding:
+    bundle = bundle_with({})
+    bundle.install()
+    search = os.pathsep.join(filter(None, [str(bundle.path), os.environ.get("PYTHONPATH")]))
+    try:
+        done = subprocess.run(
+            [install.python, "-P", "-c", _LOAD_PLUGIN],
+            env=os.environ | {"PYTHONPATH": search},
+            capture_output=True,
+            errors="replace",
+            timeout=PLUGIN_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        return Finding("plugin", "problem", f"Importing it took over {PLUGIN_SECONDS} s.")
+    if done.returncode == 0:
+        return Finding("plugin", "ok", "The kernel, gate and recorder import in vLLM's Python.")
+    cause = (done.stderr.strip().splitlines() or [f"exit status {done.returncode}"])[-1]
+    return Finding("plugin", "problem", f"It does not import: {cause}", "Install vLLM 0.35 afresh.")
+
+
+def _disks() -> Iterator[Finding]:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    uses: dict[int, list[str]] = defaultdict(list)
+    free: dict[int, int] = {}
+    places = {
+        "weights": Path(HF_HUB_CACHE),
+        "compiled kernels": paths.compile_cache_dir(""),
+        "logs": paths.host_state_dir(),
+    }
+    for use, path in places.items():
+        existing = next(folder for folder in (path, *path.parents) if folder.exists())
+        uses[existing.stat().st_dev].append(use)
+        free[existing.stat().st_dev] = shutil.disk_usage(existing).free
+    for device, room in free.items():
+        detail = f"{size(room)} free for {', '.join(uses[device])}."
+        if room >= LOW_DISK_BYTES:
+            yield Finding("disk", "ok", detail)
+        else:
+            fix = "Free some, or point HF_HOME or XDG_CACHE_HOME at a larger disk."
+            yield Finding("disk", "warning" if room >= FULL_DISK_BYTES else "problem", detail, fix)
+
+
+def _port_clashes(servers: list[Server]) -> list[Finding]:
+    findings = []
+    stopped = [s for s in servers if s.port and not processes.live_process(s.name)]
+    sharing: dict[int | None, list[str]] = defaultdict(list)
+    for server in servers:
+        sharing[server.port].append(server.name)
+    for port, names in sharing.items():
+        if port and len(names) > 1:
+            detail = f"{', '.join(names)} share port {port}, so only one can run at a time."
+            findings.append(Finding("ports", "warning", detail, "That is fine for --replace."))
+    for server in stopped:
+        if any(map(processes.live_process, sharing[server.port])):
+            continue
+        try:
+            ports.endpoint_for(server, leaving=None)
+        except ModelctlError as error:
+            fix = f"modelctl start {server.name} --port PORT"
+            findings.append(Finding("ports", "problem", f"{server.name}: {error.message}", fix))
+    return findings or [Finding("ports", "ok", "None clash.")]
+
+
+def _exposure(servers: list[Server]) -> list[Finding]:
+    findings = [
+        Finding(
+            "exposure",
+            "problem",
+            f"{server.name} listens on {host} with no API key.",
+            f"modelctl restart {server.name} --api-key KEY",
+        )
+        for server in servers
+        if (host := _open_host(server))
+    ]
+    return findings or [Finding("exposure", "ok", "No server is beyond loopback without a key.")]
+
+
+def _open_host(server: Server) -> str | None:
+    """As it runs now, or else as its file would start it."""
+    launch = record.read(server.name) if processes.live_process(server.name) else None
+    if launch:
+        endpoint, key = launch.endpoint, launch.api_key
+    else:
+        environ = os.environ | server.env
+        endpoint = ports.wanted_endpoint(server)
+        key = server.flags.get("api-key") or runtime_named(server.runtime).api_key({}, environ)
+    return endpoint.host if endpoint and endpoint.exposed and not key else None

@@ -1,0 +1,121 @@
+"""Both halves of the gate, around an application whose requests end when the test says."""
+
+import asyncio
+import subprocess
+import sys
+
+import httpx
+import pytest
+
+from modelctl.plugin import gate_files
+from modelctl.servers import gate
+
+pytest.importorskip("starlette", reason="vLLM brings it")
+from starlette.responses import Response
+
+from modelctl.plugin.gate import Gate
+
+
+class Application:
+    def __init__(self):
+        self.begun, self.may_end = asyncio.Event(), asyncio.Event()
+
+    async def __call__(self, scope, receive, send):
+        if scope["path"] == "/slow":
+            self.begun.set()
+            await self.may_end.wait()
+        if scope["path"] == "/crash":
+            raise RuntimeError
+        await Response()(scope, receive, send)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    gate.create(tmp_path)
+    monkeypatch.setenv(gate_files.FOLDER_VARIABLE, str(tmp_path))
+    return tmp_path
+
+
+def scenario(test):
+    def run(folder):
+        async def main():
+            app = Application()
+            transport = httpx.ASGITransport(Gate(app), raise_app_exceptions=False)
+            async with httpx.AsyncClient(transport=transport, base_url="http://gate") as http:
+                await asyncio.wait_for(test(folder, app, http), 10)
+
+        asyncio.run(main())
+
+    return run
+
+
+@scenario
+async def test_an_admitted_request_finishes_while_later_ones_are_turned_away(folder, app, http):
+    admitted = asyncio.create_task(http.post("/slow"))
+    await app.begun.wait()
+    assert (await http.post("/quick")).status_code == 200  # must not release the shared lock
+    with gate.closed(folder) as closed:
+        closed.turn_away()
+        late = await http.post("/quick")
+        assert (late.status_code, late.headers["Retry-After"]) == (503, "10")
+        assert not closed.drained()
+        app.may_end.set()
+        assert (await admitted).status_code == 200
+        assert closed.drained()
+    assert (await http.post("/quick")).status_code == 200
+
+
+@scenario
+async def test_a_look_holds_requests_and_turns_none_away(folder, app, http):
+    with gate.closed(folder) as earlier:
+        earlier.turn_away()
+    with gate.closed(folder) as closed:
+        held = asyncio.create_task(http.post("/quick"))
+        await asyncio.sleep(0.05)
+        assert closed.drained() and not held.done()
+    assert (await held).status_code == 200
+
+
+@scenario
+async def test_a_held_request_is_turned_away_once_the_stop_is_certain(folder, app, http):
+    with gate.closed(folder) as closed:
+        held = asyncio.create_task(http.post("/quick"))
+        await asyncio.sleep(0.02)
+        closed.turn_away()
+        assert (await held).status_code == 503
+
+
+@scenario
+async def test_probes_pass_a_closed_gate(folder, app, http):
+    with gate.closed(folder) as closed:
+        closed.turn_away()
+        for path in ("/health", "/metrics", "/v1/models"):
+            assert (await http.get(path)).status_code == 200
+
+
+@scenario
+async def test_a_request_that_crashes_is_no_longer_in_flight(folder, app, http):
+    assert (await http.post("/crash")).status_code == 500
+    with gate.closed(folder) as closed:
+        assert closed.drained()
+
+
+@scenario
+async def test_the_gate_reopens_when_its_closer_is_killed(folder, app, http):
+    script = (
+        "import sys, pathlib\nfrom modelctl.servers.gate import closed\n"
+        "with closed(pathlib.Path(sys.argv[1])) as gate: gate.turn_away(); print(flush=True); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script, folder], **pipes) as closer:
+        closer.stdout.readline()
+        assert (await http.post("/quick")).status_code == 503
+        closer.kill()
+    assert (await http.post("/quick")).status_code == 200
+
+
+@scenario
+async def test_only_the_owner_can_close_it_or_drop_prefixes(folder, app, http):
+    assert all(path.stat().st_mode & 0o077 == 0 for path in (folder, *folder.iterdir()))
+    for headers in ({}, {gate_files.TOKEN_HEADER: "guess"}):
+        assert (await http.post(gate_files.RESET_PREFIXES_PATH, headers=headers)).status_code == 403

@@ -1,0 +1,75 @@
+"""The guard against a server that lies or stalls. A refusal leaves the process as it was."""
+
+import json
+import subprocess
+
+import pytest
+
+from modelctl import paths
+from modelctl.servers import locks
+from tests.support.processes import free_port
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def pid(home, stand_in, model):
+    return home.json("start", model, "--name", "s", "--emulate", "--port", free_port())["pid"]
+
+
+@pytest.mark.parametrize(
+    ("route", "mood", "exit", "code", "said"),
+    [
+        ("models", "other-model", 5, "wrong-model", "someone/else"),
+        ("models", "html", 4, "load-unknown", "list of models"),
+        ("models", "401", 4, "load-unknown", "HTTP 401"),
+        ("metrics", "404", 4, "load-unknown", "HTTP 404"),
+        ("metrics", "html", 4, "load-unknown", "/metrics"),
+        ("metrics", "nan", 4, "load-unknown", "no request gauges"),
+        ("metrics", "huge", 4, "load-unknown", "over 8 MiB"),
+        ("metrics", "trickle", 4, "load-unknown", "within 5 s"),
+        ("metrics", "second-engine-busy", 4, "busy", "2 requests running"),
+    ],
+)
+def test_clear_cache_refuses(home, stand_in, pid, route, mood, exit, code, said):
+    (stand_in / route).write_text(mood)
+    error = home.json("clear-cache", exit=exit)["error"]
+    assert (error["code"], said in error["message"]) == (code, True), error
+    assert home.json("status", "s")["pid"] == pid
+
+
+def test_force_overrides_an_unknown_load_but_not_the_wrong_model(home, stand_in, pid):
+    (stand_in / "metrics").write_text("404")
+    assert home.json("clear-cache", "--force")["pid"] != pid
+    (stand_in / "models").write_text("other-model")
+    home.run("clear-cache", "--force", exit=5)
+
+
+def test_a_dead_engine_has_no_requests_to_lose(home, stand_in, pid):
+    (stand_in / "metrics").write_text("second-engine-busy")
+    (stand_in / "health").write_text("503")
+    assert home.json("status", "s")["state"] == "unhealthy"
+    home.run("start", "s", exit=3)
+    home.run("stop")
+
+
+def test_without_a_gate_the_race_is_admitted(home, pid):
+    for path in paths.gate_dir("s").iterdir():
+        path.unlink()
+    assert "a small race remains" in home.run("stop").stderr
+
+
+def test_a_second_command_waits_for_the_first(home, pid):
+    with locks.server("s", 0, print):
+        second = home.spawn("stop")
+        with pytest.raises(subprocess.TimeoutExpired):
+            second.wait(2)
+        assert home.json("status", "s")["pid"] == pid
+    assert second.wait() == 0
+
+
+def test_starts_at_the_same_moment_share_neither_a_process_nor_a_port(home, stand_in, model):
+    starts = [home.spawn("start", model, "--name", name, "--emulate", "--json") for name in "aab"]
+    a, again, b = (json.loads(start.communicate()[0]) for start in starts)
+    assert a["pid"] == again["pid"]
+    assert a["url"] != b["url"]

@@ -1,0 +1,51 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from modelctl import paths
+from modelctl.supervisors import processes
+from modelctl.supervisors.detached import Detached
+from modelctl.supervisors.processes import Process
+
+
+@pytest.fixture
+def sleeper():
+    started = []
+
+    def start(code="", env=None):
+        script = f"import signal, time\n{code}\nprint(flush=True)\ntime.sleep(60)"
+        process = subprocess.Popen([sys.executable, "-c", script], env=env, stdout=subprocess.PIPE)
+        started.append(process)
+        process.stdout.readline()
+        return process
+
+    yield start
+    for process in started:
+        with process:
+            process.kill()
+
+
+@pytest.mark.parametrize(
+    ("change", "state"), [({"start_ticks": 1}, "failed"), ({"boot_id": "earlier"}, "stopped")]
+)
+def test_a_reused_pid_is_neither_the_server_nor_signalled(home, sleeper, change, state):
+    stranger = sleeper()
+    earlier = Process.of(stranger.pid)._asdict() | change
+    home.write(paths.state_dir("q") / "process.json", json.dumps(earlier))
+    assert processes.live_process("q") is None
+    assert Detached().absence("q").state == state
+    Detached().stop("q", patience=1)
+    assert stranger.poll() is None
+
+
+def test_a_stop_kills_what_ignores_it_and_its_orphans_only(sleeper):
+    main = sleeper("signal.signal(signal.SIGTERM, signal.SIG_IGN)")
+    worker = sleeper(env=os.environ | processes.remember("q", main.pid).mark)
+    stranger = sleeper()
+    assert processes.family_pids("q") == {main.pid, worker.pid}
+    Detached().stop("q", patience=0.05)
+    assert (main.poll(), worker.poll(), stranger.poll()) == (-9, -9, None)
+    assert Detached().absence("q").state == "stopped"

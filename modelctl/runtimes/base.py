@@ -16,6 +16,9 @@ class Command(NamedTuple):
     secret_env: dict[str, str]
     """What the secret flags became, since anyone on the machine can read a command line."""
 
+    secret_files: dict[str, str]
+    """By path: the same, for a runtime that reads them from no variable."""
+
 
 class Rank(NamedTuple):
     """A node that serves no HTTP, and the port on which it joins its head."""
@@ -23,6 +26,16 @@ class Rank(NamedTuple):
     number: int
     head_port: int
     loaded_line: str = "Model loading took"
+
+
+class Unplanned(NamedTuple):
+    """All that is known of a launch whose memory modelctl cannot plan."""
+
+    gpus: int
+    """How many to pick on this node."""
+
+    limit_flag: str
+    """Must be given where memory is shared."""
 
 
 class Runtime(ABC):
@@ -34,6 +47,8 @@ class Runtime(ABC):
 
     engine_probe_path: str | None
     """Answers 503 or not at all when the engine hangs. `{seconds}` is how long it may take."""
+
+    has_emulator = False
 
     flush_path: str | None = None
     """The runtime's own route for dropping prefixes. Without one, the gate does it."""
@@ -59,7 +74,7 @@ class Runtime(ABC):
         """Raise for what this install is sure to reject."""
 
     @abstractmethod
-    def command(self, install: Install, model: str, flags: Flags) -> Command: ...
+    def command(self, install: Install, model: str, flags: Flags, private_dir: Path) -> Command: ...
 
     @abstractmethod
     def cache_env(self, folder: Path) -> dict[str, str]:
@@ -77,3 +92,11 @@ class Runtime(ABC):
     @abstractmethod
     def load(self, metrics: Metrics) -> Load | None:
         """None when the gauges are absent: that means unknown, never idle."""
+
+    def flush_headers(self, flags: Flags, env: Mapping[str, str]) -> dict[str, str]:
+        """What `flush_path` needs, where the API key will not do."""
+        return {}
+
+    def unplanned(self, flags: Flags) -> Unplanned | None:
+        """None where the memory plan models this runtime."""
+        return None

@@ -70,8 +70,8 @@ def _guard_of_own_idle_server(name: str, terms: Terms, observer: Observer) -> Gu
 
 
 def _prefix_route(launch: Launch) -> tuple[str, dict[str, str]]:
-    if launch.runtime.flush_path:
-        return launch.runtime.flush_path, {}
+    if path := launch.runtime.flush_path:
+        return path, launch.runtime.flush_headers(launch.server.flags, launch.env)
     if launch.gate and gate.exists(Path(launch.gate)):
         return RESET_PREFIXES_PATH, gate.owner_header(Path(launch.gate))
     message = f"Prefixes are dropped through modelctl's gate, and {launch.name} has none."

@@ -16,11 +16,38 @@ from modelctl.servers.definition import Server
 from modelctl.servers.emulation import emulation
 from modelctl.servers.gate import gating
 from modelctl.servers.recording import recording
+from modelctl.servers.strict_thinking import strict_thinking
 
 _NO_ORPHANS = {"modelctl_orphans": "modelctl.plugin.orphans:exit_with_parent"}
 
 
 def features(
+    server: Server, checkpoint: Checkpoint | None, install: Install, environ: Mapping[str, str]
+) -> Additions:
+    if server.runtime == "sglang":
+        return _for_sglang(server, checkpoint)
+    return _for_vllm(server, checkpoint, install, environ)
+
+
+def settings_id(server: Server, install: Install) -> str:
+    """A digest of what shapes responses, which the address and the keys do not."""
+    ignored = ("host", "uds", *runtime_named(server.runtime).secret_flags)
+    flags = {name: value for name, value in server.flags.items() if name not in ignored}
+    shaping = [server.model, flags, repr(load_profile(server.profile)), install.version]
+    return hashlib.sha256(json.dumps(shaping, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def _for_sglang(server: Server, checkpoint: Checkpoint | None) -> Additions:
+    """The plugin is vLLM's, so all of this is done with SGLang's own settings."""
+    observable = Additions(
+        flags={"enable-metrics": True},
+        # Otherwise each look at /health generates a token, and takes a second.
+        env={"SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0"},
+    )
+    return observable + strict_thinking(load_profile(server.profile), server.flags, checkpoint)
+
+
+def _for_vllm(
     server: Server, checkpoint: Checkpoint | None, install: Install, environ: Mapping[str, str]
 ) -> Additions:
     additions = emulation(server.flags) if server.emulate else Additions()
@@ -39,14 +66,6 @@ def features(
         additions += Additions(appended={"middleware": ["modelctl.plugin.api_keys.OtherApiKeys"]})
     # The last middleware is the outermost, so the gate counts a request until the others are done.
     return additions + gating(paths.gate_dir(server.name))
-
-
-def settings_id(server: Server, install: Install) -> str:
-    """A digest of what shapes responses, which the address and the keys do not."""
-    ignored = ("host", "uds", *runtime_named(server.runtime).secret_flags)
-    flags = {name: value for name, value in server.flags.items() if name not in ignored}
-    shaping = [server.model, flags, repr(load_profile(server.profile)), install.version]
-    return hashlib.sha256(json.dumps(shaping, sort_keys=True).encode()).hexdigest()[:8]
 
 
 def _without_middleware(server: Server) -> Additions:

@@ -8,6 +8,8 @@ from modelctl.checkpoint import Checkpoint
 from modelctl.errors import BadInput, DoesNotFit, ModelctlError
 from modelctl.memory.gpus import Gpu, visible_gpus
 from modelctl.memory.plan import Plan
+from modelctl.runtimes import runtime_named
+from modelctl.runtimes.base import Runtime, Unplanned
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
 from modelctl.servers import neighbours, placement, planning
@@ -41,6 +43,14 @@ class Fitting:
     leaving: list[str]
     """Servers whose memory will be free by the time this one loads."""
 
+    @property
+    def runtime(self) -> Runtime:
+        return runtime_named(self.server.runtime)
+
+    @property
+    def unplanned(self) -> Unplanned | None:
+        return self.runtime.unplanned(self.flags)
+
     def fit(self, progress: Progress, *, dry_run: bool) -> Fitted:
         if self.server.emulate:
             plan = self._plan(self.flags, [])
@@ -51,6 +61,8 @@ class Fitting:
             return Fitted(
                 additions=Additions(notes=["Ray places the workers, so there is no plan."])
             )
+        if self.unplanned and not self.unplanned.gpus:
+            return Fitted()
         if not visible_gpus({}):
             return self._without_nvml(dry_run=dry_run)
         return self._on_gpus(progress, wait=not dry_run)
@@ -58,21 +70,25 @@ class Fitting:
     def _on_gpus(self, progress: Progress, *, wait: bool) -> Fitted:
         by_flag = self.flags.get("device-ids")
         request = placement.Request(
-            count=planning.gpus_needed(self.flags),
+            count=self.unplanned.gpus if self.unplanned else planning.gpus_needed(self.flags),
             named=by_flag.split(",") if by_flag else self.server.gpus,
             environ=self.environ,
             leaving=self.leaving,
-            plan_on=lambda gpus: self._plan(self.flags | self._limit(gpus), gpus),
+            plan_on=self._plan_with_limit,
         )
         gpus, plan = placement.place(request, progress, wait=wait)
-        limit, uuids = self._limit(gpus), [gpu.uuid for gpu in gpus]
-        additions = Additions(
+        uuids = [gpu.uuid for gpu in gpus]
+        picked = request.named is None and "CUDA_VISIBLE_DEVICES" not in self.server.env
+        additions = Additions(env={} if by_flag else self._selecting(gpus))
+        if plan is None:
+            additions += Additions(notes=[f"{self.runtime.title} gets no memory plan."])
+            return Fitted(None, additions, uuids, picked, self._missing_limit(gpus))
+        limit = self._limit(gpus)
+        additions += Additions(
             flags=limit,
-            env={} if by_flag else self._selecting(gpus),
             warnings=list(plan.warnings),
             notes=[f"Its memory is shared, so it gets --{k} {v}." for k, v in limit.items()],
         )
-        picked = request.named is None and "CUDA_VISIBLE_DEVICES" not in self.server.env
         return Fitted(plan, additions, uuids, picked, self._refusal(plan, uuids))
 
     def _without_nvml(self, *, dry_run: bool) -> Fitted:
@@ -81,7 +97,8 @@ class Fitting:
             env = {"HIP_VISIBLE_DEVICES": named} if named else {}
             return Fitted(additions=Additions(env=env, notes=["AMD GPUs get no memory plan."]))
         message = "There is no NVIDIA GPU here, or no driver for it."
-        hint = "Add --emulate to rehearse on the CPU, or --force for another kind of device."
+        rehearse = "--emulate to rehearse on the CPU, or " if self.runtime.has_emulator else ""
+        hint = f"Add {rehearse}--force for another kind of device."
         if dry_run:
             return Fitted(additions=Additions(warnings=[f"{message} {hint}"]))
         return Fitted(refusal=BadInput(message, hint, code="no-gpu"))
@@ -91,6 +108,24 @@ class Fitting:
         if not shared and not any(gpu.unified for gpu in gpus):
             return {}
         return planning.limit_flags(self._plan(self.flags, gpus), shared=bool(shared))
+
+    def _missing_limit(self, gpus: list[Gpu]) -> BadInput | None:
+        """Without a plan to take a limit from, only the user can give one."""
+        if self.unplanned is None or self.unplanned.limit_flag in self.flags:
+            return None
+        others = neighbours.on_gpus([gpu.uuid for gpu in gpus], besides=self.leaving)
+        if not others and not any(gpu.unified for gpu in gpus):
+            return None
+        sharer = f"the server {others[0].name}" if others else "the rest of this machine"
+        return BadInput(
+            f"Its GPU's memory is shared with {sharer}, "
+            f"and {self.runtime.title} would take nearly all that is free.",
+            f"Say how much it may take, such as --{self.unplanned.limit_flag} 0.5",
+            code="needs-memory-limit",
+        )
+
+    def _plan_with_limit(self, gpus: list[Gpu]) -> Plan | None:
+        return None if self.unplanned else self._plan(self.flags | self._limit(gpus), gpus)
 
     def _plan(self, flags: Flags, gpus: list[Gpu]) -> Plan:
         return planning.plan_launch(

@@ -23,10 +23,10 @@ class Request:
     leaving: Collection[str]
     """Servers whose memory will be free by then."""
 
-    plan_on: Callable[[list[Gpu]], Plan]
+    plan_on: Callable[[list[Gpu]], Plan | None]
 
 
-def place(request: Request, progress: Progress, *, wait: bool) -> tuple[list[Gpu], Plan]:
+def place(request: Request, progress: Progress, *, wait: bool) -> tuple[list[Gpu], Plan | None]:
     """What a neighbour will hold is known only once it has loaded, so wait and then look again."""
     while True:
         gpus, plan = _choose(request)
@@ -59,7 +59,7 @@ def wait_until_released(uuids: Collection[str], pids: set[int], progress: Progre
         time.sleep(0.1)
 
 
-def _choose(request: Request) -> tuple[list[Gpu], Plan]:
+def _choose(request: Request) -> tuple[list[Gpu], Plan | None]:
     if request.named is not None:
         gpus = [_one(name) for name in request.named]
         _require(request.count, gpus, "--gpus names")
@@ -67,7 +67,7 @@ def _choose(request: Request) -> tuple[list[Gpu], Plan]:
     visible = visible_gpus(request.environ)
     _require(request.count, visible, "this shell can see")
     options = [(gpus, request.plan_on(gpus)) for gpus in _candidates(request, visible)]
-    fitting = (option for option in options if option[1].verdict != "does-not-fit")
+    fitting = ((gpus, plan) for gpus, plan in options if not plan or plan.verdict != "does-not-fit")
     return next(fitting, options[0])
 
 
@@ -87,7 +87,7 @@ def _candidates(request: Request, visible: list[Gpu]) -> list[list[Gpu]]:
 def _require(count: int, gpus: list[Gpu], source: str) -> None:
     if len(gpus) < count:
         message = f"The parallel sizes need {counted(count, 'GPU')}, and {source} {len(gpus)}."
-        raise BadInput(message, "Lower -tp, -pp or -dp, or give more --gpus.", code="too-few-gpus")
+        raise BadInput(message, "Lower them, or give more --gpus.", code="too-few-gpus")
 
 
 def _one(name: int | str) -> Gpu:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from modelctl import paths
-from modelctl.errors import ModelctlError
+from modelctl.errors import BadInput, ModelctlError
 from modelctl.memory.plan import Plan
 from modelctl.plugin.gate_files import FOLDER_VARIABLE
 from modelctl.runtimes import runtime_named
@@ -47,6 +47,9 @@ class Prepared:
 
 def prepare(server: Server, occasion: Occasion, progress: Progress) -> Prepared:
     runtime = runtime_named(server.runtime)
+    if server.emulate and not runtime.has_emulator:
+        message = f"--emulate runs vLLM on the CPU, and has nothing like it for {runtime.title}."
+        raise BadInput(message, "Leave it out, or rehearse with vLLM.", code="no-emulator")
     shell_env = _shell_env(server, occasion.leaving)
     environ = shell_env | server.env
     with in_directory(server) as directory:
@@ -67,7 +70,7 @@ def prepare(server: Server, occasion: Occasion, progress: Progress) -> Prepared:
     additions += fitted.additions
 
     flags = additions.applied_to(server.flags)
-    command = runtime.command(install, server.expanded_model, flags)
+    command = runtime.command(install, server.expanded_model, flags, paths.state_dir(server.name))
     bundle = bundle_with(additions.entry_points) if additions.entry_points else None
     own_caches = runtime.cache_env(paths.compile_cache_dir(server.name))
     env = shell_env | own_caches | server.env | additions.env | command.secret_env
@@ -87,6 +90,7 @@ def prepare(server: Server, occasion: Occasion, progress: Progress) -> Prepared:
         bundle=str(bundle.path) if bundle else None,
         gpus=fitted.uuids,
         plan=fitted.plan.to_json() if fitted.plan else None,
+        secret_files=command.secret_files,
     )
     warnings = additions.warnings + _key_warnings(launch)
     return Prepared(launch, bundle, fitted.plan, fitted.refusal, warnings, additions.notes)

@@ -1,7 +1,7 @@
 """The record of a server's last deliberate launch. The guard, `status` and restarts trust it."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,8 @@ class Launch:
     bundle: str | None
     gpus: list[str]
     plan: dict[str, Any] | None
+    secret_files: dict[str, str] = field(default_factory=dict)
+    """Written anew at each start, so that a launch which is brought back has its own keys."""
 
     @property
     def name(self) -> str:

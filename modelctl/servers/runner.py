@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from modelctl.errors import BadInput, ModelctlError
+from modelctl.files import write_atomically
 from modelctl.servers import environment, failure, gate, locks, logfile, neighbours, record
 from modelctl.servers.record import Launch
 from modelctl.supervisors import processes
@@ -48,6 +49,8 @@ def become(launch: Launch, *, echo: bool) -> NoReturn:
     if echo:
         logfile.rotate(launch.name)
         _tee_output_to(logfile.path_of(launch.name))
+    for path, text in launch.secret_files.items():
+        write_atomically(Path(path), text)
     if launch.gate:
         gate.create(Path(launch.gate))
     if launch.endpoint and launch.endpoint.socket_path:

@@ -23,6 +23,7 @@ class Vllm(Runtime):
     secret_flags = ("api-key", "hf-token")
     health_path = "/health"
     engine_probe_path = "/health_generate?timeout_s={seconds}"
+    has_emulator = True
     failures = FAILURES
     phases = {  # noqa: RUF012
         "join": r"headless multiproc executor|in headless mode",
@@ -52,7 +53,7 @@ class Vllm(Runtime):
             if flag.kind == "text" and flag.choices and value not in flag.choices:
                 raise BadInput(f"--{name} cannot be {value!r}.", f"Use: {', '.join(flag.choices)}")
 
-    def command(self, install: Install, model: str, flags: Flags) -> Command:
+    def command(self, install: Install, model: str, flags: Flags, private_dir: Path) -> Command:
         public, secret_env = dict(flags), {}
         if keys := public.pop("api-key", None):
             secret_env["VLLM_API_KEY"] = keys[0]
@@ -61,7 +62,7 @@ class Vllm(Runtime):
         if isinstance(public.get("hf-token"), str):
             secret_env["HF_TOKEN"] = public.pop("hf-token")
         argv = [str(install.executable), "serve", model, *arguments.to_words(public)]
-        return Command(argv, secret_env)
+        return Command(argv, secret_env, {})
 
     def cache_env(self, folder: Path) -> dict[str, str]:
         return {

@@ -1,0 +1,1 @@
+"""SGLang, as of release 1.0.1."""

@@ -1,0 +1,113 @@
+"""Between a `sglang serve` line and `Flags`."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from modelctl.errors import BadInput
+from modelctl.runtimes.config_file import read_config
+from modelctl.runtimes.flags import Flags, as_word
+from modelctl.runtimes.sglang.flag_table import Flag, look_up, typed
+
+_FLAG = re.compile(r"--([A-Za-z][\w-]*)(?:=(.*))?", re.DOTALL)
+_MAY_STAND_ALONE = ("optional", "removed", "unknown")
+
+
+def parse(words: Sequence[str]) -> tuple[str | None, Flags]:
+    """The model and the flags of a pasted line, with `--config FILE` folded in."""
+    flags: Flags = {}
+    positionals, groups = _grouped(_without_program(words))
+    for name, values in groups:
+        flag, negated = look_up(name)
+        if flag.kind == "switch":
+            flags[flag.name] = not negated
+            positionals += values
+        else:
+            flags[flag.name], others = _value(flag, values)
+            positionals += others
+    flags = _with_config_file(flags, Path())
+    if len(positionals) > 1 or (positionals and "model-path" in flags):
+        message = "Expected one model or server, but more words belong to no flag."
+        raise BadInput(message, "A switch takes no value, and JSON needs quotes for the shell.")
+    return (positionals[0] if positionals else flags.pop("model-path", None)), flags
+
+
+def from_table(table: Mapping[str, Any], folder: Path) -> Flags:
+    """Flags as a TOML or YAML file gives them. A `config` file is looked for in `folder`."""
+    return _with_config_file(_table_flags(table), folder)
+
+
+def to_words(flags: Flags) -> list[str]:
+    return [word for name, value in flags.items() for word in _words(name, value)]
+
+
+def canonical_name(spelling: str) -> str:
+    return look_up(spelling)[0].name
+
+
+def _without_program(words: Sequence[str]) -> Sequence[str]:
+    match words:
+        case [program, "serve", *rest] if Path(program).name == "sglang":
+            return rest
+        case [_, "-m", "sglang.launch_server", *rest]:
+            return rest
+    return words
+
+
+def _grouped(words: Sequence[str]) -> tuple[list[str], list[tuple[str, list[str]]]]:
+    """The words before the first flag, then each flag with the words that follow it."""
+    leading: list[str] = []
+    groups: list[tuple[str, list[str]]] = []
+    for word in words:
+        if flag := _FLAG.fullmatch(word):
+            groups.append((flag[1], [] if flag[2] is None else [flag[2]]))
+        else:
+            (groups[-1][1] if groups else leading).append(word)
+    return leading, groups
+
+
+def _value(flag: Flag, words: list[str]) -> tuple[Any, list[str]]:
+    """A flag's value, and the words after it that are not its own."""
+    if flag.kind == "list" or (flag.kind == "unknown" and words[1:]):
+        return words, []
+    if words:
+        return typed(flag, words[0]), words[1:]
+    if flag.kind in _MAY_STAND_ALONE:
+        return True, []
+    raise BadInput(f"--{flag.name} needs a value.")
+
+
+def _table_flags(table: Mapping[str, Any]) -> Flags:
+    flags: Flags = {}
+    for key, value in table.items():
+        flag, negated = look_up(str(key))
+        if flag.kind == "switch" and not isinstance(value, bool):
+            raise BadInput(f"{key} is a switch, so it takes true or false, without quotes.")
+        if isinstance(value, bool) and flag.kind in ("switch", *_MAY_STAND_ALONE):
+            flags[flag.name] = value != negated
+        elif value is not None:
+            several = isinstance(value, list) and flag.kind in ("list", "unknown")
+            words = [as_word(item) for item in (value if several else [value])]
+            flags[flag.name], _ = _value(flag, words)
+    return flags
+
+
+def _with_config_file(flags: Flags, folder: Path) -> Flags:
+    if "config" not in flags:
+        return flags
+    return _table_flags(read_config(folder / flags.pop("config"))) | flags
+
+
+def _words(name: str, value: Any) -> Iterator[str]:
+    flag, _ = look_up(name)
+    if value is True:
+        yield f"--{name}"
+    elif value is False:
+        yield from [f"--{name}=false"] if flag.kind == "optional" else flag.negations
+    elif isinstance(value, list):
+        yield from (f"--{name}", *value)
+    elif as_word(value).startswith("-"):
+        yield f"--{name}={value}"
+    else:
+        yield from (f"--{name}", as_word(value))

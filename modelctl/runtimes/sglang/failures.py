@@ -1,0 +1,90 @@
+"""The ways SGLang is known to fail, as its log shows them, and what mends each."""
+
+from modelctl.runtimes.logs import KnownFailure
+
+FAILURES = (
+    KnownFailure(
+        "gpu-in-use",
+        r"The memory capacity is unbalanced",
+        "Another process holds memory on some of its GPUs.",
+        "Wait for it, or pass other --gpus.",
+    ),
+    KnownFailure(
+        "out-of-memory",
+        r"Raise --mem-fraction-static above (?P<least>0\.\d+)",
+        "The weights leave no memory for the KV cache.",
+        "Pass a --mem-fraction-static above {least}, or spread the model with --tp-size.",
+    ),
+    KnownFailure(
+        "out-of-memory",
+        r"leave no GPU memory for the KV cache|Not enough memory\. Please try to increase",
+        "No memory is left for the KV cache.",
+        "Raise --mem-fraction-static, spread the model with --tp-size, or use a smaller one.",
+    ),
+    KnownFailure(
+        "out-of-memory",
+        r"(CUDA|HIP)( error:)? out of memory|OutOfMemoryError",
+        "The GPU ran out of memory.",
+        "If the weights had loaded, lower --mem-fraction-static. If not, raise --tp-size.",
+    ),
+    KnownFailure(
+        "context-too-long",
+        r"greater than the derived context_length \((?P<longest>\d+)\)",
+        "The context is longer than this model supports.",
+        "Use the model's own: modelctl restart {name} --context-length {longest}",
+    ),
+    KnownFailure(
+        "unenforceable-profile",
+        r"--enable-strict-thinking requires|Strict reasoning format requested",
+        "This grammar backend cannot limit thinking.",
+        "Use --grammar-backend xgrammar, or: modelctl restart {name} --profile open",
+    ),
+    KnownFailure(
+        "missing-ninja",
+        r"No such file or directory: '[^']*ninja'|Ninja is required",
+        "SGLang compiles kernels at start-up, and cannot find `ninja`.",
+        "Install ninja into SGLang's environment.",
+    ),
+    KnownFailure(
+        "missing-nvcc",
+        r"Could not find nvcc|No such file or directory: '[^']*nvcc'|nvcc: (command )?not found",
+        "SGLang compiles kernels at start-up, and cannot find `nvcc`.",
+        "Pass --env CUDA_HOME=FOLDER for a CUDA toolkit.",
+    ),
+    KnownFailure(
+        "gated-model",
+        r"GatedRepoError|gated repo",
+        "The model is gated, and this token has no access to it.",
+        "Accept its licence on its Hub page, run `hf auth login`, then: modelctl start {name}",
+    ),
+    KnownFailure(
+        "unknown-flag",
+        r"unrecognized arguments: (?P<flag>--[\w-]+)",
+        "This SGLang has no flag {flag}.",
+        "modelctl restart {name} --unset={flag}",
+    ),
+    KnownFailure(
+        "unknown-parser",
+        r"argument (?P<flag>--(reasoning|tool-call)-parser): invalid choice",
+        "This SGLang has no such parser. Its names differ from vLLM's.",
+        "Choose one of those listed: modelctl restart {name} {flag} PARSER",
+    ),
+    KnownFailure(
+        "port-taken",
+        r"(?i)address already in use",
+        "Another process took the port while the model was loading.",
+        "Choose another: modelctl restart {name} --port PORT",
+    ),
+    KnownFailure(
+        "remote-code",
+        r"trust_remote_code=True",
+        "The model needs to run code from its repository.",
+        "If you trust that code: modelctl restart {name} --trust-remote-code",
+    ),
+    KnownFailure(
+        "no-gpu",
+        r"No accelerator \(|No CUDA GPUs are available",
+        "SGLang found no GPU.",
+        "Run `modelctl doctor`.",
+    ),
+)

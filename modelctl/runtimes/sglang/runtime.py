@@ -1,0 +1,127 @@
+"""SGLang as a `Runtime`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from modelctl.errors import BadInput
+from modelctl.runtimes.base import Command, Rank, Runtime, Unplanned
+from modelctl.runtimes.flags import Flags
+from modelctl.runtimes.install import Install
+from modelctl.runtimes.sglang import arguments
+from modelctl.runtimes.sglang.failures import FAILURES
+from modelctl.runtimes.sglang.flag_table import TESTED_VERSION, known_flags
+from modelctl.runtimes.sglang.load import load_of
+from modelctl.wording import did_you_mean
+
+_CHOOSE_GPUS = "modelctl places the server. Choose its GPUs with --gpus."
+_NEEDS_ROUTES = "modelctl guards a server through routes that this one would lack."
+_REFUSED = {
+    "base-gpu-id": _CHOOSE_GPUS,
+    "gpu-id-step": _CHOOSE_GPUS,
+    "grpc-mode": _NEEDS_ROUTES,
+    "encoder-only": _NEEDS_ROUTES,
+    "model-path": 'Name the model above any [table]: model = "Qwen/Qwen3-8B"',
+}
+
+
+class Sglang(Runtime):
+    name = "sglang"
+    title = "SGLang"
+    secret_flags = (
+        *("api-key", "admin-api-key", "ssl-keyfile-password", "watermark-config"),
+        *("hicache-storage-backend-extra-config", "unified-cache-external-linker-config"),
+    )
+    # Not /ready, whose 503 can also mean paused, with requests still held.
+    health_path = "/health"
+    engine_probe_path = "/health_generate"
+    # The scheduler is idle a step after its last response has gone.
+    flush_path = "/flush_cache?timeout=1"
+    failures = FAILURES
+    phases = {  # noqa: RUF012
+        "join": r"Init parallel begin",
+        "load": r"Load weight begin",
+        "capture": r"Load weight end",
+        "warm-up": r"Uvicorn running on",
+    }
+
+    parse = staticmethod(arguments.parse)
+    from_table = staticmethod(arguments.from_table)
+    canonical_name = staticmethod(arguments.canonical_name)
+    load = staticmethod(load_of)
+
+    def check_flags(self, flags: Flags, install: Install) -> None:
+        for name, value in flags.items():
+            if name in _REFUSED and value:
+                raise BadInput(f"--{name} cannot be used here.", _REFUSED[name])
+            if name in self.secret_flags and str(value).startswith("-"):
+                message = f"SGLang would take a --{name} that begins with a hyphen for a flag."
+                raise BadInput(message, "Choose another.")
+            if install.version == TESTED_VERSION:
+                _require_known(name, install)
+        if flags.get("node-rank") and not _head_port(flags):
+            message = "A --node-rank above 0 needs the address of its head."
+            raise BadInput(message, "Add --dist-init-addr HOST:PORT")
+
+    def command(self, install: Install, model: str, flags: Flags, private_dir: Path) -> Command:
+        """No variable holds the API key, so the secret flags go through a --config file."""
+        import yaml
+
+        secrets = {name: value for name, value in flags.items() if name in self.secret_flags}
+        public = {name: value for name, value in flags.items() if name not in secrets}
+        argv = [str(install.executable), "serve", "--model-path", model]
+        argv += arguments.to_words(public)
+        if not secrets:
+            return Command(argv, {}, {})
+        config = str(private_dir / "secret-flags.yaml")
+        return Command([*argv, "--config", config], {}, {config: yaml.safe_dump(secrets)})
+
+    def cache_env(self, folder: Path) -> dict[str, str]:
+        # SGLang points Triton, Inductor and FlashInfer below the first, but not its own kernels.
+        return {
+            "SGLANG_CACHE_DIR": str(folder / "sglang"),
+            "SGLANG_JIT_CACHE_DIR": str(folder / "jit"),
+        }
+
+    def served_name(self, model: str, flags: Flags) -> str:
+        return str(flags.get("served-model-name", model))
+
+    def api_key(self, flags: Flags, env: Mapping[str, str]) -> str | None:
+        return flags.get("api-key") or None
+
+    def flush_headers(self, flags: Flags, env: Mapping[str, str]) -> dict[str, str]:
+        key = flags.get("admin-api-key") or env.get("SGLANG_ADMIN_API_KEY")
+        return {"Authorization": f"Bearer {key}"} if key else {}
+
+    def rank(self, flags: Flags) -> Rank | None:
+        if not flags.get("node-rank"):
+            return None
+        return Rank(flags["node-rank"], _head_port(flags), "Dummy health check server started")
+
+    def unplanned(self, flags: Flags) -> Unplanned:
+        workers = flags.get("tp-size", 1) * flags.get("pp-size", 1)
+        if not flags.get("enable-dp-attention"):  # with it, the replicas divide the same GPUs
+            workers *= flags.get("dp-size", 1)
+        placed_here = flags.get("device") != "cpu" and not flags.get("use-ray")
+        gpus = max(workers // max(flags.get("nnodes", 1), 1), 1) if placed_here else 0
+        return Unplanned(gpus, "mem-fraction-static")
+
+
+def _require_known(name: str, install: Install) -> None:
+    current = [flag.name for flag in known_flags().values() if flag.kind != "removed"]
+    if name in current:
+        return
+    see_help = f"See `{install.executable} serve --help`."
+    if name in known_flags():
+        message, hint = f"SGLang {install.version} no longer has --{name}.", see_help
+    else:
+        message = f"SGLang {install.version} has no flag --{name}."
+        hint = did_you_mean(f"--{name}", (f"--{known}" for known in current)) or see_help
+    raise BadInput(message, hint, code="unknown-flag")
+
+
+def _head_port(flags: Flags) -> int:
+    port = str(flags.get("dist-init-addr")).rpartition(":")[2]
+    return int(port) if port.isdecimal() else 0
+
+
+RUNTIME = Sglang()

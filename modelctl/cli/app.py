@@ -2,13 +2,15 @@
 
 import os
 import sys
+from collections.abc import Callable
 from importlib import import_module
-from typing import Annotated
 
 import typer
+from typer.core import TyperCommand
 
 from modelctl.cli import output
 from modelctl.errors import BadInput, Exit, ModelctlError
+from modelctl.wording import did_you_mean
 
 VERBS = {
     "Servers": {
@@ -40,12 +42,22 @@ VERBS = {
 }
 SUMMARIES = {verb: summary for panel in VERBS.values() for verb, summary in panel.items()}
 TAKE_RUNTIME_FLAGS = {"start", "restart", "plan-memory"}
+INTERRUPTED = 130
+
+
+class Command(TyperCommand):
+    def get_help(self, ctx: object) -> str:
+        from modelctl.cli.help import verb_help
+
+        return verb_help(self)
 
 
 def main(argv: list[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     try:
-        return _dispatch(words)
+        return int(_dispatch(words) or Exit.DONE)
+    except KeyboardInterrupt:
+        return INTERRUPTED
     except BrokenPipeError:
         # The reader has gone, as with `| head`. Python would flush to it again on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -58,48 +70,50 @@ def main(argv: list[str] | None = None) -> int:
     return failure.exit
 
 
-def verb_app(verb: str) -> typer.Typer:
-    module = import_module(f"modelctl.cli.{verb.replace('-', '_')}")
+def command_of(verb: str) -> TyperCommand:
     app = typer.Typer(add_completion=False)
     settings = {"ignore_unknown_options": verb in TAKE_RUNTIME_FLAGS}
-    app.command(verb, context_settings=settings)(module.command)
-    return app
+    app.command(verb, cls=Command, context_settings=settings)(_function_of(verb))
+    command = typer.main.get_command(app)
+    assert isinstance(command, Command)
+    return command
 
 
-def overview_app() -> typer.Typer:
-    app = typer.Typer(add_completion=False)
-    app.callback()(_overview)
-    for panel, verbs in VERBS.items():
-        for verb, summary in verbs.items():
-            app.command(verb, help=summary, rich_help_panel=panel)(lambda: None)
-    return app
+def _function_of(verb: str) -> Callable[..., Exit | None]:
+    module = import_module(f"modelctl.cli.{verb.replace('-', '_')}")
+    function: Callable[..., Exit | None] = module.command
+    return function
 
 
-def _dispatch(words: list[str]) -> int:
+def _dispatch(words: list[str]) -> int | None:
     words = words[1:] if words[:1] == ["--"] else words
-    if words and words[0] in SUMMARIES:
-        app, program, rest = verb_app(words[0]), f"modelctl {words[0]}", words[1:]
-    else:
-        app, program, rest = overview_app(), "modelctl", words or ["--help"]
+    # Not Typer's own short option, which it would also find inside vLLM's -dph.
+    match ["--help" if word == "-h" else word for word in words]:
+        case [] | ["--help", *_] | ["help"]:
+            from modelctl.cli.help import overview
+
+            output.say(overview(VERBS))
+        case ["--version", *_]:
+            from importlib.metadata import version
+
+            output.say(f"modelctl {version('modelctl')}")
+        case ["help", verb, *_]:
+            return _run(verb, ["--help"])
+        case [verb, *rest]:
+            return _run(verb, rest)
+    return Exit.DONE
+
+
+def _run(verb: str, words: list[str]) -> int | None:
+    if verb not in SUMMARIES:
+        hint = did_you_mean(verb, SUMMARIES) or "See `modelctl --help`."
+        raise BadInput(f"There is no command {verb!r}.", hint, code="usage")
+    if not words:
+        # With nothing to parse, Typer would still import Pydantic, and double the start-up time.
+        return _function_of(verb)()
     try:
-        status = typer.main.get_command(app).main(rest, program, standalone_mode=False)
+        status: int | None = command_of(verb).main(words, f"modelctl {verb}", standalone_mode=False)
     except typer.TyperException as error:
-        raise BadInput(error.format_message(), f"See `{program} --help`.", code="usage") from None
-    return int(status or Exit.DONE)
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"modelctl {version('modelctl')}")
-        raise typer.Exit
-
-
-def _overview(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
-    """Plan, run and guard vLLM servers for reasoning models."""
+        hint = f"See `modelctl {verb} --help`."
+        raise BadInput(error.format_message(), hint, code="usage") from None
+    return status

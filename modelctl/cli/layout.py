@@ -18,10 +18,14 @@ def styled(text: str, colour: str | None = None, *, bold: bool = False) -> str:
     return typer.style(text, fg=colour, bold=bold or None) if coloured else text
 
 
-def rows(labelled: Iterable[tuple[str, str]]) -> str:
+def paragraph(text: str) -> str:
+    return "\n".join(_wrapped(text, shutil.get_terminal_size().columns))
+
+
+def rows(labelled: Iterable[tuple[str, str]], label_width: int = 0) -> str:
     """Each text beside its label, wrapped under itself."""
     pairs = list(labelled)
-    indent = 2 * len(_GAP) + max((_length(label) for label, _ in pairs), default=0)
+    indent = 2 * len(_GAP) + max([label_width, *(_length(label) for label, _ in pairs)])
     room = max(20, shutil.get_terminal_size().columns - indent)
     return "\n".join(
         _padded(_GAP + label, indent) + ("\n" + " " * indent).join(_wrapped(text, room))

@@ -1,3 +1,5 @@
+"""modelctl plan-memory"""
+
 import re
 from enum import StrEnum
 from pathlib import Path
@@ -5,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from modelctl import paths
 from modelctl.cli import output, plan_view
 from modelctl.cli.options import Json
 from modelctl.errors import BadInput, Exit
@@ -81,21 +82,27 @@ def command(
 
 
 def _plan(target: str | None, flags: Flags, supposing: planning.Supposing) -> Plan:
-    if target is None or _is_server(target):
-        from modelctl.servers.store import resolve_name
-
-        with output.progress() as step:
-            step("Reading the model")
-            return planning.plan_server(resolve_name(target), flags, supposing)
-    if Path(target).exists():
+    name = _server_named(target)
+    if target and not name and Path(target).exists():  # Too quick to need a spinner.
         return planning.plan_model(target, flags, supposing)
     with output.progress() as step:
-        step(f"Reading {target} from the Hub")
-        return planning.plan_model(target, flags, supposing)
+        step("Reading the model's config and headers")
+        if name:
+            return planning.plan_server(name, flags, supposing)
+        return planning.plan_model(target or "", flags, supposing)
 
 
-def _is_server(target: str) -> bool:
-    return "/" not in target and (paths.servers_dir() / f"{target}.toml").is_file()
+def _server_named(target: str | None) -> str | None:
+    """As for `start`, a server comes before a folder of the same name."""
+    if target and "/" in target:
+        return None
+    from modelctl.servers import store
+
+    names = store.names()
+    if target is None and not names:
+        raise BadInput("Name a model to plan.", "For example: modelctl plan-memory Qwen/Qwen3-8B")
+    mistyped = target and not Path(target).exists() and did_you_mean(target, names)
+    return store.resolve_name(target) if target is None or target in names or mistyped else None
 
 
 def _release(version: str) -> tuple[int, ...]:

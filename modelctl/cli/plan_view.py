@@ -1,19 +1,18 @@
 """A memory plan as text. It does without Rich, which takes longer to import than a plan to make."""
 
-import os
+import re
 import shutil
-import sys
 import textwrap
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-import typer
-
+from modelctl.cli.layout import styled
 from modelctl.cli.output import say
 from modelctl.memory.plan import Capacity, Plan, Share
 from modelctl.wording import counted, size
 
 WIDEST = 100
+NO_BREAK = "\N{NO-BREAK SPACE}"
 VERDICT_COLOURS = {"fits": "green", "tight": "yellow", "does-not-fit": "red", "unknown": "yellow"}
 
 
@@ -39,7 +38,7 @@ SEGMENTS = (
 def show(plan: Plan, *, brief: bool = False) -> None:
     """The caller prints the warnings, among its own."""
     if not brief:
-        say(_styled(plan.model, bold=True))
+        say(styled(plan.model, bold=True))
         _paragraph(_basis(plan))
     for alike in _grouped(plan.shares):
         _show_gpus(plan, alike, brief=brief)
@@ -84,7 +83,7 @@ def _show_gpus(plan: Plan, alike: list[Share], *, brief: bool) -> None:
         del parts[3:5]
     if not brief:
         say("")
-    say(_styled(_title(plan, alike), bold=True))
+    say(styled(_title(plan, alike), bold=True))
     say(_bar(parts))
     if brief:
         _show_legend([(segment, count) for segment, count in parts if count])
@@ -112,7 +111,7 @@ def _bar(parts: list[tuple[Segment, int]]) -> str:
     edges = list(accumulate((count for _, count in parts), initial=0))
     columns = pairwise(round(edge / edges[-1] * (_width() - 4)) for edge in edges)
     return "  " + "".join(
-        _styled(segment.glyph * (end - start), segment.colour)
+        styled(segment.glyph * (end - start), segment.colour)
         for (segment, _), (start, end) in zip(parts, columns, strict=True)
     )
 
@@ -153,7 +152,7 @@ def _show_capacity(capacity: Capacity) -> None:
 def _show_verdict(plan: Plan) -> None:
     lead = f"{plan.verdict.replace('-', ' ').capitalize()}."
     lines = "\n".join(_wrapped(f"{lead} {plan.reason}"))
-    say(lines.replace(lead, _styled(lead, VERDICT_COLOURS[plan.verdict], bold=True), 1))
+    say(lines.replace(lead, styled(lead, VERDICT_COLOURS[plan.verdict], bold=True), 1))
 
 
 def _show_changes(plan: Plan) -> None:
@@ -162,7 +161,7 @@ def _show_changes(plan: Plan) -> None:
     say("")
     say(f"Any one of these would {'make it safer' if plan.verdict == 'tight' else 'make it fit'}:")
     for change in plan.changes:
-        say(f"  {_styled(change.words, 'cyan')}")
+        say(f"  {styled(change.words, 'cyan')}")
         outcome = f"{change.verdict.capitalize()}, with {change.kv_cache_tokens:,} tokens of cache."
         _paragraph(f"{outcome} Cost: {change.cost}.", lead=" " * 6)
 
@@ -173,23 +172,19 @@ def _paragraph(text: str, lead: str = "") -> None:
 
 def _wrapped(text: str, lead: str = "") -> list[str]:
     indent = " " * len(lead)
-    return textwrap.wrap(
-        text,
+    lines = textwrap.wrap(
+        re.sub(" (?=[KMG]iB)", NO_BREAK, text),
         _width(),
         initial_indent=lead,
         subsequent_indent=indent,
         break_on_hyphens=False,
         break_long_words=False,
     )
+    return [line.replace(NO_BREAK, " ") for line in lines]
 
 
 def _key(segment: Segment) -> str:
-    return _styled(segment.glyph, segment.colour)
-
-
-def _styled(text: str, colour: str | None = None, *, bold: bool = False) -> str:
-    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    return typer.style(text, fg=colour, bold=bold or None) if coloured else text
+    return styled(segment.glyph, segment.colour)
 
 
 def _width() -> int:

@@ -8,7 +8,8 @@ from modelctl.memory.cache import Layout
 from modelctl.memory.gpus import Gpu
 from modelctl.memory.overhead import Overhead, stage_overhead
 from modelctl.memory.plan import Capacity, Share
-from modelctl.memory.settings import Runtime, Settings
+from modelctl.memory.settings import Settings
+from modelctl.memory.settings.conditions import Conditions
 from modelctl.memory.subject import Subject
 from modelctl.memory.units import GIB, MIB
 from modelctl.memory.weights import stage_weights
@@ -43,10 +44,10 @@ class Allocation:
     """`gpus` are those of this node. Workers on other nodes are taken to have the same."""
 
     def __init__(
-        self, subject: Subject, flags: Mapping[str, Any], gpus: list[Gpu], runtime: Runtime
+        self, subject: Subject, flags: Mapping[str, Any], gpus: list[Gpu], conditions: Conditions
     ) -> None:
         self.subject = subject
-        self.settings = settings = Settings(subject, flags, gpus[0], runtime)
+        self.settings = settings = Settings(subject, flags, gpus[0], conditions)
         stages = settings.parallel.stages(len(subject.model.layers))
         weights = [stage_weights(subject, settings, stage) for stage in stages]
         self.layout = Layout(subject.model, settings, stages)
@@ -60,17 +61,12 @@ class Allocation:
         if settings.fits_context:
             self.context = self.layout.longest_context(self.blocks, self.context) or self.context
 
-    @property
-    def pool_is_fixed(self) -> bool:
-        settings = self.settings
-        return bool(settings.pool_bytes or settings.pool_blocks or settings.runtime.emulated)
-
     def room(self, worker: Worker) -> int:
         """Bytes for the cache, which can be negative."""
         settings = self.settings
         if settings.pool_blocks:
             return settings.pool_blocks * worker.block_bytes
-        if settings.runtime.emulated:
+        if settings.emulated:
             return min(settings.pool_bytes or self._emulated_pool(worker), worker.free // 2)
         if settings.pool_bytes:
             return settings.pool_bytes
@@ -87,7 +83,7 @@ class Allocation:
 
     def blocks_with(self, errors: int) -> int:
         """The pool if every GPU's room were off by that many errors. The smallest decides."""
-        errors = 0 if self.pool_is_fixed else errors
+        errors = 0 if self.settings.pool_is_fixed else errors
         caching = [worker for worker in self.workers if worker.block_bytes]
         return max(
             0, min((self.room(w) + errors * self.error(w)) // w.block_bytes for w in caching)
@@ -103,8 +99,8 @@ class Allocation:
             max_concurrency=concurrency,
             longest_context=layout.longest_context(self.blocks, limit),
             max_model_len=self.context,
-            max_num_seqs=settings.sequences,
-            max_num_batched_tokens=settings.batch_tokens,
+            max_num_seqs=settings.batch.sequences,
+            max_num_batched_tokens=settings.batch.tokens,
             kv_cache_dtype=settings.cache_dtype,
             block_size=layout.block_size,
             blocks=self.blocks,
@@ -133,7 +129,9 @@ class Allocation:
     def _worker(self, gpu: Gpu, stage: int, layers: range, weights: int) -> Worker:
         settings = self.settings
         overhead = stage_overhead(self.subject.model, settings, layers, gpu)
-        estimated = settings.runtime.environ.get("VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS") != "0"
+        estimated = (
+            settings.conditions.environ.get("VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS") != "0"
+        )
         counts_graphs = settings.extensible or (settings.rules.graphs_counted and estimated)
         counted = overhead.peak + overhead.buffers + (overhead.graphs if counts_graphs else 0)
         requested = ceil(gpu.total_bytes * settings.fraction)

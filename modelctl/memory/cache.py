@@ -39,7 +39,7 @@ class Layout:
         self.checkpoints = (
             settings.prefix_caching
             and settings.rules.prefill_checkpoints
-            and (model.has(Mamba2) or not settings.runtime.emulated)
+            and (model.has(Mamba2) or not settings.emulated)
         )
         self.block_size = self._aligned_block_size(model, [cache for _, cache in caches])
         groups = _grouped(_pages(caches, self.block_size))
@@ -70,10 +70,10 @@ class Layout:
             case "chunked":
                 return ceil_div(min(reach, context), group.tokens)
             case "state" if settings.state_per_block:
-                return ceil_div(context, group.tokens) + settings.speculative_tokens
+                return ceil_div(context, group.tokens) + settings.speculation.tokens
             case "state":
                 saved = settings.prefix_caching + self.checkpoints
-                return 1 + saved + settings.speculative_tokens
+                return 1 + saved + settings.speculation.tokens
             case "ring":
                 return 1
         return ceil_div(ceil_div(context, settings.parallel.context), group.tokens)
@@ -95,7 +95,7 @@ class Layout:
 
 def _caches(model: Model, settings: Settings, stages: list[range]) -> list[tuple[int, Cache]]:
     placed = [(stage, model.layers[index]) for stage, held in enumerate(stages) for index in held]
-    placed += [(len(stages) - 1, layer) for layer in settings.draft_layers]
+    placed += [(len(stages) - 1, layer) for layer in settings.speculation.layers]
     caches = [
         (stage, cache)
         for stage, layer in placed

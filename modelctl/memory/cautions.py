@@ -29,7 +29,7 @@ def first_launch(cold: Allocation, warm: Allocation) -> Iterator[str]:
 
 
 def little_headroom(allocation: Allocation) -> Iterator[str]:
-    if allocation.settings.runtime.emulated:
+    if allocation.settings.emulated:
         return
     share = min(allocation.shares(), key=lambda share: share.unused_bytes)
     gpu, unused = share.gpu, share.unused_bytes

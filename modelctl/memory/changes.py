@@ -72,7 +72,7 @@ class Search:
         if "tensor-parallel-size" in flags:
             idle = gpus[0]._replace(free_bytes=gpus[0].total_bytes)
             gpus = self.gpus + [idle] * (self._workers(flags) - len(self.gpus))
-        return Allocation(start.subject, {**self.flags, **flags}, gpus, start.settings.runtime)
+        return Allocation(start.subject, {**self.flags, **flags}, gpus, start.settings.conditions)
 
     def _workers(self, flags: Flags) -> int:
         parallel = self.start.settings.parallel
@@ -94,7 +94,7 @@ class Search:
 
     def _fp8_cache(self) -> Iterator[tuple[Flags, str]]:
         settings = self.start.settings
-        if settings.cache_format.kv_bytes > 1 and not settings.runtime.emulated:
+        if settings.cache_format.kv_bytes > 1 and not settings.emulated:
             yield (
                 {"kv-cache-dtype": "fp8"},
                 "keys and values in 8 bits, which can lose a little accuracy",
@@ -102,7 +102,7 @@ class Search:
 
     def _fewer_sequences(self) -> Iterator[tuple[Flags, str]]:
         for count in (512, 256, 128, 64, 32, 16, 8):
-            if count < self.start.settings.sequences:
+            if count < self.start.settings.batch.sequences:
                 yield {"max-num-seqs": count}, f"at most {count} requests run at once"
 
     def _text_only(self) -> Iterator[tuple[Flags, str]]:
@@ -111,7 +111,7 @@ class Search:
 
     def _more_gpus(self) -> Iterator[tuple[Flags, str]]:
         settings = self.start.settings
-        if settings.runtime.emulated:
+        if settings.emulated:
             return
         tensor, pipeline = settings.parallel.tensor, settings.parallel.pipeline
         full = min(worker.weights / worker.gpu.total_bytes for worker in self.start.workers)

@@ -35,7 +35,7 @@ class Overhead(NamedTuple):
 
 
 def stage_overhead(model: Model, settings: Settings, stage: range, gpu: Gpu) -> Overhead:
-    if settings.runtime.emulated:
+    if settings.emulated:
         return Overhead(peak=0, buffers=0, graphs=0, context=EMULATOR_BYTES)
     parts = [part for index in stage for part in model.layers[index]]
     return Overhead(
@@ -55,14 +55,14 @@ def context_bytes(gpu: Gpu, workers: int) -> int:
 
 def _peak(model: Model, settings: Settings, stage: range, parts: list[Part]) -> int:
     """The steps of a profiling run follow one another, so only the largest counts."""
-    split, tokens, float_bytes = settings.split, settings.batch_tokens, settings.float_bytes
+    split, tokens, float_bytes = settings.split, settings.batch.tokens, settings.float_bytes
     widest = max((part.activations(split) for part in parts), default=0)
     steps = [tokens * (widest + 3 * model.hidden) * float_bytes]
     if stage.stop == len(model.layers):
-        logits = settings.sequences * model.vocabulary
+        logits = settings.batch.sequences * model.vocabulary
         sampler = logits * (float_bytes + settings.rules.sampler_bytes)
         steps.append(sampler + min(logits, SORT_BYTES) + tokens * model.hidden * float_bytes)
-    if settings.compiles and not settings.runtime.warm:
+    if settings.compiles and not settings.conditions.warm:
         # Tuning a kernel copies its inputs, and the embedding is the largest of them.
         steps.append(model.vocabulary * model.hidden * float_bytes // split.tensor)
     if settings.vision and settings.profiles_vision and stage.start == 0:
@@ -75,7 +75,7 @@ def _buffers(model: Model, settings: Settings, parts: list[Part], gpu: Gpu) -> i
     total = LIBRARY_BYTES + _workspace(settings, parts)
     if model.has(Recurrent):
         total += RECURRENT_KERNEL_BYTES
-    if settings.draft_layers:
+    if settings.speculation.layers:
         total += DRAFTER_BYTES
     if gpu.unified:
         total += UNIFIED_BYTES
@@ -95,7 +95,7 @@ def _workspace(settings: Settings, parts: list[Part]) -> int:
         experts = 0
     return max(
         INDEXED_CONTEXTS * settings.context * index,
-        settings.batch_tokens * experts * settings.float_bytes,
+        settings.batch.tokens * experts * settings.float_bytes,
     )
 
 
@@ -103,7 +103,7 @@ def _graphs(model: Model, settings: Settings, stage: range) -> int:
     """Graphs grow with the kernels they record. A layer with experts has twice as many."""
     layers = (model.layers[index] for index in stage)
     recorded = sum(2 if any(isinstance(p, Experts) for p in layer) else 1 for layer in layers)
-    return settings.graph_sizes * recorded * settings.rules.graph_layer_kib * 1024
+    return settings.graphs.sizes * recorded * settings.rules.graph_layer_kib * 1024
 
 
 def _has_nvswitch(gpu: Gpu) -> bool:

@@ -20,12 +20,8 @@ class Parallel(NamedTuple):
     """The workers on this node, one to a GPU."""
 
     @property
-    def replica_workers(self) -> int:
-        return self.tensor * self.pipeline
-
-    @property
     def workers(self) -> int:
-        return self.replica_workers * self.data
+        return self.tensor * self.pipeline * self.data
 
     def stage_of(self, worker: int) -> int:
         return worker // self.tensor % self.pipeline

@@ -12,17 +12,25 @@ from modelctl.memory.limits import free_fraction
 from modelctl.memory.parallel import read_parallel
 from modelctl.memory.plan import Plan, Verdict
 from modelctl.memory.releases import rules_of
-from modelctl.memory.settings import Runtime, read_fraction
+from modelctl.memory.settings import read_fraction
+from modelctl.memory.settings.conditions import Conditions
 from modelctl.memory.subject import Subject
 from modelctl.memory.verdict import judge
 
 
 def unknown_plan(
-    model: str, flags: Mapping[str, Any], gpus: list[Gpu], runtime: Runtime, reason: str
+    model: str, flags: Mapping[str, Any], gpus: list[Gpu], conditions: Conditions, reason: str
 ) -> Plan:
     used = gpus[: max(1, read_parallel(flags).local_workers)]
     return Plan(
-        model, flags, used, runtime.release, runtime.warm, runtime.emulated, "unknown", reason
+        model,
+        flags,
+        used,
+        conditions.release,
+        conditions.warm,
+        conditions.emulated,
+        "unknown",
+        reason,
     )
 
 
@@ -31,15 +39,15 @@ def make_plan(
     read: Callable[[], Subject],
     flags: Mapping[str, Any],
     gpus: list[Gpu],
-    runtime: Runtime,
+    conditions: Conditions,
     reasons: Callable[[], bool],
 ) -> Plan:
     """The launch takes the first of `gpus`; the rest are there for a change to suggest."""
-    blank = unknown_plan(model, flags, gpus, runtime, reason="")
+    blank = unknown_plan(model, flags, gpus, conditions, reason="")
     if any(gpu.unified for gpu in blank.gpus):
         flags = {**flags, **explicit_limit(blank)}
     try:
-        allocation = Allocation(read(), flags, blank.gpus, runtime)
+        allocation = Allocation(read(), flags, blank.gpus, conditions)
     except Unsizable as error:
         return blank._replace(reason=str(error))
     verdict, reason = judge(allocation)
@@ -63,12 +71,12 @@ def make_plan(
 def _warnings(
     allocation: Allocation, flags: Mapping[str, Any], verdict: Verdict, reasons: Callable[[], bool]
 ) -> Iterator[str]:
-    runtime = allocation.settings.runtime
+    conditions = allocation.settings.conditions
     if verdict != "does-not-fit":
         yield from cautions.little_headroom(allocation)
-    if verdict in ("tight", "does-not-fit") and not runtime.warm:
+    if verdict in ("tight", "does-not-fit") and not conditions.warm:
         gpus = [worker.gpu for worker in allocation.workers]
-        warm = Allocation(allocation.subject, flags, gpus, runtime._replace(warm=True))
+        warm = Allocation(allocation.subject, flags, gpus, conditions._replace(warm=True))
         yield from cautions.first_launch(allocation, warm)
     if allocation.context < cautions.REASONING_CONTEXT and reasons():
         yield cautions.short_context(allocation.context)

@@ -19,12 +19,13 @@ class Rules(NamedTuple):
     rounds_large_tensors: bool = False
     """Weights are loaded with the allocator's block splitting turned off."""
     rope_stretch: int = 4
+    """How much longer than the context a rotary table for video is."""
     overlaps_batches: bool = False
     """A sliding window reserves room for every batch in flight."""
     checks_recurrent_blocks: bool = False
     hybrid_prefix_caching: bool = False
-    mamba_state_per_block: bool = True
-    """With prefix caching, Mamba 2 keeps a state for every block of a request."""
+    mamba_cache_mode: str = "all"
+    """With prefix caching, "all" has Mamba 2 keep a state for every block of a request."""
     prefill_checkpoints: bool = False
     small_batches_on_unified: bool = False
 
@@ -37,7 +38,7 @@ CHANGES: dict[tuple[int, ...], dict[str, Any]] = {
     (0, 20): {"fraction": 0.92, "graphs_counted": True, "graph_layer_kib": 240},
     (0, 21): {"rounds_large_tensors": True},
     (0, 26): {"overlaps_batches": True},
-    (0, 28): {"sampler_bytes": 4, "hybrid_prefix_caching": True, "mamba_state_per_block": False},
+    (0, 28): {"sampler_bytes": 4, "hybrid_prefix_caching": True, "mamba_cache_mode": "align"},
     (0, 35): {
         "block_size": 64,
         "rope_stretch": 1,

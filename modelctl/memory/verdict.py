@@ -33,7 +33,7 @@ def likely_fits(allocation: Allocation) -> bool:
 
 def _context_within_reach(allocation: Allocation) -> Iterator[Finding]:
     limit = allocation.subject.model.reach.limit
-    allowed = allocation.settings.runtime.environ.get("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "")
+    allowed = allocation.settings.conditions.environ.get("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "")
     if allocation.context > limit and allowed.lower() not in ("1", "true"):
         yield (
             "does-not-fit",
@@ -44,7 +44,7 @@ def _context_within_reach(allocation: Allocation) -> Iterator[Finding]:
 
 def _enough_free_memory(allocation: Allocation) -> Iterator[Finding]:
     settings = allocation.settings
-    if settings.extensible or settings.runtime.emulated:
+    if settings.extensible or settings.emulated:
         return
     worker = min(allocation.workers, key=lambda worker: worker.free - worker.requested)
     if worker.requested > worker.free:
@@ -71,7 +71,7 @@ def _room_for_one_request(allocation: Allocation) -> Iterator[Finding]:
 
 def _room_for_a_fixed_pool(allocation: Allocation) -> Iterator[Finding]:
     """vLLM does not check a size that it is given. It runs out of memory."""
-    if not allocation.pool_is_fixed:
+    if not allocation.settings.pool_is_fixed:
         return
     for worker in allocation.workers:
         pool = allocation.blocks * worker.block_bytes
@@ -91,7 +91,7 @@ def _a_block_for_each_sequence(allocation: Allocation) -> Iterator[Finding]:
     if (verdict := _holds(allocation, blocks)) != "fits":
         yield (
             verdict,
-            f"CUDA graphs need a block of recurrent state for each of {settings.sequences:,} "
+            f"CUDA graphs need a block of recurrent state for each of {settings.batch.sequences:,} "
             f"sequences (--max-num-seqs), and the cache has {counted(allocation.blocks, 'block')}.",
         )
 
@@ -103,8 +103,8 @@ def _request_blocks(allocation: Allocation) -> int:
 
 def _sequence_blocks(allocation: Allocation) -> int:
     settings = allocation.settings
-    checked = settings.rules.checks_recurrent_blocks and "FULL" in settings.graph_mode
-    return settings.sequences if checked and allocation.layout.recurrent else 0
+    checked = settings.rules.checks_recurrent_blocks and settings.graphs.whole_model
+    return settings.batch.sequences if checked and allocation.layout.recurrent else 0
 
 
 def _holds(allocation: Allocation, blocks: int) -> Verdict:

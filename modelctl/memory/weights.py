@@ -26,7 +26,7 @@ def stage_weights(subject: Subject, settings: Settings, stage: range) -> int:
     """`stage` is the layers of one pipeline stage."""
     model, float_bytes, rules = subject.model, settings.float_bytes, settings.rules
     loading = Loading(
-        settings.split, settings.quantization, float_bytes, rules, not settings.runtime.emulated
+        settings.split, settings.quantization, float_bytes, rules, not settings.emulated
     )
     total = 0
     for section in _sections(model, settings, stage):
@@ -51,9 +51,9 @@ def _section_bytes(subject: Subject, section: str, loading: Loading) -> int:
 def _sections(model: Model, settings: Settings, stage: range) -> list[str]:
     first, last = stage.start == 0, stage.stop == len(model.layers)
     held = {
-        "embedding": first or (last and (model.tied or bool(settings.draft_layers))),
+        "embedding": first or (last and (model.tied or bool(settings.speculation.layers))),
         "head": last and not model.tied,
-        "draft": last and bool(settings.draft_layers),
+        "draft": last and bool(settings.speculation.layers),
         "vision": bool(settings.vision),
         "audio": bool(settings.audio),
     }

@@ -15,7 +15,7 @@ from modelctl.memory.parallel import read_parallel
 from modelctl.memory.plan import Plan
 from modelctl.memory.planner import explicit_limit, make_plan, unknown_plan
 from modelctl.memory.releases import NEWEST_RELEASE
-from modelctl.memory.settings import Runtime
+from modelctl.memory.settings.conditions import Conditions
 from modelctl.memory.subject import read_subject
 from modelctl.memory.units import GIB
 from modelctl.runtimes.flags import Flags, merged
@@ -57,17 +57,17 @@ def plan_launch(
     environ: Mapping[str, str] = os.environ,
 ) -> Plan:
     """For `start`. It raises only for flags that vLLM is sure to refuse."""
-    runtime = Runtime(release, warm, emulated, environ)
+    conditions = Conditions(release, warm, emulated, environ)
     gpus, warnings = _available(gpus, freed_pids, emulated=emulated)
     if checkpoint is None or not gpus:
         reason = "Only the runtime can read this model." if gpus else "NVML shows no GPU."
-        return unknown_plan(checkpoint.name if checkpoint else "", flags, gpus, runtime, reason)
+        return unknown_plan(checkpoint.name if checkpoint else "", flags, gpus, conditions, reason)
     try:
-        return _plan(checkpoint, flags, gpus, runtime, warnings)
+        return _plan(checkpoint, flags, gpus, conditions, warnings)
     except ModelctlError as error:
         if error.code not in (BadCheckpoint.code, "hub-unreachable"):
             raise
-        return unknown_plan(checkpoint.name, flags, gpus, runtime, error.message)
+        return unknown_plan(checkpoint.name, flags, gpus, conditions, error.message)
 
 
 def limit_flags(plan: Plan, *, shared: bool = False) -> Flags:
@@ -81,9 +81,9 @@ def plan_model(model: str, flags: Flags, supposing: Supposing) -> Plan:
         flags = _as_emulated(flags)
     checkpoint = open_as_launched(model, flags, os.environ)
     release = supposing.release or _installed_release(None)
-    runtime = Runtime(release, bool(supposing.warm), supposing.emulated, os.environ)
+    conditions = Conditions(release, bool(supposing.warm), supposing.emulated, os.environ)
     gpus, _ = _available(_gpus(supposing, os.environ), (), emulated=supposing.emulated)
-    return _plan(checkpoint, flags, _roomiest_first(gpus), runtime, [])
+    return _plan(checkpoint, flags, _roomiest_first(gpus), conditions, [])
 
 
 def plan_server(name: str, overrides: Flags, supposing: Supposing | None = None) -> Plan:
@@ -108,14 +108,18 @@ def plan_server(name: str, overrides: Flags, supposing: Supposing | None = None)
         found = _gpus(supposing, _selecting(server, environ))
         gpus, warnings = _available(found, pids, emulated=supposing.emulated)
         gpus = gpus if server.gpus else _roomiest_first(gpus)
-        runtime = Runtime(release, warm, supposing.emulated, environ)
+        conditions = Conditions(release, warm, supposing.emulated, environ)
         if _has_neighbours(name, gpus[: gpus_needed(flags)]):
-            flags = flags | explicit_limit(unknown_plan(name, flags, gpus, runtime, ""))
-        return _plan(checkpoint, flags, gpus, runtime, warnings)
+            flags = flags | explicit_limit(unknown_plan(name, flags, gpus, conditions, ""))
+        return _plan(checkpoint, flags, gpus, conditions, warnings)
 
 
 def _plan(
-    checkpoint: Checkpoint, flags: Flags, gpus: list[Gpu], runtime: Runtime, warnings: list[str]
+    checkpoint: Checkpoint,
+    flags: Flags,
+    gpus: list[Gpu],
+    conditions: Conditions,
+    warnings: list[str],
 ) -> Plan:
     def reasons() -> bool:
         from modelctl.servers.budgeting import is_reasoning_model
@@ -123,7 +127,7 @@ def _plan(
         return is_reasoning_model(checkpoint, flags)
 
     plan = make_plan(
-        checkpoint.name, lambda: read_subject(checkpoint, flags), flags, gpus, runtime, reasons
+        checkpoint.name, lambda: read_subject(checkpoint, flags), flags, gpus, conditions, reasons
     )
     return plan._replace(warnings=(*warnings, *plan.warnings))
 
@@ -209,7 +213,8 @@ def _has_neighbours(name: str, gpus: list[Gpu]) -> bool:
 
 
 def has_compiled(name: str) -> bool:
-    return any(path.is_file() for path in paths.compile_cache_dir(name).rglob("*"))
+    compiled = paths.compile_cache_dir(name) / "vllm" / "torch_compile_cache"
+    return any(path.is_file() for path in compiled.rglob("*"))
 
 
 def _as_emulated(flags: Flags) -> Flags:

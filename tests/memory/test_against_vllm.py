@@ -68,7 +68,7 @@ LAUNCHES = {
     "gated delta, uncached": (configs.DELTA_EXPERTS, {"enable-prefix-caching": False}),
     "kimi delta": (configs.KIMI_DELTA, {}),
     "mamba": (configs.MAMBA, {}),
-    "mamba, split": (configs.MAMBA, tp(4) | {"mamba-ssm-cache-dtype": "float16"}),
+    "mamba, split": (configs.MAMBA, tp(2) | {"mamba-ssm-cache-dtype": "float16"}),
     "mamba, one group copied": (configs.GRANITE_MAMBA, tp(2)),
 }
 

@@ -129,3 +129,9 @@ def test_no_damage_to_a_config_crashes_the_planner(data):
         plan = plan_launch(Checkpoint("m", InMemory(config)), {}, GPUS, release=(0, 35), warm=True)
         assert plan.reason
         json.dumps(plan.to_json(), allow_nan=False)
+
+
+def test_a_missing_or_mistyped_server_is_not_looked_for_on_the_hub(cli, home):
+    assert "Name a model" in cli("plan-memory", exit=2).stderr
+    home.write(home.server_file("qwen"), 'model = "org/model"\n')
+    assert "Did you mean qwen?" in cli("plan-memory", "qwen8", exit=2).stderr

@@ -159,7 +159,7 @@ def test_a_server_is_planned_from_its_file_with_its_own_memory_free(
     assert plan("qwen", gpu=None, exit=6)["compile_cache"] == "cold"
 
     monkeypatch.setattr(processes, "family_pids", lambda _name: {os.getpid()})
-    home.write(planning.paths.compile_cache_dir("qwen") / "vllm" / "graph", "")
+    home.write(planning.paths.compile_cache_dir("qwen") / "vllm/torch_compile_cache/graph", "")
     running = plan("qwen", "--kv-cache-dtype fp8", gpu=None, exit=0)
     assert running["other_processes_bytes"] == GIB
     assert (running["max_model_len"], running["kv_cache_dtype"]) == (40000, "fp8")

@@ -69,7 +69,7 @@ class Rope(NamedTuple):
     width: int
     base: float
     stretched: bool = False
-    """It is four times as long as the text needs, in releases that make room for video."""
+    """Some releases make it longer than the text needs, for video."""
 
 
 class Part:

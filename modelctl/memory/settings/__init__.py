@@ -1,0 +1,126 @@
+"""The flags that affect memory, with the defaults that vLLM would give them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from modelctl.errors import BadInput
+from modelctl.memory.fields import Fields, FlagFields
+from modelctl.memory.gpus import Gpu
+from modelctl.memory.model import Model
+from modelctl.memory.model.attention import LatentAttention
+from modelctl.memory.model.feedforward import Experts
+from modelctl.memory.model.parts import Split
+from modelctl.memory.model.positions import LONGEST_CONTEXT
+from modelctl.memory.model.recurrent import Mamba2, Recurrent
+from modelctl.memory.parallel import Parallel, read_parallel
+from modelctl.memory.releases import rules_of
+from modelctl.memory.settings import batching, dtypes
+from modelctl.memory.settings.conditions import Conditions
+from modelctl.memory.settings.doubts import first_doubt
+from modelctl.memory.settings.speculation import read_speculation
+from modelctl.memory.subject import Subject
+from modelctl.memory.units import GIB
+
+FRACTION = "gpu-memory-utilization"
+
+
+class Settings:
+    def __init__(
+        self, subject: Subject, values: Mapping[str, Any], gpu: Gpu, conditions: Conditions
+    ) -> None:
+        flags = FlagFields(values)
+        self.conditions = conditions
+        self.emulated = conditions.emulated
+        self.rules = rules_of(conditions.release)
+        self.parallel = read_parallel(values)
+        self.speculation = read_speculation(flags, subject.model)
+        self._read_loading(flags, subject)
+        self._read_scheduling(flags, subject.model, gpu)
+        self._read_blocks(flags, subject.model)
+        self._read_pool(flags)
+        self.doubt = first_doubt(subject, flags, self.quantization, self.speculation)
+
+    def _read_loading(self, flags: Fields, subject: Subject) -> None:
+        vision, audio = subject.model.vision, subject.model.audio
+        self.split = _split(flags, subject.model, self.parallel)
+        self.quantization = dtypes.loaded_quantization(flags, subject.quantization)
+        self.float_bytes = dtypes.model_float_bytes(flags)
+        self.offloaded_bytes = int(flags.number("cpu-offload-gb", default=0) * GIB)
+        self.vision = vision if vision and _accepts(flags, *vision.modalities) else None
+        self.audio = audio if _accepts(flags, "audio") else None
+        self.profiles_vision = not flags.switch("skip-mm-profiling")
+        self.splits_vision = flags.text("mm-encoder-tp-mode") != "data"
+
+    def _read_scheduling(self, flags: Fields, model: Model, gpu: Gpu) -> None:
+        self.fits_context = flags.values.get("max-model-len") == -1
+        self.context = model.reach.default
+        if not self.fits_context:
+            self.context = flags.count("max-model-len", default=self.context, most=LONGEST_CONTEXT)
+
+        parallel, rules, emulated = self.parallel, self.rules, self.emulated
+        default = batching.cpu_batch(parallel) if emulated else batching.gpu_batch(gpu, rules)
+        unsplittable = self.vision.item_tokens if self.vision and model.whole_images else 0
+        self.batch = batching.read_batch(flags, default, self.context, unsplittable)
+        batches = batching.batches_in_flight(flags, parallel, rules, emulated=emulated)
+        self.tokens_in_flight = batches * self.batch.tokens
+
+        eager = flags.switch("enforce-eager") or flags.text("optimization-level") == "0"
+        self.compiles = not eager and not emulated
+        self.graphs = batching.Graphs()
+        if self.compiles:
+            self.graphs = batching.read_graphs(flags, self.batch, self.speculation.tokens)
+
+    def _read_blocks(self, flags: Fields, model: Model) -> None:
+        self.cache_dtype = dtypes.read_cache_dtype(flags, self.quantization)
+        self.cache_format = dtypes.read_cache_format(
+            flags, self.cache_dtype, self.speculation.tokens
+        )
+        self.block_size = flags.count("block-size", default=self._default_block_size(model))
+        self.one_kind_of_block = flags.switch("disable-hybrid-kv-cache-manager")
+        cached = self.rules.hybrid_prefix_caching or not model.has(Recurrent)
+        self.prefix_caching = flags.switch("enable-prefix-caching", default=cached)
+        mode = flags.text("mamba-cache-mode", default=self.rules.mamba_cache_mode)
+        self.state_per_block = self.prefix_caching and model.has(Mamba2) and mode == "all"
+
+    def _read_pool(self, flags: Fields) -> None:
+        self.pool_bytes = flags.count_or_zero("kv-cache-memory-bytes", most=2**50)
+        self.pool_blocks = flags.count_or_zero("num-gpu-blocks-override", most=2**40)
+        self.pool_is_fixed = bool(self.pool_bytes or self.pool_blocks or self.emulated)
+        self.extensible = (
+            self.rules.extensible_cache
+            and flags.switch("enable-extensible-kv-cache", default=True)
+            and not self.pool_is_fixed
+        )
+        default = 1.0 if self.extensible else self.rules.fraction
+        self.fraction = read_fraction(flags.values) or default
+
+    def _default_block_size(self, model: Model) -> int:
+        if self.emulated:
+            return 16 if model.has(LatentAttention) else 128
+        return 64 if model.sparse else self.rules.block_size
+
+
+def read_fraction(values: Mapping[str, Any]) -> float | None:
+    flags = FlagFields(values)
+    if not flags.has(FRACTION):
+        return None
+    if fraction := flags.number(FRACTION, default=0, most=1):
+        return fraction
+    raise flags.invalid(FRACTION, "must be above 0")
+
+
+def _split(flags: Fields, model: Model, parallel: Parallel) -> Split:
+    whole_experts = flags.switch("enable-expert-parallel")
+    if whole_experts and not model.has(Experts) and not model.doubt:
+        raise BadInput(
+            "--enable-expert-parallel needs a mixture-of-experts model, and this one is dense.",
+            "Leave the flag out.",
+        )
+    return Split(parallel.tensor, parallel.data, whole_experts)
+
+
+def _accepts(flags: Fields, *modalities: str) -> bool:
+    """vLLM does not load a tower when every kind of input that it serves is limited to 0."""
+    limits = flags.section("limit-mm-per-prompt").values
+    off = all(limits.get(modality) in (0, {"count": 0}) for modality in modalities)
+    return not off and not flags.switch("language-model-only")

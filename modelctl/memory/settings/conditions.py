@@ -1,0 +1,12 @@
+"""The circumstances of a launch, apart from its model, flags and GPUs."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+
+class Conditions(NamedTuple):
+    release: tuple[int, ...]
+    warm: bool
+    """The compile cache is filled."""
+    emulated: bool
+    environ: Mapping[str, str]

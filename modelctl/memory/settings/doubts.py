@@ -1,0 +1,35 @@
+"""What a launch can use that the figures leave out. Any of it makes the verdict `unknown`."""
+
+from modelctl.memory.fields import Fields
+from modelctl.memory.quantization import Quantization
+from modelctl.memory.settings.speculation import Speculation
+from modelctl.memory.subject import Subject
+
+UNMODELLED_FLAGS = (
+    "disable-sliding-window",
+    "enable-eplb",
+    "enable-lora",
+    "kv-cache-dtype-skip-layers",
+    "offload-group-size",
+    "quantization-config",
+    "use-replayssm",
+)
+
+
+def first_doubt(
+    subject: Subject, flags: Fields, quantization: Quantization, speculation: Speculation
+) -> str | None:
+    if subject.model.doubt:
+        return subject.model.doubt
+    sized_by_headers = subject.stored and quantization is subject.quantization
+    if not quantization.known and not sized_by_headers:
+        return (
+            f"modelctl cannot size weights quantised with {quantization.method}. "
+            "These figures take them as unquantised."
+        )
+    if speculation.loads_another_model:
+        return "These figures leave out the draft model that --speculative-config loads."
+    used = [name for name in UNMODELLED_FLAGS if flags.values.get(name)]
+    if flags.count("prefill-context-parallel-size", default=1) > 1:
+        used.append("prefill-context-parallel-size")
+    return f"These figures leave out the effect of --{used[0]}." if used else None

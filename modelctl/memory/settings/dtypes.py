@@ -1,0 +1,45 @@
+"""How wide the weights and each kind of cache are."""
+
+from modelctl.memory.fields import Fields, Unsizable
+from modelctl.memory.model.parts import CacheFormat
+from modelctl.memory.quantization import Quantization, quantized_at_load
+from modelctl.memory.units import FLOAT_BYTES
+
+FP8_CACHES = ("fp8", "fp8_e4m3", "fp8_e5m2", "fp8_inc", "fp8_ds_mla")
+PACKED_CACHES = ("nvfp4", "mxfp4", "turboquant", "ultraquant", "octave", "int4", "int8", "fp8_per")
+
+
+def model_float_bytes(flags: Fields) -> int:
+    return _float_bytes(flags, "dtype") or 2  # "auto" halves a float32 checkpoint.
+
+
+def loaded_quantization(flags: Fields, stored: Quantization) -> Quantization:
+    asked = flags.text("quantization", default="None")
+    return stored if stored.method or asked == "None" else quantized_at_load(asked)
+
+
+def read_cache_dtype(flags: Fields, quantization: Quantization) -> str:
+    asked = flags.text("kv-cache-dtype", default="auto")
+    return quantization.cache_dtype if asked == "auto" else asked
+
+
+def read_cache_format(flags: Fields, dtype: str, speculative_tokens: int) -> CacheFormat:
+    if dtype.startswith(PACKED_CACHES):
+        raise Unsizable(f"modelctl does not know the layout of a {dtype} cache.")
+    float_bytes = model_float_bytes(flags)
+    widths = {"auto": float_bytes, **FLOAT_BYTES, **dict.fromkeys(FP8_CACHES, 1)}
+    if dtype not in widths:
+        raise flags.unexpected("kv-cache-dtype", "a cache type, such as auto or fp8")
+    return CacheFormat(
+        kv_bytes=widths[dtype],
+        conv_bytes=_float_bytes(flags, "mamba-cache-dtype") or float_bytes,
+        ssm_bytes=_float_bytes(flags, "mamba-ssm-cache-dtype"),
+        speculative_tokens=speculative_tokens,
+    )
+
+
+def _float_bytes(flags: Fields, name: str) -> int | None:
+    dtype = flags.text(name, default="auto")
+    if dtype != "auto" and dtype not in FLOAT_BYTES:
+        raise flags.unexpected(name, "auto, bfloat16, float16 or float32")
+    return FLOAT_BYTES.get(dtype)

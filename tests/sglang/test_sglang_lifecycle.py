@@ -1,0 +1,117 @@
+"""The verbs against the stand-in."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import httpx
+import pytest
+
+from tests.support.processes import wait_until
+
+pytestmark = pytest.mark.slow
+
+KEYS = ["--api-key", "hush: #1", "--admin-api-key", "hush-2"]
+
+
+@pytest.fixture
+def start(home, line):
+    def run(*flags, **options):
+        hold = f"STAND_IN_HOLD={home.root / 'hold'}"
+        return home.json(*line, "--device", "cpu", "--env", hold, *flags, **options)
+
+    return run
+
+
+def models_status(url, key):
+    headers = {"Authorization": f"Bearer {key}"}
+    return httpx.get(f"{url}/v1/models", headers=headers, trust_env=False).status_code
+
+
+@contextmanager
+def request_in_flight(home, cli, url):
+    hold = home.write("hold", "")
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(httpx.post, f"{url}/v1/chat/completions", timeout=60, trust_env=False)
+        try:
+            wait_until(lambda: cli("status", "s", "--json").json()["requests_running"], 20, "load")
+            yield hold
+        finally:
+            hold.unlink(missing_ok=True)
+        assert reply.result().status_code == 200
+
+
+def test_a_server_starts_is_cleared_and_stops(home, cli, start):
+    started = start("--served-model-name", "alias")
+    status = cli("status", "s", "--json", exit=0).json()
+    assert (status["runtime"], status["state"]) == ("sglang", "ready")
+    assert (status["served_name"], status["kv_cache_tokens"]) == ("alias", 4096)
+    assert "Load weight begin" in home.run("logs", "s").stdout
+    assert "Generated a token" not in home.run("logs", "s").stdout
+
+    cleared = home.json("clear-cache", "s")
+    assert cleared["previous_pid"] == started["pid"] != cleared["pid"]
+    assert "small race" in cleared["warnings"][0]
+
+    home.run("stop", "s")
+    assert not home.processes()
+
+
+def test_keys_are_enforced_and_shown_nowhere(home, start):
+    started = start(*KEYS)
+    assert models_status(started["url"], "hush: #1") == 200
+    assert models_status(started["url"], "wrong") == 401
+
+    flushed = home.json("clear-cache", "s", "--prefix-only")
+    log = home.run("logs", "s").stdout
+    assert "Cache flushed" in log
+    assert flushed["pid"] == started["pid"]
+
+    command_lines = [process.cmdline() for process in home.processes()]
+    shown = [started, flushed, log, command_lines, home.json("status", "s")]
+    assert "hush" not in repr([*shown, home.server_file("s").read_text()])
+    holders = [p for p in home.root.rglob("*") if p.is_file() and b"hush" in p.read_bytes()]
+    assert {path.stat().st_mode & 0o777 for path in holders} == {0o600}
+
+
+@pytest.mark.parametrize("key", [["--api-key", "k"], ["--env", "SGLANG_ADMIN_API_KEY=k"]])
+def test_prefixes_are_flushed_with_whichever_key_applies(home, cli, start, key):
+    start(*key)
+    cli("clear-cache", "s", "--prefix-only", exit=0)
+    assert "Cache flushed" in home.run("logs", "s").stdout
+
+
+def test_a_failed_restart_brings_back_the_old_key(home, start):
+    url = start("--api-key", "old")["url"]
+    failed = home.run("restart", "s", "--api-key", "new", "--context-length", "9000", exit=1)
+    assert "--context-length 8192" in failed.stderr
+    assert (models_status(url, "old"), models_status(url, "new")) == (200, 401)
+
+
+def test_a_request_that_the_scheduler_has_not_reported_is_not_lost(home, cli, start):
+    started = start()
+    with request_in_flight(home, cli, started["url"]) as hold:
+        for verb in (["stop"], ["restart"], ["clear-cache"], ["clear-cache", "--prefix-only"]):
+            assert "1 request running" in cli(*verb, "s", exit=4).stderr
+        assert "kept its" in cli("clear-cache", "s", "--prefix-only", "--force", exit=4).stderr
+
+        stopping = home.spawn("stop", "s", "--wait")
+        assert any("small race" in told for told in stopping.stderr)  # the drain has begun
+        assert stopping.poll() is None
+        hold.unlink()
+        assert stopping.wait(60) == 0
+
+
+def test_a_file_written_by_hand_starts(home, sglang, model):
+    home.write(
+        home.server_file("s"),
+        f'model = "{model}"\nruntime = "sglang"\nexecutable = "{sglang}"\n'
+        '[sglang]\ndevice = "cpu"\ncontext_length = 4096  # short\n',
+    )
+    command = home.json("start", "s")["command"]
+    assert command[command.index("--context-length") + 1] == "4096"
+    assert "context_length = 4096  # short" in home.server_file("s").read_text()
+
+
+def test_a_parser_by_vllms_name_is_explained(home, line):
+    failed = home.run(*line, "--device", "cpu", "--reasoning-parser", "deepseek_r1", exit=1)
+    assert "modelctl restart s --reasoning-parser PARSER" in failed.stderr

@@ -12,6 +12,8 @@ from modelctl.errors import ModelctlError
 
 _SYSTEMD = "org.freedesktop.systemd1"
 _MANAGER_PATH = "/org/freedesktop/systemd1"
+_MANAGER = DBusAddress(_MANAGER_PATH, _SYSTEMD, f"{_SYSTEMD}.Manager")
+_PROPERTIES = "org.freedesktop.DBus.Properties"
 _TIMEOUT_SECONDS = 25
 
 
@@ -20,20 +22,19 @@ class BusError(ModelctlError):
 
 
 def call(method: str, signature: str | None = None, *arguments: Any) -> Any:
-    manager = DBusAddress(_MANAGER_PATH, _SYSTEMD, f"{_SYSTEMD}.Manager")
-    return _send(new_method_call(manager, method, signature, arguments))
+    return _send(new_method_call(_MANAGER, method, signature, arguments))
 
 
 def manager_property(name: str) -> Any:
-    manager = DBusAddress(_MANAGER_PATH, _SYSTEMD, f"{_SYSTEMD}.Manager")
-    return _send(Properties(manager).get(name))[0][1]
+    return _send(Properties(_MANAGER).get(name))[0][1]
 
 
 def unit_properties(unit: str) -> dict[str, Any]:
     # systemd loads a unit when its path is asked for, and an empty interface means all of them.
     escaped = "".join(char if char.isalnum() else f"_{ord(char):02x}" for char in unit)
-    address = DBusAddress(f"{_MANAGER_PATH}/unit/{escaped}", _SYSTEMD, "")
-    return {name: value for name, (_, value) in _send(Properties(address).get_all())[0].items()}
+    address = DBusAddress(f"{_MANAGER_PATH}/unit/{escaped}", _SYSTEMD, _PROPERTIES)
+    [properties] = _send(new_method_call(address, "GetAll", "s", ("",)))
+    return {name: value for name, (_, value) in properties.items()}
 
 
 def _send(message: Message) -> Any:

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.memory.conftest import nvml  # noqa: F401 (a fixture)
+
 # About the shape of a 7B model.
 CONFIG = {
     "architectures": ["LlamaForCausalLM"],
@@ -24,6 +26,11 @@ def model(home):
     """Small enough for the emulator's plan. Its weights are never read."""
     home.write("model/pytorch_model.bin", "")
     return home.write("model/config.json", json.dumps(CONFIG | {"num_hidden_layers": 1})).parent
+
+
+@pytest.fixture
+def seven_b(home, model):
+    return home.write(model / "config.json", json.dumps(CONFIG)).parent
 
 
 @pytest.fixture

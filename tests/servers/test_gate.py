@@ -104,7 +104,8 @@ async def test_a_request_that_crashes_is_no_longer_in_flight(folder, app, http):
 async def test_the_gate_reopens_when_its_closer_is_killed(folder, app, http):
     script = (
         "import sys, pathlib\nfrom modelctl.servers.gate import closed\n"
-        "with closed(pathlib.Path(sys.argv[1])) as gate: gate.turn_away(); print(flush=True); input()"
+        "with closed(pathlib.Path(sys.argv[1])) as gate:\n"
+        "    gate.turn_away(); print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", script, folder], **pipes) as closer:

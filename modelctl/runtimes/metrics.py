@@ -1,10 +1,14 @@
 """A Prometheus scrape, and the load that it shows."""
 
 import math
+import re
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from prometheus_client.samples import Sample
+
+# Comments, histogram buckets and creation times are most of a scrape, and the parser is slow.
+_UNREAD = re.compile(r"#|[\w:]+_(?:bucket|created)\{")
 
 
 class Load(NamedTuple):
@@ -24,8 +28,7 @@ class Metrics:
         """Raises ValueError for text that is not Prometheus's format."""
         from prometheus_client.parser import text_string_to_metric_families
 
-        # Histogram buckets are most of a scrape, and nothing here reads them.
-        lines = [line for line in text.splitlines() if "_bucket{" not in line and line[:1] != "#"]
+        lines = [line for line in text.splitlines() if not _UNREAD.match(line)]
         families = text_string_to_metric_families("\n".join(lines))
         self.samples: list[Sample] = [sample for family in families for sample in family.samples]
 

@@ -378,32 +378,25 @@ _modelctl_vllm_flags='--additional-config --aggregate-engine-logging --all2all-b
     --watermark-config --weight-transfer-config --worker-cls
     --worker-extension-cls'
 
-# One word a line, quoted. A word that begins with % stands for what is on disk.
-_modelctl_expand() {
-    local word file config=~/.config cache=~/.cache hub
+# What %servers, %profiles or %models stands for: one quoted word a line. Run it in a subshell.
+_modelctl_look_up() {
+    local file config=~/.config hub
     shopt -s nullglob
     shopt -u failglob
-    [[ ${XDG_CONFIG_HOME-} == /* ]] && config=$XDG_CONFIG_HOME
-    for word; do
-        case $word in
-        %servers | %profiles)
-            for file in "$config/modelctl/${word#%}"/*.toml; do
-                file=${file##*/}
-                printf '%q\n' "${file%.toml}"
-            done
-            ;;
-        %models)
-            hub=${HF_HOME:-${XDG_CACHE_HOME:-$cache}/huggingface}/hub
-            hub=${HF_HUB_CACHE:-${HUGGINGFACE_HUB_CACHE:-$hub}}
-            for file in "${hub/#\~/~}"/models--*; do
-                file=${file##*/models--}
-                printf '%q\n' "${file/--//}"
-            done
-            ;;
-        %*) ;;
-        *) printf '%s\n' "$word" ;;
-        esac
-    done
+    if [[ $1 == %models ]]; then
+        hub=${HF_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/huggingface}/hub
+        hub=${HF_HUB_CACHE:-${HUGGINGFACE_HUB_CACHE:-$hub}}
+        for file in "${hub/#\~/~}"/models--*; do
+            file=${file##*/models--}
+            printf '%q\n' "${file/--//}"
+        done
+    else
+        [[ ${XDG_CONFIG_HOME-} == /* ]] && config=$XDG_CONFIG_HOME
+        for file in "$config/modelctl/${1#%}"/*.toml; do
+            file=${file##*/}
+            printf '%q\n' "${file%.toml}"
+        done
+    fi
 }
 
 _modelctl() {
@@ -433,14 +426,18 @@ _modelctl() {
         [[ -z $value ]] && value=$flags
     fi
 
+    local -a words=()
+    for word in $value; do
+        case $word in
+        %nothing) ;;
+        %files) compopt -o default ;; # file names, if nothing else matches
+        %*) mapfile -t -O "${#words[@]}" words <<< "$(_modelctl_look_up "$word")" ;;
+        *) words+=("$word") ;;
+        esac
+    done
     COMPREPLY=()
-    if [[ $value == *%files* ]]; then
-        compopt -o default # file names, if nothing else matches
-    fi
-    local -a words
-    mapfile -t words < <(_modelctl_expand $value)
     for word in "${words[@]}"; do
-        [[ $word == "$typed"* ]] && COMPREPLY+=("$prefix$word")
+        [[ -n $word && $word == "$typed"* ]] && COMPREPLY+=("$prefix$word")
     done
     return 0
 }

@@ -2,9 +2,10 @@ from typing import Annotated
 
 import typer
 
-from modelctl.cli import options, output
+from modelctl.cli import options, output, status_view
 from modelctl.errors import BadInput
 from modelctl.servers import store
+from modelctl.servers.status import inspect_all
 
 
 def command(
@@ -24,12 +25,6 @@ def command(
         from modelctl.cli.status_watch import watch_servers
 
         return watch_servers(None if name is None else names[0])
-    if not names:
-        empty = "There are no servers yet. Start one: modelctl start MODEL"
-        return output.report({"servers": []}, lambda: output.say(empty), as_json=as_json)
-
-    from modelctl.cli import status_view
-    from modelctl.servers.status import inspect_all
 
     statuses = inspect_all(names)
     described = [status_view.as_json(status) for status in statuses] if as_json else [{}]

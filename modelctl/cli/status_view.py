@@ -5,9 +5,11 @@ from typing import Any
 
 from modelctl.cli import output
 from modelctl.cli.layout import rows, styled, table
+from modelctl.runtimes.metrics import Load
 from modelctl.servers.status import Status
 from modelctl.wording import duration, size
 
+NO_SERVERS = "There are no servers yet. Start one: modelctl start MODEL"
 STATE_COLOURS = {"ready": "green", "starting": "yellow", "unhealthy": "red", "failed": "red"}
 _KEEPERS = {
     "systemd": "under systemd",
@@ -50,7 +52,9 @@ def as_json(status: Status) -> dict[str, Any]:
 
 
 def show(statuses: list[Status]) -> None:
-    if len(statuses) == 1:
+    if not statuses:
+        output.say(NO_SERVERS)
+    elif len(statuses) == 1:
         output.say(f"{styled(statuses[0].name, bold=True)}  {state_of(statuses[0])}")
         output.say(rows(_details(statuses[0])))
     else:
@@ -58,13 +62,16 @@ def show(statuses: list[Status]) -> None:
         output.say(table(headings, [_summary(status) for status in statuses]))
     for status in statuses:
         subject = f"{status.name}: " if len(statuses) > 1 else ""
-        for warning in _concerns(status):
+        for warning in concerns(status):
             output.warn(subject + warning)
 
 
 def state_of(status: Status) -> str:
-    text = f"{status.state} ({status.phase})" if status.phase else status.state
-    return styled(text, STATE_COLOURS.get(status.state))
+    return styled(state_text(status), STATE_COLOURS.get(status.state))
+
+
+def state_text(status: Status) -> str:
+    return f"{status.state} ({status.phase})" if status.phase else status.state
 
 
 def _details(status: Status) -> Iterator[tuple[str, str]]:
@@ -83,7 +90,8 @@ def _details(status: Status) -> Iterator[tuple[str, str]]:
         yield "Context", f"{status.context:,} tokens"
     if load:
         yield "Requests", f"{load.running:,} running, {load.waiting:,} waiting"
-        yield "KV cache", _cache_use(status)
+        planned = status.planned_tokens
+        yield "KV cache", cache_use(load) + (f" ({planned:,} planned)" if planned else "")
     for gpu in status.gpus:
         own = f", {size(gpu.own_bytes)} by this server" if gpu.own_bytes else ""
         yield f"GPU {gpu.number}", f"{size(gpu.used_bytes)} of {size(gpu.total_bytes)} used{own}"
@@ -93,11 +101,9 @@ def _details(status: Status) -> Iterator[tuple[str, str]]:
         yield "Pending edit", str(change)
 
 
-def _cache_use(status: Status) -> str:
-    load, planned = status.load, status.planned_tokens
-    used = "use unknown" if load is None or load.kv_usage is None else f"{load.kv_usage:.0%} used"
-    capacity = f" of {load.kv_tokens:,} tokens" if load and load.kv_tokens else ""
-    return used + capacity + (f" ({planned:,} planned)" if planned else "")
+def cache_use(load: Load) -> str:
+    used = "use unknown" if load.kv_usage is None else f"{load.kv_usage:.0%} used"
+    return used + (f" of {load.kv_tokens:,} tokens" if load.kv_tokens else "")
 
 
 def _summary(status: Status) -> list[str]:
@@ -114,7 +120,7 @@ def _summary(status: Status) -> list[str]:
     ]
 
 
-def _concerns(status: Status) -> Iterator[str]:
+def concerns(status: Status) -> Iterator[str]:
     if status.problem:
         yield "\n  ".join(filter(None, [status.problem.cause, status.problem.fix]))
     if status.pending:

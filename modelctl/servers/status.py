@@ -62,6 +62,12 @@ class Status:
         return rank.number if rank else None
 
     @property
+    def request_limit(self) -> int | None:
+        """How many requests can run at once, as planned."""
+        plan = (self.launch and self.launch.plan) or {}
+        return plan.get("max_num_seqs") and plan["max_num_seqs"] * plan["replicas"]
+
+    @property
     def planned_tokens(self) -> int | None:
         return self.launch.plan.get("kv_cache_tokens") if self.launch and self.launch.plan else None
 
@@ -86,9 +92,14 @@ def inspect(name: str, seconds: float = STATUS_SECONDS) -> Status:
 
 
 def inspect_all(names: list[str]) -> list[Status]:
+    """A lone server that cannot be inspected is an error. One of several is shown as failed."""
+    return [inspect(names[0])] if len(names) == 1 else inspect_each(names)
+
+
+def inspect_each(names: list[str]) -> list[Status]:
     """Side by side, so that servers that hang cost one timeout between them."""
     if len(names) < 2:
-        return [inspect(name) for name in names]
+        return [_inspect_or_explain(name) for name in names]
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(min(len(names), 64)) as pool:
@@ -139,6 +150,8 @@ def _inspect_or_explain(name: str) -> Status:
         return inspect(name)
     except ModelctlError as error:
         return Status(name, "failed", problem=Failure(error.code, error.message, error.hint))
+    except OSError as error:  # such as a log that a restart moved away this instant
+        return Status(name, "failed", problem=Failure("system", str(error)))
 
 
 def _probe(status: Status, client: Client) -> None:

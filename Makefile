@@ -6,13 +6,14 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints co
 # Without its cached bytecode, every start of vLLM would compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test quick lint constraints
+.PHONY: help demo test quick lint generate constraints
 
 help:
 	@echo "make demo         serve a small model and walk through the main commands"
 	@echo "make test         all tests, with real vLLM; ARGS='-k gate' goes to pytest"
 	@echo "make quick        the tests that need neither torch nor systemd"
 	@echo "make lint         ruff and mypy"
+	@echo "make generate     write the completion scripts and the command reference"
 	@echo "make constraints  pin again after changing pyproject.toml"
 
 demo: .venv/.with-vllm
@@ -28,6 +29,10 @@ lint: .venv/.with-tools
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+generate: .venv/.with-tools
+	$(BIN)/python scripts/completions.py
+	$(BIN)/python scripts/reference.py
 
 constraints: | $(BIN)/uv
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --universal --python-version 3.11 \

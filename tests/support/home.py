@@ -72,11 +72,7 @@ class Home:
 
     def name(self, stem):
         """A server name that is safe under a systemd manager that the user also uses."""
-        if not (self.systemd and self.systemd.template):
-            return stem
-        name = f"{stem}-{self.root.name}"
-        self.systemd.admit(name)
-        return name
+        return f"{stem}-{self.root.name}" if self._shares_a_manager() else stem
 
     def run(self, *args, exit=0, env=None, cwd=None, input="", timeout=600):
         done = subprocess.run(
@@ -143,9 +139,14 @@ class Home:
             for record in self.root.glob(".local/state/modelctl/*/servers/*"):
                 if self.processes():
                     self.run("stop", record.name, "--force", exit=None, timeout=120)
+                if self._shares_a_manager():
+                    self.run("remove", record.name)  # Its unit file lies in the user's real home.
         finally:
             kill_all(self.processes())
             self._spawned.close()
+
+    def _shares_a_manager(self):
+        return self.systemd and self.systemd.is_the_users
 
     def _started(self, process):
         # vLLM's engine overwrites its environment with its title, but keeps the log open.

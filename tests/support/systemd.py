@@ -3,7 +3,7 @@
 import os
 import shutil
 import subprocess
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -26,10 +26,9 @@ class Manager:
     prefix: list[str] = field(default_factory=list)
     """Put before a command, so that it sees this manager's journal and cgroups."""
 
-    template: Path | None = None
-    """The home's unit file, if it lies outside this manager's search path."""
-
-    links: list[Path] = field(default_factory=list)
+    @property
+    def is_the_users(self):
+        return self.runtime_dir == USER_RUNTIME_DIR
 
     def systemctl(self, *args, check=True):
         return self._run("systemctl", "--user", *args, check=check)
@@ -43,14 +42,6 @@ class Manager:
 
     def log(self, name):
         return self.journalctl("--user-unit", unit(name))
-
-    def admit(self, name):
-        """Make this one instance follow the home's template, whatever the user's own says."""
-        link = self.runtime_dir / "systemd/user" / unit(name)
-        if self.template and link not in self.links:
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(self.template)
-            self.links.append(link)
 
     def answers(self):
         return (self.runtime_dir / "bus").exists() and bool(
@@ -74,24 +65,11 @@ def manager_for(root):
     """A context manager for the manager of the home at `root`. Raises `Unavailable`."""
     if not shutil.which("systemctl"):
         raise Unavailable("systemd is not installed")
-    if Manager(USER_RUNTIME_DIR).answers():
-        return _borrowed(root)
+    if (users := Manager(USER_RUNTIME_DIR)).answers():
+        return nullcontext(users)
     if os.geteuid() != 0:
         raise Unavailable("no systemd user manager is running, and only root can start one")
     return _private(root)
-
-
-@contextmanager
-def _borrowed(root):
-    manager = Manager(USER_RUNTIME_DIR, template=root / ".config/systemd/user/modelctl@.service")
-    try:
-        yield manager
-    finally:
-        for link in manager.links:
-            manager.systemctl("stop", link.name, check=False)
-            manager.systemctl("reset-failed", link.name, check=False)
-            link.unlink()
-        manager.systemctl("daemon-reload")
 
 
 @contextmanager

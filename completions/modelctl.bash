@@ -61,84 +61,83 @@ _modelctl_vllm_value_of() {
     --additional-config | --allowed-headers | --allowed-media-domains | \
         --allowed-methods | --allowed-origins | --api-key | \
         --api-server-count | -asc | --async-scheduling-depth | \
-        --attention-config | -ac | --aux-output-config | \
-        --block-size | --cache-aware-admission-threshold | --cache-aware-admission-window | \
+        --attention-backend | --attention-config | -ac | \
+        --aux-output-config | --block-size | --cache-aware-admission-threshold | \
+        --cache-aware-admission-window | --code-revision | --cohere-format | \
         --collect-detailed-traces | --compilation-config | -cc | \
-        --cp-kv-cache-interleave-size | --cpu-distributed-timeout-seconds | --cpu-offload-gb | \
-        --cpu-offload-params | --cudagraph-capture-sizes | --custom-histogram-buckets | \
-        --data-parallel-coordinator-startup-timeout-seconds | --data-parallel-rank | -dpn | \
-        --data-parallel-rpc-port | -dpp | --data-parallel-size | \
-        -dp | --data-parallel-size-local | -dpl | \
-        --data-parallel-start-rank | -dpr | --data-parallel-supervisor-port | \
-        --dbo-decode-token-threshold | --dbo-prefill-token-threshold | --dcp-kv-cache-interleave-size | \
-        --decode-context-parallel-size | -dcp | --default-chat-template-kwargs | \
-        --default-mm-loras | --diffusion-config | -dc | \
-        --distributed-timeout-seconds | --dp-supervisor-probe-failure-threshold | --dp-supervisor-probe-interval-s | \
-        --dp-supervisor-probe-timeout-s | --dp-sync-interval | --ec-events-config | \
-        --ec-manager-config | --ec-transfer-config | --elastic-ep-max-dp-size | \
-        --encoder-cache-size | --engram-config | --eplb-config | \
-        --fault-tolerance-config | --gpu-memory-utilization | --device-memory-utilization | \
-        --grpc-port | --h11-max-header-count | --h11-max-incomplete-event-size | \
-        --hf-overrides | --ignore-patterns | --ir-op-priority | \
-        --kernel-config | --kv-cache-dtype-skip-layers | --kv-cache-memory-bytes | \
-        --kv-cache-metrics-sample | --kv-events-config | --kv-offloading-size | \
-        --kv-transfer-config | --limit-mm-per-prompt | --logging-config | \
-        --logits-processors | --long-prefill-token-threshold | --lora-modules | \
-        --lora-target-modules | --mamba-block-size | --mamba-cache-philox-rounds | \
-        --masked-token-ids | --master-port | --max-async-kv-loads-per-step | \
+        --config-format | --cp-kv-cache-interleave-size | --cpu-distributed-timeout-seconds | \
+        --cpu-offload-gb | --cpu-offload-params | --cudagraph-capture-sizes | \
+        --custom-histogram-buckets | --data-parallel-address | -dpa | \
+        --data-parallel-backend | -dpb | --data-parallel-coordinator-startup-timeout-seconds | \
+        --data-parallel-rank | -dpn | --data-parallel-rpc-port | \
+        -dpp | --data-parallel-size | -dp | \
+        --data-parallel-size-local | -dpl | --data-parallel-start-rank | \
+        -dpr | --data-parallel-supervisor-port | --dbo-decode-token-threshold | \
+        --dbo-prefill-token-threshold | --dbo-schedule | --dcp-comm-backend | \
+        --dcp-kv-cache-interleave-size | --decode-context-parallel-size | -dcp | \
+        --default-chat-template-kwargs | --default-mm-loras | --device-ids | \
+        --diffusion-config | -dc | --disable-access-log-for-endpoints | \
+        --distributed-executor-backend | --distributed-timeout-seconds | --dp-supervisor-probe-failure-threshold | \
+        --dp-supervisor-probe-interval-s | --dp-supervisor-probe-timeout-s | --dp-sync-interval | \
+        --ec-events-config | --ec-manager-config | --ec-transfer-config | \
+        --elastic-ep-max-dp-size | --encoder-cache-size | --engram-config | \
+        --eplb-config | --fault-tolerance-config | --fingerprint-value | \
+        --gdn-prefill-backend | --generation-config | --gpu-memory-utilization | \
+        --device-memory-utilization | --grpc-port | --h11-max-header-count | \
+        --h11-max-incomplete-event-size | --headless-client-handshake-address | --hf-overrides | \
+        --host | --ignore-patterns | --ir-op-priority | \
+        --kda-decode-backend | --kda-prefill-backend | --kernel-config | \
+        --kv-cache-dtype-skip-layers | --kv-cache-memory-bytes | --kv-cache-metrics-sample | \
+        --kv-events-config | --kv-offloading-size | --kv-transfer-config | \
+        --limit-mm-per-prompt | --linear-backend | --load-format | \
+        --log-level | --logging-config | --logits-processors | \
+        --long-prefill-token-threshold | --lora-modules | --lora-target-modules | \
+        --mamba-backend | --mamba-block-size | --mamba-cache-philox-rounds | \
+        --mamba-prefill-backend | --mamba-ssu-algorithm | --masked-token-ids | \
+        --master-addr | --master-port | --max-async-kv-loads-per-step | \
         --max-cpu-loras | --max-cudagraph-capture-size | --max-expert-lora-rank | \
         --max-log-len | --max-logprobs | --max-lora-cls-labels | \
         --max-lora-rank | --max-loras | --max-model-len | \
         --max-num-active-seqs | --max-num-batched-tokens | --max-num-inflight-kv-loads | \
         --max-num-queued-reqs | --max-num-queued-tokens | --max-num-scheduled-tokens | \
         --max-num-seqs | --max-parallel-loading-workers | --max-tokenize-tokens | \
-        --media-io-kwargs | --middleware | --mm-encoder-fp8-scale-save-margin | \
-        --mm-ipc-gpu-memory-gb | --mm-processor-cache-gb | --mm-processor-kwargs | \
-        --mm-shm-cache-max-object-size-mb | --mm-tensor-refs-config | --model-class-overrides | \
-        --model-loader-extra-config | --nnodes | -n | \
+        --media-io-kwargs | --middleware | --mm-encoder-attn-backend | \
+        --mm-encoder-attn-dtype | --mm-encoder-fp8-scale-save-margin | --mm-ipc-gpu-memory-gb | \
+        --mm-processor-cache-gb | --mm-processor-device | --mm-processor-kwargs | \
+        --mm-shm-cache-buffer-name | --mm-shm-cache-max-object-size-mb | --mm-tensor-refs-config | \
+        --model-class-overrides | --model-impl | --model-loader-extra-config | \
+        --moe-backend | --nnodes | -n | \
         --node-rank | -r | --num-gpu-blocks-override | \
         --numa-bind-cpus | --numa-bind-nodes | --offload-group-size | \
         --offload-num-in-group | --offload-params | --offload-prefetch-step | \
-        --override-generation-config | --pipeline-parallel-size | -pp | \
-        --pooler-config | --port | --pp-microbatch-min-tokens | \
-        --prefill-context-parallel-size | -pcp | --prefill-schedule-interval | \
-        --prefix-cache-retention-interval | --prefix-match-unit | --profiler-config | \
-        --pt-load-map-location | --quantization-config | --reasoning-config | \
-        --reasoning-effort-map | --renderer-num-workers | --replayssm-buffer-len | \
-        --safetensors-prefetch-block-size | --safetensors-prefetch-num-threads | --seed | \
-        --served-model-name | --shutdown-timeout | --sleep-preserve-parameter-names | \
-        --spec-tokens | --speculative-config | -sc | \
-        --sse-keep-alive-interval | --ssl-cert-reqs | --stream-interval | \
-        --structured-outputs-config | --tensor-parallel-size | -tp | \
-        --ubatch-size | --video-pruning-rate | --watchdog-config | \
-        --watermark | --watermark-config | --weight-transfer-config)
+        --optimization-level | --otlp-traces-endpoint | --override-generation-config | \
+        --pipeline-parallel-size | -pp | --pooler-config | \
+        --port | --pp-microbatch-min-tokens | --prefill-context-parallel-size | \
+        -pcp | --prefill-schedule-interval | --prefix-cache-retention-interval | \
+        --prefix-match-unit | --profiler-config | --pt-load-map-location | \
+        --quantization | -q | --quantization-config | \
+        --reasoning-config | --reasoning-effort-map | --reasoning-parser | \
+        --renderer-num-workers | --replayssm-buffer-len | --response-role | \
+        --revision | --safetensors-load-strategy | --safetensors-prefetch-block-size | \
+        --safetensors-prefetch-num-threads | --scheduler-cls | --seed | \
+        --served-model-name | --show-hidden-metrics-for-version | --shutdown-timeout | \
+        --sleep-mode-backend | --sleep-preserve-parameter-names | --sparse-indexer-topk-backend | \
+        --spec-method | --spec-tokens | --speculative-config | \
+        -sc | --sse-keep-alive-interval | --ssl-cert-reqs | \
+        --ssl-ciphers | --stream-interval | --structured-outputs-config | \
+        --tensor-parallel-size | -tp | --tokenizer-mode | \
+        --tokenizer-revision | --tool-call-parser | --tool-server | \
+        --tool-strict-level | --ubatch-size | --video-pruning-rate | \
+        --watchdog-config | --watermark | --watermark-config | \
+        --weight-transfer-config | --worker-cls | --worker-extension-cls)
         value='%nothing' ;;
     --all2all-backend)
         value='allgather_reducescatter alltoall_batched auto deepep_high_throughput deepep_low_latency deepep_v2 flashinfer_all2allv flashinfer_nvlink_one_sided flashinfer_nvlink_two_sided mooncake_ep moonep mori mori_high_throughput mori_low_latency naive nixl_ep pplx' ;;
-    --allowed-local-media-path | --attention-backend | --chat-template | \
-        --code-revision | --cohere-format | --config | \
-        --config-format | --data-parallel-address | -dpa | \
-        --data-parallel-backend | -dpb | --dbo-schedule | \
-        --dcp-comm-backend | --device-ids | --disable-access-log-for-endpoints | \
-        --distributed-executor-backend | --download-dir | --fingerprint-value | \
-        --gdn-prefill-backend | --generation-config | --headless-client-handshake-address | \
-        --hf-config-path | --host | --io-processor-plugin | \
-        --kda-decode-backend | --kda-prefill-backend | --kv-cache-dtype | \
-        --linear-backend | --load-format | --log-level | \
-        --mamba-backend | --mamba-prefill-backend | --mamba-ssu-algorithm | \
-        --master-addr | --mm-encoder-attn-backend | --mm-encoder-attn-dtype | \
-        --mm-encoder-fp8-scale-path | --mm-encoder-fp8-scale-save-path | --mm-processor-device | \
-        --mm-shm-cache-buffer-name | --model-impl | --moe-backend | \
-        --optimization-level | --otlp-traces-endpoint | --quantization | \
-        -q | --reasoning-parser | --reasoning-parser-plugin | \
-        --response-role | --revision | --root-path | \
-        --safetensors-load-strategy | --scheduler-cls | --show-hidden-metrics-for-version | \
-        --sleep-mode-backend | --sparse-indexer-topk-backend | --spec-method | \
-        --spec-model | --ssl-ca-certs | --ssl-certfile | \
-        --ssl-ciphers | --ssl-keyfile | --tokenizer-mode | \
-        --tokenizer-revision | --tool-call-parser | --tool-parser-plugin | \
-        --tool-server | --tool-strict-level | --uds | \
-        --worker-cls | --worker-extension-cls)
+    --allowed-local-media-path | --chat-template | --config | \
+        --download-dir | --hf-config-path | --io-processor-plugin | \
+        --mm-encoder-fp8-scale-path | --mm-encoder-fp8-scale-save-path | --reasoning-parser-plugin | \
+        --root-path | --ssl-ca-certs | --ssl-certfile | \
+        --ssl-keyfile | --tool-parser-plugin | --uds)
         value='%files' ;;
     --anthropic-disabled-thinking-effort)
         value='auto high low max medium none xhigh' ;;
@@ -154,6 +153,8 @@ _modelctl_vllm_value_of() {
         value='custom full hash none' ;;
     --jit-monitor-mode)
         value='error warn' ;;
+    --kv-cache-dtype)
+        value='auto bfloat16 float16 fp8 fp8_e4m3 fp8_e5m2' ;;
     --kv-offloading-backend)
         value='lmcache native' ;;
     --logprobs-mode)
@@ -172,7 +173,7 @@ _modelctl_vllm_value_of() {
         value='lru shm' ;;
     --mm-tensor-ipc)
         value='direct_rpc torch_shm' ;;
-    --model | --tokenizer)
+    --model | --spec-model | --tokenizer)
         value='%models %files' ;;
     --offload-backend)
         value='auto prefetch uva' ;;

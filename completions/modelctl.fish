@@ -182,7 +182,7 @@ complete $vllm -l api-key -x
 complete $vllm -l api-server-count -o asc -x
 complete $vllm -l async-scheduling -l no-async-scheduling
 complete $vllm -l async-scheduling-depth -x
-complete $vllm -l attention-backend -r -F
+complete $vllm -l attention-backend -x
 complete $vllm -l attention-config -o ac -x
 complete $vllm -l aux-output-config -x
 complete $vllm -l block-size -x
@@ -191,13 +191,13 @@ complete $vllm -l cache-aware-admission-window -x
 complete $vllm -l chat-template -r -F
 complete $vllm -l chat-template-content-format -x -a 'auto openai string'
 complete $vllm -l checkpoint-prepare-on-startup -l no-checkpoint-prepare-on-startup
-complete $vllm -l code-revision -r -F
-complete $vllm -l cohere-format -r -F
+complete $vllm -l code-revision -x
+complete $vllm -l cohere-format -x
 complete $vllm -l cohere-is-reasoning-model -l no-cohere-is-reasoning-model
 complete $vllm -l collect-detailed-traces -x
 complete $vllm -l compilation-config -o cc -x
 complete $vllm -l config -r -F
-complete $vllm -l config-format -r -F
+complete $vllm -l config-format -x
 complete $vllm -l convert -x -a 'auto classify embed none'
 complete $vllm -l cp-kv-cache-interleave-size -x
 complete $vllm -l cpu-distributed-timeout-seconds -x
@@ -206,8 +206,8 @@ complete $vllm -l cpu-offload-params -x
 complete $vllm -l cudagraph-capture-sizes -x
 complete $vllm -l cudagraph-metrics -l no-cudagraph-metrics
 complete $vllm -l custom-histogram-buckets -x
-complete $vllm -l data-parallel-address -o dpa -r -F
-complete $vllm -l data-parallel-backend -o dpb -r -F
+complete $vllm -l data-parallel-address -o dpa -x
+complete $vllm -l data-parallel-backend -o dpb -x
 complete $vllm -l data-parallel-coordinator-startup-timeout-seconds -x
 complete $vllm -l data-parallel-external-lb -o dpe -l no-data-parallel-external-lb
 complete $vllm -l data-parallel-hybrid-lb -o dph -l no-data-parallel-hybrid-lb
@@ -220,16 +220,16 @@ complete $vllm -l data-parallel-start-rank -o dpr -x
 complete $vllm -l data-parallel-supervisor-port -x
 complete $vllm -l dbo-decode-token-threshold -x
 complete $vllm -l dbo-prefill-token-threshold -x
-complete $vllm -l dbo-schedule -r -F
-complete $vllm -l dcp-comm-backend -r -F
+complete $vllm -l dbo-schedule -x
+complete $vllm -l dcp-comm-backend -x
 complete $vllm -l dcp-kv-cache-interleave-size -x
 complete $vllm -l dcp-q-replicate -l no-dcp-q-replicate
 complete $vllm -l decode-context-parallel-size -o dcp -x
 complete $vllm -l default-chat-template-kwargs -x
 complete $vllm -l default-mm-loras -x
-complete $vllm -l device-ids -r -F
+complete $vllm -l device-ids -x
 complete $vllm -l diffusion-config -o dc -x
-complete $vllm -l disable-access-log-for-endpoints -r -F
+complete $vllm -l disable-access-log-for-endpoints -x
 complete $vllm -l disable-chunked-mm-input -l no-disable-chunked-mm-input -l enable-chunked-mm-input
 complete $vllm -l disable-custom-all-reduce -l no-disable-custom-all-reduce -l enable-custom-all-reduce
 complete $vllm -l disable-fastapi-docs -l no-disable-fastapi-docs -l enable-fastapi-docs
@@ -238,7 +238,7 @@ complete $vllm -l disable-log-stats
 complete $vllm -l disable-nccl-for-dp-synchronization -l no-disable-nccl-for-dp-synchronization -l enable-nccl-for-dp-synchronization
 complete $vllm -l disable-sliding-window -l no-disable-sliding-window -l enable-sliding-window
 complete $vllm -l disable-uvicorn-access-log -l no-disable-uvicorn-access-log -l enable-uvicorn-access-log
-complete $vllm -l distributed-executor-backend -r -F
+complete $vllm -l distributed-executor-backend -x
 complete $vllm -l distributed-timeout-seconds -x
 complete $vllm -l download-dir -r -F
 complete $vllm -l dp-supervisor-probe-failure-threshold -x
@@ -303,31 +303,31 @@ complete $vllm -l expert-placement-strategy -x -a 'linear round_robin'
 complete $vllm -l fail-on-environ-validation -l no-fail-on-environ-validation
 complete $vllm -l fault-tolerance-config -x
 complete $vllm -l fingerprint-mode -x -a 'custom full hash none'
-complete $vllm -l fingerprint-value -r -F
+complete $vllm -l fingerprint-value -x
 complete $vllm -l fully-sharded-loras -l no-fully-sharded-loras
-complete $vllm -l gdn-prefill-backend -r -F
-complete $vllm -l generation-config -r -F
+complete $vllm -l gdn-prefill-backend -x
+complete $vllm -l generation-config -x
 complete $vllm -l gpu-memory-utilization -l device-memory-utilization -x
 complete $vllm -l grpc
 complete $vllm -l grpc-port -x
 complete $vllm -l h11-max-header-count -x
 complete $vllm -l h11-max-incomplete-event-size -x
 complete $vllm -l headless
-complete $vllm -l headless-client-handshake-address -r -F
+complete $vllm -l headless-client-handshake-address -x
 complete $vllm -l hf-config-path -r -F
 complete $vllm -l hf-overrides -x
 complete $vllm -l hf-token
-complete $vllm -l host -r -F
+complete $vllm -l host -x
 complete $vllm -l ignore-patterns -x
 complete $vllm -l interleave-mm-strings -l no-interleave-mm-strings
 complete $vllm -l io-processor-plugin -r -F
 complete $vllm -l ir-op-priority -x
 complete $vllm -l jit-monitor-mode -x -a 'error warn'
 complete $vllm -l jit-monitor-verbose -l no-jit-monitor-verbose
-complete $vllm -l kda-decode-backend -r -F
-complete $vllm -l kda-prefill-backend -r -F
+complete $vllm -l kda-decode-backend -x
+complete $vllm -l kda-prefill-backend -x
 complete $vllm -l kernel-config -x
-complete $vllm -l kv-cache-dtype -r -F
+complete $vllm -l kv-cache-dtype -x -a 'auto bfloat16 float16 fp8 fp8_e4m3 fp8_e5m2'
 complete $vllm -l kv-cache-dtype-skip-layers -x
 complete $vllm -l kv-cache-memory-bytes -x
 complete $vllm -l kv-cache-metrics -l no-kv-cache-metrics
@@ -339,10 +339,10 @@ complete $vllm -l kv-sharing-fast-prefill -l no-kv-sharing-fast-prefill
 complete $vllm -l kv-transfer-config -x
 complete $vllm -l language-model-only -l no-language-model-only
 complete $vllm -l limit-mm-per-prompt -x
-complete $vllm -l linear-backend -r -F
-complete $vllm -l load-format -r -F
+complete $vllm -l linear-backend -x
+complete $vllm -l load-format -x
 complete $vllm -l log-error-stack -l no-log-error-stack
-complete $vllm -l log-level -r -F
+complete $vllm -l log-level -x
 complete $vllm -l logging-config -x
 complete $vllm -l logits-processors -x
 complete $vllm -l logprobs-mode -x -a 'processed_logits processed_logprobs raw_logits raw_logprobs'
@@ -352,15 +352,15 @@ complete $vllm -l lora-dtype -x -a 'auto bfloat16 float16'
 complete $vllm -l lora-modules -x
 complete $vllm -l lora-split-k-reduction -x -a 'atomic kernel'
 complete $vllm -l lora-target-modules -x
-complete $vllm -l mamba-backend -r -F
+complete $vllm -l mamba-backend -x
 complete $vllm -l mamba-block-size -x
 complete $vllm -l mamba-cache-dtype -x -a 'auto bfloat16 float16 float32'
 complete $vllm -l mamba-cache-philox-rounds -x
-complete $vllm -l mamba-prefill-backend -r -F
+complete $vllm -l mamba-prefill-backend -x
 complete $vllm -l mamba-ssm-cache-dtype -x -a 'auto bfloat16 float16 float32'
-complete $vllm -l mamba-ssu-algorithm -r -F
+complete $vllm -l mamba-ssu-algorithm -x
 complete $vllm -l masked-token-ids -x
-complete $vllm -l master-addr -r -F
+complete $vllm -l master-addr -x
 complete $vllm -l master-port -x
 complete $vllm -l max-async-kv-loads-per-step -x
 complete $vllm -l max-cpu-loras -x
@@ -384,8 +384,8 @@ complete $vllm -l max-tokenize-tokens -x
 complete $vllm -l media-io-kwargs -x
 complete $vllm -l middleware -x
 complete $vllm -l mm-device-do-normalize -l no-mm-device-do-normalize
-complete $vllm -l mm-encoder-attn-backend -r -F
-complete $vllm -l mm-encoder-attn-dtype -r -F
+complete $vllm -l mm-encoder-attn-backend -x
+complete $vllm -l mm-encoder-attn-dtype -x
 complete $vllm -l mm-encoder-fp8-scale-path -r -F
 complete $vllm -l mm-encoder-fp8-scale-save-margin -x
 complete $vllm -l mm-encoder-fp8-scale-save-path -r -F
@@ -395,17 +395,17 @@ complete $vllm -l mm-hasher-algorithm -x -a 'blake3 sha256 sha512'
 complete $vllm -l mm-ipc-gpu-memory-gb -x
 complete $vllm -l mm-processor-cache-gb -x
 complete $vllm -l mm-processor-cache-type -x -a 'lru shm'
-complete $vllm -l mm-processor-device -r -F
+complete $vllm -l mm-processor-device -x
 complete $vllm -l mm-processor-kwargs -x
-complete $vllm -l mm-shm-cache-buffer-name -r -F
+complete $vllm -l mm-shm-cache-buffer-name -x
 complete $vllm -l mm-shm-cache-max-object-size-mb -x
 complete $vllm -l mm-tensor-ipc -x -a 'direct_rpc torch_shm'
 complete $vllm -l mm-tensor-refs-config -x
 complete $vllm -l model -r -F -a '(__modelctl_models)'
 complete $vllm -l model-class-overrides -x
-complete $vllm -l model-impl -r -F
+complete $vllm -l model-impl -x
 complete $vllm -l model-loader-extra-config -x
-complete $vllm -l moe-backend -r -F
+complete $vllm -l moe-backend -x
 complete $vllm -l monokernel -l no-monokernel
 complete $vllm -l nnodes -s n -x
 complete $vllm -l node-rank -s r -x
@@ -418,8 +418,8 @@ complete $vllm -l offload-group-size -x
 complete $vllm -l offload-num-in-group -x
 complete $vllm -l offload-params -x
 complete $vllm -l offload-prefetch-step -x
-complete $vllm -l optimization-level -r -F
-complete $vllm -l otlp-traces-endpoint -r -F
+complete $vllm -l optimization-level -x
+complete $vllm -l otlp-traces-endpoint -x
 complete $vllm -l override-generation-config -x
 complete $vllm -l per-request-spec-decode-metrics -x -a 'detailed none summary'
 complete $vllm -l performance-mode -x -a 'balanced interactivity throughput'
@@ -434,40 +434,40 @@ complete $vllm -l prefix-caching-hash-algo -x -a 'sha256 sha256_cbor xxhash xxha
 complete $vllm -l prefix-match-unit -x
 complete $vllm -l profiler-config -x
 complete $vllm -l pt-load-map-location -x
-complete $vllm -l quantization -s q -r -F
+complete $vllm -l quantization -s q -x
 complete $vllm -l quantization-config -x
 complete $vllm -l ray-workers-use-nsight -l no-ray-workers-use-nsight
 complete $vllm -l reasoning-config -x
 complete $vllm -l reasoning-effort-map -x
-complete $vllm -l reasoning-parser -r -F
+complete $vllm -l reasoning-parser -x
 complete $vllm -l reasoning-parser-plugin -r -F
 complete $vllm -l renderer-num-workers -x
 complete $vllm -l replayssm-buffer-len -x
-complete $vllm -l response-role -r -F
+complete $vllm -l response-role -x
 complete $vllm -l return-sampling-mask -l no-return-sampling-mask
 complete $vllm -l return-tokens-as-token-ids -l no-return-tokens-as-token-ids
-complete $vllm -l revision -r -F
+complete $vllm -l revision -x
 complete $vllm -l root-path -r -F
 complete $vllm -l runner -x -a 'auto draft generate pooling'
-complete $vllm -l safetensors-load-strategy -r -F
+complete $vllm -l safetensors-load-strategy -x
 complete $vllm -l safetensors-prefetch-block-size -x
 complete $vllm -l safetensors-prefetch-num-threads -x
-complete $vllm -l scheduler-cls -r -F
+complete $vllm -l scheduler-cls -x
 complete $vllm -l scheduler-reserve-full-isl -l no-scheduler-reserve-full-isl
 complete $vllm -l scheduling-policy -x -a 'fcfs priority'
 complete $vllm -l seed -x
 complete $vllm -l served-model-name -x
-complete $vllm -l show-hidden-metrics-for-version -r -F
+complete $vllm -l show-hidden-metrics-for-version -x
 complete $vllm -l shuffle-safetensors-files -l no-shuffle-safetensors-files
 complete $vllm -l shutdown-timeout -x
 complete $vllm -l skip-mm-profiling -l no-skip-mm-profiling
 complete $vllm -l skip-tokenizer-init -l no-skip-tokenizer-init
-complete $vllm -l sleep-mode-backend -r -F
+complete $vllm -l sleep-mode-backend -x
 complete $vllm -l sleep-mode-offload-cudagraph -l no-sleep-mode-offload-cudagraph
 complete $vllm -l sleep-preserve-parameter-names -x
-complete $vllm -l sparse-indexer-topk-backend -r -F
-complete $vllm -l spec-method -r -F
-complete $vllm -l spec-model -r -F
+complete $vllm -l sparse-indexer-topk-backend -x
+complete $vllm -l spec-method -x
+complete $vllm -l spec-model -r -F -a '(__modelctl_models)'
 complete $vllm -l spec-tokens -x
 complete $vllm -l specialize-active-lora -l no-specialize-active-lora
 complete $vllm -l speculative-config -o sc -x
@@ -475,20 +475,20 @@ complete $vllm -l sse-keep-alive-interval -x
 complete $vllm -l ssl-ca-certs -r -F
 complete $vllm -l ssl-cert-reqs -x
 complete $vllm -l ssl-certfile -r -F
-complete $vllm -l ssl-ciphers -r -F
+complete $vllm -l ssl-ciphers -x
 complete $vllm -l ssl-keyfile -r -F
 complete $vllm -l stream-interval -x
 complete $vllm -l structured-outputs-config -x
 complete $vllm -l swa-bounded-replay -l no-swa-bounded-replay
 complete $vllm -l tensor-parallel-size -o tp -x
 complete $vllm -l tokenizer -r -F -a '(__modelctl_models)'
-complete $vllm -l tokenizer-mode -r -F
-complete $vllm -l tokenizer-revision -r -F
+complete $vllm -l tokenizer-mode -x
+complete $vllm -l tokenizer-revision -x
 complete $vllm -l tokens-only -l no-tokens-only
-complete $vllm -l tool-call-parser -r -F
+complete $vllm -l tool-call-parser -x
 complete $vllm -l tool-parser-plugin -r -F
-complete $vllm -l tool-server -r -F
-complete $vllm -l tool-strict-level -r -F
+complete $vllm -l tool-server -x
+complete $vllm -l tool-strict-level -x
 complete $vllm -l trust-remote-code -l no-trust-remote-code
 complete $vllm -l trust-request-chat-template -l no-trust-request-chat-template
 complete $vllm -l trust-request-mm-kwargs -l no-trust-request-mm-kwargs
@@ -504,5 +504,5 @@ complete $vllm -l watchdog-config -x
 complete $vllm -l watermark -x
 complete $vllm -l watermark-config -x
 complete $vllm -l weight-transfer-config -x
-complete $vllm -l worker-cls -r -F
-complete $vllm -l worker-extension-cls -r -F
+complete $vllm -l worker-cls -x
+complete $vllm -l worker-extension-cls -x

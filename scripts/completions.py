@@ -38,7 +38,12 @@ BY_PLACEHOLDER = {
     "PATH": FILES,
 }
 EXCEPTIONS = {("profiles", "name"): _ANY_PROFILE, ("start", "name"): NOTHING}
-VLLM_MODEL_FLAGS = ("model", "tokenizer")
+# For vLLM's flags whose parser lists no choices, by a pattern for the flag's name.
+BY_VLLM_NAME = {
+    r"(spec-)?model|tokenizer": BY_PLACEHOLDER["MODEL"],
+    r"kv-cache-dtype": "auto bfloat16 float16 fp8 fp8_e4m3 fp8_e5m2",
+    r"config|chat-template|uds|.*(-path|-dir|-plugin|-certs|file)": FILES,
+}
 VLLM_VERBS = sorted(TAKE_RUNTIME_FLAGS)
 
 
@@ -69,13 +74,10 @@ def verbs() -> Iterator[Verb]:
 
 def vllm_options() -> Iterator[Option]:
     for flag in known_flags().values():
-        if flag.kind in ("switch", "optional"):
-            value = None
-        elif flag.name in VLLM_MODEL_FLAGS:
-            value = BY_PLACEHOLDER["MODEL"]
-        else:
-            value = " ".join(flag.choices) or (FILES if flag.kind == "text" else NOTHING)
-        yield Option([f"--{flag.name}", *flag.aliases, *flag.negations], value)
+        named = (value for name, value in BY_VLLM_NAME.items() if re.fullmatch(name, flag.name))
+        value = " ".join(flag.choices) or next(named, NOTHING)
+        spellings = [f"--{flag.name}", *flag.aliases, *flag.negations]
+        yield Option(spellings, None if flag.kind in ("switch", "optional") else value)
 
 
 def _value(verb: str, parameter: TyperArgument | TyperOption) -> str:

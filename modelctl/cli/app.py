@@ -1,5 +1,7 @@
 """The entry point. Only the verb that was asked for is imported, which keeps every start quick."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -54,6 +56,7 @@ class Command(TyperCommand):
 
 def main(argv: list[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
+    atexit.register(gc.freeze)  # collecting garbage on the way out is a fifth of a quick command
     try:
         return int(_dispatch(words) or Exit.DONE)
     except KeyboardInterrupt:

@@ -74,6 +74,7 @@ class TestInRealShells:
             ("start qwen --no-emu\t", "start qwen --no-emulate"),
             ("start qwen --gpu-memory-u\t", "start qwen --gpu-memory-utilization"),
             ("restart --no-enable-prefix-c\t", "restart --no-enable-prefix-caching"),
+            ("restart --kv-cache-dtype=fp8_e4\t", "restart --kv-cache-dtype=fp8_e4m3"),
             ("restart --dtype bf\t", "restart --dtype bfloat16"),
             ("restart --scheduling-policy=p\t", "restart --scheduling-policy=priority"),
             ("restart --chat-template resp\t", "restart --chat-template responses.jsonl"),
@@ -97,6 +98,7 @@ class TestInRealShells:
             "stop --gpu-memory-u",
             "start qwen --name lla",
             "start --port qwe",
+            "start --revision resp",
             "start --max-model-len qwe",
         ],
     )

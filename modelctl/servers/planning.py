@@ -189,8 +189,7 @@ def _host_without(leaving: Collection[int]) -> Gpu:
     held = 0
     for pid in leaving:
         with suppress(psutil.Error):
-            memory = psutil.Process(pid).memory_info()
-            held += memory.rss - memory.shared
+            held += psutil.Process(pid).memory_full_info().pss  # Forked workers share pages.
     return _freed(host(), held)
 
 

@@ -1,13 +1,9 @@
 import json
 from itertools import count
-from unittest.mock import create_autospec
 
-import pynvml
 import pytest
 
-from modelctl.memory.units import GIB
-
-RESERVED = GIB // 2
+from tests.support.nvml import nvml  # noqa: F401
 
 
 @pytest.fixture
@@ -35,62 +31,3 @@ def plan(cli, folder):
         return cli("plan-memory", model, "--json", *given, exit=exit).json()
 
     return run
-
-
-@pytest.fixture
-def nvml(monkeypatch):
-    """`nvml.add(...)` plugs in a GPU. Signatures, structs and errors are the real module's."""
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    driver = Driver()
-    for name in (name for name in vars(Driver) if name.startswith("nvml")):
-        stand_in = create_autospec(getattr(pynvml, name), side_effect=getattr(driver, name))
-        monkeypatch.setattr(pynvml, name, stand_in)
-    return driver
-
-
-class Driver:
-    def __init__(self):
-        self.cards = []
-
-    def add(self, gib=24, *, holders=(), unlisted=0, unified=False, lost=False):
-        uuid = f"GPU-{len(self.cards)}abc-def"
-        used = sum(held or 0 for _, held in holders) + unlisted
-        card = {"uuid": uuid, "total": gib * GIB, "used": used, "holders": holders}
-        self.cards.append(card | {"unified": unified, "lost": lost})
-
-    def nvmlInit(self):
-        pass
-
-    def nvmlShutdown(self):
-        pass
-
-    def nvmlSystemGetDriverVersion(self):
-        return "580.95"
-
-    def nvmlDeviceGetCount(self):
-        return len(self.cards)
-
-    def nvmlDeviceGetHandleByIndex(self, index):
-        if self.cards[index]["lost"]:
-            raise pynvml.NVMLError(pynvml.NVML_ERROR_GPU_IS_LOST)
-        return self.cards[index]
-
-    def nvmlDeviceGetUUID(self, card):
-        return card["uuid"]
-
-    def nvmlDeviceGetName(self, card):
-        return "NVIDIA Test Card"
-
-    def nvmlDeviceGetCudaComputeCapability(self, card):
-        return (8, 9)
-
-    def nvmlDeviceGetMemoryInfo(self, card, version=None):
-        if card["unified"]:
-            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
-        assert version == pynvml.nvmlMemory_v2
-        total, used = card["total"], card["used"]
-        return pynvml.c_nvmlMemory_v2_t(version, total + RESERVED, RESERVED, total - used, used)
-
-    def nvmlDeviceGetComputeRunningProcesses(self, card):
-        listed = ({"pid": pid, "usedGpuMemory": held} for pid, held in card["holders"])
-        return [pynvml.nvmlFriendlyObject(process) for process in listed]

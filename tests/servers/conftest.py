@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.memory.conftest import nvml  # noqa: F401 (a fixture)
+from tests.support.nvml import nvml  # noqa: F401 (a fixture)
 
 # About the shape of a 7B model.
 CONFIG = {

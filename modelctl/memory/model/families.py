@@ -23,7 +23,7 @@ MIXTRAL: Defaults = {"mlp_name": "block_sparse_moe"}
 PLAIN = """
     llama mistral ministral ministral3 phi3 granite olmo olmo2 olmoe smollm3 seed_oss glm glm4
     stablelm internlm2 internlm3 mimo hunyuan_v1_dense deepseek_v2 deepseek_v3 deepseek_v32
-    kimi_k2 kimi_linear glm4_moe glm4_moe_lite glm_moe_dsa glm5_next glm4v glm4v_moe nemotron-nas
+    kimi_k2 kimi_linear glm4_moe glm4_moe_lite glm_moe_dsa glm5_next nemotron-nas
 """
 
 FAMILIES: dict[str, Defaults] = {

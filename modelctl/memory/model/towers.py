@@ -13,8 +13,6 @@ DEFAULTS: dict[str, dict[str, object]] = {
     "qwen2_vl": {"embed_dim": 1280, "depth": 32, "mlp_ratio": 4, "spatial_merge_size": 2},
     "qwen2_5_vl": {"gated_mlp": True},
     "pixtral": {"gated_mlp": True},
-    "glm4v": {"gated_mlp": True},
-    "glm4v_moe": {"gated_mlp": True},
     "glm5_next": {"gated_mlp": True},
     "gemma4": {"gated_mlp": True, "replicated": True},
     "muse_glimmer": {"replicated": True},

@@ -9,7 +9,7 @@ from modelctl.endings.choice import Choice, ToolCall
 from modelctl.endings.in_effect import InEffect
 from modelctl.endings.names import COMPLETE, CUT_BY_A_LIMIT, Ending
 from modelctl.endings.request import Request
-from modelctl.endings.values import quoted
+from modelctl.endings.values import integer, quoted
 from modelctl.endings.verdict import Finding, Flag
 
 PARSER_FIX = "Start the server with this model's --reasoning-parser."
@@ -191,10 +191,10 @@ def _greedy(case: Case) -> Finding | None:
     if request and temperature is None:
         default = (case.server.sampling_defaults or {}).get("temperature")
         temperature = default if request.temperature is None else request.temperature
-    setting = "temperature 0" if temperature == 0 else request and request.top_k == 1 and "top_k 1"
-    if not setting or not case.thought:
+    top_one = request is not None and request.top_k == 1
+    if not (integer(temperature) == 0 or top_one) or not case.thought:
         return None
-    evidence = f"{setting} makes a reasoning model prone to loops"
+    evidence = f"{'top_k 1' if top_one else 'temperature 0'} makes a reasoning model prone to loops"
     return Finding(Flag.GREEDY, evidence, "Use the temperature on the model's card, often 0.6.")
 
 

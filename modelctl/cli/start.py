@@ -57,14 +57,14 @@ def command(
     if (no_wait and replace) or (timeout is not None and not replace):
         raise BadInput("--timeout goes with --replace, and --no-wait does not.")
     words = words or []
-    runtime = runtime or _pasted_runtime(words)
-    target, flags = settings.parser_for(runtime, [name, *words[:1]]).parse(words)
+    parser = settings.parser_for(runtime or _pasted_runtime(words), [name, *words[:1]])
+    target, flags = parser.parse(words)
     name, model = _name_and_model(target, name)
     edits = settings.edits_from(
         flags,
         env,
         model=model,
-        runtime=runtime,
+        runtime=parser.name,
         port=port,
         profile=profile,
         gpus=gpus,
@@ -88,6 +88,8 @@ def command(
 
 
 def _pasted_runtime(words: list[str]) -> str | None:
+    if words[1:3] == ["-m", "sglang.launch_server"]:
+        return "sglang"
     program = Path(words[0]).name if words[1:2] == ["serve"] else None
     return program if program in RUNTIMES else None
 

@@ -12,6 +12,9 @@ def read_config(path: Path) -> dict[str, Any]:
 
     text = read_settings(path)
     try:
+        # A few lines of aliases can stand for gigabytes.
+        if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)):
+            raise BadInput(f"{path} uses a YAML alias (*name).", "Write the value out in full.")
         table = yaml.safe_load(text) or {}
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1

@@ -25,6 +25,11 @@ class Edits:
 
 
 def edited(server: Server, edits: Edits) -> Server:
+    if edits.scalars.get("runtime", server.runtime) != server.runtime:
+        raise BadInput(
+            f"{server.name} runs on {server.runtime}, and its settings would not suit another.",
+            f"Add --runtime {server.runtime}, or give the new server another --name.",
+        )
     for setting in edits.unset:
         server = _without(server, setting)
     edits = _anchored(edits, server.directory)

@@ -84,6 +84,11 @@ class Guard:
         New requests are held, or get a 503 once a drain or a stop has begun.
         """
         with self._closed_gate() as closed:
+            if closed is None and stopping and self.launch.endpoint and is_up(self.launch):
+                self.observer.warn(
+                    f"{self.launch.name} has no gate, so a small race remains: "
+                    "a request that arrives just after the check can be lost."
+                )
             if closed and self.terms.wait:
                 closed.turn_away()
             if self.terms.wait or not self.terms.force:
@@ -96,11 +101,6 @@ class Guard:
     def _drain(self, closed: gate.ClosedGate | None) -> None:
         if not self._can_lose_requests():
             return
-        if closed is None:
-            self.observer.warn(
-                f"{self.launch.name} has no gate, so a small race remains: "
-                "a request that arrives just after the check can be lost."
-            )
         patience = self.terms.timeout if self.terms.wait else GAUGE_LAG_SECONDS
         self._until_idle(closed, patience)
         if self.launch.env.get("VLLM_ENABLE_RESPONSES_API_STORE", "0") != "0":

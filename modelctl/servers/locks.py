@@ -50,5 +50,6 @@ def _held(name: str, activity: str, patience: float, progress: Progress) -> Iter
             progress(holder)
             time.sleep(0.05)
         file.truncate(0)
-        print(os.getpid(), end="", file=file, flush=True)
+        file.write(str(os.getpid()))
+        file.flush()
         yield

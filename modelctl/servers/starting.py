@@ -29,7 +29,8 @@ class Wanted:
         """As it is saved, and as it is to be."""
         model = self.edits.scalars.get("model")
         if model and not store.path_of(self.name).exists():
-            return None, edited(Server(self.name, model), self.edits)
+            runtime = self.edits.scalars["runtime"]
+            return None, edited(Server(self.name, model, runtime), self.edits)
         saved = store.load(self.name)
         if model is None:
             return saved, edited(saved, self.edits)

@@ -126,7 +126,8 @@ def test_bad_words_are_named(words, complaint):
 
 
 @pytest.mark.parametrize(
-    ("text", "complaint"), [("a: [", "not valid YAML"), ("- a", "must map flag names")]
+    ("text", "complaint"),
+    [("a: [", "not valid YAML"), ("- a", "must map flag names"), ("a: &a [*a]", "alias")],
 )
 def test_a_bad_config_file_is_named(tmp_path, text, complaint):
     (tmp_path / "c.yaml").write_text(text)

@@ -102,10 +102,12 @@ def test_a_flag_of_another_release_is_passed_on(dry_run, home):
         (["--port", "many"], "--port"),
         (["--runtime", "tgi"], "vllm or sglang"),
         (["--name", "kept"], "already exists"),
+        (["--name", "same", "--runtime", "sglang"], "runs on vllm"),
     ],
 )
 def test_bad_input_gets_one_message_and_changes_no_file(cli, home, model, args, said):
     home.write(home.server_file("kept"), 'model = "other/model"  # mine\n')
+    home.write(home.server_file("same"), f'model = "{model}"')
     before = files(home)
     result = cli("start", model, "--emulate", *args, exit=2)
     assert said in result.stderr

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from modelctl.errors import BadInput
-from modelctl.files import read_settings
+from modelctl.runtimes.config_file import read_config
 from modelctl.runtimes.flags import Flags, as_word
 from modelctl.runtimes.vllm.flag_table import Flag, json_value, look_up, scaled_int, typed
 
@@ -141,20 +141,7 @@ def _value_words(flag: Flag, value: Any) -> list[str]:
 def _with_config_file(flags: Flags, folder: Path) -> Flags:
     if "config" not in flags:
         return flags
-    import yaml
-
-    path = folder / flags.pop("config")
-    text = read_settings(path)
-    try:
-        table = yaml.safe_load(text) or {}
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise BadInput(f"{path} is not valid YAML: {error.problem} on line {line}.") from None
-    except (yaml.YAMLError, RecursionError):
-        raise BadInput(f"{path} holds control characters, or is nested too deeply.") from None
-    if not isinstance(table, dict):
-        raise BadInput(f"{path} must map flag names to values, such as `max-model-len: 32768`.")
-    return _table_flags(table) | flags
+    return _table_flags(read_config(folder / flags.pop("config"))) | flags
 
 
 def _words(name: str, value: Any) -> Iterator[str]:

@@ -75,6 +75,7 @@ def test_a_profile_on_a_model_that_does_not_reason_warns(home, dry_run):
     [
         ("--emulate", "nothing like it for SGLang"),
         ("--mem-fracton-static 0.5", "Did you mean --mem-fraction-static?"),
+        ("--max-model-len 4096", "Did you mean --context-length?"),
         ("--disable-cuda-graph", "no longer has --disable-cuda-graph"),
         ("--base-gpu-id 1", "--gpus"),
         ("--node-rank 1 --nnodes 2", "--dist-init-addr"),

@@ -29,7 +29,8 @@ def parse(words: Sequence[str]) -> tuple[str | None, Flags]:
     flags = _with_config_file(flags, Path())
     if len(positionals) > 1 or (positionals and "model-path" in flags):
         message = "Expected one model or server, but more words belong to no flag."
-        raise BadInput(message, "A switch takes no value, and JSON needs quotes for the shell.")
+        hint = "SGLang's flags take two dashes, a switch takes no value, and JSON needs quotes."
+        raise BadInput(message, hint)
     return (positionals[0] if positionals else flags.pop("model-path", None)), flags
 
 

@@ -22,6 +22,11 @@ _REFUSED = {
     "encoder-only": _NEEDS_ROUTES,
     "model-path": 'Name the model above any [table]: model = "Qwen/Qwen3-8B"',
 }
+_FOR_VLLMS = {
+    "max-model-len": "context-length",
+    "max-num-seqs": "max-running-requests",
+    "gpu-memory-utilization": "mem-fraction-static",
+}
 
 
 class Sglang(Runtime):
@@ -115,7 +120,8 @@ def _require_known(name: str, install: Install) -> None:
         message, hint = f"SGLang {install.version} no longer has --{name}.", see_help
     else:
         message = f"SGLang {install.version} has no flag --{name}."
-        hint = did_you_mean(f"--{name}", (f"--{known}" for known in current)) or see_help
+        meant = _FOR_VLLMS.get(name, name)
+        hint = did_you_mean(f"--{meant}", (f"--{known}" for known in current)) or see_help
     raise BadInput(message, hint, code="unknown-flag")
 
 

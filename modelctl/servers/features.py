@@ -56,9 +56,6 @@ def _for_vllm(
     additions += Additions(entry_points={"vllm.general_plugins": _NO_ORPHANS})
     if flags.get("headless"):
         return additions
-    if flags.get("disable-log-stats"):
-        unknown = "With --disable-log-stats the load is unknown, so stopping will need --force."
-        additions += Additions(warnings=[unknown])
     if environ.get("VLLM_USE_RUST_FRONTEND", "0") != "0":
         return additions + _without_middleware(server)
     additions += recording(server.name, settings_id(server, install), flags)

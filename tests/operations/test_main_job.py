@@ -1,0 +1,234 @@
+"""One real server under each supervisor. Every test but the last leaves it ready."""
+
+import signal
+from concurrent.futures import wait
+from threading import Event
+
+import httpx
+import pytest
+
+from tests.operations.served import KEY, OTHER_KEY, Served
+from tests.support.processes import is_alive, wait_until
+
+pytestmark = pytest.mark.vllm
+
+
+@pytest.fixture(scope="module")
+def served(module_home, tiny_model, supervisor):
+    served = Served(module_home(systemd=supervisor == "systemd"))
+    (served.home.root / "work").mkdir()
+    (served.home.root / "work/model").symlink_to(tiny_model)
+    served.started = served.start(
+        "./model",
+        *("--profile", "action", "--api-key", KEY, OTHER_KEY, "--max_model_len=4K"),
+        *("--override-generation-config.temperature", "0.5", "--enable-prompt-tokens-details"),
+        *("--env", 'ODD=a "b" %h $HOME\\'),
+        cwd=served.home.root / "work",
+        env={"HF_TOKEN": "hush-token", "NCCL_DEBUG": "WARN"},
+    )
+    return served
+
+
+def test_start_ends_with_the_url_and_profile_and_says_what_could_stop_it(served, supervisor):
+    started = served.started
+    assert (started["url"], started["profile"]) == (served.url, "action")
+    assert (started["supervisor"], started["plan"]["verdict"]) == (supervisor, "fits")
+    assert ("nothing will restart it" in str(started["warnings"])) == (supervisor == "detached")
+
+
+def test_status(served, supervisor):
+    status = served.status()
+    expected = {"state": "ready", "model": "./model", "supervisor": supervisor}
+    expected |= {"max_model_len": 4096, "requests_running": 0, "requests_waiting": 0}
+    assert {key: status[key] for key in expected} == expected
+    assert status["kv_cache_tokens"] == status["planned_kv_cache_tokens"]
+    assert [entry["pid"] for entry in served.home.json("status")["servers"]] == [status["pid"]]
+    assert "action" in served.home.run("status").stdout
+
+
+def test_the_shells_environment_reaches_vllm_and_its_secrets_nothing_else(served):
+    home, main = served.home, served.family()[0]
+    env = main.environ()
+    assert (env["HF_TOKEN"], env["NCCL_DEBUG"]) == ("hush-token", "WARN")
+    assert env["ODD"] == 'a "b" %h $HOME\\'
+    shown = [str(main.cmdline()), str(served.started), str(served.status())]
+    assert "hush" not in "".join([*shown, home.run("logs").stdout])
+    for path in [*home.root.glob(".config/**/*"), *home.root.glob(".local/**/*")]:
+        if path.is_file() and b"hush" in path.read_bytes():
+            assert path.stat().st_mode & 0o077 == 0 and path.suffix != ".service", path
+
+
+def test_each_api_key_works_and_no_other(served):
+    assert [served.ask(key=key).status_code for key in (KEY, OTHER_KEY, "x")] == [200, 200, 401]
+
+
+def test_starting_it_again_changes_nothing(served):
+    pid, text = served.status()["pid"], served.home.server_file(served.name).read_text()
+    again = served.do("start", "--profile", "action")
+    assert (again["pid"], again["changed"]) == (pid, False)
+    assert "restart" in served.do("start", "--seed", "3", exit=2)["error"]["hint"]
+    assert served.do("remove", exit=4)["error"]["code"] == "running"
+    assert served.home.server_file(served.name).read_text() == text
+
+
+def test_logs_can_be_followed(served):
+    assert "Application startup complete" in served.home.run("logs").stdout
+    follower = served.home.spawn("logs", "-f", "-n", "1")
+    follower.stdout.readline()
+    served.ask()
+    assert any("POST /v1/completions" in line for line in follower.stdout)
+
+
+def test_a_busy_server_refuses_and_turns_nobody_away(served, pool):
+    pid, done = served.status()["pid"], Event()
+
+    def keep_asking():
+        return {served.ask(1).status_code for _ in iter(done.is_set, True)}
+
+    with served.busy() as stream:
+        asked = pool.submit(keep_asking)
+        try:
+            for args in (["clear-cache"], ["clear-cache", "--prefix-only"], ["stop"], ["restart"]):
+                assert served.do(*args, exit=4)["error"]["code"] == "busy"
+        finally:
+            done.set()
+        assert asked.result() == {200}
+        assert served.do("stop", "--timeout", "0.5", exit=4)["error"]["code"] == "busy"
+        assert served.ask().status_code == 200
+        assert served.until(requests_running=1)["pid"] == pid
+        assert "[DONE]" not in next(filter(None, stream))
+
+
+def test_a_request_that_no_gauge_shows_yet_is_busy_too(served, pool):
+    served.until(requests_running=0)
+    begun, may_end = Event(), Event()
+
+    def slow_upload():
+        yield b'{"model": "tiny", '
+        begun.set()
+        may_end.wait(60)
+        yield b'"prompt": "Hi", "max_tokens": 1}'
+
+    headers = {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json"}
+    url = f"{served.url}/v1/completions"
+    reply = pool.submit(httpx.post, url, content=slow_upload(), headers=headers, timeout=60)
+    begun.wait(60)
+    refusal = served.do("clear-cache", exit=None)
+    may_end.set()
+    assert "still arriving" in refusal["error"]["message"]
+    assert reply.result().status_code == 200
+
+
+def test_prefixes_are_dropped_with_no_restart(served):
+    def cached():
+        return served.ask(prompt="x" * 400).json()["usage"]["prompt_tokens_details"][
+            "cached_tokens"
+        ]
+
+    cached()
+    assert cached() > 0
+    outcome = served.do("clear-cache", "--prefix-only")
+    assert (cached(), outcome["pid"]) == (0, outcome["previous_pid"])
+    assert httpx.post(f"{served.url}/reset_prefix_cache").status_code == 404
+
+
+def test_clear_cache_under_load_loses_nothing_and_repeats_the_recorded_launch(served, pool):
+    home, old = served.home, served.family()
+    file = home.server_file(served.name)
+    saved = file.read_text()
+    file.write_text(saved.replace("4096", "2048"))
+    caches = next(home.root.glob(f".cache/modelctl/*/{served.name}"))
+    kernel = home.write(caches / "triton/kernel.cubin", "x" * 5000)
+    neighbour = home.write(caches.with_name("other") / "triton/kernel.cubin", "x")
+    assert served.do("cache")["caches"][-1]["bytes"] >= 5000
+    assert len(served.do("clear-cache", "--dry-run")["checks"]) == 4
+
+    def until_turned_away(streaming):
+        counts = []
+        while True:
+            if streaming:
+                count = served.streamed_tokens(30)
+            else:
+                reply = served.ask(30)
+                count = (
+                    None if reply.status_code == 503 else reply.json()["usage"]["completion_tokens"]
+                )
+            if count is None:
+                return counts
+            counts.append(count)
+
+    longest = pool.submit(served.streamed_tokens, 150)  # keeps the drain open for the 503s
+    served.until(requests_running=1)
+    clients = [pool.submit(until_turned_away, number % 2) for number in range(4)]
+    outcome = served.do("clear-cache", "--wait", "--compiled", env={"HF_TOKEN": None})
+    wait(clients)
+    assert longest.result() == 150
+    assert all(set(client.result()) == {30} for client in clients)
+
+    status = served.status()
+    assert status["pid"] == outcome["pid"] != outcome["previous_pid"]
+    assert not any(map(is_alive, old))
+    assert (kernel.exists(), neighbour.exists()) == (False, True)
+    assert served.family()[0].environ()["HF_TOKEN"] == "hush-token"
+    assert status["max_model_len"] == 4096
+    assert status["pending_edits"] == [
+        {"setting": "--max-model-len", "before": "4096", "after": "2048"}
+    ]
+    file.write_text(saved)
+
+
+def test_a_launch_that_cannot_work_leaves_the_server_alone(served):
+    pid, link = served.status()["pid"], served.home.root / "work/model"
+    served.do("restart", "--executable", "/nowhere/vllm", exit=2)
+    served.do("restart", "--no-such-flag", exit=2)
+    link.rename(link.with_name("moved"))
+    try:
+        for verb in ("restart", "clear-cache"):
+            assert served.do(verb, exit=2)["error"]["code"] == "unknown-model"
+    finally:
+        link.with_name("moved").rename(link)
+    assert served.until(state="ready")["pid"] == pid
+
+
+def test_a_hung_engine_is_told_from_a_busy_one_and_force_restarts_it_with_changes(served):
+    with served.busy():
+        engine = served.engine()
+        engine.send_signal(signal.SIGSTOP)
+        assert served.do("clear-cache", exit=4)["error"]["code"] == "hung"
+        engine.send_signal(signal.SIGCONT)
+        changes = ("--max-model-len", "5000", "--unset", "enable-prompt-tokens-details")
+        outcome = served.do("restart", *changes, "--force")
+    assert [change["after"] for change in outcome["changes"]] == ["5000", None]
+    assert served.status()["max_model_len"] == 5000
+    assert served.family()[0].environ()["HF_TOKEN"] == "hush-token"
+
+
+def test_a_frozen_server_is_unhealthy_and_its_load_unknown(served):
+    main = served.family()[0]
+    main.suspend()
+    try:
+        assert served.status()["state"] == "unhealthy"
+        assert served.do("stop", exit=4)["error"]["code"] == "load-unknown"
+    finally:
+        main.resume()
+
+
+def test_a_killed_api_server_leaves_no_worker(served, supervisor):
+    family = served.family()
+    family[0].kill()
+    wait_until(lambda: not any(map(is_alive, family)), what="the workers to end")
+    if supervisor == "detached":
+        assert served.status()["state"] == "failed"
+        served.do("start")
+    assert served.until(state="ready")["pid"] != family[0].pid
+
+
+def test_stop_and_remove_leave_nothing(served):
+    home, family = served.home, served.family()
+    assert served.do("stop")["changed"]
+    assert not any(map(is_alive, family))
+    assert (served.status()["state"], served.do("stop")["changed"]) == ("stopped", False)
+    served.do("clear-cache", exit=3)
+    served.do("remove")
+    assert not [path for path in home.root.glob(".*/**/*") if path.stem == served.name]
+    assert home.json("status") == {"servers": []}

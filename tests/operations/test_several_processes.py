@@ -1,0 +1,41 @@
+"""Two API processes behind one gate, and two ranks over loopback."""
+
+import pytest
+
+from tests.operations.served import Served
+from tests.support.processes import free_port, is_alive, wait_until
+
+pytestmark = pytest.mark.vllm
+
+
+def test_one_gate_closes_two_api_processes_and_the_load_sums_over_engines(home, tiny_model, pool):
+    served = Served(home)
+    served.start(tiny_model, "--data-parallel-size", "2")
+    family = served.family()
+    assert sum("APIServ" in process.name() for process in family) == 2
+    streams = [pool.submit(served.streamed_tokens, 200) for _ in range(6)]
+    served.until(requests_running=6)
+    stop = home.spawn("stop", "--wait")
+    wait_until(lambda: served.ask(1).status_code == 503, what="the gate to close")
+    # Each new connection goes to either process.
+    assert {served.ask(1).status_code for _ in range(20)} == {503}
+    assert [stream.result() for stream in streams] == [200] * 6
+    assert stop.wait() == 0
+    assert not any(map(is_alive, family))
+
+
+def test_a_head_and_a_headless_rank(home, tiny_model):
+    head, rank = Served(home, "head"), Served(home, "rank")
+    both = ["-pp", "2", "--nnodes", "2", "--master-addr", "127.0.0.1", "--master-port", free_port()]
+    words = [tiny_model, "--name", "rank", "--emulate", *both, "--node-rank", "1", "--headless"]
+    started = home.json("start", *words)
+    assert (started["state"], started["url"]) == ("starting", None)
+    head.start(tiny_model, *both, "--node-rank", "0")
+    assert head.ask().status_code == 200
+    status = rank.status()
+    assert (status["state"], status["rank"], status["url"]) == ("ready", 1, None)
+    assert "Stop the head first" in rank.do("stop", exit=4)["error"]["hint"]
+    family = head.family() + rank.family()
+    head.do("stop")
+    rank.do("stop")
+    assert not any(map(is_alive, family))

@@ -72,6 +72,8 @@ def _read(file: Path) -> dict[str, Any]:
 
 
 def _from_table(name: str, table: dict[str, Any]) -> Profile:
+    if not table:
+        raise ValueError("it is empty.")
     _check_keys(table, ("description", *_LIMITS, "efforts"), "key")
     description, efforts = table.get("description", ""), table.get("efforts", {})
     if not isinstance(description, str):

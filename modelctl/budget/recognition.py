@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from modelctl.budget.policy import EFFORTS
 
@@ -39,7 +40,7 @@ def reasons(model: Model) -> bool:
         return True
     if not model.template:
         is_qwen3 = model.model_type.startswith("qwen3")
-        return is_qwen3 and not _QWEN3_THAT_DOES_NOT_THINK.search(model.name.rpartition("/")[2])
+        return is_qwen3 and not _QWEN3_THAT_DOES_NOT_THINK.search(PurePath(model.name).name)
     # Templates of models that never think mention <think> too, to strip it from the history.
     generation_prompt = model.template.rpartition("add_generation_prompt")[2]
     return "enable_thinking" in model.template or "<think>" in generation_prompt

@@ -70,6 +70,17 @@ def _describe(profile: Profile, taken: list[Step]) -> dict[str, Any]:
 
 
 def _print_profiles(profiles: list[Profile], *, with_advice: bool) -> None:
+    if any(profile.caps_unasked for profile in profiles):
+        _print_budgets(profiles)
+    for profile in profiles:
+        mark = " (the default)" if profile.name == DEFAULT_PROFILE else ""
+        about = profile.description or profile_files()[profile.name]
+        output.say(f"{profile.name}{mark}: {about}")
+    if with_advice:
+        output.say(f"\nAdd your own as {paths.profiles_dir() / 'NAME.toml'}")
+
+
+def _print_budgets(profiles: list[Profile]) -> None:
     from rich.table import Table
 
     table = Table(box=None, pad_edge=False, header_style="bold")
@@ -82,14 +93,7 @@ def _print_profiles(profiles: list[Profile], *, with_advice: bool) -> None:
     for key, label in _LIMITS.items():
         table.add_row(label, *(_cell(getattr(profile, key)) for profile in profiles))
     output.console().print(table)
-
     output.say("")
-    for profile in profiles:
-        mark = " (the default)" if profile.name == DEFAULT_PROFILE else ""
-        about = profile.description or profile_files()[profile.name]
-        output.say(f"{profile.name}{mark}: {about}")
-    if with_advice:
-        output.say(f"\nAdd your own as {paths.profiles_dir() / 'NAME.toml'}")
 
 
 def _print_resolutions(resolved: dict[str, list[Step]]) -> None:

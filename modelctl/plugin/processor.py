@@ -1,5 +1,6 @@
 """The thinking budget as a V2 logits processor, in place of vLLM's own kernel."""
 
+from functools import cached_property, partial
 from typing import Any
 
 from vllm.logger import init_logger
@@ -27,14 +28,18 @@ class BudgetProcessor(LogitsProcessor):  # type: ignore[misc]
         grammars = vllm_config.structured_outputs_config
         self._grammar_is_first = grammars.enable_in_reasoning or not grammars.reasoning_parser
         markers = server_markers(vllm_config)
-        self._budget = ThinkingBudget(
-            markers, req_states.vocab_size, req_states.max_num_reqs, req_states.device
-        )
-        self._budget.warm_up(self._history())
+        sizes = (req_states.vocab_size, req_states.max_num_reqs)
+        self._new_budget = partial(ThinkingBudget, markers, *sizes, req_states.device)
+        self._new_budget().warm_up(self._history())
         logger.info(
             "Thinking budget: profile %s, start %s, end %s, forced %s",
             *(self._profile.name, markers.starts, markers.end, markers.forced),
         )
+
+    @cached_property
+    def _budget(self) -> Any:
+        # Not made in __init__, which runs inside the weights' memory pool: sleep mode wipes that.
+        return self._new_budget()
 
     def add_request(self, req_idx: int, sampling_params: Any) -> bool:
         structured = sampling_params.structured_outputs is not None

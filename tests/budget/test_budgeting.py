@@ -81,7 +81,7 @@ def test_a_reasoning_model_gets_its_parser_and_our_kernel(
     "described",
     [
         {"template": CHATML + PROMPT},
-        {"template": None, "name": "Qwen3-30B-A3B-Instruct-2507"},
+        {"template": None, "name": "Qwen3-30B-A3B-Instruct-2507/"},
         {"template": "[INST]", "model_type": "llama"},
         {"modules": "[]"},
     ],

@@ -20,6 +20,7 @@ def test_a_file_saved_on_windows(write_profile):
 @pytest.mark.parametrize(
     ("content", "explanation"),
     [
+        ("", "it is empty"),
         ("cieling = 1", "Did you mean ceiling?"),
         ("ceiling = 2k", "line 1"),
         ('ceiling = "2048"', "whole number"),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _PROCESS = r"(?:\([\w ]+ pid=\d+\) |\[rank\d+\]: ?|\[\d{4}-\d\d-\d\d [^\]]*\] )*"
 _PREFIX = re.compile(rf"{_PROCESS}(?:(?P<level>[A-Z]+) \d\d-\d\d [\d:]+ \[[^\]]*\] ?)?")
-_ERROR = re.compile(r"(?:[\w.]*(?:Error|Exception)\b(?::|$)|(?:[\w ]+: )?error: )")
+_ERROR = re.compile(r"(?:[\w.]*(?:Error|Exception)\b(?::|$)|(?:[\w ]+: )?error: |ERROR: +\[Errno)")
 _NOT_ERRORS = ("DEBUG", "INFO", "WARNING")
 _LONGEST_CAUSE = 600
 

@@ -62,6 +62,11 @@ def test_known_failures_come_with_their_fix(error, code, fix):
     assert error in failure.cause
 
 
+def test_uvicorns_own_error_line_counts():
+    log = "[2026-01-02 03:04:05] ERROR:    [Errno 98] error while attempting to bind"
+    assert "Errno 98" in first_failure(log, (), "q").cause
+
+
 def test_a_log_with_no_error_names_none():
     assert first_failure("INFO:     GET /health 200\n", RUNTIME.failures, "q") is None
 

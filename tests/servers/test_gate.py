@@ -6,14 +6,11 @@ import sys
 
 import httpx
 import pytest
-
-from modelctl.plugin import gate_files
-from modelctl.servers import gate
-
-pytest.importorskip("starlette", reason="vLLM brings it")
 from starlette.responses import Response
 
+from modelctl.plugin import gate_files
 from modelctl.plugin.gate import Gate
+from modelctl.servers import gate
 
 
 class Application:

@@ -32,6 +32,8 @@ class Session:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         own_folders = {name: str(folder / name.lower()) for name in FOLDERS}
+        # vLLM leaves sockets in the one, and its libraries keep compiled kernels in the other.
+        own_folders |= {"TMPDIR": str(folder), "HOME": str(folder)}
         self._environ = os.environ | own_folders | {"HF_HOME": HF_HOME, "VLLM_NO_USAGE_STATS": "1"}
         self._environ.pop("DBUS_SESSION_BUS_ADDRESS", None)
         self._environ.pop("VLLM_API_KEY", None)

@@ -65,7 +65,7 @@ class Home:
         self.root = root
         self.systemd = systemd
         self.executable = MODELCTL
-        self.env = variables(root)
+        self.env = variables(root) | {"TMPDIR": str(root / "run")}  # vLLM leaves sockets there.
         if systemd:
             self.env["XDG_RUNTIME_DIR"] = str(systemd.runtime_dir)
         self._spawned = ExitStack()

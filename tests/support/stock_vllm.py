@@ -55,7 +55,8 @@ def stock_vllm(model, flags=None, *, env=None, entry_points=None, wait=True):
     emulated = emulation(flags)
     with tempfile.TemporaryDirectory(prefix="vllm-") as scratch:
         _declare(Path(scratch), emulated.entry_points, entry_points or {})
-        environ = {**os.environ, **emulated.env, "VLLM_CACHE_ROOT": scratch, **(env or {})}
+        own_folders = {"VLLM_CACHE_ROOT": scratch, "TMPDIR": scratch}
+        environ = {**os.environ, **emulated.env, **own_folders, **(env or {})}
         environ["PYTHONPATH"] = os.pathsep.join(filter(None, [scratch, environ.get("PYTHONPATH")]))
         command = [VLLM, "serve", model, *_words(flags | emulated.flags)]
         log_file = Path(scratch, "log")

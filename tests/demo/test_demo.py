@@ -1,0 +1,51 @@
+import os
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from tests.support.processes import is_alive, wait_until
+
+pytestmark = pytest.mark.vllm
+
+
+@contextmanager
+def demo(home):
+    """Run it with its temporary folder inside `home`, and check that it leaves nothing there."""
+    scratch = home.root / "tmp"
+    scratch.mkdir()
+    before = set(home.root.rglob("*"))
+    with subprocess.Popen(
+        [sys.executable, "-m", "demo"],
+        cwd=Path(__file__).parents[2],
+        env=home.environ({"TMPDIR": scratch, "CUDA_VISIBLE_DEVICES": ""}),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        yield process
+    assert not list(filter(is_alive, home.processes()))
+    assert set(home.root.rglob("*")) == before
+
+
+def test_the_demo_ends_thinking_is_refused_then_clears_and_stops(home):
+    with demo(home) as process:
+        output, _ = process.communicate(timeout=600)
+
+    assert process.returncode == 0, output
+    for shown in ("Fits.", "Final answer: Paris", "1 running", "is busy", "Cleared", "Stopped"):
+        assert shown in output
+
+
+def test_ctrl_c_while_the_model_loads_stops_the_server(home):
+    with demo(home) as process:
+        wait_until(lambda: any(home.root.glob("tmp/**/server.log")), 300, "the server's log")
+        os.killpg(process.pid, signal.SIGINT)
+        output, _ = process.communicate(timeout=120)
+
+    assert process.returncode == 130, output
+    assert "Traceback" not in output

@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from modelctl import paths
-from modelctl.servers.status import STATUS_SECONDS
+from modelctl.servers.live.status import STATUS_SECONDS
 from modelctl.supervisors import processes
 from tests.cli.shells import CTRL_U, interactive
 from tests.cli.stand_in import stand_in

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from modelctl.servers.bundle import bundle_with
+from modelctl.servers.launch.bundle import bundle_with
 
 ROOT = Path(__file__).parents[1]
 COMMON = {"errors", "files", "paths", "wording"}

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -57,6 +58,8 @@ class Command(TyperCommand):
 def main(argv: list[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     atexit.register(gc.freeze)  # collecting garbage on the way out is a fifth of a quick command
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr is, for any locale
     try:
         return int(_dispatch(words) or Exit.DONE)
     except KeyboardInterrupt:

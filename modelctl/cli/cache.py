@@ -1,8 +1,8 @@
 from modelctl.cli import options, output
 from modelctl.cli.layout import rows, styled
-from modelctl.servers import store
-from modelctl.servers.caches import Cache, caches_of
-from modelctl.servers.status import inspect
+from modelctl.servers.definition import store
+from modelctl.servers.live.caches import Cache, caches_of
+from modelctl.servers.live.status import inspect
 from modelctl.wording import size
 
 

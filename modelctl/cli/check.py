@@ -6,9 +6,9 @@ from modelctl.cli import output
 from modelctl.cli.check_view import show_report
 from modelctl.cli.options import Json, Name
 from modelctl.errors import Exit
-from modelctl.servers import store
 from modelctl.servers.checks.outcome import Result
 from modelctl.servers.checks.run import check
+from modelctl.servers.definition import store
 
 
 def command(

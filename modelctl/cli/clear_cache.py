@@ -5,7 +5,8 @@ import typer
 from modelctl.cli import options
 from modelctl.cli.narration import Narrator, terms_from
 from modelctl.errors import BadInput
-from modelctl.servers import clearing, store
+from modelctl.servers.definition import store
+from modelctl.servers.operations import clearing
 
 
 def command(

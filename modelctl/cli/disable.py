@@ -1,5 +1,6 @@
 from modelctl.cli import options, output
-from modelctl.servers import boot, store
+from modelctl.servers.definition import store
+from modelctl.servers.operations import boot
 
 
 def command(name: options.Name = None, as_json: options.Json = False) -> None:

@@ -81,7 +81,7 @@ def command(
 def _gather(server: str | None, max_model_len: str | None, request: str | None) -> Evidence:
     evidence = Evidence()
     if server is not None:
-        from modelctl.servers.history import evidence_from
+        from modelctl.servers.responses.history import evidence_from
 
         evidence = evidence_from(server)
     if max_model_len is not None:
@@ -112,7 +112,7 @@ def _open(name: str) -> TextIO:
 def _explain_record(
     server: str | None, since: str | None, *, all_settings: bool, as_json: bool
 ) -> Exit:
-    from modelctl.servers.history import read_history
+    from modelctl.servers.responses.history import read_history
 
     history = read_history(server, parse_time(since), all_settings=all_settings)
     outcomes = Counter(row.outcome for row in history.rows)

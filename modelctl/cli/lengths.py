@@ -2,8 +2,8 @@ from modelctl.cli import output
 from modelctl.cli.lengths_view import show_sizing
 from modelctl.cli.options import Json, Name
 from modelctl.cli.period import AllSettings, Since, parse_time
-from modelctl.servers.history import read_history
-from modelctl.servers.sizing import size_context
+from modelctl.servers.responses.history import read_history
+from modelctl.servers.responses.sizing import size_context
 
 
 def command(

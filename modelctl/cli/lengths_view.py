@@ -8,7 +8,7 @@ from rich.text import Text
 from modelctl.cli import output
 from modelctl.endings.lengths import PERCENTILES, Bin, Distribution
 from modelctl.endings.names import Ending
-from modelctl.servers.sizing import Sizing
+from modelctl.servers.responses.sizing import Sizing
 from modelctl.wording import counted
 
 WIDEST_BAR = 48

@@ -5,7 +5,8 @@ import typer
 
 from modelctl.cli import options
 from modelctl.errors import BadInput, NotReady
-from modelctl.servers import logfile, store
+from modelctl.servers.definition import store
+from modelctl.servers.live import logfile
 
 _LINES_BEFORE_FOLLOWING = 20
 

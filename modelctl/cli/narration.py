@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from modelctl.cli import output
-from modelctl.servers.definition import Change
-from modelctl.servers.guard import DRAIN_SECONDS, Terms
+from modelctl.servers.definition.secrets import masked
+from modelctl.servers.definition.server import Change
+from modelctl.servers.live.record import Launch
 from modelctl.servers.locks import Progress
-from modelctl.servers.outcome import Outcome
-from modelctl.servers.record import Launch
-from modelctl.servers.secrets import masked
+from modelctl.servers.operations.guard import DRAIN_SECONDS, Terms
+from modelctl.servers.operations.outcome import Outcome
 from modelctl.wording import duration
 
 if TYPE_CHECKING:
-    from modelctl.servers.preflight import Prepared
+    from modelctl.servers.launch.preflight import Prepared
 
 
 def terms_from(force: bool, wait: bool, timeout: float | None, dry_run: bool) -> Terms:

@@ -16,7 +16,7 @@ from modelctl.memory.releases import NEWEST_RELEASE
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.vllm.arguments import parse
 from modelctl.runtimes.vllm.flag_table import known_flags
-from modelctl.servers import planning
+from modelctl.servers.launch import planning
 from modelctl.wording import did_you_mean
 
 
@@ -96,7 +96,7 @@ def _server_named(target: str | None) -> str | None:
     """As for `start`, a server comes before a folder of the same name."""
     if target and "/" in target:
         return None
-    from modelctl.servers import store
+    from modelctl.servers.definition import store
 
     names = store.names()
     if target is None and not names:

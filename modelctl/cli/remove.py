@@ -1,6 +1,7 @@
 from modelctl.cli import options
 from modelctl.cli.narration import Narrator
-from modelctl.servers import stopping, store
+from modelctl.servers.definition import store
+from modelctl.servers.operations import stopping
 
 
 def command(name: options.Name = None, as_json: options.Json = False) -> None:

@@ -5,7 +5,8 @@ import typer
 
 from modelctl.cli import options, settings
 from modelctl.cli.narration import Narrator, terms_from
-from modelctl.servers import replacing, store
+from modelctl.servers.definition import store
+from modelctl.servers.operations import replacing
 
 
 def command(

@@ -17,12 +17,13 @@ def command(
 
     It builds the command from the server's file, and replaces itself with the runtime.
     """
-    from modelctl.servers import runner, store
+    from modelctl.servers.definition import store
+    from modelctl.servers.operations import runner
 
     if name and (supervisor := os.environ.get(SUPERVISOR_VARIABLE)):
         runner.repeat(name, supervisor)
 
     from modelctl.cli.narration import Narrator
-    from modelctl.servers import starting
+    from modelctl.servers.operations import starting
 
     starting.run_in_foreground(store.resolve_name(name), Narrator(as_json=False), force=force)

@@ -11,8 +11,8 @@ from modelctl.errors import BadInput, ModelctlError
 from modelctl.runtimes import RUNTIMES, runtime_named
 from modelctl.runtimes.base import Runtime
 from modelctl.runtimes.flags import Flags
-from modelctl.servers import store
-from modelctl.servers.edits import Edits
+from modelctl.servers.definition import store
+from modelctl.servers.definition.edits import Edits
 
 Port = Annotated[
     int | None, typer.Option(metavar="PORT", help="By default the first free one from 8000.")

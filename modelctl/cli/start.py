@@ -7,8 +7,9 @@ from modelctl.cli import options, output, settings
 from modelctl.cli.narration import Narrator, terms_from
 from modelctl.errors import BadInput
 from modelctl.runtimes import RUNTIMES
-from modelctl.servers import replacing, starting, store
-from modelctl.servers.definition import check_name, name_for
+from modelctl.servers.definition import store
+from modelctl.servers.definition.server import check_name, name_for
+from modelctl.servers.operations import replacing, starting
 from modelctl.wording import did_you_mean
 
 

@@ -4,8 +4,8 @@ import typer
 
 from modelctl.cli import options, output, status_view
 from modelctl.errors import BadInput
-from modelctl.servers import store
-from modelctl.servers.status import inspect_all
+from modelctl.servers.definition import store
+from modelctl.servers.live.status import inspect_all
 
 
 def command(

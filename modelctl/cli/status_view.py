@@ -6,7 +6,7 @@ from typing import Any
 from modelctl.cli import output
 from modelctl.cli.layout import rows, styled, table
 from modelctl.runtimes.metrics import Load
-from modelctl.servers.status import Status
+from modelctl.servers.live.status import Status
 from modelctl.wording import duration, size
 
 NO_SERVERS = "There are no servers yet. Start one: modelctl start MODEL"

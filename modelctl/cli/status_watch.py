@@ -15,9 +15,9 @@ from rich.text import Text
 
 from modelctl.cli import output, status_view
 from modelctl.errors import BadInput
-from modelctl.servers import store
-from modelctl.servers.status import Status, inspect_each
-from modelctl.servers.throughput import Throughput
+from modelctl.servers.definition import store
+from modelctl.servers.live.status import Status, inspect_each
+from modelctl.servers.live.throughput import Throughput
 from modelctl.wording import counted, duration, size
 
 POLL_SECONDS = 1.0

@@ -1,6 +1,7 @@
 from modelctl.cli import options
 from modelctl.cli.narration import Narrator, terms_from
-from modelctl.servers import stopping, store
+from modelctl.servers.definition import store
+from modelctl.servers.operations import stopping
 
 
 def command(

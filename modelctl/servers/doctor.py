@@ -14,9 +14,11 @@ from modelctl.memory.gpus import driver_version, visible_gpus
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.install import Install, find_install
 from modelctl.runtimes.vllm.flag_table import TESTED_RELEASE
-from modelctl.servers import ports, record, store
-from modelctl.servers.bundle import bundle_with
-from modelctl.servers.definition import Server
+from modelctl.servers.definition import store
+from modelctl.servers.definition.server import Server
+from modelctl.servers.launch import ports
+from modelctl.servers.launch.bundle import bundle_with
+from modelctl.servers.live import record
 from modelctl.servers.locks import Progress
 from modelctl.supervisors import processes
 from modelctl.supervisors.systemd import Systemd, linger_command, lingering

@@ -12,7 +12,7 @@ from typing import BinaryIO
 from modelctl.errors import Busy
 from modelctl.files import private_dir, write_atomically
 from modelctl.plugin import gate_files
-from modelctl.servers.additions import Additions
+from modelctl.servers.launch.additions import Additions
 from modelctl.servers.locks import try_lock
 
 _CLOSING_SECONDS = 5

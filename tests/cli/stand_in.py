@@ -17,8 +17,8 @@ IDLE = "vllm:num_requests_running 0\nvllm:num_requests_waiting 0\n"
 @contextmanager
 def stand_in(home, name, metrics=IDLE):
     """Yield the process. This process's own environment must be the home's."""
-    from modelctl.servers import record
-    from modelctl.servers.endpoint import Endpoint
+    from modelctl.servers.definition.endpoint import Endpoint
+    from modelctl.servers.live import record
     from modelctl.supervisors import processes
 
     home.write(f"{name}/health", "")
@@ -36,8 +36,8 @@ def stand_in(home, name, metrics=IDLE):
 
 
 def launch_at(endpoint, name="one", **fields):
-    from modelctl.servers.definition import Server
-    from modelctl.servers.record import Launch
+    from modelctl.servers.definition.server import Server
+    from modelctl.servers.live.record import Launch
 
     unset = dict.fromkeys(["api_key", "gate", "bundle", "plan"])
     empty = {"argv": [], "flags": {}, "env": {}, "shell_env": {}, "gpus": []}

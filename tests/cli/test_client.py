@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from modelctl.servers.client import MAX_REPLY_BYTES, Client, Unanswered
-from modelctl.servers.endpoint import Endpoint
+from modelctl.servers.definition.endpoint import Endpoint
+from modelctl.servers.live.client import MAX_REPLY_BYTES, Client, Unanswered
 from tests.cli.stand_in import launch_at
 from tests.support.processes import free_port
 

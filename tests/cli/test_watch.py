@@ -10,8 +10,8 @@ from rich.console import Console
 
 from modelctl.cli.status_watch import Screen
 from modelctl.runtimes.metrics import Load
-from modelctl.servers.status import GpuUse, Status
-from modelctl.servers.throughput import Throughput
+from modelctl.servers.live.status import GpuUse, Status
+from modelctl.servers.live.throughput import Throughput
 from tests.cli.json_keys import assert_documented
 from tests.cli.stand_in import MODEL, stand_in
 from tests.cli.terminal import in_terminal

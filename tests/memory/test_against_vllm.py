@@ -10,8 +10,8 @@ import pytest
 
 from modelctl.memory.cards import card
 from modelctl.memory.units import GIB
-from modelctl.servers.emulation import ENV
-from modelctl.servers.planning import Supposing, plan_model
+from modelctl.servers.launch.emulation import ENV
+from modelctl.servers.launch.planning import Supposing, plan_model
 from tests.conftest import require_vllm
 from tests.memory import configs
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from modelctl.checkpoint import Checkpoint, open_checkpoint
 from modelctl.errors import BadInput
 from modelctl.memory.cards import card
-from modelctl.servers.planning import plan_launch
+from modelctl.servers.launch.planning import plan_launch
 from tests.memory import configs
 from tests.memory.configs import DENSE
 

@@ -8,7 +8,7 @@ import pytest
 from modelctl.checkpoint import open_checkpoint
 from modelctl.memory.gpus import driver_version, visible_gpus
 from modelctl.memory.units import GIB
-from modelctl.servers import planning
+from modelctl.servers.launch import planning
 from modelctl.supervisors import processes
 from tests.memory.configs import DENSE
 

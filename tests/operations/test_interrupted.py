@@ -17,14 +17,14 @@ setattr(pkgutil.resolve_name(f"modelctl.{owner}"), name, lambda *_, **__: os.kil
 main(["clear-cache", "--wait"])
 """
 BEFORE_THE_STOP = {
-    "checking": "servers.guard.Guard.check_load",
+    "checking": "servers.operations.guard.Guard.check_load",
     "draining": "servers.gate.ClosedGate.drained",
-    "drained": "servers.lifecycle.halt",
+    "drained": "servers.operations.lifecycle.halt",
 }
 AFTER_IT = {
     "stopping": "supervisors.processes.Process.wait",
-    "stopped": "servers.logfile.rotate",
-    "loading": "servers.lifecycle.await_ready",
+    "stopped": "servers.live.logfile.rotate",
+    "loading": "servers.operations.lifecycle.await_ready",
 }
 
 

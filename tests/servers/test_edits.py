@@ -1,8 +1,8 @@
 import pytest
 
 from modelctl.errors import BadInput
-from modelctl.servers.definition import Server, differences, name_for
-from modelctl.servers.edits import Edits, edited, redefined
+from modelctl.servers.definition.edits import Edits, edited, redefined
+from modelctl.servers.definition.server import Server, differences, name_for
 
 SERVER = Server(
     "q",

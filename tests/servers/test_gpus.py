@@ -6,7 +6,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from modelctl.servers import neighbours, placement, store
+from modelctl.servers.definition import store
+from modelctl.servers.launch import placement
+from modelctl.servers.live import neighbours
 from tests.support.processes import free_port
 
 GIB = 2**30

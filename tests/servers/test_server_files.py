@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from modelctl import paths
 from modelctl.errors import BadInput
-from modelctl.servers import store
-from modelctl.servers.definition import Server
+from modelctl.servers.definition import store
+from modelctl.servers.definition.server import Server
 
 BY_HAND = """\
 # The team's server

@@ -3,7 +3,7 @@
 import pytest
 
 from modelctl.memory.gpus import Gpu
-from modelctl.servers import fitting, placement
+from modelctl.servers.launch import fitting, placement
 
 GIB = 2**30
 

@@ -20,7 +20,7 @@ from modelctl.endings.request import read_request
 from modelctl.endings.values import Json, Unrecognised, array, mapping, objects, quoted
 from modelctl.endings.verdict import Verdict
 from modelctl.servers.checks.outcome import Failure
-from modelctl.servers.record import Launch
+from modelctl.servers.live.record import Launch
 
 CHAT = "/v1/chat/completions"
 QUESTION = "What is the capital of France?"

@@ -12,9 +12,9 @@ from modelctl.errors import Busy, NotReady
 from modelctl.runtimes.metrics import Load
 from modelctl.servers.checks.outcome import Failure
 from modelctl.servers.checks.probe import Probe, Reply
-from modelctl.servers.client import Client
-from modelctl.servers.guard import GAUGE_LAG_SECONDS
-from modelctl.servers.record import Launch
+from modelctl.servers.live.client import Client
+from modelctl.servers.live.record import Launch
+from modelctl.servers.operations.guard import GAUGE_LAG_SECONDS
 from modelctl.wording import counted
 
 PROMPT_TOKENS = (128, 1024, 8192, 32768)

@@ -1,0 +1,1 @@
+"""A server as its owner describes it, and its file."""

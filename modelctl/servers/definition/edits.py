@@ -1,0 +1,95 @@
+"""Applying what was typed on a command line to a server's definition."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from modelctl.errors import BadInput
+from modelctl.runtimes import runtime_named
+from modelctl.runtimes.flags import Flags, merged
+from modelctl.servers.definition.server import SCALAR_KEYS, Server
+from modelctl.wording import did_you_mean
+
+_PATH_FLAG_ENDINGS = ("-dir", "-path", "file", "uds")
+_NEVER_PATHS = ("served-model-name", "api-key", "hf-token")
+
+
+@dataclass(frozen=True)
+class Edits:
+    scalars: dict[str, Any] = field(default_factory=dict)
+    flags: Flags = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+    unset: list[str] = field(default_factory=list)
+
+
+def edited(server: Server, edits: Edits) -> Server:
+    if edits.scalars.get("runtime", server.runtime) != server.runtime:
+        raise BadInput(
+            f"{server.name} runs on {server.runtime}, and its settings would not suit another.",
+            f"Add --runtime {server.runtime}, or give the new server another --name.",
+        )
+    for setting in edits.unset:
+        server = _without(server, setting)
+    edits = _anchored(edits, server.directory)
+    flags, scalars = dict(edits.flags), dict(edits.scalars)
+    if "port" in flags:  # from a --config file, which the command line wins over
+        scalars.setdefault("port", flags.pop("port"))
+    return replace(server, **scalars, flags=merged(server.flags, flags), env=server.env | edits.env)
+
+
+def redefined(old: Server, edits: Edits) -> Server:
+    """A pasted line means just what it says, so only the server's place and keys carry over."""
+    secret_flags = runtime_named(old.runtime).secret_flags
+    keys = {name: value for name, value in old.flags.items() if name in secret_flags}
+    place = Server(old.name, old.model, old.runtime, old.port, gpus=old.gpus)
+    return edited(replace(place, executable=old.executable, flags=keys, env=old.env), edits)
+
+
+def _without(server: Server, setting: str) -> Server:
+    key = setting.lstrip("-")
+    flag = runtime_named(server.runtime).canonical_name(setting)
+    if key in server.env:
+        return replace(server, env={k: v for k, v in server.env.items() if k != key})
+    if key in SCALAR_KEYS and key not in ("model", "runtime"):
+        return replace(server, **{key: getattr(Server(server.name, server.model), key)})
+    if flag in server.flags:
+        return replace(server, flags={k: v for k, v in server.flags.items() if k != flag})
+    present = [*server.flags, *server.env]
+    hint = did_you_mean(key, present) or f"It has: {', '.join(present) or 'no flags'}"
+    raise BadInput(f"{server.name} has no setting {setting} to unset.", hint)
+
+
+def _anchored(edits: Edits, directory: str | None) -> Edits:
+    """Relative paths must still lead to the same files when systemd starts the server."""
+    typed = {**edits.env, **edits.flags, "model": edits.scalars.get("model", "")}
+    relative = [key for key, value in typed.items() if _holds_relative_path(key, value)]
+    if not relative or directory == str(Path.cwd()):
+        return edits
+    if directory is None:
+        return replace(edits, scalars={**edits.scalars, "directory": str(Path.cwd())})
+    raise BadInput(
+        f"{relative[0]} is a relative path, but this server's paths start from {directory}.",
+        "Give it as an absolute path.",
+    )
+
+
+def _holds_relative_path(key: str, value: Any) -> bool:
+    def is_relative_path(text: str) -> bool:
+        looks_like_one = key.endswith(_PATH_FLAG_ENDINGS) or text.startswith(("./", "../"))
+        return bool(text) and text[0] not in "/~" and (looks_like_one or os.path.lexists(text))
+
+    if key in _NEVER_PATHS:
+        return False
+    return any(is_relative_path(text.rpartition("=")[2]) for text in _texts(value))
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+        if value.startswith("{"):  # one of several JSON values, as --lora-modules takes
+            yield from value.split('"')[1::2]
+    elif isinstance(value, dict | list):
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from _texts(child)

@@ -1,0 +1,104 @@
+"""A server as its owner describes it."""
+
+import os
+import re
+from dataclasses import dataclass, field, fields
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from modelctl.errors import BadInput
+from modelctl.runtimes import runtime_named
+from modelctl.runtimes.flags import Flags, as_word
+from modelctl.servers.definition.secrets import MASK, is_secret
+
+# Safe as a file name, as a systemd instance without escaping, and as an argument.
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+@dataclass(frozen=True)
+class Server:
+    name: str
+    model: str
+    runtime: str = "vllm"
+    port: int | None = None
+    profile: str = "open"
+    gpus: list[int | str] | None = None
+    emulate: bool = False
+    executable: str | None = None
+    directory: str | None = None
+    """Where relative paths start from."""
+
+    flags: Flags = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_name(self.name)
+        if not self.model.strip() or self.model.startswith("-"):
+            raise BadInput(f"{self.model!r} is not a model.", "Give a Hub id or a folder.")
+        if self.port is not None and not 1 <= self.port <= 65535:
+            raise BadInput(f"The port must be between 1 and 65535, not {self.port}.")
+        if self.gpus is not None and len(set(self.gpus)) != max(len(self.gpus), 1):
+            raise BadInput("The GPUs must be at least one, and each named once.")
+        if invalid := [key for key in self.env if not _VARIABLE.fullmatch(key)]:
+            raise BadInput(f"{invalid[0]!r} is not the name of an environment variable.")
+        for key, value in settings(self).items():
+            if re.search("[\0\ud800-\udfff]", as_word(value)):
+                raise BadInput(f"{key} holds a NUL character or bytes that are not UTF-8.")
+
+    @property
+    def expanded_model(self) -> str:
+        return os.path.expanduser(self.model)  # noqa: PTH111 (Path would also drop a "./")
+
+
+SCALAR_KEYS = [item.name for item in fields(Server) if item.name not in ("name", "flags", "env")]
+
+
+class Change(NamedTuple):
+    setting: str
+    before: str | None
+    after: str | None
+
+    def __str__(self) -> str:
+        before, after = ("(unset)" if text is None else text for text in self[1:])
+        return f"{self.setting}: {before} -> {after}"
+
+
+def check_name(name: str) -> str:
+    if not NAME.fullmatch(name):
+        raise BadInput(
+            f"{name!r} cannot name a server, because it becomes a file name and a systemd unit.",
+            "Use up to 64 letters, digits, dots, hyphens and underscores, a letter or digit first.",
+            code="bad-name",
+        )
+    return name
+
+
+def name_for(model: str) -> str:
+    last = PurePath(model).name.lower()
+    return re.sub(r"[^a-z0-9_.-]+", "-", last).strip("-._")[:64] or "server"
+
+
+def settings(server: Server) -> dict[str, Any]:
+    return {
+        **{key: getattr(server, key) for key in SCALAR_KEYS},
+        **{f"--{name}": value for name, value in server.flags.items()},
+        **{f"env {key}": value for key, value in server.env.items()},
+    }
+
+
+def differences(before: Server, after: Server) -> list[Change]:
+    old, new = settings(before), settings(after)
+    secret_flags = [f"--{name}" for name in runtime_named(after.runtime).secret_flags]
+
+    def shown(key: str, value: Any) -> str | None:
+        if value is None:
+            return None
+        secret = key in secret_flags or (key.startswith("env ") and is_secret(key[4:], value))
+        return MASK if secret else as_word(value)
+
+    return [
+        Change(key, shown(key, old.get(key)), shown(key, new.get(key)))
+        for key in old | new
+        if old.get(key) != new.get(key)
+    ]

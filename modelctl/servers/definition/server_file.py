@@ -1,0 +1,162 @@
+"""The TOML form of a server. People edit it, so a rewrite keeps their comments and spelling."""
+
+import json
+import tomllib
+from collections.abc import Callable, MutableMapping
+from pathlib import Path
+from typing import Any
+
+from modelctl import paths
+from modelctl.errors import BadInput
+from modelctl.files import read_settings
+from modelctl.runtimes import RUNTIMES, runtime_named
+from modelctl.runtimes.flags import Flags, as_word
+from modelctl.servers.definition.secrets import is_secret
+from modelctl.servers.definition.server import SCALAR_KEYS, Server
+from modelctl.wording import did_you_mean
+
+Table = dict[str, Any]
+
+_TEXT = (str, "text in quotes")
+_TYPES: dict[str, tuple[type, str]] = {
+    **dict.fromkeys(SCALAR_KEYS, _TEXT),
+    "port": (int, "a number without quotes"),
+    "gpus": (list, "a list, such as [0, 1]"),
+    "emulate": (bool, "true or false"),
+    **{key: (dict, f"a table, headed [{key}]") for key in ("env", *RUNTIMES)},
+}
+
+
+def read(name: str, path: Path, secrets_path: Path) -> Server:
+    table = _parse(path)
+    secrets = _parse(secrets_path) if secrets_path.exists() else {}
+    try:
+        _check(table)
+        return _server(name, table, secrets)
+    except BadInput as error:
+        hint = error.hint or "Correct the file, and run the command again."
+        raise BadInput(f"{path}: {error.message}", hint, code="bad-server-file") from None
+
+
+def tables(server: Server) -> tuple[Table, Table]:
+    """What goes in the server's file, and what goes in its secrets file."""
+    defaults = Server(server.name, server.model)
+    public: Table = {
+        key: getattr(server, key)
+        for key in SCALAR_KEYS
+        if key in ("model", "profile") or getattr(server, key) != getattr(defaults, key)
+    }
+    secret: Table = {}
+    secret_flags = runtime_named(server.runtime).secret_flags
+    for name, value in server.flags.items():
+        table = secret if name in secret_flags else public
+        table.setdefault(server.runtime, {})[name] = value
+    for key, value in server.env.items():
+        (secret if is_secret(key, value) else public).setdefault("env", {})[key] = value
+    return public, secret
+
+
+def rewritten(path: Path, wanted: Table, server: Server) -> str:
+    import tomlkit
+
+    document = tomlkit.parse(read_settings(path) if path.exists() else "")
+    sections = [key for key in (server.runtime, "env") if key in wanted or key in document]
+    for key in [key for key in document if key not in wanted and key not in sections]:
+        del document[key]
+    for key in SCALAR_KEYS:
+        if key in wanted and document.get(key) != wanted[key]:
+            document[key] = wanted[key]
+
+    runtime, folder = runtime_named(server.runtime), _folder(server.directory)
+    for key in sections:
+        meaning = _variables if key == "env" else lambda table: runtime.from_table(table, folder)
+        _rewrite_section(document.setdefault(key, tomlkit.table()), wanted.get(key, {}), meaning)
+    return tomlkit.dumps(document)
+
+
+def _rewrite_section(
+    section: MutableMapping[str, Any], wanted: Table, meaning: Callable[[Table], Table]
+) -> None:
+    missing = dict(wanted)
+    for key, value in section.unwrap().items():  # type: ignore[attr-defined]
+        meant = meaning({key: value})
+        if all(name in missing and missing[name] == meant[name] for name in meant):
+            for name in meant:
+                del missing[name]
+        elif key in missing and not isinstance(value, dict):
+            section[key] = _toml_value(missing.pop(key))
+        else:
+            del section[key]
+    for key, value in missing.items():
+        section[key] = _toml_value(value)
+
+
+def _toml_value(value: Any) -> Any:
+    import tomlkit
+
+    if not isinstance(value, dict | list):
+        return value
+    if "null" in json.dumps(value):  # TOML has no null, and JSON flags may be given as text
+        return as_word(value) if isinstance(value, dict) else value
+    if isinstance(value, list):
+        return value
+    table = tomlkit.inline_table()
+    table.update(value)
+    return table
+
+
+def _parse(path: Path) -> Table:
+    try:
+        return tomllib.loads(read_settings(path))
+    except tomllib.TOMLDecodeError as error:
+        problem = str(error)
+    except RecursionError:
+        problem = "it is nested too deeply"
+    hint = 'Text needs straight quotes, as in model = "Qwen/Qwen3-8B", and a key may appear once.'
+    raise BadInput(f"{path} is not valid TOML: {problem}.", hint, code="bad-server-file")
+
+
+def _check(table: Table) -> None:
+    runtime = table.get("runtime", "vllm")
+    if runtime not in RUNTIMES:
+        raise BadInput(f"runtime must be {' or '.join(RUNTIMES)}.")
+    for key, value in table.items():
+        if key not in _TYPES:
+            hint = did_you_mean(key.lower(), _TYPES) or f"A runtime's flags go under [{runtime}]."
+            raise BadInput(f"There is no setting {key!r}.", hint)
+        kind, wording = _TYPES[key]
+        if type(value) is not kind:
+            raise BadInput(f"{key} must be {wording}.")
+        if key in RUNTIMES and key != runtime:
+            raise BadInput(f"[{key}] would be ignored.", f'Set runtime = "{key}", or remove it.')
+    if "model" not in table:
+        raise BadInput("It names no model.", 'Add, above any [table]: model = "Qwen/Qwen3-8B"')
+    if any(type(gpu) not in (int, str) for gpu in table.get("gpus", [])):
+        raise BadInput("gpus must hold indices or UUIDs, such as [0, 1].")
+
+
+def _server(name: str, table: Table, secrets: Table) -> Server:
+    scalars = {key: table[key] for key in SCALAR_KEYS if key in table}
+    runtime = runtime_named(table.get("runtime", "vllm"))
+    flags: Flags = {}
+    env: dict[str, str] = {}
+    for source in (secrets, table):
+        flags |= runtime.from_table(source.get(runtime.name, {}), _folder(table.get("directory")))
+        env |= _variables(source.get("env", {}))
+    # A line added at the end of the file lands in its last table.
+    for section, keys in ((runtime.name, flags), ("env", env)):
+        if misplaced := [key for key in SCALAR_KEYS if key in keys]:
+            hint = f"Move it above the first [table] heading, out of [{section}]."
+            raise BadInput(f"{misplaced[0]} is a setting of the server itself.", hint)
+    return Server(name, **scalars, flags=flags, env=env)
+
+
+def _variables(table: Table) -> dict[str, str]:
+    if nested := [key for key, value in table.items() if not isinstance(value, str | int | float)]:
+        raise BadInput(f"The variable {nested[0]} must be text or a number.")
+    # Programs read 1 and 0 far more often than true and false.
+    return {key: str(int(v) if isinstance(v, bool) else v) for key, v in table.items()}
+
+
+def _folder(directory: str | None) -> Path:
+    return Path(directory).expanduser() if directory else paths.servers_dir()

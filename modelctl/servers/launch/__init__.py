@@ -1,0 +1,1 @@
+"""From a definition to a launch that is known to be valid."""

@@ -1,0 +1,74 @@
+"""The effort map, and the warnings and notes that go with a reasoning model."""
+
+import re
+
+from modelctl.budget import recognition
+from modelctl.budget.policy import Profile
+from modelctl.runtimes.install import Install
+from modelctl.runtimes.vllm.flag_table import TESTED_RELEASE
+from modelctl.servers.launch.additions import Additions
+from modelctl.servers.launch.budgeting.obstacles import source_mentions
+from modelctl.servers.launch.budgeting.reading import Setup, json_flag
+
+
+def effort_map(setup: Setup, install: Install) -> Additions:
+    renamed = recognition.effort_map(setup.model.template)
+    if not renamed:
+        return Additions()
+    if not source_mentions(install, "renderers/params.py", "map_reasoning_effort"):
+        return _warning(
+            f"The chat template rejects the efforts {', '.join(renamed)}, and vLLM "
+            f"{install.version} cannot rename them. Requests that use one will fail."
+        )
+    users_own = json_flag(setup.flags, "reasoning-effort-map")
+    return Additions(flags={"reasoning-effort-map": renamed | users_own})
+
+
+def tool_flags(setup: Setup) -> Additions:
+    parser = recognition.tool_parser(setup.model)
+    if not parser or setup.pools or "tool-call-parser" in setup.flags:
+        return Additions()
+    flags = f"--enable-auto-tool-choice --tool-call-parser {parser}"
+    return Additions(notes=[f"For tool calls, add {flags}"])
+
+
+def forced_recipient(setup: Setup) -> Additions:
+    forced = str(json_flag(setup.flags, "reasoning-config").get("reasoning_end_str", ""))
+    recipient = re.search(r"\bto=[^\s<]+", forced)
+    if not recipient:
+        return Additions()
+    return _warning(
+        f"The forced text names a recipient ({recipient[0]}), which can turn a tool call into an "
+        "invented answer. Leave reasoning_end_str out, and the model chooses for itself."
+    )
+
+
+def untested_release(install: Install) -> Additions:
+    if install.release[:2] <= TESTED_RELEASE:
+        return Additions()
+    return _warning(
+        f"The thinking budget is tested on vLLM 0.35, and this is {install.version}. "
+        "Once the server runs, `modelctl check` shows whether budgets are enforced."
+    )
+
+
+def efforts_unread(profile: Profile) -> Additions:
+    if not profile.efforts:
+        return Additions()
+    return _warning(
+        "Efforts are read only through one of vLLM's own reasoning parsers. The default and "
+        f"ceiling of profile {profile.name} hold, but reasoning_effort sets no budget."
+    )
+
+
+def nothing_to_cap(profile: Profile) -> Additions:
+    if not profile.caps_unasked:
+        return Additions()
+    return _warning(
+        f"Profile {profile.name} has no effect, because this does not look like a reasoning "
+        "model. If it is one, name its parser with --reasoning-parser."
+    )
+
+
+def _warning(message: str) -> Additions:
+    return Additions(warnings=[message])

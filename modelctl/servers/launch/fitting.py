@@ -1,0 +1,161 @@
+"""Fitting a launch to this machine: its GPUs, a limit where memory is shared, and the verdict."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from modelctl.checkpoint import Checkpoint
+from modelctl.errors import BadInput, DoesNotFit, ModelctlError
+from modelctl.memory.gpus import Gpu, visible_gpus
+from modelctl.memory.plan import Plan
+from modelctl.runtimes import runtime_named
+from modelctl.runtimes.base import Runtime, Unplanned
+from modelctl.runtimes.flags import Flags
+from modelctl.runtimes.install import Install
+from modelctl.servers.definition.server import Server
+from modelctl.servers.launch import placement, planning
+from modelctl.servers.launch.additions import Additions
+from modelctl.servers.live import neighbours
+from modelctl.servers.locks import Progress
+from modelctl.supervisors.processes import family_pids
+
+AMD_DRIVER = Path("/dev/kfd")
+_READS_UUIDS = (0, 35)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    plan: Plan | None = None
+    additions: Additions = field(default_factory=Additions)
+    uuids: list[str] = field(default_factory=list)
+    picked: bool = False
+    """modelctl chose the GPUs, so they are to be saved."""
+
+    refusal: ModelctlError | None = None
+
+
+@dataclass(frozen=True)
+class Fitting:
+    server: Server
+    flags: Flags
+    checkpoint: Checkpoint | None
+    install: Install
+    environ: Mapping[str, str]
+    leaving: list[str]
+    """Servers whose memory will be free by the time this one loads."""
+
+    @property
+    def runtime(self) -> Runtime:
+        return runtime_named(self.server.runtime)
+
+    @property
+    def unplanned(self) -> Unplanned | None:
+        return self.runtime.unplanned(self.flags)
+
+    def fit(self, progress: Progress, *, dry_run: bool) -> Fitted:
+        if self.server.emulate:
+            plan = self._plan(self.flags, [])
+            return Fitted(
+                plan, Additions(warnings=list(plan.warnings)), refusal=self._refusal(plan)
+            )
+        if self.flags.get("distributed-executor-backend") == "ray":
+            return Fitted(
+                additions=Additions(notes=["Ray places the workers, so there is no plan."])
+            )
+        if self.unplanned and not self.unplanned.gpus:
+            return Fitted()
+        if not visible_gpus({}):
+            return self._without_nvml(dry_run=dry_run)
+        return self._on_gpus(progress, wait=not dry_run)
+
+    def _on_gpus(self, progress: Progress, *, wait: bool) -> Fitted:
+        by_flag = self.flags.get("device-ids")
+        request = placement.Request(
+            count=self.unplanned.gpus if self.unplanned else planning.gpus_needed(self.flags),
+            named=by_flag.split(",") if by_flag else self.server.gpus,
+            environ=self.environ,
+            leaving=self.leaving,
+            plan_on=self._plan_with_limit,
+        )
+        gpus, plan = placement.place(request, progress, wait=wait)
+        uuids = [gpu.uuid for gpu in gpus]
+        picked = request.named is None and "CUDA_VISIBLE_DEVICES" not in self.server.env
+        additions = Additions(env={} if by_flag else self._selecting(gpus))
+        if plan is None:
+            additions += Additions(notes=[f"{self.runtime.title} gets no memory plan."])
+            return Fitted(None, additions, uuids, picked, self._missing_limit(gpus))
+        limit = self._limit(gpus)
+        additions += Additions(
+            flags=limit,
+            warnings=list(plan.warnings),
+            notes=[f"Its memory is shared, so it gets --{k} {v}." for k, v in limit.items()],
+        )
+        return Fitted(plan, additions, uuids, picked, self._refusal(plan, uuids))
+
+    def _without_nvml(self, *, dry_run: bool) -> Fitted:
+        if AMD_DRIVER.exists():
+            named = ",".join(map(str, self.server.gpus or []))
+            env = {"HIP_VISIBLE_DEVICES": named} if named else {}
+            return Fitted(additions=Additions(env=env, notes=["AMD GPUs get no memory plan."]))
+        message = "There is no NVIDIA GPU here, or no driver for it."
+        rehearse = "--emulate to rehearse on the CPU, or " if self.runtime.has_emulator else ""
+        hint = f"Add {rehearse}--force for another kind of device."
+        if dry_run:
+            return Fitted(additions=Additions(warnings=[f"{message} {hint}"]))
+        return Fitted(refusal=BadInput(message, hint, code="no-gpu"))
+
+    def _limit(self, gpus: list[Gpu]) -> Flags:
+        shared = neighbours.on_gpus([gpu.uuid for gpu in gpus], besides=self.leaving)
+        if not shared and not any(gpu.unified for gpu in gpus):
+            return {}
+        return planning.limit_flags(self._plan(self.flags, gpus), shared=bool(shared))
+
+    def _missing_limit(self, gpus: list[Gpu]) -> BadInput | None:
+        """Without a plan to take a limit from, only the user can give one."""
+        if self.unplanned is None or self.unplanned.limit_flag in self.flags:
+            return None
+        others = neighbours.on_gpus([gpu.uuid for gpu in gpus], besides=self.leaving)
+        if not others and not any(gpu.unified for gpu in gpus):
+            return None
+        sharer = f"the server {others[0].name}" if others else "the rest of this machine"
+        return BadInput(
+            f"Its GPU's memory is shared with {sharer}, "
+            f"and {self.runtime.title} would take nearly all that is free.",
+            f"Say how much it may take, such as --{self.unplanned.limit_flag} 0.5",
+            code="needs-memory-limit",
+        )
+
+    def _plan_with_limit(self, gpus: list[Gpu]) -> Plan | None:
+        return None if self.unplanned else self._plan(self.flags | self._limit(gpus), gpus)
+
+    def _plan(self, flags: Flags, gpus: list[Gpu]) -> Plan:
+        return planning.plan_launch(
+            self.checkpoint,
+            flags,
+            gpus,
+            release=self.install.release,
+            warm=planning.has_compiled(self.server.name),
+            freed_pids=self._freed_pids(),
+            emulated=self.server.emulate,
+            environ=self.environ,
+        )
+
+    def _selecting(self, gpus: list[Gpu]) -> dict[str, str]:
+        if self.server.runtime == "vllm" and self.install.release >= _READS_UUIDS:
+            return {"CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in gpus)}
+        indices = ",".join(str(gpu.index) for gpu in gpus)
+        return {"CUDA_VISIBLE_DEVICES": indices, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # NVML's order
+
+    def _refusal(self, plan: Plan, uuids: list[str] | None = None) -> DoesNotFit | None:
+        if plan.verdict != "does-not-fit":
+            return None
+        holders = placement.holders_of(uuids, besides=self._freed_pids()) if uuids else []
+        message = "\n  ".join([f"{self.server.model} does not fit. {plan.reason}", *holders])
+        remedy = f"Add {plan.changes[0].words}" if plan.changes else "Use a smaller model"
+        hint = f"{remedy}, or try anyway with --force."
+        if uuids and neighbours.on_gpus(uuids, besides=self.leaving):
+            hint += " To make room, restart the other server with a lower --gpu-memory-utilization."
+        return DoesNotFit(message, hint)
+
+    def _freed_pids(self) -> set[int]:
+        return {pid for name in self.leaving for pid in family_pids(name)}

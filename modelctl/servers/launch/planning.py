@@ -1,0 +1,232 @@
+"""Memory plans for launches and for saved servers."""
+
+import os
+from collections.abc import Collection, Mapping
+from contextlib import chdir, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from modelctl import paths
+from modelctl.checkpoint import Checkpoint, open_checkpoint
+from modelctl.errors import BadInput, ModelctlError
+from modelctl.memory.fields import BadCheckpoint
+from modelctl.memory.gpus import Gpu, host, visible_gpus
+from modelctl.memory.parallel import read_parallel
+from modelctl.memory.plan import Plan
+from modelctl.memory.planner import explicit_limit, make_plan, unknown_plan
+from modelctl.memory.releases import NEWEST_RELEASE
+from modelctl.memory.settings.conditions import Conditions
+from modelctl.memory.subject import read_subject
+from modelctl.memory.units import GIB
+from modelctl.runtimes.flags import Flags, merged
+
+if TYPE_CHECKING:
+    from modelctl.servers.definition.server import Server
+
+UNSEEN_PROCESSES = (
+    "NVML does not show which memory is the running server's, as is usual in a container. "
+    "This plan takes all of it to be."
+)
+
+
+class Supposing(NamedTuple):
+    """What to plan with, in place of what this machine has."""
+
+    card: Gpu | None = None
+    devices: str | None = None
+    """As CUDA_VISIBLE_DEVICES would name them."""
+    release: tuple[int, ...] | None = None
+    warm: bool | None = None
+    emulated: bool = False
+
+
+def gpus_needed(flags: Flags) -> int:
+    """On this node."""
+    return read_parallel(flags).local_workers
+
+
+def plan_launch(
+    checkpoint: Checkpoint | None,
+    flags: Flags,
+    gpus: list[Gpu],
+    *,
+    release: tuple[int, ...],
+    warm: bool,
+    freed_pids: Collection[int] = (),
+    emulated: bool = False,
+    environ: Mapping[str, str] = os.environ,
+) -> Plan:
+    """For `start`. It raises only for flags that vLLM is sure to refuse."""
+    conditions = Conditions(release, warm, emulated, environ)
+    gpus, warnings = _available(gpus, freed_pids, emulated=emulated)
+    if checkpoint is None or not gpus:
+        reason = "Only the runtime can read this model." if gpus else "NVML shows no GPU."
+        return unknown_plan(checkpoint.name if checkpoint else "", flags, gpus, conditions, reason)
+    try:
+        return _plan(checkpoint, flags, gpus, conditions, warnings)
+    except ModelctlError as error:
+        if error.code not in (BadCheckpoint.code, "hub-unreachable"):
+            raise
+        return unknown_plan(checkpoint.name, flags, gpus, conditions, error.message)
+
+
+def limit_flags(plan: Plan, *, shared: bool = False) -> Flags:
+    """The limit to pass on unified memory, or on a GPU that is `shared` with another server."""
+    return explicit_limit(plan) if shared or any(gpu.unified for gpu in plan.gpus) else {}
+
+
+def plan_model(model: str, flags: Flags, supposing: Supposing) -> Plan:
+    """A first launch of `model`, on the GPUs with the most room."""
+    if supposing.emulated:
+        flags = _as_emulated(flags)
+    checkpoint = open_as_launched(model, flags, os.environ)
+    release = supposing.release or _installed_release(None)
+    conditions = Conditions(release, bool(supposing.warm), supposing.emulated, os.environ)
+    gpus, _ = _available(_gpus(supposing, os.environ), (), emulated=supposing.emulated)
+    return _plan(checkpoint, flags, _roomiest_first(gpus), conditions, [])
+
+
+def plan_server(name: str, overrides: Flags, supposing: Supposing | None = None) -> Plan:
+    """The next launch of a server's file, with `overrides`. Its own memory counts as free."""
+    from modelctl.servers.definition import store
+    from modelctl.servers.live import record
+    from modelctl.supervisors.processes import family_pids
+
+    server, supposing = store.load(name), supposing or Supposing()
+    if server.runtime != "vllm":
+        raise BadInput(f"{name} runs on {server.runtime}, and plans follow vLLM's allocator.")
+    supposing = supposing._replace(
+        emulated=supposing.emulated or (server.emulate and not supposing.card)
+    )
+    flags = merged(server.flags, overrides)
+    flags = _as_emulated(flags) if supposing.emulated else flags
+    pids, launch = family_pids(name), record.read(name)
+    environ = {**(launch.shell_env if launch and pids else {}), **os.environ, **server.env}
+    with chdir(Path(server.directory or "/").expanduser()):
+        checkpoint = open_as_launched(server.expanded_model, flags, environ)
+        release = supposing.release or _installed_release(server.executable)
+        warm = has_compiled(name) if supposing.warm is None else supposing.warm
+        found = _gpus(supposing, _selecting(server, environ))
+        gpus, warnings = _available(found, pids, emulated=supposing.emulated)
+        gpus = gpus if server.gpus else _roomiest_first(gpus)
+        conditions = Conditions(release, warm, supposing.emulated, environ)
+        if _has_neighbours(name, gpus[: gpus_needed(flags)]):
+            flags = flags | explicit_limit(unknown_plan(name, flags, gpus, conditions, ""))
+        return _plan(checkpoint, flags, gpus, conditions, warnings)
+
+
+def _plan(
+    checkpoint: Checkpoint,
+    flags: Flags,
+    gpus: list[Gpu],
+    conditions: Conditions,
+    warnings: list[str],
+) -> Plan:
+    def reasons() -> bool:
+        from modelctl.servers.launch.budgeting import is_reasoning_model
+
+        return is_reasoning_model(checkpoint, flags)
+
+    plan = make_plan(
+        checkpoint.name, lambda: read_subject(checkpoint, flags), flags, gpus, conditions, reasons
+    )
+    return plan._replace(warnings=(*warnings, *plan.warnings))
+
+
+def open_as_launched(model: str, flags: Flags, environ: Mapping[str, str]) -> Checkpoint:
+    spoken_for = {"HF_TOKEN": flags.get("hf-token"), "HF_HUB_CACHE": flags.get("download-dir")}
+    environ = {**environ, **{k: v for k, v in spoken_for.items() if isinstance(v, str)}}
+    model = flags.get("hf-config-path") or model
+    return open_checkpoint(model, revision=flags.get("revision"), environ=environ)
+
+
+def _gpus(supposing: Supposing, environ: Mapping[str, str]) -> list[Gpu]:
+    if supposing.emulated:
+        return []
+    if supposing.devices:
+        environ = {"CUDA_VISIBLE_DEVICES": supposing.devices}
+    if gpus := [supposing.card] if supposing.card else visible_gpus(environ):
+        return gpus
+    selection = environ.get("CUDA_VISIBLE_DEVICES")
+    raise BadInput(
+        "NVML shows no GPU here"
+        + (
+            "."
+            if selection is None
+            else f" among those selected (CUDA_VISIBLE_DEVICES={selection})."
+        ),
+        "Name a card to plan for: --gpu rtx4090, or --gpu-memory 24GiB.",
+        code="no-gpu",
+    )
+
+
+def _available(
+    gpus: list[Gpu], leaving: Collection[int], *, emulated: bool
+) -> tuple[list[Gpu], list[str]]:
+    """The GPUs as they will be once the `leaving` processes have gone."""
+    if emulated:
+        return [_host_without(leaving)], []
+    hidden = [gpu for gpu in gpus if leaving and _hides_its_holders(gpu, leaving)]
+    freed = [
+        _freed(gpu, gpu.total_bytes if gpu in hidden else _held_by(gpu, leaving)) for gpu in gpus
+    ]
+    return freed, [UNSEEN_PROCESSES] if hidden else []
+
+
+def _held_by(gpu: Gpu, pids: Collection[int]) -> int:
+    return sum(held for pid, held in gpu.holders if pid in pids)
+
+
+def _hides_its_holders(gpu: Gpu, leaving: Collection[int]) -> bool:
+    """Inside a container, NVML lists no processes, or lists them by the host's pids."""
+    known = any(pid in leaving or Path(f"/proc/{pid}").exists() for pid, _ in gpu.holders)
+    # On unified memory a wrong guess could freeze the machine.
+    return not known and not gpu.unified and gpu.total_bytes - gpu.free_bytes > GIB
+
+
+def _host_without(leaving: Collection[int]) -> Gpu:
+    import psutil
+
+    held = 0
+    for pid in leaving:
+        with suppress(psutil.Error):
+            held += psutil.Process(pid).memory_full_info().pss  # Forked workers share pages.
+    return _freed(host(), held)
+
+
+def _freed(gpu: Gpu, count: int) -> Gpu:
+    return gpu._replace(free_bytes=min(gpu.total_bytes, gpu.free_bytes + count))
+
+
+def _roomiest_first(gpus: list[Gpu]) -> list[Gpu]:
+    return sorted(gpus, key=lambda gpu: -gpu.free_bytes)
+
+
+def _selecting(server: "Server", environ: Mapping[str, str]) -> Mapping[str, str]:
+    return {"CUDA_VISIBLE_DEVICES": ",".join(map(str, server.gpus))} if server.gpus else environ
+
+
+def _has_neighbours(name: str, gpus: list[Gpu]) -> bool:
+    from modelctl.servers.live import neighbours
+
+    return bool(neighbours.on_gpus([gpu.uuid for gpu in gpus], besides=[name]))
+
+
+def has_compiled(name: str) -> bool:
+    compiled = paths.compile_cache_dir(name) / "vllm" / "torch_compile_cache"
+    return any(path.is_file() for path in compiled.rglob("*"))
+
+
+def _as_emulated(flags: Flags) -> Flags:
+    from modelctl.servers.launch.emulation import emulation
+
+    return flags | emulation(flags).flags
+
+
+def _installed_release(executable: str | None) -> tuple[int, ...]:
+    from modelctl.runtimes.install import find_install
+
+    try:
+        return find_install("vllm", executable).release
+    except BadInput:
+        return NEWEST_RELEASE

@@ -1,0 +1,61 @@
+"""Giving a server an endpoint that nothing else has."""
+
+from contextlib import suppress
+
+from modelctl.errors import BadInput, ModelctlError
+from modelctl.servers.definition import store
+from modelctl.servers.definition.endpoint import LOOPBACK, Endpoint
+from modelctl.servers.definition.server import Server
+from modelctl.servers.live import neighbours, sockets
+from modelctl.servers.live.record import Launch
+
+FIRST_PORT = 8000
+
+
+def wanted_endpoint(server: Server) -> Endpoint:
+    return Endpoint(
+        host=server.flags.get("host", LOOPBACK),
+        port=server.port or FIRST_PORT,
+        tls="ssl-certfile" in server.flags,
+        socket_path=server.flags.get("uds"),
+    )
+
+
+def endpoint_for(server: Server, leaving: Launch | None) -> Endpoint:
+    """`leaving` is about to stop, so what it holds counts as free."""
+    wanted = wanted_endpoint(server)
+    others = neighbours.running(besides=[server.name, leaving.name if leaving else None])
+    # A server that is still importing has not even bound its port, so only its record tells.
+    claims = {_address(other.endpoint): other.name for other in others if other.endpoint}
+    if server.port is None and not wanted.socket_path:
+        return _first_free(wanted, claims.keys() | _saved_ports())
+    if leaving and leaving.endpoint and _address(leaving.endpoint) == _address(wanted):
+        return wanted
+    place = wanted.socket_path or f"Port {wanted.port}"
+    if owner := claims.get(_address(wanted)):
+        hint = f"Choose another --port, or swap the two with --replace {owner}."
+        raise BadInput(f"{place} is taken by the server {owner}.", hint, code="port-taken")
+    if not sockets.is_free(wanted):
+        holders = ", ".join(map(sockets.describe, sockets.listeners(wanted)))
+        message = f"{place} is taken by {holders or 'a process that is not listening yet'}."
+        raise BadInput(message, "Choose another with --port.", code="port-taken")
+    return wanted
+
+
+def _address(endpoint: Endpoint) -> int | str:
+    return endpoint.socket_path or endpoint.port
+
+
+def _saved_ports() -> set[int]:
+    ports = set()
+    for name in store.names():
+        with suppress(ModelctlError):
+            ports.add(store.load(name).port or 0)
+    return ports
+
+
+def _first_free(wanted: Endpoint, taken: set[int | str]) -> Endpoint:
+    for port in range(FIRST_PORT, FIRST_PORT + 1000):
+        if port not in taken and sockets.is_free(wanted._replace(port=port)):
+            return wanted._replace(port=port)
+    raise ModelctlError(f"No port from {FIRST_PORT} up is free.", "Choose one with --port.")

@@ -1,0 +1,146 @@
+"""From a server's definition to a launch that is known to be valid. Nothing is changed here."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from modelctl import paths
+from modelctl.errors import BadInput, ModelctlError
+from modelctl.memory.plan import Plan
+from modelctl.plugin.gate_files import FOLDER_VARIABLE
+from modelctl.runtimes import runtime_named
+from modelctl.runtimes.install import Install, find_install
+from modelctl.servers.definition.endpoint import Endpoint
+from modelctl.servers.definition.server import Server
+from modelctl.servers.launch import environment
+from modelctl.servers.launch.additions import Additions
+from modelctl.servers.launch.bundle import Bundle, bundle_with
+from modelctl.servers.launch.features import features, settings_id
+from modelctl.servers.launch.fitting import Fitted, Fitting
+from modelctl.servers.launch.ports import endpoint_for
+from modelctl.servers.launch.prerequisites import find_checkpoint, in_directory, require_weights
+from modelctl.servers.live import record
+from modelctl.servers.live.record import Launch
+from modelctl.servers.locks import Progress
+
+
+@dataclass(frozen=True)
+class Occasion:
+    supervisor: str
+    leaving: Launch | None = None
+    """A running server that this launch takes the place of."""
+
+    force: bool = False
+    dry_run: bool = False
+
+
+@dataclass(frozen=True)
+class Prepared:
+    launch: Launch
+    bundle: Bundle | None
+    plan: Plan | None
+    refusal: ModelctlError | None
+    """Why it should not be launched. The caller raises it, after showing the plan."""
+
+    warnings: list[str]
+    notes: list[str]
+
+
+def prepare(server: Server, occasion: Occasion, progress: Progress) -> Prepared:
+    runtime = runtime_named(server.runtime)
+    if server.emulate and not runtime.has_emulator:
+        message = f"--emulate runs vLLM on the CPU, and has nothing like it for {runtime.title}."
+        raise BadInput(message, "Leave it out, or rehearse with vLLM.", code="no-emulator")
+    shell_env = _shell_env(server, occasion.leaving)
+    environ = shell_env | server.env
+    with in_directory(server) as directory:
+        install = find_install(server.runtime, server.executable)
+        runtime.check_flags(server.flags, install)
+        progress(f"Reading {server.model}")
+        checkpoint = find_checkpoint(server, environ)
+        if occasion.leaving:
+            require_weights(server)
+        additions = features(server, checkpoint, install, environ)
+        endpoint = None if runtime.rank(server.flags) else endpoint_for(server, occasion.leaving)
+        additions += _listening_at(endpoint)
+        leaving = [server.name, *([occasion.leaving.name] if occasion.leaving else [])]
+        fitting = Fitting(
+            server, additions.applied_to(server.flags), checkpoint, install, environ, leaving
+        )
+        fitted = fitting.fit(progress, dry_run=occasion.dry_run)
+    additions += fitted.additions
+
+    flags = additions.applied_to(server.flags)
+    command = runtime.command(install, server.expanded_model, flags, paths.state_dir(server.name))
+    bundle = bundle_with(additions.entry_points) if additions.entry_points else None
+    own_caches = runtime.cache_env(paths.compile_cache_dir(server.name))
+    env = shell_env | own_caches | server.env | additions.env | command.secret_env
+    launch = Launch(
+        server=_pinned(server, install, endpoint, fitted),
+        settings_id=settings_id(server, install),
+        supervisor=occasion.supervisor,
+        runtime_version=install.version,
+        argv=command.argv,
+        flags={name: value for name, value in flags.items() if name not in runtime.secret_flags},
+        env=env | _search_paths(env, install, bundle, additions),
+        shell_env=shell_env,
+        directory=str(directory),
+        endpoint=endpoint,
+        api_key=runtime.api_key(flags, env),
+        gate=additions.env.get(FOLDER_VARIABLE),
+        bundle=str(bundle.path) if bundle else None,
+        gpus=fitted.uuids,
+        plan=fitted.plan.to_json() if fitted.plan else None,
+        secret_files=command.secret_files,
+    )
+    warnings = additions.warnings + _key_warnings(launch)
+    return Prepared(launch, bundle, fitted.plan, fitted.refusal, warnings, additions.notes)
+
+
+def _shell_env(server: Server, leaving: Launch | None) -> dict[str, str]:
+    earlier = leaving.shell_env if leaving and leaving.name == server.name else {}
+    return earlier | environment.inherited(os.environ)
+
+
+def _listening_at(endpoint: Endpoint | None) -> Additions:
+    if endpoint is None or endpoint.socket_path:
+        return Additions()
+    return Additions(flags={"host": endpoint.host, "port": endpoint.port})
+
+
+def _pinned(server: Server, install: Install, endpoint: Endpoint | None, fitted: Fitted) -> Server:
+    """What was left to modelctl is saved, so that the next start chooses the same."""
+    if not (server.executable or "").startswith(("/", "~")):
+        server = replace(server, executable=str(install.executable))
+    if endpoint and not endpoint.socket_path:
+        server = replace(server, port=endpoint.port)
+    return replace(server, gpus=list(fitted.uuids)) if fitted.picked else server
+
+
+def _search_paths(
+    env: Mapping[str, str], install: Install, bundle: Bundle | None, additions: Additions
+) -> dict[str, str]:
+    """The user's own are extended, never replaced."""
+
+    def joined(separator: str, *parts: str | None) -> str:
+        return separator.join(filter(None, parts))
+
+    # The runtime looks for `ninja` and other tools of its environment on PATH.
+    extended = {"PATH": joined(os.pathsep, str(install.python.parent), env.get("PATH", os.defpath))}
+    if bundle:
+        extended["PYTHONPATH"] = joined(os.pathsep, str(bundle.path), env.get("PYTHONPATH"))
+    if "VLLM_PLUGINS" in env:
+        ours = [name for group in additions.entry_points.values() for name in group]
+        extended["VLLM_PLUGINS"] = joined(",", env["VLLM_PLUGINS"], *ours)
+    return extended
+
+
+def _key_warnings(launch: Launch) -> list[str]:
+    if launch.api_key or launch.endpoint is None:
+        return []
+    if launch.endpoint.exposed:
+        return [f"Anyone who can reach {launch.endpoint.host} can use it. Add --api-key KEY."]
+    earlier = record.read(launch.name)
+    if earlier and earlier.api_key:
+        return ["Its last launch had an API key, and this one has none."]
+    return []

@@ -1,0 +1,1 @@
+"""What a launched server is doing, from its record, processes and routes."""

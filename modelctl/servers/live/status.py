@@ -1,0 +1,195 @@
+"""What a server is doing now. Looking changes nothing."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from modelctl.errors import ModelctlError
+from modelctl.runtimes.logs import Failure, phase_reached
+from modelctl.runtimes.metrics import Load, Metrics
+from modelctl.servers.definition import store
+from modelctl.servers.definition.server import Change, Server, differences
+from modelctl.servers.live import failure, logfile, record
+from modelctl.servers.live.client import Client, Unanswered
+from modelctl.servers.live.record import Launch
+from modelctl.supervisors import processes, supervisor_named
+
+if TYPE_CHECKING:
+    from modelctl.servers.responses.recording import Truncation
+
+State = Literal["stopped", "starting", "ready", "unhealthy", "failed"]
+
+STATUS_SECONDS = 2.0
+
+
+class GpuUse(NamedTuple):
+    number: int
+    name: str
+    total_bytes: int
+    used_bytes: int
+    own_bytes: int
+
+
+@dataclass
+class Status:
+    name: str
+    state: State = "stopped"
+    server: Server | None = None
+    """The definition in force: the launched one while it runs, and otherwise the file's."""
+
+    launch: Launch | None = None
+    pid: int | None = None
+    uptime: float | None = None
+    phase: str | None = None
+    context: int | None = None
+    load: Load | None = None
+    metrics: Metrics | None = None
+    gpus: list[GpuUse] = field(default_factory=list)
+    truncation: "Truncation | None" = None
+    problem: Failure | None = None
+    pending: list[Change] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def active(self) -> bool:
+        return self.state in ("starting", "ready", "unhealthy")
+
+    @property
+    def url(self) -> str | None:
+        return self.launch.endpoint.url if self.launch and self.launch.endpoint else None
+
+    @property
+    def rank(self) -> int | None:
+        rank = self.launch and self.launch.runtime.rank(self.launch.flags)
+        return rank.number if rank else None
+
+    @property
+    def request_limit(self) -> int | None:
+        """How many requests can run at once, as planned."""
+        plan = (self.launch and self.launch.plan) or {}
+        return plan.get("max_num_seqs") and plan["max_num_seqs"] * plan["replicas"]
+
+    @property
+    def planned_tokens(self) -> int | None:
+        return self.launch.plan.get("kv_cache_tokens") if self.launch and self.launch.plan else None
+
+
+def inspect(name: str, seconds: float = STATUS_SECONDS) -> Status:
+    status = observe(name)
+    if status.state == "ready" and status.launch and status.launch.endpoint:
+        _probe(status, Client(status.launch, seconds))
+    if status.pid and status.launch:
+        status.gpus = _gpu_use(status.launch)
+        _count_cut_responses(status, status.launch)
+    try:
+        saved = store.load(name)
+    except ModelctlError as error:
+        status.warnings.append(error.message)
+        return status
+    if status.active and status.server:
+        status.pending = differences(status.server, saved)
+    else:
+        status.server = saved
+    return status
+
+
+def inspect_all(names: list[str]) -> list[Status]:
+    """A lone server that cannot be inspected is an error. One of several is shown as failed."""
+    return [inspect(names[0])] if len(names) == 1 else inspect_each(names)
+
+
+def inspect_each(names: list[str]) -> list[Status]:
+    """Side by side, so that servers that hang cost one timeout between them."""
+    if len(names) < 2:
+        return [_inspect_or_explain(name) for name in names]
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(min(len(names), 64)) as pool:
+        return list(pool.map(_inspect_or_explain, names))
+
+
+def observe(name: str) -> Status:
+    """The state as processes and sockets show it. `ready` here means only that it listens."""
+    launch = record.read(name)
+    if launch is None:
+        return Status(name)
+    status = Status(name, server=launch.server, launch=launch)
+    if process := processes.live_process(name):
+        status.pid, status.uptime = process.pid, process.uptime
+        status.state = "ready" if is_up(launch) else "starting"
+        if status.state == "starting":
+            status.phase = phase(launch)
+        return status
+    absence = supervisor_named(launch.supervisor).absence(name)
+    if absence.state in ("spawning", "restarting"):
+        status.state, status.phase = "starting", absence.state
+    elif absence.state == "failed" or failure.is_marked(name):
+        status.state = "failed"
+    if status.state == "failed" or absence.state == "restarting":
+        status.problem = failure.diagnose(launch, absence.detail)
+    return status
+
+
+def is_up(launch: Launch) -> bool:
+    """A runtime listens, and a headless rank has joined and loaded, only once it can serve."""
+    from modelctl.servers.live import sockets
+
+    if launch.endpoint:
+        process = processes.live_process(launch.name)
+        return process is not None and sockets.listens(process.pid, launch.endpoint)
+    rank = launch.runtime.rank(launch.flags)
+    if rank is None or rank.loaded_line not in logfile.head(launch.name):
+        return False
+    return sockets.connected_to(processes.family_pids(launch.name), rank.head_port)
+
+
+def phase(launch: Launch) -> str:
+    return phase_reached(logfile.head(launch.name), launch.runtime.phases) or "import"
+
+
+def _inspect_or_explain(name: str) -> Status:
+    try:
+        return inspect(name)
+    except ModelctlError as error:
+        return Status(name, "failed", problem=Failure(error.code, error.message, error.hint))
+    except OSError as error:  # such as a log that a restart moved away this instant
+        return Status(name, "failed", problem=Failure("system", str(error)))
+
+
+def _probe(status: Status, client: Client) -> None:
+    launch = client.launch
+    try:
+        client.get(launch.runtime.health_path)
+        context = client.served_model().get("max_model_len")
+    except Unanswered as error:
+        status.state = "unhealthy"
+        fix = f"Read `modelctl logs {launch.name}`, then: modelctl restart {launch.name} --force"
+        status.problem = Failure(error.code, f"It listens, but {error.message}.", fix)
+        return
+    status.context = context if isinstance(context, int) else None
+    try:
+        status.metrics = client.metrics()
+        status.load = launch.runtime.load(status.metrics)
+    except Unanswered as error:
+        status.warnings.append(f"The load is unknown: {error.message}.")
+
+
+def _gpu_use(launch: Launch) -> list[GpuUse]:
+    if not launch.gpus:
+        return []
+    from modelctl.memory.gpus import visible_gpus
+
+    pids = processes.family_pids(launch.name)
+    return [
+        GpuUse(gpu.index, gpu.name, gpu.total_bytes, gpu.total_bytes - gpu.free_bytes, own)
+        for gpu in visible_gpus({"CUDA_VISIBLE_DEVICES": ",".join(launch.gpus)})
+        for own in [sum(held for pid, held in gpu.holders if pid in pids)]
+    ]
+
+
+def _count_cut_responses(status: Status, launch: Launch) -> None:
+    from modelctl.servers.responses.recording import truncation
+
+    if launch.endpoint and status.state != "starting":
+        samples = status.metrics.samples if status.metrics else None
+        status.truncation = truncation(launch.name, launch.settings_id, samples)
+        status.warnings += status.truncation.warnings

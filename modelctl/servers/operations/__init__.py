@@ -1,0 +1,1 @@
+"""What starts, stops and clears a server, under its lock and its guard."""

@@ -1,0 +1,147 @@
+"""`start` and the foreground `run`: launching a server that is not running."""
+
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+from modelctl.errors import BadInput, NotReady
+from modelctl.servers import locks
+from modelctl.servers.definition import store
+from modelctl.servers.definition.edits import Edits, edited, redefined
+from modelctl.servers.definition.server import Change, Server, differences
+from modelctl.servers.launch.preflight import Occasion, Prepared, prepare
+from modelctl.servers.live import record
+from modelctl.servers.live.client import PROBE_SECONDS
+from modelctl.servers.live.record import Launch
+from modelctl.servers.live.status import inspect
+from modelctl.servers.operations import lifecycle, runner
+from modelctl.servers.operations.lifecycle import Died
+from modelctl.servers.operations.outcome import Observer, Outcome
+from modelctl.supervisors import available_supervisor, processes, supervisor_named
+from modelctl.supervisors.detached import Foreground
+from modelctl.supervisors.processes import Process
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A server as a command line names it. With a model, the line describes it afresh."""
+
+    name: str
+    edits: Edits
+
+    def definition(self) -> tuple[Server | None, Server]:
+        """As it is saved, and as it is to be."""
+        model = self.edits.scalars.get("model")
+        if model and not store.path_of(self.name).exists():
+            runtime = self.edits.scalars["runtime"]
+            return None, edited(Server(self.name, model, runtime), self.edits)
+        saved = store.load(self.name)
+        if model is None:
+            return saved, edited(saved, self.edits)
+        if model != saved.model:
+            raise BadInput(
+                f"The server {self.name} already exists, and serves {saved.model}.",
+                f"Choose another --name, or: modelctl restart {self.name} --model {model}",
+                code="name-taken",
+            )
+        return saved, redefined(saved, self.edits)
+
+
+def start(wanted: Wanted, observer: Observer, *, force: bool, dry_run: bool, wait: bool) -> Outcome:
+    name, progress = wanted.name, observer.progress
+    with locks.server(name, locks.LONG_WAIT_SECONDS, progress):
+        lifecycle.await_interrupted_stop(name, progress)
+        process, launch = processes.live_process(name), record.read(name)
+        if process and launch:
+            changed = False
+            if _is_ready_as_wanted(launch, wanted, observer) or dry_run:
+                return Outcome(launch, changed, ready=not dry_run, pid=process.pid)
+        else:
+            changed = True
+            saved, server = wanted.definition()
+            with locks.placement(progress):
+                occasion = Occasion(available_supervisor().name, force=force, dry_run=dry_run)
+                prepared = approve(saved, server, occasion, observer)
+                launch = prepared.launch
+                if dry_run:
+                    return Outcome(launch, changed=False)
+                install(prepared, observer)
+                save(saved, launch.server, wanted, observer)
+                process = lifecycle.spawn(launch, progress)
+    if process and not wait:
+        return Outcome(launch, changed, pid=process.pid)
+    return replace(_await_unlocked(launch, process, progress), changed=changed)
+
+
+def run_in_foreground(name: str, observer: Observer, *, force: bool) -> NoReturn:
+    """The file is not written: in a container it may be read-only, and a job's GPUs are its own."""
+    progress = observer.progress
+    with locks.server(name, locks.LONG_WAIT_SECONDS, progress), locks.placement(progress):
+        runner.require_stopped(name)
+        server = store.load(name)
+        prepared = approve(None, server, Occasion(Foreground.name, force=force), observer)
+        install(prepared, observer)
+        lifecycle.halt(name, progress)
+        record.write(prepared.launch)
+        runner.claim(prepared.launch)
+    runner.become(prepared.launch, echo=True)
+
+
+def approve(
+    before: Server | None, server: Server, occasion: Occasion, observer: Observer
+) -> Prepared:
+    prepared = prepare(server, occasion, observer.progress)
+    observer.prepared(prepared, differences(before, server) if before else [])
+    if prepared.refusal and not occasion.force:
+        raise prepared.refusal
+    return prepared
+
+
+def install(prepared: Prepared, observer: Observer) -> None:
+    """Put in place the files that a launch needs. A running server is not disturbed."""
+    supervisor = supervisor_named(prepared.launch.supervisor)
+    if prepared.bundle:
+        prepared.bundle.install()
+    supervisor.prepare(prepared.launch.name)
+    for caveat in supervisor.caveats():
+        observer.warn(caveat)
+
+
+def save(saved: Server | None, server: Server, wanted: Wanted, observer: Observer) -> None:
+    if saved and "model" in wanted.edits.scalars and saved.flags.keys() - server.flags.keys():
+        copy = store.keep_copy(server.name)
+        observer.warn(f"This line leaves out flags that were saved. The old file is at {copy}")
+    if saved != server:
+        store.save(server)
+
+
+def _is_ready_as_wanted(launch: Launch, wanted: Wanted, observer: Observer) -> bool:
+    name = launch.name
+    if changes := differences(launch.server, edited(launch.server, wanted.edits)):
+        raise BadInput(
+            f"{name} is already running, with another {_listed(changes)}.",
+            f"To change it, give the same flags to: modelctl restart {name}",
+            code="already-running",
+        )
+    status = inspect(name, PROBE_SECONDS)
+    if status.state == "unhealthy" and status.problem:
+        raise NotReady(
+            f"{name} is running, but unhealthy. {status.problem.cause}", status.problem.fix
+        )
+    if status.pending:
+        observer.warn(f"Edits to {_listed(status.pending)} wait for: modelctl restart {name}")
+    return status.state == "ready"
+
+
+def _await_unlocked(launch: Launch, process: Process | None, progress: locks.Progress) -> Outcome:
+    """A load takes minutes, during which `stop` must be able to end it."""
+    try:
+        return lifecycle.await_ready(launch, process, progress)
+    except Died:
+        with locks.server(launch.name, locks.LONG_WAIT_SECONDS, progress):
+            if processes.last_process(launch.name) == process:
+                lifecycle.give_up(launch.name, progress)
+        raise
+
+
+def _listed(changes: list[Change]) -> str:
+    return ", ".join(change.setting for change in changes)

@@ -1,0 +1,1 @@
+"""What a server's record says about the responses that it gave."""

@@ -1,0 +1,102 @@
+"""What a server can say about responses that it gave, whether or not it still runs."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+
+from modelctl.budget.policy import Ask, Profile, resolve
+from modelctl.budget.profiles import CONTENT_VARIABLE
+from modelctl.endings import record
+from modelctl.endings.batch import Evidence
+from modelctl.endings.in_effect import InEffect
+from modelctl.endings.request import Request
+from modelctl.endings.values import integer
+from modelctl.errors import NotReady
+from modelctl.runtimes.flags import Flags
+from modelctl.servers.definition import store
+from modelctl.servers.live import record as launches
+from modelctl.servers.live.client import Client
+from modelctl.servers.live.record import Launch
+from modelctl.servers.responses import recording
+from modelctl.wording import counted
+
+
+@dataclass(frozen=True)
+class History:
+    launch: Launch
+    rows: list[record.Row]
+    notes: list[str]
+
+    @property
+    def name(self) -> str:
+        return self.launch.name
+
+
+def read_history(name: str | None, since: float, *, all_settings: bool) -> History:
+    """Raises NotReady when there is nothing to report, which must not pass for "nothing cut"."""
+    name = store.resolve_name(name)
+    launch = launches.read(name)
+    if launch is None:
+        message = f"{name} has never run on this machine, so it has no record."
+        raise NotReady(message, f"modelctl start {name}", code="no-record")
+    path = recording.record_path(name)
+    every = record.read(path, None, since)
+    rows = every if all_settings else record.read(path, launch.settings_id, since)
+    notes = []
+    if earlier := len(every) - len(rows):
+        notes.append(f"--all-settings adds {counted(earlier, 'request')} under earlier settings.")
+    if not rows:
+        raise _nothing_recorded(launch, since, notes)
+    if (start := record.oldest_kept(path)) > since:
+        notes.append(f"The record keeps {record.CAPACITY:,} requests, back to {_clock(start)}.")
+    return History(launch, rows, notes)
+
+
+def evidence_from(name: str) -> Evidence:
+    name = store.resolve_name(name)
+    launch = launches.read(name)
+    if launch is None:
+        return Evidence(InEffect(context=_context_flag(store.load(name).flags)))
+    if content := launch.env.get(CONTENT_VARIABLE):
+        profile = Profile(**json.loads(content))
+        return Evidence(settings_in_effect(launch), budget_for=partial(_budget, profile))
+    return Evidence(settings_in_effect(launch))
+
+
+def settings_in_effect(launch: Launch) -> InEffect:
+    """As the recorder saw them. Without it, only the context can be known."""
+    recorded = recording.in_effect(launch.name, launch.settings_id)
+    return recorded or InEffect(context=_context_flag(launch.flags) or _served_context(launch))
+
+
+def _context_flag(flags: Flags) -> int | None:
+    context = flags.get("max-model-len", flags.get("context-length"))
+    return context if isinstance(context, int) and context > 0 else None
+
+
+def _served_context(launch: Launch) -> int | None:
+    try:
+        return integer(Client(launch).served_model().get("max_model_len"))
+    except NotReady:
+        return None
+
+
+def _budget(profile: Profile, request: Request) -> int | None:
+    ask = Ask(request.budget, request.effort, request.max_tokens)
+    return resolve(profile, ask, forced_tokens=1)
+
+
+def _nothing_recorded(launch: Launch, since: float, notes: list[str]) -> NotReady:
+    name = launch.name
+    if not notes and not recording.in_effect(name, launch.settings_id):
+        message = f"{name} has no record: modelctl's recorder has not run in it."
+        hint = f"`modelctl status {name}` shows what its metrics can tell."
+        return NotReady(message, hint, code="no-record")
+    period = f" since {_clock(since)}" if since > 0 else " yet"
+    hint = notes[0] if notes else "Send it some work, then ask again."
+    return NotReady(f"{name} has recorded no request{period}.", hint, code="no-record")
+
+
+def _clock(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment):%Y-%m-%d %H:%M}"

@@ -1,0 +1,113 @@
+"""A server's record of endings: switching it on at launch, and summing it up for `status`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from modelctl import paths
+from modelctl.endings import record
+from modelctl.endings.names import TOLERATED_SHARE, Ending, share
+from modelctl.runtimes.flags import Flags
+from modelctl.servers.launch.additions import Additions
+
+if TYPE_CHECKING:
+    from prometheus_client.samples import Sample
+
+    from modelctl.endings.in_effect import InEffect
+
+
+def recording(name: str, settings_id: str, flags: Flags) -> Additions:
+    if flags.get("headless"):
+        return Additions()  # No API process runs here; the first node keeps the record.
+    logger = {"modelctl_recorder": "modelctl.plugin.recorder_stats:RecordFinished"}
+    return Additions(
+        appended={"middleware": ["modelctl.plugin.recorder_middleware.RecordEndings"]},
+        env={
+            "MODELCTL_RECORD_DIR": str(paths.state_dir(name)),
+            "MODELCTL_SETTINGS_ID": settings_id,
+        },
+        entry_points={"vllm.stat_logger_plugins": logger},
+    )
+
+
+def record_path(name: str) -> Path:
+    return paths.state_dir(name) / record.FILE_NAME
+
+
+@dataclass(frozen=True)
+class Truncation:
+    """Counts under the current settings. None is unknown, which is not zero."""
+
+    source: Literal["record", "prometheus"] | None = None
+    finished: int | None = None
+    cut: int | None = None
+    """By either limit. Prometheus knows this, and not always which."""
+    cut_by_context: int | None = None
+    cut_by_max_tokens: int | None = None
+    abandoned: int | None = None
+    rejected: int | None = None
+
+    @property
+    def description(self) -> str:
+        """One line for `status`."""
+        if not (self.finished or self.abandoned or self.rejected):
+            return "unknown" if self.finished is None else "none yet"
+        parts = [f"{self.finished:,} finished"]
+        parts += [f"{share(count, total)} {what}" for count, total, what, _ in self._losses()]
+        return ", ".join(parts)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            f"{count:,} of {total:,} requests ({share(count, total)}) were {what}. {advice}"
+            for count, total, what, advice in self._losses()
+            if count > TOLERATED_SHARE * total
+        ]
+
+    def _losses(self) -> list[tuple[int, int, str, str]]:
+        finished = self.finished or 0
+        asked = finished + (self.abandoned or 0) + (self.rejected or 0)
+        unsplit = self.cut if self.cut_by_context is None else None
+        losses = [
+            (self.cut_by_context, finished, "cut by the context", "See `modelctl lengths`."),
+            (self.cut_by_max_tokens, finished, "cut by max_tokens", "Raise it in the client."),
+            (unsplit, finished, "cut by the context or max_tokens", "See `modelctl explain`."),
+            (self.abandoned, asked, "abandoned", "A client's timeout drops the longest traces."),
+            (self.rejected, asked, "rejected", "The client was told why, in a 4xx or 503."),
+        ]
+        return [(n, total, what, advice) for n, total, what, advice in losses if n is not None]
+
+
+def truncation(name: str, settings_id: str, samples: "Iterable[Sample] | None") -> Truncation:
+    counts = record.count(record_path(name), settings_id)
+    if any(counts.values()) or in_effect(name, settings_id):
+        return _from_record(counts)
+    return _from_prometheus(list(samples or ()))
+
+
+def in_effect(name: str, settings_id: str) -> "InEffect | None":
+    """None when no recorder has run under these settings."""
+    from modelctl.endings.in_effect import FILE_NAME, InEffect
+
+    server = InEffect.load(paths.state_dir(name) / FILE_NAME)
+    return server if server and server.settings_id == settings_id else None
+
+
+def _from_record(counts: dict[str, int]) -> Truncation:
+    context, max_tokens = counts[Ending.CONTEXT_LIMIT], counts[Ending.MAX_TOKENS]
+    abandoned, rejected = counts[record.ABANDONED], counts[record.REJECTED]
+    finished = sum(counts.values()) - abandoned - rejected
+    cut = context + max_tokens
+    return Truncation("record", finished, cut, context, max_tokens, abandoned, rejected)
+
+
+def _from_prometheus(samples: "list[Sample]") -> Truncation:
+    """It counts since the last start, probes included, and has one reason for both limits."""
+    successes = [sample for sample in samples if sample.name == "vllm:request_success_total"]
+    if not successes:
+        return Truncation()
+    finished = int(sum(sample.value for sample in successes))
+    cut = int(sum(s.value for s in successes if s.labels.get("finished_reason") == "length"))
+    each = None if cut else 0
+    return Truncation("prometheus", finished, cut, each, each)

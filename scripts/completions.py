@@ -19,7 +19,7 @@ from modelctl.cli.app import SUMMARIES, TAKE_RUNTIME_FLAGS, command_of
 from modelctl.cli.completion import SCRIPTS, Shell
 from modelctl.memory.cards import CARDS
 from modelctl.runtimes import RUNTIMES
-from modelctl.runtimes.vllm.flag_table import known_flags
+from modelctl.runtimes.vllm.flag_table import FLAGS
 
 ROOT = Path(__file__).parent.parent
 
@@ -73,7 +73,7 @@ def verbs() -> Iterator[Verb]:
 
 
 def vllm_options() -> Iterator[Option]:
-    for flag in known_flags().values():
+    for flag in FLAGS.by_name.values():
         named = (value for name, value in BY_VLLM_NAME.items() if re.fullmatch(name, flag.name))
         value = " ".join(flag.choices) or next(named, NOTHING)
         spellings = [f"--{flag.name}", *flag.aliases, *flag.negations]

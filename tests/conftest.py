@@ -9,6 +9,7 @@ from demo.smollm import thinking_smollm
 from modelctl.cli import app, output
 from tests.support.home import UNWANTED, Result, temporary_home, temporary_root, variables
 from tests.support.models import tiny_model_in
+from tests.support.nvml import nvml  # noqa: F401 (a fixture)
 from tests.support.systemd import Unavailable
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -29,10 +29,6 @@ def profile_files() -> dict[str, Path]:
     return dict(sorted(found.items()))
 
 
-def profile_names() -> list[str]:
-    return list(profile_files())
-
-
 def load_profile(name: str) -> Profile:
     files = profile_files()
     if name not in files:

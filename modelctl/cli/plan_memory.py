@@ -15,7 +15,7 @@ from modelctl.memory.plan import Plan
 from modelctl.memory.releases import NEWEST_RELEASE
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.vllm.arguments import parse
-from modelctl.runtimes.vllm.flag_table import known_flags
+from modelctl.runtimes.vllm.flag_table import FLAGS
 from modelctl.servers.launch import planning
 from modelctl.wording import did_you_mean
 
@@ -115,7 +115,7 @@ def _release(version: str) -> tuple[int, ...]:
 def _require_known(flags: Flags) -> None:
     """A mistyped flag would otherwise be left out of the plan without a word."""
     for name in flags:
-        if name not in known_flags():
+        if name not in FLAGS.by_name:
             spelling = f"--{name.lstrip('-')}"
-            hint = did_you_mean(spelling, (f"--{known}" for known in known_flags()))
+            hint = did_you_mean(spelling, (f"--{known}" for known in FLAGS.by_name))
             raise BadInput(f"vLLM has no flag {spelling}.", hint, code="unknown-flag")

@@ -1,13 +1,13 @@
 import pytest
 
-from modelctl.budget.profiles import as_environment, load_profile, profile_in_force, profile_names
+from modelctl.budget.profiles import as_environment, load_profile, profile_files, profile_in_force
 from modelctl.errors import BadInput
 
 
 def test_users_add_and_replace_profiles(write_profile):
     write_profile("mine", "ceiling = 9")
     write_profile("action", "default = 1")
-    assert profile_names() == ["action", "corpus", "mine", "open"]
+    assert list(profile_files()) == ["action", "corpus", "mine", "open"]
     assert load_profile("action").default == 1
     assert load_profile("mine").default == 9
 

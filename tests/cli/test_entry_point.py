@@ -47,3 +47,8 @@ def test_the_everyday_commands_import_nothing_heavy(home, word):
     imported = {line.rpartition("|")[2].strip() for line in profile.splitlines()}
     assert "typer" in imported
     assert not imported & {"httpx", "huggingface_hub", "pydantic", "rich", "tomlkit", "torch"}
+
+
+def test_text_that_the_terminal_cannot_encode_is_escaped(home):
+    home.write(home.server_file("one"), 'model = "Org/Modèle"')
+    assert r"Org/Mod\xe8le" in home.run("status", env={"PYTHONIOENCODING": "ascii"}).stdout

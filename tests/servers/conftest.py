@@ -4,8 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.nvml import nvml  # noqa: F401 (a fixture)
-
 # About the shape of a 7B model.
 CONFIG = {
     "architectures": ["LlamaForCausalLM"],

@@ -8,7 +8,8 @@ from typing import Any
 from modelctl.errors import BadInput
 from modelctl.runtimes.config_file import read_config
 from modelctl.runtimes.flags import Flags, as_word
-from modelctl.runtimes.sglang.flag_table import Flag, look_up, typed
+from modelctl.runtimes.known_flags import Flag
+from modelctl.runtimes.sglang.flag_table import look_up, typed
 
 _FLAG = re.compile(r"--([A-Za-z][\w-]*)(?:=(.*))?", re.DOTALL)
 _MAY_STAND_ALONE = ("optional", "removed", "unknown")

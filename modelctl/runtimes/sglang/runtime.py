@@ -9,7 +9,7 @@ from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.sglang import arguments
 from modelctl.runtimes.sglang.failures import FAILURES
-from modelctl.runtimes.sglang.flag_table import TESTED_VERSION, known_flags
+from modelctl.runtimes.sglang.flag_table import FLAGS, TESTED_VERSION
 from modelctl.runtimes.sglang.load import load_of
 from modelctl.wording import did_you_mean
 
@@ -112,11 +112,11 @@ class Sglang(Runtime):
 
 
 def _require_known(name: str, install: Install) -> None:
-    current = [flag.name for flag in known_flags().values() if flag.kind != "removed"]
+    current = [flag.name for flag in FLAGS.by_name.values() if flag.kind != "removed"]
     if name in current:
         return
     see_help = f"See `{install.executable} serve --help`."
-    if name in known_flags():
+    if name in FLAGS.by_name:
         message, hint = f"SGLang {install.version} no longer has --{name}.", see_help
     else:
         message = f"SGLang {install.version} has no flag --{name}."

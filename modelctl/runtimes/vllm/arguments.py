@@ -9,7 +9,8 @@ from typing import Any
 from modelctl.errors import BadInput
 from modelctl.runtimes.config_file import read_config
 from modelctl.runtimes.flags import Flags, as_word
-from modelctl.runtimes.vllm.flag_table import Flag, json_value, look_up, scaled_int, typed
+from modelctl.runtimes.known_flags import Flag
+from modelctl.runtimes.vllm.flag_table import FLAGS, json_value, scaled_int, typed
 
 _FLAG = re.compile(r"(--?[A-Za-z][\w-]*)(?:\.([^=\s]+))?(?:=(.*))?", re.DOTALL)
 _OPTIMISATION_LEVEL = re.compile(r"-O=?(.*)")
@@ -25,7 +26,7 @@ def parse(words: Sequence[str]) -> tuple[str | None, Flags]:
     leading, groups = _grouped(words)
     positionals = list(leading)
     for spelling, keys, values in groups:
-        flag, negated = look_up(spelling.replace("_", "-"))
+        flag, negated = FLAGS.look_up(spelling.replace("_", "-"))
         if keys:
             _set_dotted(dotted, flag.name, keys, _first(spelling, values))
             positionals += values[1:]
@@ -50,7 +51,7 @@ def to_words(flags: Flags) -> list[str]:
 
 def canonical_name(spelling: str) -> str:
     dashed = spelling if spelling.startswith("-") else f"--{spelling}"
-    return look_up(dashed.replace("_", "-"))[0].name
+    return FLAGS.look_up(dashed.replace("_", "-"))[0].name
 
 
 def _grouped(words: Sequence[str]) -> tuple[list[str], list[tuple[str, str, list[str]]]]:
@@ -119,7 +120,7 @@ def _table_flags(table: Mapping[str, Any]) -> Flags:
     flags: Flags = {}
     for key, value in table.items():
         name, _, keys = str(key).removeprefix("--").partition(".")
-        flag, negated = look_up(f"--{name.replace('_', '-')}")
+        flag, negated = FLAGS.look_up(f"--{name.replace('_', '-')}")
         if keys:
             _set_dotted(flags, flag.name, keys, as_word(value))
         elif isinstance(value, bool) and flag.kind in ("switch", "optional", "unknown"):
@@ -146,7 +147,7 @@ def _with_config_file(flags: Flags, folder: Path) -> Flags:
 
 def _words(name: str, value: Any) -> Iterator[str]:
     spelling = name if name.startswith("-") else f"--{name}"
-    flag, _ = look_up(spelling)
+    flag, _ = FLAGS.look_up(spelling)
     if value is True:
         yield spelling
     elif value is False:

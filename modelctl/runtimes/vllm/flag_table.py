@@ -3,13 +3,14 @@
 import json
 import math
 import re
-from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from modelctl.errors import BadInput
+from modelctl.runtimes.known_flags import Flag, KnownFlags
 
 TESTED_RELEASE = (0, 35)
+FLAGS = KnownFlags(Path(__file__).with_name("flags.tsv"))
 MAX_JSON_NESTING = 32
 
 _SCALED = re.compile(r"(\d+)([KMGT])|(\d+(?:\.\d+)?)([kmgt])")
@@ -20,39 +21,6 @@ _EXPECTED = {
     "float": "a number, such as 0.9",
     "json": """JSON, quoted for the shell, such as '{"key": "value"}'""",
 }
-
-
-class Flag(NamedTuple):
-    name: str
-    kind: str
-    aliases: list[str]
-    negations: list[str]
-    choices: list[str]
-
-
-@cache
-def known_flags() -> dict[str, Flag]:
-    flags = {}
-    for line in Path(__file__).with_name("flags.tsv").read_text().splitlines()[1:]:
-        name, kind, *lists = line.split("\t")
-        flags[name] = Flag(name, kind, *([] if text == "-" else text.split() for text in lists))
-    return flags
-
-
-@cache
-def _spellings() -> dict[str, Flag]:
-    flags = known_flags().values()
-    return {text: f for f in flags for text in (f"--{f.name}", *f.aliases, *f.negations)}
-
-
-def look_up(spelling: str) -> tuple[Flag, bool]:
-    """The flag meant, and whether it is negated. Another release's flag has the kind `unknown`."""
-    if spelling not in _spellings() and spelling.startswith("--"):
-        # Like argparse, accept a prefix of exactly one flag.
-        longer = [text for text in _spellings() if text.startswith(spelling)]
-        spelling = longer[0] if len(longer) == 1 else spelling
-    flag = _spellings().get(spelling) or Flag(spelling.removeprefix("--"), "unknown", [], [], [])
-    return flag, spelling in flag.negations
 
 
 def typed(flag: Flag, word: str) -> Any:

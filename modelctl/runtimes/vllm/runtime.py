@@ -11,7 +11,7 @@ from modelctl.runtimes.install import Install
 from modelctl.runtimes.metrics import Load, Metrics
 from modelctl.runtimes.vllm import arguments
 from modelctl.runtimes.vllm.failures import FAILURES
-from modelctl.runtimes.vllm.flag_table import TESTED_RELEASE, known_flags
+from modelctl.runtimes.vllm.flag_table import FLAGS, TESTED_RELEASE
 from modelctl.wording import did_you_mean
 
 OTHER_API_KEYS = "MODELCTL_OTHER_API_KEYS"
@@ -43,10 +43,10 @@ class Vllm(Runtime):
         if install.release[:2] != TESTED_RELEASE:
             return
         for name, value in flags.items():
-            flag = known_flags().get(name)
+            flag = FLAGS.by_name.get(name)
             if flag is None:
                 spelling = f"--{name.lstrip('-')}"
-                close = did_you_mean(spelling, (f"--{known}" for known in known_flags()))
+                close = did_you_mean(spelling, (f"--{known}" for known in FLAGS.by_name))
                 hint = close or f"See `{install.executable} serve --help=all`."
                 message = f"vLLM {install.version} has no flag {spelling}."
                 raise BadInput(message, hint, code="unknown-flag")

@@ -1,0 +1,41 @@
+"""The flags that a runtime's tested release has, read from a table that a script writes."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Flag(NamedTuple):
+    name: str
+    kind: str
+    aliases: Sequence[str] = ()
+    negations: Sequence[str] = ()
+    choices: Sequence[str] = ()
+
+
+class KnownFlags:
+    def __init__(self, table: Path) -> None:
+        self._table = table
+
+    @cached_property
+    def by_name(self) -> dict[str, Flag]:
+        flags = {}
+        for line in self._table.read_text().splitlines()[1:]:
+            name, kind, *lists = line.split("\t")
+            flags[name] = Flag(name, kind, *([] if text == "-" else text.split() for text in lists))
+        return flags
+
+    @cached_property
+    def _spellings(self) -> dict[str, Flag]:
+        flags = self.by_name.values()
+        return {text: f for f in flags for text in (f"--{f.name}", *f.aliases, *f.negations)}
+
+    def look_up(self, spelling: str) -> tuple[Flag, bool]:
+        """The flag meant, and whether it is negated. Another release's has the kind `unknown`."""
+        if spelling not in self._spellings and spelling.startswith("--"):
+            # Like argparse, accept a prefix of exactly one flag.
+            longer = [text for text in self._spellings if text.startswith(spelling)]
+            spelling = longer[0] if len(longer) == 1 else spelling
+        flag = self._spellings.get(spelling) or Flag(spelling.removeprefix("--"), "unknown")
+        return flag, spelling in flag.negations

@@ -58,7 +58,7 @@ def command(
             "--since and --all-settings read a server's record, so they take no file or limit."
         )
         raise BadInput(message, "Use --server NAME --since TIME on its own.", code="usage")
-    at_a_prompt = not files and sys.stdin.isatty()
+    at_a_prompt = not files and (sys.stdin is None or sys.stdin.isatty())
     if asks_for_record or (server and at_a_prompt):
         return _explain_record(server, since, all_settings=all_settings, as_json=as_json)
     if at_a_prompt:
@@ -66,7 +66,8 @@ def command(
         raise BadInput("There is nothing to explain.", hint, code="usage")
 
     evidence = _gather(server, max_model_len, request)
-    summary = Summary(keep=sys.maxsize if show_all else SHOWN)
+    asked = set(evidence.requests) - {None}
+    summary = Summary(keep=sys.maxsize if show_all else SHOWN, unanswered=asked)
     for name in files or [STDIN]:
         with _open(name) as file:
             explain_file("stdin" if name == STDIN else name, file, evidence, summary)
@@ -75,7 +76,8 @@ def command(
         message = f"No response could be read. {first['file']}:{first['line']}: {first['reason']}."
         raise BadInput(message, WHAT_IT_READS, code="no-responses")
     output.report(summary.as_json(), lambda: show_batch(summary), as_json=as_json)
-    return Exit.PROBLEM_FOUND if summary.problems or summary.unreadable else Exit.DONE
+    failed = summary.problems or summary.unreadable or summary.unanswered
+    return Exit.PROBLEM_FOUND if failed else Exit.DONE
 
 
 def _gather(server: str | None, max_model_len: str | None, request: str | None) -> Evidence:

@@ -38,6 +38,7 @@ def explain_file(name: str, file: TextIO, evidence: Evidence, summary: Summary) 
         if isinstance(exchange, Unreadable):
             summary.add_unreadable(name, exchange.line, exchange.reason)
             continue
+        summary.unanswered.discard(exchange.custom_id)
         request = evidence.request_for(exchange)
         budget = evidence.budget_for(request) if request else None
         for choice in exchange.choices:

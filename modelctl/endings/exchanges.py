@@ -54,7 +54,7 @@ class _Reader:
         value = document.value
         if value == END_OF_STREAM:
             yield from self.close_stream()
-        elif document.is_event or is_event(value):
+        elif document.is_event or is_event(value, self.stream):
             if self.stream and not self.stream.continues_with(value):
                 yield from self.close_stream()
             if self.stream is None:

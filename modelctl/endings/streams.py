@@ -45,11 +45,16 @@ def open_stream(event: Json) -> Stream:
     return AnthropicStream() if kind.startswith(ANTHROPIC_EVENTS) else ChatStream()
 
 
-def is_event(value: Json) -> bool:
+def is_event(value: Json, stream: Stream | None) -> bool:
     """SDKs hand over events without their SSE framing, and people save them one to a line."""
     kind = value.get("type")
     if isinstance(kind, str):
         return kind.startswith(("response.", *ANTHROPIC_EVENTS))
+    if value.get("object") == "text_completion" and value.get("id"):
+        # A chunk is named like a whole completion. The first is unfinished; the rest share its id.
+        follows = isinstance(stream, ChatStream) and stream.head.get("id") == value["id"]
+        choices = objects(value.get("choices"))
+        return follows or any(each.get("finish_reason", "") is None for each in choices)
     return value.get("object") == "chat.completion.chunk"
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from modelctl.endings.names import COMPLETE, TOLERATED_SHARE, Ending, share
+from modelctl.endings.values import quoted
 from modelctl.endings.verdict import Flag, Verdict
 from modelctl.wording import counted
 
@@ -44,6 +45,8 @@ class Summary:
     problems: int = 0
     unreadable: int = 0
     unreadable_lines: list[dict[str, Any]] = field(default_factory=list)
+    unanswered: set[str | None] = field(default_factory=set)
+    """The `custom_id` of each request that no response has matched yet."""
     _first: list[Explained] = field(default_factory=list)
     _spoiled: list[Explained] = field(default_factory=list)
     _advised: list[Explained] = field(default_factory=list)
@@ -61,6 +64,15 @@ class Summary:
 
     @property
     def warnings(self) -> list[str]:
+        return self._distortion() + self._missing()
+
+    def _missing(self) -> list[str]:
+        if not self.unanswered:
+            return []
+        count, example = counted(len(self.unanswered), "request"), min(self.unanswered, key=str)
+        return [f"No response matches {count} of --request, such as {quoted(example)}."]
+
+    def _distortion(self) -> list[str]:
         incomplete = sum(count for ending, count in self.endings.items() if ending not in COMPLETE)
         if self.total < 2 or self.problems <= TOLERATED_SHARE * self.total:
             return []
@@ -94,6 +106,7 @@ class Summary:
             "problems": self.problems,
             "unreadable": self.unreadable,
             "unreadable_lines": self.unreadable_lines,
+            "unanswered": len(self.unanswered),
             "warnings": self.warnings,
             "choices": [each.as_json() for each in self.shown],
         }

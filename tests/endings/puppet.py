@@ -52,6 +52,8 @@ def script(prompt, said):
 
 
 class Puppet(LogitsProcessor):
+    script = staticmethod(script)
+
     def __init__(self, vllm_config, req_states):
         self.states = req_states
 
@@ -60,6 +62,14 @@ class Puppet(LogitsProcessor):
             ids = self.states.all_token_ids.gpu[slot, : int(context.pos[row]) + 1].tolist()
             prompt_length = int(self.states.prompt_len.np[slot])
             prompt, said = ids[:prompt_length], ids[prompt_length:]
-            lines = encode(script(decode(prompt), decode(said)))
+            lines = encode(self.script(decode(prompt), decode(said)))
             logits[row, lines[min(len(said), len(lines) - 1)]] += 50
         return logits
+
+
+class Mumbler(Puppet):
+    """Too weak to follow any prompt."""
+
+    @staticmethod
+    def script(prompt, said):
+        return "well, um" + EOS

@@ -60,6 +60,11 @@ def drop_a_streamed_letter(body):
     return reply(body, content="aris." if body.get("stream") else "Paris.", raw="Paris.")
 
 
+def differ_only_at_the_end(body):
+    answer = f"Paris, a {'very ' * 20}big city"
+    return reply(body, content=answer + ("!" if body.get("stream") else "."), raw=answer)
+
+
 @pytest.mark.parametrize(
     ("layer", "answer", "detail"),
     [
@@ -75,6 +80,7 @@ def drop_a_streamed_letter(body):
         ("efforts", reject_xhigh, "rejects xhigh"),
         ("tool-call", lambda body: reply(body, content=JSON_CALL), "not parsed"),
         ("endings", drop_a_streamed_letter, "'aris.' streamed"),
+        ("endings", differ_only_at_the_end, "very big city!' streamed"),
         ("endings", lambda body: reply(body, finish=None), "no finish reason"),
     ],
 )

@@ -8,11 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from modelctl.cli.explain import command
 from modelctl.cli.period import parse_time
 from modelctl.endings import documents
 from modelctl.endings.batch import Evidence, explain_file
 from modelctl.endings.summary import Summary
-from tests.endings.samples import anthropic, calling, chat, chunk, lines, responses, sse
+from modelctl.errors import BadInput
+from tests.endings.samples import anthropic, calling, chat, chunk, completion, lines, responses, sse
 
 PAIR = [chat(), chat("length")]
 DONE = "[DONE]"
@@ -211,3 +213,24 @@ def test_a_wrong_type_anywhere_is_accounted_for(data, wrong):
     summary = Summary(keep=1)
     explain_file("saved", io.StringIO(lines(*holder)), Evidence(), summary)
     assert summary.total + summary.unreadable >= 1
+
+
+def test_the_chunks_of_a_completion_saved_one_to_a_line_are_one_response(explain):
+    parts = [completion("Fi", None), completion("ve", None), completion(".", "stop")]
+    saved = [part | {"id": "a"} for part in parts] + [completion() | {"id": "b"}] * 2
+    assert explain(lines(*saved), exit=0)["endings"] == {"eos": 3}
+
+
+def test_a_request_with_no_response_fails_the_gate(explain, home):
+    asked = home.write("in.jsonl", lines(*({"custom_id": name, "body": {}} for name in "abc")))
+    answers = [batch_line(name, chat()) for name in "acb"]
+    assert explain(lines(*answers), "--request", asked, exit=0)["unanswered"] == 0
+    report = explain(lines(*answers[:2]), "--request", asked, exit=7)
+    assert report["unanswered"] == 1
+    assert "'b'" in report["warnings"][0]
+
+
+def test_a_closed_standard_input_is_nothing_to_explain(monkeypatch):
+    monkeypatch.setattr("sys.stdin", None)
+    with pytest.raises(BadInput, match="nothing to explain"):
+        command()

@@ -6,6 +6,8 @@ from tests.endings.served import NAME, PUPPET, serving
 
 pytestmark = pytest.mark.vllm
 
+MUMBLER = ("--logits-processors", "tests.endings.puppet:Mumbler")
+
 
 def results(report):
     return {layer["name"]: layer["result"] for layer in report["layers"]}
@@ -34,7 +36,7 @@ def test_a_wrong_parser_then_a_weak_model(new_home, tiny_model):
 
     home.run("check", exit=3)
     home.server_file(NAME).unlink()
-    with serving(home, tiny_model, "--reasoning-parser", "qwen3") as served:
+    with serving(home, tiny_model, *MUMBLER, "--reasoning-parser", "qwen3") as served:
         report = home.json("check")
         assert report["result"] == "inconclusive"
         assert results(report)["reasoning"] == results(report)["endings"] == "inconclusive"

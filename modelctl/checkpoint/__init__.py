@@ -73,5 +73,5 @@ def open_checkpoint(
 
 
 def _config_file(path: Path) -> Path | None:
-    """A config.json stands for its folder. A file of another name stands alone."""
-    return None if path.name == "config.json" else path
+    """A config.json or a shard stands for its folder. A file of another name stands alone."""
+    return None if path.name == "config.json" or path.suffix == ".safetensors" else path

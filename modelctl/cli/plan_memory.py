@@ -61,6 +61,12 @@ def command(
     No weights are downloaded. Exits with 6 when the model does not fit.
     """
     target, flags = parse(words or [])
+    if gpus is not None and (gpu, gpu_memory) != (None, None):
+        raise BadInput(
+            "--gpus picks this machine's GPUs, so it cannot go with --gpu or --gpu-memory.",
+            "For several cards of one kind, give --tensor-parallel-size.",
+            code="usage",
+        )
     supposing = planning.Supposing(
         card=card(gpu, gpu_memory) if (gpu, gpu_memory) != (None, None) else None,
         devices=gpus,

@@ -12,10 +12,11 @@ REASONING_CONTEXT = 32768
 
 
 def short_context(context: int) -> str:
+    spelling = " vLLM reads 32k as 32,000, and 32K as 32,768." if context == 32_000 else ""
     return (
         f"A context of {context:,} tokens is short for a reasoning model. At 8,192, "
         "DeepSeek-R1-Distill-Qwen-32B had about half its AIME traces cut and lost some 20 "
-        f"points. Use --max-model-len {REASONING_CONTEXT} or more if it fits."
+        f"points. Use --max-model-len {REASONING_CONTEXT} or more if it fits.{spelling}"
     )
 
 

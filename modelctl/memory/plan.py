@@ -109,6 +109,8 @@ class Plan(NamedTuple):
         held = self.capacity.requests_at if self.capacity else {}
         capacity["requests_at"] = [{"context": n, "requests": held[n]} for n in held]
         shared = {name: capacity[name] for name in Capacity._fields[:3]} | {"verdict": self.verdict}
+        gpus = [_described(share.gpu, share.stage) | _figures(share) for share in self.shares]
+        gpus = gpus or [_described(gpu, None) | _figures(None) for gpu in self.gpus]
         return {
             "model": self.model,
             "verdict": self.verdict,
@@ -118,20 +120,19 @@ class Plan(NamedTuple):
             "weights_source": self.weights_source,
             **_figures(self.fullest),
             **capacity,
-            "gpus": [_described(share) | _figures(share) | shared for share in self.shares],
+            "gpus": [gpu | shared for gpu in gpus],
             "changes": [change.to_json() for change in self.changes],
             "warnings": list(self.warnings),
         }
 
 
-def _described(share: Share) -> dict[str, Any]:
-    gpu = share.gpu
+def _described(gpu: Gpu, stage: int | None) -> dict[str, Any]:
     return {
         "index": gpu.index,
         "name": gpu.name,
         "total_bytes": gpu.total_bytes,
         "unified": gpu.unified,
-        "stage": share.stage,
+        "stage": stage,
     }
 
 

@@ -135,3 +135,13 @@ def test_a_missing_or_mistyped_server_is_not_looked_for_on_the_hub(cli, home):
     assert "Name a model" in cli("plan-memory", exit=2).stderr
     home.write(home.server_file("qwen"), 'model = "org/model"\n')
     assert "Did you mean qwen?" in cli("plan-memory", "qwen8", exit=2).stderr
+
+
+def test_real_gpus_cannot_be_picked_for_a_named_card(plan):
+    assert "--tensor-parallel-size" in plan(DENSE, "--gpus 0,1", exit=2)["error"]["hint"]
+
+
+def test_a_shard_stands_for_its_folder(plan, folder):
+    shard = folder(DENSE) / "model.safetensors"
+    shard.write_text("version https://git-lfs.github.com/spec/v1")
+    assert plan(shard, exit=0)["weights_bytes"] == plan(DENSE)["weights_bytes"]

@@ -179,3 +179,15 @@ def test_the_text_fits_the_terminal_and_keeps_its_terms_apart(cli, folder, monke
         assert f"\n{term} " in text
     assert "\n  --kv-cache-dtype fp8\n" in text
     assert "\x1b" not in text
+
+
+def test_a_model_that_cannot_be_sized_still_lists_its_gpus(plan):
+    planned = plan(DENSE, "--kv-cache-dtype nvfp4", exit=0)
+    [gpu] = planned["gpus"]
+    assert (gpu["name"], gpu["verdict"], gpu["kv_cache_bytes"]) == ("RTX 4090", "unknown", None)
+    assert gpu.keys() == plan(DENSE)["gpus"][0].keys()
+
+
+def test_a_context_of_32k_is_told_why_it_falls_short(plan):
+    [warning] = plan(DENSE, "--max-model-len 32k --reasoning-parser qwen3")["warnings"]
+    assert "32K as 32,768" in warning

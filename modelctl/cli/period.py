@@ -30,7 +30,7 @@ def parse_time(word: str | None) -> float:
     if ago := _AGO.fullmatch(phrase):
         for unit, seconds in _UNITS.items():
             if unit.startswith(ago[2]):
-                return time.time() - float(ago[1]) * seconds
+                return max(0.0, time.time() - float(ago[1]) * seconds)
     today = date.today()
     if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", phrase):
         phrase = f"{today} {phrase if phrase[2] == ':' else f'0{phrase}'}"

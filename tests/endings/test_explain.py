@@ -234,3 +234,7 @@ def test_a_closed_standard_input_is_nothing_to_explain(monkeypatch):
     monkeypatch.setattr("sys.stdin", None)
     with pytest.raises(BadInput, match="nothing to explain"):
         command()
+
+
+def test_a_span_longer_than_the_clock_means_everything():
+    assert parse_time("99999d") == parse_time(None)

@@ -35,7 +35,29 @@ class Unreadable:
     reason: str
 
 
+@dataclass(slots=True)
+class _Bracket:
+    line: int
+    opens: bool
+
+
+_Item = Document | Unreadable | _Bracket
+
+
 def read_documents(file: TextIO) -> Iterator[Document | Unreadable]:
+    unclosed: int | None = None
+    for item in _items(file):
+        if isinstance(item, _Bracket):
+            unclosed = item.line if item.opens else None
+            continue
+        if isinstance(item, Unreadable):
+            unclosed = None  # The bad line may hold the bracket, and is reported anyway.
+        yield item
+    if unclosed:
+        yield Unreadable(unclosed, "the array is cut short: it has no closing ]")
+
+
+def _items(file: TextIO) -> Iterator[_Item]:
     spread: _Spread | None = None
     for number, line in enumerate(_lines(file), 1):
         if spread and line is not None and spread.takes(line):
@@ -71,26 +93,29 @@ class _Spread:
             self.lines.append(line)
         return True
 
-    def parse(self) -> Iterator[Document | Unreadable]:
+    def parse(self) -> Iterator[_Item]:
         if self.size > MAX_CHARACTERS:
             yield Unreadable(self.number, TOO_LARGE)
         elif (yield from _parse(self.number, "".join(self.lines))):
             yield Unreadable(self.number, "the JSON is cut short")
 
 
-def _parse_event(number: int, data: str) -> Iterator[Document | Unreadable]:
+def _parse_event(number: int, data: str) -> Iterator[_Item]:
     if data == END_OF_STREAM:
         yield Document(number, END_OF_STREAM, is_event=True)
     elif (yield from _parse(number, data, is_event=True)):
         yield Unreadable(number, "the JSON is cut short")
 
 
-def _parse(
-    number: int, source: str, *, is_event: bool = False
-) -> Generator[Document | Unreadable, None, str]:
+def _parse(number: int, source: str, *, is_event: bool = False) -> Generator[_Item, None, str]:
     """Yield each value in `source`, and return the start of one that is still open at its end."""
     position = 0
-    while (start := _next_value(source, position)) < len(source):
+    while True:
+        start = _next_value(source, position)
+        if brackets := source[position:start].rstrip(" \t\r\n,\ufeff"):
+            yield _Bracket(number, opens=brackets.endswith("["))
+        if start == len(source):
+            break
         try:
             value, position = _decode(source, start)
         except json.JSONDecodeError as error:

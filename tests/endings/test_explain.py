@@ -238,3 +238,11 @@ def test_a_closed_standard_input_is_nothing_to_explain(monkeypatch):
 
 def test_a_span_longer_than_the_clock_means_everything():
     assert parse_time("99999d") == parse_time(None)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_an_array_that_is_cut_between_two_responses_is_unreadable(explain, indent):
+    whole = json.dumps([chat(), chat()], indent=indent)
+    assert explain(whole, exit=0)["total"] == 2
+    report = explain(whole.removesuffix("]"), exit=7)
+    assert (report["total"], report["unreadable"]) == (2, 1)

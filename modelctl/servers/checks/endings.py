@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from os.path import commonprefix
 from typing import Any
 
 from modelctl.endings.names import Ending
@@ -11,6 +12,7 @@ from modelctl.servers.checks.probe import QUESTION, Probe, Reply
 from modelctl.servers.checks.reasoning import Raw
 
 LIMIT = 4
+LEAD_IN = 12
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ def _compare(probe: Probe, case: Case) -> Outcome:
         return inconclusive("the model wrote something else the second time")
     for part, one in _parts(whole).items():
         if one != (other := _parts(streamed)[part]):
+            one, other = _from_the_difference(one, other)
             raise Failure(
                 f"In the {case.name} case the {part} is {quoted(one)} unstreamed and "
                 f"{quoted(other)} streamed, from the same tokens.",
@@ -80,6 +83,12 @@ def _compare(probe: Probe, case: Case) -> Outcome:
     answer, written = whole.choice.content.strip(), Raw.of(whole, probe).answer.strip()
     altered = f", which the parser made of {quoted(written)}" if written != answer else ""
     return passed(f"{whole.verdict.ending}, with the answer {quoted(answer)}{altered}")
+
+
+def _from_the_difference(*texts: str) -> list[str]:
+    """A quotation is short, and must not end before the two part."""
+    skipped = len(commonprefix(texts)) - LEAD_IN
+    return [f"…{text[skipped:]}" if skipped > 0 else text for text in texts]
 
 
 def _parts(reply: Reply) -> dict[str, str]:

@@ -34,7 +34,8 @@ def start(session: Session) -> None:
         f"This serves {REPOSITORY} (a 270 MB download) with real vLLM, {where}. "
         "It keeps to a temporary folder, away from your own servers and your systemd.",
     )
-    model = thinking_smollm(session.folder)
+    with console.status("Fetching the model"):
+        model = thinking_smollm(session.folder)
     session.show(
         *("start", f"./{model.name}", "--name", "demo", "--profile", "action"),
         *("--max-model-len", "8k", "--reasoning-parser", "qwen3"),

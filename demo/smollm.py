@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
+from huggingface_hub.utils.tqdm import disable_progress_bars
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEMPLATE = Path(__file__).with_name("thinking.jinja")
@@ -15,7 +16,8 @@ def thinking_smollm(parent: Path) -> Path:
     given a </think>.
     """
     files = ["config.json", "generation_config.json", "model.safetensors", "*token*.json"]
-    snapshot = Path(snapshot_download(REPOSITORY, allow_patterns=files))
+    with disable_progress_bars():  # They stay on the screen, among what is printed next.
+        snapshot = Path(snapshot_download(REPOSITORY, allow_patterns=files))
     folder = parent / "SmolLM2-135M"
     folder.mkdir()
     for pattern in files:

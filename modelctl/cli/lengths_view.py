@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from modelctl.cli import output
+from modelctl.cli.layout import paragraph
 from modelctl.endings.lengths import PERCENTILES, Bin, Distribution
 from modelctl.endings.names import Ending
 from modelctl.servers.responses.sizing import Sizing
@@ -30,7 +31,7 @@ def show_sizing(sizing: Sizing) -> None:
         _draw(name, distribution)
     output.say("")
     for line in (*_cuts(sizing), *_advice(sizing)):
-        output.say(line)
+        output.say(paragraph(line))
     for warning in sizing.warnings:
         output.warn(warning)
     for note in sizing.history.notes:

@@ -1,6 +1,7 @@
 """How every verb prints: results on stdout as text or JSON, everything else on stderr."""
 
 import json
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.live import Live
 
+_COMMAND = re.compile(r"(modelctl|loginctl) [a-z]| add --")
 _spinners: "list[Live]" = []
 
 
@@ -89,4 +91,6 @@ def _labelled(label: str, colour: str, message: str) -> None:
     from rich.text import Text
 
     line = Text.assemble((f"{label}: ", f"bold {colour}"), message)
-    console(stderr=True).print(line, soft_wrap=True)
+    # A command must stay on one line to be pasted, and so must any line in a log.
+    whole = label == "hint" or _COMMAND.search(message) or not sys.stderr.isatty()
+    console(stderr=True).print(line, soft_wrap=bool(whole), overflow="fold")

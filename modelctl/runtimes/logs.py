@@ -9,7 +9,7 @@ _PROCESS = r"(?:\([\w ]+ pid=\d+\) |\[rank\d+\]: ?|\[\d{4}-\d\d-\d\d [^\]]*\] )*
 _PREFIX = re.compile(rf"{_PROCESS}(?:(?P<level>[A-Z]+) \d\d-\d\d [\d:]+ \[[^\]]*\] ?)?")
 _ERROR = re.compile(r"(?:[\w.]*(?:Error|Exception)\b(?::|$)|(?:[\w ]+: )?error: |ERROR: +\[Errno)")
 _NOT_ERRORS = ("DEBUG", "INFO", "WARNING")
-_LONGEST_CAUSE = 600
+_LONGEST_CAUSE = 1000
 
 
 class KnownFailure(NamedTuple):

@@ -3,8 +3,6 @@ from itertools import count
 
 import pytest
 
-from tests.support.nvml import nvml  # noqa: F401
-
 
 @pytest.fixture
 def folder(tmp_path):

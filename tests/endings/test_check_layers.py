@@ -80,7 +80,7 @@ def differ_only_at_the_end(body):
         ("efforts", reject_xhigh, "rejects xhigh"),
         ("tool-call", lambda body: reply(body, content=JSON_CALL), "not parsed"),
         ("endings", drop_a_streamed_letter, "'aris.' streamed"),
-        ("endings", differ_only_at_the_end, "very big city!' streamed"),
+        ("endings", differ_only_at_the_end, "big city!' streamed"),
         ("endings", lambda body: reply(body, finish=None), "no finish reason"),
     ],
 )

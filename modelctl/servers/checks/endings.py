@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from os.path import commonprefix
+from itertools import zip_longest
 from typing import Any
 
 from modelctl.endings.names import Ending
@@ -85,10 +85,10 @@ def _compare(probe: Probe, case: Case) -> Outcome:
     return passed(f"{whole.verdict.ending}, with the answer {quoted(answer)}{altered}")
 
 
-def _from_the_difference(*texts: str) -> list[str]:
+def _from_the_difference(one: str, other: str) -> list[str]:
     """A quotation is short, and must not end before the two part."""
-    skipped = len(commonprefix(texts)) - LEAD_IN
-    return [f"…{text[skipped:]}" if skipped > 0 else text for text in texts]
+    skipped = next(at for at, (a, b) in enumerate(zip_longest(one, other)) if a != b) - LEAD_IN
+    return [f"…{text[skipped:]}" if skipped > 0 else text for text in (one, other)]
 
 
 def _parts(reply: Reply) -> dict[str, str]:

@@ -3,7 +3,7 @@
 # These set the caller's `flags`, `value` and `argument`.
 _modelctl_describe() {
     case $1 in
-    start) argument='%servers %models %files' flags="--name --port --profile --gpus --env --emulate --no-emulate --executable --runtime --replace --timeout --no-wait --force --dry-run --json --help $_modelctl_vllm_flags" ;;
+    start) argument='%servers %models %files' flags="--name --port --profile --gpus --env --unset --emulate --no-emulate --executable --runtime --replace --timeout --no-wait --force --dry-run --json --help $_modelctl_vllm_flags" ;;
     stop) argument='%servers' flags="--wait --timeout --force --dry-run --json --help" ;;
     restart) argument='%servers' flags="--unset --model --port --profile --gpus --env --emulate --no-emulate --executable --wait --timeout --force --dry-run --json --help $_modelctl_vllm_flags" ;;
     status) argument='%servers' flags="--watch -w --json --help" ;;
@@ -27,13 +27,13 @@ _modelctl_describe() {
 _modelctl_value_of() {
     case "$1 $2" in
     'start --name' | 'start --port' | 'start --gpus' | \
-        'start --env' | 'start --timeout' | 'stop --timeout' | \
-        'restart --unset' | 'restart --port' | 'restart --gpus' | \
-        'restart --env' | 'restart --timeout' | 'logs --lines' | \
-        'logs -n' | 'plan-memory --gpu-memory' | 'plan-memory --gpus' | \
-        'plan-memory --vllm-version' | 'clear-cache --timeout' | 'profiles --budget' | \
-        'profiles --max-tokens' | 'explain --max-model-len' | 'explain --since' | \
-        'lengths --since' | 'check --timeout')
+        'start --env' | 'start --unset' | 'start --timeout' | \
+        'stop --timeout' | 'restart --unset' | 'restart --port' | \
+        'restart --gpus' | 'restart --env' | 'restart --timeout' | \
+        'logs --lines' | 'logs -n' | 'plan-memory --gpu-memory' | \
+        'plan-memory --gpus' | 'plan-memory --vllm-version' | 'clear-cache --timeout' | \
+        'profiles --budget' | 'profiles --max-tokens' | 'explain --max-model-len' | \
+        'explain --since' | 'lengths --since' | 'check --timeout')
         value='%nothing' ;;
     'start --profile' | 'restart --profile')
         value='action corpus open %profiles' ;;

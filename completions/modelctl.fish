@@ -44,6 +44,7 @@ complete -c modelctl -n '__modelctl_verb_is start' -l port -x -d 'By default the
 complete -c modelctl -n '__modelctl_verb_is start' -l profile -x -a 'action corpus open (__modelctl_saved profiles)' -d 'The thinking budget: open, action, corpus or your own.'
 complete -c modelctl -n '__modelctl_verb_is start' -l gpus -x -d 'Indices or UUIDs, such as 0,1. By default those with room.'
 complete -c modelctl -n '__modelctl_verb_is start' -l env -x -d 'Set a variable. KEY alone copies it from this shell.'
+complete -c modelctl -n '__modelctl_verb_is start' -l unset -x -d 'Remove a saved flag, variable or setting.'
 complete -c modelctl -n '__modelctl_verb_is start' -l emulate -l no-emulate -d 'Run vLLM on the CPU, slowly, to rehearse.'
 complete -c modelctl -n '__modelctl_verb_is start' -l executable -r -F -d 'The vllm or sglang command. By default the one on PATH.'
 complete -c modelctl -n '__modelctl_verb_is start' -l runtime -x -a 'vllm sglang' -d 'vllm, the default, or sglang.'

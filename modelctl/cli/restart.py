@@ -1,4 +1,3 @@
-from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -16,10 +15,7 @@ def command(
             metavar="[NAME] [FLAGS]...", help="The server, and flags of `vllm serve` to change."
         ),
     ] = None,
-    unset: Annotated[
-        list[str] | None,
-        typer.Option(metavar="FLAG", help="Remove a saved flag, variable or setting."),
-    ] = None,
+    unset: settings.Unset = None,
     model: Annotated[str | None, typer.Option(metavar="MODEL", help="Serve another model.")] = None,
     port: settings.Port = None,
     profile: settings.Profile = None,
@@ -45,6 +41,7 @@ def command(
     edits = settings.edits_from(
         flags,
         env,
+        unset,
         model=model,
         port=port,
         profile=profile,
@@ -54,5 +51,5 @@ def command(
     )
     terms = terms_from(force, wait, timeout, dry_run)
     with Narrator(as_json, dry_run).narrating() as narrator:
-        outcome = replacing.restart(name, replace(edits, unset=unset or []), terms, narrator)
+        outcome = replacing.restart(name, edits, terms, narrator)
     narrator.report_start(outcome)

@@ -29,6 +29,9 @@ Env = Annotated[
     list[str] | None,
     typer.Option(metavar="KEY=VALUE", help="Set a variable. KEY alone copies it from this shell."),
 ]
+Unset = Annotated[
+    list[str] | None, typer.Option(metavar="FLAG", help="Remove a saved flag, variable or setting.")
+]
 Emulate = Annotated[
     bool | None,
     typer.Option("--emulate/--no-emulate", help="Run vLLM on the CPU, slowly, to rehearse."),
@@ -50,14 +53,16 @@ def parser_for(runtime: str | None, names: list[str | None]) -> Runtime:
     return runtime_named(runtime or RUNTIMES[0])
 
 
-def edits_from(flags: Flags, env: list[str] | None, **scalars: Any) -> Edits:
+def edits_from(
+    flags: Flags, env: list[str] | None, unset: list[str] | None, **scalars: Any
+) -> Edits:
     given = {key: value for key, value in scalars.items() if value is not None}
     if "gpus" in given:
         words = given["gpus"].replace(",", " ").split()
         given["gpus"] = [int(word) if word.isdecimal() else word for word in words]
     if "/" in given.get("executable", "") and not given["executable"].startswith("~"):
         given["executable"] = str(Path(given["executable"]).absolute())
-    return Edits(given, flags, dict(map(_variable, env or [])))
+    return Edits(given, flags, dict(map(_variable, env or [])), unset or [])
 
 
 def _variable(text: str) -> tuple[str, str]:

@@ -28,6 +28,7 @@ def command(
     profile: settings.Profile = None,
     gpus: settings.Gpus = None,
     env: settings.Env = None,
+    unset: settings.Unset = None,
     emulate: settings.Emulate = None,
     executable: settings.Executable = None,
     runtime: Annotated[
@@ -64,6 +65,7 @@ def command(
     edits = settings.edits_from(
         flags,
         env,
+        unset,
         model=model,
         runtime=parser.name,
         port=port,

@@ -153,3 +153,10 @@ def test_a_missing_vllm_is_named(cli, model, monkeypatch):
     monkeypatch.setenv("PATH", "/nowhere")
     monkeypatch.setattr("sys.executable", "/nowhere/python")
     assert "No vllm on PATH" in cli("start", model, "--emulate", exit=2).stderr
+
+
+def test_start_can_unset_a_saved_flag(cli, home, model):
+    home.write(home.server_file("one"), f'model = "{model}"\nemulate = true\n[vllm]\nseed = 3')
+    started = cli("start", "one", "--unset", "seed", "--dry-run", "--json", exit=0).json()
+    assert started["changes"] == [{"setting": "--seed", "before": "3", "after": None}]
+    assert "--seed" not in started["command"]

@@ -19,6 +19,9 @@ import httpx
 NAME = f"drain-benchmark-{os.getpid()}"
 TOKENS = 16
 LOST = "lost"
+WHOLE = "answered whole"
+TURNED_AWAY = "503 with Retry-After"
+RESET = "connection reset, with the gate closed"
 
 
 def modelctl(verb: str, *words: str) -> Any:
@@ -29,7 +32,7 @@ def modelctl(verb: str, *words: str) -> Any:
     return json.loads(done.stdout)
 
 
-def outcome(http: httpx.Client, streaming: bool) -> str:
+def outcome(http: httpx.Client, streaming: bool, previous: str) -> str:
     body = {"model": NAME, "prompt": "Hi", "max_tokens": TOKENS, "ignore_eos": True}
     if streaming:
         body |= {"stream": True, "stream_options": {"include_usage": True}}
@@ -41,19 +44,21 @@ def outcome(http: httpx.Client, streaming: bool) -> str:
     except httpx.ConnectError:
         return "no connection"
     except httpx.TransportError:
-        return LOST if answered else "dropped before any answer"
+        # Closing a listener resets the connections in its queue. A cut request looks the same, so
+        # this is harmless only for a client that has just seen the gate closed.
+        return RESET if not answered and previous in (TURNED_AWAY, RESET) else LOST
     if reply.status_code == 503 and "Retry-After" in reply.headers:
-        return "503 with Retry-After"
+        return TURNED_AWAY
     whole = f'"completion_tokens":{TOKENS}' in text and (not streaming or "[DONE]" in text)
-    return "answered whole" if reply.status_code == 200 and whole else LOST
+    return WHOLE if reply.status_code == 200 and whole else LOST
 
 
 def client(url: str, streaming: bool, done: Event) -> Counter[str]:
-    seen = Counter[str]()
+    seen, result = Counter[str](), ""
     with httpx.Client(base_url=url, timeout=300, trust_env=False) as http:
         while not done.is_set():
-            seen[result := outcome(http, streaming)] += 1
-            done.wait(0 if result == "answered whole" else 0.1)
+            seen[result := outcome(http, streaming, result)] += 1
+            done.wait(0 if result == WHOLE else 0.1)
     return seen
 
 
@@ -78,7 +83,7 @@ def main() -> int:
             modelctl("remove", NAME)
     for result in dict.fromkeys([*seen, LOST]):
         print(f"{seen[result]:8,}  {result}")
-    return int(seen[LOST] > 0 or not seen["answered whole"])
+    return int(seen[LOST] > 0 or not seen[WHOLE])
 
 
 if __name__ == "__main__":

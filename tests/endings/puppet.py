@@ -72,4 +72,4 @@ class Mumbler(Puppet):
 
     @staticmethod
     def script(prompt, said):
-        return "well, um" + EOS
+        return "<think>hm</think>um" + EOS

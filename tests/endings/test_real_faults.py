@@ -39,7 +39,7 @@ def test_a_wrong_parser_then_a_weak_model(new_home, tiny_model):
     with serving(home, tiny_model, *MUMBLER, "--reasoning-parser", "qwen3") as served:
         report = home.json("check")
         assert report["result"] == "inconclusive"
-        assert results(report)["reasoning"] == results(report)["endings"] == "inconclusive"
+        assert results(report)["budget"] == results(report)["endings"] == "inconclusive"
 
         served.say("a", max_tokens=1, min_tokens=1)
         assert served.recorded("1h", 1)["endings"] == {"max-tokens": 1}

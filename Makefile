@@ -20,7 +20,7 @@ demo: .venv/.with-vllm
 	@$(BIN)/python -m demo
 
 test: .venv/.with-vllm
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 quick: .venv/.with-tools
 	$(BIN)/pytest -q -m "not vllm and not systemd and not slow" $(ARGS)

@@ -29,6 +29,14 @@ def require_vllm():
 
 
 @pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Two lanes: real servers take turns in one, while everything else runs in the other."""
+    for item in items:
+        takes_turns = item.get_closest_marker("vllm") or item.get_closest_marker("default_ports")
+        item.add_marker(pytest.mark.xdist_group("servers" if takes_turns else "rest"))
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     if item.get_closest_marker("vllm"):
         require_vllm()

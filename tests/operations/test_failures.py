@@ -78,9 +78,11 @@ def test_a_stranger_serving_the_same_model_is_never_touched(served, tiny_model):
         assert stranger.http.get("/health").status_code == 200
 
 
+@pytest.mark.systemd
 def test_a_failed_swap_restores_the_old_server_and_a_good_one_drains_it(
-    served, tiny_model, broken_model, pool
+    systemd_home, tiny_model, broken_model, pool
 ):
+    served = Served(systemd_home)
     served.start(tiny_model)
     bad, good = (Served(served.home, stem, served.port) for stem in ("bad", "good"))
     assert good.start(tiny_model, exit=2)["error"]["code"] == "port-taken"

@@ -68,6 +68,7 @@ def test_a_second_command_waits_for_the_first(home, pid):
     assert second.wait() == 0
 
 
+@pytest.mark.default_ports
 def test_starts_at_the_same_moment_share_neither_a_process_nor_a_port(home, stand_in, model):
     starts = [home.spawn("start", model, "--name", name, "--emulate", "--json") for name in "aab"]
     a, again, b = (json.loads(start.communicate()[0]) for start in starts)

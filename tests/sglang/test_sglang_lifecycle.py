@@ -101,6 +101,7 @@ def test_a_request_that_the_scheduler_has_not_reported_is_not_lost(home, cli, st
         assert stopping.wait(60) == 0
 
 
+@pytest.mark.default_ports
 def test_a_file_written_by_hand_starts(home, sglang, model):
     home.write(
         home.server_file("s"),

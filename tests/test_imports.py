@@ -9,7 +9,7 @@ import pytest
 from modelctl.servers.launch.bundle import bundle_with
 
 ROOT = Path(__file__).parents[1]
-COMMON = {"errors", "files", "paths", "wording"}
+COMMON = ("errors", "files", "paths", "wording")
 MAY_IMPORT = {
     "cli": {"servers", "supervisors", "runtimes", "memory", "checkpoint", "budget", "endings"},
     "servers": {"supervisors", "runtimes", "memory", "checkpoint", "budget", "endings"}

@@ -10,6 +10,7 @@ Tokens = tuple[int, ...]
 Encode = Callable[[str], Sequence[int]]
 
 _CONTROL_TOKEN = re.compile(r"<.+>|\[.+\]")
+_CLOSING_TAG = re.compile(r"</[^<>\s]+>|\[/[^][\s]+\]")
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 
@@ -18,6 +19,12 @@ def spellings(marker: Spelling, encode: Encode) -> tuple[Tokens, ...]:
     whole = tuple(encode("".join(marker)))
     in_pieces = tuple(token for piece in marker for token in encode(piece))
     return tuple(dict.fromkeys([whole, in_pieces]))
+
+
+def natural_end(configured: str) -> str:
+    """With no parser to say so: the closing tag in the forced text, or else all of it."""
+    tag = _CLOSING_TAG.search(configured)
+    return tag[0] if tag else configured
 
 
 def forced_tokens(text: str, end: str, encode: Encode) -> Tokens:

@@ -34,13 +34,18 @@ class Model:
     model_type: str = ""
     template: str = ""
 
+    @property
+    def own_name(self) -> str:
+        """Without its owner or the folders above it, which may be named after anything."""
+        return PurePath(self.name).name
+
 
 def reasons(model: Model) -> bool:
-    if model.model_type in _ALWAYS_REASON or _R1.search(model.name):
+    if model.model_type in _ALWAYS_REASON or _R1.search(model.own_name):
         return True
     if not model.template:
         is_qwen3 = model.model_type.startswith("qwen3")
-        return is_qwen3 and not _QWEN3_THAT_DOES_NOT_THINK.search(PurePath(model.name).name)
+        return is_qwen3 and not _QWEN3_THAT_DOES_NOT_THINK.search(model.own_name)
     # Templates of models that never think mention <think> too, to strip it from the history.
     generation_prompt = model.template.rpartition("add_generation_prompt")[2]
     return "enable_thinking" in model.template or "<think>" in generation_prompt
@@ -51,7 +56,7 @@ def reasoning_parser(model: Model) -> str | None:
         return None
     if model.model_type in _ALWAYS_REASON:
         return _ALWAYS_REASON[model.model_type]
-    if _R1.search(model.name) or _always_thinks_as_r1_does(model.template):
+    if _R1.search(model.own_name) or _always_thinks_as_r1_does(model.template):
         return "deepseek_r1"
     if model.model_type in _REASON_IF_THE_TEMPLATE_DOES:
         return _REASON_IF_THE_TEMPLATE_DOES[model.model_type]

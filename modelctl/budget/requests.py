@@ -34,11 +34,17 @@ def budget_in_parser(
     return _NO_CAP if budget is None and profile.default is not None else budget
 
 
+def set_aside_for_grammar(request: Any) -> None:
+    request.vllm_xargs = (request.vllm_xargs or {}) | {BUDGET_ARG: request.thinking_token_budget}
+    request.thinking_token_budget = GRAMMAR_FIRST
+
+
 def take_over(params: Any) -> None:
     """Move the budget out of reach of vLLM's own kernel. Doing so twice changes nothing."""
     extra_args = params.extra_args or {}
     asked = params.thinking_token_budget
-    if asked is None:
+    # Some tool parsers install no grammar after all, and then the budget that was set aside holds.
+    if asked is None or (asked == GRAMMAR_FIRST and params.structured_outputs is None):
         asked = extra_args.get(BUDGET_ARG)
     exempt = asked == GRAMMAR_FIRST and params.structured_outputs is not None
     # A copy, because the prompts of one completions request share the original.

@@ -8,7 +8,14 @@ from vllm.tokenizers import cached_tokenizer_from_config
 
 import modelctl.plugin.parsers  # noqa: F401  (a worker may not have registered them yet)
 from modelctl.budget.families import Family, family_of
-from modelctl.budget.markers import Encode, forced_tokens, spellings, turn_tokens, utf8_effect
+from modelctl.budget.markers import (
+    Encode,
+    forced_tokens,
+    natural_end,
+    spellings,
+    turn_tokens,
+    utf8_effect,
+)
 from modelctl_kernels.reference import Markers, Tokens
 
 logger = init_logger("vllm.modelctl")
@@ -56,7 +63,7 @@ def markers_for(config: Any, tokenizer: Any) -> Markers:
 def _declared_family(parser: Any, config: Any) -> Family:
     return Family(
         start=(config.reasoning_start_str or parser.reasoning_start_str,),
-        end=getattr(parser, "reasoning_end_str", None) or config.reasoning_end_str,
+        end=getattr(parser, "reasoning_end_str", None) or natural_end(config.reasoning_end_str),
         # With no parser to say that the first end is final, a second section is enforced too.
         recurs=getattr(parser, "opens_reasoning_in_content", parser is None),
     )

@@ -13,7 +13,7 @@ from vllm.reasoning import ReasoningParserManager
 
 from modelctl.budget.families import BUDGETED, WRAP_VARIABLE, Family, family_of
 from modelctl.budget.profiles import profile_in_force
-from modelctl.budget.requests import GRAMMAR_FIRST, budget_in_parser
+from modelctl.budget.requests import budget_in_parser, set_aside_for_grammar
 
 if TYPE_CHECKING:
     _Parser = Any
@@ -47,9 +47,9 @@ class Budgeted(_Parser):  # type: ignore[misc]
         request = super().adjust_request(request)
         # The end marker counts as one token here. Our processor knows the forced text's length.
         budget = budget_in_parser(request, self._budget_kwargs, profile_in_force(), forced_tokens=1)
-        if budget is not None and self._grammar_comes_first(request):
-            budget = GRAMMAR_FIRST
         request.thinking_token_budget = budget
+        if budget is not None and self._grammar_comes_first(request):
+            set_aside_for_grammar(request)
         return request
 
     def _grammar_comes_first(self, request: Any) -> bool:

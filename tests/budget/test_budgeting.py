@@ -31,7 +31,7 @@ def model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def make(template=QWEN3, model_type="qwen3", name="model", **files):
-        Path(name).mkdir()
+        Path(name).mkdir(parents=True)
         Path(name, "config.json").write_text(json.dumps({"model_type": model_type}))
         Path(name, "tokenizer_config.json").write_text(json.dumps({"chat_template": template}))
         for stem, text in files.items():
@@ -84,8 +84,9 @@ def test_a_reasoning_model_gets_its_parser_and_our_kernel(
         {"template": None, "name": "Qwen3-30B-A3B-Instruct-2507/"},
         {"template": "[INST]", "model_type": "llama"},
         {"modules": "[]"},
+        {"template": CHATML + PROMPT, "name": "deepseek-r1-repro/Qwen2.5-7B"},
     ],
-    ids=["instruct", "instruct-by-name", "llama", "embedding"],
+    ids=["instruct", "instruct-by-name", "llama", "embedding", "folder-named-after-r1"],
 )
 def test_any_other_model_is_left_alone_and_a_ceiling_is_not_silent(launch, model, described):
     checkpoint = model(**described)
@@ -106,6 +107,12 @@ def test_the_users_template_decides(launch, model):
 def test_the_users_parser_is_kept_and_still_applies_the_profile(launch, model):
     additions = launch(model(), {"reasoning-parser": "deepseek_r1"})
     assert additions.flags == {}
+    assert additions.env["MODELCTL_WRAP_PARSER"] == "deepseek_r1"
+
+
+def test_a_parser_in_the_structured_outputs_config_is_kept_too(launch, model):
+    additions = launch(model(), {"structured-outputs-config": {"reasoning_parser": "deepseek_r1"}})
+    assert additions.flags == {"reasoning-parser": "deepseek_r1"}
     assert additions.env["MODELCTL_WRAP_PARSER"] == "deepseek_r1"
 
 

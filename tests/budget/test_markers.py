@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from modelctl.budget.markers import forced_tokens, spellings, turn_tokens, utf8_effect
+from modelctl.budget.markers import forced_tokens, natural_end, spellings, turn_tokens, utf8_effect
 
 
 def encode(text):
@@ -27,6 +27,14 @@ def test_a_marker_is_known_whole_and_in_pieces():
 )
 def test_the_forced_text_always_holds_the_natural_end(text, tokens):
     assert forced_tokens(text, "</think>", encode) == tokens
+
+
+@pytest.mark.parametrize(
+    ("configured", "end"),
+    [("Time is up.</plan> So", "</plan>"), ("Done [/PLAN]", "[/PLAN]"), ("<a><b>", "<a><b>")],
+)
+def test_words_around_ones_own_marker_are_not_part_of_it(configured, end):
+    assert natural_end(configured) == end
 
 
 def test_turns_begin_at_control_tokens_that_are_not_markers():

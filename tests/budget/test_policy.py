@@ -12,6 +12,7 @@ from modelctl.budget.requests import (
     GRAMMAR_FIRST,
     budget_in_parser,
     budget_in_worker,
+    set_aside_for_grammar,
     take_over,
 )
 
@@ -98,7 +99,15 @@ def test_forged_arguments_stay_under_the_ceiling(forged):
 def test_only_a_request_with_a_grammar_is_exempt():
     params = sampling_params(thinking_token_budget=GRAMMAR_FIRST, structured_outputs="json")
     assert [enforced(params), enforced(params)] == [None, None]
-    assert enforced(sampling_params(thinking_token_budget=GRAMMAR_FIRST)) == 100
+
+
+def test_the_budget_holds_when_the_expected_grammar_is_never_installed():
+    request = SimpleNamespace(thinking_token_budget=7, vllm_xargs=None)
+    set_aside_for_grammar(request)
+    params = sampling_params(
+        thinking_token_budget=request.thinking_token_budget, extra_args=request.vllm_xargs
+    )
+    assert [enforced(params), enforced(params)] == [7, 7]
 
 
 def test_minus_one_escapes_a_default_that_has_no_ceiling():

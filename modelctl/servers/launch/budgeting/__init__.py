@@ -39,6 +39,9 @@ def budgeting(
         additions = _with_vllms_kernel(profile, setup, why)
     else:
         additions = _with_our_kernel(profile, setup) + advice.untested_release(install)
+    if setup.chosen_parser and "reasoning-parser" not in flags:
+        # vLLM takes the markers only from this flag.
+        additions += Additions(flags={"reasoning-parser": setup.chosen_parser})
     additions += advice.effort_map(setup, install)
     return additions + advice.forced_recipient(setup) + advice.tool_flags(setup)
 

@@ -27,7 +27,8 @@ class Setup:
 
     @property
     def chosen_parser(self) -> str | None:
-        chosen: str | None = self.flags.get("reasoning-parser")
+        nested = json_flag(self.flags, "structured-outputs-config").get("reasoning_parser")
+        chosen: str | None = self.flags.get("reasoning-parser") or nested or None
         return chosen
 
     @property

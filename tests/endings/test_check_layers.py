@@ -77,6 +77,7 @@ def differ_only_at_the_end(body):
         ("reasoning", lambda body: reply(body, "Paris.", None, "Paris."), "as reasoning"),
         ("budget", lambda body: reply(body, reasoning="m" * 100), "thought for 100"),
         ("budget", lambda body: reply(body, reasoning="m" * 30), "not enforced"),
+        ("budget", lambda body: httpx.Response(500, text="oops"), "HTTP 500"),
         ("efforts", reject_xhigh, "rejects xhigh"),
         ("tool-call", lambda body: reply(body, content=JSON_CALL), "not parsed"),
         ("endings", drop_a_streamed_letter, "'aris.' streamed"),
@@ -107,3 +108,17 @@ def test_settings(change, result):
 @pytest.mark.parametrize("layer", ["budget", "tool-call", "endings"])
 def test_a_model_that_ignores_the_probe_proves_nothing(layer):
     assert outcome_of(layer).result == "inconclusive"
+
+
+def test_a_server_that_declines_budgets_has_none_to_prove():
+    assert outcome_of("budget", lambda body: httpx.Response(400, text="no")).result == "skipped"
+
+
+@pytest.mark.parametrize("layer", ["reasoning", "budget"])
+def test_thinking_that_is_off_by_default_is_switched_on(layer):
+    def answer(body):
+        if not body.get("chat_template_kwargs", {}).get("enable_thinking"):
+            return reply(body, "", raw="Paris.")
+        return reply(body, "m" * body["thinking_token_budget"])
+
+    assert outcome_of(layer, answer).result == "passed"

@@ -28,6 +28,8 @@ SHORT_THOUGHT = 16
 """A thinking budget that gets a probe to its answer quickly."""
 ANSWER_TOKENS = 128
 UNBUDGETED_TOKENS = 1024
+THINKING_ON: Json = {"chat_template_kwargs": {"enable_thinking": True, "thinking": True}}
+"""For templates that leave it off, such as Gemma 4's and DeepSeek-V3.1's."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,10 @@ class Reply:
 
 class Refused(Failure):
     """The server answered with an error."""
+
+
+class Broke(Refused):
+    """With a 5xx, which says nothing about what it supports."""
 
 
 class Probe:
@@ -74,14 +80,15 @@ class Probe:
     def budget_refusal(self) -> str | None:
         try:
             self.ask(QUESTION, max_tokens=1, thinking_token_budget=SHORT_THOUGHT)
+        except Broke:
+            raise
         except Refused as refusal:
             return refusal.outcome.detail
         return None
 
-    @cached_property
-    def prompt_ending(self) -> str:
+    def prompt_ending(self, **settings: Any) -> str:
         """What the template puts after the user's words."""
-        ids = self.tokenize(messages=[{"role": "user", "content": QUESTION}])
+        ids = self.tokenize(messages=[{"role": "user", "content": QUESTION}], **settings)
         return self.detokenize(ids).rpartition(QUESTION)[2]
 
     def tokenize(self, **what: Any) -> list[int]:
@@ -113,7 +120,8 @@ class Probe:
         try:
             with self._http.stream("POST", path, json=body) as response:
                 if not response.is_success:
-                    raise Refused(_refusal(path, response), self.logs)
+                    kind = Broke if response.is_server_error else Refused
+                    raise kind(_refusal(path, response), self.logs)
                 yield response
         except httpx.TimeoutException:
             raise Failure(f"{path} did not answer in time.", "Raise --timeout.") from None

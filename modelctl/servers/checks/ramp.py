@@ -20,8 +20,8 @@ from modelctl.wording import counted
 PROMPT_TOKENS = (128, 1024, 8192, 32768)
 CONCURRENCY = (2, 4, 8, 16)
 OUTPUT_TOKENS = 64
-TEMPLATE_TOKENS = 128
-"""Room left in the context for whatever the template adds."""
+SPARE_TOKENS = 32
+"""A prompt's text may tokenise to a little more than it was cut to."""
 SLOW_STEP_SECONDS = 10
 SCRAPE_SECONDS = 0.25
 WORDS = ("the", "river", "ran", "past", "a", "quiet", "town", "and", "on", "to", "sea", "where")
@@ -50,7 +50,8 @@ def refuse_if_busy(launch: Launch) -> None:
 
 
 def ramp(probe: Probe, announce: Callable[[str], None]) -> Iterator[Step]:
-    room = (probe.server.context or PROMPT_TOKENS[1]) - OUTPUT_TOKENS - TEMPLATE_TOKENS
+    template = len(probe.tokenize(messages=[{"role": "user", "content": "Hi"}]))
+    room = (probe.server.context or PROMPT_TOKENS[1]) - OUTPUT_TOKENS - template - SPARE_TOKENS
     lengths = sorted({min(tokens, max(room, 1)) for tokens in PROMPT_TOKENS})
     for climb in ([(n, 1) for n in lengths], [(lengths[0], n) for n in CONCURRENCY]):
         for prompt_tokens, concurrency in climb:

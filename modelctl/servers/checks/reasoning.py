@@ -1,14 +1,15 @@
 """Layers for thinking: it is parsed out, it obeys a budget, and every effort is accepted."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from modelctl.budget.policy import EFFORTS
 from modelctl.endings import markup
 from modelctl.endings.findings import WRAP_UP_TOKENS
 from modelctl.endings.names import Ending
-from modelctl.endings.values import quoted
-from modelctl.servers.checks.outcome import Failure, Outcome, inconclusive, passed, skipped
-from modelctl.servers.checks.probe import QUESTION, Probe, Refused, Reply
+from modelctl.endings.values import Json, quoted
+from modelctl.servers.checks.outcome import Failure, Outcome, Result, inconclusive, passed, skipped
+from modelctl.servers.checks.probe import QUESTION, THINKING_ON, Probe, Refused, Reply
 
 HARD_QUESTION = "How many primes lie between 100 and 200? Think it through step by step."
 BUDGETS = (4, 12)
@@ -26,19 +27,24 @@ class Raw:
     answer: str
 
     @classmethod
-    def of(cls, reply: Reply, probe: Probe) -> "Raw":
+    def of(cls, reply: Reply, probe: Probe, **settings: Any) -> "Raw":
         text = probe.detokenize(
             [each for each in reply.token_ids if each not in probe.server.eos_ids]
         )
-        opener = markup.reasoning_start(text) or markup.left_open(probe.prompt_ending)
+        opener = markup.reasoning_start(text) or markup.left_open(probe.prompt_ending(**settings))
         closer = markup.reasoning_end(text)
         reasoning, answer = markup.split_raw(text) if closer or not opener else (text, "")
         return cls(opener, closer, reasoning.lstrip().removeprefix(opener or ""), answer)
 
 
 def separation(probe: Probe) -> Outcome:
-    reply = probe.answer(QUESTION)
-    choice, raw = reply.choice, Raw.of(reply, probe)
+    outcome = _separation(probe, {})
+    return outcome if outcome.result is Result.PASSED else _separation(probe, THINKING_ON)
+
+
+def _separation(probe: Probe, settings: Json) -> Outcome:
+    reply = probe.answer(QUESTION, **settings)
+    choice, raw = reply.choice, Raw.of(reply, probe, **settings)
     reasoning, content = choice.reasoning.strip(), choice.content.strip()
     if fault := _misparsed(reply, raw):
         parser = probe.server.reasoning_parser
@@ -48,7 +54,7 @@ def separation(probe: Probe) -> Outcome:
     if reasoning and content:
         return passed(f"Reasoning {quoted(reasoning, 40)}, answer {quoted(content, 40)}.")
     if not (reasoning or raw.opener or raw.closer or probe.server.reasoning_parser):
-        return skipped("The model did not think, and there is no reasoning parser.")
+        return skipped("There is no reasoning parser, and no known marker in the output.")
     return inconclusive(f"The model did not {'reach an answer' if reasoning else 'think'}.")
 
 
@@ -73,7 +79,7 @@ def budget(probe: Probe) -> Outcome:
         return skipped(f"Budgets are off. {probe.budget_refusal}")
     small, large = (_thinking_under(probe, tokens) for tokens in BUDGETS)
     if small is None or large is None:
-        return inconclusive("The model did not think, so there was nothing to cut.")
+        return inconclusive("No reasoning came back, so there was nothing to measure.")
     detail = f"Budgets of {BUDGETS[0]} and {BUDGETS[1]} gave {small} and {large} tokens of thinking"
     if abs((large - small) - (BUDGETS[1] - BUDGETS[0])) <= RETOKENISING_ERROR:
         return passed(f"{detail}.")
@@ -85,8 +91,9 @@ def budget(probe: Probe) -> Outcome:
 def _thinking_under(probe: Probe, tokens: int) -> int | None:
     allowed = tokens + WRAP_UP_TOKENS
     # Twice that, or a profile would shrink the budget to keep room for an answer.
-    reply = probe.ask(HARD_QUESTION, thinking_token_budget=tokens, max_tokens=2 * allowed)
-    raw = Raw.of(reply, probe)
+    limits = {"thinking_token_budget": tokens, "max_tokens": 2 * allowed}
+    reply = probe.ask(HARD_QUESTION, **limits, **THINKING_ON)
+    raw = Raw.of(reply, probe, **THINKING_ON)
     if not reply.choice.reasoning or not (raw.opener or raw.closer or reply.choice.content):
         return None
     spent = len(probe.tokenize(prompt=reply.choice.reasoning))

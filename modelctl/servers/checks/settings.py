@@ -27,7 +27,7 @@ def settings(probe: Probe) -> Outcome:
 
 def _prompt_ending(probe: Probe) -> str:
     try:
-        return probe.prompt_ending
+        return probe.prompt_ending()
     except Refused as refusal:
         fix = "Give the model's chat template with --chat-template."
         raise Failure(f"A chat cannot be rendered. {refusal.outcome.detail}", fix) from None

@@ -37,6 +37,8 @@ def command(
     """
     words = words or []
     named, flags = settings.parser_for(None, [*words[:1], *store.names()[:1]]).parse(words)
+    if named is None:
+        settings.require_unswallowed(words, flags)
     name = store.resolve_name(named)
     edits = settings.edits_from(
         flags,

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -51,6 +52,14 @@ def parser_for(runtime: str | None, names: list[str | None]) -> Runtime:
             with suppress(ModelctlError):  # reported later, if the file is needed at all
                 runtime = store.load(name).runtime
     return runtime_named(runtime or RUNTIMES[0])
+
+
+def require_unswallowed(words: list[str], flags: Flags) -> None:
+    """For a line that names no server: in `--api-key KEY qwen`, the name would become a key."""
+    for flag, value in flags.items():
+        if isinstance(value, list) and tuple(value[-2:]) in pairwise(words):
+            message = f"--{flag} takes every word after it, so no model or server is named."
+            raise BadInput(message, "Put the name before the flags.")
 
 
 def edits_from(

@@ -61,6 +61,8 @@ def command(
     words = words or []
     parser = settings.parser_for(runtime or _pasted_runtime(words), [name, *words[:1]])
     target, flags = parser.parse(words)
+    if target is None and name not in store.names():
+        settings.require_unswallowed(words, flags)
     name, model = _name_and_model(target, name)
     edits = settings.edits_from(
         flags,

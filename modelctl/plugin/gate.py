@@ -15,7 +15,7 @@ from pathlib import Path
 
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse, Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from modelctl.plugin import gate_files
 
@@ -43,7 +43,7 @@ class Gate:
             await (await self._reset_prefixes(scope))(scope, receive, send)
         elif self._enter() or await self._enter_if_reopened():
             try:
-                await self.app(scope, receive, send)
+                await self.app(scope, receive, _flushing(send))
             finally:
                 self._leave()
         elif scope["type"] == "websocket":
@@ -85,6 +85,18 @@ class Gate:
             return JSONResponse({"error": "Forbidden"}, status_code=403)
         done = await scope["app"].state.engine_client.reset_prefix_cache()
         return JSONResponse({"success": done}, status_code=200 if done else 409)
+
+
+def _flushing(send: Send) -> Send:
+    """uvicorn buffers a body of any size, and waits for the client only before the next one."""
+
+    async def send_and_wait(message: Message) -> None:
+        if message.get("body") and not message.get("more_body"):
+            await send({**message, "more_body": True})
+            message = {**message, "body": b""}
+        await send(message)
+
+    return send_and_wait
 
 
 def _turned_away() -> Response:

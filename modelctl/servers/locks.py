@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 
 from modelctl import paths
 from modelctl.errors import Busy
@@ -34,13 +35,33 @@ def placement(progress: Progress) -> AbstractContextManager[None]:
 
 
 def loading() -> AbstractContextManager[None]:
-    """Held by a unit while it decides that it is its turn to load."""
+    """Held from deciding that it is a server's turn to load until its process is known."""
     return _held("loading", "starting a server", LONG_WAIT_SECONDS, lambda _step: None)
+
+
+def reservation(name: str) -> AbstractContextManager[None]:
+    """Keeps a server's port and GPUs from others, between its stop and its next launch."""
+    return _held(f"reserved-{name}", f"looking at {name}", LONG_WAIT_SECONDS, lambda _step: None)
+
+
+def is_reserved(name: str) -> bool:
+    try:
+        with (_folder() / f"reserved-{name}").open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except BlockingIOError:
+        return True
+    return False
+
+
+def _folder() -> Path:
+    return paths.host_state_dir() / "locks"
 
 
 @contextmanager
 def _held(name: str, activity: str, patience: float, progress: Progress) -> Iterator[None]:
-    path = private_dir(paths.host_state_dir() / "locks") / name
+    path = private_dir(_folder()) / name
     deadline = time.monotonic() + patience
     with path.open("a+") as file:
         while not try_lock(file.fileno()):

@@ -1,16 +1,20 @@
 """Both halves of the gate, around an application whose requests end when the test says."""
 
 import asyncio
+import socket
 import subprocess
 import sys
 
 import httpx
 import pytest
+import uvicorn
 from starlette.responses import Response
 
 from modelctl.plugin import gate_files
 from modelctl.plugin.gate import Gate
 from modelctl.servers import gate
+
+LARGE = 30_000_000
 
 
 class Application:
@@ -23,7 +27,7 @@ class Application:
             await self.may_end.wait()
         if scope["path"] == "/crash":
             raise RuntimeError
-        await Response()(scope, receive, send)
+        await Response(b"x" * LARGE if scope["path"] == "/large" else b"")(scope, receive, send)
 
 
 @pytest.fixture
@@ -117,3 +121,18 @@ async def test_only_the_owner_can_close_it_or_drop_prefixes(folder, app, http):
     assert all(path.stat().st_mode & 0o077 == 0 for path in (folder, *folder.iterdir()))
     for headers in ({}, {gate_files.TOKEN_HEADER: "guess"}):
         assert (await http.post(gate_files.RESET_PREFIXES_PATH, headers=headers)).status_code == 403
+
+
+@scenario
+async def test_a_reply_that_a_slow_client_is_still_reading_is_in_flight(folder, app, _):
+    server = uvicorn.Server(uvicorn.Config(Gate(app), lifespan="off", log_config=None))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/large"
+        serving = asyncio.create_task(server.serve([listener]))
+        async with httpx.AsyncClient(trust_env=False) as http, http.stream("POST", url) as reply:
+            with gate.closed(folder) as closed:
+                assert not closed.drained()
+                assert len(await reply.aread()) == LARGE
+                assert closed.drained()
+        server.should_exit = True
+        await serving

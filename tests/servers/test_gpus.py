@@ -8,7 +8,8 @@ import pytest
 
 from modelctl.servers.definition import store
 from modelctl.servers.launch import placement
-from modelctl.servers.live import neighbours
+from modelctl.servers.live import neighbours, record
+from modelctl.servers.operations import lifecycle
 from tests.support.processes import free_port
 
 GIB = 2**30
@@ -106,6 +107,23 @@ def test_servers_on_one_gpu_load_one_at_a_time(start, nvml, stand_in, monkeypatc
 
     monkeypatch.setattr(neighbours, "loading_on", finish_loading_once_waited_for)
     assert fraction(start("b", "--no-wait")) < 0.6  # planned with what the first came to hold
+
+
+@pytest.mark.slow
+def test_a_relaunch_waits_for_a_neighbours_load(start, nvml, stand_in, cli):
+    nvml.add(80)
+    start("a", "--gpu-memory-utilization", "0.4")
+    (stand_in / "loading").touch()
+    start("b", "--no-wait")
+    waits = []
+
+    def finish_loading_once_waited_for(step):
+        if "Waiting for b" in step:
+            waits.append(step)
+            (stand_in / "loading").unlink(missing_ok=True)
+
+    lifecycle.spawn(record.read("a"), finish_loading_once_waited_for)
+    assert waits and cli("status", "b", "--json").json()["state"] == "ready"
 
 
 def test_a_stop_waits_for_the_driver_to_free_the_memory(nvml):

@@ -160,3 +160,25 @@ def test_start_can_unset_a_saved_flag(cli, home, model):
     started = cli("start", "one", "--unset", "seed", "--dry-run", "--json", exit=0).json()
     assert started["changes"] == [{"setting": "--seed", "before": "3", "after": None}]
     assert "--seed" not in started["command"]
+
+
+@pytest.mark.parametrize("verb", ["start", "restart"])
+def test_a_name_is_never_taken_for_a_second_key(cli, home, model, verb):
+    home.write(home.server_file("one"), f'model = "{model}"\nemulate = true')
+    said = cli(verb, "--api-key", "hush", "one", "--dry-run", exit=2).stderr
+    assert "name before the flags" in said and "hush" not in said
+    cli(verb, "one", "--api-key", "hush", "other", "--dry-run", exit=0)
+    cli(verb, "--api-key", "hush", "--dry-run", exit=0)
+
+
+@pytest.mark.parametrize("name", ["PGPASSWORD", "NGROK_AUTHTOKEN", "S3_SECRETKEY", "HF_TOKEN2"])
+def test_secret_names_need_no_underscore(dry_run, name):
+    env = dry_run("--env", f"{name}=hush", "--env", "TOKENIZERS_PARALLELISM=false")["env"]
+    assert (env[name], env["TOKENIZERS_PARALLELISM"]) == ("********", "false")
+
+
+def test_a_relative_socket_is_found_from_any_directory(dry_run, home, monkeypatch):
+    monkeypatch.chdir(home.root)
+    launch = dry_run("--uds", "v.sock")
+    assert values(launch["command"], "--uds") == [f"{home.root}/v.sock"]
+    assert launch["url"] == f"unix:{home.root}/v.sock"

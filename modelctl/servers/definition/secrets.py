@@ -6,7 +6,7 @@ from collections.abc import Mapping
 MASK = "********"
 
 _SECRET_NAME = re.compile(
-    r"(^|_)(TOKEN|KEYS?|APIKEY|SECRET|PASS|PASSWORD|PASSWD|CREDENTIALS?|AUTH|HEADERS)(_|$)", re.I
+    r"SECRET|PASSWORD|PASSWD|CREDENTIAL|(TOKEN|KEYS?|(^|_)(PASS|AUTH|HEADERS))\d*(_|$)", re.I
 )
 _URL_WITH_LOGIN = re.compile(r"(://|^[^/@:\s]+:)[^/@\s]+@")
 

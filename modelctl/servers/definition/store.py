@@ -45,6 +45,20 @@ def save(server: Server) -> None:
     write_atomically(path, server_file.rewritten(path, public, server))
 
 
+def snapshot(name: str) -> dict[Path, bytes | None]:
+    """A server's files as they were typed. Saving its settings again would lose comments."""
+    files = (_secrets_path(name), path_of(name))
+    return {path: path.read_bytes() if path.exists() else None for path in files}
+
+
+def restore(files: dict[Path, bytes | None]) -> None:
+    for path, content in files.items():
+        if content is None:
+            path.unlink(missing_ok=True)
+        else:
+            write_atomically(path, content.decode())
+
+
 def keep_copy(name: str) -> Path:
     copy = path_of(name).with_suffix(".toml.bak")
     write_atomically(copy, read_settings(path_of(name)))

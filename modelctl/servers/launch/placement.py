@@ -38,7 +38,7 @@ def place(request: Request, progress: Progress, *, wait: bool) -> tuple[list[Gpu
 def holders_of(uuids: Collection[str], *, besides: Collection[int] = ()) -> list[str]:
     owners = {
         pid: f"the server {launch.name}"
-        for launch in neighbours.running(besides=[])
+        for launch in neighbours.present(besides=[])
         for pid in family_pids(launch.name)
     }
     return [
@@ -73,7 +73,7 @@ def _choose(request: Request) -> tuple[list[Gpu], Plan | None]:
 
 def _candidates(request: Request, visible: list[Gpu]) -> list[list[Gpu]]:
     """First the GPUs that no server has, then simply those with the most room."""
-    claimed = {u for launch in neighbours.running(besides=request.leaving) for u in launch.gpus}
+    claimed = {u for launch in neighbours.present(besides=request.leaving) for u in launch.gpus}
     freed = {pid for name in request.leaving for pid in family_pids(name)}
 
     def room(gpu: Gpu) -> int:

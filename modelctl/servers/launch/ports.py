@@ -1,6 +1,7 @@
 """Giving a server an endpoint that nothing else has."""
 
 from contextlib import suppress
+from pathlib import Path
 
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.servers.definition import store
@@ -13,23 +14,25 @@ FIRST_PORT = 8000
 
 
 def wanted_endpoint(server: Server) -> Endpoint:
+    uds, directory = server.flags.get("uds"), Path(server.directory or "/").expanduser()
     return Endpoint(
         host=server.flags.get("host", LOOPBACK),
         port=server.port or FIRST_PORT,
         tls="ssl-certfile" in server.flags,
-        socket_path=server.flags.get("uds"),
+        socket_path=str(directory / uds) if uds else None,
     )
 
 
 def endpoint_for(server: Server, leaving: Launch | None) -> Endpoint:
     """`leaving` is about to stop, so what it holds counts as free."""
     wanted = wanted_endpoint(server)
-    others = neighbours.running(besides=[server.name, leaving.name if leaving else None])
+    others = neighbours.present(besides=[server.name, leaving.name if leaving else None])
     # A server that is still importing has not even bound its port, so only its record tells.
     claims = {_address(other.endpoint): other.name for other in others if other.endpoint}
     if server.port is None and not wanted.socket_path:
         return _first_free(wanted, claims.keys() | _saved_ports())
     if leaving and leaving.endpoint and _address(leaving.endpoint) == _address(wanted):
+        sockets.require_own_address(wanted)
         return wanted
     place = wanted.socket_path or f"Port {wanted.port}"
     if owner := claims.get(_address(wanted)):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from modelctl import paths
 from modelctl.errors import BadInput, ModelctlError
@@ -18,7 +18,7 @@ from modelctl.servers.launch.bundle import Bundle, bundle_with
 from modelctl.servers.launch.features import features, settings_id
 from modelctl.servers.launch.fitting import Fitted, Fitting
 from modelctl.servers.launch.ports import endpoint_for
-from modelctl.servers.launch.prerequisites import find_checkpoint, in_directory, require_weights
+from modelctl.servers.launch.prerequisites import find_checkpoint, in_directory, require_files
 from modelctl.servers.live import record
 from modelctl.servers.live.record import Launch
 from modelctl.servers.locks import Progress
@@ -32,6 +32,8 @@ class Occasion:
 
     force: bool = False
     dry_run: bool = False
+    earlier_env: Mapping[str, str] = field(default_factory=dict)
+    """What the last launch copied from its shell, which a restart keeps."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def prepare(server: Server, occasion: Occasion, progress: Progress) -> Prepared:
     if server.emulate and not runtime.has_emulator:
         message = f"--emulate runs vLLM on the CPU, and has nothing like it for {runtime.title}."
         raise BadInput(message, "Leave it out, or rehearse with vLLM.", code="no-emulator")
-    shell_env = _shell_env(server, occasion.leaving)
+    shell_env = {**occasion.earlier_env, **environment.inherited(os.environ)}
     environ = shell_env | server.env
     with in_directory(server) as directory:
         install = find_install(server.runtime, server.executable)
@@ -59,7 +61,7 @@ def prepare(server: Server, occasion: Occasion, progress: Progress) -> Prepared:
         progress(f"Reading {server.model}")
         checkpoint = find_checkpoint(server, environ)
         if occasion.leaving:
-            require_weights(server)
+            require_files(server)
         additions = features(server, checkpoint, install, environ)
         endpoint = None if runtime.rank(server.flags) else endpoint_for(server, occasion.leaving)
         additions += _listening_at(endpoint)
@@ -97,14 +99,11 @@ def prepare(server: Server, occasion: Occasion, progress: Progress) -> Prepared:
     return Prepared(launch, bundle, fitted.plan, fitted.refusal, warnings, additions.notes)
 
 
-def _shell_env(server: Server, leaving: Launch | None) -> dict[str, str]:
-    earlier = leaving.shell_env if leaving and leaving.name == server.name else {}
-    return earlier | environment.inherited(os.environ)
-
-
 def _listening_at(endpoint: Endpoint | None) -> Additions:
-    if endpoint is None or endpoint.socket_path:
+    if endpoint is None:
         return Additions()
+    if endpoint.socket_path:
+        return Additions(flags={"uds": endpoint.socket_path})
     return Additions(flags={"host": endpoint.host, "port": endpoint.port})
 
 

@@ -6,12 +6,14 @@ from pathlib import Path
 
 from modelctl.checkpoint import Checkpoint
 from modelctl.errors import BadInput
+from modelctl.files import private_dir
 from modelctl.runtimes.install import find_install
 from modelctl.servers.definition.server import Server
 from modelctl.servers.launch.planning import open_as_launched
 from modelctl.servers.live.record import Launch
 
 _WEIGHT_SUFFIXES = {".safetensors", ".bin", ".pt", ".pth"}
+_FILE_FLAGS = ("ssl-certfile", "ssl-keyfile", "ssl-ca-certs", "chat-template")
 
 
 def find_checkpoint(server: Server, environ: Mapping[str, str]) -> Checkpoint | None:
@@ -30,7 +32,18 @@ def find_checkpoint(server: Server, environ: Mapping[str, str]) -> Checkpoint | 
     return checkpoint
 
 
-def require_weights(server: Server) -> None:
+def require_files(server: Server) -> None:
+    """What would be missed only after a working server had been stopped."""
+    for flag in _FILE_FLAGS:
+        path = str(server.flags.get(flag, ""))
+        # A template may also be given as its text, or by the name of a built-in one.
+        is_path = flag != "chat-template" or ("/" in path and "{" not in path)
+        if path and is_path and not Path(path).exists():
+            raise BadInput(f"--{flag} names {path}, which does not exist.", code="missing-file")
+    _require_weights(server)
+
+
+def _require_weights(server: Server) -> None:
     folder = Path(server.expanded_model)
     if not folder.is_dir() or server.flags.get("load-format", "auto") != "auto":
         return
@@ -44,12 +57,17 @@ def require_repeatable(launch: Launch) -> None:
     with in_directory(server):
         install = find_install(server.runtime, launch.argv[0])
         find_checkpoint(server, launch.env)
-        require_weights(server)
+        require_files(server)
     if install.version != launch.runtime_version:
         changed = f"from {launch.runtime_version} to {install.version}"
         raise BadInput(f"{launch.runtime.title} has changed {changed} since the launch.", again)
     if launch.bundle and not Path(launch.bundle).is_dir():
         raise BadInput(f"The plugin that it loads, {launch.bundle}, has been deleted.", again)
+    if launch.gate:
+        try:
+            private_dir(Path(launch.gate))
+        except OSError:  # logging out removes the runtime directory
+            raise BadInput(f"Its gate's folder, {launch.gate}, cannot be made.", again) from None
 
 
 @contextmanager

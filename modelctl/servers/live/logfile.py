@@ -37,6 +37,8 @@ def lines(path: Path, *, last: int | None, follow: bool) -> Iterator[bytes]:
         with path.open("rb") as file:
             yield from file if last is None else deque(file, maxlen=last)
             while follow and _still_current(path, file.fileno()):
+                if os.fstat(file.fileno()).st_size < file.tell():  # logrotate's copytruncate
+                    file.seek(0)
                 yield from file
                 time.sleep(0.1)
             yield from file

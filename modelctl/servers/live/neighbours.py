@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Collection, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from modelctl.errors import ModelctlError
+from modelctl.servers import locks
 from modelctl.servers.definition import store
 from modelctl.servers.live import record
 from modelctl.servers.live.record import Launch
@@ -12,15 +13,17 @@ from modelctl.servers.locks import Progress
 from modelctl.supervisors.processes import live_process
 
 
-def running(*, besides: Collection[str | None]) -> Iterator[Launch]:
+def present(*, besides: Collection[str | None]) -> Iterator[Launch]:
+    """Those that run, and those that a command has stopped only to launch again."""
     for name in store.names():
         with suppress(ModelctlError):  # one damaged record must not block every other server
-            if name not in besides and live_process(name) and (launch := record.read(name)):
+            is_present = name not in besides and (live_process(name) or locks.is_reserved(name))
+            if is_present and (launch := record.read(name)):
                 yield launch
 
 
 def on_gpus(gpus: Collection[str], *, besides: Collection[str | None]) -> list[Launch]:
-    return [launch for launch in running(besides=besides) if set(launch.gpus) & set(gpus)]
+    return [launch for launch in present(besides=besides) if set(launch.gpus) & set(gpus)]
 
 
 def loading_on(gpus: Collection[str], *, besides: Collection[str | None]) -> list[str]:
@@ -36,7 +39,23 @@ def wait_for_turn(
     """Whether there was anything to wait for."""
     waited = False
     while loading := loading_on(gpus, besides=besides):
-        progress(f"Waiting for {loading[0]}, which is loading on the same GPU")
-        time.sleep(0.5)
+        _wait_for(loading[0], progress)
         waited = True
     return waited
+
+
+@contextmanager
+def turn_to_load(launch: Launch, progress: Progress) -> Iterator[None]:
+    """Inside, make the launch's process known. Two reserved servers must not await each other."""
+    while True:
+        with locks.loading():
+            loading = list(filter(live_process, loading_on(launch.gpus, besides=[launch.name])))
+            if not loading:
+                yield
+                return
+        _wait_for(loading[0], progress)
+
+
+def _wait_for(name: str, progress: Progress) -> None:
+    progress(f"Waiting for {name}, which is loading on the same GPU")
+    time.sleep(0.5)

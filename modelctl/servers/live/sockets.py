@@ -45,6 +45,11 @@ def is_free(endpoint: Endpoint) -> bool:
     return lingering and _can_bind(endpoint, reuse=True)
 
 
+def require_own_address(endpoint: Endpoint) -> None:
+    if not endpoint.socket_path:
+        _can_bind(endpoint, reuse=True)
+
+
 def describe(pid: int | None) -> str:
     if pid is None:
         return "another user's process"

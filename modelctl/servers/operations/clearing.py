@@ -9,7 +9,7 @@ from modelctl.errors import Busy, ModelctlError, NotReady
 from modelctl.plugin.gate_files import RESET_PREFIXES_PATH
 from modelctl.servers import gate, locks
 from modelctl.servers.launch.prerequisites import require_repeatable
-from modelctl.servers.live import record
+from modelctl.servers.live import neighbours, record
 from modelctl.servers.live.client import Client
 from modelctl.servers.live.record import Launch
 from modelctl.servers.operations import lifecycle
@@ -29,11 +29,13 @@ def clear_all(name: str, terms: Terms, observer: Observer, *, compiled: bool) ->
         if terms.dry_run:
             return Outcome(launch, changed=False, ready=True, pid=pid)
         supervisor_named(launch.supervisor).prepare(name)
-        with guard.emptied(stopping=True):
-            lifecycle.halt(name, observer.progress)
-        if compiled:
-            remove_compiled(name)
-        return replace(lifecycle.bring_up(launch, observer.progress), previous_pid=pid)
+        neighbours.wait_for_turn(launch.gpus, observer.progress, besides=[name])
+        with locks.reservation(name):
+            with guard.emptied(stopping=True):
+                lifecycle.halt(name, observer.progress)
+            if compiled:
+                remove_compiled(name)
+            return replace(lifecycle.bring_up(launch, observer.progress), previous_pid=pid)
 
 
 def clear_prefixes(name: str, terms: Terms, observer: Observer) -> Outcome:

@@ -1,11 +1,12 @@
 """Bringing one launch up and taking it down. The callers hold the server's lock."""
 
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 from modelctl import paths
 from modelctl.errors import ModelctlError, NotReady
-from modelctl.servers.live import failure, logfile, record
+from modelctl.servers.live import failure, logfile, neighbours, record
 from modelctl.servers.live.client import Client, Unanswered, WrongModel
 from modelctl.servers.live.record import Launch
 from modelctl.servers.live.status import is_up, phase
@@ -34,7 +35,9 @@ def spawn(launch: Launch, progress: Progress) -> Process | None:
     halt(name, progress)  # a failed invocation may have left workers
     record.write(launch)
     logfile.rotate(name)
-    supervisor.start(name)
+    unit_takes_its_turn = launch.supervisor == "systemd"
+    with nullcontext() if unit_takes_its_turn else neighbours.turn_to_load(launch, progress):
+        supervisor.start(name)
     while not processes.last_process(name) and supervisor.absence(name).state == "spawning":
         progress(f"Waiting for {launch.supervisor} to start {name}")
         time.sleep(_POLL_SECONDS)

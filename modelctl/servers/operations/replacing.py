@@ -20,19 +20,22 @@ from modelctl.servers.operations.stopping import require_restartable
 from modelctl.supervisors import available_supervisor
 
 
-class Restored(ModelctlError):
-    """The new launch failed, and the one that it was to replace is serving again."""
+class WentBack(ModelctlError):
+    """The new launch failed, and the one that it was to replace was launched again."""
 
 
 def restart(name: str, edits: Edits, terms: Terms, observer: Observer) -> Outcome:
     with locks.server(name, terms.lock_patience, observer.progress):
         old, saved = observe(name), store.load(name)
         before = old.launch.server if old.launch and old.active else saved
-        prepared = approve(before, edited(saved, edits), _occasion(old, terms), observer)
+        earlier_env = old.launch.shell_env if old.launch else {}
+        occasion = replace(_occasion(old, terms), earlier_env=earlier_env)
+        prepared = approve(before, edited(saved, edits), occasion, observer)
+        files = store.snapshot(name)
         try:
             return _exchange(old, prepared, store.save, terms, observer)
-        except Restored as error:
-            store.save(saved)
+        except WentBack as error:
+            store.restore(files)
             error.hint = f"{error.hint}\nThe failed launch's log: modelctl logs {name} --previous"
             raise
 
@@ -78,22 +81,23 @@ def _exchange(
     if terms.dry_run:
         return Outcome(new, changed=False, pid=old.pid)
     install(prepared, observer)
-    with guard.emptied(stopping=True) if guard else nullcontext():
-        keep(new.server)
-        lifecycle.halt(old.name, observer.progress)
-    try:
-        return replace(lifecycle.bring_up(new, observer.progress), previous_pid=old.pid)
-    except ModelctlError as error:
-        if old.launch and old.state == "ready" and old.launch != new:
-            raise _after_restoring(old.launch, error, observer) from None
-        raise
+    with locks.reservation(old.name):
+        with guard.emptied(stopping=True) if guard else nullcontext():
+            keep(new.server)
+            lifecycle.halt(old.name, observer.progress)
+        try:
+            return replace(lifecycle.bring_up(new, observer.progress), previous_pid=old.pid)
+        except ModelctlError as error:
+            if old.launch and old.state == "ready" and old.launch != new:
+                raise _after_restoring(old.launch, error, observer) from None
+            raise
 
 
-def _after_restoring(old: Launch, error: ModelctlError, observer: Observer) -> ModelctlError:
+def _after_restoring(old: Launch, error: ModelctlError, observer: Observer) -> WentBack:
     try:
         lifecycle.bring_up(old, lambda step: observer.progress(f"Going back. {step}"))
     except ModelctlError as second:
         message = f"{error.message}\nGoing back failed too: {second.message}"
-        return ModelctlError(message, second.hint, code=error.code)
+        return WentBack(message, second.hint, code=error.code)
     message = f"{error.message}\n{old.name} is serving again, as it was before."
-    return Restored(message, error.hint, code=error.code)
+    return WentBack(message, error.hint, code=error.code)

@@ -3,14 +3,13 @@
 import os
 import signal
 import sys
-import time
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.files import write_atomically
-from modelctl.servers import gate, locks
+from modelctl.servers import gate
 from modelctl.servers.launch import environment
 from modelctl.servers.live import failure, logfile, neighbours, record
 from modelctl.servers.live.record import Launch
@@ -28,7 +27,9 @@ def repeat(name: str, supervisor: str) -> NoReturn:
         launch = replace(launch, supervisor=supervisor)
         record.write(launch)
     if supervisor == "systemd":
-        _claim_in_turn(launch)
+        # At boot systemd starts every unit at once, with no `start` to space them out.
+        with neighbours.turn_to_load(launch, lambda _step: None):
+            claim(launch)
     else:
         claim(launch)
     become(launch, echo=supervisor == "systemd")
@@ -65,15 +66,6 @@ def become(launch: Launch, *, echo: bool) -> NoReturn:
     env = ambient | launch.env | (process.mark if process else {})
     os.chdir(launch.directory)
     os.execve(launch.argv[0], launch.argv, env)
-
-
-def _claim_in_turn(launch: Launch) -> None:
-    """At boot systemd starts every unit at once, with no `start` to space them out."""
-    while True:
-        with locks.loading():
-            if not neighbours.loading_on(launch.gpus, besides=[launch.name]):
-                return claim(launch)
-        time.sleep(1)
 
 
 def _tee_output_to(path: Path) -> None:

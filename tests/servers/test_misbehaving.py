@@ -1,13 +1,15 @@
 """The guard against a server that lies or stalls. A refusal leaves the process as it was."""
 
 import json
+import signal
 import subprocess
 
 import pytest
 
 from modelctl import paths
 from modelctl.servers import locks
-from tests.support.processes import free_port
+from modelctl.supervisors import processes
+from tests.support.processes import free_port, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -74,3 +76,20 @@ def test_starts_at_the_same_moment_share_neither_a_process_nor_a_port(home, stan
     a, again, b = (json.loads(start.communicate()[0]) for start in starts)
     assert a["pid"] == again["pid"]
     assert a["url"] != b["url"]
+
+
+def test_a_start_that_a_slow_stop_ends_is_not_called_a_crash(
+    cli, home, stand_in, model, monkeypatch
+):
+    (stand_in / "loading").touch()
+    start = home.spawn("start", model, "--name", "s", "--emulate", "--port", free_port())
+    process, end = wait_until(lambda: processes.live_process("s")), processes.end
+
+    def end_after_start_has_noticed(*args):
+        process.send(signal.SIGTERM)
+        start.wait(30)
+        end(*args)
+
+    monkeypatch.setattr(processes, "end", end_after_start_has_noticed)
+    cli("stop", "s", exit=0)
+    assert (start.returncode, "Another command stopped s" in start.stderr.read()) == (3, True)

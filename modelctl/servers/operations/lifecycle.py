@@ -66,7 +66,7 @@ def await_ready(launch: Launch, process: Process | None, progress: Progress) -> 
                 message = f"{launch.name} listens, but {problem.message}."
                 raise Died(message, f"modelctl logs {launch.name}", code=problem.code)
         time.sleep(2 * _POLL_SECONDS)
-    if process and processes.last_process(launch.name) != process:
+    if process and _was_stopped(launch.name, process):
         raise NotReady(f"Another command stopped {launch.name} while it was starting.")
     detail = supervisor_named(launch.supervisor).absence(launch.name).detail
     cause = failure.diagnose(launch, detail)
@@ -116,6 +116,11 @@ def await_interrupted_stop(name: str, progress: Progress) -> None:
         progress(f"Waiting for {name} to finish stopping")
         process.wait(_patience(launch))
     _stopping_mark(name).unlink()
+
+
+def _was_stopped(name: str, process: Process) -> bool:
+    # In this order: a stop forgets the process first, and removes its mark afterwards.
+    return _stopping_mark(name).exists() or processes.last_process(name) != process
 
 
 def _patience(launch: Launch) -> float:

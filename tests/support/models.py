@@ -1,11 +1,12 @@
 """Models for tests: a tiny random Qwen3 that needs no download, and a small one that can write."""
 
 import hashlib
-import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+from filelock import FileLock
 
 BUILDER = Path(__file__).with_name("tiny_qwen3.py")
 TEMPLATE = Path(__file__).with_name("tiny_qwen3.jinja")
@@ -28,10 +29,11 @@ def tiny_model_in(cache: Path) -> Path:
     """Build the model once for each version of its recipe."""
     recipe = b"".join(path.read_bytes() for path in (BUILDER, TEMPLATE, Path(__file__)))
     folder = cache / hashlib.sha256(recipe).hexdigest()[:12] / "tiny-qwen3"
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            build = [sys.executable, "-m", "tests.support.tiny_qwen3", f"{scratch}/model"]
-            subprocess.run(build, cwd=Path(__file__).parents[2], check=True)
-            shutil.move(f"{scratch}/model", folder)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(cache / "lock"):  # both test workers ask for it
+        if not folder.exists():
+            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                build = [sys.executable, "-m", "tests.support.tiny_qwen3", f"{scratch}/model"]
+                subprocess.run(build, cwd=Path(__file__).parents[2], check=True)
+                Path(scratch, "model").rename(folder)
     return folder

@@ -93,4 +93,4 @@ def _labelled(label: str, colour: str, message: str) -> None:
     line = Text.assemble((f"{label}: ", f"bold {colour}"), message)
     # A command must stay on one line to be pasted, and so must any line in a log.
     whole = label == "hint" or _COMMAND.search(message) or not sys.stderr.isatty()
-    console(stderr=True).print(line, soft_wrap=bool(whole), overflow="fold")
+    console(stderr=True).print(line, soft_wrap=bool(whole))

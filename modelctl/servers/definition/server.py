@@ -3,7 +3,7 @@
 import os
 import re
 from dataclasses import dataclass, field, fields
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from modelctl.errors import BadInput
@@ -49,6 +49,11 @@ class Server:
     @property
     def expanded_model(self) -> str:
         return os.path.expanduser(self.model)  # noqa: PTH111 (Path would also drop a "./")
+
+    @property
+    def working_directory(self) -> Path:
+        # The default holds no folder that could be taken for a Hub id, and is never deleted.
+        return Path(self.directory or "/").expanduser()
 
 
 SCALAR_KEYS = [item.name for item in fields(Server) if item.name not in ("name", "flags", "env")]

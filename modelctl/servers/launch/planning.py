@@ -102,7 +102,7 @@ def plan_server(name: str, overrides: Flags, supposing: Supposing | None = None)
     flags = _as_emulated(flags) if supposing.emulated else flags
     pids, launch = family_pids(name), record.read(name)
     environ = {**(launch.shell_env if launch and pids else {}), **os.environ, **server.env}
-    with chdir(Path(server.directory or "/").expanduser()):
+    with chdir(server.working_directory):
         checkpoint = open_as_launched(server.expanded_model, flags, environ)
         release = supposing.release or _installed_release(server.executable)
         warm = has_compiled(name) if supposing.warm is None else supposing.warm

@@ -1,7 +1,6 @@
 """Giving a server an endpoint that nothing else has."""
 
 from contextlib import suppress
-from pathlib import Path
 
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.servers.definition import store
@@ -14,12 +13,12 @@ FIRST_PORT = 8000
 
 
 def wanted_endpoint(server: Server) -> Endpoint:
-    uds, directory = server.flags.get("uds"), Path(server.directory or "/").expanduser()
+    uds = server.flags.get("uds")
     return Endpoint(
         host=server.flags.get("host", LOOPBACK),
         port=server.port or FIRST_PORT,
         tls="ssl-certfile" in server.flags,
-        socket_path=str(directory / uds) if uds else None,
+        socket_path=str(server.working_directory / uds) if uds else None,
     )
 
 

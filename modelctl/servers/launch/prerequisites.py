@@ -72,8 +72,7 @@ def require_repeatable(launch: Launch) -> None:
 
 @contextmanager
 def in_directory(server: Server) -> Iterator[Path]:
-    # The default holds no folder that could be taken for a Hub id, and is never deleted.
-    directory = Path(server.directory or "/").expanduser().absolute()
+    directory = server.working_directory.absolute()
     if not directory.is_dir():
         message = f"{server.name}'s relative paths start from {directory}, which is gone."
         raise BadInput(message, "Correct `directory` in the server's file.")

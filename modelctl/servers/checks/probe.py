@@ -53,6 +53,7 @@ class Probe:
     def __init__(self, launch: Launch, server: InEffect, http: httpx.Client) -> None:
         self.launch, self.server, self._http = launch, server, http
         self.logs = f"See why: modelctl logs {launch.name}"
+        self._prompt_endings: dict[str, str] = {}
 
     def ask(self, prompt: str, **settings: Any) -> Reply:
         body: Json = {
@@ -88,8 +89,11 @@ class Probe:
 
     def prompt_ending(self, **settings: Any) -> str:
         """What the template puts after the user's words."""
-        ids = self.tokenize(messages=[{"role": "user", "content": QUESTION}], **settings)
-        return self.detokenize(ids).rpartition(QUESTION)[2]
+        key = json.dumps(settings)
+        if key not in self._prompt_endings:
+            ids = self.tokenize(messages=[{"role": "user", "content": QUESTION}], **settings)
+            self._prompt_endings[key] = self.detokenize(ids).rpartition(QUESTION)[2]
+        return self._prompt_endings[key]
 
     def tokenize(self, **what: Any) -> list[int]:
         return array(self.call("/tokenize", add_special_tokens=False, **what).get("tokens"))

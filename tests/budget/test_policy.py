@@ -99,6 +99,7 @@ def test_forged_arguments_stay_under_the_ceiling(forged):
 def test_only_a_request_with_a_grammar_is_exempt():
     params = sampling_params(thinking_token_budget=GRAMMAR_FIRST, structured_outputs="json")
     assert [enforced(params), enforced(params)] == [None, None]
+    assert enforced(sampling_params(thinking_token_budget=GRAMMAR_FIRST)) == CAPPED.default
 
 
 def test_the_budget_holds_when_the_expected_grammar_is_never_installed():

@@ -46,6 +46,7 @@ def is_free(endpoint: Endpoint) -> bool:
 
 
 def require_own_address(endpoint: Endpoint) -> None:
+    """Refuse an address that nothing here could listen on. One that is merely in use passes."""
     if not endpoint.socket_path:
         _can_bind(endpoint, reuse=True)
 

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from modelctl.cli import options
-from modelctl.cli.narration import Narrator, terms_from
+from modelctl.cli.narration import Narrator, drain_options
 from modelctl.errors import BadInput
 from modelctl.servers.definition import store
 from modelctl.servers.operations import clearing
@@ -31,12 +31,12 @@ def command(
     if prefix_only and compiled:
         raise BadInput("--compiled needs a restart, and --prefix-only rules one out.")
     name = store.resolve_name(name)
-    terms = terms_from(force, wait, timeout, dry_run)
+    drain = drain_options(force, wait, timeout, dry_run)
     with Narrator(as_json, dry_run).narrating() as narrator:
         if prefix_only:
-            outcome = clearing.clear_prefixes(name, terms, narrator)
+            outcome = clearing.clear_prefixes(name, drain, narrator)
         else:
-            outcome = clearing.clear_all(name, terms, narrator, compiled=compiled)
+            outcome = clearing.clear_all(name, drain, narrator, compiled=compiled)
 
     cleared = "prefixes" if prefix_only else "caches and compiled kernels" if compiled else "caches"
     if dry_run:

@@ -11,7 +11,7 @@ from modelctl.servers.definition.secrets import masked
 from modelctl.servers.definition.server import Change
 from modelctl.servers.live.record import Launch
 from modelctl.servers.locks import Progress
-from modelctl.servers.operations.guard import DRAIN_SECONDS, Terms
+from modelctl.servers.operations.guard import DRAIN_SECONDS, DrainOptions
 from modelctl.servers.operations.outcome import Outcome
 from modelctl.wording import duration
 
@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from modelctl.servers.launch.preflight import Prepared
 
 
-def terms_from(force: bool, wait: bool, timeout: float | None, dry_run: bool) -> Terms:
+def drain_options(force: bool, wait: bool, timeout: float | None, dry_run: bool) -> DrainOptions:
     waits = wait or timeout is not None
-    return Terms(force, waits, DRAIN_SECONDS if timeout is None else timeout, dry_run)
+    return DrainOptions(force, waits, DRAIN_SECONDS if timeout is None else timeout, dry_run)
 
 
 @dataclass

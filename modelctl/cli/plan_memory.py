@@ -67,14 +67,14 @@ def command(
             "For several cards of one kind, give --tensor-parallel-size.",
             code="usage",
         )
-    supposing = planning.Supposing(
+    assumed = planning.PlanOverrides(
         card=card(gpu, gpu_memory) if (gpu, gpu_memory) != (None, None) else None,
         devices=gpus,
         release=None if vllm_version is None else _release(vllm_version),
         warm=None if compile_cache is None else compile_cache is CompileCache.warm,
         emulated=emulate,
     )
-    plan = _plan(target, flags, supposing)
+    plan = _plan(target, flags, assumed)
     if plan.release[:2] == NEWEST_RELEASE[:2]:
         _require_known(flags)
 
@@ -87,15 +87,15 @@ def command(
     return Exit.DOES_NOT_FIT if plan.verdict == "does-not-fit" else Exit.DONE
 
 
-def _plan(target: str | None, flags: Flags, supposing: planning.Supposing) -> Plan:
+def _plan(target: str | None, flags: Flags, assumed: planning.PlanOverrides) -> Plan:
     name = _server_named(target)
     if target and not name and Path(target).exists():  # Too quick to need a spinner.
-        return planning.plan_model(target, flags, supposing)
+        return planning.plan_model(target, flags, assumed)
     with output.progress() as step:
         step("Reading the model's config and headers")
         if name:
-            return planning.plan_server(name, flags, supposing)
-        return planning.plan_model(target or "", flags, supposing)
+            return planning.plan_server(name, flags, assumed)
+        return planning.plan_model(target or "", flags, assumed)
 
 
 def _server_named(target: str | None) -> str | None:

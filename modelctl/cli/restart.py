@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from modelctl.cli import options, settings
-from modelctl.cli.narration import Narrator, terms_from
+from modelctl.cli.narration import Narrator, drain_options
 from modelctl.servers.definition import store
 from modelctl.servers.operations import replacing
 
@@ -51,7 +51,7 @@ def command(
         emulate=emulate,
         executable=executable,
     )
-    terms = terms_from(force, wait, timeout, dry_run)
+    drain = drain_options(force, wait, timeout, dry_run)
     with Narrator(as_json, dry_run).narrating() as narrator:
-        outcome = replacing.restart(name, edits, terms, narrator)
+        outcome = replacing.restart(name, edits, drain, narrator)
     narrator.report_start(outcome)

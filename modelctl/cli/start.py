@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from modelctl.cli import options, output, settings
-from modelctl.cli.narration import Narrator, terms_from
+from modelctl.cli.narration import Narrator, drain_options
 from modelctl.errors import BadInput
 from modelctl.runtimes import RUNTIMES
 from modelctl.servers.definition import store
@@ -76,15 +76,15 @@ def command(
         emulate=emulate,
         executable=executable,
     )
-    wanted = starting.Wanted(name, edits)
+    request = starting.StartRequest(name, edits)
     try:
         with Narrator(as_json, dry_run).narrating() as narrator:
             if replace:
-                terms = terms_from(force, True, timeout, dry_run)
-                outcome = replacing.swap(wanted, store.resolve_name(replace), terms, narrator)
+                drain = drain_options(force, True, timeout, dry_run)
+                outcome = replacing.swap(request, store.resolve_name(replace), drain, narrator)
             else:
                 outcome = starting.start(
-                    wanted, narrator, force=force, dry_run=dry_run, wait=not no_wait
+                    request, narrator, force=force, dry_run=dry_run, wait=not no_wait
                 )
     except KeyboardInterrupt:
         output.note(f"A load that has begun goes on. See `modelctl status`, or stop {name}.")

@@ -5,7 +5,7 @@ import typer
 from modelctl.cli import options, output, status_view
 from modelctl.errors import BadInput
 from modelctl.servers.definition import store
-from modelctl.servers.live.status import inspect_all
+from modelctl.servers.live.status import status_of_all
 
 
 def command(
@@ -26,7 +26,7 @@ def command(
 
         return watch_servers(None if name is None else names[0])
 
-    statuses = inspect_all(names)
+    statuses = status_of_all(names)
     described = [status_view.as_json(status) for status in statuses] if as_json else [{}]
     result = {"servers": described} if name is None else described[0]
     return output.report(result, lambda: status_view.show(statuses), as_json=as_json)

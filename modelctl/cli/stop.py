@@ -1,5 +1,5 @@
 from modelctl.cli import options
-from modelctl.cli.narration import Narrator, terms_from
+from modelctl.cli.narration import Narrator, drain_options
 from modelctl.servers.definition import store
 from modelctl.servers.operations import stopping
 
@@ -15,7 +15,7 @@ def command(
     """Stop a server, unless it is busy. Its file stays, so `start NAME` brings it back."""
     name = store.resolve_name(name)
     with Narrator(as_json, dry_run).narrating() as narrator:
-        found = stopping.stop(name, terms_from(force, wait, timeout, dry_run), narrator)
+        found = stopping.stop(name, drain_options(force, wait, timeout, dry_run), narrator)
     if not found.active:
         headline = f"{name} is not running."
     else:

@@ -28,7 +28,7 @@ class Rank(NamedTuple):
     loaded_line: str = "Model loading took"
 
 
-class Unplanned(NamedTuple):
+class GpuNeeds(NamedTuple):
     """All that is known of a launch whose memory modelctl cannot plan."""
 
     gpus: int
@@ -97,6 +97,6 @@ class Runtime(ABC):
         """What `flush_path` needs, where the API key will not do."""
         return {}
 
-    def unplanned(self, flags: Flags) -> Unplanned | None:
+    def unplanned(self, flags: Flags) -> GpuNeeds | None:
         """None where the memory plan models this runtime."""
         return None

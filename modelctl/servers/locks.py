@@ -24,9 +24,9 @@ def try_lock(descriptor: int) -> bool:
     return True
 
 
-def server(name: str, patience: float, progress: Progress) -> AbstractContextManager[None]:
+def server(name: str, timeout: float, progress: Progress) -> AbstractContextManager[None]:
     """Held by whichever command is changing this server."""
-    return _held(f"server-{name}", f"working on {name}", patience, progress)
+    return _held(f"server-{name}", f"working on {name}", timeout, progress)
 
 
 def placement(progress: Progress) -> AbstractContextManager[None]:
@@ -60,9 +60,9 @@ def _folder() -> Path:
 
 
 @contextmanager
-def _held(name: str, activity: str, patience: float, progress: Progress) -> Iterator[None]:
+def _held(name: str, activity: str, timeout: float, progress: Progress) -> Iterator[None]:
     path = private_dir(_folder()) / name
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     with path.open("a+") as file:
         while not try_lock(file.fileno()):
             holder = f"Another modelctl command (pid {path.read_text() or '?'}) is {activity}"

@@ -32,8 +32,8 @@ class Supervisor(ABC):
         """Have `modelctl run` called for this server."""
 
     @abstractmethod
-    def stop(self, server: str, patience: float) -> None:
-        """Return once no process is left. They are killed after `patience` seconds."""
+    def stop(self, server: str, timeout: float) -> None:
+        """Return once no process is left. They are killed after `timeout` seconds."""
 
     @abstractmethod
     def absence(self, server: str) -> Absence: ...

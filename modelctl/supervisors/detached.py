@@ -29,8 +29,8 @@ class Detached(Supervisor):
         )
         processes.remember(server, pid)
 
-    def stop(self, server: str, patience: float) -> None:
-        processes.end(server, patience)
+    def stop(self, server: str, timeout: float) -> None:
+        processes.end(server, timeout)
 
     def absence(self, server: str) -> Absence:
         # A stop forgets the process, so one that is remembered from this boot died by itself.

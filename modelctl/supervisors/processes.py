@@ -97,13 +97,13 @@ def remember(server: str, pid: int) -> Process | None:
     return process
 
 
-def end(server: str, patience: float) -> None:
+def end(server: str, timeout: float) -> None:
     """Ask the main process to stop, then kill whatever of its family is left."""
     process = last_process(server)
     if process is None:
         return
     process.send(signal.SIGTERM)
-    process.wait(patience)
+    process.wait(timeout)
     survivors = process.family()
     for survivor in survivors:
         survivor.send(signal.SIGKILL)

@@ -49,18 +49,18 @@ class Systemd(Supervisor):
         self._reset(server)  # a deliberate start does not count towards the start limit
         bus.call("StartUnit", "ss", _unit(server), "replace")
 
-    def stop(self, server: str, patience: float) -> None:
+    def stop(self, server: str, timeout: float) -> None:
         unit = _unit(server)
         process = processes.live_process(server)
         # A live process must be stopped through systemd, which would otherwise restart it.
         if (process or self.reachable()) and bus.unit_properties(unit)["ActiveState"] != "inactive":
             bus.call("StopUnit", "ss", unit, "replace")
-            if process and not process.wait(patience):
+            if process and not process.wait(timeout):
                 process.send(signal.SIGKILL)
             while bus.unit_properties(unit)["ActiveState"] not in ("inactive", "failed"):
                 time.sleep(0.02)  # bounded by the unit's TimeoutStopSec
             self._reset(server)
-        processes.end(server, patience)
+        processes.end(server, timeout)
 
     def absence(self, server: str) -> Absence:
         try:

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from modelctl.servers.definition.endpoint import Endpoint
-from modelctl.servers.live.client import MAX_REPLY_BYTES, Client, Unanswered
+from modelctl.servers.live.client import MAX_REPLY_BYTES, Client, ProbeError
 from tests.cli.stand_in import launch_at
 from tests.support.processes import free_port
 
@@ -76,18 +76,18 @@ def test_tls_with_a_certificate_for_another_host(require, home):
     ],
 )
 def test_a_bad_reply_is_unanswered(pieces, problem):
-    with answering(pieces) as (endpoint, _), pytest.raises(Unanswered, match=problem):
+    with answering(pieces) as (endpoint, _), pytest.raises(ProbeError, match=problem):
         Client(launch_at(endpoint)).get("/metrics")
 
 
 def test_a_reply_that_trickles_in_runs_out_of_time():
     bytewise = [bytes([byte]) for byte in HELLO]
-    with answering(bytewise, pause=0.05) as (endpoint, _), pytest.raises(Unanswered) as raised:
+    with answering(bytewise, pause=0.05) as (endpoint, _), pytest.raises(ProbeError) as raised:
         Client(launch_at(endpoint), 0.2).get("/health")
     assert raised.value.code == "timeout"
 
 
 def test_a_key_that_cannot_be_sent_is_not_quoted():
-    with answering([HELLO]) as (endpoint, _), pytest.raises(Unanswered) as raised:
+    with answering([HELLO]) as (endpoint, _), pytest.raises(ProbeError) as raised:
         Client(launch_at(endpoint, api_key="secret\nX-Other: 1")).get("/health")
     assert "secret" not in str(raised.value)

@@ -11,7 +11,7 @@ import pytest
 from modelctl.memory.cards import card
 from modelctl.memory.units import GIB
 from modelctl.servers.launch.emulation import ENV
-from modelctl.servers.launch.planning import Supposing, plan_model
+from modelctl.servers.launch.planning import PlanOverrides, plan_model
 from tests.conftest import require_vllm
 from tests.memory import configs
 
@@ -106,7 +106,7 @@ def test_blocks_are_equal_and_weights_are_within_a_percent(name, launches, answe
     weights = expected.pop("weights_bytes")
 
     planned = plan_model(
-        *launches[name], Supposing(card("l40s", None), release=(0, 35, 0))
+        *launches[name], PlanOverrides(card("l40s", None), release=(0, 35, 0))
     ).to_json()
 
     assert {key: planned[key] for key in expected} == expected

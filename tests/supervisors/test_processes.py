@@ -37,7 +37,7 @@ def test_a_reused_pid_is_neither_the_server_nor_signalled(home, sleeper, change,
     home.write(paths.state_dir("q") / "process.json", json.dumps(earlier))
     assert processes.live_process("q") is None
     assert Detached().absence("q").state == state
-    Detached().stop("q", patience=1)
+    Detached().stop("q", timeout=1)
     assert stranger.poll() is None
 
 
@@ -46,6 +46,6 @@ def test_a_stop_kills_what_ignores_it_and_its_orphans_only(sleeper):
     worker = sleeper(env=os.environ | processes.remember("q", main.pid).mark)
     stranger = sleeper()
     assert processes.family_pids("q") == {main.pid, worker.pid}
-    Detached().stop("q", patience=0.05)
+    Detached().stop("q", timeout=0.05)
     assert (main.poll(), worker.poll(), stranger.poll()) == (-9, -9, None)
     assert Detached().absence("q").state == "stopped"

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from modelctl.errors import BadInput
-from modelctl.runtimes.base import Command, Rank, Runtime, Unplanned
+from modelctl.runtimes.base import Command, GpuNeeds, Rank, Runtime
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.sglang import arguments
@@ -102,13 +102,13 @@ class Sglang(Runtime):
             return None
         return Rank(flags["node-rank"], _head_port(flags), "Dummy health check server started")
 
-    def unplanned(self, flags: Flags) -> Unplanned:
+    def unplanned(self, flags: Flags) -> GpuNeeds:
         workers = flags.get("tp-size", 1) * flags.get("pp-size", 1)
         if not flags.get("enable-dp-attention"):  # with it, the replicas divide the same GPUs
             workers *= flags.get("dp-size", 1)
         placed_here = flags.get("device") != "cpu" and not flags.get("use-ray")
         gpus = max(workers // max(flags.get("nnodes", 1), 1), 1) if placed_here else 0
-        return Unplanned(gpus, "mem-fraction-static")
+        return GpuNeeds(gpus, "mem-fraction-static")
 
 
 def _require_known(name: str, install: Install) -> None:

@@ -45,7 +45,7 @@ class Refused(Failure):
     """The server answered with an error."""
 
 
-class Broke(Refused):
+class ServerError(Refused):
     """With a 5xx, which says nothing about what it supports."""
 
 
@@ -81,7 +81,7 @@ class Probe:
     def budget_refusal(self) -> str | None:
         try:
             self.ask(QUESTION, max_tokens=1, thinking_token_budget=SHORT_THOUGHT)
-        except Broke:
+        except ServerError:
             raise
         except Refused as refusal:
             return refusal.outcome.detail
@@ -124,7 +124,7 @@ class Probe:
         try:
             with self._http.stream("POST", path, json=body) as response:
                 if not response.is_success:
-                    kind = Broke if response.is_server_error else Refused
+                    kind = ServerError if response.is_server_error else Refused
                     raise kind(_refusal(path, response), self.logs)
                 yield response
         except httpx.TimeoutException:

@@ -53,7 +53,7 @@ class Report:
 
 
 def check(name: str, *, load: bool, timeout: float, announce: Callable[[str], None]) -> Report:
-    current = status.inspect(name)
+    current = status.probed_status(name)
     launch = _launch_to_probe(current)
     report, layers = Report(name), dict(LAYERS)
     if current.pending:

@@ -9,7 +9,7 @@ from modelctl.errors import BadInput, DoesNotFit, ModelctlError
 from modelctl.memory.gpus import Gpu, visible_gpus
 from modelctl.memory.plan import Plan
 from modelctl.runtimes import runtime_named
-from modelctl.runtimes.base import Runtime, Unplanned
+from modelctl.runtimes.base import GpuNeeds, Runtime
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
 from modelctl.servers.definition.server import Server
@@ -49,7 +49,7 @@ class Fitting:
         return runtime_named(self.server.runtime)
 
     @property
-    def unplanned(self) -> Unplanned | None:
+    def unplanned(self) -> GpuNeeds | None:
         return self.runtime.unplanned(self.flags)
 
     def fit(self, progress: Progress, *, dry_run: bool) -> Fitted:

@@ -29,7 +29,7 @@ UNSEEN_PROCESSES = (
 )
 
 
-class Supposing(NamedTuple):
+class PlanOverrides(NamedTuple):
     """What to plan with, in place of what this machine has."""
 
     card: Gpu | None = None
@@ -75,41 +75,39 @@ def limit_flags(plan: Plan, *, shared: bool = False) -> Flags:
     return explicit_limit(plan) if shared or any(gpu.unified for gpu in plan.gpus) else {}
 
 
-def plan_model(model: str, flags: Flags, supposing: Supposing) -> Plan:
+def plan_model(model: str, flags: Flags, assumed: PlanOverrides) -> Plan:
     """A first launch of `model`, on the GPUs with the most room."""
-    if supposing.emulated:
+    if assumed.emulated:
         flags = _as_emulated(flags)
     checkpoint = open_as_launched(model, flags, os.environ)
-    release = supposing.release or _installed_release(None)
-    conditions = Conditions(release, bool(supposing.warm), supposing.emulated, os.environ)
-    gpus, _ = _available(_gpus(supposing, os.environ), (), emulated=supposing.emulated)
+    release = assumed.release or _installed_release(None)
+    conditions = Conditions(release, bool(assumed.warm), assumed.emulated, os.environ)
+    gpus, _ = _available(_gpus(assumed, os.environ), (), emulated=assumed.emulated)
     return _plan(checkpoint, flags, _roomiest_first(gpus), conditions, [])
 
 
-def plan_server(name: str, overrides: Flags, supposing: Supposing | None = None) -> Plan:
+def plan_server(name: str, overrides: Flags, assumed: PlanOverrides | None = None) -> Plan:
     """The next launch of a server's file, with `overrides`. Its own memory counts as free."""
     from modelctl.servers.definition import store
     from modelctl.servers.live import record
     from modelctl.supervisors.processes import family_pids
 
-    server, supposing = store.load(name), supposing or Supposing()
+    server, assumed = store.load(name), assumed or PlanOverrides()
     if server.runtime != "vllm":
         raise BadInput(f"{name} runs on {server.runtime}, and plans follow vLLM's allocator.")
-    supposing = supposing._replace(
-        emulated=supposing.emulated or (server.emulate and not supposing.card)
-    )
+    assumed = assumed._replace(emulated=assumed.emulated or (server.emulate and not assumed.card))
     flags = merged(server.flags, overrides)
-    flags = _as_emulated(flags) if supposing.emulated else flags
+    flags = _as_emulated(flags) if assumed.emulated else flags
     pids, launch = family_pids(name), record.read(name)
     environ = {**(launch.shell_env if launch and pids else {}), **os.environ, **server.env}
     with chdir(server.working_directory):
         checkpoint = open_as_launched(server.expanded_model, flags, environ)
-        release = supposing.release or _installed_release(server.executable)
-        warm = has_compiled(name) if supposing.warm is None else supposing.warm
-        found = _gpus(supposing, _selecting(server, environ))
-        gpus, warnings = _available(found, pids, emulated=supposing.emulated)
+        release = assumed.release or _installed_release(server.executable)
+        warm = has_compiled(name) if assumed.warm is None else assumed.warm
+        found = _gpus(assumed, _selecting(server, environ))
+        gpus, warnings = _available(found, pids, emulated=assumed.emulated)
         gpus = gpus if server.gpus else _roomiest_first(gpus)
-        conditions = Conditions(release, warm, supposing.emulated, environ)
+        conditions = Conditions(release, warm, assumed.emulated, environ)
         if _has_neighbours(name, gpus[: gpus_needed(flags)]):
             flags = flags | explicit_limit(unknown_plan(name, flags, gpus, conditions, ""))
         return _plan(checkpoint, flags, gpus, conditions, warnings)
@@ -140,12 +138,12 @@ def open_as_launched(model: str, flags: Flags, environ: Mapping[str, str]) -> Ch
     return open_checkpoint(model, revision=flags.get("revision"), environ=environ)
 
 
-def _gpus(supposing: Supposing, environ: Mapping[str, str]) -> list[Gpu]:
-    if supposing.emulated:
+def _gpus(assumed: PlanOverrides, environ: Mapping[str, str]) -> list[Gpu]:
+    if assumed.emulated:
         return []
-    if supposing.devices:
-        environ = {"CUDA_VISIBLE_DEVICES": supposing.devices}
-    if gpus := [supposing.card] if supposing.card else visible_gpus(environ):
+    if assumed.devices:
+        environ = {"CUDA_VISIBLE_DEVICES": assumed.devices}
+    if gpus := [assumed.card] if assumed.card else visible_gpus(environ):
         return gpus
     selection = environ.get("CUDA_VISIBLE_DEVICES")
     raise BadInput(

@@ -25,7 +25,7 @@ from modelctl.servers.locks import Progress
 
 
 @dataclass(frozen=True)
-class Occasion:
+class LaunchOptions:
     supervisor: str
     leaving: Launch | None = None
     """A running server that this launch takes the place of."""
@@ -48,28 +48,28 @@ class Prepared:
     notes: list[str]
 
 
-def prepare(server: Server, occasion: Occasion, progress: Progress) -> Prepared:
+def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepared:
     runtime = runtime_named(server.runtime)
     if server.emulate and not runtime.has_emulator:
         message = f"--emulate runs vLLM on the CPU, and has nothing like it for {runtime.title}."
         raise BadInput(message, "Leave it out, or rehearse with vLLM.", code="no-emulator")
-    shell_env = {**occasion.earlier_env, **environment.inherited(os.environ)}
+    shell_env = {**options.earlier_env, **environment.inherited(os.environ)}
     environ = shell_env | server.env
     with in_directory(server) as directory:
         install = find_install(server.runtime, server.executable)
         runtime.check_flags(server.flags, install)
         progress(f"Reading {server.model}")
         checkpoint = find_checkpoint(server, environ)
-        if occasion.leaving:
+        if options.leaving:
             require_files(server)
         additions = features(server, checkpoint, install, environ)
-        endpoint = None if runtime.rank(server.flags) else endpoint_for(server, occasion.leaving)
+        endpoint = None if runtime.rank(server.flags) else endpoint_for(server, options.leaving)
         additions += _listening_at(endpoint)
-        leaving = [server.name, *([occasion.leaving.name] if occasion.leaving else [])]
+        leaving = [server.name, *([options.leaving.name] if options.leaving else [])]
         fitting = Fitting(
             server, additions.applied_to(server.flags), checkpoint, install, environ, leaving
         )
-        fitted = fitting.fit(progress, dry_run=occasion.dry_run)
+        fitted = fitting.fit(progress, dry_run=options.dry_run)
     additions += fitted.additions
 
     flags = additions.applied_to(server.flags)
@@ -80,7 +80,7 @@ def prepare(server: Server, occasion: Occasion, progress: Progress) -> Prepared:
     launch = Launch(
         server=_pinned(server, install, endpoint, fitted),
         settings_id=settings_id(server, install),
-        supervisor=occasion.supervisor,
+        supervisor=options.supervisor,
         runtime_version=install.version,
         argv=command.argv,
         flags={name: value for name, value in flags.items() if name not in runtime.secret_flags},

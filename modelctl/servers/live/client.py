@@ -24,11 +24,11 @@ PROBE_HEADER = "X-Modelctl-Probe"
 _CHUNK_BYTES = 2**16
 
 
-class Unanswered(NotReady):
+class ProbeError(NotReady):
     code = "no-answer"
 
 
-class WrongModel(Unanswered):
+class WrongModel(ProbeError):
     code = "wrong-model"
 
 
@@ -85,7 +85,7 @@ class Client:
     def get(self, path: str) -> str:
         reply = self.send("GET", path)
         if reply.status != 200:
-            raise Unanswered(f"{path} answered HTTP {reply.status}")
+            raise ProbeError(f"{path} answered HTTP {reply.status}")
         return reply.text
 
     def served_model(self) -> dict[str, Any]:
@@ -93,7 +93,7 @@ class Client:
         try:
             models = {str(item["id"]): item for item in json.loads(self.get("/v1/models"))["data"]}
         except (ValueError, LookupError, TypeError, RecursionError):
-            raise Unanswered("/v1/models did not answer with a list of models") from None
+            raise ProbeError("/v1/models did not answer with a list of models") from None
         expected = self.launch.served_name
         if expected not in models:
             served = ", ".join(models)[:200] or "no model"
@@ -104,7 +104,7 @@ class Client:
         try:
             return Metrics(self.get("/metrics"))
         except (ValueError, LookupError):
-            raise Unanswered("/metrics did not answer in Prometheus's format") from None
+            raise ProbeError("/metrics did not answer in Prometheus's format") from None
 
     def _exchange(self, method: str, path: str, headers: dict[str, str]) -> Reply:
         from http.client import HTTPException, IncompleteRead
@@ -117,7 +117,7 @@ class Client:
                     while chunk := response.read1(_CHUNK_BYTES):
                         body += chunk
                         if len(body) > MAX_REPLY_BYTES:
-                            raise Unanswered(f"{path} answered with over {size(MAX_REPLY_BYTES)}")
+                            raise ProbeError(f"{path} answered with over {size(MAX_REPLY_BYTES)}")
                         if time.monotonic() > self.deadline:
                             raise TimeoutError
                     if response.length:  # half a scrape could pass for an idle server
@@ -126,11 +126,11 @@ class Client:
             raise self._too_slow(path) from None
         except (OSError, HTTPException, ValueError) as error:
             # Only the kind: the error's text can quote the key.
-            raise Unanswered(f"{path} could not be read ({type(error).__name__})") from None
+            raise ProbeError(f"{path} could not be read ({type(error).__name__})") from None
         return Reply(response.status, body.decode(errors="replace"))
 
-    def _too_slow(self, path: str) -> Unanswered:
-        return Unanswered(f"{path} did not answer within {self.seconds:g} s", code="timeout")
+    def _too_slow(self, path: str) -> ProbeError:
+        return ProbeError(f"{path} did not answer within {self.seconds:g} s", code="timeout")
 
 
 def _endpoint(launch: Launch) -> Endpoint:

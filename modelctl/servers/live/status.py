@@ -9,7 +9,7 @@ from modelctl.runtimes.metrics import Load, Metrics
 from modelctl.servers.definition import store
 from modelctl.servers.definition.server import Change, Server, differences
 from modelctl.servers.live import failure, logfile, record
-from modelctl.servers.live.client import Client, Unanswered
+from modelctl.servers.live.client import Client, ProbeError
 from modelctl.servers.live.record import Launch
 from modelctl.supervisors import processes, supervisor_named
 
@@ -73,8 +73,8 @@ class Status:
         return self.launch.plan.get("kv_cache_tokens") if self.launch and self.launch.plan else None
 
 
-def inspect(name: str, seconds: float = STATUS_SECONDS) -> Status:
-    status = observe(name)
+def probed_status(name: str, seconds: float = STATUS_SECONDS) -> Status:
+    status = process_status(name)
     if status.state == "ready" and status.launch and status.launch.endpoint:
         _probe(status, Client(status.launch, seconds))
     if status.pid and status.launch:
@@ -92,22 +92,22 @@ def inspect(name: str, seconds: float = STATUS_SECONDS) -> Status:
     return status
 
 
-def inspect_all(names: list[str]) -> list[Status]:
+def status_of_all(names: list[str]) -> list[Status]:
     """A lone server that cannot be inspected is an error. One of several is shown as failed."""
-    return [inspect(names[0])] if len(names) == 1 else inspect_each(names)
+    return [probed_status(names[0])] if len(names) == 1 else probed_statuses(names)
 
 
-def inspect_each(names: list[str]) -> list[Status]:
+def probed_statuses(names: list[str]) -> list[Status]:
     """Side by side, so that servers that hang cost one timeout between them."""
     if len(names) < 2:
-        return [_inspect_or_explain(name) for name in names]
+        return [_status_or_error(name) for name in names]
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(min(len(names), 64)) as pool:
-        return list(pool.map(_inspect_or_explain, names))
+        return list(pool.map(_status_or_error, names))
 
 
-def observe(name: str) -> Status:
+def process_status(name: str) -> Status:
     """The state as processes and sockets show it. `ready` here means only that it listens."""
     launch = record.read(name)
     if launch is None:
@@ -146,9 +146,9 @@ def phase(launch: Launch) -> str:
     return phase_reached(logfile.head(launch.name), launch.runtime.phases) or "import"
 
 
-def _inspect_or_explain(name: str) -> Status:
+def _status_or_error(name: str) -> Status:
     try:
-        return inspect(name)
+        return probed_status(name)
     except ModelctlError as error:
         return Status(name, "failed", problem=Failure(error.code, error.message, error.hint))
     except OSError as error:  # such as a log that a restart moved away this instant
@@ -160,7 +160,7 @@ def _probe(status: Status, client: Client) -> None:
     try:
         client.get(launch.runtime.health_path)
         context = client.served_model().get("max_model_len")
-    except Unanswered as error:
+    except ProbeError as error:
         status.state = "unhealthy"
         fix = f"Read `modelctl logs {launch.name}`, then: modelctl restart {launch.name} --force"
         status.problem = Failure(error.code, f"It listens, but {error.message}.", fix)
@@ -169,7 +169,7 @@ def _probe(status: Status, client: Client) -> None:
     try:
         status.metrics = client.metrics()
         status.load = launch.runtime.load(status.metrics)
-    except Unanswered as error:
+    except ProbeError as error:
         status.warnings.append(f"The load is unknown: {error.message}.")
 
 

@@ -13,20 +13,20 @@ from modelctl.servers.live import neighbours, record
 from modelctl.servers.live.client import Client
 from modelctl.servers.live.record import Launch
 from modelctl.servers.operations import lifecycle
-from modelctl.servers.operations.guard import Guard, Terms
+from modelctl.servers.operations.guard import DrainOptions, Guard
 from modelctl.servers.operations.outcome import Observer, Outcome
 from modelctl.servers.operations.stopping import require_restartable
 from modelctl.supervisors import processes, supervisor_named
 
 
-def clear_all(name: str, terms: Terms, observer: Observer, *, compiled: bool) -> Outcome:
-    with locks.server(name, terms.lock_patience, observer.progress):
-        guard = _guard_of_own_idle_server(name, terms, observer)
+def clear_all(name: str, drain: DrainOptions, observer: Observer, *, compiled: bool) -> Outcome:
+    with locks.server(name, drain.lock_timeout, observer.progress):
+        guard = _guard_of_own_idle_server(name, drain, observer)
         launch, pid = guard.launch, _pid(name)
         require_restartable(launch)
         require_repeatable(launch)
         observer.passed("its executable and model still make a valid launch")
-        if terms.dry_run:
+        if drain.dry_run:
             return Outcome(launch, changed=False, ready=True, pid=pid)
         supervisor_named(launch.supervisor).prepare(name)
         neighbours.wait_for_turn(launch.gpus, observer.progress, besides=[name])
@@ -38,11 +38,11 @@ def clear_all(name: str, terms: Terms, observer: Observer, *, compiled: bool) ->
             return replace(lifecycle.bring_up(launch, observer.progress), previous_pid=pid)
 
 
-def clear_prefixes(name: str, terms: Terms, observer: Observer) -> Outcome:
-    with locks.server(name, terms.lock_patience, observer.progress):
-        guard = _guard_of_own_idle_server(name, terms, observer)
+def clear_prefixes(name: str, drain: DrainOptions, observer: Observer) -> Outcome:
+    with locks.server(name, drain.lock_timeout, observer.progress):
+        guard = _guard_of_own_idle_server(name, drain, observer)
         path, headers = _prefix_route(guard.launch)
-        if not terms.dry_run:
+        if not drain.dry_run:
             with guard.emptied(stopping=False):
                 status = Client(guard.launch).send("POST", path, headers).status
             if status in (400, 409):
@@ -52,7 +52,7 @@ def clear_prefixes(name: str, terms: Terms, observer: Observer) -> Outcome:
                 message = f"{name} answered HTTP {status} when asked to drop its prefixes."
                 raise ModelctlError(message, f"modelctl logs {name}")
         pid = _pid(name)
-        return Outcome(guard.launch, not terms.dry_run, ready=True, pid=pid, previous_pid=pid)
+        return Outcome(guard.launch, not drain.dry_run, ready=True, pid=pid, previous_pid=pid)
 
 
 def remove_compiled(name: str) -> None:
@@ -63,11 +63,11 @@ def remove_compiled(name: str) -> None:
             shutil.rmtree(child)
 
 
-def _guard_of_own_idle_server(name: str, terms: Terms, observer: Observer) -> Guard:
+def _guard_of_own_idle_server(name: str, drain: DrainOptions, observer: Observer) -> Guard:
     launch = record.read(name)
     if launch is None:
         raise NotReady(f"{name} is not running.", f"modelctl start {name}")
-    guard = Guard(launch, terms, observer)
+    guard = Guard(launch, drain, observer)
     guard.check_ownership()
     guard.check_load()
     return guard

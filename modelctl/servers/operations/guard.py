@@ -10,7 +10,7 @@ from modelctl.errors import Busy, NotOurs, NotReady
 from modelctl.runtimes.metrics import Load
 from modelctl.servers import gate
 from modelctl.servers.live import sockets
-from modelctl.servers.live.client import PROBE_SECONDS, Client, Unanswered, WrongModel
+from modelctl.servers.live.client import PROBE_SECONDS, Client, ProbeError, WrongModel
 from modelctl.servers.live.record import Launch
 from modelctl.servers.live.status import is_up
 from modelctl.servers.operations.outcome import Observer
@@ -29,21 +29,21 @@ _LOCK_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
-class Terms:
+class DrainOptions:
     force: bool = False
     wait: bool = False
     timeout: float = DRAIN_SECONDS
     dry_run: bool = False
 
     @property
-    def lock_patience(self) -> float:
+    def lock_timeout(self) -> float:
         return max(self.timeout, _LOCK_SECONDS) if self.wait else _LOCK_SECONDS
 
 
 @dataclass
 class Guard:
     launch: Launch
-    terms: Terms
+    drain: DrainOptions
     observer: Observer
     overridden: bool = False
 
@@ -71,7 +71,7 @@ class Guard:
         with self._unless_forced():
             if not self._can_lose_requests():
                 return
-            if self.terms.wait:
+            if self.drain.wait:
                 load = self._load()
                 self.observer.passed(f"{counted(load.running + load.waiting, 'request')} to drain")
             else:
@@ -90,9 +90,9 @@ class Guard:
                     f"{self.launch.name} has no gate, so a small race remains: "
                     "a request that arrives just after the check can be lost."
                 )
-            if closed and self.terms.wait:
+            if closed and self.drain.wait:
                 closed.turn_away()
-            if self.terms.wait or not self.terms.force:
+            if self.drain.wait or not self.drain.force:
                 with self._unless_forced():
                     self._drain(closed)
             if closed and stopping:
@@ -102,14 +102,14 @@ class Guard:
     def _drain(self, closed: gate.ClosedGate | None) -> None:
         if not self._can_lose_requests():
             return
-        patience = self.terms.timeout if self.terms.wait else GAUGE_LAG_SECONDS
-        self._until_idle(closed, patience)
+        timeout = self.drain.timeout if self.drain.wait else GAUGE_LAG_SECONDS
+        self._until_idle(closed, timeout)
         if self.launch.env.get("VLLM_ENABLE_RESPONSES_API_STORE", "0") != "0":
             # A background request outlives its connection, and takes a step to reach the gauges.
             time.sleep(1)
-            self._until_idle(closed, patience)
+            self._until_idle(closed, timeout)
 
-    def _until_idle(self, closed: gate.ClosedGate | None, patience: float) -> None:
+    def _until_idle(self, closed: gate.ClosedGate | None, timeout: float) -> None:
         began = advanced = time.monotonic()
         previous = None
         while True:
@@ -121,7 +121,7 @@ class Guard:
             now = time.monotonic()
             if load != previous:
                 previous, advanced = load, now
-            if now - began >= patience:
+            if now - began >= timeout:
                 self._check_engine()
                 raise self._busy(load)
             if now - advanced >= STALL_SECONDS:
@@ -158,7 +158,7 @@ class Guard:
         with self._load_unknown():
             load = self.launch.runtime.load(Client(self.launch).metrics())
             if load is None:
-                raise Unanswered("/metrics has no request gauges")
+                raise ProbeError("/metrics has no request gauges")
         return load
 
     def _check_engine(self) -> None:
@@ -171,7 +171,7 @@ class Guard:
             reply = client.send("GET", path.format(seconds=PROBE_SECONDS))
             if reply.status != 503 or "sleeping" in reply.text:
                 return
-        except Unanswered:
+        except ProbeError:
             pass
         raise Busy(
             f"{self.launch.name}'s engine seems hung: it holds requests, "
@@ -182,8 +182,8 @@ class Guard:
 
     def _busy(self, load: Load) -> Busy:
         what = f"{self.launch.name} is busy: {_described(load)}"
-        if self.terms.wait:
-            message = f"{what} after {duration(self.terms.timeout)}."
+        if self.drain.wait:
+            message = f"{what} after {duration(self.drain.timeout)}."
             return Busy(message, "Raise --timeout, or add --force to end those requests.")
         return Busy(f"{what}.", "Add --wait to let them finish first, or --force to end them.")
 
@@ -201,7 +201,7 @@ class Guard:
     def _load_unknown(self) -> Iterator[None]:
         try:
             yield
-        except Unanswered as error:
+        except ProbeError as error:
             message = f"{self.launch.name}'s load is unknown: {error.message}."
             hint = "Add --force to go on at the risk of ending requests."
             raise Busy(message, hint, code="load-unknown") from None
@@ -211,7 +211,7 @@ class Guard:
         try:
             yield
         except Busy as refusal:
-            if not self.terms.force:
+            if not self.drain.force:
                 raise
             if not self.overridden:
                 self.observer.warn(f"{refusal.message} Going on, because of --force.")

@@ -7,7 +7,7 @@ from pathlib import Path
 from modelctl import paths
 from modelctl.errors import ModelctlError, NotReady
 from modelctl.servers.live import failure, logfile, neighbours, record
-from modelctl.servers.live.client import Client, Unanswered, WrongModel
+from modelctl.servers.live.client import Client, ProbeError, WrongModel
 from modelctl.servers.live.record import Launch
 from modelctl.servers.live.status import is_up, phase
 from modelctl.servers.locks import Progress
@@ -25,7 +25,7 @@ ANSWER_SECONDS = 300
 _POLL_SECONDS = 0.05
 
 
-class Died(ModelctlError):
+class StartFailed(ModelctlError):
     """The process ended, or will never serve."""
 
 
@@ -64,19 +64,19 @@ def await_ready(launch: Launch, process: Process | None, progress: Progress) -> 
             unanswered_since = unanswered_since or now
             if isinstance(problem, WrongModel) or now - unanswered_since > ANSWER_SECONDS:
                 message = f"{launch.name} listens, but {problem.message}."
-                raise Died(message, f"modelctl logs {launch.name}", code=problem.code)
+                raise StartFailed(message, f"modelctl logs {launch.name}", code=problem.code)
         time.sleep(2 * _POLL_SECONDS)
     if process and _was_stopped(launch.name, process):
         raise NotReady(f"Another command stopped {launch.name} while it was starting.")
     detail = supervisor_named(launch.supervisor).absence(launch.name).detail
     cause = failure.diagnose(launch, detail)
-    raise Died(f"{launch.name} failed to start. {cause.cause}", cause.fix, code=cause.code)
+    raise StartFailed(f"{launch.name} failed to start. {cause.cause}", cause.fix, code=cause.code)
 
 
 def bring_up(launch: Launch, progress: Progress) -> Outcome:
     try:
         return await_ready(launch, spawn(launch, progress), progress)
-    except Died:
+    except StartFailed:
         give_up(launch.name, progress)
         raise
 
@@ -131,11 +131,11 @@ def _stopping_mark(name: str) -> Path:
     return paths.state_dir(name) / "stopping"
 
 
-def _why_not_serving(launch: Launch) -> Unanswered | None:
+def _why_not_serving(launch: Launch) -> ProbeError | None:
     client = Client(launch)
     try:
         client.get(launch.runtime.health_path)
         client.served_model()
-    except Unanswered as error:
+    except ProbeError as error:
         return error
     return None

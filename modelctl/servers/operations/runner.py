@@ -32,7 +32,7 @@ def repeat(name: str, supervisor: str) -> NoReturn:
             claim(launch)
     else:
         claim(launch)
-    become(launch, echo=supervisor == "systemd")
+    exec_runtime(launch, echo=supervisor == "systemd")
 
 
 def require_stopped(name: str) -> None:
@@ -47,7 +47,7 @@ def claim(launch: Launch) -> None:
     failure.clear(launch.name)
 
 
-def become(launch: Launch, *, echo: bool) -> NoReturn:
+def exec_runtime(launch: Launch, *, echo: bool) -> NoReturn:
     """With `echo`, the log also goes to this process's own output: the journal, or a terminal."""
     if echo:
         logfile.rotate(launch.name)

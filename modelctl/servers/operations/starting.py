@@ -8,13 +8,13 @@ from modelctl.servers import locks
 from modelctl.servers.definition import store
 from modelctl.servers.definition.edits import Edits, edited, redefined
 from modelctl.servers.definition.server import Change, Server, differences
-from modelctl.servers.launch.preflight import Occasion, Prepared, prepare
+from modelctl.servers.launch.preflight import LaunchOptions, Prepared, prepare
 from modelctl.servers.live import record
 from modelctl.servers.live.client import PROBE_SECONDS
 from modelctl.servers.live.record import Launch
-from modelctl.servers.live.status import inspect
+from modelctl.servers.live.status import probed_status
 from modelctl.servers.operations import lifecycle, runner
-from modelctl.servers.operations.lifecycle import Died
+from modelctl.servers.operations.lifecycle import StartFailed
 from modelctl.servers.operations.outcome import Observer, Outcome
 from modelctl.supervisors import available_supervisor, processes, supervisor_named
 from modelctl.supervisors.detached import Foreground
@@ -22,7 +22,7 @@ from modelctl.supervisors.processes import Process
 
 
 @dataclass(frozen=True)
-class Wanted:
+class StartRequest:
     """A server as a command line names it. With a model, the line describes it afresh."""
 
     name: str
@@ -46,26 +46,28 @@ class Wanted:
         return saved, redefined(saved, self.edits)
 
 
-def start(wanted: Wanted, observer: Observer, *, force: bool, dry_run: bool, wait: bool) -> Outcome:
-    name, progress = wanted.name, observer.progress
+def start(
+    request: StartRequest, observer: Observer, *, force: bool, dry_run: bool, wait: bool
+) -> Outcome:
+    name, progress = request.name, observer.progress
     with locks.server(name, locks.LONG_WAIT_SECONDS, progress):
         lifecycle.await_interrupted_stop(name, progress)
         process, launch = processes.live_process(name), record.read(name)
         if process and launch:
             changed = False
-            if _is_ready_as_wanted(launch, wanted, observer) or dry_run:
+            if _is_ready_as_requested(launch, request, observer) or dry_run:
                 return Outcome(launch, changed, ready=not dry_run, pid=process.pid)
         else:
             changed = True
-            saved, server = wanted.definition()
+            saved, server = request.definition()
             with locks.placement(progress):
-                occasion = Occasion(available_supervisor().name, force=force, dry_run=dry_run)
-                prepared = approve(saved, server, occasion, observer)
+                options = LaunchOptions(available_supervisor().name, force=force, dry_run=dry_run)
+                prepared = approve(saved, server, options, observer)
                 launch = prepared.launch
                 if dry_run:
                     return Outcome(launch, changed=False)
                 install(prepared, observer)
-                save(saved, launch.server, wanted, observer)
+                save(saved, launch.server, request, observer)
                 process = lifecycle.spawn(launch, progress)
     if process and not wait:
         return Outcome(launch, changed, pid=process.pid)
@@ -78,20 +80,20 @@ def run_in_foreground(name: str, observer: Observer, *, force: bool) -> NoReturn
     with locks.server(name, locks.LONG_WAIT_SECONDS, progress), locks.placement(progress):
         runner.require_stopped(name)
         server = store.load(name)
-        prepared = approve(None, server, Occasion(Foreground.name, force=force), observer)
+        prepared = approve(None, server, LaunchOptions(Foreground.name, force=force), observer)
         install(prepared, observer)
         lifecycle.halt(name, progress)
         record.write(prepared.launch)
         runner.claim(prepared.launch)
-    runner.become(prepared.launch, echo=True)
+    runner.exec_runtime(prepared.launch, echo=True)
 
 
 def approve(
-    before: Server | None, server: Server, occasion: Occasion, observer: Observer
+    before: Server | None, server: Server, options: LaunchOptions, observer: Observer
 ) -> Prepared:
-    prepared = prepare(server, occasion, observer.progress)
+    prepared = prepare(server, options, observer.progress)
     observer.prepared(prepared, differences(before, server) if before else [])
-    if prepared.refusal and not occasion.force:
+    if prepared.refusal and not options.force:
         raise prepared.refusal
     return prepared
 
@@ -106,23 +108,23 @@ def install(prepared: Prepared, observer: Observer) -> None:
         observer.warn(caveat)
 
 
-def save(saved: Server | None, server: Server, wanted: Wanted, observer: Observer) -> None:
-    if saved and "model" in wanted.edits.scalars and saved.flags.keys() - server.flags.keys():
+def save(saved: Server | None, server: Server, request: StartRequest, observer: Observer) -> None:
+    if saved and "model" in request.edits.scalars and saved.flags.keys() - server.flags.keys():
         copy = store.keep_copy(server.name)
         observer.warn(f"This line leaves out flags that were saved. The old file is at {copy}")
     if saved != server:
         store.save(server)
 
 
-def _is_ready_as_wanted(launch: Launch, wanted: Wanted, observer: Observer) -> bool:
+def _is_ready_as_requested(launch: Launch, request: StartRequest, observer: Observer) -> bool:
     name = launch.name
-    if changes := differences(launch.server, edited(launch.server, wanted.edits)):
+    if changes := differences(launch.server, edited(launch.server, request.edits)):
         raise BadInput(
             f"{name} is already running, with another {_listed(changes)}.",
             f"To change it, give the same flags to: modelctl restart {name}",
             code="already-running",
         )
-    status = inspect(name, PROBE_SECONDS)
+    status = probed_status(name, PROBE_SECONDS)
     if status.state == "unhealthy" and status.problem:
         raise NotReady(
             f"{name} is running, but unhealthy. {status.problem.cause}", status.problem.fix
@@ -136,7 +138,7 @@ def _await_unlocked(launch: Launch, process: Process | None, progress: locks.Pro
     """A load takes minutes, during which `stop` must be able to end it."""
     try:
         return lifecycle.await_ready(launch, process, progress)
-    except Died:
+    except StartFailed:
         with locks.server(launch.name, locks.LONG_WAIT_SECONDS, progress):
             if processes.last_process(launch.name) == process:
                 lifecycle.give_up(launch.name, progress)

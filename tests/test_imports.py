@@ -15,7 +15,7 @@ MAY_IMPORT = {
     "servers": {"supervisors", "runtimes", "memory", "checkpoint", "budget", "endings"}
     | {"plugin.gate_files"},
     "supervisors": set(),
-    "runtimes": set(),
+    "runtimes": {"budget", "checkpoint", "plugin.gate_files"},
     "memory": {"checkpoint"},
     "checkpoint": set(),
     "budget": set(),

@@ -3,12 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.logs import KnownFailure
 from modelctl.runtimes.metrics import Load, Metrics
+
+if TYPE_CHECKING:
+    from modelctl.runtimes.additions import Additions, LaunchContext
 
 
 class Command(NamedTuple):
@@ -72,6 +75,10 @@ class Runtime(ABC):
     @abstractmethod
     def check_flags(self, flags: Flags, install: Install) -> None:
         """Raise for what this install is sure to reject."""
+
+    @abstractmethod
+    def additions(self, context: "LaunchContext") -> "Additions":
+        """What modelctl's features add to a launch. Their code is loaded here, on use."""
 
     @abstractmethod
     def command(self, install: Install, model: str, flags: Flags, private_dir: Path) -> Command: ...

@@ -12,17 +12,9 @@ from typing import BinaryIO
 from modelctl.errors import Busy
 from modelctl.files import private_dir, write_atomically
 from modelctl.plugin import gate_files
-from modelctl.servers.launch.additions import Additions
 from modelctl.servers.locks import try_lock
 
 _CLOSING_SECONDS = 5
-
-
-def gating(folder: Path) -> Additions:
-    return Additions(
-        appended={"middleware": ["modelctl.plugin.gate.Gate"]},
-        env={gate_files.FOLDER_VARIABLE: str(folder)},
-    )
 
 
 def create(folder: Path) -> None:

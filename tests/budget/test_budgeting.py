@@ -9,7 +9,7 @@ from modelctl.budget.profiles import load_profile
 from modelctl.checkpoint import open_checkpoint
 from modelctl.errors import BadInput
 from modelctl.runtimes.install import Install
-from modelctl.servers.launch.budgeting import PROCESSOR, budgeting, is_reasoning_model
+from modelctl.runtimes.vllm.budgeting import PROCESSOR, budgeting, is_reasoning_model
 
 CHATML = "<|im_start|>{{ m.content.split('</think>')[-1] }}<think><tool_call>"
 PROMPT = "{% if add_generation_prompt %}"

@@ -1,4 +1,4 @@
-from modelctl.servers.launch.emulation import emulation
+from modelctl.runtimes.vllm.emulation import emulation
 
 
 def test_a_plain_launch_runs_eagerly_in_float32_without_remark():

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from modelctl.servers.launch.emulation import ENV
+from modelctl.runtimes.vllm.emulation import ENV
 
 pytestmark = pytest.mark.vllm
 

@@ -12,7 +12,7 @@ from modelctl.endings import record
 from modelctl.endings.alarm import CutAlarm
 from modelctl.endings.record import Row
 from modelctl.plugin import recorder
-from modelctl.servers.responses.recording import record_path, truncation
+from modelctl.servers.live.truncation import record_path, truncation
 
 
 @pytest.fixture

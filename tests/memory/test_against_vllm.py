@@ -10,7 +10,7 @@ import pytest
 
 from modelctl.memory.cards import card
 from modelctl.memory.units import GIB
-from modelctl.servers.launch.emulation import ENV
+from modelctl.runtimes.vllm.emulation import ENV
 from modelctl.servers.launch.planning import PlanOverrides, plan_model
 from tests.conftest import require_vllm
 from tests.memory import configs

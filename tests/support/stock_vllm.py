@@ -12,7 +12,7 @@ from pathlib import Path
 
 import httpx
 
-from modelctl.servers.launch.emulation import emulation
+from modelctl.runtimes.vllm.emulation import emulation
 from tests.support.processes import free_port, wait_until
 
 VLLM = Path(sys.executable).with_name("vllm")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from modelctl.errors import BadInput
 from modelctl.runtimes.base import Command, GpuNeeds, Rank, Runtime
@@ -12,6 +13,9 @@ from modelctl.runtimes.sglang.failures import FAILURES
 from modelctl.runtimes.sglang.flag_table import FLAGS, TESTED_VERSION
 from modelctl.runtimes.sglang.load import load_of
 from modelctl.wording import did_you_mean
+
+if TYPE_CHECKING:
+    from modelctl.runtimes.additions import Additions, LaunchContext
 
 _CHOOSE_GPUS = "modelctl places the server. Choose its GPUs with --gpus."
 _NEEDS_ROUTES = "modelctl guards a server through routes that this one would lack."
@@ -66,6 +70,18 @@ class Sglang(Runtime):
         if flags.get("node-rank") and not _head_port(flags):
             message = "A --node-rank above 0 needs the address of its head."
             raise BadInput(message, "Add --dist-init-addr HOST:PORT")
+
+    def additions(self, context: "LaunchContext") -> "Additions":
+        """The plugin is vLLM's, so all of this is done with SGLang's own settings."""
+        from modelctl.runtimes.additions import Additions
+        from modelctl.runtimes.sglang.strict_thinking import strict_thinking
+
+        observable = Additions(
+            flags={"enable-metrics": True},
+            # Otherwise each look at /health generates a token, and takes a second.
+            env={"SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0"},
+        )
+        return observable + strict_thinking(context.profile, context.flags, context.checkpoint)
 
     def command(self, install: Install, model: str, flags: Flags, private_dir: Path) -> Command:
         """No variable holds the API key, so the secret flags go through a --config file."""

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from modelctl.errors import BadInput
 from modelctl.runtimes.base import Command, Rank, Runtime
@@ -13,6 +14,9 @@ from modelctl.runtimes.vllm import arguments
 from modelctl.runtimes.vllm.failures import FAILURES
 from modelctl.runtimes.vllm.flag_table import FLAGS, TESTED_RELEASE
 from modelctl.wording import did_you_mean
+
+if TYPE_CHECKING:
+    from modelctl.runtimes.additions import Additions, LaunchContext
 
 OTHER_API_KEYS = "MODELCTL_OTHER_API_KEYS"
 
@@ -52,6 +56,11 @@ class Vllm(Runtime):
                 raise BadInput(message, hint, code="unknown-flag")
             if flag.kind == "text" and flag.choices and value not in flag.choices:
                 raise BadInput(f"--{name} cannot be {value!r}.", f"Use: {', '.join(flag.choices)}")
+
+    def additions(self, context: "LaunchContext") -> "Additions":
+        from modelctl.runtimes.vllm.features import features
+
+        return features(context)
 
     def command(self, install: Install, model: str, flags: Flags, private_dir: Path) -> Command:
         public, secret_env = dict(flags), {}

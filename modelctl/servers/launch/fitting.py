@@ -9,12 +9,12 @@ from modelctl.errors import BadInput, DoesNotFit, ModelctlError
 from modelctl.memory.gpus import Gpu, visible_gpus
 from modelctl.memory.plan import Plan
 from modelctl.runtimes import runtime_named
+from modelctl.runtimes.additions import Additions
 from modelctl.runtimes.base import GpuNeeds, Runtime
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
 from modelctl.servers.definition.server import Server
 from modelctl.servers.launch import placement, planning
-from modelctl.servers.launch.additions import Additions
 from modelctl.servers.live import neighbours
 from modelctl.servers.locks import Progress
 from modelctl.supervisors.processes import family_pids

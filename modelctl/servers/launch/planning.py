@@ -121,7 +121,7 @@ def _plan(
     warnings: list[str],
 ) -> Plan:
     def reasons() -> bool:
-        from modelctl.servers.launch.budgeting import is_reasoning_model
+        from modelctl.runtimes.vllm.budgeting import is_reasoning_model
 
         return is_reasoning_model(checkpoint, flags)
 
@@ -216,7 +216,7 @@ def has_compiled(name: str) -> bool:
 
 
 def _as_emulated(flags: Flags) -> Flags:
-    from modelctl.servers.launch.emulation import emulation
+    from modelctl.runtimes.vllm.emulation import emulation
 
     return flags | emulation(flags).flags
 

@@ -5,20 +5,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from modelctl import paths
+from modelctl.budget.profiles import load_profile
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.memory.plan import Plan
 from modelctl.plugin.gate_files import FOLDER_VARIABLE
 from modelctl.runtimes import runtime_named
+from modelctl.runtimes.additions import Additions, LaunchContext
 from modelctl.runtimes.install import Install, find_install
 from modelctl.servers.definition.endpoint import Endpoint
 from modelctl.servers.definition.server import Server
 from modelctl.servers.launch import environment
-from modelctl.servers.launch.additions import Additions
 from modelctl.servers.launch.bundle import Bundle, bundle_with
-from modelctl.servers.launch.features import features, settings_id
 from modelctl.servers.launch.fitting import Fitted, Fitting
 from modelctl.servers.launch.ports import endpoint_for
 from modelctl.servers.launch.prerequisites import find_checkpoint, in_directory, require_files
+from modelctl.servers.launch.settings_id import settings_id
 from modelctl.servers.live import record
 from modelctl.servers.live.record import Launch
 from modelctl.servers.locks import Progress
@@ -62,7 +63,18 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
         checkpoint = find_checkpoint(server, environ)
         if options.leaving:
             require_files(server)
-        additions = features(server, checkpoint, install, environ)
+        context = LaunchContext(
+            flags=server.flags,
+            profile=load_profile(server.profile),
+            emulate=server.emulate,
+            checkpoint=checkpoint,
+            install=install,
+            environ=environ,
+            settings_id=settings_id(server, install),
+            state_dir=paths.state_dir(server.name),
+            gate_dir=paths.gate_dir(server.name),
+        )
+        additions = runtime.additions(context)
         endpoint = None if runtime.rank(server.flags) else endpoint_for(server, options.leaving)
         additions += _listening_at(endpoint)
         leaving = [server.name, *([options.leaving.name] if options.leaving else [])]
@@ -79,7 +91,7 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
     env = shell_env | own_caches | server.env | additions.env | command.secret_env
     launch = Launch(
         server=_pinned(server, install, endpoint, fitted),
-        settings_id=settings_id(server, install),
+        settings_id=context.settings_id,
         supervisor=options.supervisor,
         runtime_version=install.version,
         argv=command.argv,

@@ -14,7 +14,7 @@ from modelctl.servers.live.record import Launch
 from modelctl.supervisors import processes, supervisor_named
 
 if TYPE_CHECKING:
-    from modelctl.servers.responses.recording import Truncation
+    from modelctl.servers.live.truncation import Truncation
 
 State = Literal["stopped", "starting", "ready", "unhealthy", "failed"]
 
@@ -187,7 +187,7 @@ def _gpu_use(launch: Launch) -> list[GpuUse]:
 
 
 def _count_cut_responses(status: Status, launch: Launch) -> None:
-    from modelctl.servers.responses.recording import truncation
+    from modelctl.servers.live.truncation import truncation
 
     if launch.endpoint and status.state != "starting":
         samples = status.metrics.samples if status.metrics else None

@@ -16,9 +16,9 @@ from modelctl.errors import NotReady
 from modelctl.runtimes.flags import Flags
 from modelctl.servers.definition import store
 from modelctl.servers.live import record as launches
+from modelctl.servers.live import truncation
 from modelctl.servers.live.client import Client
 from modelctl.servers.live.record import Launch
-from modelctl.servers.responses import recording
 from modelctl.wording import counted
 
 
@@ -40,7 +40,7 @@ def read_history(name: str | None, since: float, *, all_settings: bool) -> Histo
     if launch is None:
         message = f"{name} has never run on this machine, so it has no record."
         raise NotReady(message, f"modelctl start {name}", code="no-record")
-    path = recording.record_path(name)
+    path = truncation.record_path(name)
     every = record.read(path, None, since)
     rows = every if all_settings else record.read(path, launch.settings_id, since)
     notes = []
@@ -66,7 +66,7 @@ def evidence_from(name: str) -> Evidence:
 
 def settings_in_effect(launch: Launch) -> InEffect:
     """As the recorder saw them. Without it, only the context can be known."""
-    recorded = recording.in_effect(launch.name, launch.settings_id)
+    recorded = truncation.in_effect(launch.name, launch.settings_id)
     return recorded or InEffect(context=_context_flag(launch.flags) or _served_context(launch))
 
 
@@ -89,7 +89,7 @@ def _budget(profile: Profile, request: Request) -> int | None:
 
 def _nothing_recorded(launch: Launch, since: float, notes: list[str]) -> NotReady:
     name = launch.name
-    if not notes and not recording.in_effect(name, launch.settings_id):
+    if not notes and not truncation.in_effect(name, launch.settings_id):
         message = f"{name} has no record: modelctl's recorder has not run in it."
         hint = f"`modelctl status {name}` shows what its metrics can tell."
         return NotReady(message, hint, code="no-record")

@@ -1,4 +1,4 @@
-"""A server's record of endings: switching it on at launch, and summing it up for `status`."""
+"""How many of a server's responses were cut or lost, summed up for `status`."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,27 +8,11 @@ from typing import TYPE_CHECKING, Literal
 from modelctl import paths
 from modelctl.endings import record
 from modelctl.endings.names import TOLERATED_SHARE, Ending, share
-from modelctl.runtimes.flags import Flags
-from modelctl.servers.launch.additions import Additions
 
 if TYPE_CHECKING:
     from prometheus_client.samples import Sample
 
     from modelctl.endings.in_effect import InEffect
-
-
-def recording(name: str, settings_id: str, flags: Flags) -> Additions:
-    if flags.get("headless"):
-        return Additions()  # No API process runs here; the first node keeps the record.
-    logger = {"modelctl_recorder": "modelctl.plugin.recorder_stats:RecordFinished"}
-    return Additions(
-        appended={"middleware": ["modelctl.plugin.recorder_middleware.RecordEndings"]},
-        env={
-            "MODELCTL_RECORD_DIR": str(paths.state_dir(name)),
-            "MODELCTL_SETTINGS_ID": settings_id,
-        },
-        entry_points={"vllm.stat_logger_plugins": logger},
-    )
 
 
 def record_path(name: str) -> Path:

@@ -8,11 +8,11 @@ from modelctl.budget.families import BUDGETED, WRAP_VARIABLE
 from modelctl.budget.policy import Profile
 from modelctl.budget.profiles import as_environment
 from modelctl.errors import BadInput
+from modelctl.runtimes.additions import Additions
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
-from modelctl.servers.launch.additions import Additions
-from modelctl.servers.launch.budgeting import advice, obstacles
-from modelctl.servers.launch.budgeting.reading import Setup, read_setup
+from modelctl.runtimes.reasoning import Setup, read_setup
+from modelctl.runtimes.vllm.budgeting import advice, obstacles
 
 if TYPE_CHECKING:
     from modelctl.checkpoint import Checkpoint

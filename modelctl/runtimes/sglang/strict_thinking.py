@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 from modelctl.budget import recognition
 from modelctl.budget.policy import Profile
 from modelctl.errors import BadInput
+from modelctl.runtimes.additions import Additions
 from modelctl.runtimes.flags import Flags
-from modelctl.servers.launch.additions import Additions
-from modelctl.servers.launch.budgeting.advice import nothing_to_cap
-from modelctl.servers.launch.budgeting.reading import Setup, read_setup
+from modelctl.runtimes.reasoning import Setup, read_setup
+from modelctl.runtimes.vllm.budgeting.advice import nothing_to_cap
 
 if TYPE_CHECKING:
     from modelctl.checkpoint import Checkpoint

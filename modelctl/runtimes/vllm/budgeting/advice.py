@@ -4,11 +4,11 @@ import re
 
 from modelctl.budget import recognition
 from modelctl.budget.policy import Profile
+from modelctl.runtimes.additions import Additions
 from modelctl.runtimes.install import Install
+from modelctl.runtimes.reasoning import Setup, json_flag
+from modelctl.runtimes.vllm.budgeting.obstacles import source_mentions
 from modelctl.runtimes.vllm.flag_table import TESTED_RELEASE
-from modelctl.servers.launch.additions import Additions
-from modelctl.servers.launch.budgeting.obstacles import source_mentions
-from modelctl.servers.launch.budgeting.reading import Setup, json_flag
 
 
 def effort_map(setup: Setup, install: Install) -> Additions:

@@ -7,7 +7,7 @@ from modelctl.budget.families import BUDGETED, PARSERS_WITH_MARKERS, PARSERS_WIT
 from modelctl.budget.policy import Profile
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
-from modelctl.servers.launch.budgeting.reading import Setup, json_flag
+from modelctl.runtimes.reasoning import Setup, json_flag
 
 _SPECULATION_ON_THE_V1_RUNNER = ("suffix", "medusa", "mlp_speculator", "custom_class")
 _GIVE_MARKERS = (

@@ -1,8 +1,28 @@
 """What one of modelctl's features adds to the launch that the user described."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from modelctl.budget.policy import Profile
+from modelctl.checkpoint import Checkpoint
 from modelctl.runtimes.flags import Flags, merged
+from modelctl.runtimes.install import Install
+
+
+@dataclass(frozen=True)
+class LaunchContext:
+    """What a runtime is told about a launch, to choose its additions."""
+
+    flags: Flags
+    profile: Profile
+    emulate: bool
+    checkpoint: Checkpoint | None
+    install: Install
+    environ: Mapping[str, str]
+    settings_id: str
+    state_dir: Path
+    gate_dir: Path
 
 
 @dataclass(frozen=True)

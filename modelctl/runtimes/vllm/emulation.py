@@ -1,7 +1,7 @@
 """What `--emulate` adds to a launch, so that the official vLLM wheel runs on a CPU."""
 
+from modelctl.runtimes.additions import Additions
 from modelctl.runtimes.flags import Flags
-from modelctl.servers.launch.additions import Additions
 
 ENTRY_POINTS = {"vllm.platform_plugins": {"modelctl_emulator": "modelctl_emulator:platform_name"}}
 

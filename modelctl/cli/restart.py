@@ -23,6 +23,13 @@ def command(
     env: settings.Env = None,
     emulate: settings.Emulate = None,
     executable: settings.Executable = None,
+    plain: settings.Plain = None,
+    image: settings.Image = None,
+    engine: settings.Engine = None,
+    mounts: settings.Mounts = None,
+    engine_args: settings.EngineArgs = None,
+    on_demand: settings.OnDemand = None,
+    idle_stop: settings.IdleStop = None,
     wait: options.Wait = False,
     timeout: options.Timeout = None,
     force: Annotated[
@@ -50,6 +57,13 @@ def command(
         gpus=gpus,
         emulate=emulate,
         executable=executable,
+        plain=plain,
+        image=image,
+        engine=engine,
+        mounts=mounts,
+        engine_args=engine_args,
+        on_demand=on_demand,
+        idle_stop=idle_stop,
     )
     drain = drain_options(force, wait, timeout, dry_run)
     with Narrator(as_json, dry_run).narrating() as narrator:

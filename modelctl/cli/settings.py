@@ -14,6 +14,7 @@ from modelctl.runtimes.base import Runtime
 from modelctl.runtimes.flags import Flags
 from modelctl.servers.definition import store
 from modelctl.servers.definition.edits import Edits
+from modelctl.servers.definition.mounts import Mount
 
 Port = Annotated[
     int | None, typer.Option(metavar="PORT", help="By default the first free one from 8000.")
@@ -40,6 +41,37 @@ Emulate = Annotated[
 Executable = Annotated[
     str | None,
     typer.Option(metavar="PATH", help="The vllm or sglang command. By default the one on PATH."),
+]
+Plain = Annotated[
+    bool | None,
+    typer.Option("--plain/--no-plain", help="Load nothing of modelctl's into the runtime."),
+]
+OnDemand = Annotated[
+    bool | None,
+    typer.Option("--on-demand/--no-on-demand", help="Let the router start and stop it."),
+]
+IdleStop = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="With --on-demand, stop it when idle this long: 10s, 15m."),
+]
+Image = Annotated[
+    str | None, typer.Option("--image", metavar="IMAGE", help="Run it from this container image.")
+]
+Engine = Annotated[
+    str | None,
+    typer.Option("--engine", metavar="ENGINE", help="docker or podman. By default the one found."),
+]
+Mounts = Annotated[
+    list[str] | None,
+    typer.Option("--mount", metavar="FROM:TO[:ro]", help="Show the container a folder or volume."),
+]
+EngineArgs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--engine-arg",
+        metavar="WORD",
+        help="A word for `docker run`. These replace the saved ones.",
+    ),
 ]
 
 
@@ -69,6 +101,8 @@ def edits_from(
     if "gpus" in given:
         words = given["gpus"].replace(",", " ").split()
         given["gpus"] = [int(word) if word.isdecimal() else word for word in words]
+    if "mounts" in given:
+        given["mounts"] = [str(Mount.parse(text).resolved(Path.cwd())) for text in given["mounts"]]
     if "/" in given.get("executable", "") and not given["executable"].startswith("~"):
         given["executable"] = str(Path(given["executable"]).absolute())
     return Edits(given, flags, dict(map(_variable, env or [])), unset or [])

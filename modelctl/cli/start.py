@@ -31,6 +31,13 @@ def command(
     unset: settings.Unset = None,
     emulate: settings.Emulate = None,
     executable: settings.Executable = None,
+    plain: settings.Plain = None,
+    image: settings.Image = None,
+    engine: settings.Engine = None,
+    mounts: settings.Mounts = None,
+    engine_args: settings.EngineArgs = None,
+    on_demand: settings.OnDemand = None,
+    idle_stop: settings.IdleStop = None,
     runtime: Annotated[
         str | None, typer.Option(metavar="RUNTIME", help="vllm, the default, or sglang.")
     ] = None,
@@ -75,6 +82,13 @@ def command(
         gpus=gpus,
         emulate=emulate,
         executable=executable,
+        plain=plain,
+        image=image,
+        engine=engine,
+        mounts=mounts,
+        engine_args=engine_args,
+        on_demand=on_demand,
+        idle_stop=idle_stop,
     )
     request = starting.StartRequest(name, edits)
     try:

@@ -81,9 +81,34 @@ def test_secrets_are_kept_apart_and_private(home):
     assert store.load("q") == server
 
 
+def test_the_keys_of_a_container_and_of_the_router_are_saved_above_the_tables(home):
+    container = {"image": "vllm/vllm-openai", "engine": "podman", "engine_args": ["--pid=host"]}
+    server = replace(loaded(home, BY_HAND), **container, mounts=["~/m:/m:ro", "hf:/hf", "/data"])
+    server = replace(server, plain=True, on_demand=True, idle_stop="1h30m")
+    store.save(server)
+    assert store.load("q") == server
+    assert server.idle_seconds == 5400
+    assert replace(server, on_demand=False).idle_seconds is None
+    mounts = [f"{home.root}/m:/m:ro", "hf:/hf", "/data:/data"]
+    assert list(map(str, server.resolved_mounts)) == mounts
+
+
+def test_a_variable_may_be_named_image(home):
+    assert loaded(home, 'model = "m"\n[env]\nimage = "a.png"').env == {"image": "a.png"}
+
+
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
+        ('model = "m"\nidle_stop = "15"', "with its unit"),
+        ('model = "m"\nidle_stop = "15ms"', "with its unit"),
+        ('model = "m"\nidle_stop = 900', "a time in quotes"),
+        ('model = "m"\non-demand = true', "Did you mean on_demand"),
+        ('model = "m"\n[vllm]\non_demand = true', "Move it above"),
+        ('model = "m"\nengine = "lxc"', "docker or podman"),
+        ('model = "m"\nimage = "--privileged"', "not an image"),
+        ('model = "m"\nmounts = ["/a:b"]', "not a mount"),
+        ('model = "m"\nengine_args = ["--cpus", 2]', "text in quotes"),
         ('model = "m"\nprot = 1', "no setting 'prot'.*Did you mean port"),
         ('model = "m"\nmax-model-len = 1', r"go under \[vllm\]"),
         ("model = m", "not valid TOML.*line 1"),

@@ -9,11 +9,14 @@ from typing import Any
 from modelctl.errors import BadInput
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.flags import Flags, merged
-from modelctl.servers.definition.server import SCALAR_KEYS, Server
+from modelctl.servers.definition.mounts import Mount
+from modelctl.servers.definition.server import ROUTER_KEYS, SCALAR_KEYS, Server
 from modelctl.wording import did_you_mean
 
 _PATH_FLAG_ENDINGS = ("-dir", "-path", "file", "uds")
 _NEVER_PATHS = ("served-model-name", "api-key", "hf-token")
+_CONTAINER_KEYS = ("image", "engine", "mounts", "engine_args")
+_PLACE_KEYS = ("runtime", "port", "gpus", "executable", "env", *_CONTAINER_KEYS, *ROUTER_KEYS)
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,11 @@ def edited(server: Server, edits: Edits) -> Server:
     flags, scalars = dict(edits.flags), dict(edits.scalars)
     if "port" in flags:  # from a --config file, which the command line wins over
         scalars.setdefault("port", flags.pop("port"))
+    if "mounts" in scalars:
+        by_target = {_target(mount): mount for mount in [*server.mounts, *scalars["mounts"]]}
+        scalars["mounts"] = list(by_target.values())
+    if "image" in scalars and not server.image:  # the host's executable is not in the image
+        scalars.setdefault("executable", None)
     return replace(server, **scalars, flags=merged(server.flags, flags), env=server.env | edits.env)
 
 
@@ -43,8 +51,12 @@ def redefined(old: Server, edits: Edits) -> Server:
     """A pasted line means just what it says, so only the server's place and keys carry over."""
     secret_flags = runtime_named(old.runtime).secret_flags
     keys = {name: value for name, value in old.flags.items() if name in secret_flags}
-    place = Server(old.name, old.model, old.runtime, old.port, gpus=old.gpus)
-    return edited(replace(place, executable=old.executable, flags=keys, env=old.env), edits)
+    place = {key: getattr(old, key) for key in _PLACE_KEYS}
+    return edited(Server(old.name, old.model, **place, flags=keys), edits)
+
+
+def _target(mount: str) -> str:
+    return Mount.parse(mount).target or mount
 
 
 def _without(server: Server, setting: str) -> Server:
@@ -52,8 +64,9 @@ def _without(server: Server, setting: str) -> Server:
     flag = runtime_named(server.runtime).canonical_name(setting)
     if key in server.env:
         return replace(server, env={k: v for k, v in server.env.items() if k != key})
-    if key in SCALAR_KEYS and key not in ("model", "runtime"):
-        return replace(server, **{key: getattr(Server(server.name, server.model), key)})
+    own = {"mount": "mounts", "engine-arg": "engine_args"}.get(key, key.replace("-", "_"))
+    if own in SCALAR_KEYS and own not in ("model", "runtime"):
+        return replace(server, **{own: getattr(Server(server.name, server.model), own)})
     if flag in server.flags:
         return replace(server, flags={k: v for k, v in server.flags.items() if k != flag})
     present = [*server.flags, *server.env]

@@ -9,11 +9,20 @@ from typing import Any, NamedTuple
 from modelctl.errors import BadInput
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.flags import Flags, as_word
+from modelctl.servers.definition.mounts import Mount
 from modelctl.servers.definition.secrets import MASK, is_secret
 
 # Safe as a file name, as a systemd instance without escaping, and as an argument.
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+ENGINES = ("docker", "podman")
+ROUTER_KEYS = ("on_demand", "idle_stop")
+"""The router reads these from the file, so a change to them needs no restart."""
+
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_SPAN = re.compile(
+    r"(\d{1,9}(?:\.\d+)?) *(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?) *"
+)
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,15 @@ class Server:
 
     flags: Flags = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
+    plain: bool = False
+    """Launched with nothing of modelctl's inside the runtime."""
+
+    on_demand: bool = False
+    idle_stop: str | None = None
+    image: str | None = None
+    engine: str | None = None
+    mounts: list[str] = field(default_factory=list)
+    engine_args: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -42,6 +60,14 @@ class Server:
             raise BadInput("The GPUs must be at least one, and each named once.")
         if invalid := [key for key in self.env if not _VARIABLE.fullmatch(key)]:
             raise BadInput(f"{invalid[0]!r} is not the name of an environment variable.")
+        if self.image is not None and not re.fullmatch(r"[^\s-]\S*", self.image):
+            raise BadInput(f"{self.image!r} is not an image.", "Give one such as vllm/vllm-openai.")
+        if self.engine not in (None, *ENGINES):
+            raise BadInput(f"The engine must be {' or '.join(ENGINES)}, not {self.engine!r}.")
+        if self.idle_stop is not None:
+            _seconds(self.idle_stop)
+        for mount in self.mounts:
+            Mount.parse(mount)
         for key, value in settings(self).items():
             if re.search("[\0\ud800-\udfff]", as_word(value)):
                 raise BadInput(f"{key} holds a NUL character or bytes that are not UTF-8.")
@@ -49,6 +75,15 @@ class Server:
     @property
     def expanded_model(self) -> str:
         return os.path.expanduser(self.model)  # noqa: PTH111 (Path would also drop a "./")
+
+    @property
+    def idle_seconds(self) -> float | None:
+        """How long the router lets it idle. Only a server that can be woken is ever stopped."""
+        return _seconds(self.idle_stop) if self.on_demand and self.idle_stop else None
+
+    @property
+    def resolved_mounts(self) -> list[Mount]:
+        return [Mount.parse(mount).resolved(self.working_directory) for mount in self.mounts]
 
     @property
     def working_directory(self) -> Path:
@@ -79,6 +114,15 @@ def check_name(name: str) -> str:
     return name
 
 
+def _seconds(span: str) -> float:
+    phrase = span.strip().lower()
+    seconds = sum(float(count) * _SECONDS[unit[0]] for count, unit in _SPAN.findall(phrase))
+    if _SPAN.sub("", phrase) or not seconds:
+        hint = "Give a time with its unit, such as 10s, 15m or 1h30m."
+        raise BadInput(f"idle_stop cannot be {span!r}.", hint)
+    return seconds
+
+
 def name_for(model: str) -> str:
     last = PurePath(model).name.lower()
     return re.sub(r"[^a-z0-9_.-]+", "-", last).strip("-._")[:64] or "server"
@@ -97,7 +141,7 @@ def differences(before: Server, after: Server) -> list[Change]:
     secret_flags = [f"--{name}" for name in runtime_named(after.runtime).secret_flags]
 
     def shown(key: str, value: Any) -> str | None:
-        if value is None:
+        if value in (None, []):
             return None
         secret = key in secret_flags or (key.startswith("env ") and is_secret(key[4:], value))
         return MASK if secret else as_word(value)
@@ -107,3 +151,8 @@ def differences(before: Server, after: Server) -> list[Change]:
         for key in old | new
         if old.get(key) != new.get(key)
     ]
+
+
+def pending_changes(launched: Server, saved: Server) -> list[Change]:
+    """The differences that only a restart puts into effect."""
+    return [change for change in differences(launched, saved) if change.setting not in ROUTER_KEYS]

@@ -22,9 +22,14 @@ _TYPES: dict[str, tuple[type, str]] = {
     **dict.fromkeys(SCALAR_KEYS, _TEXT),
     "port": (int, "a number without quotes"),
     "gpus": (list, "a list, such as [0, 1]"),
-    "emulate": (bool, "true or false"),
+    **dict.fromkeys(("emulate", "plain", "on_demand"), (bool, "true or false")),
+    "idle_stop": (str, 'a time in quotes, such as "15m"'),
+    "mounts": (list, 'a list, such as ["/data:/data:ro"]'),
+    "engine_args": (list, 'a list, such as ["--memory", "64g"]'),
     **{key: (dict, f"a table, headed [{key}]") for key in ("env", *RUNTIMES)},
 }
+# Files from before these were settings may hold variables of the same names.
+_ALSO_VARIABLES = {"image", "engine", "mounts", "plain"}
 
 
 def read(name: str, path: Path, secrets_path: Path) -> Server:
@@ -133,6 +138,9 @@ def _check(table: Table) -> None:
         raise BadInput("It names no model.", 'Add, above any [table]: model = "Qwen/Qwen3-8B"')
     if any(type(gpu) not in (int, str) for gpu in table.get("gpus", [])):
         raise BadInput("gpus must hold indices or UUIDs, such as [0, 1].")
+    for key in ("mounts", "engine_args"):
+        if any(type(item) is not str for item in table.get(key, [])):
+            raise BadInput(f"Each item of {key} must be text in quotes.")
 
 
 def _server(name: str, table: Table, secrets: Table) -> Server:
@@ -144,7 +152,8 @@ def _server(name: str, table: Table, secrets: Table) -> Server:
         flags |= runtime.from_table(source.get(runtime.name, {}), _folder(table.get("directory")))
         env |= _variables(source.get("env", {}))
     # A line added at the end of the file lands in its last table.
-    for section, keys in ((runtime.name, flags), ("env", env)):
+    as_keys = {name.replace("-", "_") for name in flags}
+    for section, keys in ((runtime.name, as_keys), ("env", env.keys() - _ALSO_VARIABLES)):
         if misplaced := [key for key in SCALAR_KEYS if key in keys]:
             hint = f"Move it above the first [table] heading, out of [{section}]."
             raise BadInput(f"{misplaced[0]} is a setting of the server itself.", hint)

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
+from modelctl.errors import BadInput
+
 
 class Gpu(NamedTuple):
     index: int  # type: ignore[assignment]  # (shadows tuple.index)
@@ -30,6 +32,29 @@ def visible_gpus(environ: Mapping[str, str]) -> list[Gpu]:
                 gpus.append(_describe(nvml, index))
     selection = environ.get("CUDA_VISIBLE_DEVICES")
     return gpus if selection is None else _selected(gpus, selection)
+
+
+def by_device_ids(ids: str | None, environ: Mapping[str, str]) -> list[Gpu]:
+    """The GPUs that --device-ids names. Its numbers count within CUDA_VISIBLE_DEVICES, if set."""
+    if not ids:
+        return []
+    selection = environ.get("CUDA_VISIBLE_DEVICES")
+    within = dict(enumerate(selection.split(","))) if selection else None
+    chosen = []
+    for word in map(str.strip, ids.split(",")):
+        name = within.get(int(word), "") if within and word.isdecimal() else word
+        if not (found := visible_gpus({"CUDA_VISIBLE_DEVICES": name})):
+            counting = f"Its numbers count from 0 within CUDA_VISIBLE_DEVICES={selection}."
+            hint = counting if within else "See `nvidia-smi -L`."
+            raise BadInput(f"There is no GPU {word} for --device-ids.", hint)
+        chosen += found
+    return chosen
+
+
+def names_mig_slice(*selections: str | None) -> bool:
+    """CUDA accepts a slice by its name, which NVML does not list among the GPUs."""
+    words = (word for selection in selections for word in (selection or "").split(","))
+    return any(word.strip().startswith("MIG-") for word in words)
 
 
 def driver_version() -> str | None:

@@ -58,11 +58,10 @@ def _shards(checkpoint: Checkpoint) -> list[str]:
     # The index can be tens of megabytes, and numbered names say as much.
     numbered = [name for name in names if re.fullmatch(r"model.*-\d+-of-\d+\.safetensors", name)]
     totals = {int(name.removesuffix(".safetensors").rpartition("-")[2]) for name in numbered}
-    if not names or (numbered == names and totals == {len(names)}):
+    if numbered == names and totals == {len(names)}:
         return names
     index = (checkpoint.read_json("model.safetensors.index.json") or {}).get("weight_map")
-    listed = set(map(str, index.values())) if isinstance(index, dict) else set()
-    return sorted(listed) if listed <= set(names) else []
+    return sorted(set(map(str, index.values()))) if isinstance(index, dict) else []
 
 
 def _summed(checkpoint: Checkpoint, shard: str, layer_count: int) -> Stored | None:

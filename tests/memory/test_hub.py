@@ -107,3 +107,28 @@ def test_offline_mode_never_asks_the_hub(plan, monkeypatch, hub, cached):
     plan("org/model", exit=0)
     assert "HF_HUB_OFFLINE" in plan("org/other", exit=2)["error"]["message"]
     assert hub.sent == 0
+
+
+def test_download_dir_holds_the_weights_and_the_usual_cache_the_config(
+    plan, monkeypatch, home, cached
+):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    flags = f"--download-dir {home.root / 'big'}"
+    assert plan("org/model", flags, exit=0)["weights_source"] == "config"
+
+    home.write("big/models--org--model/refs/main", COMMIT)
+    snapshot = home.root / f"big/models--org--model/snapshots/{COMMIT}"
+    snapshot.mkdir(parents=True)
+    (snapshot / "model.safetensors").write_bytes(FILES["model.safetensors"])
+    assert plan("org/model", flags, exit=0)["weights_source"] == "safetensors"
+
+
+def test_shards_in_a_subfolder_are_found_through_the_index(plan, folder):
+    model = folder(DENSE)
+    index = {"weight_map": {"model.layers.0.w": "tensors/a.safetensors"}}
+    (model / "model.safetensors.index.json").write_text(json.dumps(index))
+    assert plan(model)["weights_source"] == "config"
+
+    (model / "tensors").mkdir()
+    (model / "tensors/a.safetensors").write_bytes(FILES["model.safetensors"])
+    assert plan(model)["weights_source"] == "safetensors"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from modelctl.checkpoint import Checkpoint
 from modelctl.errors import BadInput, DoesNotFit, ModelctlError
-from modelctl.memory.gpus import Gpu, visible_gpus
+from modelctl.memory.gpus import Gpu, by_device_ids, names_mig_slice, visible_gpus
 from modelctl.memory.plan import Plan
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.additions import Additions
@@ -64,15 +64,20 @@ class Fitting:
             )
         if self.unplanned and not self.unplanned.gpus:
             return Fitted()
+        named = ",".join(map(str, self.server.gpus or []))
+        selection = named or self.environ.get("CUDA_VISIBLE_DEVICES")
+        if names_mig_slice(self.flags.get("device-ids"), selection):
+            env = {"CUDA_VISIBLE_DEVICES": named} if named else {}
+            return Fitted(additions=Additions(env=env, notes=["A MIG slice gets no memory plan."]))
         if not visible_gpus({}):
             return self._without_nvml(dry_run=dry_run)
         return self._on_gpus(progress, wait=not dry_run)
 
     def _on_gpus(self, progress: Progress, *, wait: bool) -> Fitted:
-        by_flag = self.flags.get("device-ids")
+        by_flag = [gpu.uuid for gpu in by_device_ids(self.flags.get("device-ids"), self.environ)]
         request = placement.Request(
             count=self.unplanned.gpus if self.unplanned else planning.gpus_needed(self.flags),
-            named=by_flag.split(",") if by_flag else self.server.gpus,
+            named=by_flag or self.server.gpus,
             environ=self.environ,
             leaving=self.leaving,
             plan_on=self._plan_with_limit,

@@ -10,7 +10,7 @@ from modelctl import paths
 from modelctl.checkpoint import Checkpoint, open_checkpoint
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.memory.fields import BadCheckpoint
-from modelctl.memory.gpus import Gpu, host, visible_gpus
+from modelctl.memory.gpus import Gpu, by_device_ids, host, names_mig_slice, visible_gpus
 from modelctl.memory.parallel import read_parallel
 from modelctl.memory.plan import Plan
 from modelctl.memory.planner import explicit_limit, make_plan, unknown_plan
@@ -82,7 +82,7 @@ def plan_model(model: str, flags: Flags, assumed: PlanOverrides) -> Plan:
     checkpoint = open_as_launched(model, flags, os.environ)
     release = assumed.release or _installed_release(None)
     conditions = Conditions(release, bool(assumed.warm), assumed.emulated, os.environ)
-    gpus, _ = _available(_gpus(assumed, os.environ), (), emulated=assumed.emulated)
+    gpus, _ = _available(_gpus(assumed, flags, os.environ), (), emulated=assumed.emulated)
     return _plan(checkpoint, flags, _roomiest_first(gpus), conditions, [])
 
 
@@ -104,7 +104,9 @@ def plan_server(name: str, overrides: Flags, assumed: PlanOverrides | None = Non
         checkpoint = open_as_launched(server.expanded_model, flags, environ)
         release = assumed.release or _installed_release(server.executable)
         warm = has_compiled(name) if assumed.warm is None else assumed.warm
-        found = _gpus(assumed, _selecting(server, environ))
+        found = _gpus(
+            assumed, flags, environ if "device-ids" in flags else _selecting(server, environ)
+        )
         gpus, warnings = _available(found, pids, emulated=assumed.emulated)
         gpus = gpus if server.gpus else _roomiest_first(gpus)
         conditions = Conditions(release, warm, assumed.emulated, environ)
@@ -132,20 +134,32 @@ def _plan(
 
 
 def open_as_launched(model: str, flags: Flags, environ: Mapping[str, str]) -> Checkpoint:
-    spoken_for = {"HF_TOKEN": flags.get("hf-token"), "HF_HUB_CACHE": flags.get("download-dir")}
-    environ = {**environ, **{k: v for k, v in spoken_for.items() if isinstance(v, str)}}
-    model = flags.get("hf-config-path") or model
-    return open_checkpoint(model, revision=flags.get("revision"), environ=environ)
+    if isinstance(token := flags.get("hf-token"), str):
+        environ = {**environ, "HF_TOKEN": token}
+    model, revision = flags.get("hf-config-path") or model, flags.get("revision")
+    if folder := flags.get("download-dir"):
+        from modelctl.servers.launch.download_dir import open_with_download_dir
+
+        return open_with_download_dir(model, folder, revision=revision, environ=environ)
+    return open_checkpoint(model, revision=revision, environ=environ)
 
 
-def _gpus(assumed: PlanOverrides, environ: Mapping[str, str]) -> list[Gpu]:
+def _gpus(assumed: PlanOverrides, flags: Flags, environ: Mapping[str, str]) -> list[Gpu]:
     if assumed.emulated:
         return []
+    if assumed.card:
+        return [assumed.card]
     if assumed.devices:
         environ = {"CUDA_VISIBLE_DEVICES": assumed.devices}
-    if gpus := [assumed.card] if assumed.card else visible_gpus(environ):
-        return gpus
     selection = environ.get("CUDA_VISIBLE_DEVICES")
+    if names_mig_slice(flags.get("device-ids"), selection):
+        raise BadInput(
+            "modelctl does not read the size of a MIG slice.",
+            "Describe it, such as --gpu h100 --gpu-memory 40GiB.",
+            code="no-gpu",
+        )
+    if gpus := by_device_ids(flags.get("device-ids"), environ) or visible_gpus(environ):
+        return gpus
     raise BadInput(
         "NVML shows no GPU here"
         + (

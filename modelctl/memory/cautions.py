@@ -35,9 +35,17 @@ def little_headroom(allocation: Allocation) -> Iterator[str]:
     share = min(allocation.shares(), key=lambda share: share.unused_bytes)
     gpu, unused = share.gpu, share.unused_bytes
     if unused < system_reserve(gpu):
+        safer = f"--gpu-memory-utilization {free_fraction([gpu])}"
         yield (
-            f"This leaves {size(unused)} of unified memory for the system, and running out can "
-            f"freeze the machine. --gpu-memory-utilization {free_fraction([gpu])} is safer."
+            f"This leaves {size(unused)} of unified memory for the system. Start-up peaks can "
+            "pass the fraction, and running out can freeze the machine. "
+            f"{'A smaller cache' if allocation.settings.pool_is_fixed else safer} is safer."
+        )
+    elif gpu.unified:
+        yield (
+            "Loading and compiling can take more unified memory than the fraction for a while. "
+            f"This leaves {size(unused)} for those peaks and the system, so start nothing large "
+            "meanwhile."
         )
     elif not allocation.settings.extensible and unused < min(2.5 * GIB, 0.03 * gpu.total_bytes):
         yield (

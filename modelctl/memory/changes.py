@@ -7,7 +7,7 @@ from typing import Any
 from modelctl.memory.allocation import Allocation
 from modelctl.memory.cautions import REASONING_CONTEXT
 from modelctl.memory.gpus import Gpu
-from modelctl.memory.limits import free_fraction
+from modelctl.memory.limits import allocate, free_fraction
 from modelctl.memory.model.parts import Indivisible
 from modelctl.memory.plan import Change, Verdict
 from modelctl.memory.units import MIB
@@ -72,7 +72,7 @@ class Search:
         if "tensor-parallel-size" in flags:
             idle = gpus[0]._replace(free_bytes=gpus[0].total_bytes)
             gpus = self.gpus + [idle] * (self._workers(flags) - len(self.gpus))
-        return Allocation(start.subject, {**self.flags, **flags}, gpus, start.settings.conditions)
+        return allocate(start.subject, {**self.flags, **flags}, gpus, start.settings.conditions)[0]
 
     def _workers(self, flags: Flags) -> int:
         parallel = self.start.settings.parallel

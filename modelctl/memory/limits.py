@@ -1,12 +1,66 @@
 """The fraction that leaves room for others: the system on unified memory, or a second server."""
 
-from math import floor
+from collections.abc import Mapping
+from math import ceil, floor
+from typing import Any
 
+from modelctl.memory.allocation import Allocation
 from modelctl.memory.gpus import Gpu
 from modelctl.memory.overhead import context_bytes
+from modelctl.memory.releases import rules_of
+from modelctl.memory.settings import FRACTION, read_fraction
+from modelctl.memory.settings.conditions import Conditions
+from modelctl.memory.subject import Subject
 from modelctl.memory.units import GIB
+from modelctl.memory.verdict import fewest_blocks
 
 HIGHEST_FRACTION = 0.97
+ON_DEMAND_REQUESTS, ON_DEMAND_CONTEXT = 4, 32768
+
+
+def allocate(
+    subject: Subject, flags: Mapping[str, Any], gpus: list[Gpu], conditions: Conditions
+) -> tuple[Allocation, dict[str, Any]]:
+    """The launch as `start` would make it, and the limit that it would add to `flags`."""
+    limit = free_limit(flags, gpus, conditions)
+    allocation = Allocation(subject, {**flags, **limit}, gpus, conditions)
+    settings = allocation.settings
+    if settings.emulated or settings.doubt or read_fraction(flags):
+        return allocation, limit
+    if settings.pool_is_fixed and (limit or conditions.on_demand):
+        limit = {FRACTION: min(1.0, _fraction_holding(allocation, allocation.blocks))}
+    elif conditions.on_demand and (share := on_demand_share(allocation)) <= free_fraction(gpus):
+        limit = {FRACTION: share}
+    else:
+        return allocation, limit
+    return Allocation(subject, {**flags, **limit}, gpus, conditions), limit
+
+
+def free_limit(flags: Mapping[str, Any], gpus: list[Gpu], conditions: Conditions) -> dict[str, Any]:
+    """Where memory is shared and the flags give no fraction, one that fits in what is free."""
+    shared = conditions.shared or any(gpu.unified for gpu in gpus)
+    if not shared or not gpus or conditions.emulated or read_fraction(flags):
+        return {}
+    return {FRACTION: min(free_fraction(gpus), rules_of(conditions.release).fraction)}
+
+
+def on_demand_share(allocation: Allocation) -> float:
+    """The fraction that holds a few long requests at once, and never less than vLLM insists on."""
+    settings, layout = allocation.settings, allocation.layout
+    requests = min(ON_DEMAND_REQUESTS, settings.batch.sequences)
+    several = requests * layout.request_blocks(min(settings.context, ON_DEMAND_CONTEXT))
+    longest = layout.request_blocks(settings.context)
+    blocks = max(several + 1, longest + 1, fewest_blocks(allocation))
+    return _fraction_holding(allocation, blocks, errors=1)
+
+
+def _fraction_holding(allocation: Allocation, blocks: int, errors: int = 0) -> float:
+    shares = (
+        (w.weights + w.counted + errors * allocation.error(w) + blocks * w.block_bytes)
+        / w.gpu.total_bytes
+        for w in allocation.workers
+    )
+    return ceil(100 * max(shares)) / 100
 
 
 def system_reserve(gpu: Gpu) -> int:

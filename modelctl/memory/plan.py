@@ -98,6 +98,8 @@ class Plan(NamedTuple):
     """None when the model could not be sized at all."""
     warnings: tuple[str, ...] = ()
     changes: tuple[Change, ...] = ()
+    limit: Mapping[str, Any] = {}
+    """The fraction that `start` adds to the flags, where the server must leave room for others."""
 
     @property
     def fullest(self) -> Share | None:

@@ -8,11 +8,11 @@ from modelctl.memory.allocation import Allocation
 from modelctl.memory.changes import Search
 from modelctl.memory.fields import Unsizable
 from modelctl.memory.gpus import Gpu
-from modelctl.memory.limits import free_fraction
+from modelctl.memory.limits import allocate, free_fraction, free_limit
 from modelctl.memory.parallel import read_parallel
 from modelctl.memory.plan import Plan, Verdict
 from modelctl.memory.releases import rules_of
-from modelctl.memory.settings import read_fraction
+from modelctl.memory.settings import FRACTION, read_fraction
 from modelctl.memory.settings.conditions import Conditions
 from modelctl.memory.subject import Subject
 from modelctl.memory.verdict import judge
@@ -31,6 +31,7 @@ def unknown_plan(
         conditions.emulated,
         "unknown",
         reason,
+        limit=free_limit(flags, used, conditions),
     )
 
 
@@ -44,15 +45,14 @@ def make_plan(
 ) -> Plan:
     """The launch takes the first of `gpus`; the rest are there for a change to suggest."""
     blank = unknown_plan(model, flags, gpus, conditions, reason="")
-    if any(gpu.unified for gpu in blank.gpus):
-        flags = {**flags, **explicit_limit(blank)}
     try:
-        allocation = Allocation(read(), flags, blank.gpus, conditions)
+        allocation, limit = allocate(read(), flags, blank.gpus, conditions)
     except Unsizable as error:
         return blank._replace(reason=str(error))
     verdict, reason = judge(allocation)
     plan = blank._replace(
         verdict=verdict,
+        limit=limit,
         reason=reason,
         weights_source="safetensors" if allocation.subject.stored else "config",
         shares=allocation.shares(),
@@ -76,7 +76,7 @@ def _warnings(
         yield from cautions.little_headroom(allocation)
     if verdict in ("tight", "does-not-fit") and not conditions.warm:
         gpus = [worker.gpu for worker in allocation.workers]
-        warm = Allocation(allocation.subject, flags, gpus, conditions._replace(warm=True))
+        warm, _ = allocate(allocation.subject, flags, gpus, conditions._replace(warm=True))
         yield from cautions.first_launch(allocation, warm)
     if allocation.context < cautions.REASONING_CONTEXT and reasons():
         yield cautions.short_context(allocation.context)
@@ -87,4 +87,4 @@ def explicit_limit(plan: Plan) -> dict[str, Any]:
     if plan.emulated or not plan.gpus or read_fraction(plan.flags):
         return {}
     fraction = min(free_fraction(plan.gpus), rules_of(plan.release).fraction)
-    return {"gpu-memory-utilization": fraction}
+    return {FRACTION: fraction}

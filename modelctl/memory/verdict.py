@@ -28,7 +28,12 @@ def judge(allocation: Allocation) -> Finding:
 
 def likely_fits(allocation: Allocation) -> bool:
     """Which side of the line a tight plan is on."""
-    return allocation.blocks >= max(_request_blocks(allocation), _sequence_blocks(allocation))
+    return allocation.blocks >= fewest_blocks(allocation)
+
+
+def fewest_blocks(allocation: Allocation) -> int:
+    """The smallest cache that vLLM starts with."""
+    return max(_request_blocks(allocation), _sequence_blocks(allocation))
 
 
 def _context_within_reach(allocation: Allocation) -> Iterator[Finding]:

@@ -112,14 +112,46 @@ def test_gpus_needed_on_this_node(flags, count):
 def test_a_shared_gpu_gets_a_limit_that_fits(nvml, launch):
     nvml.add(holders=[(1, 9 * GIB)])
     first = launch(release=(0, 32, 0))
-    assert (first.verdict, planning.limit_flags(first)) == ("does-not-fit", {})
-    limit = planning.limit_flags(first, shared=True)
+    assert (first.verdict, first.limit) == ("does-not-fit", {})
+    limit = launch(release=(0, 32, 0), shared=True).limit
     assert launch(flags=limit, release=(0, 32, 0)).verdict == "fits"
+
+
+@pytest.mark.parametrize("release", [(0, 25, 1), (0, 35, 0)])
+@pytest.mark.parametrize(
+    ("flags", "tokens"),
+    [
+        ({"max-model-len": 8192}, 4 * 8192),
+        ({"max-model-len": 40000}, 4 * 32768),
+        ({"max-model-len": 40000, "max-num-seqs": 1}, 40000),
+    ],
+)
+def test_an_on_demand_server_takes_room_for_a_few_requests(nvml, launch, release, flags, tokens):
+    nvml.add(48)
+    plan = launch(flags=flags, release=release, on_demand=True)
+    assert plan.verdict == "fits"
+    assert plan.limit == {"gpu-memory-utilization": plan.capacity.gpu_memory_utilization}
+    spare = plan.fullest.kv_cache_bytes * (1 - tokens / plan.capacity.kv_cache_tokens)
+    assert 0 < spare < 1.5 * GIB
+
+
+def test_an_on_demand_server_keeps_its_own_fraction_or_a_card_that_it_needs_whole(nvml, launch):
+    nvml.add(9)
+    assert launch(flags={"gpu-memory-utilization": 0.9}, on_demand=True).limit == {}
+    assert launch(flags={"max-model-len": 32768}, on_demand=True).limit == {}
+
+
+def test_a_fixed_cache_on_unified_memory_gets_the_fraction_that_it_needs(unified, launch):
+    plan = launch(flags={"kv-cache-memory-bytes": 10 * GIB})
+    share = plan.fullest
+    needed = (share.weights_bytes + share.overhead_bytes + share.kv_cache_bytes) / (120 * GIB)
+    assert needed <= plan.limit["gpu-memory-utilization"] < needed + 0.01
+    assert "more unified memory than the fraction" in plan.warnings[0]
 
 
 def test_unified_memory_keeps_a_tenth_for_the_system(unified, launch):
     plan = launch()
-    assert planning.limit_flags(plan) == {"gpu-memory-utilization": 0.72}
+    assert plan.limit == {"gpu-memory-utilization": 0.72}
     assert plan.capacity.gpu_memory_utilization == 0.72
     assert plan.fullest.unused_bytes >= 12 * GIB
 
@@ -128,12 +160,12 @@ def test_unified_memory_keeps_a_tenth_for_the_system(unified, launch):
 def test_unified_memory_is_limited_even_when_the_verdict_is_unknown(unified, launch, config):
     plan = launch(config)
     assert plan.verdict == "unknown"
-    assert planning.limit_flags(plan) == {"gpu-memory-utilization": 0.72}
+    assert plan.limit == {"gpu-memory-utilization": 0.72}
 
 
 def test_a_users_own_limit_on_unified_memory_stands_but_draws_a_warning(unified, launch):
     plan = launch(flags={"gpu-memory-utilization": 0.8})
-    assert planning.limit_flags(plan) == {}
+    assert plan.limit == {}
     assert "freeze" in plan.warnings[0]
 
 

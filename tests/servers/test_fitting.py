@@ -41,3 +41,11 @@ def test_a_mig_slice_is_passed_through_unplanned(start, plan, nvml, monkeypatch)
     for launch in (named, start()):
         assert (launch["env"]["CUDA_VISIBLE_DEVICES"], launch["plan"]) == (SLICE, None)
     assert "--gpu-memory" in plan(exit=2)["error"]["hint"]
+
+
+def test_an_on_demand_server_is_launched_with_a_share_of_the_card(start, nvml):
+    nvml.add(80)
+    flag = "--gpu-memory-utilization"
+    assert flag not in start("--max-model-len", "8192")["command"]
+    command = start("--max-model-len", "8192", "--on-demand")["command"]
+    assert 0.2 < float(command[command.index(flag) + 1]) < 0.35

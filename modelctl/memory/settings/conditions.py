@@ -10,3 +10,6 @@ class Conditions(NamedTuple):
     """The compile cache is filled."""
     emulated: bool
     environ: Mapping[str, str]
+    shared: bool = False
+    """Another server uses one of its GPUs."""
+    on_demand: bool = False

@@ -54,7 +54,7 @@ class Fitting:
 
     def fit(self, progress: Progress, *, dry_run: bool) -> Fitted:
         if self.server.emulate:
-            plan = self._plan(self.flags, [])
+            plan = self._plan([])
             return Fitted(
                 plan, Additions(warnings=list(plan.warnings)), refusal=self._refusal(plan)
             )
@@ -80,7 +80,7 @@ class Fitting:
             named=by_flag or self.server.gpus,
             environ=self.environ,
             leaving=self.leaving,
-            plan_on=self._plan_with_limit,
+            plan_on=lambda gpus: None if self.unplanned else self._plan(gpus),
         )
         gpus, plan = placement.place(request, progress, wait=wait)
         uuids = [gpu.uuid for gpu in gpus]
@@ -89,11 +89,11 @@ class Fitting:
         if plan is None:
             additions += Additions(notes=[f"{self.runtime.title} gets no memory plan."])
             return Fitted(None, additions, uuids, picked, self._missing_limit(gpus))
-        limit = self._limit(gpus)
+        why = "It runs on demand" if self.server.on_demand else "Its memory is shared"
         additions += Additions(
-            flags=limit,
+            flags=dict(plan.limit),
             warnings=list(plan.warnings),
-            notes=[f"Its memory is shared, so it gets --{k} {v}." for k, v in limit.items()],
+            notes=[f"{why}, so it gets --{k} {v}." for k, v in plan.limit.items()],
         )
         return Fitted(plan, additions, uuids, picked, self._refusal(plan, uuids))
 
@@ -108,12 +108,6 @@ class Fitting:
         if dry_run:
             return Fitted(additions=Additions(warnings=[f"{message} {hint}"]))
         return Fitted(refusal=BadInput(message, hint, code="no-gpu"))
-
-    def _limit(self, gpus: list[Gpu]) -> Flags:
-        shared = neighbours.on_gpus([gpu.uuid for gpu in gpus], besides=self.leaving)
-        if not shared and not any(gpu.unified for gpu in gpus):
-            return {}
-        return planning.limit_flags(self._plan(self.flags, gpus), shared=bool(shared))
 
     def _missing_limit(self, gpus: list[Gpu]) -> BadInput | None:
         """Without a plan to take a limit from, only the user can give one."""
@@ -130,19 +124,18 @@ class Fitting:
             code="needs-memory-limit",
         )
 
-    def _plan_with_limit(self, gpus: list[Gpu]) -> Plan | None:
-        return None if self.unplanned else self._plan(self.flags | self._limit(gpus), gpus)
-
-    def _plan(self, flags: Flags, gpus: list[Gpu]) -> Plan:
+    def _plan(self, gpus: list[Gpu]) -> Plan:
         return planning.plan_launch(
             self.checkpoint,
-            flags,
+            self.flags,
             gpus,
             release=self.install.release,
             warm=planning.has_compiled(self.server.name),
             freed_pids=self._freed_pids(),
             emulated=self.server.emulate,
             environ=self.environ,
+            shared=bool(neighbours.on_gpus([gpu.uuid for gpu in gpus], besides=self.leaving)),
+            on_demand=self.server.on_demand,
         )
 
     def _selecting(self, gpus: list[Gpu]) -> dict[str, str]:

@@ -13,7 +13,7 @@ from modelctl.memory.fields import BadCheckpoint
 from modelctl.memory.gpus import Gpu, by_device_ids, host, names_mig_slice, visible_gpus
 from modelctl.memory.parallel import read_parallel
 from modelctl.memory.plan import Plan
-from modelctl.memory.planner import explicit_limit, make_plan, unknown_plan
+from modelctl.memory.planner import make_plan, unknown_plan
 from modelctl.memory.releases import NEWEST_RELEASE
 from modelctl.memory.settings.conditions import Conditions
 from modelctl.memory.subject import read_subject
@@ -55,9 +55,11 @@ def plan_launch(
     freed_pids: Collection[int] = (),
     emulated: bool = False,
     environ: Mapping[str, str] = os.environ,
+    shared: bool = False,
+    on_demand: bool = False,
 ) -> Plan:
     """For `start`. It raises only for flags that vLLM is sure to refuse."""
-    conditions = Conditions(release, warm, emulated, environ)
+    conditions = Conditions(release, warm, emulated, environ, shared, on_demand)
     gpus, warnings = _available(gpus, freed_pids, emulated=emulated)
     if checkpoint is None or not gpus:
         reason = "Only the runtime can read this model." if gpus else "NVML shows no GPU."
@@ -68,11 +70,6 @@ def plan_launch(
         if error.code not in (BadCheckpoint.code, "hub-unreachable"):
             raise
         return unknown_plan(checkpoint.name, flags, gpus, conditions, error.message)
-
-
-def limit_flags(plan: Plan, *, shared: bool = False) -> Flags:
-    """The limit to pass on unified memory, or on a GPU that is `shared` with another server."""
-    return explicit_limit(plan) if shared or any(gpu.unified for gpu in plan.gpus) else {}
 
 
 def plan_model(model: str, flags: Flags, assumed: PlanOverrides) -> Plan:
@@ -109,9 +106,8 @@ def plan_server(name: str, overrides: Flags, assumed: PlanOverrides | None = Non
         )
         gpus, warnings = _available(found, pids, emulated=assumed.emulated)
         gpus = gpus if server.gpus else _roomiest_first(gpus)
-        conditions = Conditions(release, warm, assumed.emulated, environ)
-        if _has_neighbours(name, gpus[: gpus_needed(flags)]):
-            flags = flags | explicit_limit(unknown_plan(name, flags, gpus, conditions, ""))
+        shared = _has_neighbours(name, gpus[: gpus_needed(flags)])
+        conditions = Conditions(release, warm, assumed.emulated, environ, shared, server.on_demand)
         return _plan(checkpoint, flags, gpus, conditions, warnings)
 
 

@@ -28,6 +28,7 @@ class Layout(NamedTuple):
     closes: int
     """The last bit of the natural end and of each tool-call marker."""
     turn: int
+    """The bit of the turn tokens, and the last bit of each header."""
     window: int
     """So many tokens decide `matched` and the state of a UTF-8 character."""
     bans: int
@@ -46,7 +47,9 @@ class Compiled(NamedTuple):
 
 def compile_markers(markers: Markers, vocab_size: int) -> Compiled:
     ban_prefixes = [marker[:-1] for marker in markers.reopens if len(marker) > 1]
-    patterns = list(dict.fromkeys([*markers.starts, *markers.closers, *ban_prefixes]))
+    patterns = list(
+        dict.fromkeys([*markers.starts, *markers.closers, *markers.headers, *ban_prefixes])
+    )
     if (total := sum(map(len, patterns))) > MAX_MARKER_TOKENS:
         raise ValueError(
             f"The reasoning markers are {total} tokens long in all, and the budget kernel "
@@ -62,9 +65,10 @@ def compile_markers(markers: Markers, vocab_size: int) -> Compiled:
     last_bit: dict[Tokens, int] = {(): 0}
     for pattern in patterns:
         first |= bit << 1
-        for token in pattern:
+        for place in markers.places(pattern):
             bit <<= 1
-            words[token] |= bit
+            for token in place:
+                words[token] |= bit
         last_bit[pattern] = bit
 
     def last_bits(chosen: Iterable[Tokens]) -> int:
@@ -74,7 +78,7 @@ def compile_markers(markers: Markers, vocab_size: int) -> Compiled:
         first=first,
         opens=last_bits(markers.starts),
         closes=last_bits(markers.closers),
-        turn=_TURN_BIT if markers.turn_tokens else 0,
+        turn=(_TURN_BIT if markers.turn_tokens else 0) | last_bits(markers.headers),
         window=max(*map(len, patterns), UTF8_PATIENCE if markers.utf8 else 1),
         bans=len(markers.reopens),
         vocab_size=vocab_size,

@@ -1,6 +1,6 @@
 """The thinking budget in plain Python. The kernel is held to `decide`, token for token."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -32,6 +32,12 @@ class Markers:
     """What a prompt says before one of these belongs to an earlier turn."""
     utf8: Mapping[int, int] = field(default_factory=dict)
     """Token -> the bytes its last character lacks or, if negative, the bytes it supplies."""
+    headers: tuple[Tokens, ...] = ()
+    """Plain text that begins the model's turn, and so acts as a turn token does."""
+    merged_before: Mapping[int, frozenset[int]] = field(default_factory=dict)
+    """A plain-text marker's first token -> the tokens that end with the same text."""
+    merged_after: Mapping[int, frozenset[int]] = field(default_factory=dict)
+    """A plain-text marker's last token -> the tokens that begin with the same text."""
 
     @property
     def closers(self) -> tuple[Tokens, ...]:
@@ -41,14 +47,102 @@ class Markers:
     def forced_through_end(self) -> int:
         """How much of the forced text may be delivered when a grammar follows the natural end."""
         lengths = range(1, len(self.forced) + 1)
-        ends = (n for n in lengths if _ends_with(self.forced, n, [self.end]))
+        ends = (n for n in lengths if self.end_at(self.forced, n, [self.end]))
         return next(ends, len(self.forced))
+
+    def places(self, marker: Tokens) -> list[frozenset[int]]:
+        """The tokens that can fill each place of a marker."""
+        places = [frozenset({token}) for token in marker]
+        if marker:
+            places[0] |= self.merged_before.get(marker[0], frozenset())
+            places[-1] |= self.merged_after.get(marker[-1], frozenset())
+        return places
+
+    def end_at(self, tokens: Sequence[int], length: int, markers: Iterable[Tokens]) -> bool:
+        """Whether the first `length` tokens end with one of the markers."""
+        return any(self._is_at(tokens, length - len(marker), marker) for marker in markers)
+
+    def _is_at(self, tokens: Sequence[int], start: int, marker: Tokens) -> bool:
+        if start < 0:
+            return False
+        for place, wanted in enumerate(marker):
+            token = tokens[start + place]
+            if not (
+                token == wanted
+                or (place == 0 and token in self.merged_before.get(wanted, ()))
+                or (place == len(marker) - 1 and token in self.merged_after.get(wanted, ()))
+            ):
+                return False
+        return True
 
 
 @dataclass(frozen=True)
 class Decision:
     forced: int | None = None
     forbidden: frozenset[int] = frozenset()
+
+
+class Progress:
+    """One response's way through its turn, a token at a time. A budget of None cuts nothing."""
+
+    def __init__(
+        self,
+        markers: Markers,
+        prompt: Sequence[int],
+        budget: int | None,
+        *,
+        structured: bool = False,
+    ) -> None:
+        self._markers, self._budget = markers, float("inf") if budget is None else budget
+        self._text = markers.forced[: markers.forced_through_end] if structured else markers.forced
+        patterns = (*markers.starts, *markers.closers, *markers.reopens)
+        self._window = max(map(len, patterns))
+        self._recent = list(prompt[-self._window :])
+        self._delivered = self._lacking = 0
+        self.phase = phase_after_prompt(markers, prompt)
+        self.spent = 0
+        """The tokens charged to the budget."""
+        self._force_if_due()
+
+    def advance(self, token: int) -> None:
+        markers = self._markers
+        self._recent = [*self._recent, token][-self._window :]
+        opens = self._ends_with(markers.starts)
+        if self.phase is Phase.FORCING:
+            # Progress is counted, never read off the tail, and markers in the text mean nothing.
+            self._delivered += token == self._text[self._delivered]
+            self.phase = Phase.AFTER if self._delivered == len(self._text) else Phase.FORCING
+        elif self.phase is Phase.THINKING:
+            if self._ends_with(markers.closers) and not opens:
+                self.phase = Phase.AFTER
+            else:
+                self.spent += 1
+                effect = markers.utf8.get(token, 0)
+                self._lacking = effect if effect >= 0 else max(self._lacking + effect, 0)
+        elif opens and (
+            self.phase is Phase.BEFORE or (self.phase is Phase.AFTER and markers.recurs)
+        ):
+            self.phase, self._delivered, self._lacking = Phase.THINKING, 0, 0
+        elif self.phase is Phase.BEFORE and not markers.recurs and self._ends_with(markers.closers):
+            self.phase = Phase.OFF
+        self._force_if_due()
+
+    def decision(self) -> Decision:
+        """What the budget does to the next token."""
+        if self.phase is Phase.FORCING:
+            return Decision(forced=self._text[self._delivered])
+        if self.phase is Phase.AFTER and self.spent >= self._budget:
+            begun = (m for m in self._markers.reopens if self._ends_with([m[:-1]]))
+            return Decision(forbidden=frozenset(marker[-1] for marker in begun))
+        return Decision()
+
+    def _force_if_due(self) -> None:
+        limit = self._budget + (UTF8_PATIENCE if self._lacking else 0)
+        if self.phase is Phase.THINKING and self.spent >= limit:
+            self.phase = Phase.FORCING
+
+    def _ends_with(self, markers: Iterable[Tokens]) -> bool:
+        return self._markers.end_at(self._recent, len(self._recent), markers)
 
 
 def decide(
@@ -60,52 +154,20 @@ def decide(
     structured: bool = False,
 ) -> Decision:
     """What the budget does to the token that follows `prompt` and `output`."""
-    tokens = (*prompt, *output)
-    text = markers.forced[: markers.forced_through_end] if structured else markers.forced
-    phase = _phase_after_prompt(markers, tuple(prompt))
-    spent = delivered = lacking = 0
-
-    def is_due() -> bool:
-        return phase is Phase.THINKING and spent >= budget + (UTF8_PATIENCE if lacking else 0)
-
-    for length, token in enumerate(output, len(prompt) + 1):
-        opens = _ends_with(tokens, length, markers.starts)
-        if phase is Phase.FORCING or is_due():
-            # Progress is counted, never read off the tail, and markers in the text mean nothing.
-            delivered += token == text[delivered]
-            phase = Phase.AFTER if delivered == len(text) else Phase.FORCING
-        elif phase is Phase.THINKING:
-            if _ends_with(tokens, length, markers.closers) and not opens:
-                phase = Phase.AFTER
-            else:
-                spent += 1
-                effect = markers.utf8.get(token, 0)
-                lacking = effect if effect >= 0 else max(lacking + effect, 0)
-        elif opens and (phase is Phase.BEFORE or (phase is Phase.AFTER and markers.recurs)):
-            phase, delivered, lacking = Phase.THINKING, 0, 0
-        elif phase is Phase.BEFORE and not markers.recurs:
-            phase = Phase.OFF if _ends_with(tokens, length, markers.closers) else phase
-
-    if phase is Phase.FORCING or is_due():
-        return Decision(forced=text[delivered])
-    if phase is Phase.AFTER and spent >= budget:
-        begun = (m for m in markers.reopens if _ends_with(tokens, len(tokens), [m[:-1]]))
-        return Decision(forbidden=frozenset(marker[-1] for marker in begun))
-    return Decision()
+    progress = Progress(markers, prompt, budget, structured=structured)
+    for token in output:
+        progress.advance(token)
+    return progress.decision()
 
 
-def _phase_after_prompt(markers: Markers, prompt: Tokens) -> Phase:
-    """The prompt's last marker decides, unless a new turn has begun since."""
+def phase_after_prompt(markers: Markers, prompt: Sequence[int]) -> Phase:
+    """Where the prompt leaves reasoning. Its last marker decides, unless a turn has begun since."""
     for length in range(len(prompt), 0, -1):
-        if _ends_with(prompt, length, markers.starts):
+        if markers.end_at(prompt, length, markers.starts):
             return Phase.THINKING
-        if _ends_with(prompt, length, markers.closers):
+        if markers.end_at(prompt, length, markers.closers):
             return Phase.BEFORE if markers.recurs else Phase.OFF
-        if prompt[length - 1] in markers.turn_tokens:
+        begins_turn = markers.end_at(prompt, length, markers.headers)
+        if begins_turn or prompt[length - 1] in markers.turn_tokens:
             break
     return Phase.BEFORE
-
-
-def _ends_with(tokens: Tokens, length: int, markers: Sequence[Tokens]) -> bool:
-    """Whether the first `length` tokens end with one of the markers."""
-    return any(len(m) <= length and tokens[length - len(m) : length] == m for m in markers)

@@ -17,8 +17,9 @@ from modelctl_kernels.automaton import (
 )
 from modelctl_kernels.slots import SLOT_WORDS, load_slot, store_progress
 
-# Finite, so that no row is ever left without a token to sample.
 CERTAIN = tl.constexpr(1e9)
+"""The logit of a forced token. Infinity would turn the softmax into NaN."""
+_ROW_BLOCK = tl.constexpr(1024)
 
 
 # vLLM passes slices of its buffers. One binary must serve every size and alignment of them.
@@ -81,5 +82,22 @@ def _steer(
         for ban in tl.static_range(L.bans):
             prefix = tl.load(table + L.vocab_size + 2 * ban)
             if (matched & prefix) == prefix:
-                banned = logits + tl.load(table + L.vocab_size + 2 * ban + 1)
-                tl.store(banned, tl.minimum(tl.load(banned), -CERTAIN))
+                _forbid(logits, tl.load(table + L.vocab_size + 2 * ban + 1), L)
+
+
+@triton.jit
+def _forbid(logits: Pointer, token: Value, L: tl.constexpr) -> None:
+    """Mask a token, unless it is the only one that the request allows.
+
+    The mask must be minus infinity: vLLM's top-k and top-p kernels take their scale from every
+    other value. The search for another token nearly always ends in its first block.
+    """
+    start = tl.zeros_like(token)
+    best = tl.full((), float("-inf"), tl.float32)
+    while (start < L.vocab_size) & (best == float("-inf")):
+        others = start + tl.arange(0, _ROW_BLOCK)
+        in_row = (others < L.vocab_size) & (others != token)
+        best = tl.max(tl.load(logits + others, mask=in_row, other=float("-inf")).to(tl.float32))
+        start += _ROW_BLOCK
+    tl.store(logits + token, float("-inf"), mask=best != float("-inf"))
+    tl.debug_barrier()  # One thread stores, and all of them read the row for the next ban.

@@ -1,1 +1,1 @@
-"""Profiles, policy and reasoning markers. Standard library only."""
+"""Profiles, policy and reasoning markers, for both the command and the plugin."""

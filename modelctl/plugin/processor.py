@@ -1,5 +1,6 @@
 """The thinking budget as a V2 logits processor, in place of vLLM's own kernel."""
 
+import time
 from functools import cached_property, partial
 from typing import Any
 
@@ -7,6 +8,7 @@ from vllm.logger import init_logger
 from vllm.v1.worker.gpu.sample.logits_processor.interface import LogitsProcessor
 
 from modelctl.budget.profiles import profile_in_force
+from modelctl.budget.report import KERNEL_VARIABLE, KernelReport, write_report
 from modelctl.budget.requests import budget_in_worker, take_over
 
 logger = init_logger("vllm.modelctl")
@@ -31,10 +33,32 @@ class BudgetProcessor(LogitsProcessor):  # type: ignore[misc]
         sizes = (req_states.vocab_size, req_states.max_num_reqs)
         self._new_budget = partial(ThinkingBudget, markers, *sizes, req_states.device)
         self._new_budget().warm_up(self._history())
+        self._test_on_this_device(markers)
         logger.info(
             "Thinking budget: profile %s, start %s, end %s, forced %s",
             *(self._profile.name, markers.starts, markers.end, markers.forced),
         )
+
+    def _test_on_this_device(self, markers: Any) -> None:
+        """Compare the kernel with its reference. Only a mismatch fails the start."""
+        import torch
+
+        from modelctl_kernels.self_test import first_mismatch
+
+        device, began = self._requests.device, time.monotonic()
+        name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+        stride, mismatch = self._history()[0].stride(0), None
+        try:
+            mismatch = first_mismatch(markers, self._requests.vocab_size, device, stride)
+            seconds = time.monotonic() - began
+            write_report(KernelReport(time.time(), name, seconds, mismatch, markers))
+        except Exception:
+            logger.warning("The budget kernel's self-test has no result.", exc_info=True)
+        if mismatch:
+            raise RuntimeError(
+                f"modelctl's budget kernel failed its self-test on {name}: {mismatch}. "
+                f"To serve with vLLM's own kernel instead, add --env {KERNEL_VARIABLE}=vllm"
+            )
 
     @cached_property
     def _budget(self) -> Any:

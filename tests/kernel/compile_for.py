@@ -12,7 +12,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import CompiledKernel
 
-from modelctl_kernels import launcher
+from modelctl_kernels import launcher, self_test
 from tests.kernel.points import MUSE, QWEN
 
 VOCAB_SIZE, SLOTS = 151936, 64
@@ -68,6 +68,8 @@ def compile_for(gpu):
     at_start_up = binaries(gpu)
     for budget in budgets:
         serve_batches(budget, history)
+    for markers in MARKERS:
+        self_test.first_mismatch(markers, VOCAB_SIZE, torch.device("cpu"), history[0].stride(0))
     return {
         "at start-up": sum(binary.startswith(b"\x7fELF") for binary in at_start_up),
         "while serving": len(binaries(gpu)) - len(at_start_up),

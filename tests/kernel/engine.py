@@ -54,5 +54,6 @@ class Engine:
 def decision(row):
     raised = [token for token, logit in enumerate(row) if logit > 0]
     assert len(raised) <= 1
-    lowered = frozenset(token for token, logit in enumerate(row) if logit < 0)
+    lowered = frozenset(token for token, logit in enumerate(row) if logit == float("-inf"))
+    assert all(logit == 0 for token, logit in enumerate(row) if token not in {*raised, *lowered})
     return Decision(raised[0] if raised else None, lowered)

@@ -144,3 +144,32 @@ def the_model_still_chooses_its_recipient(serve):
     for recipient, written in [(USER, USER), (WEATHER, WEATHER), (SELF, X)]:
         output = generate(engine, HEADER, [*thought, *HEADER, TO, recipient, MESSAGE, SELF], 1)
         assert output == [*thought, END, *HEADER, TO, written, MESSAGE, SELF]
+
+
+def a_marker_may_merge_with_its_neighbours(serve):
+    opening, dotted, closing, closing_newline = range(20, 24)
+    plain_text = Markers(
+        starts=((opening, A, closing),),
+        end=(opening, B, closing),
+        forced=(opening, B, closing_newline),
+        merged_before={opening: frozenset({dotted})},
+        merged_after={closing: frozenset({closing_newline})},
+    )
+    engine, opened = serve(plain_text), [dotted, A, closing_newline]
+    assert generate(engine, opened, [W, W], 1) == [W, *plain_text.forced, W]
+    natural = [dotted, B, closing_newline, W, W, W]
+    assert generate(engine, opened, natural, 3) == natural
+
+
+def a_plain_text_header_begins_a_turn(serve):
+    engine = serve(replace(QWEN, turn_tokens=frozenset(), headers=((A, B),)))
+    quoting_both = [THINK, W, END, A, B]
+    assert generate(engine, quoting_both, [THINK, W, W], 1) == [THINK, W, END, W]
+
+
+def the_only_token_allowed_is_never_banned(serve):
+    engine = serve(replace(QWEN, reopens=((THINK,), (X,))))
+    engine.admit(0, OPENED, [END], 0)
+    for allowed, left in [({THINK}, {THINK}), ({THINK, X}, {X}), ({THINK, 39}, {39})]:
+        [row] = engine.logits({0: []}, masked=set(range(40)) - allowed)
+        assert {token for token, logit in enumerate(row) if logit == 0} == left

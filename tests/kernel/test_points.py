@@ -45,7 +45,11 @@ REMOVALS = [
         points.the_model_still_chooses_its_recipient,
         ("step", "(matched & prefix) == prefix", "True"),
     ),
+    (points.a_marker_may_merge_with_its_neighbours, ("layout", "in place:", "in [min(place)]:")),
+    (points.a_plain_text_header_begins_a_turn, ("layout", " | last_bits(markers.headers)", "")),
+    (points.the_only_token_allowed_is_never_banned, ("step", " & (others != token)", "")),
 ]
+ABOUT_LOGITS = (points.forcing_overrides_a_mask, points.the_only_token_allowed_is_never_banned)
 CHECKS = [check for check, _ in REMOVALS]
 NAMES = [check.__name__ for check in CHECKS]
 
@@ -73,7 +77,7 @@ class ReferenceEngine:
         return decide(self.markers, prompt, output + drafts, budget, structured=structured)
 
 
-@pytest.mark.parametrize("check", [c for c in CHECKS if c is not points.forcing_overrides_a_mask])
+@pytest.mark.parametrize("check", [c for c in CHECKS if c not in ABOUT_LOGITS])
 def test_the_reference(check):
     check(ReferenceEngine)
 

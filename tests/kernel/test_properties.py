@@ -46,6 +46,9 @@ def random_markers(random):
         utf8={t: random.randint(-3, 3) for t in [*ALPHABET, *PLAIN]}
         if random.random() < 0.6
         else {},
+        headers=random.choice([(), (marker(2),)]),
+        merged_before=random.choice([{}, {end[0]: frozenset({PLAIN[1]})}]),
+        merged_after=random.choice([{}, {starts[0][-1]: frozenset({PLAIN[2]})}]),
     )
 
 
@@ -141,7 +144,7 @@ def resume_at_random(launcher, random):
             yield decision
 
 
-@pytest.mark.parametrize("first_seed", [0, 1000])
+@pytest.mark.parametrize("first_seed", [0, 2000])
 @pytest.mark.parametrize("scenario", [serve_at_random, resume_at_random])
 def test_the_kernel_decides_as_the_reference_does(scenario, first_seed, launcher, monkeypatch):
     monkeypatch.setattr(launcher, "SCAN_BLOCK", 16)  # Markers then straddle blocks.

@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from modelctl.budget import report
 from modelctl.budget.families import BUDGETED, WRAP_VARIABLE
 from modelctl.budget.policy import Profile
 from modelctl.budget.profiles import as_environment
@@ -27,6 +29,7 @@ def budgeting(
     checkpoint: "Checkpoint | None",
     install: Install,
     environ: Mapping[str, str] = os.environ,
+    state_dir: Path | None = None,
 ) -> Additions:
     """`environ` is the server's. Raises BadInput where the profile's caps could not act at all."""
     setup = read_setup(checkpoint, flags)
@@ -39,6 +42,7 @@ def budgeting(
         additions = _with_vllms_kernel(profile, setup, why)
     else:
         additions = _with_our_kernel(profile, setup) + advice.untested_release(install)
+        additions += Additions(env={report.FOLDER_VARIABLE: str(state_dir)} if state_dir else {})
     if setup.chosen_parser and "reasoning-parser" not in flags:
         # vLLM takes the markers only from this flag.
         additions += Additions(flags={"reasoning-parser": setup.chosen_parser})

@@ -2,12 +2,14 @@ from typing import Annotated
 
 import typer
 
-from modelctl.cli import options, settings
+from modelctl.cli import options, server_line
 from modelctl.cli.narration import Narrator, drain_options
+from modelctl.cli.settings import Settings, with_settings
 from modelctl.servers.definition import store
 from modelctl.servers.operations import replacing
 
 
+@with_settings
 def command(
     words: Annotated[
         list[str] | None,
@@ -15,21 +17,9 @@ def command(
             metavar="[NAME] [FLAGS]...", help="The server, and flags of `vllm serve` to change."
         ),
     ] = None,
-    unset: settings.Unset = None,
+    *,
     model: Annotated[str | None, typer.Option(metavar="MODEL", help="Serve another model.")] = None,
-    port: settings.Port = None,
-    profile: settings.Profile = None,
-    gpus: settings.Gpus = None,
-    env: settings.Env = None,
-    emulate: settings.Emulate = None,
-    executable: settings.Executable = None,
-    plain: settings.Plain = None,
-    image: settings.Image = None,
-    engine: settings.Engine = None,
-    mounts: settings.Mounts = None,
-    engine_args: settings.EngineArgs = None,
-    on_demand: settings.OnDemand = None,
-    idle_stop: settings.IdleStop = None,
+    settings: Settings,
     wait: options.Wait = False,
     timeout: options.Timeout = None,
     force: Annotated[
@@ -43,28 +33,11 @@ def command(
     Edits to its file take effect too. If the new launch fails, the old one is brought back.
     """
     words = words or []
-    named, flags = settings.parser_for(None, [*words[:1], *store.names()[:1]]).parse(words)
+    named, flags = server_line.parser_for(None, [*words[:1], *store.names()[:1]]).parse(words)
     if named is None:
-        settings.require_unswallowed(words, flags)
+        server_line.require_unswallowed(words, flags)
     name = store.resolve_name(named)
-    edits = settings.edits_from(
-        flags,
-        env,
-        unset,
-        model=model,
-        port=port,
-        profile=profile,
-        gpus=gpus,
-        emulate=emulate,
-        executable=executable,
-        plain=plain,
-        image=image,
-        engine=engine,
-        mounts=mounts,
-        engine_args=engine_args,
-        on_demand=on_demand,
-        idle_stop=idle_stop,
-    )
+    edits = settings.edits(flags, model=model)
     drain = drain_options(force, wait, timeout, dry_run)
     with Narrator(as_json, dry_run).narrating() as narrator:
         outcome = replacing.restart(name, edits, drain, narrator)

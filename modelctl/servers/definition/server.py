@@ -19,9 +19,7 @@ ROUTER_KEYS = ("on_demand", "idle_stop")
 """The router reads these from the file, so a change to them needs no restart."""
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_SPAN = re.compile(
-    r"(\d{1,9}(?:\.\d+)?) *(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?) *"
-)
+_SPAN = re.compile(r"(\d{1,9}(?:\.\d+)?) *(s(?:ec)?|m(?:in)?|h|d) *")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
@@ -121,6 +119,10 @@ def _seconds(span: str) -> float:
         hint = "Give a time with its unit, such as 10s, 15m or 1h30m."
         raise BadInput(f"idle_stop cannot be {span!r}.", hint)
     return seconds
+
+
+def gpu_list(text: str) -> list[int | str]:
+    return [int(word) if word.isdecimal() else word for word in text.replace(",", " ").split()]
 
 
 def name_for(model: str) -> str:

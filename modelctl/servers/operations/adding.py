@@ -1,0 +1,70 @@
+"""`add`: checking a server and saving it, for a later start."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from modelctl.errors import DoesNotFit
+from modelctl.servers import locks
+from modelctl.servers.definition import store
+from modelctl.servers.definition.server import (
+    ROUTER_KEYS,
+    Change,
+    Server,
+    differences,
+    pending_changes,
+)
+from modelctl.servers.launch.preflight import LaunchOptions, prepare
+from modelctl.servers.live import neighbours
+from modelctl.servers.live.status import process_status
+from modelctl.servers.operations.outcome import Observer
+from modelctl.servers.operations.starting import StartRequest, save
+from modelctl.supervisors import available_supervisor
+
+
+class Added(NamedTuple):
+    server: Server
+    changes: list[Change]
+    changed: bool
+
+
+def add(request: StartRequest, observer: Observer, *, force: bool, dry_run: bool) -> Added:
+    name, progress = request.name, observer.progress
+    with locks.server(name, locks.LONG_WAIT_SECONDS, progress), locks.placement(progress):
+        saved, server = request.definition()
+        if saved is None or pending_changes(saved, server):
+            server = _checked(server, observer, force=force)
+        if not dry_run:
+            save(saved, server, request, observer)
+    if server.idle_stop and not server.on_demand:
+        observer.warn("Only a server that is --on-demand is stopped when idle.")
+    status = process_status(name)
+    if status.active and status.server and pending_changes(status.server, server):
+        observer.warn(f"It is running, so the changes wait for: modelctl restart {name}")
+    return Added(
+        server, differences(saved, server) if saved else [], saved != server and not dry_run
+    )
+
+
+def save_router_keys(request: StartRequest, observer: Observer) -> None:
+    """For a `start` that found the server running: these take effect from its file."""
+    given, unset = request.edits.scalars, [key.replace("-", "_") for key in request.edits.unset]
+    if not any(key in given or key in unset for key in ROUTER_KEYS):
+        return
+    with locks.server(request.name, locks.LONG_WAIT_SECONDS, observer.progress):
+        wanted = request.definition()[1]
+        keys = {key: getattr(wanted, key) for key in ROUTER_KEYS}
+        store.save(replace(store.load(request.name), **keys))
+
+
+def _checked(server: Server, observer: Observer, *, force: bool) -> Server:
+    """What runs now may have gone by the start, so its port, GPUs and memory do not count."""
+    options = LaunchOptions(available_supervisor().name, dry_run=True)
+    prepared = prepare(replace(server, port=None), options, observer.progress)
+    observer.prepared(prepared, [])
+    if prepared.refusal and not force:
+        crowded = any(neighbours.present(besides=[server.name]))
+        if not (crowded and isinstance(prepared.refusal, DoesNotFit)):
+            raise prepared.refusal
+        observer.warn("It does not fit beside the servers that are running now.")
+    pinned = prepared.launch.server
+    return replace(pinned, port=server.port or pinned.port, gpus=server.gpus)

@@ -25,7 +25,7 @@ def create(folder: Path) -> None:
 
 
 def exists(folder: Path) -> bool:
-    """Logging out can remove the runtime directory from under a detached server."""
+    """Whether the gate's files exist. Logging out can remove them."""
     return (folder / gate_files.TOKEN).exists()
 
 

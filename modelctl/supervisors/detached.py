@@ -34,8 +34,8 @@ class Detached(Supervisor):
 
     def absence(self, server: str) -> Absence:
         # A stop forgets the process, so one that is remembered from this boot died by itself.
-        process = processes.last_process(server)
-        died = process is not None and process.boot_id == processes.boot_id()
+        group = processes.group_of(server)
+        died = group is not None and group.leader.boot_id == processes.boot_id()
         return Absence("failed" if died else "stopped")
 
 

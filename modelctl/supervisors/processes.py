@@ -6,13 +6,14 @@ import signal
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from modelctl import paths
 from modelctl.files import write_atomically
 
 _MARK = "MODELCTL_INVOCATION"
 _POLL_SECONDS = 0.02
+_KILL_SECONDS = 30
 
 
 class Process(NamedTuple):
@@ -45,18 +46,6 @@ class Process(NamedTuple):
         # Without SPT_NOENV, renaming a process overwrites its environment in /proc.
         return {_MARK: "-".join(map(str, self)), "SPT_NOENV": "1"}
 
-    def family(self) -> list["Process"]:
-        """This process and all that it started, as far as they are alive."""
-        entry = f"{_MARK}={self.mark[_MARK]}\0".encode()
-        found = {self} if self.alive else set()
-        for folder in Path("/proc").glob("[0-9]*"):
-            with suppress(OSError):
-                process = Process.of(int(folder.name))
-                young = process and process.start_ticks >= self.start_ticks
-                if process and young and entry in (folder / "environ").read_bytes():
-                    found.add(process)
-        return sorted(found)
-
     def send(self, number: signal.Signals) -> None:
         with suppress(ProcessLookupError):
             if self.alive:
@@ -69,26 +58,73 @@ class Process(NamedTuple):
         return not self.alive
 
 
+class ProcessGroup(Protocol):
+    """All the processes of one invocation of a server."""
+
+    @property
+    def leader(self) -> Process:
+        """The process that `modelctl run` became."""
+
+    def alive(self) -> bool: ...
+
+    def pids(self) -> set[int]:
+        """The living members, as the host numbers them. Workers can outlive the leader."""
+
+    def stop(self, timeout: float) -> None:
+        """Ask the leader to stop, and kill whatever is left after `timeout` seconds."""
+
+
+class NativeGroup(NamedTuple):
+    """A leader, and whatever carries its mark."""
+
+    leader: Process
+
+    def alive(self) -> bool:
+        return self.leader.alive
+
+    def pids(self) -> set[int]:
+        return {member.pid for member in self._members()}
+
+    def stop(self, timeout: float) -> None:
+        self.leader.send(signal.SIGTERM)
+        self.leader.wait(timeout)
+        survivors = self._members()
+        for survivor in survivors:
+            survivor.send(signal.SIGKILL)
+        all(survivor.wait(_KILL_SECONDS) for survivor in survivors)
+
+    def _members(self) -> set[Process]:
+        entry = f"{_MARK}={self.leader.mark[_MARK]}\0".encode()
+        found = {self.leader} if self.leader.alive else set()
+        for folder in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                process = Process.of(int(folder.name))
+                young = process and process.start_ticks >= self.leader.start_ticks
+                if process and young and entry in (folder / "environ").read_bytes():
+                    found.add(process)
+        return found
+
+
 def boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
-def last_process(server: str) -> Process | None:
-    """The main process of the server's last invocation, alive or not."""
+def group_of(server: str) -> ProcessGroup | None:
+    """The processes of the server's last invocation, alive or not. A stop forgets them."""
     try:
-        return Process(**json.loads(_file(server).read_bytes()))
+        return NativeGroup(Process(**json.loads(_file(server).read_bytes())))
     except FileNotFoundError:
         return None
 
 
 def live_process(server: str) -> Process | None:
-    process = last_process(server)
-    return process if process and process.alive else None
+    group = group_of(server)
+    return group.leader if group and group.alive() else None
 
 
 def family_pids(server: str) -> set[int]:
-    process = last_process(server)
-    return {member.pid for member in process.family()} if process else set()
+    group = group_of(server)
+    return group.pids() if group else set()
 
 
 def remember(server: str, pid: int) -> Process | None:
@@ -98,17 +134,11 @@ def remember(server: str, pid: int) -> Process | None:
 
 
 def end(server: str, timeout: float) -> None:
-    """Ask the main process to stop, then kill whatever of its family is left."""
-    process = last_process(server)
-    if process is None:
-        return
-    process.send(signal.SIGTERM)
-    process.wait(timeout)
-    survivors = process.family()
-    for survivor in survivors:
-        survivor.send(signal.SIGKILL)
-    if all(survivor.wait(30) for survivor in survivors):
-        _file(server).unlink(missing_ok=True)
+    """Stop the server's processes, and forget them once all have gone."""
+    if group := group_of(server):
+        group.stop(timeout)
+        if not group.pids():
+            _file(server).unlink(missing_ok=True)
 
 
 def _file(server: str) -> Path:

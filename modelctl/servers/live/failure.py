@@ -4,19 +4,17 @@ from pathlib import Path
 
 from modelctl import paths
 from modelctl.runtimes.logs import Failure, first_failure
-from modelctl.servers.live import logfile
+from modelctl.servers.live import gpus, logfile
 from modelctl.servers.live.record import Launch
 
 
 def diagnose(launch: Launch, detail: str | None = None) -> Failure:
-    """`detail` is what the supervisor knows."""
+    """Find in its log why a launch ended. `detail` is what the supervisor knows."""
     log = logfile.tail(launch.name)
     failure = first_failure(log, launch.runtime.failures, launch.name) or _unexplained(launch)
     cause = f"{detail}\n  {failure.cause}" if detail else failure.cause
     if failure.code in ("gpu-in-use", "out-of-memory") and launch.gpus:
-        from modelctl.servers.launch.placement import holders_of
-
-        cause += "".join(f"\n  {holder}" for holder in holders_of(launch.gpus))
+        cause += "".join(f"\n  {holder}" for holder in gpus.holders_of(launch.gpus))
     fix = failure.fix or f"Read `modelctl logs {launch.name}`, then: modelctl start {launch.name}"
     return Failure(failure.code, cause, fix)
 

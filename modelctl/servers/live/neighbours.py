@@ -8,16 +8,16 @@ from modelctl.errors import ModelctlError
 from modelctl.servers import locks
 from modelctl.servers.definition import store
 from modelctl.servers.live import record
+from modelctl.servers.live.instance import Instance
 from modelctl.servers.live.record import Launch
 from modelctl.servers.locks import Progress
-from modelctl.supervisors.processes import live_process
 
 
 def present(*, besides: Collection[str | None]) -> Iterator[Launch]:
     """Those that run, and those that a command has stopped only to launch again."""
     for name in store.names():
         with suppress(ModelctlError):  # one damaged record must not block every other server
-            is_present = name not in besides and (live_process(name) or locks.is_reserved(name))
+            is_present = name not in besides and (Instance.of(name) or locks.is_reserved(name))
             if is_present and (launch := record.read(name)):
                 yield launch
 
@@ -27,10 +27,9 @@ def on_gpus(gpus: Collection[str], *, besides: Collection[str | None]) -> list[L
 
 
 def loading_on(gpus: Collection[str], *, besides: Collection[str | None]) -> list[str]:
-    """vLLM sizes its cache from the whole device, so two loads at once mismeasure each other."""
-    from modelctl.servers.live.status import is_up
-
-    return [launch.name for launch in on_gpus(gpus, besides=besides) if not is_up(launch)]
+    """Those still loading on these GPUs. Two loads at once mismeasure each other's memory."""
+    names = [launch.name for launch in on_gpus(gpus, besides=besides)]
+    return [name for name in names if not (found := Instance.of(name)) or not found.listening()]
 
 
 def wait_for_turn(
@@ -49,7 +48,7 @@ def turn_to_load(launch: Launch, progress: Progress) -> Iterator[None]:
     """Inside, make the launch's process known. Two reserved servers must not await each other."""
     while True:
         with locks.loading():
-            loading = list(filter(live_process, loading_on(launch.gpus, besides=[launch.name])))
+            loading = list(filter(Instance.of, loading_on(launch.gpus, besides=[launch.name])))
             if not loading:
                 yield
                 return

@@ -1,17 +1,19 @@
 """What a server is doing now. Looking changes nothing."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal
 
 from modelctl.errors import ModelctlError
-from modelctl.runtimes.logs import Failure, phase_reached
+from modelctl.runtimes.logs import Failure
 from modelctl.runtimes.metrics import Load, Metrics
 from modelctl.servers.definition import store
 from modelctl.servers.definition.server import Change, Server, differences
-from modelctl.servers.live import failure, logfile, record
+from modelctl.servers.live import failure, gpus, record
 from modelctl.servers.live.client import Client, ProbeError
+from modelctl.servers.live.gpus import GpuUse
+from modelctl.servers.live.instance import Instance
 from modelctl.servers.live.record import Launch
-from modelctl.supervisors import processes, supervisor_named
+from modelctl.supervisors import supervisor_named
 
 if TYPE_CHECKING:
     from modelctl.servers.live.truncation import Truncation
@@ -19,14 +21,6 @@ if TYPE_CHECKING:
 State = Literal["stopped", "starting", "ready", "unhealthy", "failed"]
 
 STATUS_SECONDS = 2.0
-
-
-class GpuUse(NamedTuple):
-    number: int
-    name: str
-    total_bytes: int
-    used_bytes: int
-    own_bytes: int
 
 
 @dataclass
@@ -37,6 +31,7 @@ class Status:
     """The definition in force: the launched one while it runs, and otherwise the file's."""
 
     launch: Launch | None = None
+    instance: Instance | None = None
     pid: int | None = None
     uptime: float | None = None
     phase: str | None = None
@@ -77,9 +72,9 @@ def probed_status(name: str, seconds: float = STATUS_SECONDS) -> Status:
     status = process_status(name)
     if status.state == "ready" and status.launch and status.launch.endpoint:
         _probe(status, Client(status.launch, seconds))
-    if status.pid and status.launch:
-        status.gpus = _gpu_use(status.launch)
-        _count_cut_responses(status, status.launch)
+    if status.instance:
+        status.gpus = gpus.use_by(status.instance)
+        _count_cut_responses(status, status.instance.launch)
     try:
         saved = store.load(name)
     except ModelctlError as error:
@@ -113,11 +108,11 @@ def process_status(name: str) -> Status:
     if launch is None:
         return Status(name)
     status = Status(name, server=launch.server, launch=launch)
-    if process := processes.live_process(name):
-        status.pid, status.uptime = process.pid, process.uptime
-        status.state = "ready" if is_up(launch) else "starting"
+    if instance := Instance.of(name):
+        status.instance, status.pid, status.uptime = instance, instance.pid, instance.uptime
+        status.state = "ready" if instance.listening() else "starting"
         if status.state == "starting":
-            status.phase = phase(launch)
+            status.phase = instance.phase()
         return status
     absence = supervisor_named(launch.supervisor).absence(name)
     if absence.state in ("spawning", "restarting"):
@@ -127,23 +122,6 @@ def process_status(name: str) -> Status:
     if status.state == "failed" or absence.state == "restarting":
         status.problem = failure.diagnose(launch, absence.detail)
     return status
-
-
-def is_up(launch: Launch) -> bool:
-    """A runtime listens, and a headless rank has joined and loaded, only once it can serve."""
-    from modelctl.servers.live import sockets
-
-    if launch.endpoint:
-        process = processes.live_process(launch.name)
-        return process is not None and sockets.listens(process.pid, launch.endpoint)
-    rank = launch.runtime.rank(launch.flags)
-    if rank is None or rank.loaded_line not in logfile.head(launch.name):
-        return False
-    return sockets.connected_to(processes.family_pids(launch.name), rank.head_port)
-
-
-def phase(launch: Launch) -> str:
-    return phase_reached(logfile.head(launch.name), launch.runtime.phases) or "import"
 
 
 def _status_or_error(name: str) -> Status:
@@ -171,19 +149,6 @@ def _probe(status: Status, client: Client) -> None:
         status.load = launch.runtime.load(status.metrics)
     except ProbeError as error:
         status.warnings.append(f"The load is unknown: {error.message}.")
-
-
-def _gpu_use(launch: Launch) -> list[GpuUse]:
-    if not launch.gpus:
-        return []
-    from modelctl.memory.gpus import visible_gpus
-
-    pids = processes.family_pids(launch.name)
-    return [
-        GpuUse(gpu.index, gpu.name, gpu.total_bytes, gpu.total_bytes - gpu.free_bytes, own)
-        for gpu in visible_gpus({"CUDA_VISIBLE_DEVICES": ",".join(launch.gpus)})
-        for own in [sum(held for pid, held in gpu.holders if pid in pids)]
-    ]
 
 
 def _count_cut_responses(status: Status, launch: Launch) -> None:

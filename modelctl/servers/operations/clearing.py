@@ -1,7 +1,7 @@
 """`clear-cache`: the same launch again under a new pid, or only its prefixes dropped."""
 
 import shutil
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from modelctl import paths
@@ -12,30 +12,27 @@ from modelctl.servers.launch.prerequisites import require_repeatable
 from modelctl.servers.live import neighbours, record
 from modelctl.servers.live.client import Client
 from modelctl.servers.live.record import Launch
-from modelctl.servers.operations import lifecycle
+from modelctl.servers.live.status import process_status
 from modelctl.servers.operations.guard import DrainOptions, Guard
 from modelctl.servers.operations.outcome import Observer, Outcome
+from modelctl.servers.operations.relaunch import relaunch
 from modelctl.servers.operations.stopping import require_restartable
-from modelctl.supervisors import processes, supervisor_named
+from modelctl.supervisors import supervisor_named
 
 
 def clear_all(name: str, drain: DrainOptions, observer: Observer, *, compiled: bool) -> Outcome:
     with locks.server(name, drain.lock_timeout, observer.progress):
         guard = _guard_of_own_idle_server(name, drain, observer)
-        launch, pid = guard.launch, _pid(name)
+        launch, old = guard.launch, process_status(name)
         require_restartable(launch)
         require_repeatable(launch)
         observer.passed("its executable and model still make a valid launch")
         if drain.dry_run:
-            return Outcome(launch, changed=False, ready=True, pid=pid)
+            return Outcome(launch, changed=False, ready=True, pid=old.pid)
         supervisor_named(launch.supervisor).prepare(name)
         neighbours.wait_for_turn(launch.gpus, observer.progress, besides=[name])
-        with locks.reservation(name):
-            with guard.emptied(stopping=True):
-                lifecycle.halt(name, observer.progress)
-            if compiled:
-                remove_compiled(name)
-            return replace(lifecycle.bring_up(launch, observer.progress), previous_pid=pid)
+        delete = partial(remove_compiled, name) if compiled else lambda: None
+        return relaunch(old, launch, guard, observer, once_stopped=delete)
 
 
 def clear_prefixes(name: str, drain: DrainOptions, observer: Observer) -> Outcome:
@@ -51,7 +48,7 @@ def clear_prefixes(name: str, drain: DrainOptions, observer: Observer) -> Outcom
             if status != 200:
                 message = f"{name} answered HTTP {status} when asked to drop its prefixes."
                 raise ModelctlError(message, f"modelctl logs {name}")
-        pid = _pid(name)
+        pid = process_status(name).pid
         return Outcome(guard.launch, not drain.dry_run, ready=True, pid=pid, previous_pid=pid)
 
 
@@ -80,8 +77,3 @@ def _prefix_route(launch: Launch) -> tuple[str, dict[str, str]]:
         return RESET_PREFIXES_PATH, gate.owner_header(Path(launch.gate))
     message = f"Prefixes are dropped through modelctl's gate, and {launch.name} has none."
     raise ModelctlError(message, f"Restart it instead: modelctl clear-cache {launch.name}")
-
-
-def _pid(name: str) -> int | None:
-    process = processes.live_process(name)
-    return process.pid if process else None

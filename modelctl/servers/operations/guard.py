@@ -11,10 +11,9 @@ from modelctl.runtimes.metrics import Load
 from modelctl.servers import gate
 from modelctl.servers.live import sockets
 from modelctl.servers.live.client import PROBE_SECONDS, Client, ProbeError, WrongModel
+from modelctl.servers.live.instance import Instance, pids_of
 from modelctl.servers.live.record import Launch
-from modelctl.servers.live.status import is_up
 from modelctl.servers.operations.outcome import Observer
-from modelctl.supervisors import processes
 from modelctl.wording import counted, duration
 
 DRAIN_SECONDS = 600.0
@@ -53,13 +52,13 @@ class Guard:
         if endpoint is None:
             raise NotReady(f"{name} is a headless rank.", "Clear the cache on its head.")
         listeners = sockets.listeners(endpoint)
-        if strangers := listeners - processes.family_pids(name):
+        if strangers := listeners - pids_of(name):
             raise NotOurs(
                 f"{endpoint.url} is served by {sockets.describe(strangers.pop())}, not by {name}.",
                 f"Give {name} a port of its own: modelctl restart {name} --port PORT",
             )
         if not listeners:
-            loading = processes.live_process(name)
+            loading = Instance.of(name)
             state = "still starting" if loading else "not running"
             raise NotReady(f"{name} is {state}.", f"modelctl start {name}")
         self.observer.passed(f"{endpoint.url} belongs to {name}'s processes")
@@ -85,7 +84,7 @@ class Guard:
         New requests are held, or get a 503 once a drain or a stop has begun.
         """
         with self._closed_gate() as closed:
-            if closed is None and stopping and self.launch.endpoint and is_up(self.launch):
+            if closed is None and stopping and self.launch.endpoint and self._listening():
                 self.observer.warn(
                     f"{self.launch.name} has no gate, so a small race remains: "
                     "a request that arrives just after the check can be lost."
@@ -132,7 +131,7 @@ class Guard:
 
     def _can_lose_requests(self) -> bool:
         launch = self.launch
-        if not is_up(launch):
+        if not self._listening():
             return False
         if launch.endpoint is None:
             raise Busy(
@@ -143,6 +142,10 @@ class Guard:
         # 503 here is the runtime's own word that its engine is dead.
         with self._load_unknown():
             return Client(launch).send("GET", launch.runtime.health_path).status != 503
+
+    def _listening(self) -> bool:
+        instance = Instance.of(self.launch.name)
+        return instance is not None and instance.listening() is not False
 
     def _check_model(self) -> None:
         with self._load_unknown():

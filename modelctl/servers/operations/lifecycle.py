@@ -6,18 +6,14 @@ from pathlib import Path
 
 from modelctl import paths
 from modelctl.errors import ModelctlError, NotReady
-from modelctl.servers.live import failure, logfile, neighbours, record
-from modelctl.servers.live.client import Client, ProbeError, WrongModel
+from modelctl.servers.live import failure, gpus, logfile, neighbours, record
+from modelctl.servers.live.client import WrongModel
+from modelctl.servers.live.instance import STOP_SECONDS, Instance, pids_of
 from modelctl.servers.live.record import Launch
-from modelctl.servers.live.status import is_up, phase
 from modelctl.servers.locks import Progress
 from modelctl.servers.operations.outcome import Outcome
 from modelctl.supervisors import processes, supervisor_named
-from modelctl.supervisors.processes import Process
 from modelctl.wording import duration
-
-STOP_SECONDS = 30
-"""How long a runtime gets to exit, beyond its own --shutdown-timeout, before it is killed."""
 
 ANSWER_SECONDS = 300
 """How long it may listen without serving its model. SGLang listens before it has warmed up."""
@@ -29,8 +25,8 @@ class StartFailed(ModelctlError):
     """The process ended, or will never serve."""
 
 
-def spawn(launch: Launch, progress: Progress) -> Process | None:
-    """The new process, or None if it ended before it could be seen."""
+def spawn(launch: Launch, progress: Progress) -> Instance | None:
+    """Record a launch and have its supervisor run it. None if it ended before it could be seen."""
     name, supervisor = launch.name, supervisor_named(launch.supervisor)
     halt(name, progress)  # a failed invocation may have left workers
     record.write(launch)
@@ -38,35 +34,35 @@ def spawn(launch: Launch, progress: Progress) -> Process | None:
     unit_takes_its_turn = launch.supervisor == "systemd"
     with nullcontext() if unit_takes_its_turn else neighbours.turn_to_load(launch, progress):
         supervisor.start(name)
-    while not processes.last_process(name) and supervisor.absence(name).state == "spawning":
+    while not Instance.last(name) and supervisor.absence(name).state == "spawning":
         progress(f"Waiting for {launch.supervisor} to start {name}")
         time.sleep(_POLL_SECONDS)
-    return processes.last_process(name)
+    return Instance.last(name)
 
 
-def await_ready(launch: Launch, process: Process | None, progress: Progress) -> Outcome:
-    """A headless rank cannot load without its head, so for one this waits only until it asks."""
+def await_ready(launch: Launch, instance: Instance | None, progress: Progress) -> Outcome:
+    """Wait until it serves its model, or until a headless rank asks for its head."""
     phases: dict[str, float] = {}
     began = checked = time.monotonic()
     unanswered_since = None
-    while process and process.alive:
-        now, current = time.monotonic(), phase(launch)
+    while instance and instance.alive():
+        now, current = time.monotonic(), instance.phase()
         phases[current] = phases.get(current, 0) + now - checked
         checked = now
         progress(f"Starting {launch.name}: {current} ({duration(now - began)})")
         if launch.endpoint is None:
             if current != "import":
-                return Outcome(launch, True, pid=process.pid)
-        elif is_up(launch):
-            problem = _why_not_serving(launch)
+                return Outcome(launch, True, pid=instance.pid)
+        elif instance.listening():
+            problem = instance.probe()
             if problem is None:
-                return Outcome(launch, True, ready=True, pid=process.pid, phases=phases)
+                return Outcome(launch, True, ready=True, pid=instance.pid, phases=phases)
             unanswered_since = unanswered_since or now
             if isinstance(problem, WrongModel) or now - unanswered_since > ANSWER_SECONDS:
                 message = f"{launch.name} listens, but {problem.message}."
                 raise StartFailed(message, f"modelctl logs {launch.name}", code=problem.code)
         time.sleep(2 * _POLL_SECONDS)
-    if process and _was_stopped(launch.name, process):
+    if instance and _was_stopped(instance):
         raise NotReady(f"Another command stopped {launch.name} while it was starting.")
     detail = supervisor_named(launch.supervisor).absence(launch.name).detail
     cause = failure.diagnose(launch, detail)
@@ -82,60 +78,49 @@ def bring_up(launch: Launch, progress: Progress) -> Outcome:
 
 
 def give_up(name: str, progress: Progress) -> None:
-    """A launch that never served would only fail again, so it is not left to be restarted."""
+    """Stop a launch that never served and mark it failed, so that nothing restarts it."""
     halt(name, progress)
     failure.mark(name)
 
 
 def halt(name: str, progress: Progress) -> None:
-    launch = record.read(name)
+    """End whatever is left of a server, and wait until its GPU memory is free."""
+    launch, instance = record.read(name), Instance.last(name)
     if launch is None:
         processes.end(name, STOP_SECONDS)
         return
     progress(f"Stopping {name}")
-    pids = processes.family_pids(name)
+    pids = pids_of(name)
     _stopping_mark(name).touch()
-    supervisor_named(launch.supervisor).stop(name, _patience(launch))
+    if instance:
+        instance.stop(instance.stop_timeout)
+    else:  # its unit may be about to start it
+        supervisor_named(launch.supervisor).stop(name, STOP_SECONDS)
     _stopping_mark(name).unlink()
-    if survivors := processes.family_pids(name):
+    if survivors := pids_of(name):
         message = f"Pid {min(survivors)} of {name} survived SIGKILL, so it is stuck in the kernel."
         raise ModelctlError(message, "See `dmesg` for a GPU or file system fault.", code="stuck")
     failure.clear(name)
-    if launch.gpus and pids:
-        from modelctl.servers.launch.placement import wait_until_released
-
-        wait_until_released(launch.gpus, pids, progress)
+    gpus.wait_until_released(launch.gpus, pids, progress)
 
 
 def await_interrupted_stop(name: str, progress: Progress) -> None:
-    """A command that was killed in mid-stop leaves a process that answers, but not for long."""
+    """Wait out a stop whose command was killed: the process still answers, but not for long."""
     if not _stopping_mark(name).exists():
         return
-    process, launch = processes.live_process(name), record.read(name)
-    if process and launch:
+    if instance := Instance.of(name):
         progress(f"Waiting for {name} to finish stopping")
-        process.wait(_patience(launch))
+        instance.group.leader.wait(instance.stop_timeout)
     _stopping_mark(name).unlink()
 
 
-def _was_stopped(name: str, process: Process) -> bool:
+def _was_stopped(instance: Instance) -> bool:
     # In this order: a stop forgets the process first, and removes its mark afterwards.
-    return _stopping_mark(name).exists() or processes.last_process(name) != process
-
-
-def _patience(launch: Launch) -> float:
-    return STOP_SECONDS + float(launch.flags.get("shutdown-timeout", 0))
+    return (
+        _stopping_mark(instance.name).exists()
+        or processes.group_of(instance.name) != instance.group
+    )
 
 
 def _stopping_mark(name: str) -> Path:
     return paths.state_dir(name) / "stopping"
-
-
-def _why_not_serving(launch: Launch) -> ProbeError | None:
-    client = Client(launch)
-    try:
-        client.get(launch.runtime.health_path)
-        client.served_model()
-    except ProbeError as error:
-        return error
-    return None

@@ -1,27 +1,22 @@
 """`restart` and `start --replace`: a new launch takes a running one's place, or gives it back."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
 
-from modelctl.errors import BadInput, ModelctlError, NotReady
+from modelctl.errors import BadInput, NotReady
 from modelctl.servers import locks
 from modelctl.servers.definition import store
 from modelctl.servers.definition.edits import Edits, edited
 from modelctl.servers.definition.server import Server
 from modelctl.servers.launch.preflight import LaunchOptions, Prepared
-from modelctl.servers.live.record import Launch
 from modelctl.servers.live.status import Status, process_status
-from modelctl.servers.operations import lifecycle
 from modelctl.servers.operations.guard import DrainOptions, Guard
 from modelctl.servers.operations.outcome import Observer, Outcome
+from modelctl.servers.operations.relaunch import RolledBack, relaunch
 from modelctl.servers.operations.starting import StartRequest, approve, install, save
 from modelctl.servers.operations.stopping import require_restartable
 from modelctl.supervisors import available_supervisor
-
-
-class RolledBack(ModelctlError):
-    """The new launch failed, and the one that it was to replace was launched again."""
 
 
 def restart(name: str, edits: Edits, drain: DrainOptions, observer: Observer) -> Outcome:
@@ -45,9 +40,8 @@ def swap(request: StartRequest, old_name: str, drain: DrainOptions, observer: Ob
         hint = f"Give the new server a --name of its own, or: modelctl restart {old_name}"
         raise BadInput(f"{old_name} cannot replace itself.", hint)
     with ExitStack() as held:
-        for name in sorted(
-            [request.name, old_name]
-        ):  # one order, so that two swaps cannot deadlock
+        # In one order, so that two swaps cannot deadlock.
+        for name in sorted([request.name, old_name]):
             held.enter_context(locks.server(name, drain.lock_timeout, observer.progress))
         old = process_status(old_name)
         if old.launch is None or not old.active:
@@ -83,23 +77,4 @@ def _exchange(
     if drain.dry_run:
         return Outcome(new, changed=False, pid=old.pid)
     install(prepared, observer)
-    with locks.reservation(old.name):
-        with guard.emptied(stopping=True) if guard else nullcontext():
-            keep(new.server)
-            lifecycle.halt(old.name, observer.progress)
-        try:
-            return replace(lifecycle.bring_up(new, observer.progress), previous_pid=old.pid)
-        except ModelctlError as error:
-            if old.launch and old.state == "ready" and old.launch != new:
-                raise _after_restoring(old.launch, error, observer) from None
-            raise
-
-
-def _after_restoring(old: Launch, error: ModelctlError, observer: Observer) -> RolledBack:
-    try:
-        lifecycle.bring_up(old, lambda step: observer.progress(f"Going back. {step}"))
-    except ModelctlError as second:
-        message = f"{error.message}\nGoing back failed too: {second.message}"
-        return RolledBack(message, second.hint, code=error.code)
-    message = f"{error.message}\n{old.name} is serving again, as it was before."
-    return RolledBack(message, error.hint, code=error.code)
+    return relaunch(old, new, guard, observer, once_drained=lambda: keep(new.server))

@@ -12,6 +12,7 @@ from modelctl.files import write_atomically
 from modelctl.servers import gate
 from modelctl.servers.launch import environment
 from modelctl.servers.live import failure, logfile, neighbours, record
+from modelctl.servers.live.instance import Instance
 from modelctl.servers.live.record import Launch
 from modelctl.supervisors import processes
 from modelctl.supervisors.base import SUPERVISOR_VARIABLE
@@ -36,9 +37,9 @@ def repeat(name: str, supervisor: str) -> NoReturn:
 
 
 def require_stopped(name: str) -> None:
-    process = processes.live_process(name)
-    if process and process.pid != os.getpid():
-        message = f"{name} is already running, as pid {process.pid}."
+    instance = Instance.of(name)
+    if instance and instance.pid != os.getpid():
+        message = f"{name} is already running, as pid {instance.pid}."
         raise ModelctlError(message, f"modelctl stop {name}", code="already-running")
 
 

@@ -11,14 +11,14 @@ from modelctl.servers.definition.server import Change, Server, differences
 from modelctl.servers.launch.preflight import LaunchOptions, Prepared, prepare
 from modelctl.servers.live import record
 from modelctl.servers.live.client import PROBE_SECONDS
+from modelctl.servers.live.instance import Instance
 from modelctl.servers.live.record import Launch
 from modelctl.servers.live.status import probed_status
 from modelctl.servers.operations import lifecycle, runner
 from modelctl.servers.operations.lifecycle import StartFailed
 from modelctl.servers.operations.outcome import Observer, Outcome
-from modelctl.supervisors import available_supervisor, processes, supervisor_named
+from modelctl.supervisors import available_supervisor, supervisor_named
 from modelctl.supervisors.detached import Foreground
-from modelctl.supervisors.processes import Process
 
 
 @dataclass(frozen=True)
@@ -52,11 +52,10 @@ def start(
     name, progress = request.name, observer.progress
     with locks.server(name, locks.LONG_WAIT_SECONDS, progress):
         lifecycle.await_interrupted_stop(name, progress)
-        process, launch = processes.live_process(name), record.read(name)
-        if process and launch:
-            changed = False
+        if instance := Instance.of(name):
+            launch, changed = instance.launch, False
             if _is_ready_as_requested(launch, request, observer) or dry_run:
-                return Outcome(launch, changed, ready=not dry_run, pid=process.pid)
+                return Outcome(launch, changed, ready=not dry_run, pid=instance.pid)
         else:
             changed = True
             saved, server = request.definition()
@@ -68,14 +67,14 @@ def start(
                     return Outcome(launch, changed=False)
                 install(prepared, observer)
                 save(saved, launch.server, request, observer)
-                process = lifecycle.spawn(launch, progress)
-    if process and not wait:
-        return Outcome(launch, changed, pid=process.pid)
-    return replace(_await_unlocked(launch, process, progress), changed=changed)
+                instance = lifecycle.spawn(launch, progress)
+    if instance and not wait:
+        return Outcome(launch, changed, pid=instance.pid)
+    return replace(_await_unlocked(launch, instance, progress), changed=changed)
 
 
 def run_in_foreground(name: str, observer: Observer, *, force: bool) -> NoReturn:
-    """The file is not written: in a container it may be read-only, and a job's GPUs are its own."""
+    """Become the server. Its file is not written: it may be read-only, and a job's GPUs vary."""
     progress = observer.progress
     with locks.server(name, locks.LONG_WAIT_SECONDS, progress), locks.placement(progress):
         runner.require_stopped(name)
@@ -134,13 +133,13 @@ def _is_ready_as_requested(launch: Launch, request: StartRequest, observer: Obse
     return status.state == "ready"
 
 
-def _await_unlocked(launch: Launch, process: Process | None, progress: locks.Progress) -> Outcome:
-    """A load takes minutes, during which `stop` must be able to end it."""
+def _await_unlocked(launch: Launch, instance: Instance | None, progress: locks.Progress) -> Outcome:
+    """Wait for a load without the lock, so that `stop` can end it."""
     try:
-        return lifecycle.await_ready(launch, process, progress)
+        return lifecycle.await_ready(launch, instance, progress)
     except StartFailed:
         with locks.server(launch.name, locks.LONG_WAIT_SECONDS, progress):
-            if processes.last_process(launch.name) == process:
+            if Instance.last(launch.name) == instance:
                 lifecycle.give_up(launch.name, progress)
         raise
 

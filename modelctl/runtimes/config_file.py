@@ -1,26 +1,40 @@
 """The YAML file that a runtime's `--config` names."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from modelctl.errors import BadInput
-from modelctl.files import read_settings
+from modelctl.files import MAX_SETTINGS_BYTES, read_settings
 
 
 def read_config(path: Path) -> dict[str, Any]:
     import yaml
 
+    @cache
+    def expanded_size(node: yaml.Node | None) -> int:
+        if isinstance(node, yaml.MappingNode):
+            return 1 + sum(expanded_size(part) for pair in node.value for part in pair)
+        if isinstance(node, yaml.SequenceNode):
+            return 1 + sum(map(expanded_size, node.value))
+        return max(len(node.value), 1) if node else 0
+
     text = read_settings(path)
     try:
         # A few lines of aliases can stand for gigabytes.
-        if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)):
-            raise BadInput(f"{path} uses a YAML alias (*name).", "Write the value out in full.")
+        if expanded_size(yaml.compose(text, yaml.SafeLoader)) > MAX_SETTINGS_BYTES:
+            raise BadInput(f"The aliases (*name) of {path} stand for too much text.")
         table = yaml.safe_load(text) or {}
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise BadInput(f"{path} is not valid YAML: {error.problem} on line {line}.") from None
-    except (yaml.YAMLError, RecursionError):
-        raise BadInput(f"{path} holds control characters, or is nested too deeply.") from None
+    except yaml.YAMLError:
+        raise BadInput(f"{path} holds control characters.") from None
+    except RecursionError:
+        raise BadInput(f"{path} is nested too deeply, or has an alias inside itself.") from None
+    except (ValueError, LookupError, AttributeError) as error:  # PyYAML's, from converting a value
+        message = f"{path} has a value that YAML takes for a date or number, and is none: {error}."
+        raise BadInput(message, "Put it in quotes.") from None
     if not isinstance(table, dict):
         raise BadInput(f"{path} must map flag names to values, one `flag: value` on each line.")
     return table

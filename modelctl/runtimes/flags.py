@@ -1,6 +1,7 @@
 """A runtime's flags as data: long names with hyphens and no dashes in front, to typed values."""
 
 import json
+from datetime import date, time
 from typing import Any
 
 Flags = dict[str, Any]
@@ -16,4 +17,5 @@ def merged(base: Flags, changes: Flags) -> Flags:
 
 
 def as_word(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, default=str)
+    """A value as it is typed on a command line. YAML and TOML read a bare 2025-01-09 as a date."""
+    return str(value) if isinstance(value, str | date | time) else json.dumps(value, default=str)

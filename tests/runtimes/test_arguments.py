@@ -42,6 +42,43 @@ LINES = {
     "m --chat-template '- a b=c'": {"chat-template": "- a b=c"},
 }
 
+# A --config file, the rest of the line, and what they mean together.
+CONFIGS = [
+    ("middleware: a.B", "--middleware c.D", {"middleware": ["a.B", "c.D"]}),
+    ("tokenizer-revision: 2025-01-09", "", {"tokenizer-revision": "2025-01-09"}),
+    ("served-model-name: [2025-01-09, 1.5]", "", {"served-model-name": ["2025-01-09", "1.5"]}),
+    ("served-model-name: [a, b]", "--served-model-name c", {"served-model-name": ["c"]}),
+    (
+        "revision: &r main\ntokenizer-revision: *r",
+        "",
+        {"revision": "main", "tokenizer-revision": "main"},
+    ),
+    ("enable-prefix-caching: false", "", {"enable-prefix-caching": False}),
+    ("enable_prefix_caching: false\ndisable-log-stats: false", "", {}),
+    ("enforce_eager: true", "--no-enforce-eager", {"enforce-eager": False}),
+    ("quantization: null\nlora-modules: []\nmodel: other", "", {}),
+    ("hf-overrides: {a: 1}", "--hf-overrides.b 2", {"hf-overrides": {"b": 2}}),
+    ("hf-overrides.a: 1", "--hf-overrides.b 2", {"hf-overrides": {"a": 1, "b": 2}}),
+    ("hf-overrides.a: 1", """--hf-overrides '{"b": 2}'""", {"hf-overrides": {"a": 1}}),
+]
+
+
+def config_line(folder, number):
+    text, line, _ = CONFIGS[number]
+    (folder / f"{number}.yaml").write_text(text)
+    return ["m", *shlex.split(line), "--config", str(folder / f"{number}.yaml")]
+
+
+@pytest.mark.parametrize("number", range(len(CONFIGS)), ids=[text for text, *_ in CONFIGS])
+def test_a_config_file_stands_for_flags_before_the_lines(tmp_path, number):
+    assert parse(config_line(tmp_path, number)) == ("m", CONFIGS[number][2])
+
+
+def test_a_servers_file_adds_to_its_config_files_middleware(tmp_path):
+    (tmp_path / "c.yaml").write_text("middleware: a.B\nseed: 1")
+    flags = from_table({"config": "c.yaml", "middleware": "c.D", "seed": 2}, tmp_path)
+    assert flags == {"middleware": ["a.B", "c.D"], "seed": 2}
+
 
 @pytest.mark.parametrize(("line", "flags"), LINES.items())
 def test_a_pasted_line(line, flags):
@@ -50,14 +87,17 @@ def test_a_pasted_line(line, flags):
 
 
 @pytest.mark.slow
-def test_vllm_reads_what_we_write_as_it_reads_the_pasted_line():
+def test_vllm_reads_what_we_write_as_it_reads_the_pasted_line(tmp_path):
     require_vllm()
-    pairs = [(shlex.split(line), ["m", *to_words(flags)]) for line, flags in LINES.items()]
+    lines = [*map(shlex.split, LINES), *(config_line(tmp_path, n) for n in range(len(CONFIGS)))]
+    pairs = [(words, ["m", *to_words(parse(words)[1])]) for words in lines]
     script = """
 import json, sys
 from vllm_flag_table import serve_parser
 parser = serve_parser()
 def meaning(words):
+    if "--config" in words:  # the file's flags go after the model only where `serve` comes first
+        words = parser._pull_args_from_config(["serve", *words])[1:]
     found = vars(parser.parse_args(words))
     found["model"] = found.pop("model_tag") or found["model"]
     return repr(found)
@@ -66,7 +106,7 @@ print(json.dumps([meaning(a) == meaning(b) for a, b in json.load(sys.stdin)]))
     run = [sys.executable, "-c", script]
     answer = subprocess.check_output(run, input=json.dumps(pairs), cwd=SCRIPTS, text=True)
     same = json.loads(answer.splitlines()[-1])
-    assert dict(zip(LINES, same, strict=True)) == dict.fromkeys(LINES, True)
+    assert [words for words, agrees in zip(lines, same, strict=True) if not agrees] == []
 
 
 @pytest.mark.slow
@@ -118,6 +158,8 @@ def test_a_table_means_what_the_command_line_does():
         (["m", "--hf-overrides", "[" * 100_000], "nests deeper"),
         (["m", "--enforce-eager", "true"], "belong to no flag"),
         (["m", "--config", "absent.yaml"], "Cannot read"),
+        (["m", "--config", "a.yaml", "--config", "b.yaml"], "twice"),
+        (["m", "--config", "a.json"], "only .yaml"),
     ],
 )
 def test_bad_words_are_named(words, complaint):
@@ -127,7 +169,15 @@ def test_bad_words_are_named(words, complaint):
 
 @pytest.mark.parametrize(
     ("text", "complaint"),
-    [("a: [", "not valid YAML"), ("- a", "must map flag names"), ("a: &a [*a]", "alias")],
+    [
+        ("a: [", "not valid YAML"),
+        ("- a", "must map flag names"),
+        ("a: &a [*a]", "alias"),
+        ("0: &0 x\n" + "".join(f"{n + 1}: &{n + 1} [*{n}, *{n}]\n" for n in range(40)), "too much"),
+        ("revision: 2025-13-45", "c.yaml has a value that YAML takes for a date"),
+        ("enforce-eager: 'true'", "c.yaml: --enforce-eager cannot take"),
+        ("seed: many", "c.yaml: --seed takes a whole number"),
+    ],
 )
 def test_a_bad_config_file_is_named(tmp_path, text, complaint):
     (tmp_path / "c.yaml").write_text(text)

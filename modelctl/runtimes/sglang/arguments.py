@@ -19,6 +19,8 @@ def parse(words: Sequence[str]) -> tuple[str | None, Flags]:
     """The model and the flags of a pasted line, with `--config FILE` folded in."""
     flags: Flags = {}
     positionals, groups = _grouped(_without_program(words))
+    if [name for name, _ in groups].count("config") > 1:
+        raise BadInput("--config is given twice, and SGLang takes one file.", "Merge the two.")
     for name, values in groups:
         flag, negated = look_up(name)
         if flag.kind == "switch":

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from modelctl.errors import BadInput
 from modelctl.runtimes.config_file import read_config
@@ -17,22 +17,31 @@ _OPTIMISATION_LEVEL = re.compile(r"-O=?(.*)")
 _UNSET = ("", "None")
 
 
+class _Option(NamedTuple):
+    """One flag of a line, with every word up to the next."""
+
+    spelling: str
+    keys: str | None
+    """What follows the dot in `--flag.a.b`."""
+
+    words: list[str]
+
+
 def parse(words: Sequence[str]) -> tuple[str | None, Flags]:
     """The model and the flags of a pasted line, with `--config FILE` folded in."""
     if len(words) > 1 and Path(words[0]).name == "vllm" and words[1] == "serve":
         words = words[2:]
-    flags: Flags = {}
-    dotted: Flags = {}
-    leading, groups = _grouped(words)
-    positionals = list(leading)
-    for spelling, keys, values in groups:
-        flag, negated = FLAGS.look_up(spelling.replace("_", "-"))
-        if keys:
-            _set_dotted(dotted, flag.name, keys, _first(spelling, values))
-            positionals += values[1:]
-        else:
-            positionals += _set(flags, flag, values, negated=negated)
-    flags = _with_config_file(flags | dotted, Path())
+    leading, options = _grouped(words)
+    configs = [option for option in options if option.spelling == "--config"]
+    if configs[1:]:
+        raise BadInput("--config is given twice, and vLLM takes one file.", "Merge the two.")
+    if configs:
+        path = Path(_first("--config", configs[0].words))
+        if path.suffix not in (".yaml", ".yml"):
+            raise BadInput(f"--config names {path}, and vLLM takes only .yaml or .yml.")
+        options = [*_config_options(path), *options]
+    flags, strays = _read(options)
+    positionals = leading + strays
     if len(positionals) > 1:
         message = f"Expected one model or server, but {len(positionals)} words belong to no flag."
         raise BadInput(message, "A switch takes no value, and JSON needs quotes for the shell.")
@@ -41,8 +50,13 @@ def parse(words: Sequence[str]) -> tuple[str | None, Flags]:
 
 
 def from_table(table: Mapping[str, Any], folder: Path) -> Flags:
-    """Flags as a TOML or YAML file gives them. A `config` file is looked for in `folder`."""
-    return _with_config_file(_table_flags(table), folder)
+    """Flags as a server's file gives them. A `config` file is looked for in `folder`."""
+    flags = _table_flags(table)
+    if "config" not in flags:
+        return flags
+    earlier, _ = _read(_config_options(folder / flags.pop("config")))
+    repeated = [name for name in flags if FLAGS.look_up(f"--{name}")[0].kind == "repeated"]
+    return earlier | flags | {name: earlier.get(name, []) + flags[name] for name in repeated}
 
 
 def to_words(flags: Flags) -> list[str]:
@@ -54,18 +68,62 @@ def canonical_name(spelling: str) -> str:
     return FLAGS.look_up(dashed.replace("_", "-"))[0].name
 
 
-def _grouped(words: Sequence[str]) -> tuple[list[str], list[tuple[str, str, list[str]]]]:
-    """The words before the first flag, then each flag's spelling, dotted keys and words."""
+def _grouped(words: Sequence[str]) -> tuple[list[str], list[_Option]]:
+    """The words before the first flag, and the flags."""
     leading: list[str] = []
-    groups: list[tuple[str, str, list[str]]] = []
+    options: list[_Option] = []
     for word in words:
         if level := _OPTIMISATION_LEVEL.fullmatch(word):
-            groups.append(("--optimization-level", "", [level[1]] if level[1] else []))
+            options.append(_Option("--optimization-level", None, [level[1]] if level[1] else []))
         elif flag := _FLAG.fullmatch(word):
-            groups.append((flag[1], flag[2], [] if flag[3] is None else [flag[3]]))
+            options.append(_Option(flag[1], flag[2], [] if flag[3] is None else [flag[3]]))
         else:
-            (groups[-1][2] if groups else leading).append(word)
-    return leading, groups
+            (options[-1].words if options else leading).append(word)
+    return leading, options
+
+
+def _read(options: Sequence[_Option]) -> tuple[Flags, list[str]]:
+    """The flags, and the words that belong to none. Dotted keys win over JSON, in any order."""
+    flags: Flags = {}
+    dotted: Flags = {}
+    strays: list[str] = []
+    for spelling, keys, words in options:
+        flag, negated = FLAGS.look_up(spelling.replace("_", "-"))
+        if keys:
+            _set_dotted(dotted, flag.name, keys, _first(spelling, words))
+            strays += words[1:]
+        else:
+            strays += _set(flags, flag, words, negated=negated)
+    flags.pop("config", None)  # read by now, or named inside the file, where vLLM ignores it
+    return flags | dotted, strays
+
+
+def _config_options(path: Path) -> list[_Option]:
+    """The flags that a --config file stands for, which vLLM puts before those of the line."""
+    options = [o for key, value in read_config(path).items() for o in _options(str(key), value)]
+    try:
+        for option in options:
+            if _read([option])[1]:
+                raise BadInput(f"{option.spelling} cannot take {' '.join(option.words)[:80]!r}.")
+    except BadInput as error:
+        hint = "A switch takes true or false, without quotes, and most flags take one value."
+        raise BadInput(f"{path}: {error.message}", hint) from None
+    return options
+
+
+def _options(key: str, value: Any) -> list[_Option]:
+    name, _, keys = key.removeprefix("--").partition(".")
+    flag, _ = FLAGS.look_up(f"--{name.replace('_', '-')}")
+    if value is None or value == []:
+        return []
+    if keys:
+        return [_Option(f"--{name}", keys, [as_word(value)])]
+    if value is False:  # vLLM looks for this very spelling, so under another it ignores the key
+        return [_Option(f"--no-{name}", None, [])] if f"--no-{name}" in flag.negations else []
+    words = [] if value is True else _value_words(flag, value)
+    if flag.kind == "repeated":
+        return [_Option(f"--{name}", None, [word]) for word in words]
+    return [_Option(f"--{name}", None, words)]
 
 
 def _set(flags: Flags, flag: Flag, values: list[str], *, negated: bool = False) -> list[str]:
@@ -137,12 +195,6 @@ def _table_flags(table: Mapping[str, Any]) -> Flags:
 def _value_words(flag: Flag, value: Any) -> list[str]:
     several = isinstance(value, list) and flag.kind != "json"
     return [as_word(item) for item in value] if several else [as_word(value)]
-
-
-def _with_config_file(flags: Flags, folder: Path) -> Flags:
-    if "config" not in flags:
-        return flags
-    return _table_flags(read_config(folder / flags.pop("config"))) | flags
 
 
 def _words(name: str, value: Any) -> Iterator[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from modelctl.cli import output
-from modelctl.servers.definition.secrets import masked
+from modelctl.servers.definition.secrets import masked, masked_command, masked_text
 from modelctl.servers.definition.server import Change
 from modelctl.servers.live.record import Launch
 from modelctl.servers.locks import Progress
@@ -43,7 +43,7 @@ class Narrator:
         self.show_step(step)
 
     def warn(self, message: str) -> None:
-        self.warnings.append(message)
+        self.warnings.append(masked_text(message))
         output.warn(message)
 
     def passed(self, check: str) -> None:
@@ -93,7 +93,7 @@ class Narrator:
         self.report_launch(
             outcome,
             _command_text(launch) if self.dry_run else _arrival_text(outcome),
-            command=launch.argv,
+            command=masked_command(launch.argv),
             env=masked(launch.env),
             plan=launch.plan,
             changes=[change._asdict() for change in self.changes],
@@ -119,6 +119,6 @@ def _arrival_text(outcome: Outcome) -> str:
 
 def _command_text(launch: Launch) -> str:
     lines = [f"{key}={shlex.quote(value)}" for key, value in sorted(masked(launch.env).items())]
-    lines.append(shlex.join(launch.argv))
+    lines.append(shlex.join(masked_command(launch.argv)))
     directory = f"cd {shlex.quote(launch.directory)}\n" if launch.server.directory else ""
     return directory + " \\\n".join(lines)

@@ -9,6 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from modelctl.errors import ModelctlError
+from modelctl.servers.definition.secrets import masked_text
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -53,7 +54,8 @@ def report_error(error: ModelctlError, *, as_json: bool) -> None:
         if error.hint:
             _labelled("hint", "cyan", error.hint)
 
-    fields = {"code": error.code, "message": error.message, "hint": error.hint}
+    hint = error.hint and masked_text(error.hint)
+    fields = {"code": error.code, "message": masked_text(error.message), "hint": hint}
     report({"error": fields}, render, as_json=as_json)
 
 
@@ -90,7 +92,7 @@ def paused() -> Iterator[None]:
 def _labelled(label: str, colour: str, message: str) -> None:
     from rich.text import Text
 
-    line = Text.assemble((f"{label}: ", f"bold {colour}"), message)
+    line = Text.assemble((f"{label}: ", f"bold {colour}"), masked_text(message))
     # A command must stay on one line to be pasted, and so must any line in a log.
     whole = label == "hint" or _COMMAND.search(message) or not sys.stderr.isatty()
     console(stderr=True).print(line, soft_wrap=bool(whole))

@@ -100,6 +100,14 @@ class Runtime(ABC):
     def load(self, metrics: Metrics) -> Load | None:
         """None when the gauges are absent: that means unknown, never idle."""
 
+    def model_names(self, model: str, flags: Flags) -> list[str]:
+        """All that a request may give as its `model`: served names, then adapters."""
+        return [self.served_name(model, flags)]
+
+    def api_keys(self, flags: Flags, env: Mapping[str, str]) -> list[str]:
+        """Every key that opens a server with this definition."""
+        return [key] if (key := self.api_key(flags, env)) else []
+
     def flush_headers(self, flags: Flags, env: Mapping[str, str]) -> dict[str, str]:
         """What `flush_path` needs, where the API key will not do."""
         return {}

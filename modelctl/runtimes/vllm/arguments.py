@@ -210,3 +210,12 @@ def _words(name: str, value: Any) -> Iterator[str]:
         yield f"{spelling}={value}"
     else:
         yield from (spelling, *_value_words(flag, value))
+
+
+def adapter_name(module: object) -> str | None:
+    """The name in one value of --lora-modules, which is NAME=PATH or a JSON object."""
+    try:
+        described = json.loads(module) if isinstance(module, str) else module
+    except ValueError:
+        return str(module).partition("=")[0]
+    return described.get("name") if isinstance(described, dict) else None

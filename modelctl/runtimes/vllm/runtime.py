@@ -87,6 +87,13 @@ class Vllm(Runtime):
     def api_key(self, flags: Flags, env: Mapping[str, str]) -> str | None:
         return env.get("VLLM_API_KEY") or None
 
+    def model_names(self, model: str, flags: Flags) -> list[str]:
+        adapters = map(arguments.adapter_name, flags.get("lora-modules", []))
+        return [*map(str, flags.get("served-model-name", [model])), *filter(None, adapters)]
+
+    def api_keys(self, flags: Flags, env: Mapping[str, str]) -> list[str]:
+        return flags.get("api-key") or super().api_keys(flags, env)
+
     def rank(self, flags: Flags) -> Rank | None:
         if not flags.get("headless"):
             return None

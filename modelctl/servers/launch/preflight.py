@@ -36,6 +36,9 @@ class LaunchOptions:
     earlier_env: Mapping[str, str] = field(default_factory=dict)
     """What the last launch copied from its shell, which a restart keeps."""
 
+    evicted: tuple[str, ...] = ()
+    """Other servers whose memory is to count as free."""
+
 
 @dataclass(frozen=True)
 class Prepared:
@@ -77,7 +80,11 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
         additions = runtime.additions(context)
         endpoint = None if runtime.rank(server.flags) else endpoint_for(server, options.leaving)
         additions += _listening_at(endpoint)
-        leaving = [server.name, *([options.leaving.name] if options.leaving else [])]
+        leaving = [
+            server.name,
+            *options.evicted,
+            *([options.leaving.name] if options.leaving else []),
+        ]
         fitting = Fitting(
             server, additions.applied_to(server.flags), checkpoint, install, environ, leaving
         )

@@ -100,7 +100,7 @@ def _flushing(send: Send) -> Send:
 
 
 def _turned_away() -> Response:
-    message = "The server is finishing its requests before it restarts or stops. Try again."
+    message = gate_files.TURNED_AWAY
     error = {"message": message, "type": "ServiceUnavailableError", "param": None, "code": 503}
     headers = {"Retry-After": str(RETRY_AFTER_SECONDS), "Connection": "close"}
     return JSONResponse({"error": error}, status_code=503, headers=headers)

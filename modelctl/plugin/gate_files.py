@@ -8,5 +8,8 @@ ADMISSION = "admission"
 IN_FLIGHT = "in-flight"
 TOKEN = "token"
 
+TURNED_AWAY = "The server is finishing its requests before it restarts or stops. Try again."
+"""The message of the gate's 503, by which the router knows that a request was not admitted."""
+
 TOKEN_HEADER = "X-Modelctl-Token"
 RESET_PREFIXES_PATH = "/modelctl/reset-prefix-cache"

@@ -45,8 +45,17 @@ def reservation(name: str) -> AbstractContextManager[None]:
 
 
 def is_reserved(name: str) -> bool:
+    return _is_held(f"reserved-{name}")
+
+
+def is_changing(name: str) -> bool:
+    """Whether a command is at work on this server."""
+    return _is_held(f"server-{name}")
+
+
+def _is_held(name: str) -> bool:
     try:
-        with (_folder() / f"reserved-{name}").open() as file:
+        with (_folder() / name).open() as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except FileNotFoundError:
         return False

@@ -112,12 +112,12 @@ def linger_command() -> str:
 def unit_text() -> str:
     template = Template((paths.shipped("units") / TEMPLATE).read_text())
     return template.substitute(
-        python=_quoted(sys.executable).replace("$", "$$"),
-        state_home=_quoted(f"XDG_STATE_HOME={paths.state_home()}"),
+        python=quoted(sys.executable).replace("$", "$$"),
+        state_home=quoted(f"XDG_STATE_HOME={paths.state_home()}"),
     )
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     escaped = "".join(f"\\x{ord(c):02x}" if c in '\\"' or c < " " else c for c in text)
     return f'"{escaped.replace("%", "%%")}"'
 

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.environments import as_virtual_environment
+
 # About the shape of a 7B model.
 CONFIG = {
     "architectures": ["LlamaForCausalLM"],
@@ -40,6 +42,7 @@ def stand_in(home, monkeypatch):
     python.symlink_to(Path(sys.executable).resolve())
     for folder in ("vllm", "vllm-0.35.0.dist-info"):
         (home.root / "env/lib/python3/site-packages" / folder).mkdir(parents=True)
+    as_virtual_environment(home.root / "env")
     (moods := home.root / "moods").mkdir()
     monkeypatch.setenv("PATH", str(python.parent), prepend=":")
     monkeypatch.setenv("STAND_IN", str(moods))

@@ -23,7 +23,7 @@ def sglang(home):
 
 @pytest.fixture
 def model(home):
-    home.write("model/model.safetensors", "")
+    home.write("model/pytorch_model.bin", "")
     home.write("model/chat_template.jinja", THINKING_TEMPLATE)
     return home.write("model/config.json", json.dumps({"model_type": "qwen3"})).parent
 

@@ -18,6 +18,7 @@ from modelctl.wording import did_you_mean
 VERBS = {
     "Servers": {
         "start": "Plan a server's memory, launch it and wait until it answers.",
+        "add": "Check a server and save it, without launching it.",
         "stop": "Stop a server, unless it is busy.",
         "restart": "Restart a server with changed settings, unless it is busy.",
         "status": "Show state, load and memory.",
@@ -44,7 +45,7 @@ VERBS = {
     },
 }
 SUMMARIES = {verb: summary for panel in VERBS.values() for verb, summary in panel.items()}
-TAKE_RUNTIME_FLAGS = {"start", "restart", "plan-memory"}
+TAKE_RUNTIME_FLAGS = {"start", "add", "restart", "plan-memory"}
 INTERRUPTED = 130
 
 

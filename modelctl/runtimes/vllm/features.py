@@ -15,7 +15,12 @@ def features(context: LaunchContext) -> Additions:
     additions = emulation(context.flags) if context.emulate else Additions()
     flags = additions.applied_to(context.flags)
     additions += budgeting(
-        context.profile, flags, context.checkpoint, context.install, context.environ
+        context.profile,
+        flags,
+        context.checkpoint,
+        context.install,
+        context.environ,
+        context.state_dir,
     )
     additions += Additions(entry_points={"vllm.general_plugins": _NO_ORPHANS})
     if flags.get("headless"):

@@ -10,7 +10,7 @@ from modelctl.errors import BadInput
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.flags import Flags, as_word
 from modelctl.servers.definition.mounts import Mount
-from modelctl.servers.definition.secrets import MASK, is_secret
+from modelctl.servers.definition.secrets import MASK, is_secret, masked_value
 
 # Safe as a file name, as a systemd instance without escaping, and as an argument.
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
@@ -63,7 +63,7 @@ class Server:
         if self.engine not in (None, *ENGINES):
             raise BadInput(f"The engine must be {' or '.join(ENGINES)}, not {self.engine!r}.")
         if self.idle_stop is not None:
-            _seconds(self.idle_stop)
+            seconds_in(self.idle_stop)
         for mount in self.mounts:
             Mount.parse(mount)
         for key, value in settings(self).items():
@@ -77,7 +77,7 @@ class Server:
     @property
     def idle_seconds(self) -> float | None:
         """How long the router lets it idle. Only a server that can be woken is ever stopped."""
-        return _seconds(self.idle_stop) if self.on_demand and self.idle_stop else None
+        return seconds_in(self.idle_stop) if self.on_demand and self.idle_stop else None
 
     @property
     def resolved_mounts(self) -> list[Mount]:
@@ -112,12 +112,12 @@ def check_name(name: str) -> str:
     return name
 
 
-def _seconds(span: str) -> float:
+def seconds_in(span: str, setting: str = "idle_stop") -> float:
     phrase = span.strip().lower()
     seconds = sum(float(count) * _SECONDS[unit[0]] for count, unit in _SPAN.findall(phrase))
     if _SPAN.sub("", phrase) or not seconds:
         hint = "Give a time with its unit, such as 10s, 15m or 1h30m."
-        raise BadInput(f"idle_stop cannot be {span!r}.", hint)
+        raise BadInput(f"{setting} cannot be {span!r}.", hint)
     return seconds
 
 
@@ -146,7 +146,7 @@ def differences(before: Server, after: Server) -> list[Change]:
         if value in (None, []):
             return None
         secret = key in secret_flags or (key.startswith("env ") and is_secret(key[4:], value))
-        return MASK if secret else as_word(value)
+        return MASK if secret else as_word(masked_value(key, value))
 
     return [
         Change(key, shown(key, old.get(key)), shown(key, new.get(key)))

@@ -27,6 +27,8 @@ CARDS = {
     "a100-40gb": ("A100 40GB", 39.49, (8, 0)),
     "a100": ("A100 80GB", 79.25, (8, 0)),
     "h100": ("H100 80GB", 79.19, (9, 0)),
+    "h100-pcie": ("H100 PCIe", 79.19, (9, 0)),
+    "h20": ("H20", 95.00, (9, 0)),
     "h100-nvl": ("H100 NVL", 93.09, (9, 0)),
     "h200": ("H200", 139.80, (9, 0)),
     "b200": ("B200", 178.35, (10, 0)),
@@ -40,7 +42,7 @@ def card(name: str | None, memory: str | None) -> Gpu:
     """An idle card. `memory` overrides its size, or alone describes one that has no name."""
     key = _key(name) if name else ""
     title, gib, capability = CARDS.get(key, ("GPU", 0, (0, 0)))
-    total = int(gib * GIB) if memory is None else _bytes(memory)
+    total = int(gib * GIB) if memory is None else read_size(memory, "--gpu-memory")
     return Gpu(0, "", title, total, total, unified=key in UNIFIED, capability=capability)
 
 
@@ -60,10 +62,10 @@ def _squeezed(name: str) -> str:
     return re.sub(r"nvidia|geforce|rtx|[\s_-]", "", name.lower())
 
 
-def _bytes(memory: str) -> int:
-    """GB means GiB here, as it does on a card's box."""
+def read_size(memory: str, origin: str) -> int:
+    """A device's size in bytes. GB means GiB here, as it does on a card's box."""
     found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([a-z]*)", memory.strip().lower())
     total = float(found[1]) * UNITS.get(found[2], 0) if found else 0
     if not GIB / 4 <= total <= 2**14 * GIB:
-        raise BadInput(f"--gpu-memory {memory!r} is not a GPU's size.", "Write it like 24GiB.")
+        raise BadInput(f"{origin} {memory!r} is not a GPU's size.", "Write it like 24GiB.")
     return int(total)

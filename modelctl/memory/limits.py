@@ -54,6 +54,12 @@ def on_demand_share(allocation: Allocation) -> float:
     return _fraction_holding(allocation, blocks, errors=1)
 
 
+def is_squeezed(allocation: Allocation) -> bool:
+    settings = allocation.settings
+    sized = settings.conditions.on_demand and not settings.pool_is_fixed
+    return sized and settings.fraction < on_demand_share(allocation)
+
+
 def _fraction_holding(allocation: Allocation, blocks: int, errors: int = 0) -> float:
     shares = (
         (w.weights + w.counted + errors * allocation.error(w) + blocks * w.block_bytes)

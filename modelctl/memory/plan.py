@@ -100,6 +100,8 @@ class Plan(NamedTuple):
     changes: tuple[Change, ...] = ()
     limit: Mapping[str, Any] = {}
     """The fraction that `start` adds to the flags, where the server must leave room for others."""
+    squeezed: bool = False
+    """It runs on demand, and its share is not free."""
 
     @property
     def fullest(self) -> Share | None:

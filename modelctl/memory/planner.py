@@ -8,7 +8,7 @@ from modelctl.memory.allocation import Allocation
 from modelctl.memory.changes import Search
 from modelctl.memory.fields import Unsizable
 from modelctl.memory.gpus import Gpu
-from modelctl.memory.limits import allocate, free_fraction, free_limit
+from modelctl.memory.limits import allocate, free_fraction, free_limit, is_squeezed
 from modelctl.memory.parallel import read_parallel
 from modelctl.memory.plan import Plan, Verdict
 from modelctl.memory.releases import rules_of
@@ -53,6 +53,7 @@ def make_plan(
     plan = blank._replace(
         verdict=verdict,
         limit=limit,
+        squeezed=bool(limit) and is_squeezed(allocation),
         reason=reason,
         weights_source="safetensors" if allocation.subject.stored else "config",
         shares=allocation.shares(),

@@ -9,7 +9,7 @@ from modelctl.checkpoint import open_checkpoint
 from modelctl.memory.gpus import driver_version, visible_gpus
 from modelctl.memory.units import GIB
 from modelctl.servers.launch import planning
-from modelctl.supervisors import processes
+from modelctl.servers.live import instance
 from tests.memory.configs import DENSE
 
 NO_SUCH_PID = 2**22 + 1
@@ -190,7 +190,7 @@ def test_a_server_is_planned_from_its_file_with_its_own_memory_free(
     home.write(home.server_file("qwen"), text)
     assert plan("qwen", gpu=None, exit=6)["compile_cache"] == "cold"
 
-    monkeypatch.setattr(processes, "family_pids", lambda _name: {os.getpid()})
+    monkeypatch.setattr(instance, "pids_of", lambda _name: {os.getpid()})
     home.write(planning.paths.compile_cache_dir("qwen") / "vllm/torch_compile_cache/graph", "")
     running = plan("qwen", "--kv-cache-dtype fp8", gpu=None, exit=0)
     assert running["other_processes_bytes"] == GIB

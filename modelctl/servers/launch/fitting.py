@@ -14,10 +14,11 @@ from modelctl.runtimes.base import GpuNeeds, Runtime
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
 from modelctl.servers.definition.server import Server
-from modelctl.servers.launch import placement, planning
+from modelctl.servers.launch import claims, placement, planning
 from modelctl.servers.live import neighbours
+from modelctl.servers.live.gpus import holders_of
+from modelctl.servers.live.instance import pids_of
 from modelctl.servers.locks import Progress
-from modelctl.supervisors.processes import family_pids
 
 AMD_DRIVER = Path("/dev/kfd")
 _READS_UUIDS = (0, 35)
@@ -54,7 +55,8 @@ class Fitting:
 
     def fit(self, progress: Progress, *, dry_run: bool) -> Fitted:
         if self.server.emulate:
-            plan = self._plan([])
+            device = claims.emulated_device(besides=self.leaving)
+            plan = self._plan([device] if device else [])
             return Fitted(
                 plan, Additions(warnings=list(plan.warnings)), refusal=self._refusal(plan)
             )
@@ -128,7 +130,7 @@ class Fitting:
         return planning.plan_launch(
             self.checkpoint,
             self.flags,
-            gpus,
+            claims.once_loaded(gpus, besides=self.leaving),
             release=self.install.release,
             warm=planning.has_compiled(self.server.name),
             freed_pids=self._freed_pids(),
@@ -147,7 +149,7 @@ class Fitting:
     def _refusal(self, plan: Plan, uuids: list[str] | None = None) -> DoesNotFit | None:
         if plan.verdict != "does-not-fit":
             return None
-        holders = placement.holders_of(uuids, besides=self._freed_pids()) if uuids else []
+        holders = holders_of(uuids, besides=self._freed_pids()) if uuids else []
         message = "\n  ".join([f"{self.server.model} does not fit. {plan.reason}", *holders])
         remedy = f"Add {plan.changes[0].words}" if plan.changes else "Use a smaller model"
         hint = f"{remedy}, or try anyway with --force."
@@ -156,4 +158,4 @@ class Fitting:
         return DoesNotFit(message, hint)
 
     def _freed_pids(self) -> set[int]:
-        return {pid for name in self.leaving for pid in family_pids(name)}
+        return {pid for name in self.leaving for pid in pids_of(name)}

@@ -87,7 +87,7 @@ def plan_server(name: str, overrides: Flags, assumed: PlanOverrides | None = Non
     """The next launch of a server's file, with `overrides`. Its own memory counts as free."""
     from modelctl.servers.definition import store
     from modelctl.servers.live import record
-    from modelctl.supervisors.processes import family_pids
+    from modelctl.servers.live.instance import pids_of
 
     server, assumed = store.load(name), assumed or PlanOverrides()
     if server.runtime != "vllm":
@@ -95,15 +95,14 @@ def plan_server(name: str, overrides: Flags, assumed: PlanOverrides | None = Non
     assumed = assumed._replace(emulated=assumed.emulated or (server.emulate and not assumed.card))
     flags = merged(server.flags, overrides)
     flags = _as_emulated(flags) if assumed.emulated else flags
-    pids, launch = family_pids(name), record.read(name)
+    pids, launch = pids_of(name), record.read(name)
     environ = {**(launch.shell_env if launch and pids else {}), **os.environ, **server.env}
     with chdir(server.working_directory):
         checkpoint = open_as_launched(server.expanded_model, flags, environ)
         release = assumed.release or _installed_release(server.executable)
         warm = has_compiled(name) if assumed.warm is None else assumed.warm
-        found = _gpus(
-            assumed, flags, environ if "device-ids" in flags else _selecting(server, environ)
-        )
+        selecting = environ if "device-ids" in flags else _selecting(server, environ)
+        found = _gpus(assumed, flags, selecting, besides=[name])
         gpus, warnings = _available(found, pids, emulated=assumed.emulated)
         gpus = gpus if server.gpus else _roomiest_first(gpus)
         shared = _has_neighbours(name, gpus[: gpus_needed(flags)])
@@ -140,9 +139,14 @@ def open_as_launched(model: str, flags: Flags, environ: Mapping[str, str]) -> Ch
     return open_checkpoint(model, revision=revision, environ=environ)
 
 
-def _gpus(assumed: PlanOverrides, flags: Flags, environ: Mapping[str, str]) -> list[Gpu]:
+def _gpus(
+    assumed: PlanOverrides, flags: Flags, environ: Mapping[str, str], besides: Collection[str] = ()
+) -> list[Gpu]:
     if assumed.emulated:
-        return []
+        from modelctl.servers.launch.claims import emulated_device
+
+        device = emulated_device(besides=besides)
+        return [device] if device else []
     if assumed.card:
         return [assumed.card]
     if assumed.devices:
@@ -172,8 +176,10 @@ def _available(
     gpus: list[Gpu], leaving: Collection[int], *, emulated: bool
 ) -> tuple[list[Gpu], list[str]]:
     """The GPUs as they will be once the `leaving` processes have gone."""
-    if emulated:
+    if emulated and not gpus:
         return [_host_without(leaving)], []
+    if emulated:
+        return gpus, []
     hidden = [gpu for gpu in gpus if leaving and _hides_its_holders(gpu, leaving)]
     freed = [
         _freed(gpu, gpu.total_bytes if gpu in hidden else _held_by(gpu, leaving)) for gpu in gpus

@@ -3,18 +3,30 @@
 import psutil
 import torch
 from vllm import _cpu_ops
+from vllm.model_executor.layers import utils as layer_utils
 from vllm.utils.cpu_resource_utils import get_visible_memory_node
 from vllm.v1.sample.ops import topk_topp_sampler
 from vllm.v1.worker import cpu_worker
 from vllm.v1.worker.gpu.sample import gumbel
 
-from modelctl_emulator import attention, quick_steps
+from modelctl_emulator import attention, linear, quick_steps
 
 SMALLEST_CACHE_BYTES = 256 * 2**20
+_vllms_linear_kernel = layer_utils.dispatch_cpu_unquantized_gemm
+
+
+def _choose_linear_kernel(layer: torch.nn.Module, remove_weight: bool) -> None:
+    # A weight that must stay, such as a tied embedding, would be held twice.
+    if remove_weight and linear.gains(layer.weight):
+        linear.pack(layer)
+    else:
+        _vllms_linear_kernel(layer, remove_weight)
+
 
 _cpu_ops.cpu_attn_reshape_and_cache = attention.store
 _cpu_ops.cpu_attention_with_kv_cache = attention.attend
 _cpu_ops.cpu_attn_get_scheduler_metadata = lambda **_shapes: None
+layer_utils.dispatch_cpu_unquantized_gemm = _choose_linear_kernel
 torch.ops._C.init_cpu_memory_env = lambda _nodes: None
 # vLLM wants a NUMA node for each worker. Ours share.
 cpu_worker.get_worker_memory_nodes = lambda _assigned: get_visible_memory_node()

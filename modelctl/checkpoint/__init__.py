@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from modelctl.checkpoint.sources import Folder, Source
-from modelctl.errors import BadInput
+from modelctl.errors import BadInput, ModelctlError
 from modelctl.wording import size
 
 MAX_FILE_BYTES = 64 * 2**20
@@ -18,6 +18,11 @@ MAX_FILE_BYTES = 64 * 2**20
 class Checkpoint:
     name: str
     source: Source
+
+    @property
+    def hub_failure(self) -> ModelctlError | None:
+        """Why the Hub's cache was read in place of the Hub, if it was."""
+        return getattr(self.source, "failure", None)
 
     def read_text(self, filename: str) -> str | None:
         content = self.source.read(filename, MAX_FILE_BYTES + 1)

@@ -4,24 +4,26 @@ The cache is only read. Downloading one file into it would move the revision to 
 has no weights, and the next offline launch would fail.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from os.path import expanduser, expandvars
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from huggingface_hub import errors, get_session, hf_hub_url
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, validate_repo_id  # type: ignore[attr-defined]
 from huggingface_hub.utils import httpx as hub_httpx  # type: ignore[attr-defined]
 
+from modelctl.checkpoint.hub_cache import is_offline, model_cache, snapshot_folder, token
 from modelctl.checkpoint.sources import Folder, Source
 from modelctl.errors import BadInput, ModelctlError
 
 TIMEOUT_SECONDS = 10
 MODEL_HINT = "Give a model's folder, its config.json, or a Hub id such as Qwen/Qwen3-8B."
 LOGIN_HINT = "run `hf auth login` or set HF_TOKEN"
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -59,12 +61,6 @@ class Repository:
         commits = (hop.headers["X-Repo-Commit"] for hop in hops if "X-Repo-Commit" in hop.headers)
         return replace(self, revision=next(commits, self.revision))
 
-    def cached_snapshot(self) -> Folder | None:
-        reference = self.cache / "refs" / self.revision
-        commit = reference.read_text("utf-8").strip() if reference.is_file() else self.revision
-        snapshot = self.cache / "snapshots" / commit
-        return Folder(snapshot) if snapshot.is_dir() else None
-
     def _url(self, filename: str) -> str:
         return hf_hub_url(self.id, filename, revision=self.revision, endpoint=self.endpoint)
 
@@ -78,6 +74,13 @@ class Repository:
                 yield reply
         except (hub_httpx.HTTPError, hub_httpx.InvalidURL, OSError, ValueError) as error:
             raise self._explained(error) from None
+        except ImportError:  # httpx's, for a socks5:// proxy
+            raise ModelctlError(
+                f"The Hub could not be reached to read {self.id}: a SOCKS proxy is set, "
+                "and the package socksio is not installed beside modelctl.",
+                "Install socksio there and beside the runtime, or use an HTTP proxy.",
+                code="hub-unreachable",
+            ) from None
 
     def _explained(self, error: Exception) -> ModelctlError:
         status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
@@ -107,6 +110,29 @@ class Repository:
         )
 
 
+@dataclass
+class HubOrCache:
+    """The repository until any request to it fails, and from then on the cached snapshot."""
+
+    repository: Repository
+    snapshot: Folder
+    failure: ModelctlError | None = None
+
+    def read(self, filename: str, limit: int) -> bytes | None:
+        return self._from_either(lambda source: source.read(filename, limit))
+
+    def filenames(self) -> list[str]:
+        return self._from_either(lambda source: source.filenames())
+
+    def _from_either(self, ask: Callable[[Source], T]) -> T:
+        if self.failure is None:
+            try:
+                return ask(self.repository)
+            except ModelctlError as error:
+                self.failure = error
+        return ask(self.snapshot)
+
+
 def open_repository(model: str, revision: str, environ: Mapping[str, str]) -> Source:
     try:
         validate_repo_id(model)
@@ -117,21 +143,24 @@ def open_repository(model: str, revision: str, environ: Mapping[str, str]) -> So
         id=model,
         revision=revision,
         endpoint=(environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/"),
-        headers=build_hf_headers(token=_token(environ) or False, library_name="modelctl"),
-        cache=_cache_dir(environ) / f"models--{model.replace('/', '--')}",
+        headers=build_hf_headers(token=token(environ) or False, library_name="modelctl"),
+        cache=model_cache(model, environ),
     )
-    try:
-        if _is_on(environ.get("HF_HUB_OFFLINE") or environ.get("TRANSFORMERS_OFFLINE")):
-            raise BadInput(
-                f"{model} ({revision}) is not in the Hub's cache, and HF_HUB_OFFLINE is set.",
-                "Unset HF_HUB_OFFLINE, or point HF_HOME at the cache that holds it.",
-                code="unknown-model",
-            )
+    snapshot = snapshot_folder(model, revision, environ)
+    if is_offline(environ):
+        if snapshot:
+            return Folder(snapshot)
+        raise BadInput(
+            f"{model} ({revision}) is not in the Hub's cache, and HF_HUB_OFFLINE is set.",
+            "Unset HF_HUB_OFFLINE, or point HF_HOME at the cache that holds it.",
+            code="unknown-model",
+        )
+    if snapshot is None:
         return repository.pinned()
-    except ModelctlError:
-        if snapshot := repository.cached_snapshot():
-            return snapshot
-        raise
+    try:
+        return HubOrCache(repository.pinned(), Folder(snapshot))
+    except ModelctlError as error:
+        return HubOrCache(repository, Folder(snapshot), error)
 
 
 def _first_bytes(chunks: Iterator[bytes], limit: int) -> bytes:
@@ -142,33 +171,3 @@ def _first_bytes(chunks: Iterator[bytes], limit: int) -> bytes:
         if len(content) >= limit:
             break
     return bytes(content[:limit])
-
-
-# huggingface_hub reads these settings from os.environ on import. A server has its own [env].
-def _home(environ: Mapping[str, str]) -> Path:
-    default = f"{environ.get('XDG_CACHE_HOME') or '~/.cache'}/huggingface"
-    return _expanded(environ.get("HF_HOME") or default)
-
-
-def _cache_dir(environ: Mapping[str, str]) -> Path:
-    given = environ.get("HF_HUB_CACHE") or environ.get("HUGGINGFACE_HUB_CACHE")
-    return _expanded(given) if given else _home(environ) / "hub"
-
-
-def _token(environ: Mapping[str, str]) -> str | None:
-    if _is_on(environ.get("HF_HUB_DISABLE_IMPLICIT_TOKEN")):
-        return None
-    token = environ.get("HF_TOKEN") or environ.get("HUGGING_FACE_HUB_TOKEN") or ""
-    path = _expanded(environ.get("HF_TOKEN_PATH") or str(_home(environ) / "token"))
-    if not token and path.is_file():
-        token = path.read_text("utf-8-sig")
-    # A line break would make an invalid header, whose error message quotes the token.
-    return "".join(token.split())
-
-
-def _expanded(path: str) -> Path:
-    return Path(expandvars(expanduser(path)))  # noqa: PTH111
-
-
-def _is_on(value: str | None) -> bool:
-    return (value or "").upper() in ("1", "ON", "YES", "TRUE")

@@ -1,11 +1,12 @@
 """What modelctl needs to know about a runtime. Nothing here touches a process or a socket."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from modelctl.runtimes.flags import Flags
+from modelctl.runtimes.inputs import Input
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.logs import KnownFailure
 from modelctl.runtimes.metrics import Load, Metrics
@@ -59,6 +60,9 @@ class Runtime(ABC):
     phases: dict[str, str]
     """Each phase of a start, in order, and a pattern for the log line that begins it."""
 
+    cache_variables: Mapping[str, str]
+    """Each variable that places compiled kernels, and the name of its folder."""
+
     failures: Sequence[KnownFailure]
 
     @abstractmethod
@@ -84,8 +88,8 @@ class Runtime(ABC):
     def command(self, install: Install, model: str, flags: Flags, private_dir: Path) -> Command: ...
 
     @abstractmethod
-    def cache_env(self, folder: Path) -> dict[str, str]:
-        """Variables that put every compiled kernel under `folder`."""
+    def inputs(self, flags: Flags, environ: Mapping[str, str]) -> Iterator[Input]:
+        """The files and folders that it will read, other than the model's."""
 
     @abstractmethod
     def served_name(self, model: str, flags: Flags) -> str: ...

@@ -46,6 +46,26 @@ def test_a_gpu_with_room_is_picked_among_the_visible(start, nvml, monkeypatch):
     assert (launch["env"]["CUDA_VISIBLE_DEVICES"], fraction(launch)) == ("GPU-2abc-def", None)
 
 
+def test_named_gpus_stay_within_the_jobs(start, nvml, monkeypatch):
+    nvml.add(24), nvml.add(24)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
+    assert start("a", "--gpus", "1", "--dry-run")["env"]["CUDA_VISIBLE_DEVICES"] == "GPU-1abc-def"
+    for name in ("0", "GPU-0abc-def"):
+        assert "outside CUDA_VISIBLE" in start("a", "--gpus", name, exit=2)["error"]["message"]
+
+
+@pytest.mark.parametrize("saved", ["GPU-0abc-def", "GPU-of-another-host"])
+def test_a_saved_gpu_out_of_reach_is_picked_again(
+    cli, home, seven_b, stand_in, nvml, monkeypatch, saved
+):
+    nvml.add(80), nvml.add(24)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
+    home.write(home.server_file("a"), f'model = "{seven_b}"\ngpus = ["{saved}"]')
+    launch = cli("start", "a", "--dry-run", "--json", exit=0).json()
+    assert launch["env"]["CUDA_VISIBLE_DEVICES"] == "GPU-1abc-def"
+    assert saved in str(launch["warnings"])
+
+
 def test_with_no_room_the_holder_is_named_and_left_alone(start, nvml):
     nvml.add(24, holders=[(os.getpid(), 20 * GIB)])
     message = start("a", exit=6)["error"]["message"]

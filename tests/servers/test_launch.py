@@ -73,7 +73,16 @@ def test_only_what_vllm_needs_is_inherited(dry_run, monkeypatch):
 def test_each_server_has_its_own_compile_caches(dry_run, monkeypatch):
     monkeypatch.setenv("VLLM_CACHE_ROOT", "/shared")
     roots = {dry_run("--name", name)["env"]["VLLM_CACHE_ROOT"] for name in "ab"}
-    assert len(roots - {"/shared"}) == 2
+    assert len(roots) == 2 and all(root.startswith("/shared/") for root in roots)
+    assert dry_run("--env", "VLLM_CACHE_ROOT=/mine")["env"]["VLLM_CACHE_ROOT"] == "/mine"
+
+
+def test_what_vllms_libraries_read_is_inherited(dry_run, monkeypatch):
+    names = ["PYTHONHASHSEED", "MOONCAKE_CONFIG_PATH", "FLASH_ATTENTION_ARCH", "DG_JIT_DEBUG"]
+    names += ["CUBLAS_WORKSPACE_CONFIG", "S3_ENDPOINT_URL", "PROMETHEUS_MULTIPROC_DIR"]
+    for name in names:
+        monkeypatch.setenv(name, "1")
+    assert dry_run()["env"].keys() >= set(names)
 
 
 def test_exposure_without_a_key_draws_a_warning(dry_run):

@@ -1,12 +1,13 @@
 """SGLang as a `Runtime`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from modelctl.errors import BadInput
 from modelctl.runtimes.base import Command, GpuNeeds, Rank, Runtime
 from modelctl.runtimes.flags import Flags
+from modelctl.runtimes.inputs import TLS_FILES, Input, always_paths, maybe_paths
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.sglang import arguments
 from modelctl.runtimes.sglang.failures import FAILURES
@@ -46,6 +47,8 @@ class Sglang(Runtime):
     # The scheduler is idle a step after its last response has gone.
     flush_path = "/flush_cache?timeout=1"
     failures = FAILURES
+    # SGLang points Triton, Inductor and FlashInfer below the first, but not its own kernels.
+    cache_variables = {"SGLANG_CACHE_DIR": "sglang", "SGLANG_JIT_CACHE_DIR": "jit"}  # noqa: RUF012
     phases = {  # noqa: RUF012
         "join": r"Init parallel begin",
         "load": r"Load weight begin",
@@ -96,12 +99,10 @@ class Sglang(Runtime):
         config = str(private_dir / "secret-flags.yaml")
         return Command([*argv, "--config", config], {}, {config: yaml.safe_dump(secrets)})
 
-    def cache_env(self, folder: Path) -> dict[str, str]:
-        # SGLang points Triton, Inductor and FlashInfer below the first, but not its own kernels.
-        return {
-            "SGLANG_CACHE_DIR": str(folder / "sglang"),
-            "SGLANG_JIT_CACHE_DIR": str(folder / "jit"),
-        }
+    def inputs(self, flags: Flags, environ: Mapping[str, str]) -> Iterator[Input]:
+        yield from always_paths(flags, *TLS_FILES)
+        yield from maybe_paths(flags, "chat-template", "tokenizer-path", "lora-paths")
+        yield from maybe_paths(flags, "speculative-draft-model-path")
 
     def served_name(self, model: str, flags: Flags) -> str:
         return str(flags.get("served-model-name", model))

@@ -1,5 +1,6 @@
 """Between a `vllm serve` line and `Flags`, meaning by each word what vLLM means."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress

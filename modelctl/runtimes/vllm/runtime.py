@@ -1,13 +1,14 @@
 """vLLM as a `Runtime`."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from modelctl.errors import BadInput
 from modelctl.runtimes.base import Command, Rank, Runtime
 from modelctl.runtimes.flags import Flags
+from modelctl.runtimes.inputs import TLS_FILES, Input, always_paths, maybe_paths
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.metrics import Load, Metrics
 from modelctl.runtimes.vllm import arguments
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from modelctl.runtimes.additions import Additions, LaunchContext
 
 OTHER_API_KEYS = "MODELCTL_OTHER_API_KEYS"
+_CERTIFICATE_REQUIRED = 2
 
 
 class Vllm(Runtime):
@@ -29,6 +31,12 @@ class Vllm(Runtime):
     engine_probe_path = "/health_generate?timeout_s={seconds}"
     has_emulator = True
     failures = FAILURES
+    cache_variables = {  # noqa: RUF012
+        "VLLM_CACHE_ROOT": "vllm",
+        "TRITON_CACHE_DIR": "triton",
+        "TORCHINDUCTOR_CACHE_DIR": "inductor",
+        "FLASHINFER_WORKSPACE_BASE": "flashinfer",
+    }
     phases = {  # noqa: RUF012
         "join": r"headless multiproc executor|in headless mode",
         "download": r"Loading model from scratch|Starting to load model",
@@ -44,6 +52,11 @@ class Vllm(Runtime):
     def check_flags(self, flags: Flags, install: Install) -> None:
         if flags.get("grpc"):
             raise BadInput("modelctl guards a server over HTTP, which --grpc turns off.")
+        if flags.get("ssl-cert-reqs") == _CERTIFICATE_REQUIRED and flags.get("ssl-certfile"):
+            raise BadInput(
+                "--ssl-cert-reqs 2 would lock out modelctl's probes, which have no certificate.",
+                "Use --api-key, or check clients' certificates in a proxy.",
+            )
         if install.release[:2] != TESTED_RELEASE:
             return
         for name, value in flags.items():
@@ -73,13 +86,15 @@ class Vllm(Runtime):
         argv = [str(install.executable), "serve", model, *arguments.to_words(public)]
         return Command(argv, secret_env, {})
 
-    def cache_env(self, folder: Path) -> dict[str, str]:
-        return {
-            "VLLM_CACHE_ROOT": str(folder / "vllm"),
-            "TRITON_CACHE_DIR": str(folder / "triton"),
-            "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
-            "FLASHINFER_WORKSPACE_BASE": str(folder / "flashinfer"),
-        }
+    def inputs(self, flags: Flags, environ: Mapping[str, str]) -> Iterator[Input]:
+        yield from always_paths(flags, *TLS_FILES, "log-config-file", "mm-encoder-fp8-scale-path")
+        yield from maybe_paths(flags, "chat-template", "tokenizer", "generation-config")
+        yield from maybe_paths(flags, "hf-config-path", "spec-model", "speculative-config")
+        yield from maybe_paths(
+            flags, "lora-modules", "tool-parser-plugin", "reasoning-parser-plugin"
+        )
+        if path := environ.get("VLLM_LOGGING_CONFIG_PATH"):
+            yield Input("VLLM_LOGGING_CONFIG_PATH", path)
 
     def served_name(self, model: str, flags: Flags) -> str:
         return str(flags.get("served-model-name", [model])[0])

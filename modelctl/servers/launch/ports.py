@@ -1,6 +1,8 @@
 """Giving a server an endpoint that nothing else has."""
 
+import os
 from contextlib import suppress
+from pathlib import Path
 
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.servers.definition import store
@@ -10,6 +12,7 @@ from modelctl.servers.live import neighbours, sockets
 from modelctl.servers.live.record import Launch
 
 FIRST_PORT = 8000
+_LONGEST_SOCKET_PATH = 107
 
 
 def wanted_endpoint(server: Server) -> Endpoint:
@@ -25,6 +28,8 @@ def wanted_endpoint(server: Server) -> Endpoint:
 def endpoint_for(server: Server, leaving: Launch | None) -> Endpoint:
     """`leaving` is about to stop, so what it holds counts as free."""
     wanted = wanted_endpoint(server)
+    if wanted.socket_path:
+        _require_socket_path(Path(wanted.socket_path))
     others = neighbours.present(besides=[server.name, leaving.name if leaving else None])
     # A server that is still importing has not even bound its port, so only its record tells.
     claims = {_address(other.endpoint): other.name for other in others if other.endpoint}
@@ -42,6 +47,14 @@ def endpoint_for(server: Server, leaving: Launch | None) -> Endpoint:
         message = f"{place} is taken by {holders or 'a process that is not listening yet'}."
         raise BadInput(message, "Choose another with --port.", code="port-taken")
     return wanted
+
+
+def _require_socket_path(path: Path) -> None:
+    if len(bytes(path)) > _LONGEST_SOCKET_PATH:
+        raise BadInput(f"--uds {path} is over {_LONGEST_SOCKET_PATH} bytes, the kernel's limit.")
+    if not os.access(path.parent, os.W_OK):
+        message = f"--uds names {path}, whose folder does not exist or cannot be written."
+        raise BadInput(message, code="missing-file")
 
 
 def _address(endpoint: Endpoint) -> int | str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from modelctl import paths
 from modelctl.budget.profiles import load_profile
+from modelctl.checkpoint import Checkpoint
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.memory.plan import Plan
 from modelctl.plugin.gate_files import FOLDER_VARIABLE
@@ -15,12 +16,19 @@ from modelctl.runtimes.install import Install, find_install
 from modelctl.servers.definition.endpoint import Endpoint
 from modelctl.servers.definition.server import Server
 from modelctl.servers.launch import environment
+from modelctl.servers.launch.allocation import within_allocation
 from modelctl.servers.launch.bundle import Bundle, bundle_with
 from modelctl.servers.launch.fitting import Fitted, Fitting
+from modelctl.servers.launch.import_check import require_importable
 from modelctl.servers.launch.ports import endpoint_for
-from modelctl.servers.launch.prerequisites import find_checkpoint, in_directory, require_files
+from modelctl.servers.launch.prerequisites import (
+    check_files,
+    find_checkpoint,
+    in_directory,
+    require_usable_keys,
+)
 from modelctl.servers.launch.settings_id import settings_id
-from modelctl.servers.live import record
+from modelctl.servers.live import compiled, record
 from modelctl.servers.live.record import Launch
 from modelctl.servers.locks import Progress
 
@@ -59,13 +67,14 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
         raise BadInput(message, "Leave it out, or rehearse with vLLM.", code="no-emulator")
     shell_env = {**options.earlier_env, **environment.inherited(os.environ)}
     environ = shell_env | server.env
+    require_usable_keys(runtime.api_keys(server.flags, environ))
+    server, warnings = within_allocation(server)
     with in_directory(server) as directory:
         install = find_install(server.runtime, server.executable)
         runtime.check_flags(server.flags, install)
         progress(f"Reading {server.model}")
         checkpoint = find_checkpoint(server, environ)
-        if options.leaving:
-            require_files(server)
+        warnings += check_files(server, environ, replacing=bool(options.leaving))
         context = LaunchContext(
             flags=server.flags,
             profile=load_profile(server.profile),
@@ -94,7 +103,7 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
     flags = additions.applied_to(server.flags)
     command = runtime.command(install, server.expanded_model, flags, paths.state_dir(server.name))
     bundle = bundle_with(additions.entry_points) if additions.entry_points else None
-    own_caches = runtime.cache_env(paths.compile_cache_dir(server.name))
+    own_caches = compiled.cache_env(runtime, server.name, shell_env)
     env = shell_env | own_caches | server.env | additions.env | command.secret_env
     launch = Launch(
         server=_pinned(server, install, endpoint, fitted),
@@ -114,7 +123,10 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
         plan=fitted.plan.to_json() if fitted.plan else None,
         secret_files=command.secret_files,
     )
-    warnings = additions.warnings + _key_warnings(launch)
+    if options.leaving and (options.force or not fitted.refusal):
+        progress(f"Trying `import {server.runtime}`")
+        require_importable(launch, install)
+    warnings += additions.warnings + _key_warnings(launch) + _hub_warnings(checkpoint)
     return Prepared(launch, bundle, fitted.plan, fitted.refusal, warnings, additions.notes)
 
 
@@ -151,6 +163,11 @@ def _search_paths(
         ours = [name for group in additions.entry_points.values() for name in group]
         extended["VLLM_PLUGINS"] = joined(",", env["VLLM_PLUGINS"], *ours)
     return extended
+
+
+def _hub_warnings(checkpoint: Checkpoint | None) -> list[str]:
+    failure = checkpoint.hub_failure if checkpoint else None
+    return [f"{failure.message} Its cached copy was read."] if failure else []
 
 
 def _key_warnings(launch: Launch) -> list[str]:

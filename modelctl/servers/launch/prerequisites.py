@@ -1,5 +1,6 @@
-"""Whether what a launch needs from outside is there: its folder, model and executable."""
+"""Whether what a launch needs from outside is there: its folder, model, files and runtime."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import chdir, contextmanager
 from pathlib import Path
@@ -7,22 +8,21 @@ from pathlib import Path
 from modelctl.checkpoint import Checkpoint
 from modelctl.errors import BadInput
 from modelctl.files import private_dir
+from modelctl.runtimes import runtime_named
+from modelctl.runtimes.flags import Flags
+from modelctl.runtimes.inputs import Input
 from modelctl.runtimes.install import find_install
 from modelctl.servers.definition.server import Server
+from modelctl.servers.launch.import_check import require_importable
 from modelctl.servers.launch.planning import open_as_launched
+from modelctl.servers.launch.weights import check_weights
 from modelctl.servers.live.record import Launch
-
-_WEIGHT_SUFFIXES = {".safetensors", ".bin", ".pt", ".pth"}
-_FILE_FLAGS = ("ssl-certfile", "ssl-keyfile", "ssl-ca-certs", "chat-template")
 
 
 def find_checkpoint(server: Server, environ: Mapping[str, str]) -> Checkpoint | None:
     """None for a model that only the runtime can read. Relative paths start from the cwd."""
     model = server.flags.get("hf-config-path") or server.expanded_model
-    gguf = model.endswith(".gguf") and Path(model).is_file()
-    # With a colon it is a URL, or a repository and its GGUF quantisation.
-    elsewhere = ":" in model and not Path(model).exists()
-    if gguf or elsewhere or environ.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true"):
+    if _only_the_runtime_reads(model, environ):
         return None
     if Path(model).is_file():
         raise BadInput(f"{model} is a file, and a model is a folder.", f"Use {Path(model).parent}")
@@ -32,23 +32,32 @@ def find_checkpoint(server: Server, environ: Mapping[str, str]) -> Checkpoint | 
     return checkpoint
 
 
-def require_files(server: Server) -> None:
-    """What would be missed only after a working server had been stopped."""
-    for flag in _FILE_FLAGS:
-        path = str(server.flags.get(flag, ""))
-        # A template may also be given as its text, or by the name of a built-in one.
-        is_path = flag != "chat-template" or ("/" in path and "{" not in path)
-        if path and is_path and not Path(path).exists():
-            raise BadInput(f"--{flag} names {path}, which does not exist.", code="missing-file")
-    _require_weights(server)
+def check_files(server: Server, environ: Mapping[str, str], *, replacing: bool) -> list[str]:
+    """Raise for a file that the runtime would miss or fail to read, and return warnings."""
+    model = server.expanded_model
+    inputs = list(runtime_named(server.runtime).inputs(server.flags, environ))
+    if model.startswith(("/", ".")):
+        inputs.append(Input("The model", model))
+    for setting, path in inputs:
+        if not os.access(path, os.R_OK):
+            problem = "cannot be read" if os.access(path, os.F_OK) else "does not exist"
+            raise BadInput(f"{setting} names {path}, which {problem}.", code="missing-file")
+    if replacing and server.flags.get("ssl-certfile"):
+        _require_certificate(server.flags)
+    if _only_the_runtime_reads(model, environ):
+        return []
+    return check_weights(model, server.flags, environ, replacing=replacing)
 
 
-def _require_weights(server: Server) -> None:
-    folder = Path(server.expanded_model)
-    if not folder.is_dir() or server.flags.get("load-format", "auto") != "auto":
-        return
-    if not any(path.suffix in _WEIGHT_SUFFIXES and path.exists() for path in folder.iterdir()):
-        raise BadInput(f"The folder {folder} holds no weights.", code="missing-weights")
+def require_usable_keys(keys: list[str]) -> None:
+    """A key that no request can carry would lock modelctl's own probes out."""
+    if any(not (key.isascii() and key.isprintable()) or key.endswith(" ") for key in keys):
+        raise BadInput(
+            "The API key cannot be sent in an HTTP header: it has a line break, a space at its "
+            "end, or a character that is not printable ASCII.",
+            "Correct --api-key or VLLM_API_KEY. A file saved on Windows ends its lines with CR.",
+            code="bad-api-key",
+        )
 
 
 def require_repeatable(launch: Launch) -> None:
@@ -57,7 +66,7 @@ def require_repeatable(launch: Launch) -> None:
     with in_directory(server):
         install = find_install(server.runtime, launch.argv[0])
         find_checkpoint(server, launch.env)
-        require_files(server)
+        check_files(server, launch.env, replacing=True)
     if install.version != launch.runtime_version:
         changed = f"from {launch.runtime_version} to {install.version}"
         raise BadInput(f"{launch.runtime.title} has changed {changed} since the launch.", again)
@@ -68,6 +77,7 @@ def require_repeatable(launch: Launch) -> None:
             private_dir(Path(launch.gate))
         except OSError:  # logging out removes the runtime directory
             raise BadInput(f"Its gate's folder, {launch.gate}, cannot be made.", again) from None
+    require_importable(launch, install)
 
 
 @contextmanager
@@ -78,3 +88,22 @@ def in_directory(server: Server) -> Iterator[Path]:
         raise BadInput(message, "Correct `directory` in the server's file.")
     with chdir(directory):
         yield directory
+
+
+def _only_the_runtime_reads(model: str, environ: Mapping[str, str]) -> bool:
+    gguf = model.endswith(".gguf") and Path(model).is_file()
+    # With a colon it is a URL, or a repository and its GGUF quantisation.
+    elsewhere = ":" in model and not Path(model).exists()
+    return gguf or elsewhere or environ.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true")
+
+
+def _require_certificate(flags: Flags) -> None:
+    import ssl
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    password = flags.get("ssl-keyfile-password", "")  # given, so that OpenSSL does not prompt
+    try:
+        context.load_cert_chain(flags["ssl-certfile"], flags.get("ssl-keyfile"), password)
+    except OSError as error:
+        message = f"--ssl-certfile {flags['ssl-certfile']} and its key do not load: {error}"
+        raise BadInput(message, "Give a PEM certificate and its own --ssl-keyfile.") from None

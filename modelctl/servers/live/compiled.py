@@ -1,0 +1,49 @@
+"""The folders in which a server keeps compiled kernels. Only these are measured or deleted."""
+
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from modelctl import paths
+from modelctl.errors import ModelctlError
+from modelctl.runtimes.base import Runtime
+from modelctl.servers.live import record
+
+
+def cache_env(runtime: Runtime, name: str, exported: Mapping[str, str]) -> dict[str, str]:
+    """A folder for each kind. An exported variable chooses the disk, which others may share."""
+    env = {}
+    for variable, kind in runtime.cache_variables.items():
+        root = paths.compile_cache_dir(name)
+        if given := exported.get(variable):
+            root = Path(given).expanduser().absolute().joinpath(*_own_part(name))
+        env[variable] = str(root / kind)
+    return env
+
+
+def folders(name: str) -> list[Path]:
+    """The usual folder, then those that its last launch had under exported variables."""
+    found = [paths.compile_cache_dir(name)]
+    with suppress(ModelctlError):
+        if launch := record.read(name):
+            ours = launch.runtime.cache_variables.keys() - launch.server.env.keys()
+            found += [Path(launch.env[key]).parent for key in sorted(ours & launch.env.keys())]
+    return [f for f in dict.fromkeys(found) if f.parts[-3::2] == ("modelctl", name)]
+
+
+def is_warm(name: str) -> bool:
+    graphs = (folder / "vllm" / "torch_compile_cache" for folder in folders(name))
+    return any(path.is_file() for folder in graphs for path in folder.rglob("*"))
+
+
+def clear(name: str) -> None:
+    for folder in folders(name):
+        for child in folder.iterdir() if folder.is_dir() else ():
+            if child.is_dir() and not child.is_symlink():
+                shutil.rmtree(child)
+
+
+def _own_part(name: str) -> tuple[str, ...]:
+    """modelctl/HOST/NAME"""
+    return paths.compile_cache_dir(name).parts[-3:]

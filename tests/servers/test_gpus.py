@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from modelctl.servers.definition import store
-from modelctl.servers.launch import placement
 from modelctl.servers.live import neighbours, record
+from modelctl.servers.live.gpus import wait_until_released
 from modelctl.servers.operations import lifecycle
 from tests.support.processes import free_port
 
@@ -155,7 +155,7 @@ def test_a_stop_waits_for_the_driver_to_free_the_memory(nvml):
         if len(waits) == 2:
             nvml.cards[0]["holders"] = []
 
-    placement.wait_until_released(["GPU-0abc-def"], {7}, release_at_the_second_wait)
+    wait_until_released(["GPU-0abc-def"], {7}, release_at_the_second_wait)
     assert len(waits) == 2
 
 

@@ -18,9 +18,8 @@ from modelctl.servers.definition import store
 from modelctl.servers.definition.server import Server
 from modelctl.servers.launch import ports
 from modelctl.servers.launch.bundle import bundle_with
-from modelctl.servers.live import record
+from modelctl.servers.live.instance import Instance
 from modelctl.servers.locks import Progress
-from modelctl.supervisors import processes
 from modelctl.supervisors.systemd import Systemd, linger_command, lingering
 from modelctl.wording import counted, size
 
@@ -148,7 +147,7 @@ def _disks() -> Iterator[Finding]:
 
 def _port_clashes(servers: list[Server]) -> list[Finding]:
     findings = []
-    stopped = [s for s in servers if s.port and not processes.live_process(s.name)]
+    stopped = [s for s in servers if s.port and not Instance.of(s.name)]
     sharing: dict[int | None, list[str]] = defaultdict(list)
     for server in servers:
         sharing[server.port].append(server.name)
@@ -157,7 +156,7 @@ def _port_clashes(servers: list[Server]) -> list[Finding]:
             detail = f"{', '.join(names)} share port {port}, so only one can run at a time."
             findings.append(Finding("ports", "warning", detail, "That is fine for --replace."))
     for server in stopped:
-        if any(map(processes.live_process, sharing[server.port])):
+        if any(map(Instance.of, sharing[server.port])):
             continue
         try:
             ports.endpoint_for(server, leaving=None)
@@ -183,7 +182,7 @@ def _exposure(servers: list[Server]) -> list[Finding]:
 
 def _open_host(server: Server) -> str | None:
     """As it runs now, or else as its file would start it."""
-    launch = record.read(server.name) if processes.live_process(server.name) else None
+    launch = (running := Instance.of(server.name)) and running.launch
     if launch:
         endpoint, key = launch.endpoint, launch.api_key
     else:

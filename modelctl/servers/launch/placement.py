@@ -1,18 +1,15 @@
 """Which GPUs a server runs on, and the memory plan for it there."""
 
-import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from modelctl.errors import BadInput
 from modelctl.memory.gpus import Gpu, visible_gpus
 from modelctl.memory.plan import Plan
-from modelctl.servers.live import neighbours, sockets
+from modelctl.servers.live import neighbours
+from modelctl.servers.live.instance import pids_of
 from modelctl.servers.locks import Progress
-from modelctl.supervisors.processes import family_pids
-from modelctl.wording import counted, size
-
-RELEASE_SECONDS = 30
+from modelctl.wording import counted
 
 
 @dataclass(frozen=True)
@@ -35,30 +32,6 @@ def place(request: Request, progress: Progress, *, wait: bool) -> tuple[list[Gpu
             return gpus, plan
 
 
-def holders_of(uuids: Collection[str], *, besides: Collection[int] = ()) -> list[str]:
-    owners = {
-        pid: f"the server {launch.name}"
-        for launch in neighbours.present(besides=[])
-        for pid in family_pids(launch.name)
-    }
-    return [
-        f"GPU {gpu.index}: {owners.get(pid) or sockets.describe(pid)} holds {size(held)}"
-        for gpu in _named(list(uuids))
-        for pid, held in gpu.holders
-        if pid not in besides
-    ]
-
-
-def wait_until_released(uuids: Collection[str], pids: set[int], progress: Progress) -> None:
-    """The driver frees a process's memory some time after the process has gone."""
-    deadline = time.monotonic() + RELEASE_SECONDS
-    while time.monotonic() < deadline:
-        if not any(pid in pids for gpu in _named(list(uuids)) for pid, _ in gpu.holders):
-            return
-        progress("Waiting for the driver to free the GPU's memory")
-        time.sleep(0.1)
-
-
 def _choose(request: Request) -> tuple[list[Gpu], Plan | None]:
     if request.named is not None:
         gpus = [_one(name) for name in request.named]
@@ -74,7 +47,7 @@ def _choose(request: Request) -> tuple[list[Gpu], Plan | None]:
 def _candidates(request: Request, visible: list[Gpu]) -> list[list[Gpu]]:
     """First the GPUs that no server has, then simply those with the most room."""
     claimed = {u for launch in neighbours.present(besides=request.leaving) for u in launch.gpus}
-    freed = {pid for name in request.leaving for pid in family_pids(name)}
+    freed = {pid for name in request.leaving for pid in pids_of(name)}
 
     def room(gpu: Gpu) -> int:
         return gpu.free_bytes + sum(held for pid, held in gpu.holders if pid in freed)

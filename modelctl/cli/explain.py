@@ -2,30 +2,44 @@ import sys
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
-from typing import Annotated, TextIO
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
 from modelctl.cli import output
+from modelctl.cli.explain_files import (
+    STDIN,
+    files_in,
+    holds_something_else,
+    open_text,
+    responses_in,
+)
 from modelctl.cli.explain_view import show_batch, show_record
 from modelctl.cli.options import Json
 from modelctl.cli.period import AllSettings, Since, parse_time
 from modelctl.endings import record
-from modelctl.endings.batch import Evidence, explain_file, read_requests
+from modelctl.endings.batch import Evidence, explain_all, read_requests
 from modelctl.endings.names import COMPLETE, Ending
 from modelctl.endings.summary import Summary
+from modelctl.endings.values import quoted
 from modelctl.errors import BadInput, Exit
 from modelctl.runtimes.vllm.flag_table import scaled_int
 
 SHOWN = 10
-STDIN = "-"
-WHAT_IT_READS = "Give it responses as JSON, JSON Lines, batch output or a saved stream, in UTF-8."
+WHAT_IT_READS = (
+    "Give it responses or streams as JSON in UTF-8, or the log of Inspect, EvalScope or "
+    "lm-evaluation-harness. For any other harness, use `modelctl exec -- COMMAND`."
+)
 
 
 def command(
     files: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[FILE]...", help="Saved responses. Default: standard input."),
+        typer.Argument(
+            metavar="[FILE]...",
+            help="Responses, or a folder. Default: standard input.",
+        ),
     ] = None,
     server: Annotated[
         str | None,
@@ -48,7 +62,8 @@ def command(
 ) -> Exit:
     """Say why each response ended, with the evidence and the setting to change.
 
-    Reads chat, completions, Responses and Anthropic responses, whole or streamed.
+    Reads chat, completions, Responses and Anthropic responses, whole or streamed,
+    and the logs of Inspect, lm-evaluation-harness, EvalScope and vllm bench serve.
     With --since and no file, summarises a server's own record instead.
     Exits 7 if anything was cut, lost or malformed, or ended while still thinking.
     """
@@ -69,15 +84,13 @@ def command(
     asked = set(evidence.requests) - {None}
     summary = Summary(keep=sys.maxsize if show_all else SHOWN, unanswered=asked)
     for name in files or [STDIN]:
-        with _open(name) as file:
-            explain_file("stdin" if name == STDIN else name, file, evidence, summary)
+        _explain(name, evidence, summary)
     if not summary.total:
         first = summary.unreadable_lines[0]
         message = f"No response could be read. {first['file']}:{first['line']}: {first['reason']}."
         raise BadInput(message, WHAT_IT_READS, code="no-responses")
     output.report(summary.as_json(), lambda: show_batch(summary), as_json=as_json)
-    failed = summary.problems or summary.unreadable or summary.unanswered
-    return Exit.PROBLEM_FOUND if failed else Exit.DONE
+    return Exit.DONE if summary.passed else Exit.PROBLEM_FOUND
 
 
 def _gather(server: str | None, max_model_len: str | None, request: str | None) -> Evidence:
@@ -91,7 +104,7 @@ def _gather(server: str | None, max_model_len: str | None, request: str | None) 
             evidence, server=replace(evidence.server, context=_tokens(max_model_len))
         )
     if request is not None:
-        with _open(request) as file:
+        with open_text(request) as file:
             evidence = replace(evidence, requests=read_requests(request, file))
     return evidence
 
@@ -103,12 +116,21 @@ def _tokens(word: str) -> int:
     raise BadInput(f"--max-model-len takes a number of tokens, such as 32768, not {word!r}.")
 
 
-def _open(name: str) -> TextIO:
-    source = sys.stdin.fileno() if name == STDIN else name
-    try:
-        return open(source, encoding="utf-8-sig", errors="replace", closefd=name != STDIN)
-    except OSError as error:
-        raise BadInput(f"Cannot read {name}: {error.strerror}.") from None
+def _explain(name: str, evidence: Evidence, summary: Summary) -> None:
+    if name == STDIN or not Path(name).is_dir():
+        explain_all("stdin" if name == STDIN else name, responses_in(name), evidence, summary)
+        return
+    paths = files_in(Path(name))
+    others = {path: None for path in paths if holds_something_else(path)}
+    if len(others) == len(paths):
+        summary.add_unreadable(name, 1, "no file in this folder holds a response")
+    elif others:
+        some = ", ".join(quoted(str(path.relative_to(name))) for path in list(others)[:SHOWN])
+        more = " and others" if len(others) > SHOWN else ""
+        summary.notes[f"Passed over {some}{more}, which hold no responses."] = None
+    for path in paths:
+        if path not in others:
+            _explain(str(path), evidence, summary)
 
 
 def _explain_record(

@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from modelctl.cli import output
-from modelctl.endings.names import COMPLETE, Ending, share
+from modelctl.endings.names import PASSING, Ending, share
 from modelctl.endings.summary import Explained, Summary
 from modelctl.endings.values import quoted
 from modelctl.endings.verdict import FIXES, SPOILING, Flag
@@ -27,6 +27,8 @@ def show_batch(summary: Summary) -> None:
     if 0 < len(summary.shown) < summary.total:
         output.say(f"\nShowing {len(summary.shown)} of {summary.total:,}; --all shows every one.")
     _show_unreadable(summary)
+    for note in summary.notes:
+        output.note(note)
 
 
 def show_record(name: str, summary: Summary, notes: list[str]) -> None:
@@ -89,7 +91,9 @@ def _location(explained: Explained) -> str:
 
 
 def _ending(ending: Ending) -> Text:
-    return Text(ending, "green" if ending in COMPLETE else "red")
+    if ending is Ending.UNKNOWN:
+        return Text(ending, "yellow")
+    return Text(ending, "green" if ending in PASSING else "red")
 
 
 def _flag(flag: Flag) -> Text:

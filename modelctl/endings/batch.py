@@ -1,13 +1,14 @@
 """Explain files of responses, with whatever is known about their requests and their server."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TextIO
 
 from modelctl.endings.documents import Unreadable, read_documents
-from modelctl.endings.exchanges import Exchange, read_exchanges
+from modelctl.endings.exchanges import Exchange, Found, read_file
 from modelctl.endings.in_effect import InEffect
 from modelctl.endings.judge import judge
+from modelctl.endings.readers.base import Caveat
 from modelctl.endings.request import Request, read_request
 from modelctl.endings.summary import Explained, Summary
 from modelctl.endings.values import Json, Unrecognised, mapping
@@ -33,8 +34,18 @@ class Evidence:
 
 
 def explain_file(name: str, file: TextIO, evidence: Evidence, summary: Summary) -> None:
+    explain_all(name, read_file(name, file), evidence, summary)
+
+
+def explain_all(name: str, found: Iterable[Found], evidence: Evidence, summary: Summary) -> None:
     before = summary.total + summary.unreadable
-    for exchange in read_exchanges(file):
+    for exchange in found:
+        if isinstance(exchange, Caveat):
+            if exchange.fails:
+                summary.unfinished.append(f"{name}: {exchange.text}")
+            else:
+                summary.notes[exchange.text] = None
+            continue
         if isinstance(exchange, Unreadable):
             summary.add_unreadable(name, exchange.line, exchange.reason)
             continue
@@ -65,7 +76,7 @@ def read_requests(name: str, file: TextIO) -> Requests:
 
 def _add_request(requests: Requests, value: Json) -> None:
     custom_id = str(value["custom_id"]) if "custom_id" in value else None
-    body = mapping(value.get("body") or value.get("request")) or value
+    body = mapping(value.get("body") or value.get("request") or value.get("params")) or value
     if RESPONSE_FIELDS & body.keys():
         raise Unrecognised("this is a response, not a request")
     if custom_id in requests:

@@ -5,12 +5,21 @@ from typing import Any, Literal
 
 Api = Literal["chat", "completions", "responses", "anthropic"]
 
+NOT_KEPT = "not-kept"
+"""The `finish` of a choice from a format that keeps no finish reason."""
+SCORED = "scored"
+"""The `finish` of a request that only scores its prompt."""
+
 
 @dataclass(slots=True)
 class ToolCall:
     name: str
     arguments: Any
     """JSON text, or the object itself where the API has already parsed it."""
+    kind: Literal["function", "custom", "built-in"] = "function"
+    """Only a function takes JSON: a custom tool takes free text, and a built-in one its own."""
+    error: str | None = None
+    """Why a harness could not parse the arguments."""
 
 
 @dataclass(slots=True)
@@ -37,3 +46,11 @@ class Choice:
     reasoning_tokens: int | None = None
     temperature: Any = None
     """Only the Responses API repeats it."""
+    call_required: bool = False
+    """Likewise."""
+    calls_answered: int = 0
+    """Calls to built-in tools that the server ran itself, after which the model went on."""
+    starts_thinking: bool = False
+    """Whether its prompt, saved without the rest of the request, ends inside a thought."""
+    fix: str | None = None
+    """What to change, where only the format's reader knows."""

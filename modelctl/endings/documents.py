@@ -4,16 +4,19 @@ JSON Lines, indented JSON, arrays, values run together and server-sent events ca
 by how a line starts, so no format is guessed and a bad line spoils only itself.
 """
 
+import io
 import json
 import re
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import Any, TextIO
 
+from modelctl.endings.readers import curl
 from modelctl.endings.values import quoted
 
 MAX_CHARACTERS = 64 * 2**20
 TOO_LARGE = f"larger than {MAX_CHARACTERS // 2**20} MiB, the limit for one line or response"
+TOO_DEEP = "nested too deeply, or holds a number too long to read"
 END_OF_STREAM = "[DONE]"
 
 # The framing of server-sent events, comments, and the fence around something pasted from a chat.
@@ -33,6 +36,8 @@ class Document:
 class Unreadable:
     line: int
     reason: str
+    is_foreign: bool = False
+    """Whether it is sound JSON that is simply not a response."""
 
 
 @dataclass(slots=True)
@@ -44,9 +49,10 @@ class _Bracket:
 _Item = Document | Unreadable | _Bracket
 
 
-def read_documents(file: TextIO) -> Iterator[Document | Unreadable]:
+def read_documents(file: TextIO, head: str = "") -> Iterator[Document | Unreadable]:
+    """`head` is what has been read from the file already."""
     unclosed: int | None = None
-    for item in _items(file):
+    for item in _items(file, head):
         if isinstance(item, _Bracket):
             unclosed = item.line if item.opens else None
             continue
@@ -57,9 +63,9 @@ def read_documents(file: TextIO) -> Iterator[Document | Unreadable]:
         yield Unreadable(unclosed, "the array is cut short: it has no closing ]")
 
 
-def _items(file: TextIO) -> Iterator[_Item]:
+def _items(file: TextIO, head: str) -> Iterator[_Item]:
     spread: _Spread | None = None
-    for number, line in enumerate(_lines(file), 1):
+    for number, line in curl.bodies(enumerate(_lines(file, head), 1)):
         if spread and line is not None and spread.takes(line):
             continue
         if spread:
@@ -68,7 +74,11 @@ def _items(file: TextIO) -> Iterator[_Item]:
         if line is None:
             yield Unreadable(number, TOO_LARGE)
         elif (stripped := line.strip()).startswith("data:"):
-            yield from _parse_event(number, stripped.removeprefix("data:").lstrip())
+            data = stripped.removeprefix("data:").lstrip()
+            if data == END_OF_STREAM:
+                yield Document(number, END_OF_STREAM, is_event=True)
+            elif rest := (yield from _parse(number, data, is_event=True)):
+                spread = _SpreadEvent(number, line, rest)
         elif not stripped.startswith(_CARRY_NOTHING) and (
             rest := (yield from _parse(number, line))
         ):
@@ -80,6 +90,8 @@ def _items(file: TextIO) -> Iterator[_Item]:
 class _Spread:
     """A value that goes on past its first line."""
 
+    is_event = False
+
     def __init__(self, number: int, first_line: str, start: str) -> None:
         self.number, self.lines, self.size = number, [start], len(start)
         self.indent = _indent(first_line)
@@ -88,6 +100,9 @@ class _Spread:
         """Keep the line, unless it starts something new."""
         if _indent(line) <= self.indent and line.lstrip()[:1] not in ("", '"', "}", "]"):
             return False
+        return self._keep(line)
+
+    def _keep(self, line: str) -> bool:
         self.size += len(line)
         if self.size <= MAX_CHARACTERS:
             self.lines.append(line)
@@ -96,15 +111,20 @@ class _Spread:
     def parse(self) -> Iterator[_Item]:
         if self.size > MAX_CHARACTERS:
             yield Unreadable(self.number, TOO_LARGE)
-        elif (yield from _parse(self.number, "".join(self.lines))):
+        elif (yield from _parse(self.number, "".join(self.lines), is_event=self.is_event)):
             yield Unreadable(self.number, "the JSON is cut short")
 
 
-def _parse_event(number: int, data: str) -> Iterator[_Item]:
-    if data == END_OF_STREAM:
-        yield Document(number, END_OF_STREAM, is_event=True)
-    elif (yield from _parse(number, data, is_event=True)):
-        yield Unreadable(number, "the JSON is cut short")
+class _SpreadEvent(_Spread):
+    """An event whose value goes on over several `data:` lines."""
+
+    is_event = True
+
+    def takes(self, line: str) -> bool:
+        field, colon, data = line.strip().partition(":")
+        if field == "data" and data.strip() != END_OF_STREAM:
+            return self._keep(f"\n{data}")
+        return bool(colon) and field in ("", "event", "id", "retry")
 
 
 def _parse(number: int, source: str, *, is_event: bool = False) -> Generator[_Item, None, str]:
@@ -124,10 +144,11 @@ def _parse(number: int, source: str, *, is_event: bool = False) -> Generator[_It
             yield Unreadable(number + error.lineno - 1, _why_not_json(source, error))
             break
         except (RecursionError, ValueError):
-            yield Unreadable(number, "nested too deeply, or holds a number too long to read")
+            yield Unreadable(number, TOO_DEEP)
             break
         if not isinstance(value, dict):
-            yield Unreadable(number, f"not a JSON object: {quoted(source[start:][:80].strip())}")
+            shown = quoted(source[start : start + 80].strip())
+            yield Unreadable(number, f"not a JSON object: {shown}", is_foreign=True)
             break
         yield Document(number, value, is_event)
     return ""
@@ -148,9 +169,13 @@ def _why_not_json(source: str, error: json.JSONDecodeError) -> str:
     return f"not JSON at column {error.colno}: {quoted(source[error.pos :][:40].strip())}"
 
 
-def _lines(file: TextIO) -> Iterator[str | None]:
+def _lines(file: TextIO, head: str) -> Iterator[str | None]:
     """None stands for a line that is too long."""
-    while line := file.readline(MAX_CHARACTERS):
+    whole, newline, begun = head.rpartition("\n")
+    for line in io.StringIO(whole + newline):
+        yield line if len(line) < MAX_CHARACTERS else None
+    while line := begun + file.readline(MAX_CHARACTERS):
+        begun = ""
         if len(line) < MAX_CHARACTERS:
             yield line
             continue

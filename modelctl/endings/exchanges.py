@@ -2,37 +2,57 @@
 
 import io
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import TextIO
 
 from modelctl.endings.choice import Choice
 from modelctl.endings.documents import END_OF_STREAM, Document, Unreadable, read_documents
-from modelctl.endings.request import Request, read_request
+from modelctl.endings.long_json import Cursor
+from modelctl.endings.open_streams import OpenStreams
+from modelctl.endings.readers import (
+    anthropic_batch,
+    bench_serve,
+    evalscope,
+    inspect_log,
+    lm_eval,
+    offline,
+    sdk_events,
+)
+from modelctl.endings.readers.base import Caveat
+from modelctl.endings.readers.base import Exchange as Exchange
+from modelctl.endings.request import read_request
 from modelctl.endings.shapes import error_message, read_response
-from modelctl.endings.streams import Stream, is_event, open_stream
-from modelctl.endings.values import Json, Unrecognised, integer, mapping
+from modelctl.endings.streams import is_event
+from modelctl.endings.values import Json, NotAResponse, Unrecognised, integer, mapping
 
+HEAD = 2**16
+_INSPECT_LOG = re.compile(r'\s*\{\s*"version":\s*\d+,\s*"(?:status|eval)"')
+_ARRAY_ON_ONE_LINE = re.compile(rf"\s*\[ ?\{{[^\n]{{{HEAD // 2}}}")
 
-@dataclass(slots=True)
-class Exchange:
-    line: int
-    choices: list[Choice]
-    request: Request | None = None
-    custom_id: str | None = None
+Found = Exchange | Unreadable | Caveat
 
 
 def read_exchanges(file: TextIO) -> Iterator[Exchange | Unreadable]:
-    reader = _Reader()
-    for document in read_documents(file):
-        if isinstance(document, Unreadable):
-            yield document
-            continue
+    return (each for each in read_file("", file) if not isinstance(each, Caveat))
+
+
+def read_file(name: str, file: TextIO) -> Iterator[Found]:
+    """Its exchanges, what could not be read, and what its format cannot show."""
+    reader, head = _Reader(name), file.read(HEAD)
+    # These two may be far larger than any one response, so they are not parsed whole.
+    while (is_log := _INSPECT_LOG.match(head)) or _ARRAY_ON_ONE_LINE.match(head):
+        cursor = Cursor(file, head)
         try:
-            yield from reader.read(document)
-        except (Unrecognised, RecursionError) as error:
-            yield Unreadable(document.line, str(error))
-    yield from reader.close_stream()
+            yield from inspect_log.read_json(cursor) if is_log else reader.read(cursor.items())
+        except Unrecognised as error:
+            yield Unreadable(cursor.line, str(error))
+            head, file = "", io.StringIO()
+        else:
+            head = cursor.rest() + file.read(max(HEAD - len(cursor.rest()), 0))
+    yield from reader.read(read_documents(file, head))
+    yield from reader.finish()
 
 
 def read_body(body: str) -> list[Choice]:
@@ -46,31 +66,52 @@ def read_body(body: str) -> list[Choice]:
 
 
 class _Reader:
-    def __init__(self) -> None:
-        self.stream: Stream | None = None
-        self.first_line = 0
+    def __init__(self, name: str) -> None:
+        self._streams = OpenStreams()
+        self._formats = (
+            lm_eval.Samples(name),
+            evalscope,
+            inspect_log,
+            offline,
+            bench_serve,
+            anthropic_batch,
+        )
+        self._first_repeat: int | None = None
 
-    def read(self, document: Document) -> Iterator[Exchange | Unreadable]:
-        value = document.value
-        if value == END_OF_STREAM:
-            yield from self.close_stream()
-        elif document.is_event or is_event(value, self.stream):
-            if self.stream and not self.stream.continues_with(value):
-                yield from self.close_stream()
-            if self.stream is None:
-                self.stream, self.first_line = open_stream(value), document.line
-            self.stream.add(value)
-        else:
-            yield from self.close_stream()
-            yield _unwrap(document.line, value)
-
-    def close_stream(self) -> Iterator[Exchange | Unreadable]:
-        stream, self.stream = self.stream, None
-        if stream:
+    def read(self, documents: Iterable[Document | Unreadable]) -> Iterator[Found]:
+        for document in documents:
+            if isinstance(document, Unreadable):
+                yield document
+                continue
             try:
-                yield Exchange(self.first_line, stream.choices())
-            except Unrecognised as error:
-                yield Unreadable(self.first_line, str(error))
+                yield from self._read(document)
+            except (Unrecognised, RecursionError) as error:
+                yield Unreadable(document.line, str(error), isinstance(error, NotAResponse))
+
+    def finish(self) -> Iterator[Found]:
+        yield from self._streams.close_all()
+        if self._first_repeat and not self._streams.any_seen:
+            yield Unreadable(self._first_repeat, sdk_events.ONLY_REPEATS)
+
+    def _read(self, document: Document) -> Iterable[Found]:
+        line, streams = document.line, self._streams
+        if document.value == END_OF_STREAM:
+            return streams.end_latest()
+        if (value := sdk_events.api_event(mapping(document.value))) is None:
+            self._first_repeat = self._first_repeat or line
+            return ()
+        if document.is_event or is_event(value, streams.get(value)):
+            return streams.add(line, value)
+        if streams.any_seen:
+            return chain(streams.close_finished(), self._read_whole(line, value))
+        return self._read_whole(line, value)
+
+    def _read_whole(self, line: int, value: Json) -> Iterable[Found]:
+        if "choices" not in value and "response" not in value:
+            for each in self._formats:
+                if each.recognises(value):
+                    return each.read(line, value)
+        return [_unwrap(line, value)]
 
 
 def _unwrap(line: int, value: Json) -> Exchange:
@@ -95,6 +136,6 @@ def _wrapped_choices(wrapper: Json) -> list[Choice]:
         return read_body(response if isinstance(response, str) else json.dumps(response))
     response = mapping(response)
     body, status = mapping(response.get("body")), integer(response.get("status_code")) or 200
-    if status >= 400:
+    if status >= 300:
         return [Choice(finish="error", error=error_message(body) or f"HTTP {status}")]
     return read_response(body or response)

@@ -1,47 +1,22 @@
 """What else is wrong with a choice, whatever its ending. Each function looks for one thing."""
 
-import json
 import re
-from dataclasses import dataclass, field
 
-from modelctl.endings import limits, markup, stop_ids
-from modelctl.endings.choice import Choice, ToolCall
-from modelctl.endings.in_effect import InEffect
+from modelctl.endings import calls, limits, loops, markup, stop_ids
+from modelctl.endings.case import Case as Case
 from modelctl.endings.names import COMPLETE, CUT_BY_A_LIMIT, Ending
-from modelctl.endings.request import Request
 from modelctl.endings.values import integer, quoted
 from modelctl.endings.verdict import Finding, Flag
 
 PARSER_FIX = "Start the server with this model's --reasoning-parser."
 WRAP_UP_TOKENS = 64
 """A budget may force a closing sentence before the end marker, and that counts as reasoning."""
+SHORT_WRAP_UP_TOKENS = 32
 OPENER_AND_EOS_TOKENS = 2
+EMPTY_ANSWER_TOKENS = 3
+"""What an answer of nothing may count: an EOS, and a marker or two."""
 SPACED_LETTER = re.compile(r"[^\W\d_\u0e00-\U0010ffff]")
 """A letter of a script that puts spaces between its words."""
-
-
-@dataclass(slots=True)
-class Case:
-    choice: Choice
-    ending: Ending
-    request: Request | None
-    server: InEffect
-    budget: int | None
-    reasoning: str = field(init=False)
-    answer: str = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.reasoning, self.answer = self.choice.reasoning, self.choice.content
-        if not self.reasoning:
-            self.reasoning, self.answer = markup.split_raw(self.answer)
-
-    @property
-    def thought(self) -> bool:
-        return bool(self.reasoning.strip() or self.choice.reasoning_tokens)
-
-    @property
-    def only_thought(self) -> bool:
-        return not (self.answer.strip() or self.choice.tool_calls) and self.thought
 
 
 def find_all(case: Case) -> list[Finding]:
@@ -49,6 +24,9 @@ def find_all(case: Case) -> list[Finding]:
 
 
 def _no_answer(case: Case) -> Finding | None:
+    if case.ending is Ending.UNKNOWN and not case.answer.strip():
+        evidence = "the thinking was never closed" if case.only_thought else "the answer is empty"
+        return Finding(Flag.NO_ANSWER, evidence, _room_for_an_answer(case))
     if not case.only_thought or _chose_to_say_nothing(case):
         return None
     if case.ending in CUT_BY_A_LIMIT:
@@ -59,11 +37,45 @@ def _no_answer(case: Case) -> Finding | None:
     return Finding(Flag.NO_ANSWER, evidence, fix if case.ending is Ending.EOS else None)
 
 
+def _room_for_an_answer(case: Case) -> str:
+    request, limit = case.request, "the limit on output"
+    if request and request.max_tokens:
+        limit = f"{request.limit_field} from {request.max_tokens:,}"
+    fix = f"Raise {limit}, or set a thinking budget below it."
+    if request and request.stop_strings:
+        return f"{fix} Thinking also ends at the stop strings {quoted(list(request.stop_strings))}."
+    return fix
+
+
+def _output_lost(case: Case) -> Finding | None:
+    choice = case.choice
+    if case.answer.strip() or case.called or case.ending not in COMPLETE:
+        return None
+    counted = (choice.output_tokens or 0) - (choice.reasoning_tokens or 0)
+    if case.reasoning.strip():
+        # Only its own count can show that the reasoning does not account for them.
+        explained = WRAP_UP_TOKENS if choice.reasoning_tokens else counted
+    else:
+        stops = case.request.stop_strings if case.request and not choice.reports_stop else ()
+        stop = choice.stop if isinstance(choice.stop, str) else max(stops, key=len, default="")
+        # A token is at least a byte.
+        explained = EMPTY_ANSWER_TOKENS + len((choice.content + stop).encode(errors="replace"))
+    if counted <= explained:
+        return None
+    evidence = f"{counted:,} tokens were counted that came back as no content, reasoning or call"
+    fix = "Check --reasoning-parser and --tool-call-parser: one of them may have dropped the text."
+    return Finding(Flag.OUTPUT_LOST, evidence, fix)
+
+
 def _chose_to_say_nothing(case: Case) -> bool:
     """Whether thinking was closed before the EOS, which makes an empty answer the model's own."""
+    return case.ending is Ending.EOS and _thinking_was_closed(case)
+
+
+def _thinking_was_closed(case: Case) -> bool:
     choice = case.choice
-    if case.ending is not Ending.EOS:
-        return False
+    if not case.only_thought:
+        return True
     if choice.content and (choice.reasoning or markup.reasoning_end(choice.content)):
         return True
     if not choice.output_tokens or not choice.reasoning_tokens:
@@ -72,9 +84,15 @@ def _chose_to_say_nothing(case: Case) -> bool:
 
 
 def _stop_in_reasoning(case: Case) -> Finding | None:
-    if case.ending is not Ending.STOP_STRING or not case.only_thought:
+    if not case.only_thought:
         return None
-    evidence = f"{quoted(case.choice.stop)} matched inside the reasoning"
+    unreported = case.request.stop_strings if case.request and not case.choice.reports_stop else ()
+    if case.ending is Ending.STOP_STRING:
+        evidence = f"{quoted(case.choice.stop)} matched inside the reasoning"
+    elif unreported and case.ending is Ending.EOS and not _thinking_was_closed(case):
+        evidence = f"one of {quoted(list(unreported))} probably matched inside the reasoning"
+    else:
+        return None
     return Finding(Flag.STOP_IN_REASONING, evidence, "Remove it from stop: thinking matches too.")
 
 
@@ -94,43 +112,6 @@ def _stop_in_word(case: Case) -> Finding | None:
     return Finding(Flag.STOP_IN_WORD, evidence, "Begin the stop string with a space or a newline.")
 
 
-def _bad_tool_call(case: Case) -> Finding | None:
-    choice = case.choice
-    raw = choice.api == "completions"
-    unparsed = None if choice.tool_calls or raw else markup.tool_call_start(case.answer)
-    if case.ending not in COMPLETE and (choice.tool_calls or unparsed):
-        return Finding(Flag.CUT_TOOL_CALL, "it ended inside a tool call, which must not be run")
-    if unparsed:
-        evidence = f"the content holds a {unparsed} that was not parsed"
-        return Finding(Flag.MALFORMED_TOOL_CALL, evidence, "Check --tool-call-parser.")
-    if case.ending is Ending.TOOL_CALL and not choice.tool_calls:
-        evidence = f"{choice.signal}, but there is no call"
-        return Finding(Flag.MALFORMED_TOOL_CALL, evidence, "Check --tool-call-parser.")
-    for call in choice.tool_calls:
-        if fault := _fault(call, case.request):
-            if case.ending is Ending.STOP_STRING:
-                return Finding(Flag.CUT_TOOL_CALL, fault, "Remove the stop string.")
-            fix = 'Constrain the call with tool_choice "required".'
-            return Finding(Flag.MALFORMED_TOOL_CALL, fault, fix)
-    return None
-
-
-def _fault(call: ToolCall, request: Request | None) -> str | None:
-    if not call.name:
-        return "a tool call has no name"
-    arguments = call.arguments or {}
-    try:
-        arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
-    except (ValueError, RecursionError):
-        return f"the arguments of {quoted(call.name)} are not JSON: {quoted(arguments)}"
-    if not isinstance(arguments, dict):
-        return f"the arguments of {quoted(call.name)} are not an object"
-    # A parser may close the JSON of a cut call, so that only what is missing gives it away.
-    required = (request and request.required_arguments) or {}
-    missing = [name for name in required.get(call.name, ()) if str(name) not in arguments]
-    return f"{quoted(call.name)} lacks its argument {quoted(missing[0])}" if missing else None
-
-
 def _wrong_parser(case: Case) -> Finding | None:
     choice, request = case.choice, case.request
     thinking = request.thinking if request else None
@@ -138,12 +119,15 @@ def _wrong_parser(case: Case) -> Finding | None:
         return None
     leaked = markup.reasoning_start(choice.content)
     if not choice.reasoning and thinking is not False:
-        leaked = leaked or (case.reasoning and markup.reasoning_end(choice.content))
+        leaked = leaked or markup.reasoning_end(choice.content)
+    leaked = leaked or markup.stray_reasoning(choice.content)
     if leaked:
         return Finding(Flag.REASONING_LEAKED, f"the content holds {leaked}", PARSER_FIX)
     if case.only_thought and (end := markup.reasoning_end(choice.reasoning)):
         return Finding(Flag.REASONING_LEAKED, f"the reasoning runs on past {end}", PARSER_FIX)
     if choice.reasoning or not choice.content or (request and request.hides_reasoning):
+        return None
+    if case.ending is Ending.UNKNOWN:  # These formats keep no reasoning either.
         return None
     if choice.reasoning_tokens:
         evidence = f"{choice.reasoning_tokens:,} reasoning tokens were counted, but none returned"
@@ -154,12 +138,26 @@ def _wrong_parser(case: Case) -> Finding | None:
     return None
 
 
-def _budget_reached(case: Case) -> Finding | None:
+def _budget(case: Case) -> Finding | None:
     budget, spent = case.budget, case.choice.reasoning_tokens
-    if not budget or not spent or budget < 0 or not budget - 1 <= spent <= budget + WRAP_UP_TOKENS:
+    if budget is None or not spent or budget < 0 or spent < budget - 1:
+        return None
+    # Thinking that ends by itself just past a large budget is rare; past a small one it is not.
+    if spent - budget > min(max(budget // 4, SHORT_WRAP_UP_TOKENS), WRAP_UP_TOKENS):
+        evidence = f"the budget of {budget:,} was ignored: thinking ran to {spent:,} tokens"
+        fix = "Run `modelctl check` to see whether this server enforces budgets."
+        return Finding(Flag.BUDGET_IGNORED, evidence, fix)
+    if not budget or not _thinking_was_closed(case):
         return None
     evidence = f"the budget of {budget:,} probably ended thinking, after {spent:,} tokens"
     return Finding(Flag.BUDGET_REACHED, evidence, "For more, raise thinking_token_budget.")
+
+
+def _loop(case: Case) -> Finding | None:
+    if not (passage := loops.repeated_passage(case.reasoning)):
+        return None
+    fix = "Set a thinking budget, or raise temperature or presence_penalty."
+    return Finding(Flag.REASONING_LOOP, f"the thinking keeps repeating {quoted(passage)}", fix)
 
 
 def _bad_stop_id(case: Case) -> Finding | None:
@@ -202,9 +200,12 @@ FINDERS = (
     _stop_in_reasoning,
     _stop_in_word,
     _no_answer,
-    _bad_tool_call,
+    _output_lost,
+    calls.bad_call,
+    calls.missing_call,
     _wrong_parser,
-    _budget_reached,
+    _budget,
+    _loop,
     _bad_stop_id,
     _completions_default,
     _greedy,

@@ -3,15 +3,16 @@
 import re
 
 from modelctl.endings import limits, stop_ids
-from modelctl.endings.choice import Choice
+from modelctl.endings.choice import NOT_KEPT, SCORED, Choice
 from modelctl.endings.findings import Case, find_all
 from modelctl.endings.in_effect import InEffect
-from modelctl.endings.names import Ending
+from modelctl.endings.names import CUT_BY_A_LIMIT, Ending
 from modelctl.endings.request import Request
 from modelctl.endings.values import quoted
-from modelctl.endings.verdict import FIXES, Verdict
+from modelctl.endings.verdict import FIXES, Flag, Verdict
 
 NOTHING_KNOWN = InEffect()
+SGLANG_NAN = "NaN happened"
 
 
 def judge(
@@ -25,10 +26,20 @@ def judge(
     if budget is None and request:
         budget = request.budget
     verdict.findings = find_all(Case(choice, verdict.ending, request, server, budget))
+    if verdict.ending in CUT_BY_A_LIMIT and any(
+        each.flag is Flag.REASONING_LOOP for each in verdict.findings
+    ):
+        verdict.fix = None  # A loop fills any limit.
+    elif choice.fix:
+        verdict.fix = choice.fix
     return verdict
 
 
 def _ending(choice: Choice, request: Request | None, server: InEffect) -> Verdict:
+    if choice.finish == NOT_KEPT:
+        return Verdict(Ending.UNKNOWN, choice.signal)
+    if choice.finish == SCORED or (choice.finish == "length" and request and request.only_scores):
+        return Verdict(Ending.SCORED, "the request only scores its prompt")
     match choice.finish:
         case "stop" | "tool_calls" | "function_call":
             return _stopped(choice, request, server)
@@ -53,6 +64,9 @@ def _ending(choice: Choice, request: Request | None, server: InEffect) -> Verdic
 
 
 def _stopped(choice: Choice, request: Request | None, server: InEffect) -> Verdict:
+    if choice.stop == SGLANG_NAN and not (request and SGLANG_NAN in request.stop_strings):
+        evidence = f"SGLang sampled an invalid token, and says so as the stop {SGLANG_NAN!r}"
+        return _with_usual_fix(Ending.ERROR, evidence)
     if isinstance(choice.stop, str):
         evidence = f"the stop string {quoted(choice.stop)} matched"
         return Verdict(

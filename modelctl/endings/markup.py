@@ -1,52 +1,135 @@
-"""The delimiters that a parser should have consumed, as they look in text."""
+"""Find delimiters that a parser should have consumed, and pass over those that are only quoted."""
 
 import re
+from collections.abc import Iterator
+
+from modelctl.endings import delimiters
 
 REASONING_START = re.compile(
-    r"\s*(<think>|<seed:think>|\[THINK\]|<\|channel\|>analysis|<\|channel>thought|to=self\b)"
+    r"\s*(?:<\|start\|>assistant\s*|<\|message_model\|>)?"
+    rf"({delimiters.REASONING_START.pattern}|to=self\b)"
 )
+# The commonest delimiters as plain text. The functions below know every family's.
 REASONING_ENDS = (
-    "</think>",
-    "</seed:think>",
-    "[/THINK]",
-    "<|channel|>final",
-    "assistantfinal",  # The line above, once special tokens are skipped.
-    "<channel|>",
-    "<|eom|>",
+    *("</think>", "</seed:think>", "[/THINK]", "<|channel|>final", "assistantfinal"),
+    *("<channel|>", "<|eom|>"),
 )
 TOOL_CALL_STARTS = ("<tool_call>", "<function=", "[TOOL_CALLS]", "<|python_tag|>")
 
+_CODE = re.compile(
+    r"(?P<fence>`{3,9}|~{3,9})[\w+#. -]{0,30}\r?\n"
+    r"|(?<!`)(?P<ticks>`{1,3})(?!`)[^\n]{1,500}?(?<!`)(?P=ticks)(?!`)"
+)
+_MID_SENTENCE = re.compile(r"[\w,] \Z")
+_SENTENCE_GOES_ON = re.compile(r" [a-z]|[.,;:?!)](?:\s|\Z)")
+_NEXT_TURN = re.compile(r"<[|\uff5c](?!message\|>)|\n(?:Assistant|Answer):")
+_QUOTES = ('""', "''", "“”")
+
 
 def reasoning_start(text: str) -> str | None:
+    """The marker with which the text begins, if it begins as reasoning."""
     match = REASONING_START.match(text)
+    if not match and (match := delimiters.SPOKEN_START.match(text)):
+        return match[1] if delimiters.SPOKEN_END.search(text) else None
     return match[1] if match else None
 
 
 def left_open(prompt_ending: str) -> str | None:
     """The marker with which a template starts the model off thinking, if it does."""
-    match = REASONING_START.search(prompt_ending)
-    return match[1] if match and not reasoning_end(prompt_ending[match.end() :]) else None
+    starts = list(used(prompt_ending, delimiters.REASONING_START))
+    if not starts:
+        return None
+    rest = prompt_ending[starts[-1].end() :]
+    return None if reasoning_end(rest) or _NEXT_TURN.search(rest) else starts[-1][0]
 
 
 def reasoning_end(text: str) -> str | None:
-    return _first_unquoted(text, REASONING_ENDS)
+    end = _reasoning_end(text)
+    return end[0] if end else None
+
+
+def stray_reasoning(text: str) -> str | None:
+    """Any reasoning delimiter that the text does more than mention."""
+    if not _has_clue(text):
+        return None
+    patterns = (delimiters.REASONING_START, delimiters.REASONING_END, delimiters.ANSWER_FRAME)
+    return next((match[0] for pattern in patterns for match in used(text, pattern)), None)
 
 
 def tool_call_start(text: str) -> str | None:
-    return _first_unquoted(text, TOOL_CALL_STARTS)
+    if not _has_clue(text):
+        return None
+    return next((match[0] for match in used(text, delimiters.CALL)), None)
 
 
 def split_raw(text: str) -> tuple[str, str]:
     """The reasoning and the answer, in text that no parser has seen."""
-    if end := reasoning_end(text):
-        reasoning, _, answer = text.partition(end)
-        return reasoning, answer
+    if end := _reasoning_end(text):
+        return text[: end.start()], text[end.end() :]
     return (text, "") if reasoning_start(text) else ("", text)
 
 
-def _first_unquoted(text: str, delimiters: tuple[str, ...]) -> str | None:
-    """An answer may well talk about a delimiter, and then puts it in backticks."""
-    for delimiter in delimiters:
-        if delimiter in text and text.count(delimiter) > text.count(f"`{delimiter}"):
-            return delimiter
-    return None
+def left_in_value(value: str) -> str | None:
+    """A delimiter of the call itself in an argument, as opposed to markup in text that it carries.
+
+    Carried markup is balanced or amid other text. A parser's leavings dangle at an edge.
+    """
+    value = value.strip()
+    found = list(used(value, delimiters.INSIDE_A_CALL)) if _has_clue(value) else []
+    if not found or sum(len(match[0]) for match in found) == len(value):
+        return None
+    first, last = found[0], found[-1]
+    closers = [match for match in found if delimiters.CLOSES.search(match[0])]
+    if not closers:
+        opens_the_value = first.start() == 0 and not value[first.end() :].startswith(" ")
+        return first[0] if opens_the_value and delimiters.CALL.match(value) else None
+    dangles = last is closers[-1] and last.end() == len(value) and 2 * len(closers) > len(found)
+    if dangles and not _MID_SENTENCE.search(value[: closers[0].start()][-2:]):
+        return last[0]
+    runs_into_the_next = len(found) > 1 and not value[first.end() : found[1].start()].strip()
+    return first[0] if first is closers[0] and runs_into_the_next else None
+
+
+def used(text: str, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
+    """The matches that are neither quoted nor a word in a sentence."""
+    for match in _unquoted(text, pattern):
+        before = text[max(match.start() - 2, 0) : match.start()]
+        if not (_MID_SENTENCE.match(before) and _SENTENCE_GOES_ON.match(text, match.end())):
+            yield match
+
+
+def _reasoning_end(text: str) -> re.Match[str] | None:
+    if delimiters.SPOKEN_START.match(text):
+        return delimiters.SPOKEN_END.search(text)
+    return next(_unquoted(text, delimiters.REASONING_END), None) if _has_clue(text) else None
+
+
+def _unquoted(text: str, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
+    spans, start, end = _code_spans(text), 0, 0
+    for match in pattern.finditer(text):
+        while end <= match.start():
+            start, end = next(spans, (len(text), len(text)))
+        around = text[match.start() - 1 : match.start()] + text[match.end() : match.end() + 1]
+        if match.start() < start and around not in _QUOTES:
+            yield match
+
+
+def _code_spans(text: str) -> Iterator[tuple[int, int]]:
+    """Where Markdown code lies. A fence that is never closed quotes nothing."""
+    position = 0
+    unclosed: set[str] = set()
+    while opening := _CODE.search(text, position):
+        position = opening.end()
+        if not (fence := opening["fence"]):
+            yield opening.span()
+        elif fence[0] not in unclosed:
+            closing = re.compile(rf"{fence}[ \t\r]*$", re.MULTILINE)
+            if closed := closing.search(text, position):
+                position = closed.end()
+                yield opening.start(), position
+            else:
+                unclosed.add(fence[0])
+
+
+def _has_clue(text: str) -> bool:
+    return any(map(text.__contains__, delimiters.CLUES))

@@ -15,9 +15,13 @@ class Ending(StrEnum):
     ABORTED = "aborted"
     ERROR = "error"
     CONNECTION_LOST = "connection-lost"
+    SCORED = "scored"
+    UNKNOWN = "unknown"
 
 
 COMPLETE = frozenset({Ending.EOS, Ending.STOP_STRING, Ending.STOP_TOKEN, Ending.TOOL_CALL})
+PASSING = COMPLETE | {Ending.SCORED, Ending.UNKNOWN}
+"""The endings that are no fault in themselves."""
 CUT_BY_A_LIMIT = frozenset({Ending.MAX_TOKENS, Ending.CONTEXT_LIMIT, Ending.LENGTH})
 
 TOLERATED_SHARE = 0.01

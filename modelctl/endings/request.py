@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from modelctl.endings import markup
 from modelctl.endings.values import Json, array, integer, mapping, objects, text
 
 # In order of precedence, where a request has several.
@@ -25,6 +26,14 @@ class Request:
     required_arguments: dict[str, list[Any]] | None
     """By tool name."""
     several_prompts: bool
+    stop_strings: tuple[str, ...] = ()
+    opens_thinking: bool = False
+    """Whether the prompt ends inside a thought, so that the output has no start marker."""
+    tool_names: frozenset[str] = frozenset()
+    """The tools that it may call. Empty if there are none, or some are not listed by name."""
+    required_call: str | None = None
+    """The tool that must be called, or "" if any will do."""
+    only_scores: bool = False
 
 
 def read_request(body: Json) -> Request:
@@ -34,10 +43,12 @@ def read_request(body: Json) -> Request:
     limit_field = next((name for name in LIMIT_FIELDS if body.get(name) is not None), "max_tokens")
     effort, budget = _effort(body), _budget(body)
     stop_ids = map(integer, array(body.get("stop_token_ids")))
+    stop, limit = body.get("stop") or body.get("stop_sequences"), integer(body.get(limit_field))
+    tools = _tools(body)
     return Request(
-        max_tokens=integer(body.get(limit_field)),
+        max_tokens=limit,
         limit_field=limit_field,
-        has_stop_strings=bool(body.get("stop") or body.get("stop_sequences")),
+        has_stop_strings=bool(stop),
         stop_ids=tuple(each for each in stop_ids if each is not None),
         temperature=body.get("temperature"),
         top_k=integer(body.get("top_k")),
@@ -45,9 +56,26 @@ def read_request(body: Json) -> Request:
         effort=effort,
         budget=budget,
         hides_reasoning=body.get("include_reasoning") is False,
-        required_arguments=_required_arguments(objects(body.get("tools"))) or None,
+        required_arguments=_required_arguments(tools) if tools else None,
         several_prompts=_is_batch(body.get("prompt")) or _is_batch(body.get("messages")),
+        stop_strings=_strings(stop),
+        opens_thinking=_opens_thinking(body),
+        tool_names=_tool_names(tools) if body.get("tool_choice") != "none" else frozenset(),
+        required_call=required_call(body),
+        only_scores=limit in (0, 1) and _asks_for_scores(body),
     )
+
+
+def required_call(body: Json) -> str | None:
+    """The tool that `tool_choice` demands, "" if it demands any, and otherwise None."""
+    choice = body.get("tool_choice") or body.get("function_call")
+    if not isinstance(choice, dict):
+        return "" if choice in ("required", "any") else None
+    if choice.get("type") == "allowed_tools":
+        return (
+            "" if mapping(choice.get("allowed_tools", choice)).get("mode") == "required" else None
+        )
+    return None if choice.get("type") in ("auto", "none") else text(_unnested(choice).get("name"))
 
 
 def _effort(body: Json) -> str | None:
@@ -70,10 +98,41 @@ def _thinking(body: Json, effort: str | None, budget: int | None) -> bool | None
     return True if effort or budget else None
 
 
+def _strings(value: Any) -> tuple[str, ...]:
+    if isinstance(value, list):
+        return tuple(each for each in value if isinstance(each, str))
+    return (value,) if isinstance(value, str) else ()
+
+
+def _opens_thinking(body: Json) -> bool:
+    prompts = _strings(body.get("prompt"))
+    if body.get("continue_final_message") and (messages := objects(body.get("messages"))):
+        prompts = (text(messages[-1].get("content")),)
+    return bool(prompts) and all(map(markup.left_open, prompts))
+
+
+def _asks_for_scores(body: Json) -> bool:
+    asked = (body.get("logprobs"), body.get("prompt_logprobs"))
+    return any(each is not None and each is not False for each in asked)
+
+
+def _tools(body: Json) -> list[Json]:
+    offered = body.get("tools") or body.get("functions")
+    return [_unnested(tool) for tool in objects(offered)] if offered else []
+
+
+def _unnested(tool: Json) -> Json:
+    return mapping(tool.get("function") or tool.get("custom")) or tool
+
+
+def _tool_names(tools: list[Json]) -> frozenset[str]:
+    names = frozenset(text(tool.get("name")) for tool in tools)
+    return frozenset() if "" in names or any("tools" in tool for tool in tools) else names
+
+
 def _required_arguments(tools: list[Json]) -> dict[str, list[Any]]:
     required = {}
-    for tool in tools:
-        function = mapping(tool.get("function")) or tool
+    for function in tools:
         schema = mapping(function.get("parameters") or function.get("input_schema"))
         required[text(function.get("name"))] = array(schema.get("required"))
     return required

@@ -3,7 +3,18 @@
 from typing import Any
 
 from modelctl.endings.choice import Choice, ToolCall
-from modelctl.endings.values import Json, Unrecognised, array, integer, mapping, objects, text
+from modelctl.endings.gateways import correct_finish
+from modelctl.endings.request import required_call
+from modelctl.endings.values import (
+    Json,
+    NotAResponse,
+    Unrecognised,
+    array,
+    integer,
+    mapping,
+    objects,
+    text,
+)
 
 ANTHROPIC_FINISH = {
     None: "abort",  # vLLM has no Anthropic word for an abort or for repetition.
@@ -34,7 +45,7 @@ def read_response(body: Json) -> list[Choice]:
         return [_read_responses(body)]
     if "content" in body and (body.get("type") == "message" or "stop_reason" in body):
         return [_read_anthropic(body)]
-    raise Unrecognised("not a chat, completions, Responses or Anthropic response")
+    raise NotAResponse("not a chat, completions, Responses or Anthropic response")
 
 
 def error_message(body: Json) -> str | None:
@@ -58,7 +69,10 @@ def _read_choice(raw: Json, model: str) -> Choice:
     message = mapping(raw.get("message"))
     finish = text(raw["finish_reason"]) or None
     stop = raw.get("stop_reason", raw.get("matched_stop"))  # The second is SGLang's.
-    return Choice(
+    calls = message.get("tool_calls")
+    if not calls and message.get("function_call"):
+        calls = [message["function_call"]]
+    choice = Choice(
         api="completions" if "text" in raw and not message else "chat",
         index=integer(raw.get("index")) or 0,
         model=model,
@@ -66,16 +80,41 @@ def _read_choice(raw: Json, model: str) -> Choice:
         signal=f"finish_reason is {finish!r}",
         stop=stop if isinstance(stop, str) else integer(stop),
         reports_stop="stop_reason" in raw or "matched_stop" in raw,
-        content=text(message.get("content") or raw.get("text")),
+        content=text(message.get("content") or raw.get("text")) or _other_answer(message),
         reasoning=text(message.get("reasoning") or message.get("reasoning_content")),
-        tool_calls=[_read_call(call) for call in objects(message.get("tool_calls"))],
+        tool_calls=[_read_call(call) for call in objects(calls)] if calls else [],
         output_tokens=len(array(raw.get("token_ids"))) or None,
     )
+    correct_finish(choice, raw)
+    return choice
+
+
+def _other_answer(message: Json) -> str:
+    return text(message.get("refusal") or mapping(message.get("audio")).get("transcript"))
 
 
 def _read_call(call: Json) -> ToolCall:
+    if call.get("custom") or call.get("type") == "custom_tool_call":
+        custom = mapping(call.get("custom")) or call
+        return ToolCall(text(custom.get("name")), custom.get("input"), "custom")
     function = mapping(call.get("function")) or call
     return ToolCall(text(function.get("name")), function.get("arguments", function.get("input")))
+
+
+def _with_calls(choice: Choice, items: list[Json]) -> Choice:
+    """Add the calls among a Responses output or an Anthropic content."""
+    built_in: list[ToolCall] = []
+    for item in items:
+        kind = text(item.get("type"))
+        if kind in ("function_call", "custom_tool_call", "tool_use"):
+            choice.tool_calls.append(_read_call(item))
+        elif kind.endswith(("_call", "_tool_use", "_approval_request")):
+            built_in.append(ToolCall(text(item.get("name")) or kind, None, "built-in"))
+        elif kind in ("message", "text", "reasoning", "thinking"):
+            choice.calls_answered += len(built_in)
+            built_in.clear()
+    choice.tool_calls += built_in
+    return choice
 
 
 def _share_usage(choices: list[Choice], usage: Json) -> None:
@@ -90,20 +129,23 @@ def _share_usage(choices: list[Choice], usage: Json) -> None:
     elif output and output % len(choices) == 0 and all(c.finish == "length" for c in choices):
         for choice in choices:
             choice.output_tokens = choice.output_tokens or output // len(choices)
+    elif output and not any(c.content or c.reasoning or c.tool_calls for c in choices):
+        for choice in choices:  # The mean is enough to show that tokens were lost.
+            if choice.finish == "stop":
+                choice.output_tokens = choice.output_tokens or output // len(choices)
 
 
 def _read_responses(body: Json) -> Choice:
     status, items, usage = text(body["status"]), objects(body["output"]), mapping(body.get("usage"))
     filtered = mapping(body.get("incomplete_details")).get("reason") == "content_filter"
     thoughts = _of_type(items, "reasoning")
-    return Choice(
+    choice = Choice(
         api="responses",
         model=text(body.get("model")),
         finish="content_filter" if filtered else RESPONSES_FINISH.get(status, status),
         signal=f"status is {status!r}",
-        content="".join(text(item.get("content")) for item in _of_type(items, "message")),
+        content="".join(_message_text(item.get("content")) for item in _of_type(items, "message")),
         reasoning="".join(text(item.get("content") or item.get("summary")) for item in thoughts),
-        tool_calls=[_read_call(item) for item in _of_type(items, "function_call")],
         prompt_tokens=integer(usage.get("input_tokens")),
         output_tokens=integer(usage.get("output_tokens")),
         reasoning_tokens=integer(
@@ -111,13 +153,19 @@ def _read_responses(body: Json) -> Choice:
         ),
         # Its max_output_tokens is no evidence: vLLM repeats it after clamping it to the context.
         temperature=body.get("temperature"),
+        call_required=required_call(body) is not None,
     )
+    return _with_calls(choice, items)
+
+
+def _message_text(content: Any) -> str:
+    return text(content) or "".join(text(part.get("refusal")) for part in objects(content or None))
 
 
 def _read_anthropic(body: Json) -> Choice:
     reason, blocks = text(body.get("stop_reason")) or None, objects(body["content"])
     usage = mapping(body.get("usage"))
-    return Choice(
+    choice = Choice(
         api="anthropic",
         model=text(body.get("model")),
         finish=ANTHROPIC_FINISH.get(reason, reason),
@@ -126,10 +174,10 @@ def _read_anthropic(body: Json) -> Choice:
         reports_stop=True,
         content=text(_of_type(blocks, "text")),
         reasoning="".join(text(block.get("thinking")) for block in _of_type(blocks, "thinking")),
-        tool_calls=[_read_call(block) for block in _of_type(blocks, "tool_use")],
         prompt_tokens=_anthropic_prompt_tokens(usage),
         output_tokens=integer(usage.get("output_tokens")),
     )
+    return _with_calls(choice, blocks)
 
 
 def _anthropic_prompt_tokens(usage: Json) -> int | None:

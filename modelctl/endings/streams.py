@@ -27,6 +27,10 @@ class Stream(ABC):
                 choice.finish, choice.error = "error", self.error
         return choices
 
+    @property
+    def has_ended(self) -> bool:
+        return self.error is not None
+
     @abstractmethod
     def continues_with(self, event: Json) -> bool:
         """False when the event belongs to the next stream in the file."""
@@ -43,6 +47,14 @@ def open_stream(event: Json) -> Stream:
     if kind.startswith("response."):
         return ResponsesStream()
     return AnthropicStream() if kind.startswith(ANTHROPIC_EVENTS) else ChatStream()
+
+
+def stream_id(event: Json) -> str:
+    """Empty for an event that does not say: an error, Anthropic's, and most of the Responses'."""
+    if "choices" in event:
+        return str(event.get("id") or "")
+    named = event.get("response") or (event.get("type") == "message_start" and event.get("message"))
+    return str(named.get("id") or "") if isinstance(named, dict) else ""
 
 
 def is_event(value: Json, stream: Stream | None) -> bool:
@@ -81,9 +93,18 @@ class ChatStream(Stream):
         self.head: Json = {}
         self.by_index: dict[int | None, ChatChoice] = defaultdict(ChatChoice)
 
+    @property
+    def has_ended(self) -> bool:
+        finishes = [choice.last["finish_reason"] for choice in self.by_index.values()]
+        return super().has_ended or (bool(finishes) and all(finishes))
+
     def continues_with(self, event: Json) -> bool:
         if "choices" not in event:
             return error_message(event) is not None
+        for raw in objects(event["choices"]):
+            earlier = self.by_index.get(integer(raw.get("index")))
+            if earlier and earlier.last["finish_reason"] and _begins_a_message(raw):
+                return False  # Some servers give every stream the same id.
         return not event.get("id") or self.head.get("id") in (None, event["id"])
 
     def _fold(self, event: Json) -> None:
@@ -97,28 +118,42 @@ class ChatStream(Stream):
         return sorted(found, key=lambda choice: choice.index)
 
 
+def _begins_a_message(raw: Json) -> bool:
+    delta = mapping(raw.get("delta"))
+    return bool(delta.get("content") or raw.get("text")) and not raw.get("finish_reason")
+
+
 class ChatChoice:
     def __init__(self) -> None:
         self.last: Json = {"finish_reason": None}
         self.texts = Pieces()
         self.calls: dict[int | None, Pieces] = defaultdict(Pieces)
+        self.custom: set[int | None] = set()
 
     def add(self, raw: Json) -> None:
         if not self.last["finish_reason"]:
             self.last |= raw
         delta = mapping(raw.get("delta"))
         self.texts.add(raw, "text")
-        self.texts.add(delta, "content", "reasoning", "reasoning_content")
+        self.texts.add(delta, "content", "refusal", "reasoning", "reasoning_content")
+        if delta.get("function_call"):
+            self.calls[None].add(mapping(delta["function_call"]), "name", "arguments")
         for call in objects(delta.get("tool_calls")):
             pieces = self.calls[integer(call.get("index"))]
             pieces.add(mapping(call.get("function")), "name", "arguments")
+            if custom := mapping(call.get("custom")):
+                pieces.add(custom, "name", "input")
+                self.custom.add(integer(call.get("index")))
 
     def whole(self) -> Json:
         # Token ids are dropped: a parser holds some chunks back, so they would undercount.
         ending = self.last | {"token_ids": None}
         if "text" in ending:
             return ending | self.texts.joined()
-        calls = [call.joined() for call in self.calls.values()]
+        calls = [
+            {"custom" if index in self.custom else "function": call.joined()}
+            for index, call in self.calls.items()
+        ]
         return ending | {"message": self.texts.joined() | {"tool_calls": calls}}
 
 
@@ -128,6 +163,11 @@ class ResponsesStream(Stream):
     def __init__(self) -> None:
         super().__init__()
         self.response: Json = {}
+
+    @property
+    def has_ended(self) -> bool:
+        running = self.response.get("status") in (None, "queued", "in_progress")
+        return super().has_ended or not running
 
     def continues_with(self, event: Json) -> bool:
         kind = text(event.get("type"))
@@ -149,6 +189,10 @@ class AnthropicStream(Stream):
         self.usage: Json = {}
         self.blocks: list[tuple[Json, Pieces]] = []
         self.finished = False
+
+    @property
+    def has_ended(self) -> bool:
+        return super().has_ended or self.finished
 
     def continues_with(self, event: Json) -> bool:
         kind = text(event.get("type"))

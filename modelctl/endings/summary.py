@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from modelctl.endings.names import COMPLETE, TOLERATED_SHARE, Ending, share
+from modelctl.endings.names import PASSING, TOLERATED_SHARE, Ending, share
 from modelctl.endings.values import quoted
 from modelctl.endings.verdict import Flag, Verdict
 from modelctl.wording import counted
@@ -50,6 +50,14 @@ class Summary:
     _first: list[Explained] = field(default_factory=list)
     _spoiled: list[Explained] = field(default_factory=list)
     _advised: list[Explained] = field(default_factory=list)
+    unfinished: list[str] = field(default_factory=list)
+    """A sentence for each log of a run that did not get to its end."""
+    notes: dict[str, None] = field(default_factory=dict)
+    """What the files cannot show, each said once."""
+
+    @property
+    def passed(self) -> bool:
+        return not (self.problems or self.unreadable or self.unanswered or self.unfinished)
 
     @property
     def total(self) -> int:
@@ -64,7 +72,7 @@ class Summary:
 
     @property
     def warnings(self) -> list[str]:
-        return self._distortion() + self._missing()
+        return self._distortion() + self._missing() + self.unfinished
 
     def _missing(self) -> list[str]:
         if not self.unanswered:
@@ -73,7 +81,7 @@ class Summary:
         return [f"No response matches {count} of --request, such as {quoted(example)}."]
 
     def _distortion(self) -> list[str]:
-        incomplete = sum(count for ending, count in self.endings.items() if ending not in COMPLETE)
+        incomplete = sum(count for ending, count in self.endings.items() if ending not in PASSING)
         if self.total < 2 or self.problems <= TOLERATED_SHARE * self.total:
             return []
         what = "were cut short or lost" if incomplete == self.problems else "are unfit to score"
@@ -108,6 +116,7 @@ class Summary:
             "unreadable_lines": self.unreadable_lines,
             "unanswered": len(self.unanswered),
             "warnings": self.warnings,
+            "notes": list(self.notes),
             "choices": [each.as_json() for each in self.shown],
         }
 

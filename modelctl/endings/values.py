@@ -9,6 +9,10 @@ class Unrecognised(ValueError):
     """Valid JSON, but not what was expected. The message says what is wrong."""
 
 
+class NotAResponse(Unrecognised):
+    """Something else altogether, such as the scores that a harness saves beside its samples."""
+
+
 def integer(value: Any) -> int | None:
     if isinstance(value, float) and value.is_integer():
         return int(value)  # A column with gaps comes back from a data frame as floats.

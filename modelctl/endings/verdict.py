@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from modelctl.endings.names import COMPLETE, Ending
+from modelctl.endings.names import PASSING, Ending
 
 FIXES = {
     Ending.MAX_TOKENS: "Raise max_tokens in the request.",
@@ -22,9 +22,13 @@ class Flag(StrEnum):
     STOP_IN_WORD = "stop-in-word"
     CUT_TOOL_CALL = "cut-tool-call"
     MALFORMED_TOOL_CALL = "malformed-tool-call"
+    MISSING_TOOL_CALL = "missing-tool-call"
+    OUTPUT_LOST = "output-lost"
     REASONING_LEAKED = "reasoning-leaked"
     EMPTY_REASONING = "empty-reasoning"
     BUDGET_REACHED = "budget-reached"
+    BUDGET_IGNORED = "budget-ignored"
+    REASONING_LOOP = "reasoning-loop"
     STOP_ID_OUT_OF_RANGE = "stop-id-out-of-range"
     FOREIGN_STOP_ID = "foreign-stop-id"
     DEFAULT_16_TOKENS = "default-16-tokens"
@@ -38,6 +42,8 @@ SPOILING = frozenset(
         Flag.STOP_IN_WORD,
         Flag.CUT_TOOL_CALL,
         Flag.MALFORMED_TOOL_CALL,
+        Flag.MISSING_TOOL_CALL,
+        Flag.OUTPUT_LOST,
         Flag.REASONING_LEAKED,
     }
 )
@@ -60,4 +66,4 @@ class Verdict:
 
     @property
     def is_problem(self) -> bool:
-        return self.ending not in COMPLETE or any(each.flag in SPOILING for each in self.findings)
+        return self.ending not in PASSING or any(each.flag in SPOILING for each in self.findings)

@@ -121,7 +121,7 @@ def test_flags(response, request_, server, flags):
 @pytest.mark.parametrize(
     ("response", "request_"),
     [
-        (chat(content=""), None),
+        (chat(content="", output=1), None),
         (thinking(thought=15), None),
         (thinking(content="\n\n"), None),
         (chat(stop="END", content="the "), None),

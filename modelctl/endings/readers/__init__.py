@@ -1,0 +1,1 @@
+"""One reader for each tool whose saved output `explain` takes."""

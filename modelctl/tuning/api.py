@@ -1,0 +1,132 @@
+"""The requests of a run. They carry the probe header, and so stay out of the length record."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+import httpx
+
+from modelctl.endings import markup
+from modelctl.endings.values import array, mapping, objects, quoted
+from modelctl.errors import NotReady
+from modelctl.servers.live.client import http_client
+from modelctl.servers.live.record import Launch
+from modelctl.tuning.fields import Json
+from modelctl.tuning.replay import Tokens
+
+RETRY_SECONDS = (0.5, 2.0)
+_TRUNCATED = {"stop": False, "tool_calls": False, "length": True, "repetition": True}
+
+
+class RequestFailed(Exception):
+    """One request gave no response to score. The run goes on without its sample."""
+
+
+class Rejected(RequestFailed):
+    """With a 4xx, which another try would not change."""
+
+
+class Reply(NamedTuple):
+    prompt_ids: list[int]
+    output: Tokens
+    reasoning: str
+    content: str
+    """With any tool calls after it, a JSON object a line."""
+
+
+class Api:
+    def __init__(self, launch: Launch, http: httpx.AsyncClient, concurrency: int) -> None:
+        self._launch, self._http = launch, http
+        self._slots = asyncio.Semaphore(concurrency)
+        self.generated = 0
+        """Tokens that the server has generated for this client."""
+
+    async def chat(self, request: Json) -> Reply:
+        body, choice, output = await self._generate("/v1/chat/completions", request)
+        message = mapping(choice.get("message"))
+        reasoning, content = message.get("reasoning"), message.get("content") or ""
+        if not reasoning:  # A server with no reasoning parser leaves the thought in the content.
+            reasoning, content = markup.split_raw(content)
+        calls = (call.get("function") for call in objects(message.get("tool_calls")))
+        lines = [content.strip(), *(json.dumps(call, ensure_ascii=False) for call in calls)]
+        prompt_ids = array(body.get("prompt_token_ids"))
+        return Reply(prompt_ids, output, reasoning, "\n".join(lines).strip())
+
+    async def complete(self, prompt_ids: list[int], settings: Json) -> Tokens:
+        _, _, output = await self._generate("/v1/completions", settings | {"prompt": prompt_ids})
+        return output
+
+    async def detokenize(self, ids: list[int]) -> str:
+        return str((await self._post("/detokenize", {"tokens": ids})).get("prompt")) if ids else ""
+
+    async def count_tokens(self, text: str) -> int:
+        body = {"prompt": text, "add_special_tokens": False}
+        return len(array((await self._post("/tokenize", body)).get("tokens"))) if text else 0
+
+    async def _generate(self, path: str, request: Json) -> tuple[Json, Json, Tokens]:
+        async with self._slots:
+            body = await self._post(path, request | {"return_token_ids": True})
+        choice = next(iter(objects(body.get("choices"))), {})
+        ids, reason = array(choice.get("token_ids")), str(choice.get("finish_reason"))
+        self.generated += len(ids)
+        if reason not in _TRUNCATED or not ids:
+            raise RequestFailed(f"{path} gave {len(ids)} token ids, and ended with {reason}")
+        return body, choice, Tokens(ids, _TRUNCATED[reason])
+
+    async def _post(self, path: str, body: Json) -> Json:
+        for pause in RETRY_SECONDS:
+            try:
+                return await self._post_once(path, body)
+            except Rejected:
+                raise
+            except (RequestFailed, NotReady):
+                await asyncio.sleep(pause)
+        return await self._post_once(path, body)
+
+    async def _post_once(self, path: str, body: Json) -> Json:
+        try:
+            response = await self._http.post(path, json=body | {"model": self._launch.served_name})
+        except httpx.ConnectError:
+            raise self._lost("no longer answers") from None
+        except httpx.TimeoutException:
+            raise Rejected(f"{path} did not answer in time; raise --timeout") from None
+        except httpx.HTTPError as error:
+            # Only the kind: a protocol error's text can quote the API key.
+            raise RequestFailed(f"{path} failed ({type(error).__name__})") from None
+        if response.status_code == httpx.codes.SERVICE_UNAVAILABLE:
+            raise self._lost("is turning requests away")
+        try:
+            answer = mapping(response.json())
+        except ValueError:
+            answer = {}
+        if response.is_success and answer:
+            return answer
+        error = answer.get("error")
+        reason = quoted(error.get("message") if isinstance(error, dict) else response.text, 240)
+        kind = Rejected if response.is_client_error else RequestFailed
+        raise kind(f"{path} answered HTTP {response.status_code}: {reason}")
+
+    def _lost(self, how: str) -> NotReady:
+        name = self._launch.name
+        hint = (
+            f"See `modelctl status {name}`. Once it is ready, the same command goes on from here."
+        )
+        return NotReady(f"{name} {how}. The finished work is kept.", hint, code="server-lost")
+
+
+@asynccontextmanager
+async def connected(launch: Launch, concurrency: int, timeout: float) -> AsyncIterator[Api]:
+    with http_client(launch, timeout) as usual:
+        url, headers = usual.base_url, usual.headers
+    # Unlike a thread's, a task's request can be cancelled, which frees the server at Ctrl-C.
+    transport = httpx.AsyncHTTPTransport(
+        verify=False,
+        uds=launch.endpoint.socket_path if launch.endpoint else None,
+        limits=httpx.Limits(max_connections=None, keepalive_expiry=1),
+    )
+    async with httpx.AsyncClient(
+        base_url=url, headers=headers, timeout=timeout, trust_env=False, transport=transport
+    ) as http:
+        yield Api(launch, http, concurrency)

@@ -1,0 +1,162 @@
+"""A sample's unlimited trace and its answer at each budget, from the store or from the server."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from modelctl.budget.policy import UNLIMITED
+from modelctl.tuning import replay
+from modelctl.tuning.api import Api, Reply
+from modelctl.tuning.fields import LIMITS, SAMPLING, Json, why_no_replay
+from modelctl.tuning.prompts import Prompt
+from modelctl.tuning.replay import Tokens
+from modelctl.tuning.store import Store, digest
+from modelctl.tuning.target import Target
+
+RETOKENISING_ERROR = 4
+"""How far a count of the reasoning's text can be from the kernel's count of its tokens."""
+_BAN = -100  # The lowest logit_bias that vLLM takes.
+_HEADER_END = "<|message|>"
+
+Limit = Literal["ceiling", "reserve", "server", "context", "row", "option"]
+"""The last two are a `max_tokens`: the row's own, or that of --max-tokens."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """One sample of one prompt."""
+
+    prompt: Prompt
+    sample: int
+    request: Json
+    key: str
+    no_replay: str | None
+    """Why each budget takes a real request."""
+
+
+class Answer(NamedTuple):
+    text: str
+    cut: bool
+    truncated: bool
+    tokens: int
+    """All that a request would generate: thought, forced text and answer."""
+    thought_tokens: int
+
+
+class Trace(NamedTuple):
+    prompt_ids: list[int]
+    ids: list[int]
+    answer: Answer
+
+
+def jobs_for(
+    prompts: Iterable[Prompt], target: Target, samples: int, max_tokens: int | None
+) -> Iterator[Job]:
+    seen: Counter[str] = Counter()
+    for prompt in prompts:
+        own = next((prompt.request[name] for name in LIMITS if name in prompt.request), None)
+        request = {name: prompt.request[name] for name in sorted(prompt.request.keys() - LIMITS)}
+        # vLLM lowers this to the rest of the context. Left out, the model's default would apply.
+        request["max_tokens"] = min(filter(None, (own, max_tokens, target.context)))
+        no_replay: str | None = "a server that reports no kernel of modelctl's"
+        if target.markers:
+            no_replay = why_no_replay(request, target.sampling_defaults, target.markers.forced)
+        for sample in range(samples):
+            seeded = request | ({"seed": request["seed"] + sample} if "seed" in request else {})
+            key = digest(target.identity, seeded)
+            seen[key] += 1
+            yield Job(prompt, sample, seeded, f"{key}/{seen[key]}", no_replay)
+
+
+class Generator:
+    def __init__(self, target: Target, api: Api, store: Store) -> None:
+        self._target, self._markers, self._api, self._store = target, target.markers, api, store
+
+    async def trace(self, job: Job) -> Trace:
+        if stored := self._store.get(job.key):
+            return Trace(stored[0], stored[1], Answer(*stored[2]))
+        reply = await self._api.chat(job.request | {"thinking_token_budget": UNLIMITED})
+        trace = Trace(reply.prompt_ids, reply.output.ids, await self._read_reply(job, reply))
+        self._store.put(job.key, trace)
+        return trace
+
+    def limit_met(self, job: Job, trace: Trace) -> Limit | None:
+        """What ended the trace or its thought, unless the model did."""
+        room = self._room(job, trace)
+        cap = self._target.in_force(None, room)
+        error = 0 if self._markers else RETOKENISING_ERROR
+        if cap is not None and trace.answer.thought_tokens + error >= cap:
+            return "ceiling" if cap == self._target.profile.ceiling else "reserve"
+        if not trace.answer.truncated:
+            return None
+        if len(trace.ids) < room:
+            return "server"
+        if room < job.request["max_tokens"]:
+            return "context"
+        return "row" if room in map(job.prompt.request.get, LIMITS) else "option"
+
+    async def answer(self, job: Job, trace: Trace, budget: int) -> Answer:
+        in_force = self._target.in_force(budget, self._room(job, trace))
+        assert in_force is not None
+        if not self._may_cut(trace, in_force):
+            return trace.answer
+        key = f"{job.key}/{budget}"
+        if stored := self._store.get(key):
+            return Answer(*stored)
+        if job.no_replay:
+            reply = await self._api.chat(job.request | {"thinking_token_budget": budget})
+            answer = await self._read_reply(job, reply)
+            # This is a new sample, whose own thought may have been short.
+            answer = answer._replace(cut=in_force <= answer.thought_tokens)
+        else:
+            output = await self.replayed(job, trace, in_force)
+            answer = (await self._read_tokens(trace.prompt_ids, output))._replace(cut=True)
+        self._store.put(key, answer)
+        return answer
+
+    async def replayed(self, job: Job, trace: Trace, budget: int) -> Tokens:
+        sampling = {name: value for name, value in job.request.items() if name in SAMPLING}
+
+        async def go_on(output: list[int], room: int, banned: frozenset[int]) -> Tokens:
+            bias = sampling.get("logit_bias", {}) | {str(token): _BAN for token in banned}
+            settings = {
+                "max_tokens": room,
+                "min_tokens": min(max(0, sampling.get("min_tokens", 0) - len(output)), room),
+                "logit_bias": bias,
+                "thinking_token_budget": 0,  # Should reasoning reopen, little is thrown away.
+            }
+            return await self._api.complete(trace.prompt_ids + output, sampling | settings)
+
+        assert self._markers
+        whole = Tokens(trace.ids, trace.answer.truncated)
+        limit = self._room(job, trace)
+        return await replay.replay(self._markers, trace.prompt_ids, whole, budget, limit, go_on)
+
+    def _room(self, job: Job, trace: Trace) -> int:
+        return min(int(job.request["max_tokens"]), self._target.context - len(trace.prompt_ids))
+
+    def _may_cut(self, trace: Trace, budget: int) -> bool:
+        if budget > trace.answer.thought_tokens + RETOKENISING_ERROR:
+            return False
+        return not self._markers or replay.is_cut(
+            self._markers, trace.prompt_ids, trace.ids, budget
+        )
+
+    async def _read_reply(self, job: Job, reply: Reply) -> Answer:
+        if not job.no_replay:  # As its replays are read, so that the two can be compared.
+            return await self._read_tokens(reply.prompt_ids, reply.output)
+        ids, truncated = reply.output
+        if self._markers:
+            thought = replay.split(self._markers, reply.prompt_ids, ids).thought_tokens
+        else:
+            thought = await self._api.count_tokens(reply.reasoning)
+        return Answer(reply.content, False, truncated, len(ids), thought)
+
+    async def _read_tokens(self, prompt_ids: list[int], output: Tokens) -> Answer:
+        assert self._markers
+        thought, start = replay.split(self._markers, prompt_ids, output.ids)
+        text = await self._api.detokenize(output.ids[start : None if output.truncated else -1])
+        # gpt-oss and Muse-Glimmer put a header, which names the recipient, before the answer.
+        text = text.rpartition(_HEADER_END)[2].strip()
+        return Answer(text, False, output.truncated, len(output.ids), thought)

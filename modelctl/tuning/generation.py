@@ -149,6 +149,8 @@ class Generator:
         ids, truncated = reply.output
         if self._markers:
             thought = replay.split(self._markers, reply.prompt_ids, ids).thought_tokens
+        elif job.request.get("include_reasoning") is False:
+            thought = max(0, len(ids) - await self._api.count_tokens(reply.content))
         else:
             thought = await self._api.count_tokens(reply.reasoning)
         return Answer(reply.content, False, truncated, len(ids), thought)

@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -49,7 +49,7 @@ def read_prompts(path: Path) -> list[Prompt]:
     prompts = []
     for line, row in rows:
         try:
-            prompts.append(_prompt(line, row))
+            prompts.append(_prompt(line, row, SENT if is_json else {"messages"}))
         except ValueError as error:
             raise bad_line(path, line, str(error)) from None
     if not prompts:
@@ -111,8 +111,6 @@ def _header(cells: list[str]) -> list[str]:
         raise ValueError("the header has no column named prompt or messages")
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise ValueError(f"the header names {repeated[0]} twice")
-    if settings := sorted(SENT.intersection(names) - {"messages", "user"}):
-        raise ValueError(f"{settings[0]} is a request field, and those need JSON Lines")
     return names
 
 
@@ -146,15 +144,15 @@ def _is_deeper(value: Any, levels: int) -> bool:
     return levels == 0 or any(_is_deeper(each, levels - 1) for each in inner)
 
 
-def _prompt(line: int, row: Any) -> Prompt:
+def _prompt(line: int, row: Any, sent: Collection[str]) -> Prompt:
     if not isinstance(row, dict):
         raise ValueError("it is not a JSON object; each line must be one")
     row = {name: value for name, value in row.items() if value is not None}
     answer = row.pop("answer", None)
     row["messages"] = _messages(row.pop("prompt", None), row.get("messages"))
-    request = {name: value for name, value in row.items() if name in SENT}
+    request = {name: value for name, value in row.items() if name in sent}
     _check_request(request)
-    kept = {name: value for name, value in row.items() if name not in SENT}
+    kept = {name: value for name, value in row.items() if name not in sent}
     return Prompt(line, request, answer if str(answer).strip() else None, kept)
 
 

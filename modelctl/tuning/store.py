@@ -25,6 +25,8 @@ def path_of(name: str) -> Path:
 class Store:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
+        # No wait for the disk at each write. A power cut then loses the last few, and no more.
+        database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
         database.execute("CREATE TABLE IF NOT EXISTS work (key TEXT PRIMARY KEY, value TEXT)")
 
     def get(self, key: str) -> Any:
@@ -41,7 +43,8 @@ def opened(name: str, *, fresh: bool) -> Iterator[Store]:
     path = path_of(name)
     private_dir(path.parent)
     if fresh:
-        path.unlink(missing_ok=True)
+        for file in path.parent.glob(f"{path.name}*"):
+            file.unlink()
     try:
         with closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as database:
             yield Store(database)

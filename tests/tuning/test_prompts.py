@@ -37,6 +37,11 @@ def test_request_fields_are_sent_and_those_that_tune_sets_are_not(read):
     assert set(prompt.request) == {"messages", "seed"}
 
 
+def test_a_csv_column_is_never_a_request_field(read):
+    [prompt] = read(b"prompt,priority\nWhy?,high")
+    assert (set(prompt.request), prompt.kept) == ({"messages"}, {"priority": "high"})
+
+
 @pytest.mark.parametrize(
     ("content", "said"),
     [

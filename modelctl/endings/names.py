@@ -1,9 +1,16 @@
 """The ways a response can end. `status` imports this, so it imports next to nothing."""
 
-from enum import StrEnum
+from enum import Enum
 
 
-class Ending(StrEnum):
+class Name(str, Enum):  # noqa: UP042
+    """`StrEnum`, for a vLLM that runs on Python 3.10."""
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Ending(Name):
     EOS = "eos"
     STOP_STRING = "stop-string"
     STOP_TOKEN = "stop-token"

@@ -1,9 +1,8 @@
 """What `explain` concludes about one choice."""
 
 from dataclasses import dataclass, field
-from enum import StrEnum
 
-from modelctl.endings.names import PASSING, Ending
+from modelctl.endings.names import PASSING, Ending, Name
 
 FIXES = {
     Ending.MAX_TOKENS: "Raise max_tokens in the request.",
@@ -16,7 +15,7 @@ FIXES = {
 }
 
 
-class Flag(StrEnum):
+class Flag(Name):
     NO_ANSWER = "no-answer"
     STOP_IN_REASONING = "stop-in-reasoning"
     STOP_IN_WORD = "stop-in-word"

@@ -7,8 +7,8 @@ sampled from the end of the text, and it is a loop if nearly all of them have be
 SHORTEST = 1000
 TAIL = 4000
 SAMPLES = 32
-PASSAGE = 48
-NEW_PASSAGES = 5
+PASSAGE = 32
+NEW_PASSAGES = 6
 """As many samples as may be new in a loop."""
 ARITHMETIC = 0.1
 """Above this share of digits the numbers are the work, and not a counter of rounds."""

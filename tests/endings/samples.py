@@ -2,6 +2,11 @@
 
 import json
 
+from modelctl.endings.exchanges import read_body
+from modelctl.endings.in_effect import InEffect
+from modelctl.endings.judge import judge
+from modelctl.endings.request import read_request
+
 CALL = (
     "<tool_call>\n<function=get_weather>\n<parameter=city>\nOslo\n</parameter>\n"
     "</function>\n</tool_call>"
@@ -37,6 +42,13 @@ def anthropic(reason="end_turn", **fields):
     return {"type": "message", "content": content, "stop_reason": reason, "usage": usage, **fields}
 
 
+def model_output(reason="stop", answer="Five.", calls=None):
+    """As Inspect and EvalScope log it."""
+    content = [{"type": "reasoning", "reasoning": "Hm"}, {"type": "text", "text": answer}]
+    choice = {"message": {"content": content, "tool_calls": calls}, "stop_reason": reason}
+    return {"choices": [choice], "usage": {"input_tokens": 10, "output_tokens": 20}}
+
+
 def calling(arguments, finish="tool_calls", stop=None, name="get_weather"):
     call = {"type": "function", "function": {"name": name, "arguments": arguments}}
     return chat(finish, stop, content=None, tool_calls=[call])
@@ -53,3 +65,14 @@ def sse(*events):
 
 def lines(*values):
     return "".join(json.dumps(value) + "\n" for value in values)
+
+
+def verdicts(response, request=None, **server):
+    asked = None if request is None else read_request(request)
+    body = response if isinstance(response, str) else json.dumps(response)
+    return [judge(choice, asked, InEffect(**server)) for choice in read_body(body)]
+
+
+def flags(response, request=None):
+    [verdict] = verdicts(response, request)
+    return {finding.flag for finding in verdict.findings}

@@ -14,21 +14,21 @@ from modelctl.endings import documents
 from modelctl.endings.batch import Evidence, explain_file
 from modelctl.endings.summary import Summary
 from modelctl.errors import BadInput
-from tests.endings.samples import anthropic, calling, chat, chunk, completion, lines, responses, sse
+from tests.endings.samples import (
+    anthropic,
+    calling,
+    chat,
+    chunk,
+    completion,
+    lines,
+    model_output,
+    responses,
+    sse,
+)
 
 PAIR = [chat(), chat("length")]
 DONE = "[DONE]"
 ERROR = {"error": {"message": "The engine died."}}
-
-
-@pytest.fixture
-def explain(cli, home):
-    def run(content, *args, exit=None):
-        path = home.root / "saved"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return cli("explain", path, "--json", *args, exit=exit).json()
-
-    return run
 
 
 def batch_line(custom_id, body, status=200):
@@ -199,6 +199,23 @@ def paths_in(value, path=()):
 WHOLE = [chat(stop="a", thought=3), calling("{}"), responses(), anthropic(), chunk("stop")]
 WHOLE += [{"type": "response.completed", "response": responses()}, batch_line("a", chat())]
 WHOLE += [{"request": {"max_tokens": 1, "tools": [{}], "stop_token_ids": [1]}, "response": chat()}]
+WHOLE += [
+    {"index": 0, "model_output": model_output(calls=[{"function": "f"}])},
+    {
+        "version": 2,
+        "eval": {},
+        "samples": [{"events": [{"event": "model", "output": model_output()}]}],
+    },
+    {
+        "doc_id": 0,
+        "resps": [["a"]],
+        "arguments": {"gen_args_0": {"arg_0": "", "arg_1": {"until": ["a"]}}},
+    },
+    {"prompt": "a", "prompt_token_ids": [1], "outputs": completion()["choices"]},
+    {"generated_texts": ["a"], "errors": [""], "output_lens": [1]},
+    {"custom_id": "a", "result": {"type": "succeeded", "message": anthropic()}},
+    {"type": "chunk", "chunk": chunk("stop", function_call={"name": "f"})},
+]
 
 
 @settings(max_examples=300)

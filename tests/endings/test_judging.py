@@ -1,19 +1,19 @@
 """Endings and flags from responses that a test spells out."""
 
-import json
-
 import pytest
 
-from modelctl.endings.exchanges import read_body
-from modelctl.endings.in_effect import InEffect
-from modelctl.endings.judge import judge
-from modelctl.endings.request import read_request
-from tests.endings.samples import TOOLS, anthropic, calling, chat, completion, responses
-
-
-def verdicts(response, request=None, **server):
-    asked = None if request is None else read_request(request)
-    return [judge(choice, asked, InEffect(**server)) for choice in read_body(json.dumps(response))]
+from tests.endings.samples import (
+    TOOLS,
+    anthropic,
+    calling,
+    chat,
+    chunk,
+    completion,
+    flags,
+    responses,
+    sse,
+    verdicts,
+)
 
 
 def thinking(finish="stop", stop=None, reasoning="Hm", **fields):
@@ -81,7 +81,7 @@ def test_the_fix_names_the_field_that_the_request_used():
 
 
 @pytest.mark.parametrize(
-    ("response", "request_", "server", "flags"),
+    ("response", "request_", "server", "expected"),
     [
         (thinking("length"), None, {}, {"no-answer"}),
         (chat("length", content="", reasoning_content="Hm"), None, {}, {"no-answer"}),
@@ -113,9 +113,9 @@ def test_the_fix_names_the_field_that_the_request_used():
         (chat(reasoning="Hm"), {}, {"sampling_defaults": {"temperature": 0}}, {"greedy-decoding"}),
     ],
 )
-def test_flags(response, request_, server, flags):
+def test_flags(response, request_, server, expected):
     [verdict] = verdicts(response, request_, **server)
-    assert {finding.flag for finding in verdict.findings} == flags
+    assert {finding.flag for finding in verdict.findings} == expected
 
 
 @pytest.mark.parametrize(
@@ -140,3 +140,107 @@ def test_flags(response, request_, server, flags):
 def test_normal_responses_are_left_alone(response, request_):
     [verdict] = verdicts(response, request_)
     assert (verdict.findings, verdict.is_problem) == ([], False)
+
+
+NAMED = {"type": "function", "function": {"name": "get_time"}}
+THOUGHT = {"type": "reasoning", "content": [{"type": "reasoning_text", "text": "Hm"}]}
+SEARCH = {"type": "web_search_call", "status": "completed"}
+OPENED = {"prompt": "<|im_start|>assistant\n<think>\n", "stop": "\n\n"}
+
+
+def with_fields(response, **fields):
+    response["choices"][0] |= fields
+    return response
+
+
+@pytest.mark.parametrize(
+    ("response", "request_", "expected"),
+    [
+        (chat(content=None, output=40), None, {"output-lost"}),
+        (chat(content="\n", stop="END", output=40), None, {"output-lost"}),
+        (chat(content="", stop="\n\nQuestion:", output=6), None, set()),
+        (completion("", output=40), None, {"output-lost"}),
+        (anthropic(content=[]), None, {"output-lost"}),
+        (responses(output=[]), None, {"output-lost"}),
+        (responses(output=[]), {"stop": ["The end of the answer"]}, set()),
+        (thinking(thought=10, output=400), None, {"output-lost"}),
+        (chat(content=None, refusal="No."), None, set()),
+        (chat(), {"tool_choice": "required"}, {"missing-tool-call"}),
+        (anthropic(), {"tool_choice": {"type": "any"}}, {"missing-tool-call"}),
+        (responses(tool_choice="required"), None, {"missing-tool-call"}),
+        (calling("{}"), {"tool_choice": NAMED}, {"missing-tool-call"}),
+        (calling("{}", "stop", name="get_time"), {"tool_choice": NAMED}, set()),
+        (anthropic(), {"tool_choice": {"type": "auto"}}, set()),
+        (responses(output=[SEARCH, *responses()["output"]], tool_choice="required"), None, set()),
+        (calling("{}", name="functions.get_weather"), {"tools": TOOLS}, {"malformed-tool-call"}),
+        (
+            with_fields(completion("So."), stop_reason="\n\n"),
+            OPENED,
+            {"stop-in-reasoning", "no-answer"},
+        ),
+        (completion("So.", "length"), OPENED, {"no-answer"}),
+        (completion("So.</think>Five."), OPENED, set()),
+        (completion(), {"prompt": "Reason in <think> tags. What is 2 + 3?"}, set()),
+        (responses(output=[THOUGHT]), {"stop": ["So"]}, {"stop-in-reasoning", "no-answer"}),
+    ],
+)
+def test_what_should_have_come_back(response, request_, expected):
+    assert flags(response, request_) == expected
+
+
+@pytest.mark.parametrize(
+    ("response", "budget", "expected"),
+    [
+        (chat(reasoning="Hm", thought=120, output=130), 100, {"budget-reached"}),
+        (chat("length", reasoning="Hm", thought=100, output=130), 100, {"budget-reached"}),
+        (chat(reasoning="Hm", thought=4050, output=4100), 4000, {"budget-reached"}),
+        (thinking("length", thought=100, output=100), 100, {"no-answer"}),
+        (thinking("length", thought=160, output=160), 100, {"no-answer", "budget-ignored"}),
+        (chat(reasoning="Hm", thought=160, output=170), 100, {"budget-ignored"}),
+        (chat(reasoning="Hm", thought=160, output=170), 0, {"budget-ignored"}),
+        (chat(reasoning="Hm", thought=160, output=170), -1, set()),
+    ],
+)
+def test_a_budget_is_reached_only_if_it_closed_the_thinking(response, budget, expected):
+    assert flags(response, {"thinking_token_budget": budget}) == expected
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        chat("function_call", content=None, function_call={"name": "f", "arguments": "{}"}),
+        chat("tool_calls", content=None, tool_calls=[{"custom": {"name": "sh", "input": "ls"}}]),
+        sse(chunk(tool_calls=[{"custom": {"name": "sh", "input": "ls"}}]), chunk("tool_calls")),
+        sse(chunk(function_call={"name": "f", "arguments": "{}"}), chunk("function_call")),
+        responses(output=[THOUGHT, {"type": "custom_tool_call", "name": "sh", "input": "ls"}]),
+        responses(output=[THOUGHT, SEARCH]),
+        responses(output=[THOUGHT, {"type": "mcp_approval_request", "name": "f"}]),
+        anthropic("pause_turn", content=[{"type": "server_tool_use", "name": "web_search"}]),
+    ],
+)
+def test_every_kind_of_call_is_a_call(response):
+    [verdict] = verdicts(response)
+    assert (verdict.ending, verdict.findings) == ("tool-call", [])
+
+
+@pytest.mark.parametrize(
+    ("fields", "ending"),
+    [
+        ({"provider_specific_fields": {"native_finish_reason": "abort"}}, "aborted"),
+        ({"native_finish_reason": "MAX_TOKENS"}, "length"),
+        ({"native_finish_reason": "network_error"}, "error"),
+        ({"native_finish_reason": "end_turn"}, "eos"),
+        ({"stop_reason": "repetition_detected"}, "repetition"),
+        ({"stop_reason": "NaN happened"}, "error"),
+    ],
+)
+def test_a_stop_that_hides_another_ending(fields, ending):
+    streamed = sse(chunk(content="Fi"), with_fields(chunk("stop"), **fields))
+    for response in (with_fields(chat(), **fields), streamed):
+        assert [verdict.ending for verdict in verdicts(response)] == [ending]
+
+
+def test_scoring_a_prompt_is_not_a_cut():
+    scored = completion(finish="length", output=1)
+    assert not verdicts(scored, {"max_tokens": 1, "logprobs": 0, "echo": True})[0].is_problem
+    assert verdicts(scored, {"max_tokens": 1})[0].is_problem

@@ -52,7 +52,6 @@ def test_a_validation_error_keeps_its_reason():
         ("huggingface_hub.errors.GatedRepoError: 401", "gated-model", "hf auth login"),
         ("vllm: error: unrecognized arguments: --odd 1", "unknown-flag", "--unset=--odd"),
         ("KeyError: 'invalid tool call parser: x", "unknown-parser", "--tool-call-parser"),
-        ("OSError: [Errno 98] Address already in use", "port-taken", "--port"),
     ],
 )
 def test_known_failures_come_with_their_fix(error, code, fix):
@@ -60,6 +59,17 @@ def test_known_failures_come_with_their_fix(error, code, fix):
     assert failure.code == code
     assert fix in failure.fix
     assert error in failure.cause
+
+
+def test_a_lost_port_is_the_servers_only_in_the_process_that_serves():
+    error = "OSError: [Errno 98] Address already in use"
+    failure = first_failure(f"(APIServer pid=1) {error}", RUNTIME.failures, "q")
+    assert (failure.code, "--port" in failure.fix, error in failure.cause) == (
+        "port-taken",
+        True,
+        True,
+    )
+    assert failure_in(error).fix is None
 
 
 def test_uvicorns_own_error_line_counts():

@@ -24,6 +24,7 @@ def test_a_sound_machine_passes(doctor, nvml, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=2**40))
     levels = {name: check["level"] for name, check in doctor(exit=0).items()}
     assert levels.pop("user manager") == "warning"
+    assert levels.pop("build tools") != "problem"
     assert levels == dict.fromkeys(["driver", "vLLM", "plugin", "disk", "ports", "exposure"], "ok")
 
 

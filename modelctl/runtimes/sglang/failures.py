@@ -1,6 +1,7 @@
 """The ways SGLang is known to fail, as its log shows them, and what mends each."""
 
 from modelctl.runtimes.logs import KnownFailure
+from modelctl.runtimes.logs.common_failures import COMMON_FAILURES
 
 FAILURES = (
     KnownFailure(
@@ -23,7 +24,7 @@ FAILURES = (
     ),
     KnownFailure(
         "out-of-memory",
-        r"(CUDA|HIP)( error:)? out of memory|OutOfMemoryError",
+        r"(CUDA|HIP)( error:)? out of memory|torch\.(cuda\.)?OutOfMemoryError",
         "The GPU ran out of memory.",
         "If the weights had loaded, lower --mem-fraction-static. If not, raise --tp-size.",
     ),
@@ -52,12 +53,6 @@ FAILURES = (
         "Pass --env CUDA_HOME=FOLDER for a CUDA toolkit.",
     ),
     KnownFailure(
-        "gated-model",
-        r"GatedRepoError|gated repo",
-        "The model is gated, and this token has no access to it.",
-        "Accept its licence on its Hub page, run `hf auth login`, then: modelctl start {name}",
-    ),
-    KnownFailure(
         "unknown-flag",
         r"unrecognized arguments: (?P<flag>--[\w-]+)",
         "This SGLang has no flag {flag}.",
@@ -70,21 +65,10 @@ FAILURES = (
         "Choose one of those listed: modelctl restart {name} {flag} PARSER",
     ),
     KnownFailure(
-        "port-taken",
-        r"(?i)address already in use",
-        "Another process took the port while the model was loading.",
-        "Choose another: modelctl restart {name} --port PORT",
-    ),
-    KnownFailure(
-        "remote-code",
-        r"trust_remote_code=True",
-        "The model needs to run code from its repository.",
-        "If you trust that code: modelctl restart {name} --trust-remote-code",
-    ),
-    KnownFailure(
         "no-gpu",
         r"No accelerator \(|No CUDA GPUs are available",
         "SGLang found no GPU.",
         "Run `modelctl doctor`.",
     ),
+    *COMMON_FAILURES,
 )

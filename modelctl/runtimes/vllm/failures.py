@@ -1,6 +1,7 @@
 """The ways vLLM is known to fail, as its log shows them, and what mends each."""
 
 from modelctl.runtimes.logs import KnownFailure
+from modelctl.runtimes.logs.common_failures import COMMON_FAILURES
 
 _PLAN = "See which changes make it fit: modelctl plan-memory {name}"
 
@@ -51,7 +52,7 @@ FAILURES = (
     ),
     KnownFailure(
         "out-of-memory",
-        r"(CUDA|HIP)( error:)? out of memory|OutOfMemoryError",
+        r"(CUDA|HIP)( error:)? out of memory|torch\.(cuda\.)?OutOfMemoryError",
         "The GPU ran out of memory.",
         _PLAN,
     ),
@@ -66,12 +67,6 @@ FAILURES = (
         r"Could not find nvcc|No such file or directory: '[^']*nvcc'|nvcc: (command )?not found",
         "vLLM compiles kernels at start-up, and cannot find `nvcc`.",
         "Pass --env CUDA_HOME=FOLDER for a CUDA toolkit, or run `vllm download-kernels`.",
-    ),
-    KnownFailure(
-        "gated-model",
-        r"GatedRepoError|gated repo",
-        "The model is gated, and this token has no access to it.",
-        "Accept its licence on its Hub page, run `hf auth login`, then: modelctl start {name}",
     ),
     KnownFailure(
         "unknown-flag",
@@ -90,29 +85,29 @@ FAILURES = (
         r"invalid reasoning parser|Reasoning parser '.*' not found",
         "This vLLM has no such reasoning parser.",
         "Let modelctl choose it: modelctl restart {name} --unset reasoning-parser",
-    ),
-    KnownFailure(
-        "port-taken",
-        r"Address already in use",
-        "Another process took the port while the model was loading.",
-        "Choose another: modelctl restart {name} --port PORT",
-    ),
-    KnownFailure(
-        "remote-code",
-        r"trust_remote_code=True",
-        "The model needs to run code from its repository.",
-        "If you trust that code: modelctl restart {name} --trust-remote-code",
+        lambda launch: "reasoning-parser" in launch.flags,
     ),
     KnownFailure(
         "missing-kernel",
         r"'_OpNamespace' '_\w+' object has no attribute",
         "The model needs a compiled kernel that is not there. The emulator has none.",
         "Under --emulate, rehearse with a small dense model that is not quantised.",
+        lambda launch: launch.emulated,
+    ),
+    KnownFailure(
+        "missing-kernel",
+        r"'_OpNamespace' '_\w+' object has no attribute|No module named 'vllm\._C"
+        r"|vllm/_\w+\.abi3\.so: undefined symbol",
+        "vLLM's compiled kernels did not load, or lack this one.",
+        "Install vLLM afresh, with the PyTorch and CUDA that it was built for.",
+        lambda launch: not launch.emulated,
     ),
     KnownFailure(
         "no-gpu",
         r"Failed to infer device type|No CUDA GPUs are available",
         "vLLM found no GPU.",
         "Run `modelctl doctor`, or use the CPU: modelctl restart {name} --emulate",
+        lambda launch: not launch.emulated,
     ),
+    *COMMON_FAILURES,
 )

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -13,6 +14,7 @@ from modelctl.errors import ModelctlError
 from modelctl.memory.gpus import driver_version, visible_gpus
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.install import Install, find_install
+from modelctl.runtimes.toolchain import MissingTool, missing_tools
 from modelctl.runtimes.vllm.flag_table import TESTED_RELEASE
 from modelctl.servers.definition import store
 from modelctl.servers.definition.server import Server
@@ -52,6 +54,7 @@ def examine(executable: str | None, progress: Progress) -> Iterator[Finding]:
     yield from _user_manager()
     yield _driver(servers)
     yield from _runtimes(servers, executable, progress)
+    yield from _build_tools(servers, executable)
     yield from _disks()
     yield from _port_clashes(servers)
     yield from _exposure(servers)
@@ -120,6 +123,30 @@ def _plugin(install: Install) -> Finding:
         return Finding("plugin", "ok", "The kernel, gate and recorder import in vLLM's Python.")
     cause = (done.stderr.strip().splitlines() or [f"exit status {done.returncode}"])[-1]
     return Finding("plugin", "problem", f"It does not import: {cause}", "Install vLLM 0.35 afresh.")
+
+
+def _build_tools(servers: list[Server], executable: str | None) -> list[Finding]:
+    """In each server's own environment. An emulated one compiles nothing."""
+    if executable or not servers:
+        servers = [Server("any", "any", executable=executable)]
+    lacking: dict[MissingTool, list[str]] = defaultdict(list)
+    checked = False
+    for server in (server for server in servers if not server.emulate):
+        with suppress(ModelctlError):  # a missing runtime has its own finding
+            install = find_install(server.runtime, server.executable)
+            for tool in missing_tools(install, os.environ | server.env):
+                lacking[tool].append(server.name)
+            checked = True
+    findings = [
+        Finding("build tools", "warning", _about(names, servers) + tool.problem, tool.fix)
+        for tool, names in lacking.items()
+    ]
+    fine = Finding("build tools", "ok", "What kernels are compiled with is there.")
+    return findings or ([fine] if checked else [])
+
+
+def _about(names: list[str], servers: list[Server]) -> str:
+    return f"{', '.join(names)}: " if len(servers) > 1 else ""
 
 
 def _disks() -> Iterator[Finding]:

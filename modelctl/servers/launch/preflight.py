@@ -13,6 +13,7 @@ from modelctl.plugin.gate_files import FOLDER_VARIABLE
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.additions import Additions, LaunchContext
 from modelctl.runtimes.install import Install, find_install
+from modelctl.runtimes.toolchain import missing_tools, search_path
 from modelctl.servers.definition.endpoint import Endpoint
 from modelctl.servers.definition.server import Server
 from modelctl.servers.launch import environment
@@ -127,6 +128,8 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
         progress(f"Trying `import {server.runtime}`")
         require_importable(launch, install)
     warnings += additions.warnings + _key_warnings(launch) + _hub_warnings(checkpoint)
+    if not server.emulate and server.flags.get("device") != "cpu" and not fitted.refusal:
+        warnings += [" ".join(tool) for tool in missing_tools(install, env)]
     return Prepared(launch, bundle, fitted.plan, fitted.refusal, warnings, additions.notes)
 
 
@@ -155,8 +158,7 @@ def _search_paths(
     def joined(separator: str, *parts: str | None) -> str:
         return separator.join(filter(None, parts))
 
-    # The runtime looks for `ninja` and other tools of its environment on PATH.
-    extended = {"PATH": joined(os.pathsep, str(install.python.parent), env.get("PATH", os.defpath))}
+    extended = {"PATH": search_path(install, env)}
     if bundle:
         extended["PYTHONPATH"] = joined(os.pathsep, str(bundle.path), env.get("PYTHONPATH"))
     if "VLLM_PLUGINS" in env:

@@ -1,0 +1,102 @@
+"""Failures of the machine and of the libraries that every runtime stands on."""
+
+from modelctl.runtimes.logs import KnownFailure
+
+_AGAIN = "then: modelctl start {name}"
+
+COMMON_FAILURES = (
+    KnownFailure(
+        "missing-headers",
+        r"Python\.h: No such file|'Python\.h' file not found",
+        "Kernels are compiled at start-up, and Python's headers are not installed.",
+        f"Install them (python3-dev or python3-devel, for that Python's version), {_AGAIN}",
+    ),
+    KnownFailure(
+        "missing-compiler",
+        r"Failed to find C(\+\+)? compiler|No working C\+\+ compiler"
+        r"|No such file or directory: '([^']*/)?(g?cc|[gc]\+\+)'|cannot execute .cc1",
+        "Kernels are compiled at start-up, and there is no compiler.",
+        "Install gcc and g++, or name them: modelctl restart {name} --env CC=PATH --env CXX=PATH",
+    ),
+    KnownFailure(
+        "missing-libcuda",
+        r"cannot find -lcuda\b|libcuda\.so cannot found",
+        "The linker cannot find the driver's libcuda.so.",
+        "Name the folder that holds it: modelctl restart {name} --env LIBRARY_PATH=FOLDER",
+    ),
+    KnownFailure(
+        "old-toolkit",
+        r"Unsupported gpu architecture|is not defined for option 'gpu-name'",
+        "The CUDA toolkit that compiles its kernels does not know this GPU.",
+        "Install a newer one, and name it: modelctl restart {name} --env CUDA_HOME=FOLDER",
+    ),
+    KnownFailure(
+        "compiler-killed",
+        r"\[code=137\]|Killed signal terminated program|^Killed$|died due to signal 9",
+        "A compiler was killed, as happens when parallel jobs use up the host's RAM.",
+        "Run fewer at once: modelctl restart {name} --env MAX_JOBS=1",
+        lambda launch: launch.env.get("MAX_JOBS") != "1",
+    ),
+    KnownFailure(
+        "old-driver",
+        r"driver on your system is too old|driver version is insufficient|unsupported toolchain",
+        "The NVIDIA driver is older than the CUDA that the runtime was built for.",
+        "Upgrade the driver, or install a build for the CUDA version that `nvidia-smi` shows.",
+    ),
+    KnownFailure(
+        "shared-memory",
+        r"(creating|attaching to) shared memory segment|(space|Bus error).*/dev/shm",
+        "/dev/shm is too small for its workers.",
+        "Enlarge it. A container needs --ipc=host or a larger --shm-size.",
+    ),
+    KnownFailure(
+        "disk-full",
+        r"No space left on device|Disk quota exceeded",
+        "A disk is full.",
+        "See which with `modelctl doctor` or `df`, free some room, " + _AGAIN,
+    ),
+    KnownFailure(
+        "bad-checkpoint",
+        r"Error while deserializing header|PytorchStreamReader failed",
+        "A file of weights is damaged or cut short.",
+        f"Download the model again, {_AGAIN}",
+    ),
+    KnownFailure(
+        "old-transformers",
+        r"Transformers does not recognize this architecture|Tokenizer class \w+ does not exist",
+        "The installed transformers does not know this model, which may be newer than it.",
+        f"Upgrade transformers, or the runtime with it, {_AGAIN}",
+    ),
+    KnownFailure(
+        "gated-model",
+        r"GatedRepoError|gated repo",
+        "The model is gated, and this token has no access to it.",
+        f"Accept its licence on its Hub page, run `hf auth login`, {_AGAIN}",
+    ),
+    KnownFailure(
+        "remote-code",
+        r"contains custom code|requires you to execute|(argument|option) `trust_remote_code=True",
+        "The model needs to run code from its repository.",
+        "If you trust that code: modelctl restart {name} --trust-remote-code",
+        lambda launch: not launch.flags.get("trust-remote-code"),
+    ),
+    KnownFailure(
+        "internal-port-taken",
+        r"ZMQError: Address already in use|EADDRINUSE|server socket has failed to (listen|bind)",
+        "A port that its own processes talk over was taken. It is not the one that clients use.",
+        "Unless a flag or variable fixes that port, it is chosen anew: modelctl start {name}",
+    ),
+    KnownFailure(
+        "port-taken",
+        r"(?i)address already in use",
+        "Another process took the port while the model was loading.",
+        "Choose another: modelctl restart {name} --port PORT",
+        lambda launch: not launch.in_worker,
+    ),
+    KnownFailure(
+        "killed",
+        r"(proc\(s\): \{.*: |exit code:? )-9\b",
+        "One of its processes was killed, as happens when the host runs out of RAM.",
+        "Look for the OOM killer in `journalctl -k`.",
+    ),
+)

@@ -1,0 +1,140 @@
+"""The few lines of a log that say why the runtime ended."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from modelctl.runtimes.logs.fatal import fatal_chain, is_aftermath, is_relay
+from modelctl.runtimes.logs.lines import Line, shortened
+from modelctl.runtimes.logs.tracebacks import Chain, Raised, chains_in
+
+MOST_LINES = 5
+MOST_CHARACTERS = 900
+_LOOK_BACK_LINES = 400
+
+_FAILED_LOOK_UP = re.compile(r"(Key|Index|Attribute|Lookup)Error|StopIteration")
+_BLAMES_OTHER_CODE = re.compile(
+    r"CalledProcessError|non-zero exit|NCCL|CUDA error|device-side|[Bb]uild|[Cc]ompil|ptxas", re.I
+)
+_DIAGNOSTIC = re.compile(
+    r"\b(error|fatal)( #?[\w-]+)? *:|^FAILED:|\bKilled\b|\bld(\.\w+)?: (?!warning)|NCCL WARN"
+    r"|undefined (reference|symbol)|not found|No such file|No space left|Permission denied"
+    r"|Assertion .* failed|what\(\):|^\s*[\w.]*(Error|Exception)\b|#error ",
+    re.I,
+)
+_NOISE = re.compile(
+    r"^\s*(\[\d+/\d+\] |File \"|raise |frame #|[\^~| ]+$|\d+ \||In file included|from /)"
+    r"|^ninja: (Entering|build stopped)|^collect2: error: ld returned|^compilation terminated"
+    r"|^(?!.*(error|fatal) *:).* -(c|o) \S|[Ww]arning\b[^:]{0,12}:|warnings\.warn|NCCL INFO"
+    r"|For further information|might be asynchronously|For debugging consider|^Compile with"
+    r"|^Search for|^Exception raised from|TORCHDYNAMO_VERBOSE|TORCH_LOGS|^Last error:$"
+    r"|it/s\]|s/it\]"
+)
+_COMMAND = re.compile(r"Command '\[('[^']*'), .*\]'")
+_VALIDATION_DETAIL = re.compile(r" \[type=.*")
+_GUESS_AT_REMOTE_CODE = re.compile(r" If the \w+ is a custom .*?flag in the CLI\.")
+_WORKER = re.compile(r"Engine|Worker|rank", re.I)
+
+
+class Evidence(NamedTuple):
+    shown: list[tuple[int, str]]
+    """In reading order, each with its importance: 0 is the last to be left out."""
+
+    searched: list[str]
+    """Those and the rest of the error's text, in which a known failure may show."""
+
+    in_worker: bool = False
+
+
+def gather(lines: list[Line]) -> Evidence | None:
+    chains = chains_in(lines)
+    chain = fatal_chain(chains, lines)
+    in_tracebacks = {n for c in chains if c.is_whole or c is chain for n in c.numbers}
+    loose = [line for line in lines if line.number not in in_tracebacks]
+    if chain is None:
+        last = _logged_errors(_since_progress(loose, None))[-2:]
+        return Evidence([(0, text) for text in last], last) if last else None
+
+    raised = _telling(chain.raised)
+    says_little = is_relay(raised[0]) or is_aftermath(raised[0])
+    before = _since_progress([line for line in loose if line.number < chain.numbers[-1]], chain)
+    output = _logged_errors(before)[-1:] if says_little else []
+    if says_little or any(_BLAMES_OTHER_CODE.search(each.lines[0]) for each in raised):
+        output = _diagnostics(line.text for line in before if not line.level) + output
+
+    ends = raised[:1] + raised[1:][-1:]
+    shown = [entry for each in ends for entry in _message(each)]
+    shown += [(1 + place, text) for place, text in enumerate(output[:3])]
+    rest = [_tidy(text) for each in raised for text in each.lines if _is_content(text)]
+    searched = [*(text for _, text in shown), *rest, *output]
+    return Evidence(shown, searched, bool(_WORKER.search(chain.first.process + chain.intro)))
+
+
+def quoted(evidence: Evidence, needed: str | None = None) -> str:
+    """The evidence within the limits, with the line that a hint rests on."""
+    importance: dict[str, int] = {}
+    for rank, text in [*evidence.shown, *([(0, needed)] if needed else [])]:
+        importance[text] = min(rank, importance.get(text, rank))
+    kept = sorted(importance, key=importance.__getitem__)[:MOST_LINES]
+    room, fitted = MOST_CHARACTERS, {}
+    for done, text in enumerate(sorted(kept, key=len)):  # short lines leave their room to the long
+        fitted[text] = shortened(text, room // (len(kept) - done))
+        room -= len(fitted[text])
+    return "\n  ".join(fitted[text] for text in importance if text in fitted)
+
+
+def _telling(chain: list[Raised]) -> list[Raised]:
+    """A chain less the exceptions that only pass on another, or that were caught on purpose."""
+    for says_nothing in (
+        is_relay,
+        is_aftermath,
+        lambda raised: raised.was_handled and _FAILED_LOOK_UP.match(raised.lines[0]),
+    ):
+        chain = [raised for raised in chain if not says_nothing(raised)] or chain
+    return chain
+
+
+def _message(raised: Raised) -> list[tuple[int, str]]:
+    """Its first line, and of the rest the diagnostics, or else the beginning and the end."""
+    headline, *rest = [raised.lines[0], *filter(_is_content, raised.lines[1:])]
+    if "validation error" in headline:  # Pydantic's first line only counts those that follow
+        return [(0, " ".join(map(_tidy, [headline, *rest[:4]])))]
+    chosen = _diagnostics(rest) if len(rest) > 3 else []
+    chosen = chosen or [_tidy(text) for text in rest[:2] + rest[2:][-1:]]
+    return [(0, _tidy(headline)), *((1 + place, text) for place, text in enumerate(chosen[:3]))]
+
+
+def _diagnostics(texts: Iterable[str]) -> list[str]:
+    """What compilers and libraries said was wrong. Parallel jobs repeat it, each in its words."""
+    found: dict[str, str] = {}
+    for text in filter(_is_content, texts):
+        if diagnostic := _DIAGNOSTIC.search(text):
+            gist = text[diagnostic.start() :]
+            gist = gist.rpartition(" ")[0] if gist.startswith("FAILED:") else gist
+            found.setdefault(re.sub(r"0x\w+|nccl-\w+", "", gist), _tidy(text))
+    return list(found.values())
+
+
+def _since_progress(lines: list[Line], chain: Chain | None) -> list[Line]:
+    """The lines since the process that failed, or any if none did, was last seen at work."""
+    recent = lines[-_LOOK_BACK_LINES:]
+    process = chain.first.process if chain and not is_relay(chain.raised[0]) else None
+    for place in reversed(range(len(recent))):
+        line = recent[place]
+        if line.shows_progress and process in (None, "", line.process):
+            return recent[place + 1 :]
+    return recent
+
+
+def _logged_errors(lines: list[Line]) -> list[str]:
+    serious = (line.text for line in lines if line.level in ("ERROR", "CRITICAL"))
+    return [_tidy(text) for text in serious if _is_content(text)]
+
+
+def _is_content(text: str) -> bool:
+    return bool(text.strip()) and not _NOISE.search(text)
+
+
+def _tidy(text: str) -> str:
+    text = _COMMAND.sub(r"Command \1", text.strip())
+    return _GUESS_AT_REMOTE_CODE.sub("", _VALIDATION_DETAIL.sub("", text))

@@ -1,0 +1,105 @@
+"""The errors in a log: Python's tracebacks, untangled and chained, and what stands for one."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from modelctl.runtimes.logs.lines import Line
+
+_TRACEBACK = "Traceback (most recent call last):"
+_DIRECT_CAUSE = "The above exception was the direct cause"
+_WHILE_HANDLING = "During handling of the above exception"
+_HEADLINE = re.compile(r"[A-Za-z_][\w.<>]*(\([\w.]+\))?(:|$)")
+_MAIN_FRAME = re.compile(
+    r'\s+File ".*(/bin/(vllm|sglang)|/multiprocessing/\w+\.py|/entrypoints/cli/\w+\.py)",'
+)
+_LONE_ERROR = re.compile(r"[\w.]*(Error|Exception)(:|$)|\[Errno \d+\]")
+_LAST_WORDS = re.compile(
+    r"(?!collect2|ninja|[\w+-]*(cc|\+\+|clang|cc1\w*):)[\w .-]+: error: "  # argparse's
+    r"|terminate called |Fatal Python error|!* ?Segfault encountered|LLVM ERROR|OMP: Error"
+    r"|.*(error while loading shared libraries|symbol lookup error|' panicked at )"
+    r"|.*(Segmentation fault|Illegal instruction|Bus error)( \(core dumped\)|$)"
+)
+
+
+@dataclass
+class Raised:
+    """One exception: its type and the first line of its message, then the rest."""
+
+    lines: list[str]
+    was_handled: bool = False
+    """The next one arose while this was being handled, and does not name it as its cause."""
+
+
+@dataclass
+class Chain:
+    """Exceptions that led to one another, the earliest first."""
+
+    first: Line
+    intro: str
+    """What its process said just before, such as "EngineCore failed to start"."""
+
+    is_whole: bool = True
+    """False for a line that only looks like an exception, with no traceback."""
+
+    reaches_main: bool = False
+    """Its frames begin where the process does, so nothing caught it."""
+
+    raised: list[Raised] = field(default_factory=list)
+    numbers: list[int] = field(default_factory=list)
+
+    @property
+    def goes_on_to_quote(self) -> bool:
+        """Whether its message so far is one that introduces the traceback of a child process."""
+        message = "".join(self.raised[-1].lines[1:]) if self.raised else "none"
+        return not message and self.raised[-1].lines[0].endswith(":")
+
+
+def chains_in(lines: list[Line]) -> list[Chain]:
+    streams: dict[tuple[str, str], list[Line | None]] = defaultdict(list)
+    last_progress: dict[tuple[str, str], Line | None] = {}
+    progress = None
+    for line in lines:
+        key = line.process, line.source
+        progress = line if line.shows_progress else progress
+        if last_progress.get(key) != progress:  # work went on since this stream's last line
+            streams[key].append(None)
+        last_progress[key] = progress
+        streams[key].append(line)
+    found = [chain for stream in streams.values() for chain in _chains(stream) if chain.raised]
+    return sorted(found, key=lambda chain: chain.first.number)
+
+
+def _chains(stream: list[Line | None]) -> list[Chain]:
+    """Those in what one logging call of one process wrote. None ends a message."""
+    chain: Chain | None = None
+    chains: list[Chain] = []
+    in_frames = linked = False
+    previous = ""
+    for line in stream:
+        if line is None:
+            chain, previous = (chain, previous) if in_frames or linked else (None, "")
+            continue
+        text = line.text
+        if text.endswith(_TRACEBACK):
+            if chain is None or not (linked or chain.goes_on_to_quote):
+                chains.append(chain := Chain(line, text.removesuffix(_TRACEBACK) or previous))
+            in_frames, linked = True, False
+        elif chain and chain.raised and text.startswith((_DIRECT_CAUSE, _WHILE_HANDLING)):
+            chain.raised[-1].was_handled = text.startswith(_WHILE_HANDLING)
+            linked = True
+        elif chain and (in_frames or linked):
+            chain.reaches_main |= line.level is None and bool(_MAIN_FRAME.match(text))
+            if _HEADLINE.match(text):
+                chain.raised.append(Raised([text]))
+                in_frames = linked = False
+        elif chain and (line.level is None or line.source == chain.first.source != ""):
+            chain.raised[-1].lines.append(text)
+        elif (dying := bool(_LAST_WORDS.match(text))) or _LONE_ERROR.match(text):
+            chains.append(chain := Chain(line, previous, dying, raised=[Raised([text])]))
+        else:
+            chain = None
+        if chain:
+            chain.numbers.append(line.number)
+        previous = text or previous
+    return chains

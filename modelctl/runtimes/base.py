@@ -52,6 +52,12 @@ class Runtime(ABC):
     engine_probe_path: str | None
     """Answers 503 or not at all when the engine hangs. `{seconds}` is how long it may take."""
 
+    engine_ping_path: str
+    """Answers once the engine's loop has, and adds no request to any count."""
+
+    load_timeout_variable: str
+    """The runtime's own limit on its start, in seconds."""
+
     has_emulator = False
 
     flush_path: str | None = None
@@ -111,6 +117,14 @@ class Runtime(ABC):
     def api_keys(self, flags: Flags, env: Mapping[str, str]) -> list[str]:
         """Every key that opens a server with this definition."""
         return [key] if (key := self.api_key(flags, env)) else []
+
+    def stores_responses(self, env: Mapping[str, str]) -> bool:
+        """Whether it keeps responses in memory for clients to fetch later."""
+        return False
+
+    def offloads_prefixes(self, flags: Flags) -> bool:
+        """Whether prefixes are also kept outside the engine, where a flush may not reach."""
+        return False
 
     def flush_headers(self, flags: Flags, env: Mapping[str, str]) -> dict[str, str]:
         """What `flush_path` needs, where the API key will not do."""

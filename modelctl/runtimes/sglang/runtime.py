@@ -44,6 +44,8 @@ class Sglang(Runtime):
     # Not /ready, whose 503 can also mean paused, with requests still held.
     health_path = "/health"
     engine_probe_path = "/health_generate"
+    engine_ping_path = "/server_info"
+    load_timeout_variable = "SGLANG_WARMUP_TIMEOUT"
     # The scheduler is idle a step after its last response has gone.
     flush_path = "/flush_cache?timeout=1"
     failures = FAILURES
@@ -113,6 +115,9 @@ class Sglang(Runtime):
     def flush_headers(self, flags: Flags, env: Mapping[str, str]) -> dict[str, str]:
         key = flags.get("admin-api-key") or env.get("SGLANG_ADMIN_API_KEY")
         return {"Authorization": f"Bearer {key}"} if key else {}
+
+    def offloads_prefixes(self, flags: Flags) -> bool:
+        return bool(flags.get("hicache-storage-backend") or flags.get("enable-lmcache"))
 
     def rank(self, flags: Flags) -> Rank | None:
         if not flags.get("node-rank"):

@@ -29,6 +29,8 @@ class Vllm(Runtime):
     secret_flags = ("api-key", "hf-token")
     health_path = "/health"
     engine_probe_path = "/health_generate?timeout_s={seconds}"
+    engine_ping_path = "/health_generate"
+    load_timeout_variable = "VLLM_ENGINE_READY_TIMEOUT_S"
     has_emulator = True
     failures = FAILURES
     cache_variables = {  # noqa: RUF012
@@ -108,6 +110,12 @@ class Vllm(Runtime):
 
     def api_keys(self, flags: Flags, env: Mapping[str, str]) -> list[str]:
         return flags.get("api-key") or super().api_keys(flags, env)
+
+    def stores_responses(self, env: Mapping[str, str]) -> bool:
+        return env.get("VLLM_ENABLE_RESPONSES_API_STORE", "0") != "0"
+
+    def offloads_prefixes(self, flags: Flags) -> bool:
+        return bool(flags.get("kv-transfer-config") or flags.get("kv-offloading-size"))
 
     def rank(self, flags: Flags) -> Rank | None:
         if not flags.get("headless"):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from modelctl import paths
 from modelctl.errors import ModelctlError
+from modelctl.runtimes import RUNTIMES, runtime_named
 from modelctl.runtimes.base import Runtime
 from modelctl.servers.live import record
 
@@ -38,8 +39,10 @@ def is_warm(name: str) -> bool:
 
 
 def clear(name: str) -> None:
+    """Delete the subfolders that `cache_env` names. The folder may be a link to a shared one."""
+    kinds = {kind for each in RUNTIMES for kind in runtime_named(each).cache_variables.values()}
     for folder in folders(name):
-        for child in folder.iterdir() if folder.is_dir() else ():
+        for child in (folder / kind for kind in kinds):
             if child.is_dir() and not child.is_symlink():
                 shutil.rmtree(child)
 

@@ -71,6 +71,9 @@ class Settings:
         list[str] | None,
         _valued("--engine-arg", "WORD", "A word for `docker run`. These replace the saved ones."),
     ] = None
+    load_timeout: Annotated[
+        str | None, _valued("--load-timeout", "TIME", "How long a load may take. 2h unless given.")
+    ] = None
     on_demand: Annotated[bool | None, _switch("on-demand", "Let the router start and stop it.")] = (
         None
     )

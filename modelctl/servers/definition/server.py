@@ -47,6 +47,7 @@ class Server:
     engine: str | None = None
     mounts: list[str] = field(default_factory=list)
     engine_args: list[str] = field(default_factory=list)
+    load_timeout: str | None = None
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -64,6 +65,8 @@ class Server:
             raise BadInput(f"The engine must be {' or '.join(ENGINES)}, not {self.engine!r}.")
         if self.idle_stop is not None:
             seconds_in(self.idle_stop)
+        if self.load_timeout is not None:
+            seconds_in(self.load_timeout, "load_timeout")
         for mount in self.mounts:
             Mount.parse(mount)
         for key, value in settings(self).items():

@@ -23,7 +23,7 @@ _TYPES: dict[str, tuple[type, str]] = {
     "port": (int, "a number without quotes"),
     "gpus": (list, "a list, such as [0, 1]"),
     **dict.fromkeys(("emulate", "plain", "on_demand"), (bool, "true or false")),
-    "idle_stop": (str, 'a time in quotes, such as "15m"'),
+    **dict.fromkeys(("idle_stop", "load_timeout"), (str, 'a time in quotes, such as "15m"')),
     "mounts": (list, 'a list, such as ["/data:/data:ro"]'),
     "engine_args": (list, 'a list, such as ["--memory", "64g"]'),
     **{key: (dict, f"a table, headed [{key}]") for key in ("env", *RUNTIMES)},

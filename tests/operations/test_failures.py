@@ -1,12 +1,11 @@
-"""Starts that fail or are cut short, strangers on the port, and swaps."""
+"""Starts that fail, and swaps, on real vLLM. Their permutations run on the stand-in."""
 
 import socket
 
 import pytest
 
 from tests.operations.served import Served
-from tests.support.processes import is_alive, wait_until
-from tests.support.stock_vllm import stock_vllm
+from tests.support.processes import wait_until
 
 pytestmark = pytest.mark.vllm
 
@@ -15,11 +14,6 @@ from starlette.responses import Response
 async def metrics(request, call_next):
     return Response() if request.url.path == "/metrics" else await call_next(request)
 """
-
-
-@pytest.fixture
-def served(new_home, supervisor):
-    return Served(new_home(systemd=supervisor == "systemd"))
 
 
 @pytest.fixture
@@ -32,50 +26,12 @@ def broken_model(tiny_model, tmp_path):
     return tmp_path
 
 
-def test_a_failed_load_gives_the_first_error_and_is_not_repeated(served, broken_model):
-    message = served.start(broken_model, exit=1)["error"]["message"]
-    assert "no-such-activation" in message
-    assert "Engine core initialization failed" in served.home.run("logs").stdout
-    status = served.status()
-    assert status["state"] == "failed"
-    assert status["problem"]["cause"] in message
-    if served.home.systemd:
-        assert served.home.systemd.show(served.name, "ActiveState") == "inactive"
-    served.do("stop")
-    assert served.status()["state"] == "stopped"
-
-
-def test_a_starting_server_stops_without_force(served, tiny_model):
-    start = served.home.spawn("start", *served.start_words(tiny_model))
-    wait_until(served.home.server_file(served.name).exists)
-    served.until(state="starting", phase="import")
-    family = served.family()
-    served.do("clear-cache", exit=3)
-    served.do("stop")
-    assert start.wait() == 3
-    assert not any(map(is_alive, family))
-    assert served.status()["state"] == "stopped"
-
-
 def test_a_port_lost_during_the_load_is_explained(home, tiny_model):
     served = Served(home)
     start = home.spawn("start", *served.start_words(tiny_model))
     wait_until(home.server_file(served.name).exists)
     with socket.create_server(("127.0.0.1", served.port)):
         assert "took the port" in start.communicate()[1]
-
-
-def test_a_stranger_serving_the_same_model_is_never_touched(served, tiny_model):
-    with stock_vllm(tiny_model, {"served-model-name": ["tiny"]}) as stranger:
-        served.start(tiny_model, "--no-wait")
-        served.do("stop")
-        record = next(served.home.root.glob(".local/state/**/launch.json"))
-        record.write_text(record.read_text().replace(str(served.port), str(stranger.port)))
-        for force in ([], ["--force"]):
-            error = served.do("clear-cache", *force, exit=5)["error"]
-            assert f"pid {stranger.process.pid}" in error["message"]
-        served.do("stop", "--force")
-        assert stranger.http.get("/health").status_code == 200
 
 
 @pytest.mark.systemd
@@ -89,6 +45,9 @@ def test_a_failed_swap_restores_the_old_server_and_a_good_one_drains_it(
 
     message = bad.start(broken_model, "--replace", served.name, exit=1)["error"]["message"]
     assert "no-such-activation" in message and "serving again" in message
+    assert "Engine core initialization failed" in served.home.run("logs", bad.name).stdout
+    assert bad.status()["problem"]["cause"] in message
+    assert served.ask().status_code == 200
     assert (served.status()["state"], bad.status()["state"]) == ("ready", "failed")
 
     in_flight = pool.submit(served.streamed_tokens, 150)
@@ -101,15 +60,10 @@ def test_a_failed_swap_restores_the_old_server_and_a_good_one_drains_it(
     assert good.do("clear-cache", exit=4)["error"]["code"] == "load-unknown"
 
 
-def test_a_failed_restart_restores_the_launch_and_the_file(home, tiny_model):
-    served = Served(home)
-    served.start(tiny_model)
-    text = home.server_file(served.name).read_text()
+def test_an_unknown_parser_is_named(home, tiny_model):
     bad = ("--enable-auto-tool-choice", "--tool-call-parser", "no-such-parser")
-    assert served.do("restart", *bad, exit=1)["error"]["code"] == "unknown-parser"
-    assert served.ask().status_code == 200
-    assert home.server_file(served.name).read_text() == text
-    assert "no-such-parser" in home.run("logs", "--previous").stdout
+    error = Served(home).start(tiny_model, *bad, exit=1)["error"]
+    assert (error["code"], "no-such-parser" in error["message"]) == ("unknown-parser", True)
 
 
 def test_run_serves_in_the_foreground_on_a_unix_socket(home, tiny_model):

@@ -21,6 +21,7 @@ from modelctl.servers.launch.allocation import within_allocation
 from modelctl.servers.launch.bundle import Bundle, bundle_with
 from modelctl.servers.launch.fitting import Fitted, Fitting
 from modelctl.servers.launch.import_check import require_importable
+from modelctl.servers.launch.load_timeout import load_seconds
 from modelctl.servers.launch.ports import endpoint_for
 from modelctl.servers.launch.prerequisites import (
     check_files,
@@ -29,7 +30,7 @@ from modelctl.servers.launch.prerequisites import (
     require_usable_keys,
 )
 from modelctl.servers.launch.settings_id import settings_id
-from modelctl.servers.live import compiled, record
+from modelctl.servers.live import compiled
 from modelctl.servers.live.record import Launch
 from modelctl.servers.locks import Progress
 
@@ -106,6 +107,7 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
     bundle = bundle_with(additions.entry_points) if additions.entry_points else None
     own_caches = compiled.cache_env(runtime, server.name, shell_env)
     env = shell_env | own_caches | server.env | additions.env | command.secret_env
+    env[runtime.load_timeout_variable] = str(load_seconds(server, environ))
     launch = Launch(
         server=_pinned(server, install, endpoint, fitted),
         settings_id=context.settings_id,
@@ -177,7 +179,4 @@ def _key_warnings(launch: Launch) -> list[str]:
         return []
     if launch.endpoint.exposed:
         return [f"Anyone who can reach {launch.endpoint.host} can use it. Add --api-key KEY."]
-    earlier = record.read(launch.name)
-    if earlier and earlier.api_key:
-        return ["Its last launch had an API key, and this one has none."]
     return []

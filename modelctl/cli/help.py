@@ -33,7 +33,9 @@ def verb_help(command: TyperCommand) -> str:
 
 
 def usage(command: TyperCommand) -> str:
-    return " ".join(["modelctl", str(command.name), *map(label, arguments(command)), "[OPTIONS]"])
+    line = " ".join(["modelctl", str(command.name), *map(label, arguments(command))])
+    ours, separator, theirs = line.partition(" -- ")
+    return f"{ours} [OPTIONS]{separator}{theirs}"
 
 
 def about(command: TyperCommand) -> list[str]:

@@ -39,7 +39,7 @@ def show_sizing(sizing: Sizing) -> None:
 
 
 def _draw(name: str, distribution: Distribution) -> None:
-    heading = Text.assemble((f"{name:<6}", "bold"))
+    heading = Text.assemble((f"{name:<8}", "bold"))
     for percent in PERCENTILES:
         found = distribution.percentile(percent)
         figure = (f"over {found.tokens:,}", "red") if found.lower_bound else f"{found.tokens:,}"
@@ -67,6 +67,11 @@ def _cuts(sizing: Sizing) -> Iterator[str]:
     by_max_tokens = sizing.outcomes[Ending.MAX_TOKENS]
     if by_context or by_max_tokens:
         yield f"The context cut {by_context:,}, and max_tokens cut {by_max_tokens:,}."
+    if thinking := sizing.distributions.get("thinking"):
+        known = len(thinking.lengths)
+        some = " whose thinking is known" if known < len(sizing.total.lengths) else ""
+        responses = counted(known, "response")
+        yield f"A budget ended the thinking in {sizing.ended_by_budget:,} of {responses}{some}."
     if (p99 := sizing.total.percentile(99)).lower_bound:
         yield f"Cut responses reach p99: the true figure is unknown and larger than {p99.tokens:,}."
         if by_max_tokens:

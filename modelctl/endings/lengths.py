@@ -71,9 +71,16 @@ def measured(rows: Iterable[Row]) -> list[Row]:
 
 
 def distributions(rows: list[Row]) -> dict[str, Distribution]:
+    """`thinking` is there if any row knows it. A thought that a budget ended counts as cut."""
     samples = [(row.prompt_tokens, row.output_tokens, row.outcome in _INTERRUPTED) for row in rows]
+    thinking = Distribution.of(
+        (row.thinking_tokens, bool(row.ended_by_budget or row.ended_while_thinking))
+        for row in rows
+        if row.thinking_tokens is not None
+    )
     return {
         "prompt": Distribution.of((prompt, False) for prompt, _, _ in samples),
+        **({"thinking": thinking} if thinking.lengths else {}),
         "output": Distribution.of((output, cut) for _, output, cut in samples),
         "total": Distribution.of((prompt + output, cut) for prompt, output, cut in samples),
     }

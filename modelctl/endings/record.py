@@ -2,48 +2,65 @@
 
 The file is a header and a ring of fixed-width rows. The header counts the rows ever written, and
 moves only after they are, so a write that fails half-way leaves the record as it was.
+
+The first format's rows stop before the thinking. Its file is read with the current one and never
+converted, because a server that an earlier modelctl launched may still be writing to it.
 """
 
 import fcntl
 import os
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 from zlib import crc32
 
-FILE_NAME = "endings-v1.bin"
+FILE_NAME = "endings-v2.bin"
+V1_FILE_NAME = "endings-v1.bin"
 CAPACITY = 100_000
 
 REJECTED = "rejected"
 ABANDONED = "connection-lost"
+SCORED = "scored"
+"""The request asked for a prompt's likelihood and at most one token, so nothing was cut."""
 # A row stores its position here, so changing the order makes a new version of the format.
 OUTCOMES = (
     *("eos", "stop-string", "stop-token", "tool-call", "max-tokens", "context-limit", "length"),
-    *("repetition", "aborted", "error", ABANDONED, REJECTED),
+    *("repetition", "aborted", "error", ABANDONED, REJECTED, SCORED),
 )
 
 _HEADER = struct.Struct("<Q")
-_ROW = struct.Struct("<IIdII")  # settings, outcome, time, prompt tokens, output tokens
+_V1_ROW = struct.Struct("<IIdII")  # settings, outcome, time, prompt tokens, output tokens
+_ROW = struct.Struct("<IIdIIibbbx")  # then the rest of Row, in its order
+_OUTCOME_AT, _WHILE_THINKING_AT = 4, 30
+_UNKNOWN = -1
 
 
 class Row(NamedTuple):
+    """One choice of a response, or a request that got none. None is unknown."""
+
     time: float
     outcome: str
     prompt_tokens: int = 0
     output_tokens: int = 0
+    thinking_tokens: int | None = None
+    """Those that a budget is charged for, which leaves out the markers and the forced text."""
+    ended_by_budget: bool | None = None
+    answered: bool | None = None
+    ended_while_thinking: bool | None = None
+    """Its thinking was still open, or a stop string or id came before any answer to it."""
 
 
 def append(path: Path, settings_id: str, rows: Iterable[Row]) -> None:
-    """Safe to call from several processes at once."""
-    settings = _digest(settings_id)
+    """Add rows to the file. Safe to call from several processes at once."""
+    settings, size = _digest(settings_id), _layout(path).size
     with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         written = _rows_written(file.read(_HEADER.size))
-        for time, outcome, prompt_tokens, output_tokens in rows:
-            file.seek(_HEADER.size + written % CAPACITY * _ROW.size)
-            code = OUTCOMES.index(outcome)
-            file.write(_ROW.pack(settings, code, time, prompt_tokens, output_tokens))
+        for time, outcome, *rest in rows:
+            file.seek(_HEADER.size + written % CAPACITY * size)
+            fields = (_UNKNOWN if each is None else each for each in rest)
+            file.write(_ROW.pack(settings, OUTCOMES.index(outcome), time, *fields)[:size])
             written += 1
         file.flush()
         file.seek(0)
@@ -51,44 +68,74 @@ def append(path: Path, settings_id: str, rows: Iterable[Row]) -> None:
 
 
 def read(path: Path, settings_id: str | None = None, since: float = 0.0) -> list[Row]:
-    """Oldest first. With no `settings_id`, the rows of every launch."""
+    """The rows, oldest first. With no `settings_id`, those of every launch."""
     wanted = None if settings_id is None else _digest(settings_id)
-    return sorted(
-        Row(time, OUTCOMES[code], prompt_tokens, output_tokens)
-        for settings, code, time, prompt_tokens, output_tokens in _ROW.iter_unpack(_ring(path))
+    rows = (
+        _row(time, code, *rest)
+        for layout, ring in _rings(path)
+        for settings, code, time, *rest in layout.iter_unpack(ring)
         if wanted in (None, settings) and time >= since and code < len(OUTCOMES)
     )
+    return sorted(rows, key=lambda row: row[:4])
 
 
 def count(path: Path, settings_id: str) -> dict[str, int]:
-    """Rows by outcome. `status` waits for this, so it scans two columns and unpacks no row."""
-    ring, wanted = _ring(path), _digest(settings_id).to_bytes(4, "little")
-    outcomes = ring[4 :: _ROW.size]
-    # Each row is one byte of a large integer, which is 0xFF where the row has other settings.
-    others = 0
-    for offset, byte in enumerate(wanted):
-        differs = bytes(0 if value == byte else 0xFF for value in range(256))
-        others |= int.from_bytes(ring[offset :: _ROW.size].translate(differs))
-    ours = (int.from_bytes(outcomes) | others).to_bytes(len(outcomes))
-    return {outcome: ours.count(code) for code, outcome in enumerate(OUTCOMES)}
+    """Count the rows by outcome."""
+    outcomes = _column(path, settings_id, _OUTCOME_AT)
+    return {outcome: outcomes.count(code) for code, outcome in enumerate(OUTCOMES)}
+
+
+def count_ended_while_thinking(path: Path, settings_id: str) -> int | None:
+    """Count the rows that did, or None if no row says whether it did."""
+    column = _column(path, settings_id, _WHILE_THINKING_AT)
+    return column.count(True) if True in column or False in column else None
 
 
 def oldest_kept(path: Path) -> float:
     """The time before which rows have been overwritten, or 0 while there is still room."""
-    ring = _ring(path)
-    if len(ring) < CAPACITY * _ROW.size:
-        return 0.0
-    return float(min(time for _, _, time, _, _ in _ROW.iter_unpack(ring)))
+    starts = (
+        min(row[2] for row in layout.iter_unpack(ring))
+        for layout, ring in _rings(path)
+        if len(ring) >= CAPACITY * layout.size
+    )
+    return float(max(starts, default=0))
 
 
-def _ring(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            rows = min(_rows_written(file.read(_HEADER.size)), CAPACITY)
-            ring = file.read(rows * _ROW.size)
-    except FileNotFoundError:
-        return b""
-    return ring[: len(ring) - len(ring) % _ROW.size]
+def _row(time: float, code: int, prompt: int, output: int, *thinking: int) -> Row:
+    if not thinking or thinking[0] == _UNKNOWN:
+        return Row(time, OUTCOMES[code], prompt, output)
+    facts = (None if fact == _UNKNOWN else bool(fact) for fact in thinking[1:])
+    return Row(time, OUTCOMES[code], prompt, output, thinking[0], *facts)
+
+
+def _column(path: Path, settings_id: str, offset: int) -> bytes:
+    """One byte of each row, or 0xFF under other settings. `status` cannot wait to unpack rows."""
+    wanted, column = _digest(settings_id).to_bytes(4, "little"), b""
+    for layout, ring in _rings(path):
+        if offset < layout.size:
+            # Each row is one byte of a large integer, so that `|` acts on all of them at once.
+            masked = int.from_bytes(ring[offset :: layout.size], "big")
+            for place, byte in enumerate(wanted):
+                differs = bytes(0 if value == byte else 0xFF for value in range(256))
+                masked |= int.from_bytes(ring[place :: layout.size].translate(differs), "big")
+            column += masked.to_bytes(len(ring) // layout.size, "big")
+    return column
+
+
+def _rings(path: Path) -> Iterator[tuple[struct.Struct, bytes]]:
+    for each in [path.with_name(V1_FILE_NAME), path] if path.name == FILE_NAME else [path]:
+        layout = _layout(each)
+        try:
+            with each.open("rb") as file:
+                rows = min(_rows_written(file.read(_HEADER.size)), CAPACITY)
+                ring = file.read(rows * layout.size)
+        except FileNotFoundError:
+            continue
+        yield layout, ring[: len(ring) - len(ring) % layout.size]
+
+
+def _layout(path: Path) -> struct.Struct:
+    return _V1_ROW if path.name == V1_FILE_NAME else _ROW
 
 
 def _rows_written(header: bytes) -> int:

@@ -9,11 +9,12 @@ import json
 import os
 import re
 import secrets
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from modelctl.endings.record import Row
+from modelctl.endings.record import REJECTED, Row
 
 FOLDER_NAME = "runs"
 _PREFIX = re.compile(r"/modelctl/runs/([0-9a-f]{16})(?=/)")
@@ -38,17 +39,18 @@ def path_of(state_dir: Path, run: str) -> Path:
 
 
 def begin(path: Path) -> None:
-    _append(path, None)
+    _append(path, ())
 
 
-def end(path: Path, rows: Iterable[Row]) -> None:
-    _append(path, list(rows))
+def end(path: Path, rows: Iterable[Row], refusal: str = "503") -> None:
+    """Report a request's rows. If it was rejected, `refusal` is `context` or the HTTP status."""
+    _append(path, (refusal, *rows))
 
 
-def _append(path: Path, entry: list[Row] | None) -> None:
+def _append(path: Path, entry: tuple[object, ...]) -> None:
     """Never raises. Failing to write deletes the file, which needs no space and `exec` notices."""
     try:
-        with open(os.open(path, os.O_WRONLY | os.O_APPEND), "wb") as file:
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_APPEND), "wb") as file:
             file.write(json.dumps(entry).encode() + b"\n")
     except OSError:
         with suppress(OSError):
@@ -62,6 +64,7 @@ class Reader:
         self._path, self._offset = path, 0
         self.unfinished = 0
         """Requests that have arrived, and whose rows have not."""
+        self.refusals: Counter[str] = Counter()
         self.dropped = False
 
     def new_rows(self) -> list[Row]:
@@ -74,8 +77,11 @@ class Reader:
                         break
                     self._offset += len(line)
                     entry = json.loads(line)
-                    self.unfinished += 1 if entry is None else -1
-                    rows += [Row(*fields) for fields in entry or ()]
+                    self.unfinished += -1 if entry else 1
+                    for row in (Row(*fields) for fields in entry[1:]):
+                        rows.append(row)
+                        if row.outcome == REJECTED:
+                            self.refusals[entry[0]] += 1
         except (OSError, ValueError, TypeError):
             self.dropped = True
         return rows

@@ -2,15 +2,17 @@
 
 The engine knows the token counts, but says `stop` for four different endings and nothing at all of
 a request that was abandoned or rejected. The HTTP layer knows those, and nothing of the counts.
+The engine's view comes from its outputs, or from its statistics when those could not be read.
 """
 
 import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from modelctl.endings.in_effect import InEffect
-from modelctl.endings.names import Ending
+from modelctl.endings.names import COMPLETE, Ending
 from modelctl.endings.record import ABANDONED, REJECTED, Row
 
 ENGINE_ENDINGS = {
@@ -27,6 +29,7 @@ _STOP = re.compile(
 )
 _RESPONSES_TOOL_CALL = b'"type":"function_call"'
 _STREAMED_ERRORS = (b'data: {"error"', b"event: error", b"event: response.failed")
+_OVER_THE_CONTEXT = re.compile(rb"context length|max_model_len|maximum model length")
 
 
 def engine_row(reason: str, prompt_tokens: int, output_tokens: int, context: int | None) -> Row:
@@ -48,42 +51,79 @@ class Call:
     failed: bool = False
     stops: list[Ending | int] = field(default_factory=list)
     finished: list[Row] = field(default_factory=list)
+    """From the engine's statistics."""
+    watched: list[Row] | None = None
+    """From the engine's outputs, which say more. None if they were not all read."""
+    engine_ids: set[str] = field(default_factory=set)
+    generating: int = 0
+    over_the_context: bool = False
+    run_log: Path | None = None
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether it still generates after a good reply, as a background response does."""
+        return self.generating > 0 and not self._unseen_by_engine([])
+
+    @property
+    def refusal(self) -> str:
+        """Why it was rejected, in a word: `context`, or else the HTTP status."""
+        return "context" if self.over_the_context else str(self.status)
 
     def owns(self, engine_id: str) -> bool:
         """The engine adds a suffix for each prompt of a request."""
         mine = self.request_id()
-        return (
+        return engine_id in self.engine_ids or (
             mine is not None and engine_id.startswith(mine) and engine_id[len(mine) :][:1] in "-_"
         )
 
     def read(self, body: bytes) -> None:
-        self.failed = self.failed or body.startswith(_STREAMED_ERRORS)
-        for match in _STOP.finditer(body):
-            ending = Ending.TOOL_CALL if match["tool"] else Ending.STOP_STRING
-            self.stops.append(int(match["id"]) if match["id"] else ending)
-        if not self.stops and _RESPONSES_TOOL_CALL in body:
+        if self.status >= 400 or body.startswith(_STREAMED_ERRORS):
+            self.failed = self.failed or self.status < 400
+            self.over_the_context = _OVER_THE_CONTEXT.search(body) is not None
+        # This runs for each streamed token, and `find` costs far less than `finditer` or `in`.
+        if body.find(b'_reason":"') >= 0:
+            for match in _STOP.finditer(body):
+                ending = Ending.TOOL_CALL if match["tool"] else Ending.STOP_STRING
+                self.stops.append(int(match["id"]) if match["id"] else ending)
+        if not self.stops and body.find(_RESPONSES_TOOL_CALL) >= 0:
             self.stops.append(Ending.TOOL_CALL)
 
     def rows(self, server: InEffect) -> list[Row]:
         if self.is_probe:
             return []
-        stops = (_named(stop, server) for stop in self.stops)
-        rows = [
-            row._replace(outcome=next(stops, Ending.EOS)) if row.outcome == Ending.EOS else row
-            for row in self.finished
-        ]
-        return rows + [Row(time.time(), outcome) for outcome in self._unseen_by_engine()]
+        if self.watched is None:
+            stops = (named_stop(stop, server) for stop in self.stops)
+            rows = [
+                row._replace(outcome=next(stops, Ending.EOS)) if row.outcome == Ending.EOS else row
+                for row in self.finished
+            ]
+        else:
+            rows = _with_tool_calls(self.watched, self.stops.count(Ending.TOOL_CALL))
+        return rows + [Row(time.time(), outcome) for outcome in self._unseen_by_engine(rows)]
 
-    def _unseen_by_engine(self) -> list[str]:
+    def _unseen_by_engine(self, rows: list[Row]) -> list[str]:
         if self.abandoned:
             return [ABANDONED]
         if 400 <= self.status < 500 or self.status == 503:
             return [REJECTED]
-        counted = any(row.outcome == Ending.ERROR for row in self.finished)
+        counted = any(row.outcome == Ending.ERROR for row in rows)
         return [Ending.ERROR] if (self.failed or self.status >= 500) and not counted else []
 
 
-def _named(stop: Ending | int, server: InEffect) -> Ending:
+def named_stop(stop: Ending | int, server: InEffect) -> Ending:
     if isinstance(stop, Ending):
         return stop
     return Ending.EOS if stop in server.eos_ids else Ending.STOP_TOKEN
+
+
+def _with_tool_calls(rows: list[Row], calls: int) -> list[Row]:
+    """Only the reply says how many choices were parsed as calls, so the likeliest are taken."""
+    whole = [place for place, row in enumerate(rows) if row.outcome in COMPLETE]
+    called = sorted(whole, key=lambda place: not rows[place].answered)[:calls]
+    return [_as_tool_call(row) if place in called else row for place, row in enumerate(rows)]
+
+
+def _as_tool_call(row: Row) -> Row:
+    if row.thinking_tokens is None:
+        return row._replace(outcome=Ending.TOOL_CALL)
+    return row._replace(outcome=Ending.TOOL_CALL, answered=True, ended_while_thinking=False)

@@ -7,11 +7,15 @@ import threading
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from modelctl.endings import in_effect, record
+from modelctl.endings import in_effect, record, run_log
 from modelctl.endings.alarm import CutAlarm
 from modelctl.endings.in_effect import InEffect
 from modelctl.endings.tracker import Call, engine_row
+
+if TYPE_CHECKING:
+    from modelctl.plugin.recorder_thinking import ThinkingReader
 
 FOLDER_VARIABLE = "MODELCTL_RECORD_DIR"
 SETTINGS_VARIABLE = "MODELCTL_SETTINGS_ID"
@@ -30,6 +34,9 @@ class Recorder:
     def __init__(self, folder: Path, settings_id: str) -> None:
         self.folder, self.settings_id = folder, settings_id
         self.server = InEffect()
+        self.thinking: ThinkingReader | None = None
+        """None where the model's markers are unknown."""
+        self.reads_outputs = False
         self._calls: dict[Call, None] = {}  # Oldest first, which is the order they tend to end in.
         self._alarm = CutAlarm()
         self._disk = Disk()
@@ -43,11 +50,16 @@ class Recorder:
 
     def close(self, call: Call) -> None:
         del self._calls[call]
-        self._write(call.rows(self.server))
+        rows = call.rows(self.server)
+        self._write(rows)
+        if call.run_log and (rows or call.is_probe):  # With none, the run must find it missing.
+            self._disk.submit(partial(run_log.end, call.run_log, rows, call.refusal))
 
     def finished(
         self, request_id: str, reason: str, prompt_tokens: int, output_tokens: int
     ) -> None:
+        if not request_id and output_tokens and self.reads_outputs:
+            return  # Early releases do not say whose it is, and its call has read it already.
         row = engine_row(reason, prompt_tokens, output_tokens, self.server.context)
         if call := next((call for call in self._calls if call.owns(request_id)), None):
             call.finished.append(row)

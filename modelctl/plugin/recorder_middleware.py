@@ -6,6 +6,7 @@ from typing import Any
 
 from modelctl.endings.tracker import Call
 from modelctl.plugin.recorder import recorder
+from modelctl.plugin.recorder_outputs import current_call, watch_outputs
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -29,6 +30,8 @@ LAST_EVENTS = (
     b"event: response.incomplete",
 )
 PROBE_HEADER = b"x-modelctl-probe"
+RUN_LOG_KEY = "modelctl.run_log"
+"""In a request's scope: the log that is owed its rows. Whoever takes it out writes them."""
 LINGER_SECONDS = 0.1
 """The engine's statistics can arrive just after the response has been sent."""
 
@@ -38,17 +41,35 @@ class RecordEndings:
         self.app = app
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        if scope.get("method") != "POST" or not scope["path"].endswith(GENERATING_PATHS):
+        if not generates(scope):
             return await self.app(scope, receive, send)
+        watch_outputs(scope.get("app"))
         watch = _Watch(scope, receive, send)
         recorder().open(watch.call)
+        token = current_call.set(watch.call)
         try:
             return await self.app(scope, watch.receive, watch.send)
         except Exception:
             watch.call.failed = True
             raise
         finally:
-            asyncio.get_running_loop().call_later(LINGER_SECONDS, recorder().close, watch.call)
+            current_call.reset(token)
+            _close_soon(watch.call)
+
+
+def generates(scope: Message) -> bool:
+    return scope.get("method") == "POST" and scope["path"].endswith(GENERATING_PATHS)
+
+
+def has_header(scope: Message, wanted: bytes) -> bool:
+    return any(name == wanted for name, _ in scope["headers"])
+
+
+def _close_soon(call: Call) -> None:
+    def close() -> None:
+        (_close_soon if call.goes_on else recorder().close)(call)
+
+    asyncio.get_running_loop().call_later(LINGER_SECONDS, close)
 
 
 class _Watch:
@@ -56,8 +77,8 @@ class _Watch:
         self._receive, self._send = receive, send
         self._state = scope.setdefault("state", {})
         self._answered = False
-        is_probe = any(name == PROBE_HEADER for name, _ in scope["headers"])
-        self.call = Call(self._request_id, is_probe)
+        is_probe = has_header(scope, PROBE_HEADER)
+        self.call = Call(self._request_id, is_probe, run_log=scope.pop(RUN_LOG_KEY, None))
 
     async def receive(self) -> Message:
         message = await self._receive()
@@ -65,7 +86,7 @@ class _Watch:
             self.call.abandoned = True
         return message
 
-    async def send(self, message: Message) -> None:
+    def send(self, message: Message) -> Awaitable[None]:
         if message["type"] == "http.response.start":
             self.call.status = message["status"]
         elif message["type"] == "http.response.body":
@@ -73,7 +94,7 @@ class _Watch:
             self.call.read(body)
             # An SDK hangs up as soon as it has the last event, which is not giving up.
             self._answered |= not message.get("more_body") or body.startswith(LAST_EVENTS)
-        await self._send(message)
+        return self._send(message)
 
     def _request_id(self) -> str | None:
         """vLLM leaves it in the request's state for middleware to find."""

@@ -1,5 +1,6 @@
 """The recorder's view of the engine: a stat logger, which vLLM tells of each finished sequence."""
 
+from functools import partial
 from typing import Any
 
 from vllm.tokenizers import cached_tokenizer_from_config
@@ -7,6 +8,7 @@ from vllm.v1.metrics.loggers import AggregateStatLoggerBase
 
 from modelctl.endings.in_effect import InEffect
 from modelctl.plugin.recorder import logger, recorder
+from modelctl.plugin.recorder_thinking import ThinkingReader
 
 
 class RecordFinished(AggregateStatLoggerBase):  # type: ignore[misc]
@@ -22,6 +24,10 @@ class RecordFinished(AggregateStatLoggerBase):  # type: ignore[misc]
             logger.exception("modelctl: The settings in effect could not be read.")
             server = InEffect(recorder().settings_id, self._config.model_config.max_model_len)
         recorder().describe(server)
+        try:
+            recorder().thinking = _thinking_reader(self._config)
+        except Exception as error:
+            logger.warning("modelctl: Thinking will not be recorded: %s", error)
 
     def record(self, scheduler_stats: Any, iteration_stats: Any, *_: Any, **__: Any) -> None:
         if iteration_stats is None or self._broken:
@@ -29,7 +35,7 @@ class RecordFinished(AggregateStatLoggerBase):  # type: ignore[misc]
         try:
             for request in iteration_stats.finished_requests:
                 recorder().finished(
-                    request.request_id or "",
+                    getattr(request, "request_id", None) or "",
                     str(request.finish_reason),
                     request.num_prompt_tokens,
                     request.num_generation_tokens,
@@ -38,6 +44,16 @@ class RecordFinished(AggregateStatLoggerBase):  # type: ignore[misc]
             # An exception from here would fail every request in flight.
             logger.exception("modelctl: Endings are no longer being recorded.")
             self._broken = True
+
+
+def _thinking_reader(config: Any) -> ThinkingReader | None:
+    if not getattr(getattr(config, "reasoning_config", None), "enabled", False):
+        return None
+    from modelctl.plugin.markers import server_markers
+
+    tokenizer = cached_tokenizer_from_config(config.model_config)
+    decode = partial(tokenizer.decode, skip_special_tokens=False)
+    return ThinkingReader(server_markers(config), decode)
 
 
 def _in_effect(config: Any) -> InEffect:

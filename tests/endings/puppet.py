@@ -6,6 +6,7 @@ obedient reasoning model would say.
 """
 
 import re
+from pathlib import Path
 
 from vllm.v1.worker.gpu.sample.logits_processor.interface import LogitsProcessor
 
@@ -39,6 +40,8 @@ def obedient_answer(prompt):
 
 
 def script(prompt, said):
+    if (Path.home() / "mumble").exists():  # Too weak to follow any prompt.
+        return "<think>hm</think>um" + EOS
     if "«crash»" in prompt and len(said) > 2:
         raise RuntimeError("The script asked for a crash.")
     if scripted := re.search("«(.*)»", prompt, re.DOTALL):
@@ -52,8 +55,6 @@ def script(prompt, said):
 
 
 class Puppet(LogitsProcessor):
-    script = staticmethod(script)
-
     def __init__(self, vllm_config, req_states):
         self.states = req_states
 
@@ -62,14 +63,6 @@ class Puppet(LogitsProcessor):
             ids = self.states.all_token_ids.gpu[slot, : int(context.pos[row]) + 1].tolist()
             prompt_length = int(self.states.prompt_len.np[slot])
             prompt, said = ids[:prompt_length], ids[prompt_length:]
-            lines = encode(self.script(decode(prompt), decode(said)))
+            lines = encode(script(decode(prompt), decode(said)))
             logits[row, lines[min(len(said), len(lines) - 1)]] += 50
         return logits
-
-
-class Mumbler(Puppet):
-    """Too weak to follow any prompt."""
-
-    @staticmethod
-    def script(prompt, said):
-        return "<think>hm</think>um" + EOS

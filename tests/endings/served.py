@@ -1,16 +1,37 @@
 """A real vLLM whose tiny model follows a script; see puppet.py."""
 
+import json
+import sys
+import time
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 
 import httpx
+import pytest
 
+from modelctl.endings import record
+from tests.support.home import temporary_home
 from tests.support.processes import free_port, wait_until
 
 NAME = "tiny"
 KEY = "a-key-for-tests"
-CHAT = "/v1/chat/completions"
+CONTEXT = 640
+CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
+RESPONSES, MESSAGES = "/v1/responses", "/v1/messages"
+THINK = "<think>Hm</think>"
 PUPPET = ("--logits-processors", "tests.endings.puppet:Puppet")
+
+
+def after_a_pause():
+    """A --since that leaves out everything so far."""
+    time.sleep(0.05)
+    return datetime.now().isoformat()
+
+
+def harness(*steps):
+    """The end of an `exec` command line. A step is "pause", or comes from `Served.step`."""
+    return ["--", sys.executable, Path(__file__).with_name("harness.py"), json.dumps(steps)]
 
 
 class Served:
@@ -26,6 +47,35 @@ class Served:
     def say(self, script, path=CHAT, **settings):
         return self.http.post(path, json=self.body(script, path, **settings))
 
+    def step(self, script, path=CHAT, **settings):
+        return [path, self.body(script, path, **settings)]
+
+    def exec(self, *words, exit):
+        """What it printed, and its report."""
+        report = self.home.root / "report.json"
+        result = self.home.run("exec", "--report", report, *words, exit=exit)
+        return result.stderr, json.loads(report.read_text())
+
+    @property
+    def record_path(self):
+        [launch] = self.home.root.rglob("launch.json")
+        return launch.with_name(record.FILE_NAME)
+
+    def rows(self, since, total):
+        def found():
+            return record.read(self.record_path, since=datetime.fromisoformat(since).timestamp())
+
+        wait_until(lambda: len(found()) >= total, 20, f"{total} rows in the record")
+        return found()
+
+    @contextmanager
+    def mumbling(self):
+        switch = self.home.write("mumble", "")
+        try:
+            yield
+        finally:
+            switch.unlink()
+
     @contextmanager
     def streaming(self, script, **settings):
         """Yield once the model has started: what has come so far, and the rest to come."""
@@ -40,13 +90,8 @@ class Served:
 
     def recorded(self, since, total):
         """Rows are written just after their responses."""
-
-        def report():
-            found = self.home.json("explain", "--server", NAME, "--since", since, exit=None)
-            return found.get("total", 0) >= total and found
-
-        wait_until(report, 20, f"{total} rows in the record")
-        return report()
+        self.rows(since, total)
+        return self.home.json("explain", "--server", NAME, "--since", since, exit=None)
 
     def log(self):
         return self.home.run("logs", NAME, "--lines", "5000").stdout
@@ -64,3 +109,15 @@ def serving(home, model, *flags):
             yield Served(home, http)
     finally:
         home.run("stop", NAME, "--force", exit=None)
+
+
+@pytest.fixture(scope="package")
+def served(tiny_model):
+    """One real server with a small context, for every test here that leaves it standing."""
+    with temporary_home() as home:
+        config = home.write("generation/generation_config.json", '{"eos_token_id": [258, 256]}')
+        flags = ("--max-model-len", CONTEXT, "--reasoning-parser", "qwen3", "--disable-log-stats")
+        tools = ("--enable-auto-tool-choice", "--tool-call-parser", "qwen3_coder")
+        generation = ("--generation-config", config.parent)
+        with serving(home, tiny_model, *PUPPET, *flags, *tools, *generation) as server:
+            yield server

@@ -1,26 +1,30 @@
 """One real server with a small context: its endings, its record, and `check` passing on it."""
 
 import json
-import time
-from datetime import datetime
 
 import httpx
 import pytest
 
-from modelctl.endings import record
 from tests.endings.samples import CALL, TOOLS
-from tests.endings.served import CHAT, NAME, PUPPET, serving
+from tests.endings.served import (
+    CHAT,
+    COMPLETIONS,
+    CONTEXT,
+    MESSAGES,
+    NAME,
+    RESPONSES,
+    THINK,
+    after_a_pause,
+)
 from tests.support.processes import wait_until
 
 pytestmark = pytest.mark.vllm
 
-CONTEXT = 640
-RESPONSES, MESSAGES, COMPLETIONS = "/v1/responses", "/v1/messages", "/v1/completions"
-THINK = "<think>Hm</think>"
 TOO_LONG = THINK + "z" * (CONTEXT - 60)
 LONG = THINK + "z" * 250
 REPETITION = {"max_pattern_size": 2, "min_pattern_size": 1, "min_count": 4}
 FLAT_TOOLS = [{"type": "function", **TOOLS[0]["function"]}]
+RECORDED_FLAGS = ("no-answer", "stop-in-reasoning", "budget-reached")
 
 # name: script, settings, ending, flags
 CASES = {
@@ -59,23 +63,6 @@ OTHER_APIS = {
 }
 
 
-@pytest.fixture(scope="module")
-def served(module_home, tiny_model):
-    home = module_home()
-    config = home.write("generation/generation_config.json", '{"eos_token_id": [258, 256]}')
-    flags = ("--max-model-len", CONTEXT, "--reasoning-parser", "qwen3", "--disable-log-stats")
-    tools = ("--enable-auto-tool-choice", "--tool-call-parser", "qwen3_coder")
-    generation = ("--generation-config", config.parent)
-    with serving(home, tiny_model, *PUPPET, *flags, *tools, *generation) as server:
-        yield server
-
-
-def after_a_pause():
-    """A --since that leaves out everything so far."""
-    time.sleep(0.05)
-    return datetime.now().isoformat()
-
-
 def explained_both_ways(served, path, script, settings):
     """Send it whole and streamed, and explain the bytes that came back."""
     since, captured = after_a_pause(), served.say(script, path, **settings).content
@@ -91,6 +78,7 @@ def test_chat_endings(served, case):
     report, recorded = explained_both_ways(served, CHAT, script, settings)
     assert report["endings"] == recorded["endings"] == {ending: 2}
     assert report["flags"] == dict.fromkeys(flags, 2)
+    assert recorded["flags"] == {flag: 2 for flag in flags if flag in RECORDED_FLAGS}
 
 
 @pytest.mark.parametrize("case", OTHER_APIS)
@@ -150,9 +138,10 @@ def test_a_small_context_shows_in_the_log_status_and_lengths(served):
 
 
 def test_a_full_disk_does_not_affect_serving(served):
+    since = after_a_pause()
     served.say(THINK)
-    served.recorded("1h", 1)
-    [path] = served.home.root.rglob(record.FILE_NAME)
+    served.recorded(since, 1)
+    path = served.record_path
     kept = path.rename(path.with_suffix(".kept"))
     path.symlink_to("/dev/full")
     try:
@@ -176,6 +165,13 @@ def test_check_passes_and_its_probes_stay_out_of_the_record(served):
         assert step["tokens_per_second"] > step["visible_tokens_per_second"] > 0
         assert step["preemptions"] == 0
     assert served.home.json("explain", "--since", since, exit=3)["error"]["code"] == "no-record"
+
+
+def test_a_weak_model_makes_check_inconclusive(served):
+    with served.mumbling():
+        report = served.home.json("check")
+    results = {layer["name"]: layer["result"] for layer in report["layers"]}
+    assert report["result"] == results["budget"] == results["endings"] == "inconclusive"
 
 
 def test_check_will_not_load_a_busy_server(served):

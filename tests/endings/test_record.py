@@ -1,8 +1,10 @@
 """The record, and the recorder's behaviour where a real server cannot be made to show it."""
 
 import logging
+import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from zlib import crc32
 
 import pytest
 from prometheus_client.samples import Sample
@@ -38,6 +40,22 @@ def test_rows_are_chosen_by_settings_and_time(path):
     assert [row.time for row in record.read(path, "a", since=2)] == [2, 4]
     counts = {outcome: n for outcome, n in record.count(path, "a").items() if n}
     assert counts == {"eos": 2, "max-tokens": 1}
+
+
+def test_the_first_format_is_read_beside_the_current_one(path):
+    rows = [(crc32(b"a"), 4, 1.0, 10, 20), (crc32(b"b"), 0, 2.0, 1, 2)]
+    stored = struct.pack("<Q", 2) + b"".join(struct.pack("<IIdII", *row) for row in rows)
+    path.with_name("endings-v1.bin").write_bytes(stored)
+    old = Row(1, "max-tokens", 10, 20, None, None, None, None)
+    assert record.read(path, "a") == [old]
+    assert truncation("q", "a", None).ended_while_thinking is None
+
+    new = Row(3, "eos", 5, 6, 4, False, False, True)
+    record.append(path, "a", [new])
+    assert record.read(path, "a") == [old, new]
+    found = truncation("q", "a", None)
+    assert (found.finished, found.cut, found.ended_while_thinking) == (2, 1, 1)
+    assert path.with_name("endings-v1.bin").read_bytes() == stored
 
 
 def test_writers_do_not_overwrite_each_other(path):

@@ -2,6 +2,9 @@
 
 from modelctl.runtimes.additions import Additions, LaunchContext
 
+FOLLOW_RUNS = "modelctl.plugin.recorder_runs.FollowRuns"
+"""Must be the outermost middleware, so that no other sees a run's prefix."""
+
 
 def recording(context: LaunchContext) -> Additions:
     logger = {"modelctl_recorder": "modelctl.plugin.recorder_stats:RecordFinished"}

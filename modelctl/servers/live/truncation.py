@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
     from modelctl.endings.in_effect import InEffect
 
+_SEE_THE_RECORD = "See `modelctl explain --since 1d`."
+
 
 def record_path(name: str) -> Path:
     return paths.state_dir(name) / record.FILE_NAME
@@ -31,6 +33,7 @@ class Truncation:
     cut_by_max_tokens: int | None = None
     abandoned: int | None = None
     rejected: int | None = None
+    ended_while_thinking: int | None = None
 
     @property
     def description(self) -> str:
@@ -57,6 +60,7 @@ class Truncation:
             (self.cut_by_context, finished, "cut by the context", "See `modelctl lengths`."),
             (self.cut_by_max_tokens, finished, "cut by max_tokens", "Raise it in the client."),
             (unsplit, finished, "cut by the context or max_tokens", "See `modelctl explain`."),
+            (self.ended_while_thinking, finished, "ended while thinking", _SEE_THE_RECORD),
             (self.abandoned, asked, "abandoned", "A client's timeout drops the longest traces."),
             (self.rejected, asked, "rejected", "The client was told why, in a 4xx or 503."),
         ]
@@ -66,7 +70,8 @@ class Truncation:
 def truncation(name: str, settings_id: str, samples: "Iterable[Sample] | None") -> Truncation:
     counts = record.count(record_path(name), settings_id)
     if any(counts.values()) or in_effect(name, settings_id):
-        return _from_record(counts)
+        thinking = record.count_ended_while_thinking(record_path(name), settings_id)
+        return _from_record(counts, thinking)
     return _from_prometheus(list(samples or ()))
 
 
@@ -78,12 +83,12 @@ def in_effect(name: str, settings_id: str) -> "InEffect | None":
     return server if server and server.settings_id == settings_id else None
 
 
-def _from_record(counts: dict[str, int]) -> Truncation:
+def _from_record(counts: dict[str, int], thinking: int | None) -> Truncation:
     context, max_tokens = counts[Ending.CONTEXT_LIMIT], counts[Ending.MAX_TOKENS]
     abandoned, rejected = counts[record.ABANDONED], counts[record.REJECTED]
     finished = sum(counts.values()) - abandoned - rejected
     cut = context + max_tokens
-    return Truncation("record", finished, cut, context, max_tokens, abandoned, rejected)
+    return Truncation("record", finished, cut, context, max_tokens, abandoned, rejected, thinking)
 
 
 def _from_prometheus(samples: "list[Sample]") -> Truncation:

@@ -36,6 +36,11 @@ class Sizing:
         return self.distributions["total"]
 
     @property
+    def ended_by_budget(self) -> int | None:
+        known = "thinking" in self.distributions
+        return sum(bool(row.ended_by_budget) for row in self.history.rows) if known else None
+
+    @property
     def warnings(self) -> list[str]:
         warnings = []
         if (measured := len(self.total.lengths)) < ENOUGH_FOR_P99:
@@ -54,6 +59,8 @@ class Sizing:
             "cut_by_max_tokens": self.outcomes[Ending.MAX_TOKENS],
             "abandoned": self.outcomes[record.ABANDONED],
             "rejected": self.outcomes[record.REJECTED],
+            "ended_by_budget": self.ended_by_budget,
+            "thinking": None,
             **{name: _described(each) for name, each in self.distributions.items()},
             "max_model_len": self.context,
             "recommended_max_model_len": self.recommended,

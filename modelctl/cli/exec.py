@@ -1,0 +1,80 @@
+import json
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from modelctl.cli.exec_child import run_harness
+from modelctl.cli.exec_view import EarlyWarning, show_report
+from modelctl.errors import BadInput
+from modelctl.servers.definition import store
+from modelctl.servers.responses.run_report import judge_run
+from modelctl.servers.responses.runs import Run, direct_run
+
+EXAMPLE = "modelctl exec qwen -- inspect eval gsm8k.py --model openai/Qwen/Qwen3-8B"
+
+
+def command(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[NAME] -- COMMAND...",
+            help="The server, unless there is only one, and the harness to run against it.",
+        ),
+    ] = None,
+    tolerate: Annotated[
+        str | None,
+        typer.Option(metavar="SHARE", help="Allow this share of unfit responses: 0.01 or 1%."),
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the summary as JSON.")
+    ] = None,
+) -> int:
+    """Run an evaluation harness against a server, and judge that run's responses alone.
+
+    The command gets OPENAI_BASE_URL, OPENAI_API_KEY and Anthropic's equivalents, and {url} in
+    an argument becomes the base URL. Options go before the --.
+
+    Exits with the command's status if it failed, or else with 7 if a response was cut, lost or
+    rejected, or ended while still thinking.
+    """
+    name, harness = _split(words or [])
+    tolerated = _share(tolerate or "0")
+    if report:  # An earlier pass must not outlive this run, nor a wrong path be found after it.
+        _save(report, "")
+    with _open_run(store.resolve_name(name)) as run:
+        status = run_harness(harness, run.address, EarlyWarning(run).check)
+        judged = judge_run(run, status, tolerated)
+    show_report(judged)
+    if report:
+        _save(report, json.dumps(judged.as_json(), indent=2) + "\n")
+    return judged.exit
+
+
+def _open_run(name: str) -> AbstractContextManager[Run]:
+    return direct_run(name)
+
+
+def _split(words: list[str]) -> tuple[str | None, list[str]]:
+    match words:
+        case ["--", program, *arguments] if program:
+            return None, [program, *arguments]
+        case [name, "--", program, *arguments] if program:
+            return name, [program, *arguments]
+    raise BadInput("exec needs a command, after --.", f"For example: {EXAMPLE}", code="usage")
+
+
+def _share(word: str) -> float:
+    with suppress(ValueError):
+        share = float(f"{word[:-1].strip()}e-2" if word.endswith("%") else word)
+        if 0 <= share <= 1:
+            return share
+    raise BadInput(f"--tolerate takes a share, such as 0.01 or 1%, not {word!r}.", code="usage")
+
+
+def _save(path: Path, text: str) -> None:
+    try:
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise BadInput(f"Cannot write {path}: {error.strerror}.") from None

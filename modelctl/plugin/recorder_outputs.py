@@ -1,0 +1,145 @@
+"""The recorder's view of each choice's tokens, from a wrapper around the engine's `generate`.
+
+No published hook shows them. The wrapper only reads, and passes on every output and exception. If
+reading ever fails it stands aside, and rows come from the statistics, which know no thinking.
+"""
+
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import aclosing
+from contextvars import ContextVar
+from functools import cache, wraps
+from typing import Any
+
+from modelctl.budget.profiles import profile_in_force
+from modelctl.budget.requests import BUDGET_ARG, budget_in_worker
+from modelctl.endings.names import Ending
+from modelctl.endings.record import SCORED, Row
+from modelctl.endings.tracker import Call, engine_row, named_stop
+from modelctl.plugin.recorder import logger, recorder
+from modelctl.plugin.recorder_thinking import ThinkingReader
+
+Outputs = AsyncGenerator[Any, None]
+
+current_call: ContextVar[Call | None] = ContextVar("modelctl_call", default=None)
+_profile = cache(profile_in_force)
+
+
+@cache
+def watch_outputs(app: Any) -> None:
+    """Wrap the application's engine client, which does not exist until it has started."""
+    try:
+        engine = app.state.engine_client
+        engine.generate = _watching(engine.generate)
+        recorder().reads_outputs = True
+    except Exception as error:
+        logger.warning("modelctl: Thinking will not be recorded: %s", error)
+
+
+def _watching(generate: Callable[..., Outputs]) -> Callable[..., Outputs]:
+    @wraps(generate)
+    def watched(*args: Any, **kwargs: Any) -> Outputs:
+        outputs, call = generate(*args, **kwargs), current_call.get()
+        if call is None:
+            return outputs
+        if not recorder().reads_outputs:
+            _stand_aside(call)
+            return outputs
+        try:
+            named = dict(zip(("prompt", "sampling_params", "request_id"), args, strict=False))
+            named |= kwargs
+            generation = _Generation(call, named["sampling_params"], named["request_id"])
+        except Exception:
+            _stand_aside(call)
+            return outputs
+        return generation.follow(outputs)
+
+    return watched
+
+
+def _stand_aside(call: Call) -> None:
+    if recorder().reads_outputs:
+        logger.exception("modelctl: Thinking is no longer being recorded.")
+    recorder().reads_outputs, call.watched = False, None
+
+
+class _Generation:
+    """The choices of one prompt."""
+
+    def __init__(self, call: Call, params: Any, request_id: str) -> None:
+        self._call, self._params = call, params
+        self._in_pieces = params.output_kind.name == "DELTA"
+        self._tokens: defaultdict[int, list[int]] = defaultdict(list)
+        self._ended: set[int] = set()
+        call.engine_ids.add(request_id)
+        call.watched = call.watched or []
+
+    async def follow(self, outputs: Outputs) -> Outputs:
+        call = self._call
+        call.generating += 1
+        try:
+            async with aclosing(outputs):
+                async for output in outputs:
+                    try:
+                        for choice in output.outputs:
+                            if self._in_pieces:
+                                self._tokens[choice.index] += choice.token_ids
+                            if choice.finish_reason:
+                                self._finish(output.prompt_token_ids or (), choice)
+                    except Exception:
+                        _stand_aside(call)
+                    yield output
+        finally:
+            call.generating -= 1
+
+    def _finish(self, prompt: Sequence[int], choice: Any) -> None:
+        if self._call.watched is None or choice.index in self._ended:
+            return
+        self._ended.add(choice.index)
+        tokens = self._tokens.pop(choice.index) if self._in_pieces else choice.token_ids
+        server, stop = recorder().server, choice.stop_reason
+        row = engine_row(choice.finish_reason, len(prompt), len(tokens), server.context)
+        if row.outcome == Ending.EOS and stop is not None:
+            named = Ending.STOP_STRING if isinstance(stop, str) else named_stop(stop, server)
+            row = row._replace(outcome=named)
+        if choice.finish_reason in ("stop", "length") and _only_scores(self._params):
+            row = row._replace(outcome=SCORED)
+        elif reader := recorder().thinking:
+            row = self._with_thinking(row, reader, prompt, tokens, stop)
+        self._call.watched.append(row)
+
+    def _with_thinking(
+        self, row: Row, reader: ThinkingReader, prompt: Sequence[int], tokens: list[int], stop: Any
+    ) -> Row:
+        if row.outcome in (Ending.EOS, Ending.STOP_TOKEN):
+            tokens = tokens[:-1]  # The token that ended it is neither thought nor answer.
+        structured = self._params.structured_outputs is not None
+        budget = self._budget(reader, prompt, structured=structured)
+        thinking = reader.read(prompt, tokens, budget, structured=structured)
+        answer = () if thinking.still_open else tokens[thinking.answer_from :]
+        answered = reader.has_text(answer, stop if isinstance(stop, str) else None)
+        # An EOS after closed thinking is the model's own empty answer. A stop is the client's.
+        stopped = row.outcome in (Ending.STOP_STRING, Ending.STOP_TOKEN)
+        return row._replace(
+            thinking_tokens=thinking.tokens,
+            ended_by_budget=thinking.ended_by_budget,
+            answered=answered,
+            ended_while_thinking=thinking.still_open
+            or (thinking.began and stopped and not answered),
+        )
+
+    def _budget(
+        self, reader: ThinkingReader, prompt: Sequence[int], *, structured: bool
+    ) -> int | None:
+        params, markers = self._params, reader.markers
+        if (vllms := getattr(params, "thinking_token_budget", None)) is not None:
+            return max(int(vllms) - reader.thought_in_prompt(prompt), 0)
+        if BUDGET_ARG not in (params.extra_args or {}):
+            return None
+        forced_tokens = markers.forced_through_end if structured else len(markers.forced)
+        return budget_in_worker(params, _profile(), forced_tokens=forced_tokens)
+
+
+def _only_scores(params: Any) -> bool:
+    asked = (params.logprobs, params.prompt_logprobs, getattr(params, "logprob_token_ids", None))
+    return params.max_tokens in (0, 1) and any(each is not None for each in asked)

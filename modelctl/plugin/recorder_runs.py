@@ -1,0 +1,50 @@
+"""ASGI middleware that takes a run's prefix off a request, and notes the request in its log."""
+
+import asyncio
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from modelctl.endings import run_log
+from modelctl.endings.record import REJECTED, Row
+from modelctl.plugin.recorder import recorder
+from modelctl.plugin.recorder_middleware import (
+    PROBE_HEADER,
+    RUN_LOG_KEY,
+    App,
+    Message,
+    Receive,
+    Send,
+    generates,
+    has_header,
+)
+
+RETRIES_HEADER = b"x-modelctl-retries"
+"""The router sends a request again when the gate turns it away, so its client loses nothing."""
+
+
+class FollowRuns:
+    def __init__(self, app: App) -> None:
+        self.app = app
+        self._disk = ThreadPoolExecutor(1, "modelctl-runs")
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        root, path = scope.get("root_path") or "", scope.get("path", "")
+        run, route = run_log.split(path)
+        if run is None:
+            run, route = run_log.split(path.removeprefix(root))
+        if run is None:
+            return await self.app(scope, receive, send)
+        scope = {**scope, "path": root + route, "raw_path": (root + route).encode()}
+        is_probe = has_header(scope, PROBE_HEADER)
+        if not (generates(scope) or is_probe):
+            return await self.app(scope, receive, send)
+
+        log = scope[RUN_LOG_KEY] = run_log.path_of(recorder().folder, run)
+        # Noted before it is served, so that no reply can reach a client unnoticed.
+        await asyncio.wrap_future(self._disk.submit(run_log.begin, log))
+        try:
+            return await self.app(scope, receive, send)
+        finally:
+            if RUN_LOG_KEY in scope:  # The recorder never saw it: the gate turned it away.
+                excused = is_probe or has_header(scope, RETRIES_HEADER)
+                self._disk.submit(run_log.end, log, [] if excused else [Row(time.time(), REJECTED)])

@@ -1,0 +1,132 @@
+"""One run of a harness against a server: the address that it gets, and the rows that come back."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from modelctl import paths
+from modelctl.endings import run_log
+from modelctl.endings.in_effect import InEffect
+from modelctl.endings.run_causes import Cause, likeliest_cause
+from modelctl.endings.tally import Tally
+from modelctl.errors import NotReady
+from modelctl.files import private_dir
+from modelctl.runtimes.vllm.recording import FOLLOW_RUNS
+from modelctl.servers.definition.server import Server
+from modelctl.servers.live import record as launches
+from modelctl.servers.live import status, truncation
+from modelctl.servers.live.client import Client
+from modelctl.servers.live.record import Launch
+from modelctl.wording import counted
+
+LAST_ROWS_SECONDS = 10.0
+"""How long to wait for rows once none arrives. They follow a response by about 0.1 s."""
+PROBE_SECONDS = 30.0
+
+
+class Address(NamedTuple):
+    url: str
+    key: str | None
+
+
+class Run:
+    def __init__(self, name: str, address: Address, pid: int | None) -> None:
+        self.name, self.id = name, run_log.new_id()
+        self.address = address._replace(url=address.url + run_log.prefix(self.id))
+        self.path = run_log.path_of(paths.state_dir(name), self.id)
+        self.tally = Tally()
+        self._log = run_log.Reader(self.path)
+        self._pid = pid  # None behind the router, which holds requests while a server is down.
+
+    def catch_up(self) -> None:
+        self.tally.add(self._log.new_rows())
+
+    def wait_for_last_rows(self) -> None:
+        fewest, deadline = None, 0.0
+        while True:
+            self.catch_up()
+            if self._log.unfinished <= 0 or self._log.dropped:
+                return
+            if fewest is None or self._log.unfinished < fewest:
+                fewest, deadline = self._log.unfinished, time.monotonic() + LAST_ROWS_SECONDS
+            if time.monotonic() > deadline:
+                return
+            time.sleep(0.02)
+
+    def cause(self) -> Cause | None:
+        launch = launches.read(self.name)
+        server = launch and truncation.in_effect(self.name, launch.settings_id)
+        return likeliest_cause(self.tally, self._log.refusals, self.name, server or InEffect())
+
+    def why_unjudged(self) -> Cause | None:
+        """Why the rows may not be the whole run, which no tolerance excuses."""
+        see_log = f"Read the server's log: modelctl logs {self.name}"
+        if self._pid is not None and status.process_status(self.name).pid != self._pid:
+            evidence = f"{self.name} stopped during the run, and saw no request while it was down."
+            return Cause("server-stopped", evidence, see_log)
+        if self._log.dropped:
+            evidence = f"The run's rows could not all be written to {self.path.parent}."
+            return Cause("rows-dropped", evidence, "Make room on that disk, and run it again.")
+        if self._log.unfinished:
+            requests = counted(abs(self._log.unfinished), "request")
+            return Cause("rows-dropped", f"The server never said how {requests} ended.", see_log)
+        if not self.tally.total:
+            fix = "Let the harness read OPENAI_BASE_URL, or give it {url} as its address."
+            return Cause("no-requests", f"No request of this run reached {self.name}.", fix)
+        return None
+
+
+@contextmanager
+def direct_run(name: str) -> Iterator[Run]:
+    """A run straight to the server. Raises NotReady unless it answers and can record one."""
+    current = status.process_status(name)
+    launch = current.launch
+    if launch is None or current.state != "ready":
+        verb = "start" if current.state == "stopped" else "status"
+        raise NotReady(f"{name} is {current.state}, not ready.", f"modelctl {verb} {name}")
+    _require_recorder(launch.server, launch)
+    if launch.endpoint is None or launch.endpoint.socket_path:
+        message = f"{name} has no TCP address to give to a harness."
+        raise NotReady(message, "Go through the router: modelctl router start, then add --router.")
+    with _logged(Run(name, Address(launch.endpoint.http_url, launch.api_key), current.pid)) as run:
+        # A probe leaves a mark in the log, so a server that cannot write fails now, not by morning.
+        Client(launch, PROBE_SECONDS).get(run_log.prefix(run.id) + launch.runtime.health_path)
+        if not run.path.exists() or not run.path.stat().st_size:
+            raise _cannot_record(name, f"it cannot write to {run.path.parent}", None)
+        yield run
+
+
+@contextmanager
+def routed_run(server: Server, router: Address) -> Iterator[Run]:
+    """A run through the router, whose first request wakes the server if it sleeps."""
+    current = status.process_status(server.name)
+    launch = current.launch if current.pid else None
+    _require_recorder(launch.server if launch else server, launch)
+    with _logged(Run(server.name, router, None)) as run:
+        yield run
+
+
+@contextmanager
+def _logged(run: Run) -> Iterator[Run]:
+    private_dir(run.path.parent.parent)
+    private_dir(run.path.parent)
+    run.path.touch(0o600, exist_ok=False)
+    try:
+        yield run
+    finally:
+        run.path.unlink(missing_ok=True)
+
+
+def _require_recorder(server: Server, launch: Launch | None) -> None:
+    if server.runtime != "vllm" or server.plain:
+        kind = "a plain launch" if server.plain else server.runtime
+        hint = "Run the harness on its own, and give its logs to `modelctl explain`."
+        raise _cannot_record(server.name, f"modelctl's recorder does not run in {kind}", hint)
+    if launch and FOLLOW_RUNS not in launch.flags.get("middleware", []):
+        why = "an earlier modelctl launched it, or its front end runs no middleware"
+        raise _cannot_record(server.name, why, f"modelctl restart {server.name}")
+
+
+def _cannot_record(name: str, why: str, hint: str | None) -> NotReady:
+    return NotReady(f"{name} cannot record a run: {why}.", hint, code="no-record")

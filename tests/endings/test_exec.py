@@ -1,0 +1,138 @@
+"""How `exec` runs a command and judges rows. test_real_runs.py has it against a real server."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from modelctl.cli import exec as verb
+from modelctl.cli import exec_child
+from modelctl.endings import run_log
+from modelctl.endings.record import Row
+from modelctl.servers.definition import store
+from modelctl.servers.responses import runs
+from tests.cli.stand_in import stand_in
+
+ADDRESS = runs.Address("http://127.0.0.1:8", "secret")
+WHOLE, CUT = Row(1, "eos", 9, 9, 3, False, True, False), Row(1, "max-tokens", 9, 16)
+
+
+@pytest.fixture
+def execute(cli, home, monkeypatch):
+    """Run `exec`, with `serve(log)` playing the server's part. Return the result and the report."""
+    home.write(home.server_file("q"), 'model = "Org/Model"')
+    monkeypatch.setattr(runs, "LAST_ROWS_SECONDS", 0.05)
+    monkeypatch.setattr(verb, "_open_run", lambda name: runs.routed_run(store.load(name), ADDRESS))
+
+    def run(serve, *words, exit):
+        def harness(*args):
+            [log] = home.root.rglob("runs/*")
+            serve(log)
+            return exec_child.run_harness(*args)
+
+        monkeypatch.setattr(verb, "run_harness", harness)
+        report = home.root / "report.json"
+        result = cli("exec", "--report", report, *words, exit=exit)
+        assert not list(home.root.rglob("runs/*"))
+        return result, json.loads(report.read_text() or "null")
+
+    return run
+
+
+def answering(*rows):
+    def serve(log):
+        for row in rows:
+            run_log.begin(log)
+            run_log.end(log, [row])
+
+    return serve
+
+
+@pytest.mark.parametrize(
+    ("share", "exit"), [("0", 7), ("0.069", 7), ("0.07", 0), ("7%", 0), ("1", 0)]
+)
+def test_a_share_can_be_tolerated(execute, share, exit):
+    serve = answering(*[WHOLE] * 93, *[CUT] * 7)
+    _, report = execute(serve, "--tolerate", share, "--", "true", exit=exit)
+    assert (report["cut"], report["total"], report["passed"]) == (7, 100, not exit)
+
+
+@pytest.mark.parametrize(
+    "outcome", ["context-limit", "repetition", "aborted", "error", "connection-lost", "rejected"]
+)
+def test_each_incomplete_ending_fails_and_is_named(execute, outcome):
+    _, report = execute(answering(WHOLE, Row(1, outcome)), "q", "--", "true", exit=7)
+    assert report["cause"]["code"] == outcome
+    assert report["cut"] + report["lost"] + report["rejected"] == 1
+
+
+@pytest.mark.parametrize(
+    ("serve", "code"),
+    [
+        (answering(), "no-requests"),
+        (lambda log: (answering(WHOLE)(log), run_log.begin(log)), "rows-dropped"),
+        (lambda log: (answering(WHOLE)(log), log.unlink()), "rows-dropped"),
+    ],
+    ids=["nothing", "a-request-with-no-rows", "no-log"],
+)
+def test_no_tolerance_passes_a_run_that_was_not_seen_whole(execute, serve, code):
+    _, report = execute(serve, "--tolerate", "1", "--", "true", exit=7)
+    assert report["cause"]["code"] == code
+
+
+@pytest.mark.parametrize(("script", "exit"), [("exit 5", 5), ("kill -KILL $$", 137)])
+def test_the_commands_failure_comes_first(execute, script, exit):
+    _, report = execute(answering(CUT), "--", "sh", "-c", script, exit=exit)
+    assert (report["command_exit"], report["cut"]) == (exit, 1)
+
+
+def test_arguments_stay_as_typed_but_for_the_url(execute, home, monkeypatch):
+    monkeypatch.setenv("no_proxy", "inside.example")
+    program = (
+        "import json,os,sys; json.dump([sys.argv[2:], {**os.environ}], open(sys.argv[1], 'w'))"
+    )
+    words, seen = ["-h", "--json", "--", "$HOME", "{a}"], home.root / "seen"
+    command = (sys.executable, "-c", program, seen, *words, "u={url}/chat")
+    result, report = execute(answering(WHOLE), "--", *command, exit=0)
+    argv, env = json.loads(seen.read_text())
+    assert argv == [*words, f"u={env['OPENAI_BASE_URL']}/chat"]
+    assert env["OPENAI_BASE_URL"] == f"{env['ANTHROPIC_BASE_URL']}/v1"
+    assert (env["OPENAI_API_KEY"], env["no_proxy"]) == ("secret", "inside.example,127.0.0.1")
+    assert not result.stdout
+    assert "secret" not in result.stderr + json.dumps(report)
+
+
+def test_a_missing_program_leaves_no_earlier_report(execute):
+    execute(answering(WHOLE), "--", "true", exit=0)
+    result, report = execute(answering(), "--", "no such program", exit=2)
+    assert ("Cannot run" in result.stderr, report) == (True, None)
+
+
+@pytest.mark.parametrize(
+    "words", ["", "q", "q true", "q --", "--tolerate 5 -- true", "--report no/where -- true"]
+)
+def test_bad_usage(cli, home, words):
+    home.write(home.server_file("q"), 'model = "Org/Model"')
+    cli("exec", *words.split(), exit=2)
+
+
+def test_a_server_that_cannot_record_runs_nothing(cli, home):
+    with stand_in(home, "one"):
+        result = cli("exec", "--", "touch", home.root / "ran", exit=3)
+    assert "cannot record" in result.stderr
+    assert not (home.root / "ran").exists()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda each: each.name)
+def test_signals_reach_the_command(number):
+    script = "trap 'exit 9' INT TERM; echo ready; while :; do sleep 0.02; done"
+    program = (
+        "from modelctl.cli.exec_child import *; "
+        f"exit(run_harness(['sh', '-c', {script!r}], {ADDRESS!r}, int))"
+    )
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.send_signal(number)
+        assert process.wait(20) == 9

@@ -1,0 +1,130 @@
+"""The recorder inside a stand-in application, for what a real server cannot be made to do."""
+
+import asyncio
+import logging
+from types import SimpleNamespace
+
+import pytest
+
+from modelctl.endings import record, run_log
+from modelctl.plugin import recorder, recorder_middleware, recorder_outputs
+from modelctl.plugin.recorder_middleware import RecordEndings
+from modelctl.plugin.recorder_runs import RETRIES_HEADER, FollowRuns
+from tests.support.processes import wait_until
+
+RUN = "0123456789abcdef"
+ROUTE = "/v1/completions"
+PATH = run_log.prefix(RUN) + ROUTE
+PARAMS = SimpleNamespace(
+    output_kind=SimpleNamespace(name="FINAL_ONLY"), max_tokens=2, logprobs=0, prompt_logprobs=None
+)
+CUT = SimpleNamespace(index=0, token_ids=[7, 8], finish_reason="length", stop_reason=None)
+OUTPUT = SimpleNamespace(prompt_token_ids=[1, 2, 3], outputs=[CUT])
+
+
+class Application:
+    def __init__(self, output=OUTPUT, reported_id="id", *, in_background=False):
+        self.state = SimpleNamespace(engine_client=SimpleNamespace(generate=self.generate))
+        self.output, self.reported_id, self.in_background = output, reported_id, in_background
+        self.delivered = []
+
+    async def generate(self, prompt, sampling_params, request_id):
+        await asyncio.sleep(0.05 * self.in_background)
+        recorder.recorder().finished(self.reported_id, "length", 3, 2)
+        yield self.output
+
+    async def consume(self):
+        async for output in self.state.engine_client.generate("", PARAMS, "id"):
+            self.delivered.append(output)
+
+    async def __call__(self, scope, receive, send):
+        scope["state"]["request_metadata"] = SimpleNamespace(request_id="id")
+        self.path, self.task = scope["path"], asyncio.create_task(self.consume())
+        if not self.in_background:
+            await self.task
+        await send({"type": "http.response.start", "status": 200})
+
+
+@pytest.fixture
+def log(tmp_path, monkeypatch):
+    monkeypatch.setenv(recorder.FOLDER_VARIABLE, str(tmp_path))
+    monkeypatch.setenv(recorder.SETTINGS_VARIABLE, "a")
+    monkeypatch.setattr(recorder_middleware, "LINGER_SECONDS", 0.005)
+    monkeypatch.setattr(recorder_outputs, "logger", logging.getLogger("recorder"))
+    recorder.recorder.cache_clear()
+    path = run_log.path_of(tmp_path, RUN)
+    path.parent.mkdir()
+    path.touch()
+    yield path
+    recorder.recorder.cache_clear()
+
+
+def post(application, middleware=None, path=PATH, **scope):
+    async def ignore(_message):
+        pass
+
+    async def request():
+        given = {"method": "POST", "path": path, "headers": [], "app": application, **scope}
+        await FollowRuns(middleware or RecordEndings(application))(given, None, ignore)
+        await asyncio.sleep(0.1)
+
+    asyncio.run(request())
+
+
+def rows_in(log):
+    reader, rows = run_log.Reader(log), []
+    wait_until(lambda: rows.extend(reader.new_rows()) or not reader.unfinished, 5)
+    return [row[1:4] for row in rows]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"reported_id": ""}, {"in_background": True}],
+    ids=["statistics-with-no-request-id", "background-response"],
+)
+def test_a_choice_is_recorded_once(log, tmp_path, options):
+    post(Application(**options))
+    assert rows_in(log) == [("max-tokens", 3, 2)]
+    assert len(record.read(tmp_path / record.FILE_NAME)) == 1
+
+
+def test_an_output_that_cannot_be_read_is_still_delivered_and_counted(log, caplog):
+    application = Application(output="of a later release")
+    post(application)
+    post(application)
+    assert application.delivered == ["of a later release"] * 2
+    assert rows_in(log) == [("max-tokens", 3, 2)] * 2
+    assert caplog.text.count("no longer being recorded") == 1
+
+
+@pytest.mark.parametrize("root", ["/llm", "/v1", "/modelctl"])
+@pytest.mark.parametrize("behind_a_proxy", [False, True])
+def test_the_prefix_comes_off_under_any_root_path(log, root, behind_a_proxy):
+    application = Application()
+    post(application, path=root * behind_a_proxy + PATH, root_path=root)
+    assert (application.path, len(rows_in(log))) == (root + ROUTE, 1)
+
+
+@pytest.mark.parametrize(("headers", "rejected"), [([], 1), ([(RETRIES_HEADER, b"1")], 0)])
+def test_the_gates_refusal_counts_unless_it_will_be_retried(log, headers, rejected):
+    async def closed_gate(scope, receive, send):
+        await send({"type": "http.response.start", "status": 503})
+
+    post(None, closed_gate, headers=headers)
+    assert rows_in(log) == [("rejected", 0, 0)] * rejected
+
+
+def test_an_unknown_run_is_served_and_makes_no_file(log):
+    log.unlink()
+    application = Application()
+    post(application)
+    assert (application.delivered, list(log.parent.iterdir())) == ([OUTPUT], [])
+
+
+def test_a_full_disk_shows_as_dropped_rows(log):
+    log.unlink()
+    log.symlink_to("/dev/full")
+    run_log.begin(log)
+    reader = run_log.Reader(log)
+    assert not log.is_symlink()
+    assert (reader.new_rows(), reader.dropped) == ([], True)

@@ -5,7 +5,7 @@ import re
 from scripts.reference import json_keys
 
 # Their keys are data, or are documented under another verb.
-FREE_FORM = {"efforts", "endings", "env", "facts", "flags", "phase_seconds", "plan"}
+FREE_FORM = {"efforts", "endings", "env", "facts", "flags", "phase_seconds", "plan", "settings"}
 
 
 def assert_documented(verb, result, *, absent=""):

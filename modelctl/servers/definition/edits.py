@@ -77,7 +77,7 @@ def _without(server: Server, setting: str) -> Server:
 def _anchored(edits: Edits, directory: str | None) -> Edits:
     """Relative paths must still lead to the same files when systemd starts the server."""
     typed = {**edits.env, **edits.flags, "model": edits.scalars.get("model", "")}
-    relative = [key for key, value in typed.items() if _holds_relative_path(key, value)]
+    relative = [key for key, value in typed.items() if holds_relative_path(key, value)]
     if not relative or directory == str(Path.cwd()):
         return edits
     if directory is None:
@@ -88,7 +88,7 @@ def _anchored(edits: Edits, directory: str | None) -> Edits:
     )
 
 
-def _holds_relative_path(key: str, value: Any) -> bool:
+def holds_relative_path(key: str, value: Any) -> bool:
     def is_relative_path(text: str) -> bool:
         looks_like_one = key.endswith(_PATH_FLAG_ENDINGS) or text.startswith(("./", "../"))
         return bool(text) and text[0] not in "/~" and (looks_like_one or os.path.lexists(text))

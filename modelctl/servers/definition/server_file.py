@@ -61,10 +61,10 @@ def tables(server: Server) -> tuple[Table, Table]:
     return public, secret
 
 
-def rewritten(path: Path, wanted: Table, server: Server) -> str:
+def rewritten(text: str, wanted: Table, server: Server) -> str:
     import tomlkit
 
-    document = tomlkit.parse(read_settings(path) if path.exists() else "")
+    document = tomlkit.parse(text)
     sections = [key for key in (server.runtime, "env") if key in wanted or key in document]
     for key in [key for key in document if key not in wanted and key not in sections]:
         del document[key]

@@ -42,7 +42,8 @@ def save(server: Server) -> None:
     public, secret = server_file.tables(server)
     _save_secrets(server.name, secret)
     path = path_of(server.name)
-    write_atomically(path, server_file.rewritten(path, public, server))
+    typed = read_settings(path) if path.exists() else ""
+    write_atomically(path, server_file.rewritten(typed, public, server))
 
 
 def snapshot(name: str) -> dict[Path, bytes | None]:

@@ -1,0 +1,97 @@
+"""What the readers of the three kinds of source have in common."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from modelctl.errors import BadInput
+from modelctl.files import read_settings
+from modelctl.importing.unknown import require_known
+
+if TYPE_CHECKING:
+    from modelctl.importing.container import Container
+
+MAX_STEPS = 20_000
+MAX_CHARACTERS = 2**20
+
+
+@dataclass(frozen=True)
+class Call:
+    """A command that the source would run, and its surroundings."""
+
+    words: tuple[str, ...]
+    directory: str
+    """Where its relative paths start from."""
+
+    moved: bool = False
+    """Whether the source chose that directory."""
+
+    env: Mapping[str, str] = field(default_factory=dict)
+    """The variables that the source gives it."""
+
+    inherited: Mapping[str, str] = field(default_factory=dict)
+    """Those that it has without the source's doing."""
+
+    environment: str | None = None
+    """The activated Python environment: its folder, or the bare name of a conda one."""
+
+    container: "Container | None" = None
+    label: str | None = None
+    left_out: tuple[str, ...] = ()
+    stop: str | None = None
+    """The command that stops the old launch."""
+
+    at_boot: bool = False
+
+    @property
+    def program(self) -> str:
+        return self.words[0].rpartition("/")[2] if self.words else ""
+
+    @property
+    def environ(self) -> dict[str, str]:
+        return {**self.inherited, **self.env}
+
+    def without(self, *things: str) -> "Call":
+        return replace(self, left_out=(*self.left_out, *things))
+
+    def host_path(self, path: str) -> Path | None:
+        """Where a file that it names lies on this machine. None if only its image has it."""
+        seen = Path(self.directory, path)
+        return self.container.host_path(seen) if self.container else seen
+
+
+@dataclass
+class Reading:
+    """What is gathered while one source is read."""
+
+    follow: Callable[[Call], bool]
+    """Looks for launches in a call, and says whether it found one."""
+
+    left_out: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    steps: int = 0
+
+    def step(self) -> None:
+        self.steps += 1
+        if self.steps > MAX_STEPS:
+            raise BadInput(f"It takes over {MAX_STEPS:,} steps to read, which is the limit.")
+
+    def unset(self, variable: str) -> str:
+        self.warnings.append(f"${variable} is not set, so it was read as empty.")
+        return ""
+
+
+def read_source(path: Path) -> str:
+    require_known([str(path)])
+    text = read_settings(path)
+    if "\0" in text:
+        raise BadInput(f"{path} is not UTF-8 text.", "Save it as UTF-8.")
+    return text
+
+
+def bounded(value: str) -> str:
+    """A few lines that double a variable would otherwise fill the memory."""
+    if len(value) > MAX_CHARACTERS:
+        raise BadInput(f"A value in it grows past {MAX_CHARACTERS:,} characters, the limit.")
+    return value

@@ -1,0 +1,141 @@
+"""A Compose project: its YAML, variables, override file and `extends`."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from modelctl.errors import BadInput
+from modelctl.importing.calls import Reading, read_source
+from modelctl.importing.compose.variables import interpolated
+
+Table = dict[str, Any]
+
+MAX_NODES = 100_000
+
+_REPLACED = ("command", "entrypoint", "test")
+_DEFAULT_NAME = re.compile(r"(docker-)?compose\.ya?ml")
+
+
+class _Overriding(list[Any]):
+    """The one value of an `!override` tag, or the none of `!reset`."""
+
+
+class _Loader(yaml.SafeLoader):
+    """Scalars stay text. PyYAML would read the ports 22:22 as a number, and `no` as false."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [pair for pair in pairs if pair[0].endswith((":null", ":merge"))]
+        for first, pairs in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def overriding(self, node: yaml.Node) -> _Overriding:
+        if node.tag == "!reset":
+            return _Overriding()
+        kind = {"scalar": "str", "sequence": "seq", "mapping": "map"}[node.id]  # type: ignore[attr-defined]
+        untagged = type(node)(f"tag:yaml.org,2002:{kind}", node.value, None, None)
+        return _Overriding([self.construct_object(untagged, deep=True)])
+
+
+for _tag in ("!reset", "!override"):
+    _Loader.add_constructor(_tag, _Loader.overriding)
+
+
+@dataclass
+class Project:
+    folder: Path
+    variables: dict[str, str]
+    reading: Reading
+
+    def load(self, text: str, path: Path | None) -> Table:
+        """With its override file, where Compose would find that by itself."""
+        document = self._document(text, path)
+        if path and _DEFAULT_NAME.fullmatch(path.name):
+            for override in sorted(self.folder.glob(f"{path.stem}.override.y*ml"))[:1]:
+                document = _merged(document, self._document(read_source(override), override))
+        return document
+
+    def expanded(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {str(key): self.expanded(child) for key, child in value.items()}
+        if isinstance(value, list):
+            return [self.expanded(child) for child in value]
+        return None if value is None else interpolated(str(value), self.variables, self.reading)
+
+    def _document(self, text: str, path: Path | None) -> Table:
+        document = _parsed(text, path or "The input")
+        services = table(document.get("services"), "services")
+        flat = {name: self._extended(name, services, path) for name in services}
+        return document | {"services": flat}
+
+    def _extended(self, name: str, services: Table, path: Path | None) -> Table:
+        self.reading.step()
+        if name not in services:
+            raise BadInput(f"A service extends {name}, which is not defined.")
+        service = dict(table(services[name], f"The service {name}"))
+        if "environment" in service:
+            service["environment"] = _as_mapping(service["environment"])
+        if (parent := self.expanded(service.pop("extends", None))) is None:
+            return service
+        parent = {"service": parent} if isinstance(parent, str) else table(parent, "extends")
+        if "file" in parent:
+            path = (path.parent if path else self.folder) / str(parent["file"])
+            services = table(_parsed(read_source(path), path).get("services"), "services")
+        base = self._extended(str(parent.get("service")), services, path)
+        if path and path.parent != self.folder and {"volumes", "env_file"} & base.keys():
+            self.reading.warnings.append(f"Check the relative paths that came from {path}.")
+        merged: Table = _merged(base, service)
+        return merged
+
+
+def table(value: Any, what: str) -> Table:
+    if not isinstance(value, dict | None):
+        raise BadInput(f"{what} must be a mapping.")
+    return value or {}
+
+
+def listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _as_mapping(variables: Any) -> Any:
+    if isinstance(variables, _Overriding):
+        return _Overriding(map(_as_mapping, variables))
+    if not isinstance(variables, list):
+        return variables
+    pairs = (str(item).partition("=") for item in variables)
+    return {name: value if equals else None for name, equals, value in pairs}
+
+
+def _parsed(text: str, origin: Path | str) -> Table:
+    try:
+        loader = _Loader(text)
+        root = loader.get_single_node()
+        if root and _size(root, {}) > MAX_NODES:  # A few lines of aliases can stand for gigabytes.
+            raise BadInput(f"{origin} expands to over {MAX_NODES:,} values, which is the limit.")
+        return table(root and loader.construct_document(root), str(origin))
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise BadInput(f"{origin} is not valid YAML: {error.problem} on line {line}.") from None
+    except (yaml.YAMLError, ValueError):
+        raise BadInput(f"{origin} is not valid YAML.") from None
+
+
+def _size(node: yaml.Node, sizes: dict[int, int]) -> int:
+    if id(node) not in sizes:
+        items = node.value if isinstance(node.value, list) else []
+        children = [item[1] if isinstance(item, tuple) else item for item in items]
+        sizes[id(node)] = 1 + sum(_size(child, sizes) for child in children)
+    return sizes[id(node)]
+
+
+def _merged(base: Any, changes: Any, key: str = "") -> Any:
+    if isinstance(changes, _Overriding):
+        return changes[0] if changes else None
+    if isinstance(base, dict) and isinstance(changes, dict):
+        return base | {name: _merged(base.get(name), v, name) for name, v in changes.items()}
+    if isinstance(changes, list) and key not in _REPLACED:
+        return [*listed(base), *changes]
+    return changes

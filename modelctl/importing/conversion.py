@@ -1,0 +1,157 @@
+"""From a launch that was found to the server that does the same."""
+
+import re
+from dataclasses import dataclass, replace
+
+from modelctl.errors import BadInput
+from modelctl.importing.calls import Call
+from modelctl.importing.container import ALL_ADDRESSES, Container
+from modelctl.importing.executable import executable_of
+from modelctl.importing.unknown import first_unknown, require_known
+from modelctl.runtimes import runtime_named
+from modelctl.servers.definition.edits import holds_relative_path
+from modelctl.servers.definition.endpoint import Endpoint
+from modelctl.servers.definition.secrets import is_secret
+from modelctl.servers.definition.server import SCALAR_KEYS, Server, gpu_list, name_for
+
+_VLLM = runtime_named("vllm")
+_VLLMS_PORT = 8000
+
+
+@dataclass
+class Conversion:
+    call: Call
+    left_out: list[str]
+    warnings: list[str]
+    notes: list[str]
+
+    def server(self, name: str | None) -> Server:
+        call, container = self.call, self.call.container
+        require_known([*call.words, *(container.source_text if container else [])])
+        require_known([*call.env, *call.env.values(), call.environment or ""])
+        model, flags = _VLLM.parse(self._with_config_found(list(call.words[1:])))
+        if model is None:
+            raise BadInput("The launch names no model.", code="no-launch")
+        flags = {
+            key: v
+            for key, v in flags.items()
+            if key not in _VLLM.secret_flags or v is True or any(v)
+        }
+        port = flags.pop("port", _VLLMS_PORT)
+        if "uds" not in flags and not flags.get("headless"):
+            flags["host"] = flags.get("host") or ALL_ADDRESSES
+        server = Server(name_for(model) if name is None else name, model, port=port, flags=flags)
+        server = self._with_variables(server, dict(call.env))
+        server = self._in_container(server, container) if container else self._on_host(server)
+        self._describe_address(server)
+        return server
+
+    def _with_config_found(self, words: list[str]) -> list[str]:
+        """The flags of `--config FILE` are copied in, from where the file lies on this machine."""
+        for index, word in enumerate(words):
+            flag = "--config=" if word.startswith("--config=") else ""
+            if flag or (index and words[index - 1] == "--config"):
+                path = self.call.host_path(word.removeprefix(flag))
+                if path is None:
+                    message = f"Its --config, {word.removeprefix(flag)}, is only in the container."
+                    raise BadInput(
+                        message, "Mount the file from this machine.", code="unknown-value"
+                    )
+                require_known([str(path)])
+                words[index] = f"{flag}{path}"
+        return words
+
+    def _with_variables(self, server: Server, env: dict[str, str]) -> Server:
+        hidden = [value for key, value in env.items() if is_secret(key, value)]
+        hidden += [*server.flags.get("api-key", []), str(server.flags.get("hf-token", ""))]
+        kept: dict[str, str] = {}
+        for key, value in env.items():
+            if is_secret(key, value):
+                kept |= {key: value} if value else {}
+            elif any(_contains(value, secret) for secret in hidden):
+                self.left_out.append(f"the variable {key}, which repeats a secret")
+            elif key in SCALAR_KEYS or not re.fullmatch(r"[A-Za-z_]\w*", key, re.A):
+                self.left_out.append(f"the variable {key}, whose name a server's file cannot hold")
+            else:
+                kept[key] = value
+        gpus = gpu_list(kept.get("CUDA_VISIBLE_DEVICES", ""))
+        if gpus and gpus != ["-1"]:
+            del kept["CUDA_VISIBLE_DEVICES"]
+            server = replace(server, gpus=None if gpus == ["all"] else gpus)
+        return replace(server, env=kept)
+
+    def _on_host(self, server: Server) -> Server:
+        call, values = self.call, {**server.env, **server.flags, "model": server.model}
+        relative = any(holds_relative_path(key, value) for key, value in values.items())
+        if relative or (call.moved and not first_unknown(call.directory)):
+            require_known([call.directory])
+            server = replace(server, directory=call.directory)
+        executable = executable_of(call)
+        if executable is None:
+            what = f"The environment {call.environment} was not found" if call.environment else None
+            (self.warnings if what else self.notes).append(
+                f"{what or 'It names no environment'}, so the first start takes the vllm on PATH. "
+                "To choose another, give that start --executable."
+            )
+        return replace(server, executable=executable)
+
+    def _in_container(self, server: Server, container: Container) -> Server:
+        call, env = self.call, dict(server.env)
+        given = container.gpus
+        if (listed := env.pop("NVIDIA_VISIBLE_DEVICES", "all")) not in ("all", "none", "void"):
+            given = given or gpu_list(listed) or None
+        named = call.environment or "/" in call.words[0]
+        server = replace(
+            server,
+            image=container.image,
+            engine=container.engine,
+            executable=executable_of(call) if named else None,
+            mounts=list(map(str, container.mounts)),
+            engine_args=[*container.engine_args, *[f"--workdir={call.directory}"] * call.moved],
+            gpus=_among(given, server.gpus),
+            env=env,
+        )
+        if container.host_network or "host" not in server.flags:
+            return server
+        published, others = container.published(server.port or _VLLMS_PORT)
+        self.left_out += [f"the published port {text}" for text in others]
+        flags = {key: value for key, value in server.flags.items() if key != "host"}
+        if published is None or published.port is None:
+            self.warnings.append("It published no fixed port, so the first start picks a free one.")
+        if published is None:
+            return replace(server, port=None, flags=flags)
+        return replace(server, port=published.port, flags=flags | {"host": published.host})
+
+    def _describe_address(self, server: Server) -> None:
+        host = server.flags.get("host")
+        if host is None or not Endpoint(host, 0, socket_path=server.flags.get("uds")).exposed:
+            return
+        self.notes.append(
+            f"It listens on {host}, beyond loopback, as the old launch did. "
+            "To keep it to this machine, start it with --host 127.0.0.1."
+        )
+        if not (server.flags.get("api-key") or server.env.get("VLLM_API_KEY")):
+            self.warnings.append(
+                "It has no API key, so anyone who can reach it can use it. "
+                "Start it with --api-key KEY."
+            )
+
+
+def _contains(value: str, secret: str) -> bool:
+    """A short one, such as the 1 of HF_HUB_DISABLE_IMPLICIT_TOKEN, could be there by chance."""
+    if len(secret) < 3 or secret.lower() in ("true", "false"):
+        return False
+    return secret in (value if len(secret) >= 8 else re.split(r"""[\s='"]+""", value))
+
+
+def _among(
+    given: list[int | str] | None, visible: list[int | str] | None
+) -> list[int | str] | None:
+    """Inside a container, CUDA_VISIBLE_DEVICES counts only the GPUs that it was given."""
+    if not (given and visible):
+        return given or visible
+    if all(isinstance(gpu, int) for gpu in given):
+        given = sorted(given)
+    if any(isinstance(gpu, int) and gpu >= len(given) for gpu in visible):
+        return given  # They repeat the host's numbers, which is what they were meant as.
+    return [given[gpu] if isinstance(gpu, int) else gpu for gpu in visible]

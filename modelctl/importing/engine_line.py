@@ -1,0 +1,157 @@
+"""The options of `docker run` and `podman run`."""
+
+import csv
+import json
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from modelctl.errors import BadInput
+from modelctl.importing.calls import Call, read_source
+from modelctl.importing.container import Container, first_gpus
+from modelctl.importing.unknown import first_unknown
+from modelctl.servers.definition.mounts import Mount
+from modelctl.servers.definition.server import ENGINES, gpu_list
+
+_SHORT = {"e": "env", "p": "publish", "v": "volume", "w": "workdir", "m": "memory", "u": "user"}
+_SHORT |= {"d": "detach", "i": "interactive", "t": "tty", "P": "publish-all", "q": "quiet"}
+_SHORT |= {"l": "label", "h": "hostname", "a": "attach", "c": "cpu-shares"}
+_SWITCHES = {
+    *("detach", "interactive", "tty", "publish-all", "quiet", "rm", "rmi", "replace", "init"),
+    *("privileged", "read-only", "read-only-tmpfs", "no-healthcheck", "no-hosts", "no-hostname"),
+    *("oom-kill-disable", "sig-proxy", "env-host", "http-proxy", "tls-verify", "unsetenv-all"),
+    *("disable-content-trust", "use-api-socket", "passwd"),
+}
+CARRIED = {
+    *("ulimit", "cap-add", "cap-drop", "security-opt", "privileged", "device", "group-add"),
+    *("memory", "memory-swap", "cpus", "cpuset-cpus", "cpuset-mems", "add-host", "dns", "tmpfs"),
+    *("platform", "sysctl"),
+}
+"""Those that go into `engine_args`. modelctl settles the rest itself, or they have no meaning."""
+
+
+def container_call(call: Call) -> Call | None:
+    """The call that an engine's `run` makes inside its container. None for any other command."""
+    words = list(call.words[1:])
+    words = words[1:] if words[:1] == ["container"] else words
+    if call.program not in ENGINES or words[:1] not in (["run"], ["create"]):
+        return None
+    container = Container(engine=call.program, source_text=list(call.words))
+    del words[0]
+    for name, value in _options(words):
+        if name == "name" and not call.stop:
+            call = replace(call, stop=shlex.join([call.program, "stop", value]))
+        if name == "restart" and value in ("always", "unless-stopped"):
+            call = replace(call, at_boot=True)
+        if not take_option(container, name, value, call):
+            call = call.without(f"--{name}")
+    if not words:
+        return None
+    container.image, *container.command = words
+    return container.call(call)
+
+
+def take_option(container: Container, name: str, value: str, outer: Call) -> bool:
+    """False for an option that has no place in a server's file."""
+    if first_unknown(value) and name != "env":
+        return True  # It is reported if this turns out to be the launch.
+    match name:
+        case "env":
+            container.env |= _variables([value], outer)
+        case "env-file":
+            container.file_env |= raw_env_file(Path(outer.directory, value), outer)
+        case "volume" if ":" in value:
+            container.mounts.append(Mount.parse(value).resolved(Path(outer.directory)))
+        case "mount":
+            return _take_mount(container, _fields(value), outer)
+        case "publish":
+            container.ports.append(value)
+        case "network" | "net":
+            container.host_network = value == "host"
+            return container.host_network
+        case "gpus":
+            container.gpus = _requested_gpus(value)
+        case "device" if value.startswith("nvidia.com/gpu="):
+            if (device := value.partition("=")[2]) != "all":
+                container.gpus = [*(container.gpus or []), *gpu_list(device)]
+        case "entrypoint":
+            container.entrypoint = _entrypoint(value)
+        case "workdir":
+            container.workdir = value
+        case _ if name in CARRIED:
+            container.engine_args.append(f"--{name}={value}" if value else f"--{name}")
+        case _:
+            return False
+    return True
+
+
+def raw_env_file(path: Path, outer: Call) -> dict[str, str]:
+    return _variables([line.lstrip() for line in read_source(path).split("\n")], outer)
+
+
+def _options(words: list[str]) -> Iterator[tuple[str, str]]:
+    """Takes the options off the front of `words`."""
+    while words and words[0].startswith("-"):
+        word = words.pop(0)
+        if word == "--":
+            return
+        if word.startswith("--"):
+            name, equals, value = word[2:].partition("=")
+        else:
+            name, value = _SHORT.get(word[1:2], word[1:2]), word[2:].removeprefix("=")
+            if name in _SWITCHES and word[2:3].isalpha():  # as in -dit
+                words.insert(0, f"-{value}")
+                value = ""
+            equals = value
+        if not (equals or name in _SWITCHES):
+            if not words:
+                raise BadInput(f"The engine's --{name} needs a value.")
+            value = words.pop(0)
+        yield name, value
+
+
+def _variables(lines: list[str], outer: Call) -> dict[str, str]:
+    """An engine takes each value as it stands, quotes and all. A bare name is copied."""
+    variables, environ = {}, outer.environ
+    for line in lines:
+        name, equals, value = line.partition("=")
+        if equals and not name.startswith("#"):
+            variables[name] = value
+        elif name in environ:
+            variables[name] = environ[name]
+        elif re.fullmatch(r"\w+", name) and (hidden := first_unknown(*environ)):
+            variables[name] = hidden
+    return variables
+
+
+def _fields(text: str) -> dict[str, str]:
+    pairs = (item.partition("=") for item in next(csv.reader([text.replace("\n", " ")]), []))
+    return {key: value for key, _, value in pairs}
+
+
+def _take_mount(container: Container, fields: dict[str, str], outer: Call) -> bool:
+    source = fields.get("source") or fields.get("src")
+    target = fields.get("target") or fields.get("destination") or fields.get("dst")
+    if not (source and target) or fields.get("type", "volume") not in ("bind", "volume"):
+        return False
+    if fields.get("type") == "bind":
+        source = str(Path(outer.directory, source))
+    read_only = fields.get("readonly", fields.get("ro")) in ("", "true", "1")
+    container.mounts.append(Mount(source, target, "ro" * read_only).resolved(Path()))
+    return True
+
+
+def _requested_gpus(text: str) -> list[int | str] | None:
+    if listed := re.search(r"device=([\w:,/-]+?)(?:,\w+=|[\"']|$)", text):
+        return None if listed[1] == "all" else gpu_list(listed[1])
+    return first_gpus(_fields(text).get("count", text.partition(",")[0]))
+
+
+def _entrypoint(text: str) -> list[str]:
+    with suppress(ValueError):  # Podman takes a JSON list too.
+        if isinstance(words := json.loads(text), list):
+            return list(map(str, words))
+    return [text] if text else []

@@ -1,0 +1,140 @@
+"""Finding the launches of vLLM in a source, and choosing one."""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from modelctl.errors import BadInput
+from modelctl.importing.calls import Call, Reading, read_source
+from modelctl.importing.engine_line import container_call
+from modelctl.importing.unknown import first_unknown, require_known
+from modelctl.importing.wrappers import unwrapped
+
+_SHELL = re.compile(r"(ba|da|z)?sh")
+_SHEBANG = re.compile(rb"#!.*\b(ba|da|z)?sh\b")
+_MODULES = {"vllm.entrypoints.openai.api_server": [], "vllm.entrypoints.cli.main": ["serve"]}
+_UNIT = re.compile(r"^\s*\[(Service|Container)\]\s*$", re.M)
+_COMPOSE = re.compile(r"""^[{\s]*["']?services["']? *:""", re.M)
+
+
+class Search:
+    def __init__(self) -> None:
+        self.reading = Reading(self._follow)
+        self._found: list[Call] = []
+        self._unreadable: list[str] = []
+
+    def read(self, file: str) -> None:
+        """`-` is standard input."""
+        path = None if file == "-" else Path(file).absolute()
+        try:
+            self._read(path)
+        except RecursionError:
+            raise BadInput(f"{file} is nested too deeply, or includes itself.") from None
+
+    def chosen(self, label: str | None) -> Call:
+        if not self._found:
+            require_known(self._unreadable)
+            raise BadInput(
+                "It holds no launch of vLLM.",
+                "Give a Compose file, a systemd unit, or a script with `vllm serve`, "
+                "`python -m vllm.entrypoints.openai.api_server`, `docker run` or `podman run`.",
+                code="no-launch",
+            )
+        labels = [call.label for call in self._found]
+        launches = {
+            call.label if call.label and labels.count(call.label) == 1 else str(number): call
+            for number, call in enumerate(self._found, 1)
+        }
+        if label is None and len(launches) == 1:
+            return self._found[0]
+        if label not in launches:
+            problem = f"no launch {label}" if label else f"{len(launches)} launches"
+            listing = "".join(f"\n  {key}: {_model_in(call)}" for key, call in launches.items())
+            hint = f"Choose one: add --launch {next(iter(launches))}"
+            raise BadInput(f"It holds {problem}:{listing}", hint, code="several-launches")
+        return launches[label].without(*(f"the launch {key}" for key in launches if key != label))
+
+    def _read(self, path: Path | None) -> None:
+        from modelctl.importing.compose.services import read_compose
+        from modelctl.importing.shell.script import read_script
+        from modelctl.importing.unit.service import file_of, read_unit
+
+        text = read_source(file_of(path) if path else Path("/dev/stdin"))
+        here = Call((), str(Path.cwd()), inherited=os.environ)
+        is_script = text.startswith("#!")
+        if _UNIT.search(text) and not is_script:
+            read_unit(text, path, self.reading)
+        elif (_COMPOSE.search(text) and not is_script) or (
+            path and path.suffix in (".yml", ".yaml")
+        ):
+            read_compose(text, path, here, self.reading)
+        else:
+            read_script(text, here, self.reading, None, str(path) if path else None)
+
+    def _follow(self, call: Call) -> bool:
+        self.reading.step()
+        if (arguments := _vllm_arguments(call)) is not None:
+            launch = replace(call, words=(call.words[0], *arguments))
+            self._found += [] if launch in self._found else [launch]
+            return True
+        if inner := unwrapped(call) or container_call(call):
+            return self._follow(inner)
+        if first_unknown(call.program) or (call.program == "eval" and "vllm" in str(call.words)):
+            self._unreadable += call.words
+        elif call.program in ("docker", "podman"):
+            self._unreadable += call.words[1:] if call.words[1:2] == ("run",) else []
+        return self._follow_script(call)
+
+    def _follow_script(self, call: Call) -> bool:
+        from modelctl.importing.shell.script import read_script
+
+        words, options, before = list(call.words), "", len(self._found)
+        is_shell = _SHELL.fullmatch(call.program)
+        if is_shell:
+            del words[0]
+            while words and words[0].startswith("-"):
+                option = words.pop(0)
+                options += "" if option.startswith("--") else option
+                del words[: option.endswith("o")]
+        if not words:
+            return False
+        if "c" in options:
+            if first_unknown(words[0]):
+                self._unreadable.append(words[0])
+                return False
+            read_script(words[0], call, self.reading, words[2:])
+        elif (is_shell or "/" in words[0]) and not first_unknown(words[0], call.directory):
+            path = call.host_path(words[0])
+            if path and _is_script(path, by_name=bool(is_shell)):
+                seen = str(Path(call.directory, words[0]))
+                read_script(read_source(path), call, self.reading, words[1:], seen)
+        return len(self._found) > before
+
+
+def _vllm_arguments(call: Call) -> list[str] | None:
+    words = list(call.words[1:])
+    verb = ["serve"] if call.program == "vllm" else None
+    if re.fullmatch(r"python[\d.]*", call.program):
+        while words and re.fullmatch("-[uBEIOPsS]+", words[0]):
+            del words[0]
+        if words[:1] == ["-m"] and words[1:]:
+            verb, words = _MODULES.get(words[1]), words[2:]
+        elif words and words[0].endswith("/vllm"):
+            verb, words = ["serve"], words[1:]
+    if verb is None or words[: len(verb)] != verb or "--help" in words:
+        return None
+    return words[len(verb) :]
+
+
+def _is_script(path: Path, *, by_name: bool) -> bool:
+    if not (os.access(path, os.R_OK) and path.is_file()):
+        return False
+    with path.open("rb") as file:
+        return by_name or path.suffix == ".sh" or bool(_SHEBANG.match(file.readline(200)))
+
+
+def _model_in(call: Call) -> str:
+    words = " ".join(call.words[1:])
+    named = re.search(r"(?:^(?!-)|--model[= ])([^\s\0]+)", words)
+    return named[1] if named else "vLLM"

@@ -1,0 +1,29 @@
+import textwrap
+
+import pytest
+
+from modelctl.errors import BadInput
+from modelctl.importing.importer import read_launch
+
+
+@pytest.fixture
+def read(home, monkeypatch):
+    """Import text as a file of the given name, from the folder `app` of the home."""
+    folder = home.root / "app"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+
+    def run(text, file="serve.sh", label=None):
+        return read_launch(str(home.write(folder / file, textwrap.dedent(text))), label=label)
+
+    return run
+
+
+@pytest.fixture
+def refusal(read):
+    def run(*args):
+        with pytest.raises(BadInput) as caught:
+            read(*args)
+        return f"{caught.value.message} {caught.value.hint}"
+
+    return run

@@ -1,0 +1,109 @@
+import pytest
+
+UNIT = """\
+[Unit]
+Description=vLLM
+After=network.target
+
+[Service]
+WorkingDirectory=%h/llm
+EnvironmentFile=%h/vllm.env
+EnvironmentFile=-/absent
+Environment="NAME=a b" 'EXTRA=--seed 1 --chat-template "x y"' BOTH=unit
+Environment=CUDA_VISIBLE_DEVICES=1 SHARE=90%%
+ExecStartPre=/bin/sleep 1
+ExecStart=%h/venv/bin/vllm serve Org/M \\
+# --enforce-eager \\
+    --served-model-name ${NAME} $NAME x$NAME $$NAME \\
+  ; --dtype half
+    $EXTRA --port=${PORT}
+Restart=always
+
+[Install]
+WantedBy=default.target
+"""
+
+
+def test_a_unit(read, home, monkeypatch):
+    home.write("vllm.env", "# c\nBOTH=file\nPORT=9000\n")
+    monkeypatch.setenv("PORT", "1")
+    imported = read(UNIT, "vllm.service")
+    server = imported.server
+    assert server.flags == {
+        "served-model-name": ["a b", "a", "b", "x$NAME", "$NAME"],
+        "seed": 1,
+        "chat-template": "x y",
+        "host": "0.0.0.0",
+    }
+    assert (server.port, server.gpus, server.directory) == (9000, [1], f"{home.root}/llm")
+    assert server.executable == f"{home.root}/venv/bin/vllm"
+    assert (server.env["BOTH"], server.env["SHARE"]) == ("file", "90%")
+    assert imported.left_out == ["After=", "ExecStartPre=", "Restart=", "WantedBy="]
+    assert imported.commands[0] == "systemctl --user disable --now vllm.service"
+
+
+def test_a_unit_sees_nothing_of_this_shell(read, monkeypatch):
+    monkeypatch.setenv("FLAGS", "--seed 1")
+    imported = read("[Service]\nExecStart=vllm serve m --host ::1 $FLAGS", "v.service")
+    assert imported.server.flags == {"host": "::1"}
+    assert imported.warnings == ["$FLAGS is not set, so it was read as empty."]
+
+
+@pytest.mark.parametrize(
+    ("line", "value"),
+    [
+        ("V= a $B # c ", "a $B # c"),
+        ("  V='a \\n\nb'", "a \\n\nb"),
+        ('V="a \\" \\n \\\nb"', 'a " \\n b'),
+        ('V=a\\\nb\\\\ "c"', 'ab\\ "c"'),
+        ("V=1\n; V=2\nexport V=3", "1"),
+    ],
+)
+def test_the_format_of_an_environment_file(read, home, line, value):
+    file = home.write("e", f"{line}\n")
+    unit = f"[Service]\nEnvironmentFile={file}\nExecStart=vllm serve m"
+    assert read(unit, "v.service").server.env == {"V": value}
+
+
+def test_drop_ins_reset_and_replace(read, home):
+    override = "[Service]\nEnvironment=\nEnvironment=B=2\nExecStart=\nExecStart=-vllm serve new"
+    home.write("app/v.service.d/override.conf", override)
+    server = read("[Service]\nEnvironment=A=1\nExecStart=vllm serve old", "v.service").server
+    assert (server.model, server.env) == ("new", {"B": "2"})
+
+
+def test_a_template_needs_its_instance(read, refusal):
+    template = "[Service]\nUser=nobody\nExecStart=%h/bin/vllm serve %I"
+    assert "%i needs an instance" in refusal(template, "v@.service")
+    imported = read(template, "v@Org-M.service")
+    assert (imported.server.model, imported.server.executable) == ("Org/M", "/root/bin/vllm")
+    assert imported.commands[0] == "sudo systemctl disable --now v@Org-M.service"
+
+
+@pytest.mark.parametrize(
+    ("lines", "executable", "image"),
+    [
+        ("ExecStart=/bin/bash -lc '. /v/bin/activate && exec vllm serve $M'", "/v/bin/vllm", None),
+        ("ExecStart=%h/start.sh ${M}", "/w/vllm", None),
+        ("ExecStart=/usr/bin/docker run --name %n vllm/vllm-openai $M", None, "vllm/vllm-openai"),
+        ("[Container]\nImage=vllm/vllm-openai\nExec=--model ${M}", None, "vllm/vllm-openai"),
+    ],
+)
+def test_a_launch_behind_a_shell_or_an_engine(read, home, lines, executable, image):
+    home.write("start.sh", '#!/bin/sh\nexec /w/vllm serve "$1"')
+    server = read(f"[Service]\nEnvironment=M=m\n{lines}", "v.service").server
+    assert (server.model, server.executable, server.image) == ("m", executable, image)
+
+
+@pytest.mark.parametrize(
+    ("lines", "complaint"),
+    [
+        ("EnvironmentFile=/absent\nExecStart=vllm serve m", "/absent"),
+        ("ExecStart=vllm serve m \\ \n --seed 1", "Line 3 begins with a flag"),
+        ("ExecStart=vllm serve 'm", "never closed"),
+        ("ExecStart=sh -c 'vllm serve $(cat m)'", "$(cat m)"),
+        ("ExecStart=/usr/bin/docker compose up", "Import the Compose file"),
+    ],
+)
+def test_a_mistake_is_named(refusal, lines, complaint):
+    assert complaint in refusal(f"[Service]\n{lines}", "v.service")

@@ -6,7 +6,7 @@ from modelctl.runtimes.additions import Additions, LaunchContext
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.vllm.budgeting import budgeting
 from modelctl.runtimes.vllm.emulation import emulation
-from modelctl.runtimes.vllm.recording import recording
+from modelctl.runtimes.vllm.recording import FOLLOW_RUNS, recording
 
 _NO_ORPHANS = {"modelctl_orphans": "modelctl.plugin.orphans:exit_with_parent"}
 
@@ -32,7 +32,7 @@ def features(context: LaunchContext) -> Additions:
         additions += Additions(appended={"middleware": ["modelctl.plugin.api_keys.OtherApiKeys"]})
     # The last middleware is the outermost, so the gate counts a request until the others are done.
     return additions + Additions(
-        appended={"middleware": ["modelctl.plugin.gate.Gate"]},
+        appended={"middleware": ["modelctl.plugin.gate.Gate", FOLLOW_RUNS]},
         env={gate_files.FOLDER_VARIABLE: str(context.gate_dir)},
     )
 

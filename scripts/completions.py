@@ -37,7 +37,11 @@ BY_PLACEHOLDER = {
     "FILE": FILES,
     "PATH": FILES,
 }
-EXCEPTIONS = {("profiles", "name"): _ANY_PROFILE, ("start", "name"): NOTHING}
+EXCEPTIONS = {
+    ("profiles", "name"): _ANY_PROFILE,
+    ("start", "name"): NOTHING,
+    ("tune", "words"): f"{SERVERS} {FILES}",
+}
 # For vLLM's flags whose parser lists no choices, by a pattern for the flag's name.
 BY_VLLM_NAME = {
     r"(spec-)?model|tokenizer": BY_PLACEHOLDER["MODEL"],

@@ -17,7 +17,9 @@ UNDER_SERVERS = {
 }
 MAY_IMPORT = {
     "cli": {*ON_SERVERS, "servers", *UNDER_SERVERS},
-    **{package: {"servers", *UNDER_SERVERS, "modelctl_kernels.reference"} for package in ON_SERVERS},
+    **{
+        package: {"servers", *UNDER_SERVERS, "modelctl_kernels.reference"} for package in ON_SERVERS
+    },
     "servers": UNDER_SERVERS,
     "supervisors": set(),
     "runtimes": {"budget", "checkpoint", "plugin.gate_files"},

@@ -66,6 +66,8 @@ def _asked(profile: Profile, ask: Ask) -> Step:
         return Step(None if ask.budget == UNLIMITED else ask.budget, "the request's own budget")
     if ask.effort is None:
         return Step(profile.default, "the default, as nothing was asked")
+    if ask.effort == "none":
+        return Step(0, "effort none")
     if ask.effort in profile.efforts:
         return Step(profile.efforts[ask.effort], f"effort {ask.effort}")
     return Step(profile.default, f"the default, as the profile has no effort {ask.effort}")

@@ -1,20 +1,68 @@
-"""What a model's name, config and chat template say about how it reasons."""
+"""Whether a model reasons, and which of vLLM's parsers reads it.
+
+The rendered template comes first. The tables here hold what it cannot show.
+"""
 
 import re
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from modelctl.budget.policy import EFFORTS
+from modelctl.budget.families import FAMILIES, OWN_PARSER, SUFFIXED_MARKERS
+from modelctl.budget.template import Reading, SpecialTokens, read_template
 
-_ALWAYS_REASON = {"muse_glimmer": "muse_glimmer", "gpt_oss": "openai_gptoss"}
-_REASON_IF_THE_TEMPLATE_DOES = {
-    "deepseek_v3": "deepseek_v3",
-    "gemma4": "gemma4",
-    "glm4_moe": "glm45",
-    "glm_moe_dsa": "glm47",
-    "minimax_m2": "minimax_m2",
-    "nemotron_h": "nemotron_v3",
-}
+_CHATML, _DEEPSEEK = "<|im_start|>", "<\uff5cAssistant\uff5c>"
+
+# The model types of each parser, and text that their template must hold. The first match wins.
+_PARSERS = (
+    ("beam", r"beam.*", ""),
+    ("cohere_command3", r"cohere2.*", "<|START_RESPONSE|>"),
+    ("cohere_command4", r"cohere2.*", ""),
+    ("deepseek_v3", r"deepseek_v32?", ""),
+    ("deepseek_v41", r"deepseek_v4_?1.*", ""),
+    ("deepseek_v4", r"deepseek_v4.*", ""),
+    ("ernie45", r"ernie4_5.*", ""),
+    ("gemma4", r"gemma4.*", ""),
+    ("glm47", r"glm4_moe_lite|glm_moe_dsa|glm5.*", ""),
+    ("glm45", r"glm4_moe|glm4v.*", ""),
+    ("granite", r"granite.*", "my thought process"),
+    ("granite_thinking_parser", r"granite.*", ""),
+    ("hunyuan_a13b", r"hunyuan(_v1.*)?", ""),
+    ("hy_v3", r"hy_v3.*", ""),
+    ("hy_v4", r"hy_v4.*", ""),
+    ("inkling", r"inkling.*", ""),
+    ("k2_horizon", r"k2_horizon.*", ""),
+    ("kimi_k2", r"kimi_k2.*", ""),
+    ("kimi_k3", r"kimi_k3.*", ""),
+    ("ling3", r"bailing_hybrid|bailing_moe_v3.*", ""),
+    ("mimo", r"mimo_v2.*", ""),
+    ("minicpmv", r"minicpm_?[vo].*", ""),
+    ("minimax_m2", r"minimax_m2.*", ""),
+    ("minimax_m3", r"minimax_m3.*", ""),
+    ("muse_glimmer", r"muse_glimmer.*", ""),
+    ("muse", r"muse.*", ""),
+    ("nemotron_v3", r"nemotron_h.*|nemotronh.*", _CHATML),
+    ("olmo3", r"olmo3|olmo_hybrid", ""),
+    ("openai_gptoss", r"gpt_oss", ""),
+    ("plamo3", r"plamo3.*", ""),
+    ("poolside_v1", r"laguna.*", ""),
+    ("ripple", r"ripple.*", ""),
+    ("step3p5", r"step3p.*", ""),
+    ("step3", r"step3.*", ""),
+    ("step5", r"step5.*", ""),
+    ("zaya", r"zaya.*", ""),
+    ("qwen3", r"qwen3.*", ""),
+    ("qwen3", r".*", _CHATML),
+    # These families have markers that no other uses, whatever model they were trained into.
+    ("mistral", r".*", "[THINK]"),
+    ("seed_oss", r"seed_oss", ""),
+    ("seed_oss", r".*", "<seed:think>"),
+)
+_BY_NAME = {"deepseek_r1": r"deepseek.r1\b", "holo2": r"^holo2", "mistral": r"^magistral"}
+_ALWAYS_REASON = {"deepseek_r1", "granite", "inkling", "muse", "muse_glimmer", "openai_gptoss"}
+_RENDERED_IN_PYTHON = re.compile(r"deepseek_v(32|4.*)|kimi_k3.*")
+_SAYS_IT_THINKS = re.compile("think|reason", re.I)
+_QWEN3_THAT_DOES_NOT_THINK = re.compile("instruct|coder|base|embedding|reranker", re.I)
+
 TOOL_PARSERS = {
     "gemma4": "gemma4",
     "glm45": "glm45",
@@ -23,9 +71,6 @@ TOOL_PARSERS = {
     "muse_glimmer": "muse_glimmer",
     "openai_gptoss": "openai",
 }
-_R1 = re.compile(r"deepseek.r1\b", re.I)
-_QWEN3_THAT_DOES_NOT_THINK = re.compile("instruct|coder|base|embedding|reranker", re.I)
-_EFFORT_CHECK = re.compile(r"effort\w*\s+not\s+in\s*[(\[]([^)\]]*)[)\]][^{]*\{\{-?\s*raise_exc")
 
 
 @dataclass(frozen=True)
@@ -33,64 +78,81 @@ class Model:
     name: str = ""
     model_type: str = ""
     template: str = ""
+    special_tokens: SpecialTokens = ()
 
     @property
     def own_name(self) -> str:
         """Without its owner or the folders above it, which may be named after anything."""
         return PurePath(self.name).name
 
+    @property
+    def reading(self) -> Reading:
+        return read_template(self.template, self.special_tokens)
+
 
 def reasons(model: Model) -> bool:
-    if model.model_type in _ALWAYS_REASON or _R1.search(model.own_name):
-        return True
-    if not model.template:
-        is_qwen3 = model.model_type.startswith("qwen3")
-        return is_qwen3 and not _QWEN3_THAT_DOES_NOT_THINK.search(model.own_name)
-    # Templates of models that never think mention <think> too, to strip it from the history.
-    generation_prompt = model.template.rpartition("add_generation_prompt")[2]
-    return "enable_thinking" in model.template or "<think>" in generation_prompt
+    reading, name = model.reading, model.own_name
+    if reading.start is None:
+        return _reasons_unseen(model)
+    # Qwen's templates render past reasoning even for the models that never think.
+    is_only_history = model.model_type.startswith("qwen") and reading.start == "<think>"
+    return reading.prompted or not is_only_history or bool(_SAYS_IT_THINKS.search(name))
 
 
 def reasoning_parser(model: Model) -> str | None:
+    """vLLM's parser for the family if it knows these markers, and otherwise our own."""
     if not reasons(model):
         return None
-    if model.model_type in _ALWAYS_REASON:
-        return _ALWAYS_REASON[model.model_type]
-    if _R1.search(model.own_name) or _always_thinks_as_r1_does(model.template):
-        return "deepseek_r1"
-    if model.model_type in _REASON_IF_THE_TEMPLATE_DOES:
-        return _REASON_IF_THE_TEMPLATE_DOES[model.model_type]
-    is_chatml = "<|im_start|>" in model.template and "<think>" in model.template
-    return "qwen3" if is_chatml or model.model_type.startswith("qwen3") else None
+    fitting = (parser for parser in _parsers(model) if splits_at(parser, model.reading.end))
+    return next(fitting, OWN_PARSER)
+
+
+def splits_at(parser: str, end: str | None) -> bool:
+    """Whether a parser ends reasoning at this marker, as far as either is known."""
+    if end is None or parser not in FAMILIES:
+        return True
+    bare = re.sub(r":\w+>", ">", end) if parser in SUFFIXED_MARKERS else end
+    return FAMILIES[parser].end == bare
 
 
 def tool_parser(model: Model) -> str | None:
     if own := TOOL_PARSERS.get(reasoning_parser(model) or ""):
         return own
-    if "<tool_call>" not in model.template or "<|im_start|>" not in model.template:
+    if "<tool_call>" not in model.template or _CHATML not in model.template:
         return None
     return "qwen3_coder" if "<function=" in model.template else "hermes"
 
 
 def effort_map(template: str) -> dict[str, str]:
     """For a template that raises on efforts it does not know: each of those to its nearest."""
-    check = _EFFORT_CHECK.search(template)
-    accepted = [effort for effort in EFFORTS if check and effort in re.findall(r"\w+", check[1])]
-    if not accepted:
-        return {}
-    rejected = [effort for effort in EFFORTS if effort not in accepted]
-    if "enable_thinking" in template:
-        # vLLM switches thinking off for `none` only while it keeps that name.
-        rejected = [effort for effort in rejected if effort != "none"]
-    return {effort: _nearest(effort, accepted) for effort in rejected}
+    return dict(read_template(template).efforts)
 
 
-def _always_thinks_as_r1_does(template: str) -> bool:
-    has_switch = re.search(r"\bthinking\b|enable_thinking", template)
-    return "<\uff5cAssistant\uff5c>" in template and not has_switch
+def _reasons_unseen(model: Model) -> bool:
+    """For a model whose template shows no reasoning, or that has none."""
+    if _by_name(model) or _ALWAYS_REASON.intersection(_parsers(model)):
+        return True
+    if model.template:
+        return False
+    if model.model_type.startswith("qwen3"):
+        return not _QWEN3_THAT_DOES_NOT_THINK.search(model.own_name)
+    return bool(_RENDERED_IN_PYTHON.fullmatch(model.model_type))
 
 
-def _nearest(effort: str, accepted: list[str]) -> str:
-    """A tie goes to the higher one: the budget still follows the effort that was asked."""
-    rank = EFFORTS.index
-    return min(reversed(accepted), key=lambda other: abs(rank(other) - rank(effort)))
+def _by_name(model: Model) -> list[str]:
+    return [parser for parser, name in _BY_NAME.items() if re.search(name, model.own_name, re.I)]
+
+
+def _parsers(model: Model) -> list[str]:
+    """The parsers that could be this model's, the likeliest first."""
+    reading = model.reading
+    text = model.template + reading.header
+    by_type = [
+        parser
+        for parser, model_types, clue in _PARSERS
+        if re.fullmatch(model_types, model.model_type) and clue in text
+    ]
+    if reading.start and _DEEPSEEK in reading.header:
+        # DeepSeek's format is trained into other architectures too.
+        by_type = [*by_type, "deepseek_v3"] if reading.switch else ["deepseek_r1"]
+    return _by_name(model) + by_type

@@ -4,13 +4,16 @@ import secrets
 from collections.abc import Mapping
 from typing import Any
 
+from modelctl.budget.format import format_in_force
 from modelctl.budget.policy import UNLIMITED, Ask, Profile, is_budget, resolve
 
 BUDGET_ARG = "modelctl_thinking_budget"
 EXEMPT_ARG = "modelctl_grammar_first"
-_TEMPLATE_BUDGET_KEYS = ("thinking_token_budget", "thinking_budget")
+BUDGET_KEYS = ("thinking_token_budget", "thinking_budget")
+SWITCH_KEYS = ("enable_thinking", "thinking")
+"""In `chat_template_kwargs`, the usual names for a budget, and for thinking on or off."""
 _OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
-_NO_CAP = 2**31 - 1
+NO_CAP = 2**31 - 1
 
 GRAMMAR_FIRST = 2**30 + secrets.randbelow(2**29)
 """The parser's budget for a request whose grammar applies from the first token.
@@ -24,14 +27,15 @@ def budget_in_parser(
     request: Any, template_kwargs: Mapping[str, Any], profile: Profile, *, forced_tokens: int
 ) -> int | None:
     """For a chat or Responses request. Its own fields beat `chat_template_kwargs`."""
+    asked, effort = _asked_budget(request, template_kwargs), _asked_effort(request, template_kwargs)
     ask = Ask(
-        budget=_asked_budget(request, template_kwargs),
-        effort=_asked_effort(request, template_kwargs),
+        budget=0 if _is_switched_off(template_kwargs, effort) else _bounded(asked),
+        effort=effort,
         max_tokens=next(filter(None, (getattr(request, n, None) for n in _OUTPUT_LIMITS)), None),
     )
     budget = resolve(profile, ask, forced_tokens=forced_tokens)
     # The worker reads None as "nothing was asked", and would apply the default.
-    return _NO_CAP if budget is None and profile.default is not None else budget
+    return NO_CAP if budget is None and profile.default is not None else budget
 
 
 def set_aside_for_grammar(request: Any) -> None:
@@ -48,7 +52,7 @@ def take_over(params: Any) -> None:
         asked = extra_args.get(BUDGET_ARG)
     exempt = asked == GRAMMAR_FIRST and params.structured_outputs is not None
     # A copy, because the prompts of one completions request share the original.
-    params.extra_args = extra_args | {BUDGET_ARG: asked, EXEMPT_ARG: exempt}
+    params.extra_args = extra_args | {BUDGET_ARG: _bounded(asked), EXEMPT_ARG: exempt}
     params.thinking_token_budget = None
 
 
@@ -64,12 +68,27 @@ def budget_in_worker(params: Any, profile: Profile, *, forced_tokens: int) -> in
     return resolve(profile, ask, forced_tokens=forced_tokens)
 
 
+def _bounded(budget: Any) -> Any:
+    """A budget beyond 64 bits could not be sent to the engine."""
+    return min(budget, NO_CAP) if is_budget(budget) else budget
+
+
+def _is_switched_off(template_kwargs: Mapping[str, Any], effort: str | None) -> bool:
+    """In any spelling, since a template may know none of them. Its own switch has the last word."""
+    reasoning = format_in_force()
+    own = reasoning.switch.is_off(template_kwargs) if reasoning and reasoning.switch else None
+    if own is not None:
+        return own
+    is_off = any(template_kwargs.get(key) is False for key in SWITCH_KEYS)
+    return is_off or effort == "none" or template_kwargs.get("thinking_mode") == "disabled"
+
+
 def _asked_budget(request: Any, template_kwargs: Mapping[str, Any]) -> int | None:
     if "thinking_token_budget" in request.model_fields_set:
         # vLLM has turned -1 into None. That the field was sent is the only trace of it.
         own: int | None = request.thinking_token_budget
         return UNLIMITED if own is None else own
-    for key in _TEMPLATE_BUDGET_KEYS:
+    for key in BUDGET_KEYS:
         if (value := template_kwargs.get(key)) is None:
             continue
         if not is_budget(value):

@@ -37,6 +37,7 @@ VERBS = {
         "profiles": "List the thinking-budget profiles, or resolve a request.",
         "explain": "Say why each response ended.",
         "lengths": "Show prompt and output lengths, and recommend a context.",
+        "tune": "Find the smallest thinking budget that keeps your accuracy.",
         "check": "Prove a running server's settings, one layer at a time.",
     },
     "This machine": {

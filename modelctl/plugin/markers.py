@@ -1,5 +1,6 @@
 """A running server's reasoning markers as tokens, from its parser, flags and tokenizer."""
 
+from dataclasses import replace
 from typing import Any
 
 from vllm.logger import init_logger
@@ -8,15 +9,10 @@ from vllm.tokenizers import cached_tokenizer_from_config
 
 import modelctl.plugin.parsers  # noqa: F401  (a worker may not have registered them yet)
 from modelctl.budget.families import Family, family_of
-from modelctl.budget.markers import (
-    Encode,
-    forced_tokens,
-    natural_end,
-    spellings,
-    turn_tokens,
-    utf8_effect,
-)
-from modelctl_kernels.reference import Markers, Tokens
+from modelctl.budget.format import format_in_force
+from modelctl.budget.markers import natural_end, utf8_effect
+from modelctl.budget.vocabulary import Vocabulary
+from modelctl_kernels.reference import Markers
 
 logger = init_logger("vllm.modelctl")
 
@@ -37,48 +33,31 @@ def server_markers(vllm_config: Any) -> Markers:
 def markers_for(config: Any, tokenizer: Any) -> Markers:
     name = config.reasoning_parser
     parser = ReasoningParserManager.get_reasoning_parser(name)(tokenizer) if name else None
-    family = family_of(name) or _declared_family(parser, config)
-    encode = _encoder(tokenizer)
-
-    starts = spellings(family.start, encode)
-    if (configured := tuple(encode(config.reasoning_start_str))) and configured not in starts:
-        starts += (configured,)
-    end = tuple(encode(family.end))
-    implicit_ends = getattr(parser, "implicit_reasoning_end_token_ids", ())
-    tool_calls: set[Tokens] = {(token,) for token in implicit_ends}
-    if family.tool_call:
-        tool_calls.add(tuple(encode(family.tool_call)))
-    return Markers(
-        starts=starts,
-        end=end,
-        forced=forced_tokens(config.reasoning_end_str or family.end, family.end, encode),
-        tool_calls=tuple(sorted(tool_calls)),
-        reopens=spellings(family.reopen, encode) if family.reopen else starts,
-        recurs=family.recurs,
-        turn_tokens=turn_tokens(tokenizer.get_added_vocab(), [*starts, end, *tool_calls]),
-        utf8=_utf8_effects(tokenizer),
+    family, vocabulary, reasoning = (
+        _family(parser, config),
+        Vocabulary(tokenizer),
+        format_in_force(),
     )
+    implicit_ends = [(token,) for token in getattr(parser, "implicit_reasoning_end_token_ids", ())]
+    markers = vocabulary.markers(family, reasoning.header if reasoning else "", implicit_ends)
+    if (configured := vocabulary.encode(config.reasoning_start_str)) not in [*markers.starts, ()]:
+        reopens = markers.reopens if family.reopen else (*markers.reopens, configured)
+        markers = replace(markers, starts=(*markers.starts, configured), reopens=reopens)
+    return replace(markers, utf8=_utf8_effects(tokenizer))
 
 
-def _declared_family(parser: Any, config: Any) -> Family:
-    return Family(
-        start=(config.reasoning_start_str or parser.reasoning_start_str,),
-        end=getattr(parser, "reasoning_end_str", None) or natural_end(config.reasoning_end_str),
-        # With no parser to say that the first end is final, a second section is enforced too.
-        recurs=getattr(parser, "opens_reasoning_in_content", parser is None),
+def _family(parser: Any, config: Any) -> Family:
+    """The parser has the last word on where reasoning ends, and the flags on what is forced."""
+    family, declared = (
+        family_of(config.reasoning_parser),
+        getattr(parser, "reasoning_end_str", None),
     )
-
-
-def _encoder(tokenizer: Any) -> Encode:
-    vocabulary = tokenizer.get_vocab()
-
-    def encode(text: str) -> list[int]:
-        # Mistral's tokenizer never turns text into a control token.
-        if text in vocabulary and len(text) > 1:
-            return [vocabulary[text]]
-        return list(tokenizer.encode(text, add_special_tokens=False)) if text else []
-
-    return encode
+    if family is None or (declared and declared.strip() != family.end):
+        start = config.reasoning_start_str or parser.reasoning_start_str
+        family = Family((start,), declared or natural_end(config.reasoning_end_str))
+    # With no parser to say that the first end is final, a second section is enforced too.
+    recurs = family.recurs or getattr(parser, "opens_reasoning_in_content", parser is None)
+    return replace(family, forced=config.reasoning_end_str or family.forced, recurs=recurs)
 
 
 def _utf8_effects(tokenizer: Any) -> dict[int, int]:

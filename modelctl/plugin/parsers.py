@@ -7,24 +7,18 @@ ours. Importing this module registers them, which is what `--reasoning-parser-pl
 import os
 from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from vllm.reasoning import ReasoningParserManager
 
-from modelctl.budget.families import BUDGETED, WRAP_VARIABLE, Family, family_of
+from modelctl.budget.families import BUDGETED, OWN_PARSER, WRAP_VARIABLE, family_of
 from modelctl.budget.profiles import profile_in_force
 from modelctl.budget.requests import budget_in_parser, set_aside_for_grammar
-
-if TYPE_CHECKING:
-    _Parser = Any
-else:
-    _Parser = object
+from modelctl.plugin.following import FollowsPrompt
 
 
-class Budgeted(_Parser):  # type: ignore[misc]
+class Budgeted(FollowsPrompt):
     """A mixin for any of vLLM's reasoning parsers. One is built for each request."""
-
-    family: Family | None = None
 
     def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, *args, **kwargs)
@@ -33,11 +27,13 @@ class Budgeted(_Parser):  # type: ignore[misc]
 
     @property
     def reasoning_start_str(self) -> str | None:
-        return "".join(self.family.start) if self.family else super().reasoning_start_str
+        declared = super().reasoning_start_str
+        return (declared or "").strip() or ("".join(self.family.start) if self.family else None)
 
     @property
     def reasoning_end_str(self) -> str | None:
-        return self.family.end if self.family else super().reasoning_end_str
+        declared = super().reasoning_end_str
+        return (declared or "").strip() or (self.family.end if self.family else None)
 
     def set_prompt_token_ids(self, prompt_token_ids: Sequence[int]) -> None:
         super().set_prompt_token_ids(prompt_token_ids)
@@ -87,6 +83,9 @@ def _has_output_format(request: Any) -> bool:
     return extract is not None and extract() is not None
 
 
+ReasoningParserManager.register_lazy_module(
+    OWN_PARSER, "modelctl.plugin.own_parser", "MarkerParser"
+)
 for _name in ReasoningParserManager.list_registered():
     if not _name.endswith(BUDGETED):
         ReasoningParserManager.register_lazy_module(_name + BUDGETED, __name__, _name + BUDGETED)

@@ -2,11 +2,19 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from modelctl.budget import recognition
-from modelctl.budget.families import BUDGETED, PARSERS_WITH_MARKERS, PARSERS_WITHOUT_MARKERS
+from modelctl.budget.families import (
+    BUDGETED,
+    OWN_PARSER,
+    PARSERS_WITH_MARKERS,
+    PARSERS_WITHOUT_MARKERS,
+    family_of,
+)
+from modelctl.budget.format import ReasoningFormat
+from modelctl.budget.markers import natural_end
+from modelctl.runtimes.chat_template import chat_template
 from modelctl.runtimes.flags import Flags
 
 if TYPE_CHECKING:
@@ -41,21 +49,47 @@ class Setup:
         """A parser from the user's own plugin is registered too late for ours to wrap it."""
         if self.parser is None or "reasoning-parser-plugin" not in self.flags:
             return self.parser is not None
-        return self.parser.removesuffix(BUDGETED) in PARSERS_WITH_MARKERS | PARSERS_WITHOUT_MARKERS
+        known = {*PARSERS_WITH_MARKERS, *PARSERS_WITHOUT_MARKERS, OWN_PARSER}
+        return self.parser.removesuffix(BUDGETED) in known
 
     @property
     def has_own_markers(self) -> bool:
         config = json_flag(self.flags, "reasoning-config")
         return bool(config.get("reasoning_start_str") and config.get("reasoning_end_str"))
 
+    @property
+    def format(self) -> ReasoningFormat | None:
+        """None for a model that does not reason, or whose markers nothing gives."""
+        if not self.reasons or not (markers := self._markers()):
+            return None
+        start, end, forced = markers
+        if own := str(json_flag(self.flags, "reasoning-config").get("reasoning_end_str") or ""):
+            forced = own if end in own else own + end
+        parser, reading = self.parser and self.parser.removesuffix(BUDGETED), self.model.reading
+        return ReasoningFormat(start, end, forced or end, parser, reading.header, reading.switch)
+
+    def _markers(self) -> tuple[str, str, str | None] | None:
+        """The start, the end and the forced text: the template's, unless the parser has others."""
+        reading, family = self.model.reading, family_of(self.parser or "")
+        if self.has_own_markers and family is None:
+            config = json_flag(self.flags, "reasoning-config")
+            start, forced = str(config["reasoning_start_str"]), str(config["reasoning_end_str"])
+            is_the_templates = reading.end and reading.end in forced
+            return start, (is_the_templates and reading.end) or natural_end(forced), forced
+        if family and reading.end in (None, family.end):
+            return "".join(family.start), family.end, reading.forced or family.forced
+        if reading.start and reading.end and recognition.splits_at(self.parser or "", reading.end):
+            return reading.start, reading.end, reading.forced
+        return ("".join(family.start), family.end, family.forced) if family else None
+
 
 def read_setup(checkpoint: "Checkpoint | None", flags: Flags) -> Setup:
-    template, runner = _given_template(flags), flags.get("runner", "auto")
+    template, tokens = chat_template(checkpoint, flags)
+    runner = flags.get("runner", "auto")
     if checkpoint is None:
         return Setup(recognition.Model(template=template), flags, False, runner == "pooling")
     config = checkpoint.read_json("config.json") or {}
-    model_type = str(config.get("model_type", ""))
-    model = recognition.Model(checkpoint.name, model_type, template or _template(checkpoint))
+    model = recognition.Model(checkpoint.name, str(config.get("model_type", "")), template, tokens)
     pools = _looks_like_pooling(checkpoint, config) if runner == "auto" else runner == "pooling"
     return Setup(model, flags, was_read=True, pools=pools)
 
@@ -63,24 +97,6 @@ def read_setup(checkpoint: "Checkpoint | None", flags: Flags) -> Setup:
 def json_flag(flags: Flags, name: str) -> dict[str, Any]:
     value = flags.get(name)
     return value if isinstance(value, dict) else {}
-
-
-def _given_template(flags: Flags) -> str:
-    """--chat-template takes a file or the template itself."""
-    given = str(flags.get("chat-template") or "")
-    try:
-        return Path(given).read_text(encoding="utf-8", errors="replace")
-    except OSError:
-        return given
-
-
-def _template(checkpoint: "Checkpoint") -> str:
-    if text := checkpoint.read_text("chat_template.jinja"):
-        return text
-    for file in ("tokenizer_config.json", "chat_template.json"):
-        if template := (checkpoint.read_json(file) or {}).get("chat_template"):
-            return str(template)  # Of a list of named templates, this searches them all.
-    return ""
 
 
 def _looks_like_pooling(checkpoint: "Checkpoint", config: dict[str, Any]) -> bool:

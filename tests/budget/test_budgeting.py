@@ -1,22 +1,18 @@
-"""What `start` adds to a launch. The templates here are cut down to the parts that matter."""
+"""What `start` adds to a launch."""
 
 import json
 from pathlib import Path
 
 import pytest
 
+from modelctl.budget.format import format_in
 from modelctl.budget.profiles import load_profile
 from modelctl.checkpoint import open_checkpoint
 from modelctl.errors import BadInput
 from modelctl.runtimes.install import Install
-from modelctl.runtimes.vllm.budgeting import PROCESSOR, budgeting, is_reasoning_model
+from modelctl.runtimes.vllm.budgeting import PROCESSOR, SPELLINGS, budgeting, is_reasoning_model
+from tests.budget.templates import ALWAYS_OPENS, DEEPSEEK, INSTRUCT, PICKY, QWEN3, SHAPES
 
-CHATML = "<|im_start|>{{ m.content.split('</think>')[-1] }}<think><tool_call>"
-PROMPT = "{% if add_generation_prompt %}"
-QWEN3 = CHATML + PROMPT + "{% if enable_thinking is false %}"
-DEEPSEEK = "<\uff5cAssistant\uff5c>"
-PICKY = """{%- if resolved_reasoning_effort not in ('xhigh', 'medium', 'low') %}
-    {{- raise_exception('Unexpected effort') }}"""
 MARKERS = {"reasoning-config": {"reasoning_start_str": "[", "reasoning_end_str": "]"}}
 INTERFACE = "v1/worker/gpu/sample/logits_processor/interface.py"
 VLLM_0_35 = {
@@ -58,10 +54,10 @@ def launch(tmp_path):
     [
         ("Qwen3-8B", "qwen3", QWEN3, "qwen3"),
         ("Qwen3-8B", "qwen3", None, "qwen3"),
-        ("QwQ-32B", "qwen2", CHATML + PROMPT + "<think>", "qwen3"),
+        ("QwQ-32B", "qwen2", ALWAYS_OPENS, "qwen3"),
         ("DeepSeek-R1-Distill-Llama-8B", "llama", None, "deepseek_r1"),
-        ("a-copy", "qwen2", DEEPSEEK + PROMPT + "<think>", "deepseek_r1"),
-        ("V3.1", "deepseek_v3", DEEPSEEK + PROMPT + "{% if thinking %}<think>", "deepseek_v3"),
+        ("a-copy", "qwen2", DEEPSEEK + "<think>", "deepseek_r1"),
+        ("V3.1", "deepseek_v3", SHAPES["off by default"].template, "deepseek_v3"),
         ("Muse-Glimmer-30B", "muse_glimmer", None, "muse_glimmer"),
     ],
 )
@@ -71,8 +67,8 @@ def test_a_reasoning_model_gets_its_parser_and_our_kernel(
     checkpoint = model(template, model_type, name)
     additions = launch(checkpoint)
     assert is_reasoning_model(checkpoint, {})
-    assert additions.flags == {"reasoning-parser": f"{parser}_budgeted"}
-    assert additions.appended == {"logits-processors": [PROCESSOR]}
+    assert additions.flags["reasoning-parser"] == f"{parser}_budgeted"
+    assert additions.appended == {"logits-processors": [PROCESSOR], "middleware": [SPELLINGS]}
     assert json.loads(additions.env["MODELCTL_PROFILE_JSON"])["ceiling"] == 2048
     assert additions.warnings == []
 
@@ -80,11 +76,11 @@ def test_a_reasoning_model_gets_its_parser_and_our_kernel(
 @pytest.mark.parametrize(
     "described",
     [
-        {"template": CHATML + PROMPT},
+        {"template": INSTRUCT},
         {"template": None, "name": "Qwen3-30B-A3B-Instruct-2507/"},
         {"template": "[INST]", "model_type": "llama"},
         {"modules": "[]"},
-        {"template": CHATML + PROMPT, "name": "deepseek-r1-repro/Qwen2.5-7B"},
+        {"template": INSTRUCT, "name": "deepseek-r1-repro/Qwen2.5-7B"},
     ],
     ids=["instruct", "instruct-by-name", "llama", "embedding", "folder-named-after-r1"],
 )
@@ -100,19 +96,19 @@ def test_any_other_model_is_left_alone_and_a_ceiling_is_not_silent(launch, model
 def test_the_users_template_decides(launch, model):
     Path("mine.jinja").write_text(QWEN3)
     checkpoint = model("[INST]", "llama")
-    for given in ("mine.jinja", QWEN3 * 20):
+    for given in ("mine.jinja", "{# " + "." * 5000 + " #}" + QWEN3):
         assert launch(checkpoint, {"chat-template": given}).appended
 
 
 def test_the_users_parser_is_kept_and_still_applies_the_profile(launch, model):
     additions = launch(model(), {"reasoning-parser": "deepseek_r1"})
-    assert additions.flags == {}
+    assert "reasoning-parser" not in additions.flags
     assert additions.env["MODELCTL_WRAP_PARSER"] == "deepseek_r1"
 
 
 def test_a_parser_in_the_structured_outputs_config_is_kept_too(launch, model):
     additions = launch(model(), {"structured-outputs-config": {"reasoning_parser": "deepseek_r1"}})
-    assert additions.flags == {"reasoning-parser": "deepseek_r1"}
+    assert additions.flags["reasoning-parser"] == "deepseek_r1"
     assert additions.env["MODELCTL_WRAP_PARSER"] == "deepseek_r1"
 
 
@@ -129,7 +125,6 @@ def test_any_model_works_with_its_markers(launch, model):
 @pytest.mark.parametrize(
     ("settings", "reason"),
     [
-        ({"flags": {"reasoning-parser": "granite"}}, "no reasoning markers"),
         ({"flags": {"reasoning-parser": "none"}}, "no reasoning parser"),
         ({"env": {"VLLM_USE_RUST_FRONTEND": "1"}}, "Rust front end"),
         ({"source": {}, "version": "0.9.0"}, "0.9.0 has no thinking budget"),
@@ -155,6 +150,7 @@ def test_a_model_that_could_not_be_read_needs_its_parser_named(launch):
     [
         {"source": {"sampling_params.py": "thinking_token_budget"}},
         {"flags": {"return-sampling-mask": True}},
+        {"env": {"MODELCTL_KERNEL": "vllm"}},
         {
             "source": VLLM_0_35 | {"v1/worker/gpu_model_runner.py": ""},
             "flags": {"speculative-config": {"method": "suffix"}},
@@ -163,8 +159,8 @@ def test_a_model_that_could_not_be_read_needs_its_parser_named(launch):
 )
 def test_without_our_processor_start_says_what_is_enforced(launch, model, settings):
     additions = launch(model(), **settings)
-    assert additions.flags == {"reasoning-parser": "qwen3_budgeted"}
-    assert additions.appended == {}
+    assert additions.flags["reasoning-parser"] == "qwen3_budgeted"
+    assert "logits-processors" not in additions.appended
     assert "Not enforced: the default and ceiling on /v1/completions" in additions.warnings[0]
 
 
@@ -193,6 +189,66 @@ def test_a_vllm_that_cannot_map_efforts_draws_a_warning(launch, model):
 
 
 def test_tool_flags_are_suggested_until_given(launch, model):
-    checkpoint = model("<function=" + QWEN3)
+    checkpoint = model("<function=<tool_call>" + QWEN3)
     assert launch(checkpoint).notes[0].endswith("--tool-call-parser qwen3_coder")
     assert launch(checkpoint, {"tool-call-parser": "hermes"}).notes == []
+
+
+def reasoning(additions):
+    return format_in(additions.env).as_json()
+
+
+def test_the_templates_text_is_forced(launch, model):
+    additions = launch(model())
+    forced = "\n</think>\n\n"
+    config = {"reasoning_start_str": "<think>", "reasoning_end_str": forced}
+    assert additions.flags["reasoning-config"] == config
+    expected = {"start": "<think>", "end": "</think>", "forced": forced, "parser": "qwen3"}
+    assert reasoning(additions) == expected
+
+
+@pytest.mark.parametrize(("own", "forced"), [("</think>", "</think>"), ("So.", "So.</think>")])
+def test_the_users_text_gains_only_a_missing_end(launch, model, own, forced):
+    additions = launch(model(), {"reasoning-config": {"reasoning_end_str": own}})
+    assert additions.flags["reasoning-config"]["reasoning_end_str"] == forced
+    assert reasoning(additions)["forced"] == forced
+
+
+def test_a_parser_with_other_markers_brings_its_own(launch, model):
+    found = reasoning(launch(model(), {"reasoning-parser": "seed_oss"}))
+    assert (found["end"], found["forced"]) == ("</seed:think>", "</seed:think>")
+
+
+def test_a_parser_that_has_no_markers_needs_a_template_that_has(launch, model):
+    flags = {"reasoning-parser": "minimax_m2_append_think"}
+    assert launch(model(), flags).appended
+    with pytest.raises(BadInput, match="no reasoning markers"):
+        launch(model(INSTRUCT, name="other"), flags)
+
+
+def test_an_unlisted_family_needs_no_flags(launch, model):
+    additions = launch(model(SHAPES["markers of its own"].template, "newcomer"))
+    assert additions.flags["reasoning-parser"] == "modelctl_budgeted"
+    assert PROCESSOR in additions.appended["logits-processors"]
+
+
+def test_a_parser_that_vllm_knows_by_name_keeps_it(launch, model):
+    additions = launch(model(SHAPES["markers in pieces"].template, "kimi_k3"))
+    assert additions.flags["reasoning-parser"] == additions.env["MODELCTL_WRAP_PARSER"] == "kimi_k3"
+
+
+def test_a_template_that_raises_is_named_and_flags_still_work(launch, model):
+    checkpoint = model("{{ raise_exception('No system prompt') }}")
+    with pytest.raises(BadInput, match=r"its chat template raises .*No system prompt"):
+        launch(checkpoint)
+    assert "No system prompt" in launch(checkpoint, profile="open").warnings[0]
+    assert reasoning(launch(checkpoint, {"reasoning-parser": "qwen3"}))["end"] == "</think>"
+
+
+def test_a_tokenizer_elsewhere_and_a_named_template_count(launch, model):
+    model(
+        [{"name": "default", "template": INSTRUCT}, {"name": "mine", "template": QWEN3}], name="t"
+    )
+    checkpoint = model()
+    assert not launch(checkpoint, {"tokenizer": "t"}).appended
+    assert launch(checkpoint, {"tokenizer": "t", "chat-template": "mine"}).appended

@@ -28,7 +28,7 @@ def budget(profile, forced_tokens=1, **ask):
     [
         ("action", [0, 128, 256, 512, 1024, 2048, 2048], 512, 2048),
         ("corpus", [0, 512, 1024, 4096, 8192, 16384, 32768], 16384, 32768),
-        ("open", [None] * 7, None, None),
+        ("open", [0] + [None] * 6, None, None),
     ],
 )
 def test_shipped_profiles(profile, by_effort, default, ceiling):

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from modelctl.budget import recognition
-from modelctl.budget.families import PARSERS_WITHOUT_MARKERS
+from modelctl.budget.families import FAMILIES, PARSERS_WITHOUT_MARKERS
 
 pytestmark = pytest.mark.slow
 
@@ -20,17 +20,38 @@ def installed(tiny_model, pytestconfig):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def test_it_is_known_which_parsers_have_markers(installed):
-    lacking = {name for name, markers in installed["markers"].items() if markers is None}
-    assert lacking == PARSERS_WITHOUT_MARKERS
+def test_every_parser_is_known(installed):
+    assert set(installed["parsers"]) == FAMILIES.keys() | PARSERS_WITHOUT_MARKERS
+
+
+def test_the_table_has_the_markers_that_parsers_declare(installed):
+    declared = installed["declared"]
+    assert len(declared) > 30
+    assert declared == {name: [*FAMILIES[name].start, FAMILIES[name].end] for name in declared}
+
+
+@pytest.mark.parametrize(
+    ("prompt", "expected"),
+    [
+        ("opens reasoning, though it is switched off", ["Hm.", "Yes."]),
+        ("opens reasoning, and the budget is 0", ["", "Yes."]),
+        ("closes reasoning, with no switch", ["", "Yes."]),
+        ("quotes both markers", ["Hm.", "Yes."]),
+    ],
+)
+@pytest.mark.parametrize("way", ["whole", "streamed"])
+def test_every_parser_follows_the_prompt(installed, prompt, expected, way):
+    parsed = {name: results[prompt][way] for name, results in installed["parsed"].items()}
+    assert len(parsed) > 25
+    assert parsed == dict.fromkeys(parsed, expected)
 
 
 @pytest.mark.parametrize(
     ("parser", "start", "forced", "tool_call"),
     [
-        ("qwen3", "<think>", "</think>", "<tool_call>"),
+        ("qwen3", "<think>", "\n</think>\n\n", "<tool_call>"),
         ("glm45", "<think>", "</think>", "<tool_call>"),
-        ("deepseek_r1", "<think>", "</think>", "<\uff5ctool▁calls▁begin\uff5c>"),
+        ("deepseek_r1", "<think>", "\n</think>\n\n", "<\uff5ctool▁calls▁begin\uff5c>"),
         ("muse_glimmer", " to=self<|message|>", "<|eom|>", "<|message|>"),
     ],
 )

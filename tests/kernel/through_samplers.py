@@ -3,6 +3,8 @@
 import json
 
 import torch
+import triton.language as tl
+from triton.runtime import interpreter
 from vllm.v1.sample.ops import topk_topp_triton
 
 from modelctl_kernels.launcher import ThinkingBudget
@@ -42,6 +44,17 @@ def kept(logits, k, p):
     }
 
 
+def with_tensor_counters(patch):
+    """The interpreter's loops count in integers, and vLLM's loop over rows expects a tensor."""
+
+    def patched(*arguments):
+        patch(*arguments)
+        tl.range = lambda *bounds: (tl.full((), n, tl.int32) for n in range(*bounds))
+
+    return patched
+
+
+interpreter._patch_lang_core = with_tensor_counters(interpreter._patch_lang_core)
 topk_topp_triton.num_compute_units = lambda device: 2
 logits = steered()
 print(json.dumps({name: kept(logits, *settings) for name, settings in SAMPLERS.items()}))

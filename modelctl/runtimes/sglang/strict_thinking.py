@@ -1,5 +1,6 @@
 """A profile on SGLang, whose strict thinking has one limit for the whole server."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from modelctl.budget import recognition
@@ -32,7 +33,13 @@ def strict_thinking(profile: Profile, flags: Flags, checkpoint: "Checkpoint | No
     setup = read_setup(checkpoint, flags)
     if setup.pools or flags.get("is-embedding") or (setup.was_read and not setup.reasons):
         return nothing_to_cap(profile)
-    parser = _parser(setup)
+    parser, reasoning = _parser(setup), setup.format
+    # SGLang forces the end marker alone.
+    shown = reasoning and replace(reasoning, forced=reasoning.end, parser=parser).as_environment()
+    return _under(profile, parser, flags) + Additions(env=shown or {})
+
+
+def _under(profile: Profile, parser: str | None, flags: Flags) -> Additions:
     if not profile.caps_unasked:
         return _uncapped(parser, flags)
     _require_enforceable(profile, parser, flags)

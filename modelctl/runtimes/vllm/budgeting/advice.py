@@ -10,9 +10,13 @@ from modelctl.runtimes.reasoning import Setup, json_flag
 from modelctl.runtimes.vllm.budgeting.obstacles import source_mentions
 from modelctl.runtimes.vllm.flag_table import TESTED_RELEASE
 
+_HARMONY_EFFORTS = {"none": "low", "minimal": "low", "xhigh": "high", "max": "high"}
+"""vLLM writes gpt-oss's prompts itself, and rejects these whatever the template says."""
+
 
 def effort_map(setup: Setup, install: Install) -> Additions:
-    renamed = recognition.effort_map(setup.model.template)
+    is_harmony = setup.model.model_type == "gpt_oss"
+    renamed = _HARMONY_EFFORTS if is_harmony else setup.model.reading.efforts
     if not renamed:
         return Additions()
     if not source_mentions(install, "renderers/params.py", "map_reasoning_effort"):
@@ -22,6 +26,15 @@ def effort_map(setup: Setup, install: Install) -> Additions:
         )
     users_own = json_flag(setup.flags, "reasoning-effort-map")
     return Additions(flags={"reasoning-effort-map": renamed | users_own})
+
+
+def unread_template(setup: Setup) -> Additions:
+    if not (error := setup.model.reading.error):
+        return Additions()
+    return _warning(
+        f"The chat template {error}, so it says nothing about the model's reasoning. Name the "
+        "parser with --reasoning-parser, and the text that ends a thought in --reasoning-config."
+    )
 
 
 def tool_flags(setup: Setup) -> Additions:

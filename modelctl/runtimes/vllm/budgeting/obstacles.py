@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from modelctl.budget.families import BUDGETED, PARSERS_WITH_MARKERS, PARSERS_WITHOUT_MARKERS
+from modelctl.budget.families import BUDGETED, PARSERS_WITHOUT_MARKERS
 from modelctl.budget.policy import Profile
+from modelctl.budget.report import KERNEL_VARIABLE
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.reasoning import Setup, json_flag
@@ -28,21 +29,25 @@ def to_any_budget(
         return Obstacle(f"vLLM {install.version} has no thinking budget", "Install vLLM 0.35")
     if environ.get("VLLM_USE_RUST_FRONTEND", "0") != "0":
         return Obstacle("the Rust front end runs no Python hooks", "Unset VLLM_USE_RUST_FRONTEND")
-    if setup.has_own_markers:
+    if setup.has_own_markers or (setup.parser and setup.format):
         return None
     if setup.parser is None:
         why = "it has no reasoning parser" if setup.was_read else "its files could not be read"
+        if error := setup.model.reading.error:
+            why = f"its chat template {error}"
         fix = "Name its parser with --reasoning-parser"
         return Obstacle(f"the model's reasoning cannot be found, as {why}", fix)
     parser = setup.parser.removesuffix(BUDGETED)
     # An unfamiliar parser is tried when a cap depends on it. If it has no markers, loading fails.
     worth_trying = profile.caps_unasked and parser not in PARSERS_WITHOUT_MARKERS
-    if parser in PARSERS_WITH_MARKERS or worth_trying:
+    if worth_trying:
         return None
     return Obstacle(f"no reasoning markers are known for the parser {parser}", _GIVE_MARKERS)
 
 
 def to_our_kernel(flags: Flags, install: Install, environ: Mapping[str, str]) -> str | None:
+    if environ.get(KERNEL_VARIABLE) == "vllm":
+        return f"{KERNEL_VARIABLE} is set to vllm"
     worker = install.package_dir / "v1" / "worker"
     if not (worker / "gpu" / "sample" / "logits_processor" / "interface.py").exists():
         return f"vLLM {install.version} has no V2 logits processors"

@@ -1,0 +1,63 @@
+"""How one model writes its reasoning, as `start` works it out and hands it to the server."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cache
+from typing import Any
+
+FORMAT_VARIABLE = "MODELCTL_REASONING"
+
+
+@dataclass(frozen=True)
+class Switch:
+    """The template's variable that turns thinking on and off."""
+
+    name: str
+    on: Any
+    off: Any
+    on_by_default: bool
+
+    def is_off(self, template_kwargs: Mapping[str, Any]) -> bool | None:
+        """None where the request leaves the switch alone."""
+        value = template_kwargs.get(self.name)
+        return None if value is None else bool(value == self.off)
+
+
+@dataclass(frozen=True)
+class ReasoningFormat:
+    start: str
+    end: str
+    forced: str
+    parser: str | None = None
+    header: str = ""
+    """What the template writes before the model's turn."""
+    switch: Switch | None = None
+
+    def lets_model_think(self, template_kwargs: Mapping[str, Any]) -> bool:
+        """Whether the template leaves thinking on. One with no switch always does."""
+        if self.switch is None:
+            return True
+        is_off = self.switch.is_off(template_kwargs)
+        return self.switch.on_by_default if is_off is None else not is_off
+
+    def as_json(self) -> dict[str, str | None]:
+        start, end = self.start.strip(), self.end.strip()
+        return {"start": start, "end": end, "forced": self.forced, "parser": self.parser}
+
+    def as_environment(self) -> dict[str, str]:
+        return {FORMAT_VARIABLE: json.dumps(asdict(self), separators=(",", ":"))}
+
+
+@cache
+def format_in_force() -> ReasoningFormat | None:
+    """Inside a server: what modelctl handed over. A hand-run `vllm serve` has none."""
+    return format_in(os.environ)
+
+
+def format_in(environment: Mapping[str, str]) -> ReasoningFormat | None:
+    if not (content := environment.get(FORMAT_VARIABLE)):
+        return None
+    stored = json.loads(content)
+    return ReasoningFormat(**stored | {"switch": stored["switch"] and Switch(**stored["switch"])})

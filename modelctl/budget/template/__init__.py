@@ -1,0 +1,57 @@
+"""What a chat template shows about a model's reasoning, learnt by rendering it.
+
+A template is a program from the model's publisher. It runs in Jinja's sandbox, in a child process
+that is held to the limits below.
+"""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from functools import cache
+
+from modelctl.budget.format import Switch
+
+MAX_CHARACTERS = 2**20
+MAX_CPU_SECONDS = 3
+MAX_MEMORY_BYTES = 2**30
+
+SpecialTokens = tuple[tuple[str, str], ...]
+"""The variables that a tokenizer gives its template, such as `eos_token`, with their text."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    start: str | None = None
+    end: str | None = None
+    forced: str | None = None
+    """What the template writes between reasoning and answer, if it shows that."""
+    header: str = ""
+    """From the end of the user's message to where the model's turn, or its reasoning, begins."""
+    switch: Switch | None = None
+    prompted: bool = False
+    """Whether a prompt shows the markers. Otherwise only finished turns do."""
+    efforts: dict[str, str] = field(default_factory=dict)
+    """Each effort that the template rejects -> the nearest value that it accepts."""
+    error: str | None = None
+    """Why nothing could be read, as the end of a sentence about the template."""
+
+
+@cache
+def read_template(template: str, special_tokens: SpecialTokens = ()) -> Reading:
+    if not template:
+        return Reading()
+    if len(template) > MAX_CHARACTERS:
+        return Reading(error=f"is longer than {MAX_CHARACTERS:,} characters")
+    child = subprocess.run(
+        [sys.executable, "-P", "-m", __name__],
+        input=json.dumps([template, dict(special_tokens)]).encode(),
+        capture_output=True,
+    )
+    if child.returncode < 0:
+        return Reading(error=f"takes more than {MAX_CPU_SECONDS} seconds to render")
+    if child.returncode:
+        cause = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        return Reading(error=f"could not be rendered ({cause})")
+    found = json.loads(child.stdout)
+    return Reading(**found | {"switch": found["switch"] and Switch(**found["switch"])})

@@ -1,0 +1,24 @@
+"""The child process that reads a template: JSON in, JSON out."""
+
+import json
+import resource
+import sys
+from dataclasses import asdict
+
+from modelctl.budget.template import MAX_CPU_SECONDS, MAX_MEMORY_BYTES, Reading
+from modelctl.budget.template.probes import read
+from modelctl.budget.template.sandbox import Template
+
+_LONGEST_MESSAGE = 200
+
+resource.setrlimit(resource.RLIMIT_CPU, (MAX_CPU_SECONDS, MAX_CPU_SECONDS))
+resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
+try:
+    reading = read(Template(*json.load(sys.stdin)))
+except MemoryError:
+    reading = Reading(error=f"needs more than {MAX_MEMORY_BYTES // 2**30} GiB to render")
+except Exception as error:
+    line = f" on line {error.lineno}" if hasattr(error, "lineno") else ""
+    message = " ".join(str(error).split())[:_LONGEST_MESSAGE]
+    reading = Reading(error=f"raises {type(error).__name__}{line} ({message})")
+json.dump(asdict(reading), sys.stdout)

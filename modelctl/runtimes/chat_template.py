@@ -1,0 +1,58 @@
+"""The chat template that a launch will really use, looked for in the order that vLLM does."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from modelctl.budget.template import MAX_CHARACTERS, SpecialTokens
+from modelctl.errors import ModelctlError
+from modelctl.runtimes.flags import Flags
+
+if TYPE_CHECKING:
+    from modelctl.checkpoint import Checkpoint
+
+
+def chat_template(checkpoint: "Checkpoint | None", flags: Flags) -> tuple[str, SpecialTokens]:
+    """The template's text, which is empty if there is none, and the tokens that it may name."""
+    files = _tokenizer(flags) or checkpoint
+    config = (files and files.read_json("tokenizer_config.json")) or {}
+    tokens = {key: _text(value) for key, value in config.items() if key.endswith("_token")}
+    special = tuple((key, text) for key, text in tokens.items() if isinstance(text, str))
+    named = _by_name(config.get("chat_template"))
+    if given := str(flags.get("chat-template") or ""):
+        return named.get(given) or _file_or_text(given), special
+    if files and (text := files.read_text("chat_template.jinja")):
+        return text, special
+    of_processor = (files and files.read_json("chat_template.json")) or {}
+    return (named | _by_name(of_processor.get("chat_template"))).get("default", ""), special
+
+
+def _tokenizer(flags: Flags) -> "Checkpoint | None":
+    from modelctl.checkpoint import open_checkpoint
+
+    if name := flags.get("tokenizer"):
+        with suppress(ModelctlError):  # The checks before a launch say what is wrong with it.
+            return open_checkpoint(str(name), revision=flags.get("tokenizer-revision"))
+    return None
+
+
+def _by_name(stored: Any) -> dict[str, str]:
+    if isinstance(stored, list):
+        stored = {
+            each.get("name"): each.get("template") for each in stored if isinstance(each, dict)
+        }
+    templates = stored if isinstance(stored, dict) else {"default": stored}
+    return {name: text for name, text in templates.items() if isinstance(text, str)}
+
+
+def _file_or_text(given: str) -> str:
+    """--chat-template takes a file or the template itself."""
+    try:
+        with Path(given).open(encoding="utf-8-sig", errors="replace") as file:
+            return file.read(MAX_CHARACTERS + 1)
+    except (OSError, ValueError):
+        return given
+
+
+def _text(token: Any) -> Any:
+    return token.get("content") if isinstance(token, dict) else token

@@ -1,0 +1,75 @@
+"""Other vendors' fields, and thinking switched off in any spelling."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from modelctl.budget.format import Switch
+from modelctl.budget.profiles import load_profile
+from modelctl.budget.requests import NO_CAP, budget_in_parser
+from modelctl.budget.spellings import on_chat, on_messages
+
+ON, OFF = ({"chat_template_kwargs": {"enable_thinking": value}} for value in (True, False))
+
+
+def added(body, switch=None, rewrite=on_chat):
+    return {key: value for key, value in rewrite(body, switch).items() if body.get(key) != value}
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ({"reasoning": {"effort": "low"}}, {"reasoning_effort": "low", **ON}),
+        ({"reasoning": {"max_tokens": 7}}, {"thinking_token_budget": 7, **ON}),
+        ({"reasoning": {"enabled": True}}, ON),
+        ({"reasoning": {"enabled": False, "max_tokens": 7}}, OFF),
+        ({"reasoning": {"effort": "none"}}, OFF),
+        ({"thinking": {"type": "enabled", "budget_tokens": 7}}, {"thinking_token_budget": 7, **ON}),
+        ({"thinking": {"type": "disabled"}}, OFF),
+        ({"enable_thinking": False}, OFF),
+        ({"thinking_budget": 7}, {"thinking_token_budget": 7, **ON}),
+        ({"thinking_budget": 0}, OFF),
+        ({"thinking_budget": 2**70}, {"thinking_token_budget": NO_CAP, **ON}),
+        ({"reasoning": "high", "thinking": {"type": []}}, {}),
+    ],
+)
+def test_each_spelling(body, expected):
+    assert added(body) == expected
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"thinking_token_budget": 3, "thinking_budget": 9, **ON},
+        {"thinking_token_budget": 3, "enable_thinking": False},
+        {"reasoning_effort": "low", "reasoning": {"effort": "high"}, **ON},
+        {"reasoning_effort": "none", "reasoning": {"enabled": True}},
+        {"thinking": {"type": "disabled"}, **ON},
+        {"enable_thinking": True, "chat_template_kwargs": {"thinking": False}},
+    ],
+)
+def test_vllms_own_fields_win(body):
+    assert added(body) == {}
+
+
+def test_the_templates_own_switch_is_moved():
+    mode = Switch("thinking_mode", "enabled", "disabled", on_by_default=True)
+    off = added({"thinking": {"type": "disabled"}}, mode, on_messages)
+    assert off["chat_template_kwargs"]["thinking_mode"] == "disabled"
+    effort = Switch("reasoning_effort", "high", "no_think", on_by_default=False)
+    assert added({"enable_thinking": True}, effort)["chat_template_kwargs"][effort.name] == "high"
+    assert added({"reasoning": {"effort": "low"}}, effort) == {"reasoning_effort": "low", **ON}
+
+
+@pytest.mark.parametrize("profile", ["open", "action", "corpus"])
+@pytest.mark.parametrize(
+    "kwargs", [{"enable_thinking": False}, {"thinking": False}, {"reasoning_effort": "none"}]
+)
+def test_off_is_a_budget_of_0_under_every_profile(profile, kwargs):
+    request = SimpleNamespace(model_fields_set=())
+    assert budget_in_parser(request, kwargs, load_profile(profile), forced_tokens=1) == 0
+
+
+def test_other_efforts_cap_nothing_under_open():
+    request = SimpleNamespace(model_fields_set=(), reasoning_effort="minimal")
+    assert budget_in_parser(request, {}, load_profile("open"), forced_tokens=1) is None

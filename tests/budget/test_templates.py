@@ -1,0 +1,91 @@
+"""Reading a model from its chat template."""
+
+import pytest
+
+from modelctl.budget import recognition
+from modelctl.budget.format import Switch
+from modelctl.budget.recognition import Model
+from modelctl.budget.template import MAX_CHARACTERS, read_template
+from modelctl.runtimes.reasoning import Setup
+from tests.budget.templates import DO_NOT_REASON, QWEN3, SHAPES, choice, template
+
+
+def reasoning(text, model_type, name="model"):
+    found = Setup(Model(name, model_type, text), {}, was_read=True, pools=False).format
+    return found and tuple(found.as_json().values())
+
+
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+def test_each_shape(shape):
+    assert reasoning(shape.template, shape.model_type) == shape[2:]
+
+
+@pytest.mark.parametrize(("text", "model_type"), DO_NOT_REASON.values(), ids=DO_NOT_REASON)
+def test_a_model_that_does_not_reason(text, model_type):
+    assert read_template(text).error is None
+    assert reasoning(text, model_type) is None
+
+
+@pytest.mark.parametrize(
+    ("shape", "switch"),
+    [
+        ("finished turn", Switch("enable_thinking", True, False, on_by_default=True)),
+        ("off by default", Switch("thinking", True, False, on_by_default=False)),
+        ("a switch of its own", Switch("quick", False, True, on_by_default=True)),
+        ("switched in a message", None),
+    ],
+)
+def test_the_switch(shape, switch):
+    assert read_template(SHAPES[shape].template).switch == switch
+
+
+def test_an_effort_that_means_none_is_found():
+    picky = "{{ 1 / (reasoning_effort | default('low') in ('no_think', 'low', 'high')) }}"
+    assert recognition.effort_map(picky + template()) == {
+        **{"none": "no_think", "minimal": "low"},
+        **dict.fromkeys(("medium", "xhigh", "max"), "high"),
+    }
+
+
+def test_what_transformers_gives_a_template_is_there():
+    uses = "{{ strftime_now('%Y') + {'é': 1} | tojson(indent=1) + eos_token }}"
+    loops = "{% for n in [1] %}{% generation %}a{% endgeneration %}{% break %}{% endfor %}"
+    assert read_template(uses + loops + QWEN3, (("eos_token", "."),)).end == "</think>"
+
+
+def test_a_template_that_takes_only_parts():
+    parts = "{% for part in messages[0].content %}{{ part.text }}{% endfor %}"
+    assert read_template(parts + choice("thinking", "<think>", "</think>")).end == "</think>"
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [
+        ("a\n{% if %}", "raises TemplateSyntaxError on line 2"),
+        ("{{ messages.append(1) }}", "raises SecurityError"),
+        ("{{ " + "(" * 5000 + " }}", "raises RecursionError"),
+        ("{{ messages[0].content * 10**9 }}", "needs more than 1 GiB"),
+        ("." * (MAX_CHARACTERS + 1), "is longer than 1,048,576 characters"),
+        pytest.param(
+            "{% for a in range(10**5) %}{% for b in range(10**5) %}{% endfor %}{% endfor %}",
+            "takes more than 3 seconds",
+            marks=pytest.mark.slow,
+        ),
+    ],
+    ids=["syntax", "sandbox", "nesting", "memory", "size", "time"],
+)
+def test_a_template_that_cannot_be_read_says_why(text, error):
+    assert error in read_template(text).error
+
+
+@pytest.mark.parametrize(
+    ("name", "model_type", "parser"),
+    [
+        ("DeepSeek-V4", "deepseek_v4", "deepseek_v4"),
+        ("Magistral-Small", "mistral", "mistral"),
+        ("gpt-oss-20b", "gpt_oss", "openai_gptoss"),
+        ("Mistral-Small", "mistral", None),
+    ],
+)
+def test_a_model_with_no_template(name, model_type, parser):
+    assert recognition.reasoning_parser(Model(name, model_type)) == parser

@@ -35,9 +35,14 @@ VERBS = {
     },
     "Responses": {
         "profiles": "List the thinking-budget profiles, or resolve a request.",
+        "exec": "Run an evaluation harness against a server, and judge its responses.",
         "explain": "Say why each response ended.",
+<<<<<<< ours
         "lengths": "Show prompt and output lengths, and recommend a context.",
         "tune": "Find the smallest thinking budget that keeps your accuracy.",
+=======
+        "lengths": "Show prompt, thinking and output lengths, and recommend a context.",
+>>>>>>> theirs
         "check": "Prove a running server's settings, one layer at a time.",
     },
     "This machine": {
@@ -74,7 +79,7 @@ def main(argv: list[str] | None = None) -> int:
         failure = error
     except OSError as error:
         failure = ModelctlError(str(error), code="system")
-    output.report_error(failure, as_json="--json" in words)
+    output.report_error(failure, as_json="--json" in _split(words)[0])
     return failure.exit
 
 
@@ -95,8 +100,9 @@ def _function_of(verb: str) -> Callable[..., Exit | None]:
 
 def _dispatch(words: list[str]) -> int | None:
     words = words[1:] if words[:1] == ["--"] else words
+    ours, theirs = _split(words)
     # Not Typer's own short option, which it would also find inside vLLM's -dph.
-    match ["--help" if word == "-h" else word for word in words]:
+    match ["--help" if word == "-h" else word for word in ours] + theirs:
         case [] | ["--help", *_] | ["help"]:
             from modelctl.cli.help import overview
 
@@ -110,6 +116,14 @@ def _dispatch(words: list[str]) -> int | None:
         case [verb, *rest]:
             return _run(verb, rest)
     return Exit.DONE
+
+
+def _split(words: list[str]) -> tuple[list[str], list[str]]:
+    """Set apart the command that `exec` runs. Typer drops one --, and `exec` needs to see one."""
+    if words[:1] != ["exec"] or "--" not in words:
+        return words, []
+    at = words.index("--")
+    return words[:at], ["--", *words[at:]]
 
 
 def _run(verb: str, words: list[str]) -> int | None:

@@ -13,11 +13,12 @@ pytestmark = pytest.mark.vllm
 
 TYPED = commands()
 STARTS = [words for words in TYPED if words[0] == "start" and "sglang" not in words]
-# Plans are in test_pages.py, the live view needs a terminal, and the stop comes last.
+# Plans are in test_pages.py, the live view needs a terminal, `exec` needs a harness
+# (benchmarks/harnesses.py), and the stop comes last.
 ON_THE_SERVER = [
     words
     for words in TYPED
-    if words[0] not in ("start", "plan-memory", "stop") and "--watch" not in words
+    if words[0] not in ("start", "plan-memory", "stop", "exec") and "--watch" not in words
 ]
 FINDS_PROBLEMS = ("explain", "check", "doctor")
 

@@ -37,12 +37,9 @@ VERBS = {
         "profiles": "List the thinking-budget profiles, or resolve a request.",
         "exec": "Run an evaluation harness against a server, and judge its responses.",
         "explain": "Say why each response ended.",
-<<<<<<< ours
         "lengths": "Show prompt and output lengths, and recommend a context.",
         "tune": "Find the smallest thinking budget that keeps your accuracy.",
-=======
         "lengths": "Show prompt, thinking and output lengths, and recommend a context.",
->>>>>>> theirs
         "check": "Prove a running server's settings, one layer at a time.",
     },
     "This machine": {

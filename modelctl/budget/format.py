@@ -34,6 +34,8 @@ class ReasoningFormat:
     header: str = ""
     """What the template writes before the model's turn."""
     switch: Switch | None = None
+    trained: str | None = None
+    """What the model was trained to end a thought with, where the user forces something else."""
 
     def lets_model_think(self, template_kwargs: Mapping[str, Any]) -> bool:
         """Whether the template leaves thinking on. One with no switch always does."""
@@ -45,6 +47,11 @@ class ReasoningFormat:
     def as_json(self) -> dict[str, str | None]:
         start, end = self.start.strip(), self.end.strip()
         return {"start": start, "end": end, "forced": self.forced, "parser": self.parser}
+
+    def __str__(self) -> str:
+        start, end = self.start.strip(), self.end.strip()
+        forced = json.dumps(self.forced, ensure_ascii=False)
+        return f"Reasoning: {start} to {end}, forced text {forced}, parser {self.parser or 'none'}."
 
     def as_environment(self) -> dict[str, str]:
         return {FORMAT_VARIABLE: json.dumps(asdict(self), separators=(",", ":"))}

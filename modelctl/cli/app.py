@@ -19,6 +19,7 @@ VERBS = {
     "Servers": {
         "start": "Plan a server's memory, launch it and wait until it answers.",
         "add": "Check a server and save it, without launching it.",
+        "import": "Write a server's file from a Compose file, a unit or a script.",
         "stop": "Stop a server, unless it is busy.",
         "restart": "Restart a server with changed settings, unless it is busy.",
         "status": "Show state, load and memory.",
@@ -37,9 +38,8 @@ VERBS = {
         "profiles": "List the thinking-budget profiles, or resolve a request.",
         "exec": "Run an evaluation harness against a server, and judge its responses.",
         "explain": "Say why each response ended.",
-        "lengths": "Show prompt and output lengths, and recommend a context.",
-        "tune": "Find the smallest thinking budget that keeps your accuracy.",
         "lengths": "Show prompt, thinking and output lengths, and recommend a context.",
+        "tune": "Find the smallest thinking budget that keeps your accuracy.",
         "check": "Prove a running server's settings, one layer at a time.",
     },
     "This machine": {

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 else:
     _Parser = object
 
+_ON, _OFF = dict.fromkeys(SWITCH_KEYS, True), dict.fromkeys(SWITCH_KEYS, False)
+
 
 class FollowsPrompt(_Parser):  # type: ignore[misc]
     """A mixin for any of vLLM's reasoning parsers. One is built for each request."""
@@ -30,8 +32,7 @@ class FollowsPrompt(_Parser):  # type: ignore[misc]
         self._is_closed = self._streams = self._has_thought = False
         self._blank = ""
         reasoning, asked = format_in_force(), kwargs.get("chat_template_kwargs") or {}
-        self._expects_thought = reasoning is not None and reasoning.lets_model_think(asked)
-        self._build(dict.fromkeys(SWITCH_KEYS, True) if self._expects_thought else {})
+        self._build(_ON if reasoning and reasoning.lets_model_think(asked) else {})
 
     def set_prompt_token_ids(self, prompt_token_ids: Sequence[int]) -> None:
         phase, reasoning = self._phase_after(prompt_token_ids), format_in_force()
@@ -39,14 +40,19 @@ class FollowsPrompt(_Parser):  # type: ignore[misc]
         if phase is Phase.THINKING:
             switch = reasoning and reasoning.switch
             own = {switch.name: switch.on} if switch else {}
-            self._build(dict.fromkeys(SWITCH_KEYS, True) | own)
+            self._build(_ON | {"thinking_mode": "enabled"} | own)
+        elif self._is_closed and not self._passes_through:
+            self._build(_OFF)
         super().set_prompt_token_ids(prompt_token_ids)
 
     def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
         # Until a stream begins, vLLM asks this only of prompts.
         phase = None if self._streams else self._phase_after(input_ids)
-        if phase is None or (phase is Phase.BEFORE and not self._expects_thought):
+        if phase is None:
             return bool(super().is_reasoning_end(input_ids))
+        if phase is Phase.BEFORE:
+            # The parser knows whether its models must think. It is shown no quoted marker.
+            return bool(super().is_reasoning_end(input_ids[-1:]))
         return phase is Phase.OFF
 
     def is_reasoning_end_streaming(
@@ -81,14 +87,15 @@ class FollowsPrompt(_Parser):  # type: ignore[misc]
 
     @property
     def _passes_through(self) -> bool:
+        """Whether all output is the answer. Some parsers must still watch for a new section."""
         return self._is_closed and not getattr(self, "opens_reasoning_in_content", False)
 
     def _build(self, switches: dict[str, Any]) -> None:
         tokenizer, args, kwargs = self._built_from
         if switches:
             asked = dict(kwargs.get("chat_template_kwargs") or {})
-            if asked.get("reasoning_effort") == "none":
-                del asked["reasoning_effort"]
+            if switches != _OFF and asked.get("reasoning_effort") in (None, "none"):
+                asked["reasoning_effort"] = "high"  # Some parsers take the effort for a switch.
             kwargs = kwargs | {"chat_template_kwargs": asked | switches}
         super().__init__(tokenizer, *args, **kwargs)
 

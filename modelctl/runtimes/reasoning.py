@@ -1,7 +1,7 @@
 """What a model's files and the user's flags say about reasoning."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from modelctl.budget import recognition
@@ -62,11 +62,12 @@ class Setup:
         """None for a model that does not reason, or whose markers nothing gives."""
         if not self.reasons or not (markers := self._markers()):
             return None
-        start, end, forced = markers
-        if own := str(json_flag(self.flags, "reasoning-config").get("reasoning_end_str") or ""):
-            forced = own if end in own else own + end
+        start, end, trained = markers
         parser, reading = self.parser and self.parser.removesuffix(BUDGETED), self.model.reading
-        return ReasoningFormat(start, end, forced or end, parser, reading.header, reading.switch)
+        found = ReasoningFormat(start, end, trained or end, parser, reading.header, reading.switch)
+        if own := str(json_flag(self.flags, "reasoning-config").get("reasoning_end_str") or ""):
+            return replace(found, forced=own if end in own else own + end, trained=trained)
+        return found
 
     def _markers(self) -> tuple[str, str, str | None] | None:
         """The start, the end and the forced text: the template's, unless the parser has others."""
@@ -74,8 +75,9 @@ class Setup:
         if self.has_own_markers and family is None:
             config = json_flag(self.flags, "reasoning-config")
             start, forced = str(config["reasoning_start_str"]), str(config["reasoning_end_str"])
-            is_the_templates = reading.end and reading.end in forced
-            return start, (is_the_templates and reading.end) or natural_end(forced), forced
+            if reading.end and reading.end in forced:
+                return start, reading.end, reading.forced
+            return start, natural_end(forced), None
         if family and reading.end in (None, family.end):
             return "".join(family.start), family.end, reading.forced or family.forced
         if reading.start and reading.end and recognition.splits_at(self.parser or "", reading.end):

@@ -6,6 +6,7 @@ Its layers are silenced, which leaves a model whose next token depends only on t
 import json
 import shutil
 
+from tests.budget.templates import around, choice, template
 from tests.support.models import TOKEN_IDS
 
 THINKS_FOR_EVER = {"a": "b", "b": "c", "c": "a"}
@@ -37,6 +38,12 @@ MUSE_TEMPLATE = (
     "<|start|>assistant"
 )
 
+UNLISTED_TOKENS = {"<think>": "<muse>", "</think>": "</muse>"}
+UNLISTED_TEMPLATE = template(
+    around("<muse>", "\n</muse>:"),
+    "<muse>" + choice("'/no_think' in messages[0].content", "</muse>"),
+)
+
 
 def scripted_qwen(tiny_model, folder):
     shutil.copytree(tiny_model, folder)
@@ -45,14 +52,23 @@ def scripted_qwen(tiny_model, folder):
 
 
 def scripted_muse(tiny_model, folder):
+    return _renamed(tiny_model, folder, MUSE_TOKENS, MUSE_TEMPLATE, MUSE)
+
+
+def scripted_unlisted(tiny_model, folder):
+    script = {**THINKS_FOR_EVER, "<muse>": "a", "4": "2", "2": "<|im_end|>"}
+    return _renamed(tiny_model, folder, UNLISTED_TOKENS, UNLISTED_TEMPLATE, script)
+
+
+def _renamed(tiny_model, folder, names, template, script):
     shutil.copytree(tiny_model, folder)
     for file in (folder / "tokenizer.json", folder / "tokenizer_config.json"):
         text = file.read_text()
-        for old, new in MUSE_TOKENS.items():
+        for old, new in names.items():
             text = text.replace(json.dumps(old), json.dumps(new))
         file.write_text(text)
-    (folder / "chat_template.jinja").write_text(MUSE_TEMPLATE)
-    _write_weights(folder, MUSE, {new: TOKEN_IDS[old] for old, new in MUSE_TOKENS.items()})
+    (folder / "chat_template.jinja").write_text(template)
+    _write_weights(folder, script, {names.get(old, old): id for old, id in TOKEN_IDS.items()})
     return folder
 
 

@@ -14,15 +14,15 @@ def started(home, model, *arguments):
     status = home.json("status", "budget")
     url = httpx.URL(status["url"]).copy_with(path="/")
     with httpx.Client(base_url=url, timeout=120, trust_env=False) as http:
-        yield Api(http)
+        yield Api(http, status)
     home.run("stop", "budget", "--force")
 
 
 class Api:
     """`chat`, `responses` and `messages` return (reasoning, answer)."""
 
-    def __init__(self, http):
-        self.http = http
+    def __init__(self, http, status=None):
+        self.http, self.status = http, status
         self.model = http.get("/v1/models").json()["data"][0]["id"]
 
     def post(self, path, **body):

@@ -186,6 +186,19 @@ def test_minus_one_is_clamped(api):
     assert api.chat(thinking_token_budget=-1) == api.cut_at(CEILING)
 
 
+@streamed_or_not
+def test_other_vendors_efforts_follow_the_profile(api, stream):
+    assert api.chat(stream=stream, reasoning={"effort": "low"}) == api.cut_at(LOW)
+    assert api.chat(stream=stream, thinking_budget=2**70) == api.cut_at(CEILING)
+
+
+@streamed_or_not
+def test_the_parser_follows_a_prompt_that_closed_reasoning(api, stream):
+    closed = [*QUESTION, {"role": "assistant", "content": "<think></think>"}]
+    continued = {"continue_final_message": True, "add_generation_prompt": False}
+    assert api.chat(messages=closed, stream=stream, **continued) == ("", "42")
+
+
 def test_an_effort_that_the_template_rejects_is_budgeted_as_asked(api):
     assert api.chat(reasoning_effort="high") == api.cut_at(HIGH)
 
@@ -234,3 +247,7 @@ def test_the_manuals_requests(api, pytestconfig):
     assert len(examples) == 4
     for path, body in examples:
         assert ANSWER in json.dumps(api.post(path, **json.loads(body) | {"model": api.model}))
+
+
+def test_status_shows_the_self_test(api):
+    assert api.status["kernel"] == {"self_test": "passed", "device": "cpu"}

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
+from modelctl.budget.format import ReasoningFormat
 from modelctl.endings.in_effect import InEffect
 from modelctl.servers.checks.outcome import Failure
 from modelctl.servers.checks.probe import Probe
@@ -27,7 +28,7 @@ def reply(body, reasoning="Hm", content="Paris.", raw=None, finish="stop"):
     return httpx.Response(200, text=sse(whole) if body.get("stream") else json.dumps(whole))
 
 
-def outcome_of(layer, answer=reply, server=SERVER):
+def outcome_of(layer, answer=reply, server=SERVER, reasoning=None):
     """Each character is a token."""
 
     def handle(request):
@@ -39,7 +40,8 @@ def outcome_of(layer, answer=reply, server=SERVER):
             return httpx.Response(200, json={"tokens": list(map(ord, text))})
         return answer(body)
 
-    launch = SimpleNamespace(name="q", served_name="q", flags=FLAGS)
+    env = reasoning.as_environment() if reasoning else {}
+    launch = SimpleNamespace(name="q", served_name="q", flags=FLAGS, env=env)
     with httpx.Client(transport=httpx.MockTransport(handle), base_url="http://q") as http:
         try:
             return LAYERS[layer](Probe(launch, server, http))
@@ -122,3 +124,34 @@ def test_thinking_that_is_off_by_default_is_switched_on(layer):
         return reply(body, "m" * body["thinking_token_budget"])
 
     assert outcome_of(layer, answer).result == "passed"
+
+
+BARE = ReasoningFormat(
+    *("<think>", "</think>", "</think>", "qwen3", "<|im_start|>assistant"), trained="\n</think>\n"
+)
+
+
+@pytest.mark.parametrize("layer", ["reasoning", "budget"])
+@pytest.mark.parametrize(
+    ("raw", "fault"),
+    [
+        ("\n<|im_start|>user And?", "wrote <|im_start|>"),
+        (" so, Paris.</think>Paris.", "wrote </think>"),
+        ("\n", "wrote no answer"),
+    ],
+)
+def test_a_bare_end_that_spoils_the_answer_fails_with_its_fix(layer, raw, fault):
+    def answer(body):
+        return reply(body, content="user And?", raw=f"<think>Hm</think>{raw}{EOS}")
+
+    outcome = outcome_of(layer, answer, reasoning=BARE)
+    assert fault in outcome.detail
+    assert r"trained to end a thought with '\n</think>\n'" in outcome.detail
+    assert outcome.fix.endswith(r"""--reasoning-config '{"reasoning_end_str": "\n</think>\n"}'""")
+
+
+def test_a_clean_answer_passes_whatever_was_forced():
+    def answer(body):
+        return reply(body, "m" * body["thinking_token_budget"])
+
+    assert "clean answers" in outcome_of("budget", answer, reasoning=BARE).detail

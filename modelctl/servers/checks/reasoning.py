@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
+from modelctl.budget.families import OWN_PARSER
+from modelctl.budget.format import format_in
 from modelctl.budget.policy import EFFORTS
 from modelctl.endings import markup
 from modelctl.endings.findings import WRAP_UP_TOKENS
 from modelctl.endings.names import Ending
 from modelctl.endings.values import Json, quoted
+from modelctl.servers.checks.answer import require_clean_answer
 from modelctl.servers.checks.outcome import Failure, Outcome, Result, inconclusive, passed, skipped
 from modelctl.servers.checks.probe import QUESTION, THINKING_ON, Probe, Refused, Reply
 
@@ -31,7 +34,15 @@ class Raw:
         text = probe.detokenize(
             [each for each in reply.token_ids if each not in probe.server.eos_ids]
         )
-        opener = markup.reasoning_start(text) or markup.left_open(probe.prompt_ending(**settings))
+        ending = probe.prompt_ending(**settings)
+        known = format_in(probe.launch.env)
+        if known and known.parser == OWN_PARSER:
+            reasoning, closer, answer = text.partition(known.end)
+            opener = known.start if known.start in ending + text else None
+            if not opener and not closer:
+                return cls(None, None, "", text)
+            return cls(opener, closer or None, reasoning.lstrip().removeprefix(known.start), answer)
+        opener = markup.reasoning_start(text) or markup.left_open(ending)
         closer = markup.reasoning_end(text)
         reasoning, answer = markup.split_raw(text) if closer or not opener else (text, "")
         return cls(opener, closer, reasoning.lstrip().removeprefix(opener or ""), answer)
@@ -44,6 +55,7 @@ def separation(probe: Probe) -> Outcome:
 
 def _separation(probe: Probe, settings: Json) -> Outcome:
     reply = probe.answer(QUESTION, **settings)
+    require_clean_answer(probe, reply)
     choice, raw = reply.choice, Raw.of(reply, probe, **settings)
     reasoning, content = choice.reasoning.strip(), choice.content.strip()
     if fault := _misparsed(reply, raw):
@@ -82,7 +94,9 @@ def budget(probe: Probe) -> Outcome:
         return inconclusive("No reasoning came back, so there was nothing to measure.")
     detail = f"Budgets of {BUDGETS[0]} and {BUDGETS[1]} gave {small} and {large} tokens of thinking"
     if abs((large - small) - (BUDGETS[1] - BUDGETS[0])) <= RETOKENISING_ERROR:
-        return passed(f"{detail}.")
+        return passed(
+            f"{detail}, and clean answers." if format_in(probe.launch.env) else f"{detail}."
+        )
     if small == large > BUDGETS[1] + RETOKENISING_ERROR:
         raise Failure(f"{detail}: they are not enforced.", probe.logs)
     return inconclusive(f"{detail}; the model may have stopped by itself.")
@@ -93,6 +107,7 @@ def _thinking_under(probe: Probe, tokens: int) -> int | None:
     # Twice that, or a profile would shrink the budget to keep room for an answer.
     limits = {"thinking_token_budget": tokens, "max_tokens": 2 * allowed}
     reply = probe.ask(HARD_QUESTION, **limits, **THINKING_ON)
+    require_clean_answer(probe, reply)
     raw = Raw.of(reply, probe, **THINKING_ON)
     if not reply.choice.reasoning or not (raw.opener or raw.closer or reply.choice.content):
         return None

@@ -12,6 +12,8 @@ from modelctl.budget.profiles import load_profile, profile_files
 from modelctl.tuning import store
 from tests.cli.json_keys import assert_documented
 
+pytestmark = pytest.mark.slow
+
 BUDGETS = ("--budgets", "8,0,4,16")
 WIDE = ("--tolerance", "0.2")
 

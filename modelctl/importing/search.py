@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from modelctl.errors import BadInput
-from modelctl.importing.calls import Call, Reading, read_source
+from modelctl.importing.calls import MAX_CHARACTERS, Call, Reading, read_source
 from modelctl.importing.engine_line import container_call
 from modelctl.importing.unknown import first_unknown, require_known
 from modelctl.importing.wrappers import unwrapped
@@ -106,7 +106,7 @@ class Search:
             read_script(words[0], call, self.reading, words[2:])
         elif (is_shell or "/" in words[0]) and not first_unknown(words[0], call.directory):
             path = call.host_path(words[0])
-            if path and _is_script(path, by_name=bool(is_shell)):
+            if path and _may_launch(path, by_name=bool(is_shell)):
                 seen = str(Path(call.directory, words[0]))
                 read_script(read_source(path), call, self.reading, words[1:], seen)
         return len(self._found) > before
@@ -127,11 +127,14 @@ def _vllm_arguments(call: Call) -> list[str] | None:
     return words[len(verb) :]
 
 
-def _is_script(path: Path, *, by_name: bool) -> bool:
+def _may_launch(path: Path, *, by_name: bool) -> bool:
+    """Whether it is a shell script that speaks of vLLM, an engine or another script."""
     if not (os.access(path, os.R_OK) and path.is_file()):
         return False
     with path.open("rb") as file:
-        return by_name or path.suffix == ".sh" or bool(_SHEBANG.match(file.readline(200)))
+        content = file.read(MAX_CHARACTERS)
+    is_script = by_name or path.suffix == ".sh" or _SHEBANG.match(content)
+    return bool(is_script and re.search(rb"(?i)vllm|docker|podman|\.sh\b", content))
 
 
 def _model_in(call: Call) -> str:

@@ -65,6 +65,8 @@ class State:
                 if equals:
                     variables.set(name, value)
                 names.append(name)
+        if command == "local":
+            variables.local = variables.local | set(names)
         if command == "export" and "n" in options:
             variables.exported -= set(names)
         elif command == "export" or "x" in options:

@@ -44,6 +44,7 @@ class Variables:
     values: dict[str, Value]
     exported: set[str]
     assigned: set[str] = field(default_factory=set)
+    local: set[str] = field(default_factory=set)
     arguments: list[str] | None = None
     """None for a script that someone else would give them to."""
 
@@ -57,6 +58,11 @@ class Variables:
     def copy(self) -> "Variables":
         sets = {"exported": set(self.exported), "assigned": set(self.assigned)}
         return replace(self, values=dict(self.values), **sets)  # type: ignore[arg-type]
+
+    def leave_function(self, outer: "Variables") -> None:
+        self.values = {name: v for name, v in self.values.items() if name not in self.local}
+        self.values |= {name: v for name, v in outer.values.items() if name in self.local}
+        self.arguments, self.local = outer.arguments, outer.local
 
     def set(self, name: str, value: Value) -> None:
         bounded(" ".join(_items(value)))
@@ -114,6 +120,8 @@ class Variables:
             if "@" not in part:  # "$@" of nothing is no word at all
                 yield Piece("")
             yield from self._pieces(part[1:-1], quoted=True)
+        elif part == "${#}":
+            yield Piece(str(len(self.arguments or [])))
         elif part.startswith("${"):
             yield from self._parameter(part, quoted=quoted)
         elif self.script and _OWN_FOLDER.fullmatch(
@@ -141,7 +149,7 @@ class Variables:
                 self.set(name, (items := [self.text(operand)])[0])
             elif is_set == (operator[-1] == "+"):
                 inner = operand.replace('"', "") if quoted and '\\"' not in operand else operand
-                yield from self._pieces(inner, quoted=quoted)
+                yield from self._pieces(inner.replace("\\}", "}"), quoted=quoted)
                 return
         else:
             if not items and not {"@", "*"} & {name, index}:

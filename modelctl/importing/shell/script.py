@@ -23,6 +23,7 @@ Status = bool | None
 
 _SIMPLE = ("command", "declaration_command", "unset_command", "test_command", "variable_assignment")
 _HARMLESS = ("echo", "printf", "true", ":", "wait", "disown", "shopt")
+_RARELY_FAIL = ("mkdir", "touch", "sleep", "ulimit", "umask")
 _SHELL_SETUP = re.compile(r"(rc|profile|conda\.sh|mamba\.sh)$")
 
 
@@ -71,7 +72,7 @@ class Script:
             case "for_statement":
                 return self._for(node)
             case "while_statement" | "c_style_for_statement":
-                return self._maybe(node, partial(self._all, children[-1:]), lambda: True)
+                return self._loop(node)
             case "function_definition":
                 self.functions[text_of(children[0])] = node.children_by_field_name("body")[0]
                 return True
@@ -84,7 +85,8 @@ class Script:
             case "compound_statement" | "do_group" if not text_of(node).startswith("(("):
                 return self._all(children)
             case "ERROR":
-                raise BadInput(f"Line {line_of(node)} is not valid shell.")
+                hint = "If a shell does accept it, import a copy with just the launch."
+                raise BadInput(f"Line {line_of(node)} cannot be read as shell.", hint)
         return None
 
     def _chain(self, links: list[tuple[str, Node]], status: Status, last: Node) -> Status:
@@ -126,6 +128,20 @@ class Script:
             self._statement(body)
         return None
 
+    def _loop(self, node: Node) -> Status:
+        """How often it goes round is not known, so neither is what it sets."""
+        *condition, body = node.named_children
+        keyword = node.children[0].type
+        if keyword != "for" and self._all(condition) == (keyword == "until"):
+            return True
+        return self._maybe(node, partial(self._statement, body), lambda: True)
+
+    def _function(self, body: Node, arguments: list[str]) -> None:
+        outer = self.state.variables.copy()
+        self.state.variables.arguments, self.state.variables.local = arguments, set()
+        self._guarded([body])
+        self.state.variables.leave_function(outer)
+
     def _guarded(self, nodes: list[Node]) -> Status:
         """An exit here is a check of the machine, which need not be the one that will serve."""
         with suppress(_Exit):
@@ -163,15 +179,16 @@ class Script:
     def _program(self, call: Call, line: int) -> Status:
         match list(call.words):
             case [name, *arguments] if name in self.functions:
-                outer, self.state.variables.arguments = self.state.variables.arguments, arguments
-                self._guarded([self.functions[name]])
-                self.state.variables.arguments = outer
+                self._function(self.functions[name], arguments)
             case ["exit" | "return", *_]:
                 raise _Exit
             case ["[", *words, "]"] | ["test", *words]:
                 return holds(words, call)
             case ["source" | ".", file, *_]:
                 return self._source(call, file)
+            case ["read" | "mapfile" | "readarray", *names] | ["printf", "-v", *names]:
+                for name in filter(str.isidentifier, names):
+                    self.state.variables.set(name, unknown(f"line {line} reads ${name} as it runs"))
             case ["eval", *words] if not first_unknown(*words):
                 return self.run(" ".join(words))
             case [name, *_] if name in _HARMLESS or name == "false":
@@ -184,7 +201,7 @@ class Script:
             case _ if not self.reading.follow(call):
                 name = "a command" if first_unknown(call.program) else call.program
                 self.reading.left_out.append(f"{name}, on line {line}")
-        return None
+        return True if call.program in _RARELY_FAIL else None
 
     def _source(self, call: Call, file: str) -> Status:
         mark = first_unknown(file)

@@ -24,7 +24,9 @@ def line_of(node: Node) -> int:
 
 def command_text(node: Node) -> str:
     """With its redirections, since the grammar files the arguments after one under it."""
-    parent = node.parent
+    parent, last = node.parent, node
+    while parent and parent.type in ("list", "pipeline") and last.next_named_sibling is None:
+        parent, last = parent.parent, parent
     if parent is None or parent.type != "redirected_statement":
         return text_of(node)
     redirections = [child for child in parent.children if child.type == "file_redirect"]

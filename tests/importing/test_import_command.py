@@ -1,0 +1,52 @@
+"""`modelctl import` as it is typed."""
+
+import pytest
+
+from modelctl import paths
+from modelctl.servers.definition import store
+from tests.cli.json_keys import assert_documented
+
+SCRIPT = """\
+export HF_TOKEN=hush-token PHRASE=hush-key model=x
+curl -H "Authorization: $PHRASE" localhost
+vllm serve Org/M \\
+  --api-key $PHRASE --hf-overrides '{"a": null}'
+"""
+
+
+@pytest.mark.parametrize("options", [[], ["--json"], ["--dry-run"]])
+def test_secrets_go_to_their_file_and_nowhere_else(cli, home, options):
+    result = cli("import", home.write("s.sh", SCRIPT), *options)
+    assert "hush" not in result.output
+    assert "modelctl start m" in result.stdout
+    if options == ["--dry-run"]:
+        assert not paths.servers_dir().exists()
+        return
+    assert "hush" not in home.server_file("m").read_text()
+    server = store.load("m")
+    assert (server.flags["api-key"], server.env["HF_TOKEN"]) == (["hush-key"], "hush-token")
+
+
+def test_the_json_is_documented(cli, home):
+    assert_documented("import", cli("import", home.write("s.sh", SCRIPT), "--json").json())
+
+
+def test_no_server_is_overwritten(cli, home):
+    home.write(home.server_file("m"), 'model = "mine"')
+    error = cli("import", home.write("s.sh", SCRIPT), "--json", exit=2).json()["error"]
+    assert error["code"] == "name-taken"
+    assert store.load("m").model == "mine"
+    cli("import", home.root / "s.sh", "--name", "other")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "#!/bin/sh\nA=1\nvllm serve m \\\n --seed $A\n",
+        "[Service]\nEnvironment=A=1\nExecStart=vllm serve m \\\n --seed $A\n",
+        "services:\n s:\n  image: vllm/vllm-openai\n  command: |\n   m\n   --seed 1\n",
+    ],
+)
+def test_a_file_from_windows_is_the_same(read, text):
+    server = read("\ufeff" + text.replace("\n", "\r\n"), "launch").server
+    assert (server, server.flags["seed"]) == (read(text, "launch").server, 1)

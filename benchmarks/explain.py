@@ -1,9 +1,12 @@
 """Time `modelctl explain` and its peak memory on 100,000 responses, and on ten times as many.
 
+The other formats are then measured at the smaller size.
+
 python benchmarks/explain.py [--responses N]
 """
 
 import argparse
+import gzip
 import json
 import os
 import random
@@ -12,14 +15,22 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
+
+if sys.version_info >= (3, 14):
+    import zipfile
+else:
+    from backports.zstd import zipfile
 
 CONTEXT = 4096
 MAX_TOKENS = 3000
 TARGET_SECONDS, TARGET_MEGABYTES, TARGET_RESPONSES = 10, 100, 100_000
 LINEAR_SLACK = 1.3
 MIX = {"eos": 85, "max-tokens": 5, "context-limit": 4, "stop-string": 3, "tool-call": 3}
+INSPECT_HEADER = {"version": 2, "status": "success", "eval": {}}
 SENTENCE = "Adding the two terms gives 17, so the remainder must be checked again.\n"
 
 
@@ -43,22 +54,69 @@ def exchange(ending: str) -> dict[str, Any]:
     }
 
 
-def write_batch(path: Path, responses: int) -> Counter[str]:
+def inspect_sample(ending: str) -> dict[str, Any]:
+    """The same exchange as Inspect logs it, less the events that explain passes over."""
+    response = exchange(ending)["response"]
+    message, usage = response["choices"][0]["message"], response["usage"]
+    content = [{"type": "reasoning", "reasoning": message["reasoning"]}]
+    content += [{"type": "text", "text": message["content"] or ""}]
+    choice = {"message": {"content": content, "tool_calls": message.get("tool_calls")}}
+    counts = {"input_tokens": usage["prompt_tokens"], "output_tokens": usage["completion_tokens"]}
+    event = {"event": "model", "config": {"max_tokens": MAX_TOKENS}, "call": {"response": response}}
+    return {"id": 1, "events": [event | {"output": {"choices": [choice], "usage": counts}}]}
+
+
+def write_lines(path: Path, endings: Iterator[str], opener: Callable[..., Any] = open) -> None:
     lines = {ending: json.dumps(exchange(ending)) + "\n" for ending in MIX}
-    chance, written = random.Random(0), Counter[str]()
+    with opener(path, "wt") as file:
+        file.writelines(lines[ending] for ending in endings)
+
+
+def write_gzip(path: Path, endings: Iterator[str]) -> None:
+    write_lines(path, endings, gzip.open)
+
+
+def write_inspect_json(path: Path, endings: Iterator[str]) -> None:
+    samples = {ending: json.dumps(inspect_sample(ending)) for ending in MIX}
     with path.open("w") as file:
-        for _ in range(responses):
-            [ending] = chance.choices(list(MIX), list(MIX.values()))
-            file.write(lines[ending])
-            written[ending] += 1
-    return written
+        file.write(f'{json.dumps(INSPECT_HEADER)[:-1]}, "samples": [{samples[next(endings)]}')
+        file.writelines(f",{samples[ending]}" for ending in endings)
+        file.write("]}")
 
 
-def measure(responses: int) -> tuple[float, float]:
+def write_inspect_eval(path: Path, endings: Iterator[str]) -> None:
+    samples = {ending: json.dumps(inspect_sample(ending)) for ending in MIX}
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_ZSTANDARD) as archive:
+        archive.writestr("header.json", json.dumps(INSPECT_HEADER))
+        for number, ending in enumerate(endings):
+            archive.writestr(f"samples/{number}_epoch_1.json", samples[ending])
+
+
+FORMATS = {
+    "JSON Lines": write_lines,
+    "gzip": write_gzip,
+    "Inspect JSON": write_inspect_json,
+    "Inspect .eval": write_inspect_eval,
+}
+
+
+def some_endings(responses: int) -> Iterator[str]:
+    chance = random.Random(0)
+    return (chance.choices(list(MIX), list(MIX.values()))[0] for _ in range(responses))
+
+
+def write(path: Path, responses: int, form: str) -> None:
+    FORMATS[form](path, some_endings(responses))
+
+
+def measure(responses: int, form: str = "JSON Lines") -> tuple[float, float]:
     """Seconds and peak megabytes for the whole command, whose counts must be right."""
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "responses.jsonl")
-        written = write_batch(path, responses)
+        path = Path(folder, "responses")
+        # In a process of its own, since a child's peak memory starts from its parent's.
+        with ProcessPoolExecutor(1) as writer:
+            writer.submit(write, path, responses, form).result()
+        written = Counter(some_endings(responses))
         arguments = ["explain", str(path), "--max-model-len", str(CONTEXT), "--json"]
         started = time.perf_counter()
         with subprocess.Popen(
@@ -71,9 +129,8 @@ def measure(responses: int) -> tuple[float, float]:
         if report["endings"] != written:
             sys.exit(f"explain counted {report['endings']}, but the file holds {dict(written)}")
         size = path.stat().st_size / 1e6
-    print(
-        f"{responses:>10,} responses  {size:7,.0f} MB file  {seconds:6.1f} s  {megabytes:4.0f} MB"
-    )
+    took = f"{seconds:6.1f} s ({usage.ru_utime + usage.ru_stime:.1f} s of CPU)  {megabytes:4.0f} MB"
+    print(f"{form:14} {responses:>10,} responses  {size:7,.0f} MB file  {took}")
     return seconds, megabytes
 
 
@@ -82,6 +139,8 @@ def main() -> int:
     parser.add_argument("--responses", type=int, default=TARGET_RESPONSES)
     responses = parser.parse_args().responses
     (seconds, memory), (tenfold_seconds, tenfold_memory) = map(measure, (responses, 10 * responses))
+    for form in list(FORMATS)[1:]:
+        measure(responses, form)
     targets = {
         f"{TARGET_RESPONSES:,} in {TARGET_SECONDS} s": (
             seconds / responses < TARGET_SECONDS / TARGET_RESPONSES

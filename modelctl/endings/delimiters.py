@@ -79,6 +79,3 @@ INSIDE_A_CALL = _any_of(
 
 CLOSES = re.compile(r'</|\[/|[_▁|:<](?:end|END)|close|suffix|<\w+\|>|<\|(?:call|eom|")\|>|<escape>')
 """Matches within a delimiter that closes something."""
-
-CLUES = ("<", "[", "to=functions", "assistantfinal")
-"""Every delimiter above holds one of these, which are much quicker to look for."""

@@ -22,7 +22,7 @@ from modelctl.endings.readers import (
 )
 from modelctl.endings.readers.base import Caveat
 from modelctl.endings.readers.base import Exchange as Exchange
-from modelctl.endings.request import read_request
+from modelctl.endings.request import RequestReader
 from modelctl.endings.shapes import error_message, read_response
 from modelctl.endings.streams import is_event
 from modelctl.endings.values import Json, NotAResponse, Unrecognised, integer, mapping
@@ -76,6 +76,7 @@ class _Reader:
             bench_serve,
             anthropic_batch,
         )
+        self._requests = RequestReader()
         self._first_repeat: int | None = None
 
     def read(self, documents: Iterable[Document | Unreadable]) -> Iterator[Found]:
@@ -111,17 +112,17 @@ class _Reader:
             for each in self._formats:
                 if each.recognises(value):
                     return each.read(line, value)
-        return [_unwrap(line, value)]
+        return [_unwrap(line, value, self._requests)]
 
 
-def _unwrap(line: int, value: Json) -> Exchange:
+def _unwrap(line: int, value: Json, requests: RequestReader) -> Exchange:
     if "response" not in value and "custom_id" not in value:
         return Exchange(line, read_response(value))
     request = mapping(value.get("request"))
     return Exchange(
         line,
         _wrapped_choices(value),
-        read_request(mapping(request.get("body")) or request) if request else None,
+        requests.read(mapping(request.get("body")) or request) if request else None,
         str(value["custom_id"]) if "custom_id" in value else None,
     )
 

@@ -154,7 +154,8 @@ def _budget(case: Case) -> Finding | None:
 
 
 def _loop(case: Case) -> Finding | None:
-    if not (passage := loops.repeated_passage(case.reasoning)):
+    shortest = loops.SHORTEST if case.only_thought else loops.TAIL
+    if len(case.reasoning) < shortest or not (passage := loops.repeated_passage(case.reasoning)):
         return None
     fix = "Set a thinking budget, or raise temperature or presence_penalty."
     return Finding(Flag.REASONING_LOOP, f"the thinking keeps repeating {quoted(passage)}", fix)

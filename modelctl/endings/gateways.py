@@ -21,6 +21,8 @@ _IN_CHAT_WORDS = {
 
 def correct_finish(choice: Choice, raw: Json) -> None:
     kept = mapping(raw.get("provider_specific_fields"))
+    if not (kept or choice.stop or "native_finish_reason" in raw):
+        return
     if not choice.reports_stop and (kept.keys() & {"stop_reason", "matched_stop"}):
         stop = kept.get("stop_reason", kept.get("matched_stop"))
         choice.stop, choice.reports_stop = stop if isinstance(stop, str) else integer(stop), True

@@ -132,4 +132,5 @@ def _code_spans(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _has_clue(text: str) -> bool:
-    return any(map(text.__contains__, delimiters.CLUES))
+    """Every delimiter holds one of these, which are much quicker to look for."""
+    return "<" in text or "[" in text or "to=functions" in text or "assistantfinal" in text

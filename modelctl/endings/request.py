@@ -66,6 +66,22 @@ def read_request(body: Json) -> Request:
     )
 
 
+class RequestReader:
+    """Reads a batch's requests, which mostly differ in their messages alone."""
+
+    def __init__(self) -> None:
+        self._settings: Json = {}
+        self._request = read_request({})
+
+    def read(self, body: Json) -> Request:
+        if body.get("continue_final_message") or _is_batch(body.get("messages")):
+            return read_request(body)
+        settings = body | {"messages": None, "input": None}
+        if settings != self._settings:
+            self._settings, self._request = settings, read_request(body)
+        return self._request
+
+
 def required_call(body: Json) -> str | None:
     """The tool that `tool_choice` demands, "" if it demands any, and otherwise None."""
     choice = body.get("tool_choice") or body.get("function_call")

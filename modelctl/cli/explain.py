@@ -1,5 +1,4 @@
 import sys
-from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,12 +14,10 @@ from modelctl.cli.explain_files import (
     open_text,
     responses_in,
 )
-from modelctl.cli.explain_view import show_batch, show_record
+from modelctl.cli.explain_view import show_batch
 from modelctl.cli.options import Json
-from modelctl.cli.period import AllSettings, Since, parse_time
-from modelctl.endings import record
+from modelctl.cli.period import AllSettings, Since
 from modelctl.endings.batch import Evidence, explain_all, read_requests
-from modelctl.endings.names import COMPLETE, Ending
 from modelctl.endings.summary import Summary
 from modelctl.endings.values import quoted
 from modelctl.errors import BadInput, Exit
@@ -75,7 +72,9 @@ def command(
         raise BadInput(message, "Use --server NAME --since TIME on its own.", code="usage")
     at_a_prompt = not files and (sys.stdin is None or sys.stdin.isatty())
     if asks_for_record or (server and at_a_prompt):
-        return _explain_record(server, since, all_settings=all_settings, as_json=as_json)
+        from modelctl.cli.record_view import explain_record
+
+        return explain_record(server, since, all_settings=all_settings, as_json=as_json)
     if at_a_prompt:
         hint = "Name a file, pipe a response in, or use --server NAME --since 1h."
         raise BadInput("There is nothing to explain.", hint, code="usage")
@@ -131,29 +130,3 @@ def _explain(name: str, evidence: Evidence, summary: Summary) -> None:
     for path in paths:
         if path not in others:
             _explain(str(path), evidence, summary)
-
-
-def _explain_record(
-    server: str | None, since: str | None, *, all_settings: bool, as_json: bool
-) -> Exit:
-    from modelctl.servers.responses.history import read_history
-
-    history = read_history(server, parse_time(since), all_settings=all_settings)
-    outcomes = Counter(row.outcome for row in history.rows)
-    # The client of a rejected request saw an error.
-    endings = Counter(
-        Ending.ERROR if outcome == record.REJECTED else Ending(outcome)
-        for outcome in outcomes.elements()
-    )
-    problems = sum(count for ending, count in endings.items() if ending not in COMPLETE)
-    summary = Summary(keep=0, endings=endings, problems=problems)
-    result = summary.as_json() | {
-        "server": history.name,
-        "abandoned": outcomes[record.ABANDONED],
-        "rejected": outcomes[record.REJECTED],
-        "notes": history.notes,
-    }
-    output.report(
-        result, lambda: show_record(history.name, summary, history.notes), as_json=as_json
-    )
-    return Exit.PROBLEM_FOUND if problems else Exit.DONE

@@ -32,7 +32,7 @@ def read_eval(name: str, file: IO[bytes]) -> Iterator[Found]:
     try:
         with zipfile.ZipFile(file) as archive:
             # A sample that was run again is appended under the same name, and the last one counts.
-            members = {member.filename: member for member in archive.infolist()}
+            members = archive.NameToInfo
             header = next((members[each] for each in HEADERS if each in members), None)
             if header is None:
                 raise BadInput(f"{name} is a zip, but no Inspect log.", "Unpack it first.")

@@ -1,5 +1,7 @@
 import pytest
 
+from tests.endings.served import served  # noqa: F401 (a fixture)
+
 
 @pytest.fixture
 def explain(cli, home):

@@ -27,12 +27,12 @@ class Budgeted(FollowsPrompt):
 
     @property
     def reasoning_start_str(self) -> str | None:
-        declared = super().reasoning_start_str
+        declared = getattr(super(), "reasoning_start_str", None)  # vLLM 0.19 declares none.
         return (declared or "").strip() or ("".join(self.family.start) if self.family else None)
 
     @property
     def reasoning_end_str(self) -> str | None:
-        declared = super().reasoning_end_str
+        declared = getattr(super(), "reasoning_end_str", None)
         return (declared or "").strip() or (self.family.end if self.family else None)
 
     def set_prompt_token_ids(self, prompt_token_ids: Sequence[int]) -> None:
@@ -42,7 +42,9 @@ class Budgeted(FollowsPrompt):
     def adjust_request(self, request: Any) -> Any:
         request = super().adjust_request(request)
         # The end marker counts as one token here. Our processor knows the forced text's length.
-        budget = budget_in_parser(request, self._budget_kwargs, profile_in_force(), forced_tokens=1)
+        # vLLM 0.19 builds this parser without the template's arguments.
+        kwargs = self._budget_kwargs or getattr(request, "chat_template_kwargs", None) or {}
+        budget = budget_in_parser(request, kwargs, profile_in_force(), forced_tokens=1)
         request.thinking_token_budget = budget
         if budget is not None and self._grammar_comes_first(request):
             set_aside_for_grammar(request)

@@ -23,6 +23,7 @@ class LaunchContext:
     settings_id: str
     state_dir: Path
     gate_dir: Path
+    plain: bool = False
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from modelctl.budget.format import format_in
 from modelctl.cli import output
 from modelctl.servers.definition.secrets import masked, masked_command, masked_text
 from modelctl.servers.definition.server import Change
@@ -61,6 +62,8 @@ class Narrator:
 
                 with output.paused():
                     plan_view.show(prepared.plan, brief=True)
+            if reasoning := format_in(prepared.launch.env):
+                output.say(str(reasoning))
             for note in prepared.notes:
                 output.note(note)
         for warning in prepared.warnings:
@@ -90,12 +93,14 @@ class Narrator:
 
     def report_start(self, outcome: Outcome) -> None:
         launch = outcome.launch
+        reasoning = format_in(launch.env)
         self.report_launch(
             outcome,
             _command_text(launch) if self.dry_run else _arrival_text(outcome),
             command=masked_command(launch.argv),
             env=masked(launch.env),
             plan=launch.plan,
+            reasoning=reasoning and reasoning.as_json(),
             changes=[change._asdict() for change in self.changes],
             notes=self.notes,
         )

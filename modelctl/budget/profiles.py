@@ -2,7 +2,6 @@
 
 import json
 import os
-import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import asdict
 from functools import cache
@@ -57,6 +56,8 @@ def profile_in_force() -> Profile:
 
 
 def _read(file: Path) -> dict[str, Any]:
+    import tomllib  # Python 3.10 lacks it, and a server is handed its profile already read.
+
     if file.stat().st_size > _MAX_FILE_BYTES:
         raise ValueError(f"it is larger than {_MAX_FILE_BYTES // 1024} KiB.")
     try:

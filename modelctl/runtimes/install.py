@@ -29,6 +29,11 @@ class Install:
     def release(self) -> tuple[int, ...]:
         return tuple(int(number) for number in re.findall(r"\d+", self.version)[:3])
 
+    def source(self, file: str) -> str | None:
+        """The text of a file in the runtime's package, if it has one of that name."""
+        path = self.package_dir / file
+        return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else None
+
 
 def find_install(runtime: str, executable: str | None = None) -> Install:
     """The given executable; else the one on PATH; else the one installed beside modelctl."""

@@ -1,9 +1,13 @@
 """Everything that modelctl adds to a launch of vLLM."""
 
+from dataclasses import replace
+
+from modelctl.budget.families import OWN_PARSER
 from modelctl.errors import BadInput
 from modelctl.plugin import gate_files
 from modelctl.runtimes.additions import Additions, LaunchContext
-from modelctl.runtimes.flags import Flags
+from modelctl.runtimes.reasoning import read_setup
+from modelctl.runtimes.vllm import abilities
 from modelctl.runtimes.vllm.budgeting import budgeting
 from modelctl.runtimes.vllm.emulation import emulation
 from modelctl.runtimes.vllm.recording import FOLLOW_RUNS, recording
@@ -12,8 +16,10 @@ _NO_ORPHANS = {"modelctl_orphans": "modelctl.plugin.orphans:exit_with_parent"}
 
 
 def features(context: LaunchContext) -> Additions:
-    additions = emulation(context.flags) if context.emulate else Additions()
+    additions = _emulated(context) if context.emulate else Additions()
     flags = additions.applied_to(context.flags)
+    if context.plain:
+        return additions + _plain(context)
     additions += budgeting(
         context.profile,
         flags,
@@ -26,7 +32,9 @@ def features(context: LaunchContext) -> Additions:
     if flags.get("headless"):
         return additions  # No API process runs here; the first node has the gate and the record.
     if context.environ.get("VLLM_USE_RUST_FRONTEND", "0") != "0":
-        return additions + _without_middleware(flags)
+        _require_one_key(context, "vLLM's Rust front end", "unset VLLM_USE_RUST_FRONTEND")
+        warning = "vLLM's Rust front end runs neither the gate nor the recorder."
+        return additions + Additions(warnings=[warning])
     additions += recording(context)
     if len(flags.get("api-key", [])) > 1:
         additions += Additions(appended={"middleware": ["modelctl.plugin.api_keys.OtherApiKeys"]})
@@ -37,8 +45,35 @@ def features(context: LaunchContext) -> Additions:
     )
 
 
-def _without_middleware(flags: Flags) -> Additions:
-    if len(flags.get("api-key", [])) > 1:
-        message = "Only one API key can be kept off the command line of vLLM's Rust front end."
-        raise BadInput(message, "Give one key, or unset VLLM_USE_RUST_FRONTEND.")
-    return Additions(warnings=["vLLM's Rust front end runs neither the gate nor the recorder."])
+def _emulated(context: LaunchContext) -> Additions:
+    if not abilities.EMULATOR.of(context.install):
+        needed, version = abilities.EMULATOR.release, context.install.version
+        hint = f"Rehearse with an environment that has vLLM {needed}, named by --executable."
+        message = f"--emulate needs vLLM {needed} or later, and this is {version}."
+        raise BadInput(message, hint, code="no-emulator")
+    return emulation(context.flags)
+
+
+def _plain(context: LaunchContext) -> Additions:
+    """Nothing goes into vLLM, and no flag is added."""
+    if context.profile.caps_unasked:
+        message = f"Profile {context.profile.name} could not be enforced in a plain launch."
+        raise BadInput(message, "Use --profile open, or --no-plain.", code="unenforceable-profile")
+    _require_one_key(context, "a plain launch", "use --no-plain")
+    notes = [
+        "A plain launch has no budgets of modelctl's, no record of responses and no gate. "
+        "The guard goes by vLLM's gauges, so a request that arrives during a stop can be lost."
+    ]
+    setup = read_setup(context.checkpoint, context.flags)
+    if setup.reasons and not setup.chosen_parser and setup.parser not in (None, OWN_PARSER):
+        notes.append(f"To keep reasoning apart from answers, add --reasoning-parser {setup.parser}")
+    reasoning = setup.format and replace(setup.format, parser=setup.chosen_parser)
+    # Only modelctl's own commands read this variable.
+    return Additions(env=reasoning.as_environment() if reasoning else {}, notes=notes)
+
+
+def _require_one_key(context: LaunchContext, launch: str, way_out: str) -> None:
+    """Without our middleware, vLLM takes further keys only as arguments."""
+    if len(context.flags.get("api-key", [])) > 1:
+        message = f"Only one API key can be kept off the command line of {launch}."
+        raise BadInput(message, f"Give one key, or {way_out}.")

@@ -14,6 +14,7 @@ from modelctl.runtimes.additions import Additions
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.reasoning import Setup, json_flag, read_setup
+from modelctl.runtimes.vllm import abilities
 from modelctl.runtimes.vllm.budgeting import advice, obstacles
 
 if TYPE_CHECKING:
@@ -39,13 +40,20 @@ def budgeting(
     if setup.was_read and not setup.reasons and not setup.model.reading.error:
         return advice.nothing_to_cap(profile) + advice.tool_flags(setup)
 
-    if obstacle := obstacles.to_any_budget(profile, setup, install, environ):
-        additions = _without_budgets(profile, setup, obstacle)
-    elif why := obstacles.to_our_kernel(flags, install, environ):
-        additions = _with_vllms_kernel(profile, setup, install, why)
+    obstacle = obstacles.to_any_budget(profile, setup, install, environ)
+    why = obstacles.to_our_kernel(flags, install, environ)
+    if why and not obstacle:
+        obstacle = obstacles.to_vllms_kernel(profile, setup, install, environ, why)
+    if obstacle:
+        additions = _without_budgets(profile, setup, install, obstacle)
+    elif why:
+        additions = _with_vllms_kernel(profile, setup, install, environ)
+        additions += advice.vllms_kernel(profile, install, why)
     else:
         additions = _with_our_kernel(profile, setup) + advice.untested_release(install)
         additions += Additions(env={report.FOLDER_VARIABLE: str(state_dir)} if state_dir else {})
+    if not obstacle:
+        additions += advice.routes_without_budgets(profile, install, our_kernel=not why)
     if reasoning := setup.format:
         additions += Additions(env=reasoning.as_environment())
     if setup.chosen_parser and "reasoning-parser" not in flags:
@@ -64,29 +72,29 @@ def _with_our_kernel(profile: Profile, setup: Setup) -> Additions:
     return additions + _once(setup, "logits-processors", PROCESSOR)
 
 
-def _with_vllms_kernel(profile: Profile, setup: Setup, install: Install, why: str) -> Additions:
-    if not setup.has_vllms_parser:
-        fix = "Choose one of vLLM's own parsers with --reasoning-parser"
-        return _without_budgets(profile, setup, obstacles.Obstacle(why, fix))
-    warning = (
-        f"modelctl's budget kernel is not used: {why}. vLLM's own kernel enforces profile "
-        f"{profile.name} on chat, Responses and Anthropic requests. Not enforced: the default and "
-        "ceiling on /v1/completions, forced text after the end marker, one budget across "
-        "sections, and leaving tool calls alone."
-    )
+def _with_vllms_kernel(
+    profile: Profile, setup: Setup, install: Install, environ: Mapping[str, str]
+) -> Additions:
     # Before vLLM told the two apart, it knew a natural end only by the whole forced text.
-    knows_the_end = obstacles.source_mentions(install, "config/reasoning.py", "natural_reasoning")
-    markers = _markers(setup, whole_text=knows_the_end)
-    return _with_policy(profile, setup) + markers + Additions(warnings=[warning])
+    markers = _markers(setup, whole_text=abilities.NATURAL_END.of(install))
+    additions = _with_policy(profile, setup) + markers
+    if abilities.BUDGET_ON_V2.of(install) or obstacles.V2_VARIABLE in environ:
+        return additions
+    note = f"vLLM {install.version} has budgets only on its V1 model runner, so that one is used."
+    return additions + Additions(env={obstacles.V2_VARIABLE: "0"}, notes=[note])
 
 
-def _without_budgets(profile: Profile, setup: Setup, obstacle: obstacles.Obstacle) -> Additions:
+def _without_budgets(
+    profile: Profile, setup: Setup, install: Install, obstacle: obstacles.Obstacle
+) -> Additions:
     if profile.caps_unasked:
         message = f"Profile {profile.name} could not be enforced: {obstacle.why}."
         hint = f"{obstacle.fix}, or use --profile open."
         raise BadInput(message, hint, code="unenforceable-profile")
+    is_missing = obstacles.guessed_parser_is_missing(setup, install)
+    has_parser = setup.parser not in (None, OWN_PARSER) and not is_missing
     return Additions(
-        flags={"reasoning-parser": setup.parser} if setup.parser not in (None, OWN_PARSER) else {},
+        flags={"reasoning-parser": setup.parser} if has_parser else {},
         notes=[f"Thinking budgets are left to vLLM: {obstacle.why}. {obstacle.fix}."],
     )
 
@@ -99,7 +107,8 @@ def _with_policy(profile: Profile, setup: Setup) -> Additions:
         return policy + advice.efforts_unread(profile)
     if setup.chosen_parser:
         return policy + Additions(env={WRAP_VARIABLE: setup.chosen_parser})
-    if (parser := str(setup.parser)) in KEEP_THEIR_NAME:
+    # An engine that Ray starts may lack the plugin, and so know only vLLM's names.
+    if (parser := str(setup.parser)) in KEEP_THEIR_NAME or obstacles.uses_ray(setup.flags):
         return policy + Additions(flags={"reasoning-parser": parser}, env={WRAP_VARIABLE: parser})
     return policy + Additions(flags={"reasoning-parser": parser + BUDGETED})
 

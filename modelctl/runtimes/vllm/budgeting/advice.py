@@ -7,7 +7,7 @@ from modelctl.budget.policy import Profile
 from modelctl.runtimes.additions import Additions
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.reasoning import Setup, json_flag
-from modelctl.runtimes.vllm.budgeting.obstacles import source_mentions
+from modelctl.runtimes.vllm import abilities
 from modelctl.runtimes.vllm.flag_table import TESTED_RELEASE
 
 _HARMONY_EFFORTS = {"none": "low", "minimal": "low", "xhigh": "high", "max": "high"}
@@ -19,7 +19,7 @@ def effort_map(setup: Setup, install: Install) -> Additions:
     renamed = _HARMONY_EFFORTS if is_harmony else setup.model.reading.efforts
     if not renamed:
         return Additions()
-    if not source_mentions(install, "renderers/params.py", "map_reasoning_effort"):
+    if not abilities.EFFORT_MAP.of(install):
         return _warning(
             f"The chat template rejects the efforts {', '.join(renamed)}, and vLLM "
             f"{install.version} cannot rename them. Requests that use one will fail."
@@ -63,6 +63,34 @@ def untested_release(install: Install) -> Additions:
         f"The thinking budget is tested on vLLM 0.35, and this is {install.version}. "
         "Once the server runs, `modelctl check` shows whether budgets are enforced."
     )
+
+
+def vllms_kernel(profile: Profile, install: Install, why: str) -> Additions:
+    responses = ", Responses" if abilities.RESPONSES_BUDGET.of(install) else ""
+    return _warning(
+        f"modelctl's budget kernel is not used: {why}. vLLM's own kernel enforces profile "
+        f"{profile.name} on chat{responses} and Anthropic requests. Not enforced: the default and "
+        "ceiling on /v1/completions, forced text after the end marker, one budget across "
+        "sections, and leaving tool calls alone."
+    )
+
+
+def routes_without_budgets(profile: Profile, install: Install, *, our_kernel: bool) -> Additions:
+    """Our kernel applies the default to whatever reaches it. vLLM's needs the request's field."""
+    warnings = []
+    if not abilities.RESPONSES_BUDGET.of(install):
+        has_default = our_kernel and profile.default is not None
+        fate = f"the default of profile {profile.name}" if has_default else "no cap"
+        warnings.append(
+            f"On /v1/responses, vLLM {install.version} ignores budgets and efforts, so requests "
+            f"there get {fate}. That needs vLLM {abilities.RESPONSES_BUDGET.release}."
+        )
+    if not abilities.ANTHROPIC_BUDGET.of(install):
+        warnings.append(
+            f"On /v1/messages, vLLM {install.version} ignores thinking.budget_tokens, so only "
+            f"the profile acts there. That needs vLLM {abilities.ANTHROPIC_BUDGET.release}."
+        )
+    return Additions(warnings=warnings)
 
 
 def efforts_unread(profile: Profile) -> Additions:

@@ -1,20 +1,24 @@
-"""What can keep a budget from being enforced. Features are looked for in vLLM's own source."""
+"""What can keep a budget from being enforced."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from modelctl.budget.families import BUDGETED, PARSERS_WITHOUT_MARKERS
+from modelctl.budget.families import BUDGETED, OWN_PARSER, PARSERS_WITHOUT_MARKERS
 from modelctl.budget.policy import Profile
 from modelctl.budget.report import KERNEL_VARIABLE
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.reasoning import Setup, json_flag
+from modelctl.runtimes.vllm import abilities
+
+V2_VARIABLE = "VLLM_USE_V2_MODEL_RUNNER"
 
 _SPECULATION_ON_THE_V1_RUNNER = ("suffix", "medusa", "mlp_speculator", "custom_class")
 _GIVE_MARKERS = (
     "Give the model's own, as in --reasoning-config "
     """'{"reasoning_start_str": "<think>", "reasoning_end_str": "</think>"}'"""
 )
+_UPGRADE = "Install vLLM 0.35"
 
 
 class Obstacle(NamedTuple):
@@ -25,10 +29,12 @@ class Obstacle(NamedTuple):
 def to_any_budget(
     profile: Profile, setup: Setup, install: Install, environ: Mapping[str, str]
 ) -> Obstacle | None:
-    if not source_mentions(install, "sampling_params.py", "thinking_token_budget"):
-        return Obstacle(f"vLLM {install.version} has no thinking budget", "Install vLLM 0.35")
+    if not abilities.BUDGET.of(install):
+        return Obstacle(f"vLLM {install.version} has no thinking budget", _UPGRADE)
     if environ.get("VLLM_USE_RUST_FRONTEND", "0") != "0":
         return Obstacle("the Rust front end runs no Python hooks", "Unset VLLM_USE_RUST_FRONTEND")
+    if guessed_parser_is_missing(setup, install):
+        return Obstacle(f"vLLM {install.version} has no parser {setup.parser}", _UPGRADE)
     if setup.has_own_markers or (setup.parser and setup.format):
         return None
     if setup.parser is None:
@@ -48,22 +54,55 @@ def to_any_budget(
 def to_our_kernel(flags: Flags, install: Install, environ: Mapping[str, str]) -> str | None:
     if environ.get(KERNEL_VARIABLE) == "vllm":
         return f"{KERNEL_VARIABLE} is set to vllm"
-    worker = install.package_dir / "v1" / "worker"
-    if not (worker / "gpu" / "sample" / "logits_processor" / "interface.py").exists():
+    if not abilities.has_v2_processors(install):
         return f"vLLM {install.version} has no V2 logits processors"
+    if uses_ray(flags):
+        return "Ray's workers may run where modelctl's plugin is not"
     if flags.get("return-sampling-mask"):
         return "--return-sampling-mask rules out logits processors"
     speculation = json_flag(flags, "speculative-config")
     needs_v1 = (
-        environ.get("VLLM_USE_V2_MODEL_RUNNER") == "0"
+        environ.get(V2_VARIABLE) == "0"
         or speculation.get("method") in _SPECULATION_ON_THE_V1_RUNNER
         or speculation.get("parallel_drafting")
+        or speculation.get("use_heterogeneous_vocab")
     )
-    if needs_v1 and (worker / "gpu_model_runner.py").exists():
+    if needs_v1 and abilities.has_v1_runner(install):
         return f"with these settings vLLM {install.version} uses its V1 model runner"
     return None
 
 
-def source_mentions(install: Install, file: str, word: str) -> bool:
-    source = install.package_dir / file
-    return source.exists() and word.encode() in source.read_bytes()
+def to_vllms_kernel(
+    profile: Profile, setup: Setup, install: Install, environ: Mapping[str, str], why_not_ours: str
+) -> Obstacle | None:
+    """That kernel has only the budget which our parser writes into a request."""
+    vllm, speculation = f"vLLM {install.version}", json_flag(setup.flags, "speculative-config")
+    engines_are_remote = setup.flags.get("data-parallel-backend") == "ray"
+    if not setup.has_vllms_parser or (setup.parser == OWN_PARSER and engines_are_remote):
+        return Obstacle(why_not_ours, "Choose one of vLLM's own parsers with --reasoning-parser")
+    if setup.model.model_type == "gpt_oss" and not abilities.PARSER_SEES_HARMONY.of(install):
+        return Obstacle(f"{vllm} shows gpt-oss's requests to no reasoning parser", _UPGRADE)
+    if abilities.BUDGET_ON_V2.of(install):
+        return None
+    if speculation and not abilities.BUDGET_WITH_SPECULATION.of(install):
+        why = f"{vllm} ignores budgets under speculative decoding"
+        return Obstacle(why, "Leave out --speculative-config")
+    if setup.format is None:  # These releases may not ask a parser for its markers.
+        return Obstacle(f"no reasoning markers are known for {setup.parser}", _GIVE_MARKERS)
+    on_v2 = f"{vllm} has no budgets on its V2 model runner"
+    if speculation.get("method") == "dspark":
+        return Obstacle(f"{on_v2}, which DSpark needs", _UPGRADE)
+    # For a cap the V1 runner is chosen. Without one, which runner is used stays vLLM's choice.
+    left_on_v2 = abilities.V2_BY_DEFAULT.of(install) and not profile.caps_unasked
+    if environ.get(V2_VARIABLE, "1" if left_on_v2 else "0") != "0":
+        return Obstacle(on_v2, f"Add --env {V2_VARIABLE}=0")
+    return None
+
+
+def guessed_parser_is_missing(setup: Setup, install: Install) -> bool:
+    guess = None if setup.chosen_parser or setup.parser == OWN_PARSER else setup.parser
+    return guess is not None and abilities.lacks_parser(install, guess)
+
+
+def uses_ray(flags: Flags) -> bool:
+    return "ray" in (flags.get("distributed-executor-backend"), flags.get("data-parallel-backend"))

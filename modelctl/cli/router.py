@@ -1,0 +1,167 @@
+import os
+from dataclasses import replace
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from modelctl.cli import options, output, router_view
+from modelctl.errors import BadInput, NotReady
+from modelctl.router import presence
+from modelctl.supervisors.base import SUPERVISOR_VARIABLE
+
+if TYPE_CHECKING:
+    from modelctl.router.settings import Settings
+
+KEY_VARIABLE = "MODELCTL_ROUTER_API_KEY"
+
+
+class Action(StrEnum):
+    start = "start"
+    stop = "stop"
+    status = "status"
+    logs = "logs"
+    enable = "enable"
+    disable = "disable"
+    run = "run"
+
+
+class Unset(StrEnum):
+    api_key = "api-key"
+    allow_origin = "allow-origin"
+
+
+_UNSET: dict[Unset, dict[str, Any]] = {
+    Unset.api_key: {"api_key": None},
+    Unset.allow_origin: {"allow_origins": []},
+}
+
+
+def _option(help: str, *names: str, metavar: str | None = None, least: int | None = None) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, min=least)
+
+
+def command(
+    action: Annotated[
+        Action | None, typer.Argument(metavar="[ACTION]", help="One of those above, or status.")
+    ] = None,
+    port: Annotated[int | None, _option("8080 unless given.", metavar="PORT")] = None,
+    host: Annotated[
+        str | None, _option("127.0.0.1 unless given. Any other needs a key.", metavar="ADDRESS")
+    ] = None,
+    api_key: Annotated[
+        str | None, _option(f"Opens every server. Or set {KEY_VARIABLE}.", metavar="KEY")
+    ] = None,
+    allow_origin: Annotated[
+        list[str] | None, _option("Let this origin's web pages in. Repeatable.", metavar="ORIGIN")
+    ] = None,
+    max_wait: Annotated[
+        str | None, _option("How long a request may be held. 10m unless given.", metavar="TIME")
+    ] = None,
+    max_held: Annotated[int | None, _option("How many may be held. 1024 unless given.")] = None,
+    max_held_mib: Annotated[int | None, _option("Their size in all. 256 unless given.")] = None,
+    max_body_mib: Annotated[int | None, _option("The size of one body. 64 unless given.")] = None,
+    unset: Annotated[list[Unset] | None, _option("Drop a saved setting.")] = None,
+    timeout: options.Timeout = None,
+    force: Annotated[bool, _option("With stop: end its requests.", "--force")] = False,
+    follow: Annotated[bool, _option("With logs: keep printing.", "--follow", "-f")] = False,
+    lines: Annotated[
+        int | None, _option("With logs: only the last N lines.", "--lines", "-n", least=0)
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """One address for every server. It holds requests through restarts, and wakes what sleeps.
+
+    `start` saves the settings that it is given and runs the router in the background. If they have
+    changed, it restarts it. `stop` drains it, and leaves the servers as they are. `status` and
+    `logs` show what it does. `enable` and `disable` say whether it starts at boot. `run` runs it in
+    the foreground, and saves nothing.
+    """
+    action = action or Action.status
+    given = {"host": host, "port": port, "api_key": api_key, "allow_origins": allow_origin or None}
+    given |= {"max_wait": max_wait, "max_held": max_held}
+    given |= {"max_held_mib": max_held_mib, "max_body_mib": max_body_mib}
+    edits = {name: value for name, value in given.items() if value is not None}
+    for used, which, actions in (
+        (edits or unset, "Settings", ("start", "enable", "run")),
+        (force or timeout is not None, "--force and --timeout", ("stop",)),
+        (follow or lines is not None, "--follow and --lines", ("logs",)),
+    ):
+        if used and action not in actions:
+            raise BadInput(f"{which} go with: modelctl router {'|'.join(actions)}", code="usage")
+    if as_json and action in (Action.logs, Action.run):
+        raise BadInput(
+            f"`router {action}` prints a log, so it cannot go with --json.", code="usage"
+        )
+
+    match action:
+        case Action.status:
+            router_view.report_status(as_json=as_json)
+        case Action.logs:
+            _logs(lines, follow=follow)
+        case Action.run:
+            _run(edits, unset)
+        case Action.start:
+            _start(_settings(edits, unset), as_json=as_json)
+        case Action.stop:
+            _stop(timeout, force=force, as_json=as_json)
+        case Action.enable | Action.disable:
+            _at_boot(_settings(edits, unset) if action is Action.enable else None, as_json=as_json)
+
+
+def _settings(
+    edits: dict[str, Any], unset: list[Unset] | None, *, typed: bool = True
+) -> "Settings":
+    from modelctl.router import settings
+
+    key = os.environ.pop(KEY_VARIABLE, None)  # no server is to inherit it
+    changes: dict[str, Any] = {"api_key": key} if key and typed else {}
+    for name in unset or ():
+        changes |= _UNSET[name]
+    return replace(settings.load(), **changes | edits)
+
+
+def _start(settings: "Settings", *, as_json: bool) -> None:
+    from modelctl.router import control
+
+    with output.progress() as progress:
+        running, changed = control.start(settings, progress)
+    router_view.report_start(running, changed=changed, as_json=as_json)
+
+
+def _stop(timeout: float | None, *, force: bool, as_json: bool) -> None:
+    from modelctl.router import control
+    from modelctl.servers.operations.guard import DRAIN_SECONDS
+
+    with output.progress() as progress:
+        changed = control.stop(DRAIN_SECONDS if timeout is None else timeout, progress, force=force)
+    text = "Stopped the router. Its servers are as they were." if changed else router_view.STOPPED
+    result = {"state": "stopped", "changed": changed}
+    output.report(result, lambda: output.say(text), as_json=as_json)
+
+
+def _at_boot(settings: "Settings | None", *, as_json: bool) -> None:
+    from modelctl.router import control
+
+    if settings:
+        control.enable(settings)
+    else:
+        control.disable()
+    router_view.report_boot(enabled=settings is not None, as_json=as_json)
+
+
+def _run(edits: dict[str, Any], unset: list[Unset] | None) -> None:
+    from modelctl.router import running, units
+
+    supervisor = os.environ.pop(SUPERVISOR_VARIABLE, "foreground")
+    if supervisor == "systemd":
+        units.restore_environment()
+    running.run(_settings(edits, unset, typed=supervisor == "foreground"), supervisor)
+
+
+def _logs(lines: int | None, *, follow: bool) -> None:
+    from modelctl.cli.logs import print_log
+
+    if not presence.log_file().exists():
+        raise NotReady("The router has no log on this machine.", "modelctl router start")
+    print_log(presence.log_file(), lines, follow=follow)

@@ -1,0 +1,1 @@
+"""One address for every server: it holds requests through restarts, and wakes what sleeps."""

@@ -1,0 +1,169 @@
+"""One request: from its route and model to a server, and back."""
+
+import time
+from asyncio import Event
+from contextlib import closing, suppress
+
+from aiohttp import web
+
+from modelctl import paths
+from modelctl.endings import record, run_log
+from modelctl.router import bodies, catalog, forwarding, listing, routes
+from modelctl.router.access import Visitor, cors_headers
+from modelctl.router.admission import NotAdmitted
+from modelctl.router.backend import State
+from modelctl.router.bodies import Body
+from modelctl.router.catalog import Entry
+from modelctl.router.dispatcher import Dispatcher
+from modelctl.router.queues import Ticket
+from modelctl.router.refusals import Refusal
+from modelctl.servers.live.record import Launch
+from modelctl.wording import size
+
+
+class Call:
+    def __init__(self, request: web.BaseRequest, dispatcher: Dispatcher, draining: Event) -> None:
+        self.request, self.draining = request, draining
+        self.dispatcher, self.watcher = dispatcher, dispatcher.watcher
+        self.settings = dispatcher.settings
+        self.run, self.route = run_log.split(request.rel_url.raw_path)
+        self.visitor = Visitor(request.headers, self.settings)
+        self.cors: dict[str, str] = {}
+        self.server: str | None = None
+        self.unsent = False
+        """It is a request for inference that no server has seen."""
+
+    @property
+    def anthropic(self) -> bool:
+        return self.route.startswith("/v1/messages") or "anthropic-version" in self.request.headers
+
+    async def answer(self) -> web.StreamResponse:
+        try:
+            return await self._answer()
+        except Refusal as refusal:
+            body = refusal.body(self.route, anthropic=self.anthropic)
+            return self._own(
+                web.json_response(body, status=refusal.status, headers=refusal.headers)
+            )
+        finally:
+            if self.run and self.unsent:
+                self._report_to_run(self.run)
+
+    async def _answer(self) -> web.StreamResponse:
+        method, route = self.request.method, self.route
+        self.cors = cors_headers(self.request.headers, self.settings)
+        if method == "OPTIONS" or (method, route) == ("GET", routes.HEALTH):
+            return self._own(web.Response())
+        if method == "POST" and route in routes.INFERENCE:
+            return await self._infer()
+        self.watcher.read_catalog()
+        visible = self.visitor.visible(self.watcher.entries.values())
+        if method == "GET" and route == routes.MODELS:
+            return self._own(web.json_response(listing.models(visible, anthropic=self.anthropic)))
+        if method == "GET" and route.startswith(f"{routes.MODELS}/"):
+            entry = self._named(self.request.path.partition(f"{routes.MODELS}/")[2])
+            return self._own(web.json_response(listing.model(entry, anthropic=self.anthropic)))
+        if routes.names_a_stored_response(method, route):
+            return await self._stored(visible)
+        if route in routes.INFERENCE:
+            raise Refusal(405, "method-not-allowed", f"{route} takes a POST.")
+        message = f"The router passes on only inference routes, and {route[:200]} is not one."
+        raise Refusal(404, "route-not-found", message)
+
+    async def _infer(self) -> web.StreamResponse:
+        try:
+            self.visitor.visible(self.watcher.entries.values())  # before a stranger may upload
+        except Refusal:
+            self.watcher.read_catalog(unless_recent=True)
+            self.visitor.visible(self.watcher.entries.values())
+        self.unsent = True
+        body = await self._read_body()
+        self.server = self._server_for(body.model).name
+        ticket = Ticket(self.server, len(body.data))
+        while True:
+            with suppress(NotAdmitted):
+                async with self.dispatcher.turn(ticket) as instance:
+                    data = self._as_launched(body, instance.launch)
+                    self.unsent = False
+                    upstream = await forwarding.ask(self.request, instance.launch, data)
+                    del body, data  # a long stream need not keep its prompt
+                    with closing(upstream):
+                        return await forwarding.pass_reply(self.request, upstream, self._dress)
+            self.unsent = True
+
+    async def _read_body(self) -> Body:
+        request, limit = self.request, self.settings.max_body_bytes
+        data = bytearray()
+        if (request.content_length or 0) <= limit:
+            if request.headers.get("Expect", "").lower() == "100-continue":
+                await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            try:
+                while len(data) <= limit and (chunk := await request.content.readany()):
+                    data += chunk
+            except web.RequestPayloadError:
+                raise Refusal(400, "bad-request", "The body's encoding is damaged.") from None
+            if len(data) <= limit:
+                return bodies.parse(bytes(data), request.headers.get("Content-Type", ""))
+        raise Refusal(413, "too-large", f"The body is over {size(limit)}, the router's limit.")
+
+    def _server_for(self, model: str | None) -> Entry:
+        """Files are read again for any request that cannot go out at once."""
+        with suppress(Refusal):
+            entry = self._named(model)
+            if self.dispatcher.backends[entry.name].state is not State.READY:
+                self.watcher.read_catalog(unless_recent=True)
+            return self._named(model)
+        self.watcher.read_catalog()
+        return self._named(model)
+
+    def _named(self, model: str | None) -> Entry:
+        entries = self.watcher.entries.values()
+        visible = self.visitor.visible(entries)
+        found = catalog.serving(model, entries) if model else visible
+        if found and not any(map(self.visitor.opens, found)):
+            raise self.visitor.refusal("that model")
+        if len(found) == 1:
+            return found[0]
+        if found and model:
+            sharers = ", ".join(entry.name for entry in found if entry in visible)
+            message = f"Several servers serve {model[:200]}. Name one of them: {sharers}."
+            raise Refusal(404, "model_not_found", message)
+        known = ", ".join(entry.name for entry in visible) or "none yet"
+        if model:
+            message = f"There is no model named {model[:200]!r}. Models: {known}."
+            raise Refusal(404, "model_not_found", message)
+        raise Refusal(400, "bad-request", f"The request names no model. Models: {known}.")
+
+    def _as_launched(self, body: Body, launch: Launch) -> bytes:
+        """The server may have been restarted with other keys and names while the request waited."""
+        if not self.visitor.opens(catalog.of_launch(launch)):
+            raise self.visitor.refusal("that model")
+        renamed = body.model == launch.name != launch.served_name
+        return body.naming(launch.served_name) if renamed else body.data
+
+    async def _stored(self, visible: list[Entry]) -> web.StreamResponse:
+        """Such a request names no model, and a response is kept only by the server that made it."""
+        for entry in filter(self.visitor.opens, visible):
+            instance = self.watcher.instance(entry.name)
+            if instance and instance.alive():
+                asking = forwarding.ask(self.request, instance.launch, b"")
+                with suppress(NotAdmitted), closing(await asking) as reply:
+                    if reply.status != 404:
+                        return await forwarding.pass_reply(self.request, reply, self._dress)
+        raise Refusal(404, "not-found", "No running server has that response.")
+
+    def _own(self, response: web.Response) -> web.Response:
+        self._dress(response)
+        return response
+
+    def _dress(self, response: web.StreamResponse) -> None:
+        response.headers.update(self.cors)
+        if self.draining.is_set():
+            response.force_close()
+
+    def _report_to_run(self, run: str) -> None:
+        """`exec` counts what its servers report, and none of them saw this request."""
+        for name in [self.server] if self.server else self.watcher.entries:
+            path = run_log.path_of(paths.state_dir(name), run)
+            run_log.begin(path)
+            run_log.end(path, [record.Row(time.time(), record.REJECTED)])

@@ -1,0 +1,192 @@
+"""What the router does next: release, refuse, wake, evict or stop. Pure functions of its state."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import combinations
+from math import inf
+from typing import NamedTuple
+
+from modelctl.errors import ModelctlError
+from modelctl.router.backend import COMING_UP, DOWN, UP, Backend, Operation, Room, State
+
+SHORTEST_TURN_SECONDS = 8.0
+LONGEST_TURN_SECONDS = 120.0
+QUIET_SHARE = 0.25
+"""A server that is unused for this share of its turn gives up the rest."""
+
+Backends = Mapping[str, Backend]
+
+
+class Release(NamedTuple):
+    """Send all of its held requests."""
+
+    name: str
+
+
+class Refuse(NamedTuple):
+    name: str
+    arrived_by: float
+
+
+class Run(NamedTuple):
+    name: str
+    operation: Operation
+    waker: str | None = None
+    """The server that an eviction makes room for."""
+
+
+Action = Release | Refuse | Run
+
+
+def next_action(backends: Backends, now: float) -> Action | None:
+    """Carry it out, record that, and ask again, until there is none."""
+    for backend in backends.values():
+        if backend.waiting_since is not None and backend.waiting_since <= _refused(backend, now):
+            return Refuse(backend.name, _refused(backend, now))
+    wakers = _wakers(backends, now)
+    # Only the one that has waited longest may evict, so that none can be passed over for ever.
+    yielding = _yielding(wakers[0], backends, now) if wakers else []
+    for backend in backends.values():
+        serves = backend.state is State.READY and backend.operation in (None, Operation.START)
+        if backend.waiting_since is not None and serves and backend not in yielding:
+            return Release(backend.name)
+    for victim in yielding:
+        if victim.operation is None and not victim.in_flight:
+            return Run(victim.name, Operation.EVICT, wakers[0].name)
+    for waker in wakers:
+        if operation := _step_to_wake(waker, backends):
+            return Run(waker.name, operation)
+    for backend in backends.values():
+        # By the last reading, not by the clock: a request may have gone straight to it since.
+        if backend.idle_at >= idle_deadline(backend):
+            return Run(backend.name, Operation.STOP_IDLE)
+    return None
+
+
+def began(run: Run, backends: Backends) -> dict[str, Backend]:
+    """The backends that change as `run` begins."""
+    changed = {run.name: backends[run.name]._replace(operation=run.operation)}
+    if run.waker:
+        waker = backends[run.waker]
+        changed[waker.name] = waker._replace(displaced=waker.displaced | {run.name})
+    return changed
+
+
+def ended(
+    run: Run, result: Room | ModelctlError | None, backends: Backends, now: float
+) -> dict[str, Backend]:
+    """The backends that change as `run` ends. Only a plan has a result that is no error."""
+    backend, error = backends[run.name], result if isinstance(result, ModelctlError) else None
+    if run.operation is Operation.PLAN and result is not None:
+        return {run.name: backend.planned(result, now)}
+    if run.operation is Operation.START:
+        return {run.name: backend.started(error, now)}
+    changed = {run.name: backend.stopped(error, now)}
+    if error and run.waker and run.waker in backends:
+        message = f"{run.name} could not be stopped to make room. {error.message}"
+        cause = ModelctlError(message, error.hint, code=error.code)
+        changed[run.waker] = backends[run.waker].failed(cause, now)
+    return changed
+
+
+def idle_deadline(backend: Backend) -> float:
+    unused = backend.state is State.READY and not backend.in_use
+    if unused and backend.on_demand and backend.idle_stop:
+        return backend.last_used + backend.idle_stop
+    return inf
+
+
+def evictable(backends: Backends) -> list[str]:
+    """The on-demand servers that hold memory, least recently used first."""
+    found = [backend for backend in backends.values() if backend.on_demand and backend.present]
+    found.sort(key=lambda each: (each.state in COMING_UP, each.in_flight > 0, each.last_used))
+    return [backend.name for backend in found]
+
+
+def fewest(
+    candidates: Sequence[str], fits: Callable[[Sequence[str]], bool]
+) -> Sequence[str] | None:
+    """The smallest set whose leaving makes a server fit, or None if not even all would do.
+
+    `candidates` are least recently used first. Among sets of one size, the recent ones are spared.
+    """
+    if fits(()):
+        return ()
+    if not fits(candidates):
+        return None
+    return next(filter(fits, _proper_subsets(candidates)), candidates)
+
+
+def room_without(victims: Sequence[str], backends: Backends) -> Room:
+    settled = not any(backend.state in COMING_UP for backend in backends.values())
+    return Room(frozenset(victims), _present(backends) - set(victims), settled)
+
+
+def turn_seconds(backend: Backend) -> float:
+    """As long as it took to load, so that swapping takes no more than about half of the time."""
+    return min(max(backend.load_seconds, SHORTEST_TURN_SECONDS), LONGEST_TURN_SECONDS)
+
+
+def _proper_subsets(items: Sequence[str]) -> Iterator[Sequence[str]]:
+    for size in range(1, len(items)):
+        yield from sorted(combinations(items, size), key=lambda s: [*map(items.index, s[::-1])])
+
+
+def _refused(backend: Backend, now: float) -> float:
+    """Requests that arrived by this time are refused. Later ones wait for another look."""
+    if backend.present:
+        return -inf
+    if not backend.on_demand or now < backend.retry_at:
+        return max(backend.seen_at, backend.failed_at)
+    return backend.failed_at
+
+
+def _wakers(backends: Backends, now: float) -> list[Backend]:
+    """The sleeping servers that requests wait for, longest wait first."""
+    wanted = [
+        backend
+        for backend in backends.values()
+        if backend.waiting_since is not None and backend.waiting_since <= backend.seen_at
+        if backend.on_demand and not backend.present and now >= backend.retry_at
+    ]
+    displaced = {name for backend in wanted for name in backend.displaced}
+    free = [backend for backend in wanted if backend.name not in displaced]
+    return sorted(free, key=lambda backend: backend.waiting_since or 0.0)
+
+
+def _yielding(waker: Backend, backends: Backends, now: float) -> list[Backend]:
+    """The servers that get no more requests, so that they drain. All of them or none."""
+    victims = _victims(waker, backends) or []
+    return victims if all(_has_had_its_turn(victim, now) for victim in victims) else []
+
+
+def _has_had_its_turn(backend: Backend, now: float) -> bool:
+    turn = turn_seconds(backend)
+    quiet = not backend.in_flight and now - backend.last_used >= QUIET_SHARE * turn
+    return backend.state in UP and (quiet or now - backend.since >= turn)
+
+
+def _victims(waker: Backend, backends: Backends) -> list[Backend] | None:
+    """Those still to stop, or None if there is no plan for what runs now."""
+    room, present = waker.room, _present(backends)
+    if room is None or present - room.victims != room.staying:
+        return None
+    victims = [backends[name] for name in sorted(room.victims & present)]
+    return victims if all(victim.on_demand for victim in victims) else None
+
+
+def _step_to_wake(waker: Backend, backends: Backends) -> Operation | None:
+    # A plan cannot count a neighbour that has no process yet.
+    unseen = any(
+        backend.state is State.RESERVED or (backend.present and backend.state in DOWN)
+        for backend in backends.values()
+    )
+    if waker.operation or unseen:
+        return None
+    victims = _victims(waker, backends)
+    if victims == [] or not evictable(backends):
+        return Operation.START
+    return Operation.PLAN if victims is None else None
+
+
+def _present(backends: Backends) -> frozenset[str]:
+    return frozenset(name for name, backend in backends.items() if backend.present)

@@ -1,0 +1,30 @@
+"""Which servers must stop before one fits: python -m modelctl.router.room NAME CANDIDATE...
+
+A program of its own, because planning takes a second and changes the working directory.
+"""
+
+import json
+import sys
+from collections.abc import Sequence
+from functools import cache
+
+from modelctl.errors import ModelctlError
+from modelctl.router.decisions import fewest
+from modelctl.servers.launch.room import refusal_without
+
+
+def victims_for(name: str, candidates: Sequence[str]) -> Sequence[str]:
+    """`candidates` are least recently used first. Raises if it would not fit even without them."""
+    refusal = cache(lambda leaving: refusal_without(name, leaving))
+    victims = fewest(candidates, lambda leaving: refusal(tuple(leaving)) is None)
+    if victims is None:
+        raise refusal(tuple(candidates))  # type: ignore[misc]
+    return victims
+
+
+if __name__ == "__main__":
+    try:
+        json.dump({"victims": victims_for(sys.argv[1], sys.argv[2:])}, sys.stdout)
+    except ModelctlError as error:
+        fields = {"code": error.code, "message": error.message, "hint": error.hint}
+        json.dump({"error": fields}, sys.stdout)

@@ -1,0 +1,131 @@
+"""The router's settings. They are kept in router.toml, and its key with the servers' secrets."""
+
+import ipaddress
+import re
+import tomllib
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from modelctl import paths
+from modelctl.errors import BadInput
+from modelctl.files import private_dir, read_settings, write_atomically
+from modelctl.servers.definition.endpoint import LOOPBACK, Endpoint
+from modelctl.servers.definition.server import seconds_in
+from modelctl.wording import did_you_mean
+
+_MIB = 2**20
+_ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/\s?#]+")
+_KINDS = {str: "text in quotes", int: "a whole number", list: "a list of texts"}
+
+
+@dataclass(frozen=True)
+class Settings:
+    host: str = LOOPBACK
+    port: int = 8080
+    allow_origins: list[str] = field(default_factory=list)
+    max_wait: str = "10m"
+    max_held: int = 1024
+    max_held_mib: int = 256
+    max_body_mib: int = 64
+    api_key: str | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        # As a browser writes them.
+        origins = [origin.strip().lower().rstrip("/") for origin in self.allow_origins]
+        object.__setattr__(self, "allow_origins", origins)
+        object.__setattr__(self, "host", LOOPBACK if self.host == "localhost" else self.host)
+        try:
+            ipaddress.ip_address(self.host)
+        except ValueError:
+            hint = "Give one of this machine's addresses, or 0.0.0.0 for all of them."
+            raise BadInput(f"The host must be an IP address, not {self.host!r}.", hint) from None
+        if not 1 <= self.port <= 65535:
+            raise BadInput(f"The port must be between 1 and 65535, not {self.port}.")
+        if min(self.max_held, self.max_held_mib, self.max_body_mib) < 1:
+            raise BadInput("The router's limits must be at least 1.")
+        if wrong := [origin for origin in origins if not _ORIGIN.fullmatch(origin)]:
+            hint = "Give a scheme and a host with no path, such as http://localhost:3000"
+            raise BadInput(f"{wrong[0]!r} is not an origin.", hint)
+        if self.api_key is not None and not re.fullmatch(r"[!-~]+", self.api_key):
+            raise BadInput("The key must be printable ASCII with no spaces, to fit in a header.")
+        seconds_in(self.max_wait, "max_wait")
+
+    @property
+    def endpoint(self) -> Endpoint:
+        return Endpoint(self.host, self.port)
+
+    @property
+    def max_wait_seconds(self) -> float:
+        return seconds_in(self.max_wait)
+
+    @property
+    def max_held_bytes(self) -> int:
+        return self.max_held_mib * _MIB
+
+    @property
+    def max_body_bytes(self) -> int:
+        return self.max_body_mib * _MIB
+
+    def require_key_if_exposed(self) -> None:
+        if self.endpoint.exposed and self.api_key is None:
+            raise BadInput(
+                f"On {self.host}, anyone who can reach this machine could use its servers.",
+                "Add --api-key KEY, or --host 127.0.0.1",
+                code="needs-api-key",
+            )
+
+
+def path() -> Path:
+    return paths.servers_dir().with_name("router.toml")
+
+
+def load() -> Settings:
+    defaults = {item.name: getattr(Settings(), item.name) for item in fields(Settings)}
+    del defaults["api_key"]
+    table = _table(path(), defaults) | _table(_secrets_path(), {"api_key": ""})
+    try:
+        return Settings(**table)
+    except BadInput as error:
+        raise BadInput(f"{path()}: {error.message}", error.hint, code="bad-router-file") from None
+
+
+def save(settings: Settings) -> None:
+    """Comments in the file are kept."""
+    import tomlkit
+
+    values, defaults = asdict(settings), asdict(Settings())
+    if key := values.pop("api_key"):
+        private_dir(paths.secrets_dir())
+        write_atomically(_secrets_path(), tomlkit.dumps({"api_key": key}))
+    document = tomlkit.parse(read_settings(path()) if path().exists() else "")
+    for name, value in values.items():
+        if document.get(name, defaults[name]) != value:
+            document[name] = value
+    write_atomically(path(), tomlkit.dumps(document))
+    if not key:
+        _secrets_path().unlink(missing_ok=True)
+
+
+def _table(file: Path, examples: dict[str, Any]) -> dict[str, Any]:
+    def wrong(problem: str, hint: str | None = None) -> BadInput:
+        return BadInput(f"{file}: {problem}", hint, code="bad-router-file")
+
+    try:
+        table = tomllib.loads(read_settings(file)) if file.exists() else {}
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise wrong(f"it is not valid TOML: {error}") from None
+    for name, value in table.items():
+        if name == "api_key" and name not in examples:
+            raise wrong("the key is not kept here.", "Delete it, and give it with --api-key.")
+        if name not in examples:
+            hint = did_you_mean(name, examples) or f"Use: {', '.join(examples)}"
+            raise wrong(f"there is no setting {name}.", hint)
+        kind = type(examples[name])
+        if type(value) is not kind or (kind is list and {*map(type, value)} - {str}):
+            raise wrong(f"{name} must be {_KINDS[kind]}.")
+    return table
+
+
+def _secrets_path() -> Path:
+    return paths.secrets_dir() / "_router.toml"  # no server's name begins so

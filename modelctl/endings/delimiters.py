@@ -65,7 +65,7 @@ CALL = _any_of(
     r'<\|tool_call>|<tool_call\|>|<\|"\|>',  # Gemma
     r"<\|channel\|>commentary|<\|(?:constrain|call)\|>|to=functions\.(?=\w)",  # gpt-oss
     r"\]<\]minimax\[>\[(?:</?\w+>)?",
-    r"\[TOOL_CALLS\]|\[ARGS\]",  # Mistral
+    r"\[TOOL_CALLS\]|(?<=\w)\[ARGS\]",  # Mistral
     r"functools\[(?=\s*\{)",  # Phi-4
 )
 INSIDE_A_CALL = _any_of(
@@ -77,5 +77,10 @@ INSIDE_A_CALL = _any_of(
 )
 """Adds the tags that are too common in ordinary XML to count in an answer."""
 
-CLOSES = re.compile(r'</|\[/|[_▁|:<](?:end|END)|close|suffix|<\w+\|>|<\|(?:call|eom|")\|>|<escape>')
-"""Matches within a delimiter that closes something."""
+CLOSES = re.compile(
+    r'[^ =]*?(?:</|\[/|[_▁|:<](?:end|END|close|suffix)|<\w+\|>|<\|(?:call|eom|")\|>|<escape>)'
+)
+"""Matches a delimiter that closes something."""
+OPENS_AN_ARGUMENT = re.compile(
+    rf"<(?:(?:ifm\|)?arg_value{_SUFFIX}>|parameter=|{_BAR}DSML{_BAR} ?par)"
+)

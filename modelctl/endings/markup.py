@@ -19,8 +19,13 @@ TOOL_CALL_STARTS = ("<tool_call>", "<function=", "[TOOL_CALLS]", "<|python_tag|>
 _CODE = re.compile(
     r"(?P<fence>`{3,9}|~{3,9})[\w+#. -]{0,30}\r?\n"
     r"|(?<!`)(?P<ticks>`{1,3})(?!`)[^\n]{1,500}?(?<!`)(?P=ticks)(?!`)"
+    r"|<code>[^\n]{1,500}?</code>|\n\n(?:(?: {4}|\t).*\n?)+"
 )
 _MID_SENTENCE = re.compile(r"[\w,] \Z")
+_SEVERAL_WORDS = re.compile(r"(?:\w+,? ){3}\Z")
+_OF_REASONING = re.compile(
+    f"{delimiters.REASONING_START.pattern}|{delimiters.REASONING_END.pattern}"
+)
 _SENTENCE_GOES_ON = re.compile(r" [a-z]|[.,;:?!)](?:\s|\Z)")
 _NEXT_TURN = re.compile(r"<[|\uff5c](?!message\|>)|\n(?:Assistant|Answer):")
 _QUOTES = ('""', "''", "“”")
@@ -76,18 +81,21 @@ def left_in_value(value: str) -> str | None:
     """
     value = value.strip()
     found = list(used(value, delimiters.INSIDE_A_CALL)) if _has_clue(value) else []
-    if not found or sum(len(match[0]) for match in found) == len(value):
+    if not found or len(found[0][0]) == len(value):
         return None
+    # A carried thought may well lack its start marker, which belongs to the prompt.
+    found = [each for each in found if not _OF_REASONING.match(each[0])] or found
     first, last = found[0], found[-1]
-    closers = [match for match in found if delimiters.CLOSES.search(match[0])]
-    if not closers:
-        opens_the_value = first.start() == 0 and not value[first.end() :].startswith(" ")
-        return first[0] if opens_the_value and delimiters.CALL.match(value) else None
-    dangles = last is closers[-1] and last.end() == len(value) and 2 * len(closers) > len(found)
-    if dangles and not _MID_SENTENCE.search(value[: closers[0].start()][-2:]):
+    closers = [each for each in found if delimiters.CLOSES.match(each[0])]
+    if first.start() == 0 and not closers:
+        return first[0] if delimiters.OPENS_AN_ARGUMENT.match(value) else None
+    if _SEVERAL_WORDS.search(value[: first.start()][-60:]):
+        return None
+    is_unmatched = 2 * len(closers) > len(found) if closers else delimiters.CALL.match(last[0])
+    if is_unmatched and last.end() == len(value):
         return last[0]
     runs_into_the_next = len(found) > 1 and not value[first.end() : found[1].start()].strip()
-    return first[0] if first is closers[0] and runs_into_the_next else None
+    return first[0] if first in closers and runs_into_the_next else None
 
 
 def used(text: str, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:

@@ -1,6 +1,7 @@
 """Sort a file's events into their streams, which may be interleaved."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from modelctl.endings.documents import Unreadable
 from modelctl.endings.readers.base import Exchange
@@ -52,8 +53,9 @@ class OpenStreams:
 
     def end_latest(self) -> Closed:
         """At `[DONE]`, which does not say whose it is once there are several."""
-        if len(self._open) == 1 and not self._interleaved:
-            yield from self.close_all()
+        is_alone = list(islice(self._open, 2)) == [self._latest]
+        if not self._interleaved and (is_alone or self._latest in self._finished):
+            yield from self._close(self._latest)
 
     def close_finished(self) -> Closed:
         for key in list(self._finished):

@@ -50,10 +50,10 @@ def open_stream(event: Json) -> Stream:
 
 
 def stream_id(event: Json) -> str:
-    """Empty for an event that does not say: an error, Anthropic's, and most of the Responses'."""
+    """Empty for an event that does not say: an error, and most outside the chat API."""
     if "choices" in event:
         return str(event.get("id") or "")
-    named = event.get("response") or (event.get("type") == "message_start" and event.get("message"))
+    named = event.get("response") or event.get("message")
     return str(named.get("id") or "") if isinstance(named, dict) else ""
 
 
@@ -189,6 +189,7 @@ class AnthropicStream(Stream):
         self.usage: Json = {}
         self.blocks: list[tuple[Json, Pieces]] = []
         self.finished = False
+        self.whole: Json = {}
 
     @property
     def has_ended(self) -> bool:
@@ -214,8 +215,12 @@ class AnthropicStream(Stream):
                 self.message |= delta
                 self.usage |= mapping(event.get("usage"))
                 self.finished = True
+            case "message_stop" if event.get("message"):  # The SDK's helper adds it.
+                self.whole, self.finished = mapping(event["message"]), True
 
     def _choices(self) -> list[Choice]:
+        if self.whole:
+            return read_response(self.whole)
         blocks = [start | pieces.joined() for start, pieces in self.blocks]
         for block in blocks:
             block["input"] = block.get("partial_json", block.get("input"))

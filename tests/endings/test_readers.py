@@ -117,6 +117,13 @@ def test_interleaved_responses_streams(explain):
     assert explain(lines(*begun, delta, ended[0], delta, ended[1]), exit=0)["total"] == 2
 
 
+def test_interleaved_anthropic_streams_are_told_apart_by_the_helpers_last_event(explain):
+    begun = [{"type": "message_start", "message": anthropic(None, id=id)} for id in "ab"]
+    deltas = [{"type": "message_delta", "delta": {"stop_reason": "end_turn"}}] * 2
+    ended = [{"type": "message_stop", "message": anthropic(id=id)} for id in "ab"]
+    assert explain(lines(*begun, *deltas, *ended), exit=0)["endings"] == {"eos": 2}
+
+
 def test_finished_streams_are_not_held_for_ever():
     streams = open_streams.OpenStreams()
     closed = [each for n in range(1000) for each in streams.add(n, chunk("stop", id=str(n)))]

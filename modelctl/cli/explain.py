@@ -126,7 +126,7 @@ def _explain(name: str, evidence: Evidence, summary: Summary) -> None:
     elif others:
         some = ", ".join(quoted(str(path.relative_to(name))) for path in list(others)[:SHOWN])
         more = " and others" if len(others) > SHOWN else ""
-        summary.notes[f"Passed over {some}{more}, which hold no responses."] = None
+        summary.notes[f"Passed over, for holding no responses: {some}{more}."] = None
     for path in paths:
         if path not in others:
             _explain(str(path), evidence, summary)

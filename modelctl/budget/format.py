@@ -34,6 +34,8 @@ class ReasoningFormat:
     header: str = ""
     """What the template writes before the model's turn."""
     switch: Switch | None = None
+    lead: str = ""
+    """Markup between the end marker and the answer."""
     trained: str | None = None
     """What the model was trained to end a thought with, where the user forces something else."""
 

@@ -50,8 +50,7 @@ _PARSERS = (
     ("step3", r"step3.*", ""),
     ("step5", r"step5.*", ""),
     ("zaya", r"zaya.*", ""),
-    ("qwen3", r"qwen3.*", ""),
-    ("qwen3", r".*", _CHATML),
+    ("qwen3", r"qwen[23].*", ""),
     # These families have markers that no other uses, whatever model they were trained into.
     ("mistral", r".*", "[THINK]"),
     ("seed_oss", r"seed_oss", ""),
@@ -61,7 +60,7 @@ _BY_NAME = {"deepseek_r1": r"deepseek.r1\b", "holo2": r"^holo2", "mistral": r"^m
 _ALWAYS_REASON = {"deepseek_r1", "granite", "inkling", "muse", "muse_glimmer", "openai_gptoss"}
 _RENDERED_IN_PYTHON = re.compile(r"deepseek_v(32|4.*)|kimi_k3.*")
 _SAYS_IT_THINKS = re.compile("think|reason", re.I)
-_QWEN3_THAT_DOES_NOT_THINK = re.compile("instruct|coder|base|embedding|reranker", re.I)
+_SAYS_IT_DOES_NOT = re.compile("instruct|coder|base|embedding|reranker", re.I)
 
 TOOL_PARSERS = {
     "gemma4": "gemma4",
@@ -94,9 +93,10 @@ def reasons(model: Model) -> bool:
     reading, name = model.reading, model.own_name
     if reading.start is None:
         return _reasons_unseen(model)
-    # Qwen's templates render past reasoning even for the models that never think.
-    is_only_history = model.model_type.startswith("qwen") and reading.start == "<think>"
-    return reading.prompted or not is_only_history or bool(_SAYS_IT_THINKS.search(name))
+    if reading.prompted or reading.start != "<think>" or _SAYS_IT_THINKS.search(name):
+        return True
+    # Some templates render past reasoning even for the models of their family that never think.
+    return not model.model_type.startswith("qwen") and not _SAYS_IT_DOES_NOT.search(name)
 
 
 def reasoning_parser(model: Model) -> str | None:
@@ -133,9 +133,9 @@ def _reasons_unseen(model: Model) -> bool:
     if _by_name(model) or _ALWAYS_REASON.intersection(_parsers(model)):
         return True
     if model.template:
-        return False
+        return bool(model.reading.switch and _parsers(model))
     if model.model_type.startswith("qwen3"):
-        return not _QWEN3_THAT_DOES_NOT_THINK.search(model.own_name)
+        return not _SAYS_IT_DOES_NOT.search(model.own_name)
     return bool(_RENDERED_IN_PYTHON.fullmatch(model.model_type))
 
 
@@ -152,7 +152,11 @@ def _parsers(model: Model) -> list[str]:
         for parser, model_types, clue in _PARSERS
         if re.fullmatch(model_types, model.model_type) and clue in text
     ]
+    if reading.prompted and _CHATML in text:
+        # That parser takes everything for reasoning until it ends, so the model must surely think.
+        by_type.append("qwen3")
     if reading.start and _DEEPSEEK in reading.header:
         # DeepSeek's format is trained into other architectures too.
-        by_type = [*by_type, "deepseek_v3"] if reading.switch else ["deepseek_r1"]
+        own = [parser for parser in by_type if parser.startswith("deepseek")]
+        by_type = [*own, "deepseek_v3"] if reading.switch else ["deepseek_r1"]
     return _by_name(model) + by_type

@@ -9,10 +9,13 @@ class Split(NamedTuple):
     """None until reasoning has ended."""
 
 
-def split(text: str, start: str, end: str, *, opened: bool, finished: bool) -> Split:
+def split(
+    text: str, start: str, end: str, *, opened: bool, finished: bool, lead: str = ""
+) -> Split:
     """What is certain so far. As `text` grows, each part only grows.
 
-    Unless the prompt has `opened` reasoning, it counts only if the text begins with it.
+    Unless the prompt has `opened` reasoning, it counts only if the text begins with it. `lead` is
+    markup that may stand before the answer, and is dropped.
     """
     bare = text.lstrip()
     if bare.startswith(start):
@@ -23,6 +26,9 @@ def split(text: str, start: str, end: str, *, opened: bool, finished: bool) -> S
         return Split("", bare.removeprefix(end) if bare.startswith(end) else text)
     reasoning, has_ended, answer = text.partition(end)
     if has_ended:
-        return Split(reasoning, answer)
+        if lead and not finished and lead.startswith(answer.lstrip()):
+            return Split(reasoning)
+        has_lead = lead and answer.lstrip().startswith(lead)
+        return Split(reasoning, answer.lstrip().removeprefix(lead) if has_lead else answer)
     begun = (length for length in range(len(end) - 1, 0, -1) if text.endswith(end[:length]))
     return Split(text if finished else text[: len(text) - next(begun, 0)])

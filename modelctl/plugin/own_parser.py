@@ -92,7 +92,7 @@ class MarkerParser(ReasoningParser):  # type: ignore[misc]
         start, end = self._format.start, self._format.end
         # Older releases of vLLM do not show a parser the prompt.
         opened = (end in text or not finished) if self._opened is None else self._opened
-        return split(text, start, end, opened=opened, finished=finished)
+        return split(text, start, end, opened=opened, finished=finished, lead=self._format.lead)
 
 
 @cache

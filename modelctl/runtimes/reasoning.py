@@ -64,7 +64,9 @@ class Setup:
             return None
         start, end, trained = markers
         parser, reading = self.parser and self.parser.removesuffix(BUDGETED), self.model.reading
-        found = ReasoningFormat(start, end, trained or end, parser, reading.header, reading.switch)
+        found = ReasoningFormat(
+            start, end, trained or end, parser, reading.header, reading.switch, reading.lead
+        )
         if own := str(json_flag(self.flags, "reasoning-config").get("reasoning_end_str") or ""):
             return replace(found, forced=own if end in own else own + end, trained=trained)
         return found

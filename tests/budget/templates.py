@@ -75,6 +75,14 @@ SHAPES = {
         template(around("<muse>", " </muse>\n", "m.reasoning"), **OTHER_TAGS),
         *("newcomer", "<muse>", "</muse>", " </muse>\n", "modelctl"),
     ),
+    "ChatML, with only history to show for it": Shape(
+        template(around("<think>", "</think>")),
+        *("lfm2", "<think>", "</think>", "</think>", "modelctl"),
+    ),
+    "a header that is one tag follows": Shape(
+        template(around("<|muse|>", "<|end|><|assistant|><|text|>"), tags=("<|", "|>", "<|end|>")),
+        *("newcomer", "<|muse|>", "<|end|>", "<|end|><|assistant|>", "modelctl"),
+    ),
     "markers of its own, in a listed family": Shape(
         template(around("<|ponder|>", "<|speak|>")),
         *("qwen3", "<|ponder|>", "<|speak|>", "<|speak|>", "modelctl"),

@@ -29,8 +29,8 @@ def test_start_says_what_it_read(api, home):
 
 @streamed_or_not
 def test_reasoning_and_answer_arrive_apart(api, stream):
-    assert api.chat(thinking_token_budget=4, stream=stream) == ("abca\n", ":42")
-    assert api.responses(thinking_token_budget=4, stream=stream) == ("abca\n", ":42")
+    assert api.chat(thinking_token_budget=4, stream=stream) == ("abca\n", "42")
+    assert api.responses(thinking_token_budget=4, stream=stream) == ("abca\n", "42")
 
 
 @streamed_or_not
@@ -46,12 +46,12 @@ def test_reasoning_and_answer_arrive_apart(api, stream):
     ids=json.dumps,
 )
 def test_thinking_is_switched_off_though_the_template_always_opens_it(api, stream, off):
-    assert api.chat(stream=stream, **off) == ("", ":42")
+    assert api.chat(stream=stream, **off) == ("", "42")
 
 
 @streamed_or_not
 def test_anthropics_off_switch(api, stream):
-    assert api.messages(stream=stream, thinking={"type": "disabled"}) == ("", ":42")
+    assert api.messages(stream=stream, thinking={"type": "disabled"}) == ("", "42")
 
 
 @streamed_or_not
@@ -71,7 +71,7 @@ def test_a_prompt_that_closed_reasoning_gets_content(api, stream):
     ids=json.dumps,
 )
 def test_other_vendors_budgets(api, asked):
-    assert api.chat(**asked) == (thought(5) + "\n", ":42")
+    assert api.chat(**asked) == (thought(5) + "\n", "42")
 
 
 def test_a_grammar_waits_for_the_end_marker(api):

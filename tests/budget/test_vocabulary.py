@@ -83,16 +83,18 @@ def test_a_quoted_marker_is_in_an_earlier_turn(added, header):
         ("a<t>b", False, ("", "a<t>b")),
         ("</t>b", False, ("", "b")),
         ("<", False, ("", "<")),
+        ("a</t>\n<a>b", True, ("a", "b")),
+        ("a</t>\n<b", True, ("a", "\n<b")),
     ],
 )
 def test_splitting(text, opened, expected):
-    assert split(text, "<t>", "</t>", opened=opened, finished=True) == expected
+    assert split(text, "<t>", "</t>", opened=opened, finished=True, lead="<a>") == expected
 
 
 @given(st.lists(st.sampled_from(["<t>", "</t>", "<", "</", "a", "\n"])).map("".join), st.booleans())
 def test_a_stream_never_takes_anything_back(text, opened):
-    whole = split(text, "<t>", "</t>", opened=opened, finished=True)
+    whole = split(text, "<t>", "</t>", opened=opened, finished=True, lead="<a")
     for length in range(len(text) + 1):
-        part = split(text[:length], "<t>", "</t>", opened=opened, finished=False)
+        part = split(text[:length], "<t>", "</t>", opened=opened, finished=False, lead="<a")
         assert whole.reasoning.startswith(part.reasoning)
         assert (whole.answer or "").startswith(part.answer or "")

@@ -28,9 +28,11 @@ class Reading:
     """What the template writes between reasoning and answer, if it shows that."""
     header: str = ""
     """From the end of the user's message to where the model's turn, or its reasoning, begins."""
+    lead: str = ""
+    """Markup between the end marker and the answer, which is no part of either."""
     switch: Switch | None = None
     prompted: bool = False
-    """Whether a prompt shows the markers. Otherwise only finished turns do."""
+    """Whether a prompt shows the markers or a switch. Otherwise only finished turns do."""
     efforts: dict[str, str] = field(default_factory=dict)
     """Each effort that the template rejects -> the nearest value that it accepts."""
     error: str | None = None

@@ -10,6 +10,7 @@ Variables = Mapping[str, Any]
 QUESTION, THOUGHT, ANSWER, FUNCTION = "Question7f", "Thought7f", "Answer7f", "function7f"
 _FIELDS = dict.fromkeys(("reasoning", "reasoning_content", "thinking", "thought"), THOUGHT)
 _PARTS = [{"type": "thinking", "thinking": THOUGHT}, {"type": "text", "text": ANSWER}]
+_BLOCKS = [{"type": "thoughts", "text": THOUGHT}, {"type": "response", "text": ANSWER}]
 _CALL = {"id": "call7f123", "type": "function", "function": {"name": FUNCTION, "arguments": {}}}
 _PRINTED_PARTS = re.compile(r"""["']type["']: """)
 
@@ -48,7 +49,8 @@ class Conversations:
 
     def answered(self, variables: Variables) -> Iterator[Turn]:
         """A finished turn, for each way of giving reasoning that the template renders."""
-        for message in (self._says("assistant", ANSWER) | _FIELDS, {"content": _PARTS}):
+        in_fields = self._says("assistant", ANSWER) | _FIELDS
+        for message in (in_fields, {"content": _PARTS}, {"content": {"blocks": _BLOCKS}}):
             text = self._turn({"role": "assistant"} | message, variables)
             # A template that copies content through prints the parts, which shows nothing.
             if not _PRINTED_PARTS.search(text):

@@ -21,6 +21,7 @@ from modelctl.budget.template.tags import TAG, Pair
 class Found(NamedTuple):
     pair: Pair
     forced: str | None = None
+    lead: str = ""
 
 
 def read(template: Template) -> Reading:
@@ -46,8 +47,9 @@ def read(template: Template) -> Reading:
         end,
         found.forced,
         header=ending.rpartition(start)[0] if start in ending else ending,
+        lead=found.lead,
         switch=switch,
-        prompted=in_prompt is not None,
+        prompted=bool(in_prompt or switch),
         efforts=efforts,
     )
 
@@ -56,7 +58,8 @@ def _in_finished_turn(probes: Conversations, ending: str, on: Variables) -> Foun
     call = next(probes.calling(on), None)
     for turn in probes.answered(on):
         if pair := _pair_around(probes, *turn, ending, on):
-            return Found(pair, _until_a_choice(turn.after, pair.end, ending, call and call.after))
+            forced = _until_a_choice(turn.after, pair, ending, call and call.after)
+            return Found(pair, forced, lead=turn.after.partition(pair.end)[2].strip())
     # Some templates keep reasoning only in a turn that calls a tool.
     if call and (pair := tags.mirrored_pair(*call)):
         thought_end, _, rest = call.after.partition(pair.end)
@@ -74,12 +77,12 @@ def _pair_around(
     return tags.any_pair(before.removeprefix(tags.shared_beginning(before, header)), after)
 
 
-def _until_a_choice(between: str, end: str, ending: str, before_call: str | None) -> str:
+def _until_a_choice(between: str, pair: Pair, ending: str, before_call: str | None) -> str:
     """Cut the text where it begins to name a channel or recipient, which the model must choose."""
-    thought_end, _, rest = between.partition(end)
+    thought_end, end, rest = between.partition(pair.end)
     last_tag = [*TAG.finditer(ending)][-1:]
     header = ending[last_tag[0].start() :].rstrip() if last_tag else ""
-    if header and header in rest and not TAG.fullmatch(header):
+    if header and header in rest and pair.start not in ending:
         rest = rest.partition(header)[0] + header
     elif before_call and end in before_call:
         shared = tags.shared_beginning(rest, before_call.partition(end)[2])

@@ -28,6 +28,7 @@ VERBS = {
         "enable": "Start a server at boot.",
         "disable": "No longer start a server at boot.",
         "run": "Run a server in the foreground, for a container or a batch job.",
+        "router": "Serve every server at one address, and wake them on demand.",
     },
     "Memory and caches": {
         "plan-memory": "Predict whether a model fits, before loading it.",

@@ -48,7 +48,8 @@ def test_the_keys_of_explain(cli, home):
     choice = {"message": {"content": None, "reasoning": "Let me"}, "finish_reason": "length"}
     file = home.write("saved.jsonl", json.dumps({"choices": [choice]}) + "\nnot JSON\n")
     explained = cli("explain", file, "--json", exit=7).json()
-    assert_documented("explain", explained, absent="server abandoned rejected notes")
+    only_for_a_record = "server abandoned rejected notes ended_while_thinking ended_by_budget"
+    assert_documented("explain", explained, absent=only_for_a_record)
 
 
 def test_the_keys_of_a_servers_verbs(cli, home):

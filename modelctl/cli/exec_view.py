@@ -1,9 +1,12 @@
 """What `exec` says during and after a run. It is all on stderr, since stdout is the harness's."""
 
+from contextlib import suppress
+
 from rich.text import Text
 
 from modelctl.cli import output
 from modelctl.endings.names import TOLERATED_SHARE, share
+from modelctl.errors import ModelctlError
 from modelctl.servers.responses.run_report import RunReport
 from modelctl.servers.responses.runs import Run
 from modelctl.wording import counted
@@ -21,9 +24,10 @@ class EarlyWarning:
         if self._given or tally.problems <= TOLERATED_SHARE * tally.total:
             return
         self._given = True
-        if cause := self._run.cause():
-            so_far = f"{tally.problems:,} of {counted(tally.total, 'response')} so far"
-            output.warn(f"{so_far} cannot be scored. {cause.evidence} {cause.fix}")
+        with suppress(ModelctlError, OSError):  # A warning is not worth leaving the harness alone.
+            if cause := self._run.cause():
+                so_far = f"{tally.problems:,} of {counted(tally.total, 'response')} so far"
+                output.warn(f"{so_far} cannot be scored. {cause.evidence} {cause.fix}")
 
 
 def show_report(report: RunReport) -> None:

@@ -68,6 +68,8 @@ class _Generation:
 
     def __init__(self, call: Call, params: Any, request_id: str) -> None:
         self._call, self._params = call, params
+        # Each step of a beam search looks like scoring, but must not hide that it may be cut.
+        self._only_scores = _only_scores(params) and "-beam-" not in request_id
         self._in_pieces = params.output_kind.name == "DELTA"
         self._tokens: defaultdict[int, list[int]] = defaultdict(list)
         self._ended: set[int] = set()
@@ -102,7 +104,7 @@ class _Generation:
         if row.outcome == Ending.EOS and stop is not None:
             named = Ending.STOP_STRING if isinstance(stop, str) else named_stop(stop, server)
             row = row._replace(outcome=named)
-        if choice.finish_reason in ("stop", "length") and _only_scores(self._params):
+        if choice.finish_reason in ("stop", "length") and self._only_scores:
             row = row._replace(outcome=SCORED)
         elif reader := recorder().thinking:
             row = self._with_thinking(row, reader, prompt, tokens, stop)

@@ -49,9 +49,9 @@ def script(prompt, said):
     answer = obedient_answer(prompt) + EOS
     if prompt.endswith("</think>\n\n"):
         return answer
-    # A budget may have closed the thinking early.
-    thinking = said.partition("</think>")[0] if "</think>" in said else f"<think>{THOUGHT}"
-    return f"{thinking}</think>{answer}"
+    # A budget may have closed the thinking early, with white space after the marker.
+    closed = re.match(r".*?</think>\s*", said, re.DOTALL)
+    return (closed[0] if closed else f"<think>{THOUGHT}</think>") + answer
 
 
 class Puppet(LogitsProcessor):

@@ -45,7 +45,7 @@ CASES = {
     "max-tokens": ("<think>abcdefgh", {"max_tokens": 5}, "max-tokens", ["no-answer"]),
     "context": (TOO_LONG, {"max_tokens": 200}, "context-limit", []),
     "repetition": (LONG, {"repetition_detection": REPETITION}, "repetition", []),
-    "budget": ("<think>abcdefgh", {"thinking_token_budget": 4}, "eos", ["budget-reached"]),
+    "budget": ("<think>abcdefghijkl", {"thinking_token_budget": 4}, "eos", ["budget-reached"]),
     "greedy": (THINK + "ok", {"temperature": 0}, "eos", ["greedy-decoding"]),
     "bad-stop-id": ("a", {"stop_token_ids": [9999]}, "error", ["stop-id-out-of-range"]),
 }

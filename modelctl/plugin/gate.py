@@ -11,8 +11,11 @@ import fcntl
 import hmac
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+from starlette._utils import get_route_path
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -24,6 +27,8 @@ ALWAYS_OPEN = frozenset(
 )
 RETRY_AFTER_SECONDS = 10
 LONGEST_HOLD_SECONDS = 30
+LONGEST_UPLOAD_SECONDS = 120
+_RESPONSES = "/v1/responses"
 
 
 class Gate:
@@ -32,24 +37,50 @@ class Gate:
         folder = Path(os.environ[gate_files.FOLDER_VARIABLE])
         self.admission = os.open(folder / gate_files.ADMISSION, os.O_RDONLY)
         self.in_flight = os.open(folder / gate_files.IN_FLIGHT, os.O_RDONLY)
-        self.token = (folder / gate_files.TOKEN).read_bytes()
+        # All three stay open, so that modelctl can reach them through /proc if they are deleted.
+        self.token = os.read(os.open(folder / gate_files.TOKEN, os.O_RDONLY), 4096)
         self.requests = 0  # this process's requests share its one lock on `in-flight`
+        self.background: set[asyncio.Task[Any]] = set()
+        self.ping: asyncio.Future[Any] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path = scope.get("path", "").removeprefix(scope.get("root_path", "")).rstrip("/")
+        path = get_route_path(scope).rstrip("/") if "path" in scope else ""
         if scope["type"] == "lifespan" or path in ALWAYS_OPEN:
             await self.app(scope, receive, send)
+        elif path == gate_files.PING_PATH:
+            await (await self._ping(scope))(scope, receive, send)
         elif path == gate_files.RESET_PREFIXES_PATH and scope.get("method") == "POST":
             await (await self._reset_prefixes(scope))(scope, receive, send)
-        elif self._enter() or await self._enter_if_reopened():
+        elif self._join(scope, path) or self._enter() or await self._enter_if_reopened():
             try:
                 await self.app(scope, receive, _flushing(send))
             finally:
+                if path.startswith(_RESPONSES):
+                    self._count_background(scope)
                 self._leave()
         elif scope["type"] == "websocket":
             await send({"type": "websocket.close", "code": 1013})
         else:
+            await _discard_body(scope, receive)
             await _turned_away()(scope, receive, send)
+
+    def _join(self, scope: Scope, path: str) -> bool:
+        """Admit a poll or a cancellation while a background response runs, even in a drain."""
+        follows = scope.get("method") == "GET" or path.endswith("/cancel")
+        if not (self.background and follows and path.startswith(f"{_RESPONSES}/")):
+            return False
+        self.requests += 1
+        return True
+
+    def _count_background(self, scope: Scope) -> None:
+        """Keep a background response in flight until its task ends, tool calls included."""
+        state = getattr(scope.get("app"), "state", None)
+        tasks = getattr(getattr(state, "openai_serving_responses", None), "background_tasks", {})
+        for task in set(tasks.values()) - self.background:
+            self.background.add(task)
+            self.requests += 1
+            task.add_done_callback(self.background.discard)
+            task.add_done_callback(lambda _: self._leave())
 
     def _enter(self) -> bool:
         try:
@@ -79,11 +110,21 @@ class Gate:
                 return False
             await asyncio.sleep(0.01)
 
+    async def _ping(self, scope: Scope) -> Response:
+        """Answer once the engine's loop has, which it does between steps and with no GPU work."""
+        try:
+            if self.ping is None or self.ping.done():  # a frozen engine is asked only once
+                self.ping = asyncio.ensure_future(scope["app"].state.engine_client.is_sleeping())
+            await asyncio.shield(self.ping)
+        except Exception:
+            return Response(status_code=503)
+        return Response(gate_files.PONG)
+
     async def _reset_prefixes(self, scope: Scope) -> Response:
         offered = Headers(scope=scope).get(gate_files.TOKEN_HEADER, "")
         if not hmac.compare_digest(offered.encode(), self.token):
             return JSONResponse({"error": "Forbidden"}, status_code=403)
-        done = await scope["app"].state.engine_client.reset_prefix_cache()
+        done = await scope["app"].state.engine_client.reset_prefix_cache(reset_connector=True)
         return JSONResponse({"success": done}, status_code=200 if done else 409)
 
 
@@ -97,6 +138,18 @@ def _flushing(send: Send) -> Send:
         await send(message)
 
     return send_and_wait
+
+
+async def _discard_body(scope: Scope, receive: Receive) -> None:
+    """Read a request to its end. Closing on a client that still uploads would lose the reply."""
+
+    async def read() -> None:
+        while (await receive()).get("more_body"):
+            pass
+
+    if Headers(scope=scope).get("expect", "").lower() != "100-continue":
+        with suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(read(), LONGEST_UPLOAD_SECONDS)
 
 
 def _turned_away() -> Response:

@@ -12,4 +12,6 @@ TURNED_AWAY = "The server is finishing its requests before it restarts or stops.
 """The message of the gate's 503, by which the router knows that a request was not admitted."""
 
 TOKEN_HEADER = "X-Modelctl-Token"
+PING_PATH = "/modelctl/ping"
+PONG = "the engine answers"
 RESET_PREFIXES_PATH = "/modelctl/reset-prefix-cache"

@@ -89,13 +89,13 @@ def fetch(port: int, path: str) -> str | None:
 
 def is_vllm() -> bool:
     """Whether the server's process has replaced itself with vLLM yet."""
-    process = processes.live_process(NAME)
+    process = processes.remembered(NAME)
     return bool(process) and b"\0serve\0" in Path(f"/proc/{process.pid}/cmdline").read_bytes()
 
 
 def own_time(home: Home, port: int, *words: str) -> Figure:
     """Less vLLM's time: from SIGTERM to its exit, and from its exec to its first answer."""
-    old = processes.live_process(NAME)
+    old = processes.remembered(NAME)
     began = time.perf_counter()
     command = home.spawn(*words)
 

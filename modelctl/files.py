@@ -37,6 +37,6 @@ def write_atomically(path: Path, text: str, *, mode: int = 0o600) -> None:
 
 
 def private_dir(path: Path) -> Path:
-    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.resolve().mkdir(mode=0o700, parents=True, exist_ok=True)
     path.chmod(0o700)
     return path

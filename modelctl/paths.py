@@ -48,14 +48,18 @@ def log_file(name: str) -> Path:
 
 
 def xdg_runtime_dir() -> Path:
-    """The default is where logind puts it: cron and `su` do not set the variable."""
-    return xdg("XDG_RUNTIME_DIR", f"/run/user/{os.getuid()}")
+    """This user's runtime folder. cron sets no variable, and `su` keeps the previous user's."""
+    own = f"/run/user/{os.getuid()}"
+    folder = xdg("XDG_RUNTIME_DIR", own)
+    try:
+        return folder if folder.stat().st_uid == os.getuid() else Path(own)
+    except OSError as error:
+        return Path(own) if isinstance(error, PermissionError) else folder
 
 
 def gate_dir(name: str) -> Path:
-    """Every request locks a file here, so a local folder is preferred to the home."""
-    runtime = xdg_runtime_dir()
-    return runtime / "modelctl" / name if os.access(runtime, os.W_OK) else state_dir(name) / "gate"
+    """The gate's locks. They are not in the runtime folder, which the last logout deletes."""
+    return host_state_dir() / "gates" / name
 
 
 def compile_cache_dir(name: str) -> Path:

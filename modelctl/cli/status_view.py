@@ -6,7 +6,7 @@ from typing import Any
 from modelctl.cli import output
 from modelctl.cli.layout import rows, styled, table
 from modelctl.runtimes.metrics import Load
-from modelctl.servers.live.status import Status
+from modelctl.servers.live.status import Kernel, Status
 from modelctl.wording import duration, size
 
 NO_SERVERS = "There are no servers yet. Start one: modelctl start MODEL"
@@ -45,6 +45,8 @@ def as_json(status: Status) -> dict[str, Any]:
             key: getattr(cuts, key, None)
             for key in ("finished", "cut_by_context", "cut_by_max_tokens", "abandoned", "rejected")
         },
+        "kernel": (status.kernel or Kernel())._asdict(),
+        "ended_while_thinking": cuts and cuts.ended_while_thinking,
         "pending_edits": [change._asdict() for change in status.pending],
         "problem": status.problem and status.problem._asdict(),
         "warnings": status.warnings,
@@ -95,6 +97,11 @@ def _details(status: Status) -> Iterator[tuple[str, str]]:
     for gpu in status.gpus:
         own = f", {size(gpu.own_bytes)} by this server" if gpu.own_bytes else ""
         yield f"GPU {gpu.number}", f"{size(gpu.used_bytes)} of {size(gpu.total_bytes)} used{own}"
+    if kernel := status.kernel:
+        yield (
+            "Budget kernel",
+            f"self-test {kernel.self_test} on {kernel.device}" if kernel.device else "unknown",
+        )
     if status.truncation:
         yield "Responses", status.truncation.description
     for change in status.pending:

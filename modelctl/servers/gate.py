@@ -4,7 +4,7 @@ import fcntl
 import os
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -13,24 +13,32 @@ from modelctl.errors import Busy
 from modelctl.files import private_dir, write_atomically
 from modelctl.plugin import gate_files
 from modelctl.servers.locks import try_lock
+from modelctl.supervisors import proc
 
 _CLOSING_SECONDS = 5
+_LOCKS = (gate_files.ADMISSION, gate_files.IN_FLIGHT)
 
 
 def create(folder: Path) -> None:
     private_dir(folder)
-    for name in (gate_files.ADMISSION, gate_files.IN_FLIGHT):
+    for name in _LOCKS:
         write_atomically(folder / name, "")
     write_atomically(folder / gate_files.TOKEN, secrets.token_hex())
 
 
-def exists(folder: Path) -> bool:
-    """Whether the gate's files exist. Logging out can remove them."""
-    return (folder / gate_files.TOKEN).exists()
+def exists(folder: Path, pids: Collection[int] = ()) -> bool:
+    """Whether the gate's locks can be reached: in their folder, or through a server's processes."""
+    return all(_file(folder, name, pids).exists() for name in _LOCKS)
 
 
-def owner_header(folder: Path) -> dict[str, str]:
-    return {gate_files.TOKEN_HEADER: (folder / gate_files.TOKEN).read_text()}
+def owner_header(folder: Path, pids: Collection[int] = ()) -> dict[str, str] | None:
+    token = _file(folder, gate_files.TOKEN, pids)
+    return {gate_files.TOKEN_HEADER: token.read_text()} if token.exists() else None
+
+
+def _file(folder: Path, name: str, pids: Collection[int]) -> Path:
+    path = folder.resolve() / name
+    return path if path.exists() else proc.open_file(pids, f"{path} (deleted)") or path
 
 
 class ClosedGate:
@@ -50,11 +58,11 @@ class ClosedGate:
 
 
 @contextmanager
-def closed(folder: Path) -> Iterator[ClosedGate]:
+def closed(folder: Path, pids: Collection[int] = ()) -> Iterator[ClosedGate]:
     # Opening for writing also empties a mark that a killed command left in `admission`.
     with (
-        (folder / gate_files.ADMISSION).open("wb") as admission,
-        (folder / gate_files.IN_FLIGHT).open("wb") as in_flight,
+        _file(folder, gate_files.ADMISSION, pids).open("wb") as admission,
+        _file(folder, gate_files.IN_FLIGHT, pids).open("wb") as in_flight,
     ):
         deadline = time.monotonic() + _CLOSING_SECONDS
         while not try_lock(admission.fileno()):

@@ -3,8 +3,8 @@
 import fcntl
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from modelctl import paths
@@ -27,6 +27,15 @@ def try_lock(descriptor: int) -> bool:
 def server(name: str, timeout: float, progress: Progress) -> AbstractContextManager[None]:
     """Held by whichever command is changing this server."""
     return _held(f"server-{name}", f"working on {name}", timeout, progress)
+
+
+@contextmanager
+def servers(names: Iterable[str], timeout: float, progress: Progress) -> Iterator[None]:
+    """The locks of several servers, taken in one order so that two swaps cannot deadlock."""
+    with ExitStack() as held:
+        for name in sorted(set(names)):
+            held.enter_context(server(name, timeout, progress))
+        yield
 
 
 def placement(progress: Progress) -> AbstractContextManager[None]:
@@ -79,7 +88,7 @@ def _held(name: str, activity: str, timeout: float, progress: Progress) -> Itera
                 raise Busy(f"{holder}.", "Wait for it, or interrupt it.", code="locked")
             progress(holder)
             time.sleep(0.05)
-        file.truncate(0)
-        file.write(str(os.getpid()))
-        file.flush()
+        with suppress(OSError):  # a full disk must not keep anyone from stopping a server
+            os.ftruncate(file.fileno(), 0)
+            os.write(file.fileno(), str(os.getpid()).encode())
         yield

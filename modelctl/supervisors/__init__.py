@@ -9,6 +9,13 @@ def available_supervisor() -> Supervisor:
     return systemd if systemd.reachable() else Detached()
 
 
+def supervisor_running(server: str) -> Supervisor:
+    """What has a server at the moment, for one whose record cannot say."""
+    from modelctl.supervisors.systemd import Systemd
+
+    return Systemd() if Systemd().runs(server) else Detached()
+
+
 def supervisor_named(name: str) -> Supervisor:
     if name == "systemd":
         from modelctl.supervisors.systemd import Systemd

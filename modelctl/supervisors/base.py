@@ -31,6 +31,9 @@ class Supervisor(ABC):
     def start(self, server: str) -> None:
         """Have `modelctl run` called for this server."""
 
+    def resume(self, server: str) -> None:  # noqa: B027
+        """Called by `modelctl run` before it reads the record, after a crash or a boot too."""
+
     @abstractmethod
     def stop(self, server: str, timeout: float) -> None:
         """Return once no process is left. They are killed after `timeout` seconds."""

@@ -1,144 +1,87 @@
-"""Which processes are a server's. A pid alone never says, because the kernel reuses them."""
+"""Finding a server's processes: from a note in its state folder, or else from their own marks."""
 
 import json
-import os
-import signal
 import time
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple, Protocol
 
 from modelctl import paths
 from modelctl.files import write_atomically
+from modelctl.supervisors import proc
+from modelctl.supervisors.groups import NativeGroup, ProcessGroup
+from modelctl.supervisors.proc import Process
 
-_MARK = "MODELCTL_INVOCATION"
-_POLL_SECONDS = 0.02
-_KILL_SECONDS = 30
+STATE_VARIABLE = "MODELCTL_STATE_DIR"
+"""In a server's environment: its state folder, which tells its name and whose server it is."""
 
-
-class Process(NamedTuple):
-    pid: int
-    start_ticks: int
-    boot_id: str
-
-    @classmethod
-    def of(cls, pid: int) -> "Process | None":
-        try:
-            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-        except (FileNotFoundError, ProcessLookupError):
-            return None
-        # A zombie that still has threads is still closing its sockets and devices.
-        gone = fields[0] in (b"Z", b"X") and int(fields[17]) <= 1
-        return None if gone else cls(pid, int(fields[19]), boot_id())
-
-    @property
-    def alive(self) -> bool:
-        return Process.of(self.pid) == self
-
-    @property
-    def uptime(self) -> float:
-        started = self.start_ticks / os.sysconf("SC_CLK_TCK")
-        return max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - started)
-
-    @property
-    def mark(self) -> dict[str, str]:
-        """An environment by which descendants are known, even once they are orphans."""
-        # Without SPT_NOENV, renaming a process overwrites its environment in /proc.
-        return {_MARK: "-".join(map(str, self)), "SPT_NOENV": "1"}
-
-    def send(self, number: signal.Signals) -> None:
-        with suppress(ProcessLookupError):
-            if self.alive:
-                os.kill(self.pid, number)
-
-    def wait(self, seconds: float) -> bool:
-        deadline = time.monotonic() + seconds
-        while self.alive and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
-        return not self.alive
-
-
-class ProcessGroup(Protocol):
-    """All the processes of one invocation of a server."""
-
-    @property
-    def leader(self) -> Process:
-        """The process that `modelctl run` became."""
-
-    def alive(self) -> bool: ...
-
-    def pids(self) -> set[int]:
-        """The living members, as the host numbers them. Workers can outlive the leader."""
-
-    def stop(self, timeout: float) -> None:
-        """Ask the leader to stop, and kill whatever is left after `timeout` seconds."""
-
-
-class NativeGroup(NamedTuple):
-    """A leader, and whatever carries its mark."""
-
-    leader: Process
-
-    def alive(self) -> bool:
-        return self.leader.alive
-
-    def pids(self) -> set[int]:
-        return {member.pid for member in self._members()}
-
-    def stop(self, timeout: float) -> None:
-        self.leader.send(signal.SIGTERM)
-        self.leader.wait(timeout)
-        survivors = self._members()
-        for survivor in survivors:
-            survivor.send(signal.SIGKILL)
-        all(survivor.wait(_KILL_SECONDS) for survivor in survivors)
-
-    def _members(self) -> set[Process]:
-        entry = f"{_MARK}={self.leader.mark[_MARK]}\0".encode()
-        found = {self.leader} if self.leader.alive else set()
-        for folder in Path("/proc").glob("[0-9]*"):
-            with suppress(OSError):
-                process = Process.of(int(folder.name))
-                young = process and process.start_ticks >= self.leader.start_ticks
-                if process and young and entry in (folder / "environ").read_bytes():
-                    found.add(process)
-        return found
-
-
-def boot_id() -> str:
-    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+_RECORDER_VARIABLE = "MODELCTL_RECORD_DIR"  # the same, in servers that earlier releases launched
+_SCANS_A_SECOND = 10
 
 
 def group_of(server: str) -> ProcessGroup | None:
     """The processes of the server's last invocation, alive or not. A stop forgets them."""
+    leader = remembered(server)
+    if not (leader and leader.alive):
+        for folder, group in _marked_groups():
+            if folder.name == server and (group.alive() or (not leader and group.pids())):
+                adopt(server, folder)
+                return group
+    return NativeGroup(leader) if leader else None
+
+
+def running_names() -> set[str]:
+    return {folder.name for folder, _ in _marked_groups()}
+
+
+def remembered(server: str) -> Process | None:
     try:
-        return NativeGroup(Process(**json.loads(_file(server).read_bytes())))
-    except FileNotFoundError:
+        stored = json.loads(_file(server).read_bytes())
+        return Process(int(stored["pid"]), int(stored["start_ticks"]), stored["boot_id"])
+    except (OSError, ValueError, LookupError, TypeError):
         return None
 
 
-def live_process(server: str) -> Process | None:
-    group = group_of(server)
-    return group.leader if group and group.alive() else None
-
-
-def family_pids(server: str) -> set[int]:
-    group = group_of(server)
-    return group.pids() if group else set()
-
-
-def remember(server: str, pid: int) -> Process | None:
+def remember(server: str, pid: int) -> None:
     if process := Process.of(pid):
         write_atomically(_file(server), json.dumps(process._asdict()))
-    return process
+
+
+def adopt(server: str, folder: Path) -> None:
+    """Link to the state that a running server began under an earlier name of this host."""
+    own = paths.state_dir(server)
+    if folder != own and folder.is_dir():
+        with suppress(OSError):
+            own.parent.mkdir(parents=True, exist_ok=True)
+            own.symlink_to(folder)
 
 
 def end(server: str, timeout: float) -> None:
     """Stop the server's processes, and forget them once all have gone."""
-    if group := group_of(server):
+    group = group_of(server)
+    if group:
         group.stop(timeout)
-        if not group.pids():
-            _file(server).unlink(missing_ok=True)
+    if not (group and group.pids()):
+        with suppress(OSError):
+            _file(server).unlink()
+
+
+def _marked_groups() -> list[tuple[Path, NativeGroup]]:
+    """Each state folder under this state home that a process names, with that process's group."""
+    return _scan(paths.host_state_dir().parent, int(time.monotonic() * _SCANS_A_SECOND))
+
+
+@lru_cache(1)  # `status` asks several times for each server
+def _scan(root: Path, _moment: int) -> list[tuple[Path, NativeGroup]]:
+    found = set()
+    for pid in proc.all_pids():
+        environ = proc.read(pid, "environ")
+        if (group := NativeGroup.marked_in(environ)) and proc.is_own(pid):
+            named = (proc.variable(environ, name) for name in (STATE_VARIABLE, _RECORDER_VARIABLE))
+            folder = Path(next(filter(None, named), ""))
+            if folder.parent.parent.parent.resolve() == root.resolve():
+                found.add((folder, group))
+    return sorted(found)
 
 
 def _file(server: str) -> Path:

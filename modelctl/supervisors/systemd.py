@@ -1,20 +1,19 @@
-"""Servers as instances of the user unit `modelctl@.service`."""
+"""Servers as the user units `modelctl@NAME.service`."""
 
 import os
 import pwd
 import signal
-import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from string import Template
 
 from modelctl import paths
 from modelctl.files import write_atomically
-from modelctl.supervisors import bus, processes
+from modelctl.supervisors import bus, processes, units
 from modelctl.supervisors.base import Absence, Supervisor
+from modelctl.supervisors.units import name_of as _unit
+from modelctl.supervisors.units import quoted as quoted
 
-TEMPLATE = "modelctl@.service"
 LINGER_DIR = Path("/var/lib/systemd/linger")
 _RESULTS = {
     "start-limit-hit": "It crashed so often that systemd reached its start limit and gave up.",
@@ -38,28 +37,41 @@ class Systemd(Supervisor):
         return [f"Lingering is off, so logging out will stop the server. Fix: {linger_command()}"]
 
     def prepare(self, server: str) -> None:
-        path, text = _unit_path(server), unit_text()
-        if not path.exists() or path.read_text() != text:
-            write_atomically(path, text, mode=0o644)
-            bus.call("Reload")
-        elif bus.unit_properties(_unit(server))["NeedDaemonReload"]:
+        if units.install(server) or bus.unit_properties(_unit(server))["NeedDaemonReload"]:
             bus.call("Reload")
 
     def start(self, server: str) -> None:
         self._reset(server)  # a deliberate start does not count towards the start limit
+        write_atomically(units.start_note(server), str(paths.state_dir(server)))
         bus.call("StartUnit", "ss", _unit(server), "replace")
 
+    def resume(self, server: str) -> None:
+        note = units.start_note(server)
+        with suppress(OSError):
+            processes.adopt(server, Path(note.read_text()))
+        with suppress(OSError):
+            write_atomically(note, str(paths.state_dir(server).resolve()))
+
+    def runs(self, server: str) -> bool:
+        """Whether the unit of this name is at work, and on a server of this state folder."""
+        with suppress(bus.BusError):
+            unit = bus.unit_properties(_unit(server))
+            own = units.state_setting() in unit["Environment"]
+            return own and unit["ActiveState"] != "inactive"
+        return False
+
     def stop(self, server: str, timeout: float) -> None:
-        unit = _unit(server)
-        process = processes.live_process(server)
+        unit, group = _unit(server), processes.group_of(server)
         # A live process must be stopped through systemd, which would otherwise restart it.
-        if (process or self.reachable()) and bus.unit_properties(unit)["ActiveState"] != "inactive":
+        must = (group and group.alive()) or self.reachable()
+        if must and bus.unit_properties(unit)["ActiveState"] != "inactive":
             bus.call("StopUnit", "ss", unit, "replace")
-            if process and not process.wait(timeout):
-                process.send(signal.SIGKILL)
+            if group and not group.leader.wait(timeout):
+                group.leader.send(signal.SIGKILL)
             while bus.unit_properties(unit)["ActiveState"] not in ("inactive", "failed"):
                 time.sleep(0.02)  # bounded by the unit's TimeoutStopSec
             self._reset(server)
+        units.start_note(server).unlink(missing_ok=True)
         processes.end(server, timeout)
 
     def absence(self, server: str) -> Absence:
@@ -76,25 +88,25 @@ class Systemd(Supervisor):
             return Absence("restarting", detail)
         return Absence("spawning" if unit["MainPID"] or unit["Job"][0] else "stopped")
 
-    def enabled(self, server: str) -> bool:
-        return bool(bus.unit_properties(_unit(server))["UnitFileState"] == "enabled")
-
     def enable(self, server: str) -> None:
-        self.prepare(server)
+        units.install(server)
+        units.set_boot_hosts(server, units.boot_hosts(server) | {units.this_host()})
         bus.call("EnableUnitFiles", "asbb", [_unit(server)], False, True)
         bus.call("Reload")
 
     def disable(self, server: str) -> None:
-        if self.enabled(server):
-            bus.call("DisableUnitFiles", "asb", [_unit(server)], False)
-            bus.call("Reload")
+        self._keep_enabled(server, on=units.boot_hosts(server) - {units.this_host()})
+        bus.call("Reload")
 
     def forget(self, server: str) -> None:
-        self.disable(server)
-        path = _unit_path(server)
-        if path.name != TEMPLATE or not any(paths.servers_dir().glob("*.toml")):
-            path.unlink(missing_ok=True)
-            bus.call("Reload")
+        self._keep_enabled(server, on=set())
+        units.uninstall(server)
+        bus.call("Reload")
+
+    def _keep_enabled(self, server: str, *, on: set[str]) -> None:
+        if not on and bus.unit_properties(_unit(server))["UnitFileState"] == "enabled":
+            bus.call("DisableUnitFiles", "asb", [_unit(server)], False)
+        units.set_boot_hosts(server, on)
 
     def _reset(self, server: str) -> None:
         with suppress(bus.BusError):  # it is not loaded, so it has not failed
@@ -107,33 +119,6 @@ def lingering() -> bool:
 
 def linger_command() -> str:
     return f"loginctl enable-linger {_user()}"
-
-
-def unit_text() -> str:
-    template = Template((paths.shipped("units") / TEMPLATE).read_text())
-    return template.substitute(
-        python=quoted(sys.executable).replace("$", "$$"),
-        state_home=quoted(f"XDG_STATE_HOME={paths.state_home()}"),
-    )
-
-
-def quoted(text: str) -> str:
-    escaped = "".join(f"\\x{ord(c):02x}" if c in '\\"' or c < " " else c for c in text)
-    return f'"{escaped.replace("%", "%%")}"'
-
-
-def _unit(server: str) -> str:
-    return f"modelctl@{server}.service"
-
-
-def _unit_path(server: str) -> Path:
-    # The manager's search path begins with CONFIG_HOME/systemd/user.control.
-    searched = [Path(folder) for folder in bus.manager_property("UnitPath")]
-    ours = paths.config_home() / "systemd" / "user"
-    if ours in searched:
-        return ours / TEMPLATE
-    # This shell has an XDG_CONFIG_HOME of its own, so it must not take over the shared template.
-    return searched[0].with_name("user") / _unit(server)
 
 
 def _user() -> str:

@@ -56,9 +56,9 @@ class Served:
         return sum(len(json.loads(event)["choices"][0]["token_ids"]) for event in events)
 
     @contextmanager
-    def busy(self):
+    def busy(self, tokens=3500):
         """A request that runs until the block ends."""
-        with httpx.stream("POST", **self._request(3500, KEY, {"stream": True})) as reply:
+        with httpx.stream("POST", **self._request(tokens, KEY, {"stream": True})) as reply:
             lines = reply.iter_lines()
             next(lines)
             yield lines

@@ -22,7 +22,7 @@ BEFORE_THE_STOP = {
     "drained": "servers.operations.lifecycle.halt",
 }
 AFTER_IT = {
-    "stopping": "supervisors.processes.Process.wait",
+    "stopping": "supervisors.proc.Process.wait",
     "stopped": "servers.live.logfile.rotate",
     "loading": "servers.operations.lifecycle.await_ready",
 }

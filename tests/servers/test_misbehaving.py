@@ -83,7 +83,7 @@ def test_a_start_that_a_slow_stop_ends_is_not_called_a_crash(
 ):
     (stand_in / "loading").touch()
     start = home.spawn("start", model, "--name", "s", "--emulate", "--port", free_port())
-    process, end = wait_until(lambda: processes.live_process("s")), processes.end
+    process, end = wait_until(lambda: processes.group_of("s")).leader, processes.end
 
     def end_after_start_has_noticed(*args):
         process.send(signal.SIGTERM)

@@ -8,7 +8,7 @@ import pytest
 from modelctl import paths
 from modelctl.supervisors import processes
 from modelctl.supervisors.detached import Detached
-from modelctl.supervisors.processes import Process
+from modelctl.supervisors.proc import Process
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def test_a_reused_pid_is_neither_the_server_nor_signalled(home, sleeper, change,
     stranger = sleeper()
     earlier = Process.of(stranger.pid)._asdict() | change
     home.write(paths.state_dir("q") / "process.json", json.dumps(earlier))
-    assert processes.live_process("q") is None
+    assert not processes.group_of("q").alive()
     assert Detached().absence("q").state == state
     Detached().stop("q", timeout=1)
     assert stranger.poll() is None
@@ -43,9 +43,10 @@ def test_a_reused_pid_is_neither_the_server_nor_signalled(home, sleeper, change,
 
 def test_a_stop_kills_what_ignores_it_and_its_orphans_only(sleeper):
     main = sleeper("signal.signal(signal.SIGTERM, signal.SIG_IGN)")
-    worker = sleeper(env=os.environ | processes.remember("q", main.pid).mark)
+    processes.remember("q", main.pid)
+    worker = sleeper(env=os.environ | processes.group_of("q").mark(supervised=False))
     stranger = sleeper()
-    assert processes.family_pids("q") == {main.pid, worker.pid}
+    assert processes.group_of("q").pids() == {main.pid, worker.pid}
     Detached().stop("q", timeout=0.05)
     assert (main.poll(), worker.poll(), stranger.poll()) == (-9, -9, None)
     assert Detached().absence("q").state == "stopped"

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from modelctl import paths
+from modelctl.servers.live import compiled
 from modelctl.servers.live.status import Status
 
 _NOT_HELD = "not in memory"
@@ -34,9 +34,9 @@ def caches_of(status: Status) -> list[Cache]:
     ]
     if not status.pid:
         in_memory = [cache._replace(bytes=0, detail=_NOT_HELD) for cache in in_memory]
-    folder = paths.compile_cache_dir(name)
-    compiled = Cache("compiled kernels", _disk_use(folder), str(folder), f"{restart} --compiled")
-    return [*in_memory, compiled]
+    folders = compiled.folders(name)
+    on_disk, places = sum(map(_disk_use, folders)), ", ".join(map(str, folders))
+    return [*in_memory, Cache("compiled kernels", on_disk, places, f"{restart} --compiled")]
 
 
 def _pool(status: Status) -> str:

@@ -8,6 +8,7 @@ from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from modelctl.errors import NotReady
+from modelctl.plugin.gate_files import TURNED_AWAY
 from modelctl.runtimes.metrics import Metrics
 from modelctl.servers.definition.endpoint import Endpoint
 from modelctl.servers.live.record import Launch
@@ -30,6 +31,10 @@ class ProbeError(NotReady):
 
 class WrongModel(ProbeError):
     code = "wrong-model"
+
+
+class Refused(ProbeError):
+    """An answer that waiting will not change."""
 
 
 class Reply(NamedTuple):
@@ -85,7 +90,8 @@ class Client:
     def get(self, path: str) -> str:
         reply = self.send("GET", path)
         if reply.status != 200:
-            raise ProbeError(f"{path} answered HTTP {reply.status}")
+            kind = Refused if reply.status in (401, 403, 404) else ProbeError
+            raise kind(f"{path} answered HTTP {reply.status}")
         return reply.text
 
     def served_model(self) -> dict[str, Any]:
@@ -112,7 +118,9 @@ class Client:
         body = bytearray()
         try:
             with closing(_connect(_endpoint(self.launch), self.seconds)) as connection:
-                connection.request(method, path, headers={**_headers(self.launch), **headers})
+                connection.request(
+                    method, _routed(path, self.launch), headers={**_headers(self.launch), **headers}
+                )
                 with connection.getresponse() as response:
                     while chunk := response.read1(_CHUNK_BYTES):
                         body += chunk
@@ -127,7 +135,10 @@ class Client:
         except (OSError, HTTPException, ValueError) as error:
             # Only the kind: the error's text can quote the key.
             raise ProbeError(f"{path} could not be read ({type(error).__name__})") from None
-        return Reply(response.status, body.decode(errors="replace"))
+        reply = Reply(response.status, body.decode(errors="replace"))
+        if reply.status == 503 and TURNED_AWAY in reply.text:  # which says nothing of the engine
+            raise ProbeError(f"{path} was turned away by the gate")
+        return reply
 
     def _too_slow(self, path: str) -> ProbeError:
         return ProbeError(f"{path} did not answer within {self.seconds:g} s", code="timeout")
@@ -137,6 +148,12 @@ def _endpoint(launch: Launch) -> Endpoint:
     if launch.endpoint is None:
         raise NotReady(f"{launch.name} is a headless rank, so it serves no HTTP.", "Ask its head.")
     return launch.endpoint
+
+
+def _routed(path: str, launch: Launch) -> str:
+    """The path to ask for. A server strips its --root-path from any that begins with it."""
+    root = str(launch.flags.get("root-path", ""))
+    return root + path if path.startswith(root) else path
 
 
 def _headers(launch: Launch) -> dict[str, bytes]:

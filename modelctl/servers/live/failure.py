@@ -1,9 +1,12 @@
 """Why a server died, and the mark that keeps `status` saying so until the next start or stop."""
 
+from contextlib import suppress
 from pathlib import Path
+from textwrap import shorten
 
 from modelctl import paths
-from modelctl.runtimes.logs import Failure, first_failure
+from modelctl.runtimes.logs import Circumstances, Failure, first_failure
+from modelctl.servers.definition.secrets import masked_text
 from modelctl.servers.live import gpus, logfile
 from modelctl.servers.live.record import Launch
 
@@ -11,20 +14,25 @@ from modelctl.servers.live.record import Launch
 def diagnose(launch: Launch, detail: str | None = None) -> Failure:
     """Find in its log why a launch ended. `detail` is what the supervisor knows."""
     log = logfile.tail(launch.name)
-    failure = first_failure(log, launch.runtime.failures, launch.name) or _unexplained(launch)
-    cause = f"{detail}\n  {failure.cause}" if detail else failure.cause
+    circumstances = Circumstances(launch.server.emulate, launch.server.flags, launch.env)
+    failure = first_failure(log, launch.runtime.failures, launch.name, circumstances)
+    failure = failure or _unexplained(launch)
+    cause = masked_text(f"{detail} {failure.cause}" if detail else failure.cause)
     if failure.code in ("gpu-in-use", "out-of-memory") and launch.gpus:
-        cause += "".join(f"\n  {holder}" for holder in gpus.holders_of(launch.gpus))
+        holders = "; ".join(gpus.holders_of(launch.gpus))
+        cause += f"\n  {shorten(holders, 250)}" if holders else ""
     fix = failure.fix or f"Read `modelctl logs {launch.name}`, then: modelctl start {launch.name}"
     return Failure(failure.code, cause, fix)
 
 
 def mark(name: str) -> None:
-    _mark_file(name).touch()
+    with suppress(OSError):
+        _mark_file(name).touch()
 
 
 def clear(name: str) -> None:
-    _mark_file(name).unlink(missing_ok=True)
+    with suppress(OSError):
+        _mark_file(name).unlink()
 
 
 def is_marked(name: str) -> bool:

@@ -29,7 +29,9 @@ def on_gpus(gpus: Collection[str], *, besides: Collection[str | None]) -> list[L
 def loading_on(gpus: Collection[str], *, besides: Collection[str | None]) -> list[str]:
     """Those still loading on these GPUs. Two loads at once mismeasure each other's memory."""
     names = [launch.name for launch in on_gpus(gpus, besides=besides)]
-    return [name for name in names if not (found := Instance.of(name)) or not found.listening()]
+    return [
+        name for name in names if not (found := Instance.of(name)) or found.listening() is False
+    ]
 
 
 def wait_for_turn(

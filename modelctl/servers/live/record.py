@@ -1,20 +1,34 @@
 """The record of a server's last deliberate launch. The guard, `status` and restarts trust it."""
 
 import json
-from dataclasses import asdict, dataclass, field
+import os
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, get_origin
 
 from modelctl import paths
-from modelctl.errors import ModelctlError
+from modelctl.errors import BadInput, ModelctlError
 from modelctl.files import private_dir, write_atomically
-from modelctl.runtimes import runtime_named
+from modelctl.runtimes import RUNTIMES, runtime_named
 from modelctl.runtimes.base import Runtime
 from modelctl.runtimes.flags import Flags
 from modelctl.servers.definition.endpoint import Endpoint
 from modelctl.servers.definition.server import Server
+from modelctl.supervisors import proc, processes
+from modelctl.supervisors.groups import ProcessGroup
 
 FORMAT = 1
+_COPY_PREFIX = "modelctl-launch-"
+_Stored = TypeVar("_Stored", Server, "Launch")
+
+
+class BadRecord(ModelctlError):
+    code = "bad-record"
+
+
+class NewerRecord(BadRecord):
+    pass
 
 
 @dataclass(frozen=True)
@@ -61,24 +75,95 @@ class Launch:
 
 
 def read(name: str) -> Launch | None:
+    """A server's last launch. If the file is lost or damaged, a running server's own copy."""
+    group = processes.group_of(name)
+    if group and group.leader != processes.remembered(name) and (launch := _copy_in(group)):
+        return launch  # any file here is of an earlier launch
     try:
-        stored = json.loads(_path(name).read_bytes())
-        if stored.pop("format") > FORMAT:
-            message = f"A newer modelctl launched {name}."
-            raise ModelctlError(message, "Upgrade this one.", code="bad-record")
-        server, endpoint = Server(**stored.pop("server")), stored.pop("endpoint")
-        return Launch(server=server, endpoint=endpoint and Endpoint(*endpoint), **stored)
-    except FileNotFoundError:
-        return None
-    except (ValueError, KeyError, TypeError, AttributeError):
-        hint = f"Delete it, then: modelctl stop {name} --force; modelctl start {name}"
-        raise ModelctlError(f"{_path(name)} is damaged.", hint, code="bad-record") from None
+        return _parse(path_of(name))
+    except (FileNotFoundError, NotADirectoryError):
+        return _copy_in(group)
+    except BadRecord:
+        if launch := _copy_in(group):
+            return launch
+        raise
+
+
+def read_if_sound(name: str) -> Launch | None:
+    with suppress(BadRecord):
+        return read(name)
+    return None
+
+
+def is_on_disk(name: str) -> bool:
+    """Whether a restart after a crash would find a launch to repeat."""
+    with suppress(BadRecord, OSError):
+        return bool(_parse(path_of(name)))
+    return False
 
 
 def write(launch: Launch) -> None:
     private_dir(paths.state_dir(launch.name))
-    write_atomically(_path(launch.name), json.dumps({"format": FORMAT, **asdict(launch)}, indent=2))
+    write_atomically(path_of(launch.name), text_of(launch))
 
 
-def _path(name: str) -> Path:
+def mend(name: str) -> None:
+    """Before a stop: write a lost record back from the server's copy, or drop a damaged one."""
+    with suppress(OSError):
+        try:
+            if not is_on_disk(name) and (launch := read(name)):
+                write(launch)
+        except BadRecord as error:
+            if not isinstance(error, NewerRecord):
+                path_of(name).unlink()
+
+
+def hold_copy(launch: Launch) -> None:
+    """Leave a copy open in this process, for the runtime to inherit. It has no name to delete."""
+    import tempfile
+
+    with suppress(OSError), tempfile.NamedTemporaryFile("w", prefix=_COPY_PREFIX) as file:
+        file.write(text_of(launch))
+        file.flush()
+        os.set_inheritable(os.dup(file.fileno()), True)
+
+
+def text_of(launch: Launch) -> str:
+    return json.dumps({"format": FORMAT, **asdict(launch)}, indent=2)
+
+
+def path_of(name: str) -> Path:
     return paths.state_dir(name) / "launch.json"
+
+
+def _copy_in(group: ProcessGroup | None) -> Launch | None:
+    with suppress(BadRecord, OSError):
+        if group and (copy := proc.open_file(group.pids(), f"/{_COPY_PREFIX}")):
+            return _parse(copy)
+    return None
+
+
+def _parse(path: Path) -> Launch:
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format"] > FORMAT:
+            raise NewerRecord(f"A newer modelctl wrote {path}.", "Upgrade this one.")
+        server = _built(Server, stored["server"])
+        endpoint = stored["endpoint"] and Endpoint(*stored["endpoint"][: len(Endpoint._fields)])
+        if server.runtime not in RUNTIMES or (endpoint and not isinstance(endpoint.port, int)):
+            raise ValueError
+        return _built(Launch, stored | {"server": server, "endpoint": endpoint})
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, BadInput):
+        raise BadRecord(f"{path} is damaged.") from None
+    except (PermissionError, IsADirectoryError) as error:
+        raise BadRecord(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _built(kind: type[_Stored], stored: dict[str, Any]) -> _Stored:
+    """An object from the keys that this release knows. A later one may have added others."""
+    known = {item.name: item.type for item in fields(kind) if item.name in stored}
+    for key, annotation in known.items():
+        expected = get_origin(annotation) or annotation
+        if expected in (str, list, dict) and not isinstance(stored[key], expected):
+            raise TypeError(key)
+    return kind(**{key: stored[key] for key in known})

@@ -20,11 +20,16 @@ def listeners(endpoint: Endpoint) -> set[int | None]:
     return {found.pid for found in psutil.net_connections(kind) if _serves(found, endpoint)}
 
 
-def listens(pid: int, endpoint: Endpoint) -> bool:
-    kind = "unix" if endpoint.socket_path else "tcp"
-    with suppress(psutil.Error):
-        return any(_serves(found, endpoint) for found in psutil.Process(pid).net_connections(kind))
-    return False
+def listens(pids: Collection[int], endpoint: Endpoint) -> bool | None:
+    """Whether one of these listens there. None if something does, and one cannot be examined."""
+    kind, hidden = "unix" if endpoint.socket_path else "tcp", False
+    for pid in pids:
+        try:
+            if any(_serves(found, endpoint) for found in psutil.Process(pid).net_connections(kind)):
+                return True
+        except psutil.Error as error:
+            hidden |= isinstance(error, psutil.AccessDenied)
+    return None if hidden and None in listeners(endpoint) else False
 
 
 def connected_to(pids: Collection[int], port: int) -> bool:

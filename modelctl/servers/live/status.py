@@ -1,18 +1,21 @@
 """What a server is doing now. Looking changes nothing."""
 
+import time
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from modelctl import paths
 from modelctl.errors import ModelctlError
 from modelctl.runtimes.logs import Failure
 from modelctl.runtimes.metrics import Load, Metrics
 from modelctl.servers.definition import store
-from modelctl.servers.definition.server import Change, Server, differences
+from modelctl.servers.definition.server import Change, Server, pending_changes
 from modelctl.servers.live import failure, gpus, record
 from modelctl.servers.live.client import Client, ProbeError
+from modelctl.servers.live.engine import Ping
 from modelctl.servers.live.gpus import GpuUse
-from modelctl.servers.live.instance import Instance
-from modelctl.servers.live.record import Launch
+from modelctl.servers.live.instance import Instance, Unrecorded
+from modelctl.servers.live.record import BadRecord, Launch
 from modelctl.supervisors import supervisor_named
 
 if TYPE_CHECKING:
@@ -21,6 +24,11 @@ if TYPE_CHECKING:
 State = Literal["stopped", "starting", "ready", "unhealthy", "failed"]
 
 STATUS_SECONDS = 2.0
+
+
+class Kernel(NamedTuple):
+    self_test: Literal["passed", "failed", "unknown"] = "unknown"
+    device: str | None = None
 
 
 @dataclass
@@ -40,6 +48,7 @@ class Status:
     metrics: Metrics | None = None
     gpus: list[GpuUse] = field(default_factory=list)
     truncation: "Truncation | None" = None
+    kernel: Kernel | None = None
     problem: Failure | None = None
     pending: list[Change] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -74,14 +83,20 @@ def probed_status(name: str, seconds: float = STATUS_SECONDS) -> Status:
         _probe(status, Client(status.launch, seconds))
     if status.instance:
         status.gpus = gpus.use_by(status.instance)
+        status.kernel = _kernel_report(status.instance)
         _count_cut_responses(status, status.instance.launch)
+        if not record.is_on_disk(name):
+            status.warnings.append(
+                f"{record.path_of(name)} is missing or damaged, so nothing could start it again "
+                f"after a crash. Write it anew: modelctl restart {name}"
+            )
     try:
         saved = store.load(name)
     except ModelctlError as error:
         status.warnings.append(error.message)
         return status
     if status.active and status.server:
-        status.pending = differences(status.server, saved)
+        status.pending = pending_changes(status.server, saved)
     else:
         status.server = saved
     return status
@@ -104,13 +119,20 @@ def probed_statuses(names: list[str]) -> list[Status]:
 
 def process_status(name: str) -> Status:
     """The state as processes and sockets show it. `ready` here means only that it listens."""
-    launch = record.read(name)
+    try:
+        instance = Instance.of(name)
+        launch = instance.launch if instance else record.read(name)
+    except Unrecorded as error:
+        return Status(name, "unhealthy", pid=error.pid, problem=_problem(error))
+    except BadRecord as error:
+        fix = error.hint or f"The next launch replaces it: modelctl start {name}"
+        return Status(name, "failed", problem=Failure(error.code, error.message, fix))
     if launch is None:
         return Status(name)
     status = Status(name, server=launch.server, launch=launch)
-    if instance := Instance.of(name):
+    if instance:
         status.instance, status.pid, status.uptime = instance, instance.pid, instance.uptime
-        status.state = "ready" if instance.listening() else "starting"
+        status.state = "starting" if instance.listening() is False else "ready"
         if status.state == "starting":
             status.phase = instance.phase()
         return status
@@ -128,13 +150,17 @@ def _status_or_error(name: str) -> Status:
     try:
         return probed_status(name)
     except ModelctlError as error:
-        return Status(name, "failed", problem=Failure(error.code, error.message, error.hint))
+        return Status(name, "failed", problem=_problem(error))
     except OSError as error:  # such as a log that a restart moved away this instant
         return Status(name, "failed", problem=Failure("system", str(error)))
 
 
+def _problem(error: ModelctlError) -> Failure:
+    return Failure(error.code, error.message, error.hint)
+
+
 def _probe(status: Status, client: Client) -> None:
-    launch = client.launch
+    launch, ping = client.launch, Ping(client)
     try:
         client.get(launch.runtime.health_path)
         context = client.served_model().get("max_model_len")
@@ -149,6 +175,21 @@ def _probe(status: Status, client: Client) -> None:
         status.load = launch.runtime.load(status.metrics)
     except ProbeError as error:
         status.warnings.append(f"The load is unknown: {error.message}.")
+    if ping.is_silent(status.load):
+        status.state = "unhealthy"
+        cause = f"Its engine neither answered nor made progress within {client.seconds:g} s."
+        fix = f"It may only be slow. If it stays so: modelctl restart {launch.name} --force"
+        status.problem = Failure("hung", cause, fix)
+
+
+def _kernel_report(instance: Instance) -> Kernel | None:
+    """What the budget kernel's self-test found. None for a server that has no such kernel."""
+    if "MODELCTL_KERNEL_REPORTS" not in instance.launch.env:
+        return None
+    from modelctl.budget.report import read_report
+
+    report = read_report(paths.state_dir(instance.name), since=time.time() - instance.uptime)
+    return Kernel("passed" if report.passed else "failed", report.device) if report else Kernel()
 
 
 def _count_cut_responses(status: Status, launch: Launch) -> None:

@@ -1,28 +1,30 @@
 """Bringing one launch up and taking it down. The callers hold the server's lock."""
 
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from modelctl import paths
 from modelctl.errors import ModelctlError, NotReady
+from modelctl.servers.launch.load_timeout import load_seconds
 from modelctl.servers.live import failure, gpus, logfile, neighbours, record
-from modelctl.servers.live.client import WrongModel
+from modelctl.servers.live.client import ProbeError, Refused, WrongModel
 from modelctl.servers.live.instance import STOP_SECONDS, Instance, pids_of
 from modelctl.servers.live.record import Launch
 from modelctl.servers.locks import Progress
 from modelctl.servers.operations.outcome import Outcome
-from modelctl.supervisors import processes, supervisor_named
+from modelctl.supervisors import processes, supervisor_named, supervisor_running
 from modelctl.wording import duration
-
-ANSWER_SECONDS = 300
-"""How long it may listen without serving its model. SGLang listens before it has warmed up."""
 
 _POLL_SECONDS = 0.05
 
 
 class StartFailed(ModelctlError):
     """The process ended, or will never serve."""
+
+
+class Unconfirmed(NotReady):
+    """It listens but answers too slowly to tell. It may be serving, so it is left running."""
 
 
 def spawn(launch: Launch, progress: Progress) -> Instance | None:
@@ -34,6 +36,11 @@ def spawn(launch: Launch, progress: Progress) -> Instance | None:
     unit_takes_its_turn = launch.supervisor == "systemd"
     with nullcontext() if unit_takes_its_turn else neighbours.turn_to_load(launch, progress):
         supervisor.start(name)
+    return await_process(launch, progress)
+
+
+def await_process(launch: Launch, progress: Progress) -> Instance | None:
+    name, supervisor = launch.name, supervisor_named(launch.supervisor)
     while not Instance.last(name) and supervisor.absence(name).state == "spawning":
         progress(f"Waiting for {launch.supervisor} to start {name}")
         time.sleep(_POLL_SECONDS)
@@ -44,24 +51,25 @@ def await_ready(launch: Launch, instance: Instance | None, progress: Progress) -
     """Wait until it serves its model, or until a headless rank asks for its head."""
     phases: dict[str, float] = {}
     began = checked = time.monotonic()
-    unanswered_since = None
+    limit = load_seconds(launch.server, launch.env)
     while instance and instance.alive():
         now, current = time.monotonic(), instance.phase()
         phases[current] = phases.get(current, 0) + now - checked
-        checked = now
+        checked, problem = now, None
         progress(f"Starting {launch.name}: {current} ({duration(now - began)})")
         if launch.endpoint is None:
             if current != "import":
                 return Outcome(launch, True, pid=instance.pid)
-        elif instance.listening():
+        elif instance.listening() is not False:
             problem = instance.probe()
             if problem is None:
                 return Outcome(launch, True, ready=True, pid=instance.pid, phases=phases)
-            unanswered_since = unanswered_since or now
-            if isinstance(problem, WrongModel) or now - unanswered_since > ANSWER_SECONDS:
+            if isinstance(problem, WrongModel | Refused):
                 message = f"{launch.name} listens, but {problem.message}."
                 raise StartFailed(message, f"modelctl logs {launch.name}", code=problem.code)
-        time.sleep(2 * _POLL_SECONDS)
+        if now - began > limit:
+            raise _overdue(launch.name, limit, current, problem)
+        time.sleep(_POLL_SECONDS * (2 if now - began < 5 else 5))
     if instance and _was_stopped(instance):
         raise NotReady(f"Another command stopped {launch.name} while it was starting.")
     detail = supervisor_named(launch.supervisor).absence(launch.name).detail
@@ -84,24 +92,27 @@ def give_up(name: str, progress: Progress) -> None:
 
 
 def halt(name: str, progress: Progress) -> None:
-    """End whatever is left of a server, and wait until its GPU memory is free."""
-    launch, instance = record.read(name), Instance.last(name)
-    if launch is None:
-        processes.end(name, STOP_SECONDS)
-        return
-    progress(f"Stopping {name}")
+    """End whatever is left of a server, with or without its record, and free its GPU memory."""
+    record.mend(name)
+    launch, group = record.read_if_sound(name), processes.group_of(name)
+    if launch or group:
+        progress(f"Stopping {name}")
     pids = pids_of(name)
-    _stopping_mark(name).touch()
-    if instance:
+    with suppress(OSError):
+        _stopping_mark(name).touch()
+    if launch and group:
+        instance = Instance(launch, group)
         instance.stop(instance.stop_timeout)
     else:  # its unit may be about to start it
-        supervisor_named(launch.supervisor).stop(name, STOP_SECONDS)
-    _stopping_mark(name).unlink()
+        supervisor = supervisor_named(launch.supervisor) if launch else supervisor_running(name)
+        supervisor.stop(name, STOP_SECONDS)
+    with suppress(OSError):
+        _stopping_mark(name).unlink()
     if survivors := pids_of(name):
         message = f"Pid {min(survivors)} of {name} survived SIGKILL, so it is stuck in the kernel."
         raise ModelctlError(message, "See `dmesg` for a GPU or file system fault.", code="stuck")
     failure.clear(name)
-    gpus.wait_until_released(launch.gpus, pids, progress)
+    gpus.wait_until_released(launch.gpus if launch else [], pids, progress)
 
 
 def await_interrupted_stop(name: str, progress: Progress) -> None:
@@ -111,7 +122,15 @@ def await_interrupted_stop(name: str, progress: Progress) -> None:
     if instance := Instance.of(name):
         progress(f"Waiting for {name} to finish stopping")
         instance.group.leader.wait(instance.stop_timeout)
-    _stopping_mark(name).unlink()
+    _stopping_mark(name).unlink(missing_ok=True)
+
+
+def _overdue(name: str, limit: float, phase: str, problem: ProbeError | None) -> ModelctlError:
+    state = f"it listens, but {problem.message}" if problem else f"it had reached {phase}"
+    message = f"{name} was not ready within its load timeout of {duration(limit)}: {state}."
+    if problem and problem.code == "timeout":
+        return Unconfirmed(message, f"It is left running. See: modelctl status {name}")
+    return StartFailed(message, "Allow it longer with --load-timeout.", code="load-timeout")
 
 
 def _was_stopped(instance: Instance) -> bool:

@@ -1,50 +1,85 @@
 """Putting one launch in the place of another: `restart`, `--replace` and `clear-cache`."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from modelctl.errors import ModelctlError
+from modelctl import paths
+from modelctl.errors import BadInput, ModelctlError
+from modelctl.files import private_dir
 from modelctl.servers import locks
+from modelctl.servers.live import record
 from modelctl.servers.live.record import Launch
 from modelctl.servers.live.status import Status
 from modelctl.servers.operations import lifecycle
 from modelctl.servers.operations.guard import Guard
+from modelctl.servers.operations.lifecycle import Unconfirmed
 from modelctl.servers.operations.outcome import Observer, Outcome
+from modelctl.servers.operations.rollback import Rollback
+from modelctl.servers.operations.saving import Saved
 
-
-class RolledBack(ModelctlError):
-    """The new launch failed, and the one that it was to replace was launched again."""
+_SPARE_BYTES = 64 * 2**10
+"""For the small files of a start, and the beginning of its log."""
 
 
 def relaunch(
     old: Status,
     new: Launch,
-    guard: Guard | None,
+    guard: Guard,
     observer: Observer,
     *,
-    once_drained: Callable[[], None] = lambda: None,
+    save: Callable[[], Saved | None] = lambda: None,
     once_stopped: Callable[[], None] = lambda: None,
 ) -> Outcome:
     """Drain and stop `old`, start `new`, and bring `old` back if that fails."""
-    with locks.reservation(old.name):
-        with guard.emptied(stopping=True) if guard else nullcontext():
-            once_drained()
+    rollback = None
+    with locks.reservation(old.name), ExitStack() as stack:
+        with _room_for(new), guard.emptied(stopping=True):
+            saved = save()
+            if old.launch and old.state == "ready":
+                rollback = Rollback(old.launch, new, saved)
+                stack.enter_context(_told_if_interrupted(rollback, observer))
+                stack.enter_context(rollback.standing_by())
             lifecycle.halt(old.name, observer.progress)
-        once_stopped()
         try:
+            once_stopped()
             return replace(lifecycle.bring_up(new, observer.progress), previous_pid=old.pid)
-        except ModelctlError as error:
-            if old.launch and old.state == "ready" and old.launch != new:
-                raise _after_restoring(old.launch, error, observer) from None
+        except Unconfirmed:
             raise
+        except ModelctlError as error:
+            if rollback is None or old.launch == new:
+                raise
+            raise rollback.after(error, observer.progress) from None
 
 
-def _after_restoring(old: Launch, error: ModelctlError, observer: Observer) -> RolledBack:
+@contextmanager
+def _room_for(launch: Launch) -> Iterator[None]:
+    """Hold the disk space that a launch will need, until the server before it has stopped."""
+    size = 2 * len(record.text_of(launch)) + _SPARE_BYTES
+    folder = paths.state_dir(launch.name)
+    placeholder = folder / ".reserved"
     try:
-        lifecycle.bring_up(old, lambda step: observer.progress(f"Going back. {step}"))
-    except ModelctlError as second:
-        message = f"{error.message}\nGoing back failed too: {second.message}"
-        return RolledBack(message, second.hint, code=error.code)
-    message = f"{error.message}\n{old.name} is serving again, as it was before."
-    return RolledBack(message, error.hint, code=error.code)
+        try:
+            private_dir(folder)
+            with placeholder.open("wb") as file:
+                file.write(os.urandom(size))  # zeros would take no room on a disk that compresses
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            message = f"Cannot write {record.path_of(launch.name)}: {error.strerror}."
+            raise BadInput(message, "Nothing was stopped. Make room there.", code="disk") from None
+        yield
+    finally:
+        if placeholder.exists():
+            placeholder.unlink()
+
+
+@contextmanager
+def _told_if_interrupted(rollback: Rollback, observer: Observer) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        old, new = rollback.old.name, rollback.new.name
+        observer.warn(f"{old} is down. It comes back as it was, unless {new}'s new launch serves.")
+        raise

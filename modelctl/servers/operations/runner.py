@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
+from modelctl import paths
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.files import write_atomically
 from modelctl.servers import gate
@@ -14,18 +15,23 @@ from modelctl.servers.launch import environment
 from modelctl.servers.live import failure, logfile, neighbours, record
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.live.record import Launch
-from modelctl.supervisors import processes
+from modelctl.supervisors import processes, supervisor_named
 from modelctl.supervisors.base import SUPERVISOR_VARIABLE
+from modelctl.supervisors.detached import Foreground
+from modelctl.supervisors.groups import NativeGroup
+from modelctl.supervisors.proc import Process
 
 
 def repeat(name: str, supervisor: str) -> NoReturn:
     """Run the recorded launch, whatever the server's file says by now."""
-    launch = record.read(name)
-    if launch is None:
+    supervisor_named(supervisor).resume(name)
+    recorded = record.read(name)
+    if recorded is None:
         raise BadInput(f"{name} was never started on this machine.", f"modelctl start {name}")
     require_stopped(name)
-    if launch.supervisor != supervisor:
-        launch = replace(launch, supervisor=supervisor)
+    launch = replace(recorded, supervisor=supervisor)
+    launch = replace(launch, api_key=launch.runtime.api_key(launch.server.flags, _environ(launch)))
+    if launch != recorded:
         record.write(launch)
     if supervisor == "systemd":
         # At boot systemd starts every unit at once, with no `start` to space them out.
@@ -49,7 +55,7 @@ def claim(launch: Launch) -> None:
 
 
 def exec_runtime(launch: Launch, *, echo: bool) -> NoReturn:
-    """With `echo`, the log also goes to this process's own output: the journal, or a terminal."""
+    """Become the runtime. With `echo`, its log also goes to the journal or the terminal."""
     if echo:
         logfile.rotate(launch.name)
         _tee_output_to(logfile.path_of(launch.name))
@@ -61,12 +67,22 @@ def exec_runtime(launch: Launch, *, echo: bool) -> NoReturn:
         from modelctl.servers.live.sockets import remove_stale_socket_file
 
         remove_stale_socket_file(launch.endpoint)
-    ambient = {k: v for k, v in os.environ.items() if not environment.is_inherited(k)}
-    ambient.pop(SUPERVISOR_VARIABLE, None)
-    process = processes.Process.of(os.getpid())
-    env = ambient | launch.env | (process.mark if process else {})
+    record.hold_copy(launch)
+    env = _environ(launch) | {processes.STATE_VARIABLE: str(paths.state_dir(launch.name))}
+    if process := Process.of(os.getpid()):
+        env |= NativeGroup(process).mark(supervised=launch.supervisor != Foreground.name)
     os.chdir(launch.directory)
     os.execve(launch.argv[0], launch.argv, env)
+
+
+def _environ(launch: Launch) -> dict[str, str]:
+    """The recorded variables, over this process's own."""
+    ambient = {key: value for key, value in os.environ.items() if key != SUPERVISOR_VARIABLE}
+    if launch.supervisor != "systemd":  # they are a shell's, which must not change a repeat
+        return {k: v for k, v in ambient.items() if not environment.is_inherited(k)} | launch.env
+    # A unit's come from its drop-ins. An empty key in the record does not hide theirs.
+    keys = {k: v for k, v in ambient.items() if launch.runtime.api_keys({}, {k: v})}
+    return ambient | launch.env | {k: v for k, v in keys.items() if not launch.env.get(k)}
 
 
 def _tee_output_to(path: Path) -> None:

@@ -7,16 +7,17 @@ from modelctl.errors import BadInput, NotReady
 from modelctl.servers import locks
 from modelctl.servers.definition import store
 from modelctl.servers.definition.edits import Edits, edited, redefined
-from modelctl.servers.definition.server import Change, Server, differences
+from modelctl.servers.definition.server import Change, Server, differences, pending_changes
 from modelctl.servers.launch.preflight import LaunchOptions, Prepared, prepare
 from modelctl.servers.live import record
 from modelctl.servers.live.client import PROBE_SECONDS
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.live.record import Launch
 from modelctl.servers.live.status import probed_status
-from modelctl.servers.operations import lifecycle, runner
+from modelctl.servers.operations import keys, lifecycle, runner
 from modelctl.servers.operations.lifecycle import StartFailed
 from modelctl.servers.operations.outcome import Observer, Outcome
+from modelctl.servers.operations.saving import Saved, save_changes
 from modelctl.supervisors import available_supervisor, supervisor_named
 from modelctl.supervisors.detached import Foreground
 
@@ -33,17 +34,19 @@ class StartRequest:
         model = self.edits.scalars.get("model")
         if model and not store.path_of(self.name).exists():
             runtime = self.edits.scalars["runtime"]
-            return None, edited(Server(self.name, model, runtime), self.edits)
+            new = Server(self.name, model, runtime)
+            return None, edited(new, keys.for_file(self.edits, new))
         saved = store.load(self.name)
+        edits = keys.for_file(self.edits, saved)
         if model is None:
-            return saved, edited(saved, self.edits)
+            return saved, edited(saved, edits)
         if model != saved.model:
             raise BadInput(
                 f"The server {self.name} already exists, and serves {saved.model}.",
                 f"Choose another --name, or: modelctl restart {self.name} --model {model}",
                 code="name-taken",
             )
-        return saved, redefined(saved, self.edits)
+        return saved, redefined(saved, edits)
 
 
 def start(
@@ -61,7 +64,7 @@ def start(
             saved, server = request.definition()
             with locks.placement(progress):
                 options = LaunchOptions(available_supervisor().name, force=force, dry_run=dry_run)
-                prepared = approve(saved, server, options, observer)
+                prepared = approve(saved, server, request.edits, options, observer)
                 launch = prepared.launch
                 if dry_run:
                     return Outcome(launch, changed=False)
@@ -79,7 +82,8 @@ def run_in_foreground(name: str, observer: Observer, *, force: bool) -> NoReturn
     with locks.server(name, locks.LONG_WAIT_SECONDS, progress), locks.placement(progress):
         runner.require_stopped(name)
         server = store.load(name)
-        prepared = approve(None, server, LaunchOptions(Foreground.name, force=force), observer)
+        options = LaunchOptions(Foreground.name, force=force)
+        prepared = approve(None, server, Edits(), options, observer)
         install(prepared, observer)
         lifecycle.halt(name, progress)
         record.write(prepared.launch)
@@ -88,8 +92,10 @@ def run_in_foreground(name: str, observer: Observer, *, force: bool) -> NoReturn
 
 
 def approve(
-    before: Server | None, server: Server, options: LaunchOptions, observer: Observer
+    before: Server | None, server: Server, edits: Edits, options: LaunchOptions, observer: Observer
 ) -> Prepared:
+    """Make every check that can be made before a launch, and show what will change."""
+    server, options = keys.kept(server, edits, options, observer)
     prepared = prepare(server, options, observer.progress)
     observer.prepared(prepared, differences(before, server) if before else [])
     if prepared.refusal and not options.force:
@@ -107,17 +113,22 @@ def install(prepared: Prepared, observer: Observer) -> None:
         observer.warn(caveat)
 
 
-def save(saved: Server | None, server: Server, request: StartRequest, observer: Observer) -> None:
-    if saved and "model" in request.edits.scalars and saved.flags.keys() - server.flags.keys():
+def save(
+    saved: Server | None, server: Server, request: StartRequest | None, observer: Observer
+) -> Saved:
+    """Write to the server's file what has changed since it was read as `saved`."""
+    redefines = request and "model" in request.edits.scalars
+    if saved and redefines and saved.flags.keys() - server.flags.keys():
         copy = store.keep_copy(server.name)
         observer.warn(f"This line leaves out flags that were saved. The old file is at {copy}")
-    if saved != server:
-        store.save(server)
+    written = save_changes(saved, server)
+    _warn_of_pending(server.name, pending_changes(server, written.after), observer)
+    return written
 
 
 def _is_ready_as_requested(launch: Launch, request: StartRequest, observer: Observer) -> bool:
     name = launch.name
-    if changes := differences(launch.server, edited(launch.server, request.edits)):
+    if changes := pending_changes(launch.server, edited(launch.server, request.edits)):
         raise BadInput(
             f"{name} is already running, with another {_listed(changes)}.",
             f"To change it, give the same flags to: modelctl restart {name}",
@@ -128,8 +139,7 @@ def _is_ready_as_requested(launch: Launch, request: StartRequest, observer: Obse
         raise NotReady(
             f"{name} is running, but unhealthy. {status.problem.cause}", status.problem.fix
         )
-    if status.pending:
-        observer.warn(f"Edits to {_listed(status.pending)} wait for: modelctl restart {name}")
+    _warn_of_pending(name, status.pending, observer)
     return status.state == "ready"
 
 
@@ -142,6 +152,11 @@ def _await_unlocked(launch: Launch, instance: Instance | None, progress: locks.P
             if Instance.last(launch.name) == instance:
                 lifecycle.give_up(launch.name, progress)
         raise
+
+
+def _warn_of_pending(name: str, changes: list[Change], observer: Observer) -> None:
+    if changes:
+        observer.warn(f"Edits to {_listed(changes)} wait for: modelctl restart {name}")
 
 
 def _listed(changes: list[Change]) -> str:

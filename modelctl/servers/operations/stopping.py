@@ -1,12 +1,15 @@
 """`stop` and `remove`."""
 
 import shutil
-from contextlib import nullcontext
+from contextlib import suppress
+from pathlib import Path
 
 from modelctl import paths
 from modelctl.errors import BadInput, Busy
 from modelctl.servers import locks
 from modelctl.servers.definition import store
+from modelctl.servers.live import compiled
+from modelctl.servers.live.instance import Unrecorded
 from modelctl.servers.live.record import Launch
 from modelctl.servers.live.status import Status, process_status
 from modelctl.servers.operations import lifecycle
@@ -17,14 +20,13 @@ from modelctl.supervisors.detached import Foreground
 
 
 def stop(name: str, drain: DrainOptions, observer: Observer) -> Status:
-    """Returns how the server was found."""
+    """Stop a server under the guard, and return how it was found."""
     with locks.server(name, drain.lock_timeout, observer.progress):
         found = process_status(name)
-        guard = Guard(found.launch, drain, observer) if found.launch and found.active else None
-        if guard:
-            guard.check_load()
+        guard = Guard(name, drain, observer)
+        guard.check_load()
         if not drain.dry_run:
-            with guard.emptied(stopping=True) if guard else nullcontext():
+            with guard.emptied(stopping=True):
                 lifecycle.halt(name, observer.progress)
         return found
 
@@ -39,14 +41,33 @@ def remove(name: str, observer: Observer) -> None:
         lifecycle.halt(name, observer.progress)
         store.delete(name)
         available_supervisor().forget(name)
-        for folder in (paths.gate_dir(name), paths.compile_cache_dir(name), paths.state_dir(name)):
-            shutil.rmtree(folder, ignore_errors=True)
+        compiled.clear(name)
+        for folder in compiled.folders(name):
+            with suppress(OSError):  # what is left in it is someone else's
+                folder.rmdir()
+        for folder in (paths.gate_dir(name), paths.state_dir(name)):
+            _delete(folder)
 
 
-def require_restartable(launch: Launch) -> None:
+def require_restartable(running: Status) -> Launch:
+    """The launch of a running server, unless nothing could bring it back."""
+    name, launch = running.name, running.launch
+    if launch is None:
+        raise Unrecorded(name, running.pid or 0)
     if launch.supervisor == Foreground.name:
         raise BadInput(
-            f"{launch.name} runs in the foreground of a `modelctl run`, which this would end.",
-            f"Use `modelctl stop {launch.name} --wait`, then run it there again.",
+            f"{name} runs in the foreground of a `modelctl run`, which this would end.",
+            f"Use `modelctl stop {name} --wait`, then run it there again.",
             code="foreground",
         )
+    return launch
+
+
+def _delete(folder: Path) -> None:
+    """Delete a state folder. A link is followed only to this host's state under an earlier name."""
+    if folder.resolve().is_relative_to(paths.host_state_dir().parent.resolve()):
+        shutil.rmtree(folder.resolve(), ignore_errors=True)
+    if folder.is_symlink():
+        folder.unlink()
+    else:
+        shutil.rmtree(folder, ignore_errors=True)

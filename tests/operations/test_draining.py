@@ -1,0 +1,125 @@
+"""Unknown is never idle, and slowness alone never ends a request."""
+
+import json
+import signal
+import urllib.error
+import urllib.request
+
+import httpx
+import pytest
+
+from modelctl.servers.live import client
+from modelctl.servers.live.status import probed_status
+from modelctl.servers.operations import drain
+from tests.support.processes import wait_until
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def short_probes(monkeypatch):
+    monkeypatch.setattr(client.Client.__init__, "__defaults__", (0.3,))
+    monkeypatch.setattr(drain, "STALL_SECONDS", 0.2)
+
+
+@pytest.mark.parametrize("root", ["/", "/api/", "/v1", "/health"])
+def test_the_gate_knows_its_routes_under_any_root_path(server, cli, root):
+    server.start("--root-path", root)
+    server.url += root if root == "/v1" else ""
+    cli("clear-cache", "--prefix-only", exit=0)
+    with server.busy():
+        stop = server.home.spawn("stop", "--wait")
+        server.until_draining()
+        assert cli("status", "s", "--json").json()["requests_running"] == 1
+    assert stop.wait() == 0
+
+
+@pytest.mark.parametrize("slow", ["slow-metrics", "slow-health"])
+def test_wait_and_force_wait_for_what_the_gate_counts(server, cli, pool, short_probes, slow):
+    server.start()
+    with server.busy():
+        server.mood(slow, 1)
+        stop = pool.submit(cli, "stop", "--wait", "--force", "--timeout", "60")
+        server.until_draining()
+        with pytest.raises(TimeoutError):
+            stop.result(2)
+    assert stop.result().exit == 0
+
+
+def test_force_ends_what_is_left_at_the_timeout(server, cli, short_probes):
+    server.start()
+    with pytest.raises(httpx.TransportError), server.busy():
+        server.mood("slow-metrics", 1)
+        cli("stop", "--force", "--timeout", "0.5", exit=0)
+
+
+def test_a_large_upload_gets_its_503(server):
+    server.start()
+    body = json.dumps({"prompt": "x" * 20_000_000}).encode()
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with server.busy():
+        server.home.spawn("stop", "--wait")
+        server.until_draining()
+        with pytest.raises(urllib.error.HTTPError, match="503") as refusal:
+            opener.open(f"{server.url}/v1/completions", body)
+        refusal.value.close()
+
+
+def test_a_background_response_that_waits_on_a_tool_is_busy_and_can_be_polled(server):
+    server.start("--env", "VLLM_ENABLE_RESPONSES_API_STORE=1")
+    tool, url = server.mood("tool"), f"{server.url}/v1/responses"
+    httpx.post(url, trust_env=False)
+    assert "in the background" in server.do("stop", exit=4)["error"]["message"]
+    stop = server.home.spawn("stop", "--wait")
+    server.until_draining()
+    assert httpx.get(f"{url}/one", trust_env=False).status_code == 200
+    assert httpx.post(url, trust_env=False).status_code == 503
+    tool.unlink()
+    assert "stored responses" in stop.communicate()[1]
+    assert stop.returncode == 0
+
+
+def test_offloaded_prefixes_are_reset_too_with_a_warning(server):
+    server.start("--kv-offloading-size", "1")
+    assert "ignore a reset" in server.do("clear-cache", "--prefix-only")["warnings"][0]
+    assert "reset_connector=True" in server.log()
+
+
+def test_an_engine_is_unhealthy_only_if_it_neither_answers_nor_makes_progress(server):
+    server.start()
+    engine = server.engine()
+    engine.send_signal(signal.SIGSTOP)
+    frozen = server.status()
+    assert (frozen["state"], frozen["problem"]["code"]) == ("unhealthy", "hung")
+    engine.send_signal(signal.SIGCONT)
+    assert probed_status("s").state == "ready"
+    server.mood("deaf")
+    with server.busy():
+        assert probed_status("s").state == "ready"
+
+
+def test_a_warm_up_is_awaited_up_to_the_load_timeout(server):
+    warming = server.mood("health", 503)
+    error = server.start("--load-timeout", "4s", exit=1)["error"]
+    assert (error["code"], server.status()["state"]) == ("load-timeout", "failed")
+
+    start = server.home.spawn("start", "s", "--unset", "load-timeout")
+    wait_until(lambda: "503" in server.log() and server.status()["pid"])
+    warming.unlink()
+    assert start.wait() == 0
+
+
+def test_a_server_that_is_merely_slow_to_answer_outlasts_the_load_timeout(server):
+    server.mood("slow-health", 30)
+    assert "left running" in server.start("--load-timeout", "4s", exit=3)["error"]["hint"]
+    assert server.ask().status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("flags", "exported", "seconds"),
+    [([], None, "7200"), ([], "900", "900"), (["--load-timeout", "1h30m"], "900", "5400")],
+)
+def test_one_setting_is_vllms_limit_too(server, cli, monkeypatch, flags, exported, seconds):
+    monkeypatch.setenv("VLLM_ENGINE_READY_TIMEOUT_S", exported or "")
+    env = cli("start", *server.words(*flags), "--dry-run", "--json", exit=0).json()["env"]
+    assert env["VLLM_ENGINE_READY_TIMEOUT_S"] == seconds

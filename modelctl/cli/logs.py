@@ -1,4 +1,5 @@
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -30,6 +31,10 @@ def command(
     path = logfile.path_of(name, previous=previous)
     if not path.exists():
         raise NotReady(f"{name} has no {'previous log' if previous else 'log'} on this machine.")
+    print_log(path, lines, follow=follow)
+
+
+def print_log(path: Path, lines: int | None, *, follow: bool) -> None:
     last = _LINES_BEFORE_FOLLOWING if follow and lines is None else lines
     for line in logfile.lines(path, last=last, follow=follow):
         sys.stdout.buffer.write(line)

@@ -3,6 +3,7 @@ from typing import Annotated
 import typer
 
 from modelctl.cli import options, output, status_view
+from modelctl.cli.router_view import RouterView
 from modelctl.errors import BadInput
 from modelctl.servers.definition import store
 from modelctl.servers.live.status import status_of_all
@@ -26,7 +27,8 @@ def command(
 
         return watch_servers(None if name is None else names[0])
 
-    statuses = status_of_all(names)
-    described = [status_view.as_json(status) for status in statuses] if as_json else [{}]
-    result = {"servers": described} if name is None else described[0]
-    return output.report(result, lambda: status_view.show(statuses), as_json=as_json)
+    statuses, router = status_of_all(names), RouterView.now()
+    described = [status_view.as_json(each) | router.server_json(each.name) for each in statuses]
+    shown = {"servers": described} if name is None else described[0]
+    result = {**shown, "router": router.as_json() if router.running else None}
+    return output.report(result, lambda: status_view.show(statuses, router), as_json=as_json)

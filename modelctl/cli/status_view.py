@@ -5,6 +5,7 @@ from typing import Any
 
 from modelctl.cli import output
 from modelctl.cli.layout import rows, styled, table
+from modelctl.cli.router_view import RouterView
 from modelctl.runtimes.metrics import Load
 from modelctl.servers.live.status import Kernel, Status
 from modelctl.wording import duration, size
@@ -53,7 +54,7 @@ def as_json(status: Status) -> dict[str, Any]:
     }
 
 
-def show(statuses: list[Status]) -> None:
+def show(statuses: list[Status], router: RouterView) -> None:
     if not statuses:
         output.say(NO_SERVERS)
     elif len(statuses) == 1:
@@ -62,6 +63,8 @@ def show(statuses: list[Status]) -> None:
     else:
         headings = ["NAME", "STATE", "PROFILE", "RUN/WAIT", "KV", "UP", "URL", "MODEL"]
         output.say(table(headings, [_summary(status) for status in statuses]))
+    if lines := router.lines([status.name for status in statuses]):
+        output.say(f"\n{lines}")
     for status in statuses:
         subject = f"{status.name}: " if len(statuses) > 1 else ""
         for warning in concerns(status):

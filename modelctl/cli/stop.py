@@ -1,4 +1,4 @@
-from modelctl.cli import options
+from modelctl.cli import options, router_view
 from modelctl.cli.narration import Narrator, drain_options
 from modelctl.servers.definition import store
 from modelctl.servers.operations import stopping
@@ -16,6 +16,8 @@ def command(
     name = store.resolve_name(name)
     with Narrator(as_json, dry_run).narrating() as narrator:
         found = stopping.stop(name, drain_options(force, wait, timeout, dry_run), narrator)
+        if waking := router_view.waking_warning(name):
+            narrator.warn(waking)
     if not found.active:
         headline = f"{name} is not running."
     else:

@@ -5,13 +5,14 @@ import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from modelctl.servers.definition import store
 from modelctl.servers.definition.server import Server
 from modelctl.servers.operations.saving import save_changes
 from tests.operations.stand_in import StandIn
-from tests.support.processes import wait_until
+from tests.support.processes import is_alive, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -25,13 +26,7 @@ def failing_load(server):
 
 
 def until_loading_with_fails(server):
-    def loading():
-        return any(" ".join(FAILS) in " ".join(p.cmdline()) for p in runtimes())
-
-    def runtimes():
-        return [p for p in server.home.processes() if p.is_running() and p.name() == "vllm"]
-
-    wait_until(loading, 60)
+    wait_until(lambda: (server.home.root / "moods/began-13").exists(), 60, "the load")
 
 
 def add_flag(server, line="max-logprobs = 3  # mine"):
@@ -101,13 +96,14 @@ def test_a_restart_that_is_killed_goes_back_only_if_its_launch_fails(server, end
     typed, loading = server.file.read_text(), failing_load(server)
     restart = server.home.spawn("restart", *FAILS)
     until_loading_with_fails(server)
+    [stand_by] = [p for p in psutil.Process(restart.pid).children() if "python" in p.name()]
     restart.kill()
     if ending == "serves":
         server.mood("dying-13", "")
     if ending == "is stopped":
         server.do("stop")
     loading.unlink()
-    wait_until(lambda: not any("python" in p.name() for p in server.home.processes()))
+    wait_until(lambda: not is_alive(stand_by))
     server.until(state="stopped" if ending == "is stopped" else "ready", pending_edits=[])
     assert (server.file.read_text() == typed) == (ending == "fails")
 

@@ -138,6 +138,8 @@ parser.add_argument("--middleware", action="append", default=[])
 args, _ = parser.parse_known_args(sys.argv[2:])
 
 signal.signal(signal.SIGTERM, lambda *_: sys.exit("Shut down in good order"))
+MOODS.mkdir(exist_ok=True)
+(MOODS / f"began-{args.seed}").touch()
 asyncio.run(pause_while(f"loading-{args.seed}"))
 if words := mood(f"dying-{args.seed}"):
     sys.exit(words)

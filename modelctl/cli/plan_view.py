@@ -126,16 +126,22 @@ def _show_legend(parts: list[tuple[Segment, int]]) -> None:
 def _capacity_line(capacity: Capacity) -> str:
     whole = capacity.requests_at[capacity.max_model_len]
     return (
-        f"The KV cache holds {capacity.kv_cache_tokens:,} tokens: {counted(whole, 'request')} "
+        f"The KV cache holds {_tokens(capacity)}: {counted(whole, 'request')} "
         f"at the full context of {capacity.max_model_len:,}."
     )
+
+
+def _tokens(capacity: Capacity) -> str:
+    low, high = capacity.kv_cache_tokens_range
+    between = f" (between {low:,} and {high:,})" if low < high else ""
+    return f"{capacity.kv_cache_tokens:,} tokens{between}"
 
 
 def _show_capacity(capacity: Capacity) -> None:
     replicas = f", in each of {capacity.replicas} replicas" if capacity.replicas > 1 else ""
     fp8 = " in fp8" if capacity.kv_cache_dtype.startswith("fp8") else ""
     rows = {
-        "KV cache": f"{capacity.kv_cache_tokens:,} tokens{fp8}{replicas}",
+        "KV cache": f"{_tokens(capacity)}{fp8}{replicas}",
         "Context": f"{capacity.max_model_len:,} tokens of prompt and output (--max-model-len)",
         "Longest context": f"{capacity.longest_context:,} tokens, for one request",
         "Output limit": "set by each request (max_tokens), within the context",
@@ -161,7 +167,7 @@ def _show_changes(plan: Plan) -> None:
     say("")
     say(f"Any one of these would {'make it safer' if plan.verdict == 'tight' else 'make it fit'}:")
     for change in plan.changes:
-        say(f"  {styled(change.words, 'cyan')}")
+        say(f"  {styled(change.words, 'cyan')}")  # On one line, to be pasted.
         outcome = f"{change.verdict.capitalize()}, with {change.kv_cache_tokens:,} tokens of cache."
         _paragraph(f"{outcome} Cost: {change.cost}.", lead=" " * 6)
 

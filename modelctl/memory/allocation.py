@@ -11,6 +11,7 @@ from modelctl.memory.plan import Capacity, Share
 from modelctl.memory.settings import Settings
 from modelctl.memory.settings.conditions import Conditions
 from modelctl.memory.subject import Subject
+from modelctl.memory.uncertainty import Spread, estimated_spread
 from modelctl.memory.units import GIB, MIB
 from modelctl.memory.weights import stage_weights
 
@@ -27,6 +28,7 @@ class Worker(NamedTuple):
     """The overhead that counts against the fraction."""
     requested: int
     block_bytes: int
+    spread: Spread = Spread(0, 0)
 
     @property
     def free(self) -> int:
@@ -36,8 +38,8 @@ class Worker(NamedTuple):
     @property
     def physical_room(self) -> int:
         """The most cache that the device could hold, whatever the flags say."""
-        peak, buffers, graphs, _ = self.overhead
-        return self.free - self.weights - peak - buffers - graphs
+        overhead = self.overhead
+        return self.free - self.weights - overhead.peak - overhead.buffers - overhead.graphs
 
 
 class Allocation:
@@ -77,17 +79,23 @@ class Allocation:
         return room
 
     def error(self, worker: Worker) -> int:
-        """How far off the room may be: about the 90th percentile on published launches."""
-        weights_error = 0.002 if self.subject.stored else 0.005
-        return int(300 * MIB + 0.1 * worker.counted + weights_error * worker.weights)
+        """How much less room there may be than the estimate says."""
+        return worker.spread.below
 
     def blocks_with(self, errors: int) -> int:
-        """The pool if every GPU's room were off by that many errors. The smallest decides."""
+        """The pool at the low end of the range (-1), as estimated (0), or at the high end (1)."""
         errors = 0 if self.settings.pool_is_fixed else errors
-        caching = [worker for worker in self.workers if worker.block_bytes]
-        return max(
-            0, min((self.room(w) + errors * self.error(w)) // w.block_bytes for w in caching)
+        pools = (
+            (self.room(w) + errors * (w.spread.above if errors > 0 else w.spread.below))
+            // w.block_bytes
+            for w in self.workers
+            if w.block_bytes
         )
+        return max(0, min(pools))
+
+    def tokens_in(self, blocks: int) -> int:
+        """As vLLM logs a cache's size."""
+        return int(blocks / self.layout.request_blocks(self.context) * self.context)
 
     def capacity(self) -> Capacity:
         settings, layout = self.settings, self.layout
@@ -95,7 +103,7 @@ class Allocation:
         lengths = [*[n for n in SHOWN_CONTEXTS if n < self.context][-4:], self.context]
         limit = max(self.subject.model.reach.limit, self.context)
         return Capacity(
-            kv_cache_tokens=int(concurrency * self.context),
+            kv_cache_tokens=self.tokens_in(self.blocks),
             max_concurrency=concurrency,
             longest_context=layout.longest_context(self.blocks, limit),
             max_model_len=self.context,
@@ -107,6 +115,10 @@ class Allocation:
             gpu_memory_utilization=settings.fraction,
             replicas=settings.parallel.data,
             requests_at={n: max(0, self.blocks - 1) // layout.request_blocks(n) for n in lengths},
+            kv_cache_tokens_range=(
+                self.tokens_in(self.blocks_with(-1)),
+                self.tokens_in(self.blocks_with(+1)),
+            ),
         )
 
     def shares(self) -> tuple[Share, ...]:
@@ -120,7 +132,7 @@ class Allocation:
                 cuda_graph_bytes=worker.overhead.graphs,
                 cuda_context_bytes=worker.overhead.context,
                 kv_cache_bytes=self.blocks * worker.block_bytes,
-                request_bytes=self.layout.request_blocks(self.context) * worker.block_bytes,
+                request_bytes=self.layout.checked_blocks(self.context) * worker.block_bytes,
                 recurrent_state_bytes=self.layout.state_blocks(self.context) * worker.block_bytes,
             )
             for worker in self.workers
@@ -129,14 +141,11 @@ class Allocation:
     def _worker(self, gpu: Gpu, stage: int, layers: range, weights: int) -> Worker:
         settings = self.settings
         overhead = stage_overhead(self.subject.model, settings, layers, gpu)
-        estimated = (
-            settings.conditions.environ.get("VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS") != "0"
-        )
-        counts_graphs = settings.extensible or (settings.rules.graphs_counted and estimated)
-        counted = overhead.peak + overhead.buffers + (overhead.graphs if counts_graphs else 0)
+        counted = overhead.peak + overhead.buffers + overhead.graphs * settings.counts_graphs
         requested = ceil(gpu.total_bytes * settings.fraction)
         block_bytes = self.layout.block_bytes[stage]
-        return Worker(gpu, stage, weights, overhead, counted, requested, block_bytes)
+        spread = estimated_spread(self.subject, settings, weights, overhead)
+        return Worker(gpu, stage, weights, overhead, counted, requested, block_bytes, spread)
 
     def _emulated_pool(self, worker: Worker) -> int:
         """The emulator takes room for one request, as if every layer cached all of it."""

@@ -9,10 +9,12 @@ from math import lcm
 from typing import NamedTuple
 
 from modelctl.memory.fields import Unsizable
+from modelctl.memory.groups import Page, even_groups, packed_bound, packed_groups
 from modelctl.memory.model import Model
 from modelctl.memory.model.attention import LatentAttention
+from modelctl.memory.model.compressed import CompressedAttention
 from modelctl.memory.model.parts import Cache
-from modelctl.memory.model.recurrent import Mamba2
+from modelctl.memory.model.recurrent import GatedDelta, Mamba2
 from modelctl.memory.settings import Settings
 from modelctl.memory.units import ceil_div, round_up
 
@@ -20,35 +22,36 @@ DELTA_CHUNK = 64  # Gated-delta kernels can save their state only this often.
 MAMBA_CHUNK = 128
 
 
-class Page(NamedTuple):
-    """One layer's part of a block."""
-
-    kind: str
-    window: int
-    tokens: int
-    size: int
+class Placed(NamedTuple):
     stage: int
+    cache: Cache
+    drafts: bool
 
 
 class Layout:
     def __init__(self, model: Model, settings: Settings, stages: list[range]) -> None:
         self.settings = settings
         caches = _caches(model, settings, stages)
-        self.recurrent = any(cache.kind == "state" for _, cache in caches)
-        # On a CPU only Mamba 2 can save a state part-way through a prompt.
-        self.checkpoints = (
-            settings.prefix_caching
-            and settings.rules.prefill_checkpoints
-            and (model.has(Mamba2) or not settings.emulated)
-        )
-        self.block_size = self._aligned_block_size(model, [cache for _, cache in caches])
-        groups = _grouped(_pages(caches, self.block_size))
+        self.recurrent = any(placed.cache.kind == "state" for placed in caches)
+        self.checkpoints = settings.prefix_caching and _saves_mid_prompt(model, settings)
+        own = [cache for _, cache, drafts in caches if settings.rules.aligns_to_draft or not drafts]
+        self.block_size = self._aligned_block_size(model, own)
+        pages = _pages(caches, self.block_size)
+        packed = model.has(CompressedAttention)
+        groups = packed_groups(pages) if packed else even_groups(pages, settings.rules)
         self.groups = [group[0] for group in groups]
         self.block_bytes = [
             max(sum(page.size for page in group if page.stage == stage) for group in groups)
             for stage in range(len(stages))
         ]
         """For each pipeline stage."""
+        self._bound = max(self.block_bytes)
+        if packed and not settings.rules.checks_packed_blocks:
+            self._bound = max(self._bound, packed_bound(groups) // len(stages))
+
+    def checked_blocks(self, context: int) -> int:
+        """What vLLM requires for one request before it starts, which can be more than it uses."""
+        return ceil_div(self.request_blocks(context) * self._bound, max(self.block_bytes))
 
     def request_blocks(self, context: int) -> int:
         return sum(self._group_blocks(group, context) for group in self.groups)
@@ -59,7 +62,7 @@ class Layout:
 
     def longest_context(self, blocks: int, limit: int) -> int:
         """vLLM holds one block back."""
-        return bisect_right(range(1, limit + 1), blocks - 1, key=self.request_blocks)
+        return bisect_right(range(1, limit + 1), blocks - 1, key=self.checked_blocks)
 
     def _group_blocks(self, group: Page, context: int) -> int:
         settings = self.settings
@@ -93,52 +96,59 @@ class Layout:
         return round_up(ceil_div(state, _widest_token(caches)), step)
 
 
-def _caches(model: Model, settings: Settings, stages: list[range]) -> list[tuple[int, Cache]]:
-    placed = [(stage, model.layers[index]) for stage, held in enumerate(stages) for index in held]
-    placed += [(len(stages) - 1, layer) for layer in settings.speculation.layers]
+def _saves_mid_prompt(model: Model, settings: Settings) -> bool:
+    """Whether the recurrent layers' kernels can save a state part-way through a prompt."""
+    rules = settings.rules
+    if model.has(Mamba2):
+        return rules.mamba_checkpoints
+    on_flashinfer = model.has(GatedDelta) and settings.gpu.is_large
+    saves = rules.prefill_checkpoints or (rules.flashinfer_checkpoints and on_flashinfer)
+    return saves and not settings.emulated
+
+
+def _caches(model: Model, settings: Settings, stages: list[range]) -> list[Placed]:
+    split, form = settings.split, settings.cache_format
+    plain = form._replace(kv_bytes=settings.float_bytes, packing=None)
     caches = [
-        (stage, cache)
-        for stage, layer in placed
-        for part in layer
-        for cache in part.caches(settings.split, settings.cache_format)
+        Placed(stage, cache, drafts=False)
+        for stage, held in enumerate(stages)
+        for index in held
+        for part in model.layers[index]
+        for cache in part.caches(split, plain if index in settings.unquantized_layers else form)
     ]
-    kinds = {cache.kind for _, cache in caches}
+    caches += [
+        Placed(len(stages) - 1, cache, drafts=True)
+        for layer in settings.speculation.layers
+        for part in layer
+        for cache in part.caches(split, form)
+    ]
+    kinds = {placed.cache.kind for placed in caches}
     if kinds <= {"state"}:
         raise Unsizable("It has no attention layers, and modelctl sizes a cache by them.")
     if settings.one_kind_of_block and "full" in kinds:
-        return [(stage, _without_window(cache)) for stage, cache in caches]
+        return [placed._replace(cache=_without_window(placed.cache)) for placed in caches]
     return caches
 
 
 def _without_window(cache: Cache) -> Cache:
-    return cache._replace(kind="full", window=0) if cache.window else cache
+    return cache._replace(kind="full", window=0) if cache.window and not cache.tokens else cache
 
 
 def _widest_token(caches: list[Cache]) -> int:
     return max(cache.size for cache in caches if cache.kind != "state")
 
 
-def _pages(caches: list[tuple[int, Cache]], block_size: int) -> list[Page]:
+def _pages(caches: list[Placed], block_size: int) -> list[Page]:
     """Layers of different kinds need equal pages: narrow ones take more tokens, or padding."""
-    alike = len({(cache.kind, cache.window) for _, cache in caches}) == 1
-    widest = _widest_token([cache for _, cache in caches])
+    alike = len({(cache.kind, cache.window) for _, cache, _ in caches}) == 1
+    widest = _widest_token([placed.cache for placed in caches])
     pages = []
-    for stage, (kind, size, window, index_size) in caches:
-        width = size if alike else widest
-        stretches = kind not in ("state", "ring") and width % size == 0
-        tokens = block_size * (width // size if stretches else 1)
-        pages.append(Page(kind, window, tokens, block_size * width + tokens * index_size, stage))
+    for stage, cache, drafts in caches:
+        tokens, size = cache.tokens, cache.size
+        if not tokens:
+            width = size if alike else widest
+            stretches = cache.kind not in ("state", "ring") and width % size == 0
+            tokens = block_size * (width // size if stretches else 1)
+            size = block_size * width + tokens * cache.index_size
+        pages.append(Page(cache.kind, cache.window, tokens, size, stage, drafts))
     return pages
-
-
-def _grouped(pages: list[Page]) -> list[list[Page]]:
-    buckets: dict[tuple[str, int, int], list[Page]] = {}
-    for page in pages:
-        buckets.setdefault((page.kind, page.window, page.tokens), []).append(page)
-    fewest, most = min(map(len, buckets.values())), max(map(len, buckets.values()))
-    group_size = most if most < 1.5 * fewest else fewest
-    groups = []
-    for bucket in buckets.values():
-        count = ceil_div(len(bucket), group_size)
-        groups += [bucket[start::count] for start in range(count)]
-    return groups

@@ -20,6 +20,13 @@ def short_context(context: int) -> str:
     )
 
 
+def unlisted(family: str) -> str:
+    return (
+        f"modelctl does not know the {family!r} architecture. Its config reads as a plain "
+        "transformer's, so it is sized as one, with a wider range."
+    )
+
+
 def first_launch(cold: Allocation, warm: Allocation) -> Iterator[str]:
     if likely_fits(warm) and not likely_fits(cold):
         extra = max(c.counted - w.counted for c, w in zip(cold.workers, warm.workers, strict=True))

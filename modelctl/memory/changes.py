@@ -1,5 +1,6 @@
 """The changes that would make a launch fit. Each is planned again before it is offered."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -7,21 +8,20 @@ from typing import Any
 from modelctl.memory.allocation import Allocation
 from modelctl.memory.cautions import REASONING_CONTEXT
 from modelctl.memory.gpus import Gpu
-from modelctl.memory.limits import allocate, free_fraction
+from modelctl.memory.limits import allocate
 from modelctl.memory.model.parts import Indivisible
+from modelctl.memory.parallel import read_parallel
 from modelctl.memory.plan import Change, Verdict
-from modelctl.memory.units import MIB
+from modelctl.memory.savings import Flags, Option, Saving, settings_savings, weight_savings
 from modelctl.memory.verdict import judge, likely_fits
-from modelctl.wording import size
 
 SHORTEST_USEFUL_CONTEXT = 1024
 RANK: dict[Verdict, int] = {"unknown": 0, "does-not-fit": 0, "tight": 1, "fits": 2}
-
-Flags = dict[str, Any]
+UNCHANGED = Option({}, "")
 
 
 class Search:
-    """`gpus` are all that could be used. Any beyond them are taken to be like the first, idle."""
+    """`gpus` are all that could be used. A named card can be had any number of times."""
 
     def __init__(
         self,
@@ -35,123 +35,94 @@ class Search:
         self.gpus = gpus
         self.reasons = reasons
         self.rank = RANK[judge(start)[0]]
+        self._tried = {"{}": start}
 
     def changes(self) -> tuple[Change, ...]:
-        """In order of what they cost, except that a higher fraction, the riskiest, comes last."""
-        options = [
-            self._lower_fraction(),
-            self._resized_pool(),
-            self._fp8_cache(),
-            self._fewer_sequences(),
-            self._text_only(),
-            self._more_gpus(),
-            self._eager(),
-            self._shorter_context(self.start),
-        ]
-        found = [change for tries in options if (change := self._best(tries))]
-        if all("tensor-parallel-size" in change.flags for change in found):
-            found += filter(None, [self._best(self._together())])
-        return (*found, *filter(None, [self._best(self._higher_fraction())]))
+        """The cheapest way that keeps the GPUs and the context, then other ways."""
+        savings = settings_savings(self.start, self.flags)
+        if cheapest := self._cheapest(savings):
+            keeping = [cheapest, *(self._cheapest([saving]) for saving in savings)]
+        else:
+            keeping = [self._cheapest([*savings, last]) for last in weight_savings(self.start)]
+            keeping.append(self._likely(_joined([saving[-1] for saving in savings])))
+        shorter = self._shorter_context([]) or (
+            None if cheapest else self._shorter_context(savings)
+        )
+        more = next(filter(self._fits, self._more_gpus()), None)
+        offers = {str(option.flags): option for option in (*keeping, more, shorter) if option}
+        return tuple(map(self._change, offers.values()))
 
-    def _best(self, tries: Iterator[tuple[Flags, str]]) -> Change | None:
-        """The first that fits outright, or else the first that is any better."""
-        better = None
-        for flags, cost in tries:
-            with suppress(Indivisible):
-                allocation = self._with(flags)
-                verdict, _ = judge(allocation)
-                change = Change(flags, cost, verdict, allocation.capacity().kv_cache_tokens)
-                if verdict == "fits":
-                    return change
-                if better is None and RANK[verdict] > self.rank and likely_fits(allocation):
-                    better = change
-        return better
+    def _cheapest(self, savings: list[Saving]) -> Option | None:
+        """Start from all of them in full, and ease each as far as still fits, the dearest first."""
+        chosen = [saving[-1] for saving in savings]
+        if not self._fits(_joined(chosen)):
+            return None
+        for index in reversed(range(len(savings))):
+
+            def fits(option: Option, index: int = index) -> bool:
+                return self._fits(_joined([*chosen[:index], option, *chosen[index + 1 :]]))
+
+            milder = savings[index][:-1]
+            if fits(UNCHANGED):
+                chosen[index] = UNCHANGED
+            else:
+                chosen[index] = savings[index][bisect_left(milder, True, key=fits)]
+        return _joined(chosen)
+
+    def _likely(self, option: Option) -> Option | None:
+        """A way that is only tight is worth having when the launch does not fit at all."""
+        allocation = self._with(option.flags)
+        return (
+            option if RANK[judge(allocation)[0]] > self.rank and likely_fits(allocation) else None
+        )
+
+    def _fits(self, option: Option) -> bool:
+        with suppress(Indivisible):
+            return judge(self._with(option.flags))[0] == "fits"
+        return False
+
+    def _change(self, option: Option) -> Change:
+        allocation = self._with(option.flags)
+        return Change(*option, judge(allocation)[0], allocation.tokens_in(allocation.blocks))
 
     def _with(self, flags: Flags) -> Allocation:
-        start, gpus = self.start, [worker.gpu for worker in self.start.workers]
-        if "tensor-parallel-size" in flags:
-            idle = gpus[0]._replace(free_bytes=gpus[0].total_bytes)
-            gpus = self.gpus + [idle] * (self._workers(flags) - len(self.gpus))
-        return allocate(start.subject, {**self.flags, **flags}, gpus, start.settings.conditions)[0]
+        if (key := str(flags)) not in self._tried:
+            start, changed = self.start, {**self.flags, **flags}
+            gpus = self.gpus[: max(1, read_parallel(changed).local_workers)]
+            self._tried[key], _ = allocate(start.subject, changed, gpus, start.settings.conditions)
+        return self._tried[key]
 
-    def _workers(self, flags: Flags) -> int:
-        parallel = self.start.settings.parallel
-        stages: int = flags.get("pipeline-parallel-size", parallel.pipeline)
-        return int(flags["tensor-parallel-size"]) * stages * parallel.data
-
-    def _lower_fraction(self) -> Iterator[tuple[Flags, str]]:
-        fraction = free_fraction([worker.gpu for worker in self.start.workers])
-        if fraction < self.start.settings.fraction and not self.start.settings.extensible:
-            yield (
-                {"gpu-memory-utilization": fraction},
-                "a smaller cache, in the memory that is free",
-            )
-
-    def _resized_pool(self) -> Iterator[tuple[Flags, str]]:
-        room = min(w.physical_room - self.start.error(w) for w in self.start.workers) // MIB * MIB
-        if self.start.settings.pool_bytes and room > 0:
-            yield {"kv-cache-memory-bytes": room}, f"a cache of {size(room)}, all there is room for"
-
-    def _fp8_cache(self) -> Iterator[tuple[Flags, str]]:
-        settings = self.start.settings
-        if settings.cache_format.kv_bytes > 1 and not settings.emulated:
-            yield (
-                {"kv-cache-dtype": "fp8"},
-                "keys and values in 8 bits, which can lose a little accuracy",
-            )
-
-    def _fewer_sequences(self) -> Iterator[tuple[Flags, str]]:
-        for count in (512, 256, 128, 64, 32, 16, 8):
-            if count < self.start.settings.batch.sequences:
-                yield {"max-num-seqs": count}, f"at most {count} requests run at once"
-
-    def _text_only(self) -> Iterator[tuple[Flags, str]]:
-        if self.start.settings.vision or self.start.settings.audio:
-            yield {"language-model-only": True}, "no images, video or audio"
-
-    def _more_gpus(self) -> Iterator[tuple[Flags, str]]:
-        settings = self.start.settings
+    def _more_gpus(self) -> Iterator[Option]:
+        settings, parallel = self.start.settings, self.start.settings.parallel
         if settings.emulated:
             return
-        tensor, pipeline = settings.parallel.tensor, settings.parallel.pipeline
         full = min(worker.weights / worker.gpu.total_bytes for worker in self.start.workers)
         for times in (n for n in (2, 4, 8, 16, 32) if n > full):
+            if self.gpus[0].uuid and parallel.local_workers * times > len(self.gpus):
+                return
             # Tensor parallelism stays within a node of 8, and needs the heads to divide.
-            for wider in (n for n in (8, 4, 2, 1) if n <= times and (n == 1 or tensor * n <= 8)):
-                flags = {"tensor-parallel-size": tensor * wider}
+            for wider in (8, 4, 2, 1):
+                if wider > times or (wider > 1 and parallel.tensor * wider > 8):
+                    continue
+                flags = {"tensor-parallel-size": parallel.tensor * wider}
                 if wider < times:
-                    flags["pipeline-parallel-size"] = pipeline * times // wider
-                count = self._workers(flags)
-                lacking = self.gpus[0].uuid and count > len(self.gpus)
-                yield flags, f"{count} GPUs" + (f", and {len(self.gpus)} here" if lacking else "")
+                    flags["pipeline-parallel-size"] = parallel.pipeline * times // wider
+                yield Option(flags, f"{parallel.workers * times} GPUs")
 
-    def _eager(self) -> Iterator[tuple[Flags, str]]:
-        if self.start.settings.compiles:
-            yield {"enforce-eager": True}, "no compilation or CUDA graphs, so slower decoding"
-
-    def _shorter_context(self, base: Allocation) -> Iterator[tuple[Flags, str]]:
+    def _shorter_context(self, savings: list[Saving]) -> Option | None:
+        """The longest that fits beside these savings, with only those of them that it needs."""
+        base = self._with(_joined([saving[-1] for saving in savings]).flags)
         limit = min(base.context, base.subject.model.reach.limit)
         longest = base.layout.longest_context(base.blocks_with(-1), limit)
         context = longest if longest == limit else longest // 1024 * 1024
-        if min(SHORTEST_USEFUL_CONTEXT, limit) <= context < base.context:
-            cost = f"prompt and output together end at {context:,} tokens"
-            cuts = context < REASONING_CONTEXT and self.reasons()
-            yield {"max-model-len": context}, cost + (", which cuts long reasoning" if cuts else "")
+        if not min(SHORTEST_USEFUL_CONTEXT, limit) <= context < base.context:
+            return None
+        shorter = Option({"max-model-len": context}, f"prompt and output end at {context:,} tokens")
+        if context < REASONING_CONTEXT and self.reasons():
+            shorter = shorter._replace(cost=f"{shorter.cost}, which cuts long reasoning")
+        return self._cheapest([*savings, [shorter]])
 
-    def _together(self) -> Iterator[tuple[Flags, str]]:
-        """When no one change is enough on these GPUs, add them up, and shorten the context last."""
-        flags: Flags = {}
-        costs: list[str] = []
-        few = (option for option in self._fewer_sequences() if option[0]["max-num-seqs"] <= 32)
-        for tries in (self._lower_fraction(), self._fp8_cache(), few, self._eager()):
-            if option := next(tries, None):
-                flags, costs = flags | option[0], [*costs, option[1]]
-                yield flags, "; ".join(costs)
-        for shorter, cost in self._shorter_context(self._with(flags)):
-            yield flags | shorter, "; ".join([*costs, cost])
 
-    def _higher_fraction(self) -> Iterator[tuple[Flags, str]]:
-        highest = free_fraction([worker.gpu for worker in self.start.workers])
-        for percent in range(round(100 * self.start.settings.fraction), round(100 * highest)):
-            flags = {"gpu-memory-utilization": (percent + 1) / 100}
-            yield flags, "less headroom for warm-up peaks and other programs"
+def _joined(options: list[Option]) -> Option:
+    flags = {name: value for option in options for name, value in option.flags.items()}
+    return Option(flags, "; ".join(option.cost for option in options if option.cost))

@@ -20,6 +20,15 @@ class Gpu(NamedTuple):
     """Each compute process, as (pid, bytes)."""
     capability: tuple[int, int] = (0, 0)
 
+    @property
+    def is_large(self) -> bool:
+        """Hopper or data-centre Blackwell, which have kernels of their own."""
+        return self.capability[0] in (9, 10)
+
+    @property
+    def has_nvswitch(self) -> bool:
+        return self.is_large and not self.name.endswith(("PCIe", "NVL"))
+
 
 def visible_gpus(environ: Mapping[str, str]) -> list[Gpu]:
     """The GPUs that a CUDA program would see in this environment, in its order."""

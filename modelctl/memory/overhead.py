@@ -1,7 +1,7 @@
 """What vLLM holds besides weights and cache.
 
-vLLM measures this by running the model, so it cannot be read from source. The terms follow what
-is alive during that run, and their constants are fitted to published start-up logs.
+vLLM measures this by running the model. The terms follow the tensors that are alive during that
+run, and `fitted.py` has the few sizes that no source gives.
 """
 
 from typing import NamedTuple
@@ -10,18 +10,13 @@ from modelctl.memory.gpus import Gpu
 from modelctl.memory.model import Model
 from modelctl.memory.model.feedforward import Experts
 from modelctl.memory.model.parts import Part
-from modelctl.memory.model.recurrent import Recurrent
-from modelctl.memory.quantization import MXFP4
+from modelctl.memory.peaks import compile_peak, running_peak
 from modelctl.memory.settings import Settings
 from modelctl.memory.units import GIB, MIB
+from modelctl.memory.workspace import loaded_workspace, running_workspace
 
-LIBRARY_BYTES = 250 * MIB  # cuBLAS workspaces and loaded kernels.
-RECURRENT_KERNEL_BYTES = 400 * MIB
-DRAFTER_BYTES = 1100 * MIB
-UNIFIED_BYTES = 900 * MIB  # The process's own growth comes out of the same memory.
-FUSED_ALL_REDUCE_BYTES = 1900 * MIB
-SORT_BYTES = 128 * MIB
-INDEXED_CONTEXTS = 40  # A prefill gathers the index of up to this many full-length requests.
+COMMUNICATOR_BYTES = GIB  # NCCL's multicast buffers over NVSwitch.
+FLASHINFER_WORKSPACE_BYTES = 394 * MIB
 EMULATOR_BYTES = 3 * GIB // 2  # Python, PyTorch and vLLM, in the server and in its engine.
 
 
@@ -32,17 +27,22 @@ class Overhead(NamedTuple):
     graphs: int
     context: int
     """CUDA's and NCCL's own memory, which is taken before vLLM starts to count."""
+    compiling: int = 0
+    """How much higher the peak is when the model is compiled, as it is in a cold start."""
 
 
 def stage_overhead(model: Model, settings: Settings, stage: range, gpu: Gpu) -> Overhead:
     if settings.emulated:
         return Overhead(peak=0, buffers=0, graphs=0, context=EMULATOR_BYTES)
-    parts = [part for index in stage for part in model.layers[index]]
+    parts = model.distinct_parts(stage)
+    peak = running_peak(model, settings, stage, parts)
+    compiling = max(0, compile_peak(model, settings, stage) - peak)
     return Overhead(
-        peak=_peak(model, settings, stage, parts),
-        buffers=_buffers(model, settings, parts, gpu),
-        graphs=_graphs(model, settings, stage),
+        peak=peak if settings.conditions.warm else peak + compiling,
+        buffers=_buffers(model, settings, stage, parts, gpu),
+        graphs=_graphs(model, settings, stage, parts),
         context=context_bytes(gpu, settings.parallel.workers),
+        compiling=compiling,
     )
 
 
@@ -50,62 +50,48 @@ def context_bytes(gpu: Gpu, workers: int) -> int:
     own = 300 * MIB + gpu.total_bytes // 370  # Larger cards have more processors to set up.
     if workers == 1:
         return own
-    return own + (GIB if _has_nvswitch(gpu) else 150 * MIB)
+    return own + (COMMUNICATOR_BYTES if gpu.has_nvswitch else 150 * MIB)
 
 
-def _peak(model: Model, settings: Settings, stage: range, parts: list[Part]) -> int:
-    """The steps of a profiling run follow one another, so only the largest counts."""
-    split, tokens, float_bytes = settings.split, settings.batch.tokens, settings.float_bytes
-    widest = max((part.activations(split) for part in parts), default=0)
-    steps = [tokens * (widest + 3 * model.hidden) * float_bytes]
-    if stage.stop == len(model.layers):
-        logits = settings.batch.sequences * model.vocabulary
-        sampler = logits * (float_bytes + settings.rules.sampler_bytes)
-        steps.append(sampler + min(logits, SORT_BYTES) + tokens * model.hidden * float_bytes)
-    if settings.compiles and not settings.conditions.warm:
-        # Tuning a kernel copies its inputs, and the embedding is the largest of them.
-        steps.append(model.vocabulary * model.hidden * float_bytes // split.tensor)
-    if settings.vision and settings.profiles_vision and stage.start == 0:
-        encoded = settings.vision.encoded_tokens(tokens) * model.hidden * float_bytes
-        return max(settings.vision.activations(split, tokens) * float_bytes, *steps) + encoded
-    return max(steps)
-
-
-def _buffers(model: Model, settings: Settings, parts: list[Part], gpu: Gpu) -> int:
-    total = LIBRARY_BYTES + _workspace(settings, parts)
-    if model.has(Recurrent):
-        total += RECURRENT_KERNEL_BYTES
+def _buffers(model: Model, settings: Settings, stage: range, parts: list[Part], gpu: Gpu) -> int:
+    fitted, rules = settings.conditions.fitted, settings.rules
+    grown = running_workspace(settings, parts) - loaded_workspace(settings, parts)
+    total = fitted.libraries + max(0, grown)
+    if gpu.is_large:
+        total += fitted.large_card_libraries
+    if settings.v2_runner and rules.counts_buffers and stage.stop == len(model.layers):
+        # For penalties: a 32-bit count and a bit, for each sequence and word.
+        total += settings.batch.sequences * model.vocabulary * 33 // 8
+    if settings.extensible:
+        total += fitted.warm_up + FLASHINFER_WORKSPACE_BYTES * _attends_with_flashinfer(settings)
     if settings.speculation.layers:
-        total += DRAFTER_BYTES
+        total += fitted.drafter
     if gpu.unified:
-        total += UNIFIED_BYTES
-    if settings.split.tensor > 1 and _has_nvswitch(gpu):
-        total += FUSED_ALL_REDUCE_BYTES
+        total += fitted.unified
+    if settings.split.tensor > 1 and gpu.has_nvswitch:
+        total += fitted.all_reduce + COMMUNICATOR_BYTES * rules.second_communicator
     return total
 
 
-def _workspace(settings: Settings, parts: list[Part]) -> int:
-    """Experts and a sparse-attention index share one buffer, which grows to the largest need."""
-    split, form = settings.split, settings.cache_format
-    index = max(
-        (cache.index_size for part in parts for cache in part.caches(split, form)), default=0
-    )
-    experts = max((part.workspace(split) for part in parts), default=0)
-    if settings.quantization.default == MXFP4:  # Its kernels keep no workspace.
-        experts = 0
-    return max(
-        INDEXED_CONTEXTS * settings.context * index,
-        settings.batch.tokens * experts * settings.float_bytes,
-    )
+def _attends_with_flashinfer(settings: Settings) -> bool:
+    """It comes first on B200, and FlashAttention reads an fp8 cache only on Hopper."""
+    if settings.attention_backend:
+        return settings.attention_backend.startswith("FLASHINFER")
+    major = settings.gpu.capability[0]
+    return major == 10 or (major != 9 and settings.cache_dtype in ("fp8", "fp8_e4m3", "fp8_e5m2"))
 
 
-def _graphs(model: Model, settings: Settings, stage: range) -> int:
-    """Graphs grow with the kernels they record. A layer with experts has twice as many."""
+def _graphs(model: Model, settings: Settings, stage: range, parts: list[Part]) -> int:
+    """Graphs grow with the kernels they record, and share a pool for the largest one's tensors."""
+    graphs, fitted = settings.graphs, settings.conditions.fitted
+    if not graphs.sizes:
+        return 0
     layers = (model.layers[index] for index in stage)
     recorded = sum(2 if any(isinstance(p, Experts) for p in layer) else 1 for layer in layers)
-    return settings.graphs.sizes * recorded * settings.rules.graph_layer_kib * 1024
-
-
-def _has_nvswitch(gpu: Gpu) -> bool:
-    """Hopper and data-centre Blackwell, where vLLM and NCCL set up multicast buffers."""
-    return gpu.capability[0] in (9, 10)
+    if settings.adapters:  # Each is recorded again, with two more kernels for each projection.
+        recorded *= 1 + 3
+    widest = max((part.activations(settings.split) for part in parts), default=0)
+    pool = graphs.largest * (widest + 3 * model.hidden) * settings.float_bytes
+    layer = fitted.large_card_graph_layer if settings.gpu.is_large else fitted.graph_layer
+    layer = settings.rules.graph_layer_kib * 1024 or layer
+    return fitted.first_graph + graphs.count * recorded * layer + pool

@@ -63,6 +63,7 @@ class Capacity(NamedTuple):
     replicas: int
     requests_at: dict[int, int]
     """How many requests of each length the cache holds at once."""
+    kv_cache_tokens_range: tuple[int, int] = (0, 0)
 
 
 class Change(NamedTuple):
@@ -75,8 +76,7 @@ class Change(NamedTuple):
 
     @property
     def words(self) -> str:
-        flags = self.flags.items()
-        return " ".join(f"--{name}" if on is True else f"--{name} {on}" for name, on in flags)
+        return " ".join(_spelled(name, value) for name, value in self.flags.items())
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict() | {"flags": self.words}
@@ -112,6 +112,7 @@ class Plan(NamedTuple):
         capacity = {name: getattr(self.capacity, name, None) for name in Capacity._fields}
         held = self.capacity.requests_at if self.capacity else {}
         capacity["requests_at"] = [{"context": n, "requests": held[n]} for n in held]
+        capacity["kv_cache_tokens_range"] = self.capacity and [*self.capacity.kv_cache_tokens_range]
         shared = {name: capacity[name] for name in Capacity._fields[:3]} | {"verdict": self.verdict}
         gpus = [_described(share.gpu, share.stage) | _figures(share) for share in self.shares]
         gpus = gpus or [_described(gpu, None) | _figures(None) for gpu in self.gpus]
@@ -128,6 +129,12 @@ class Plan(NamedTuple):
             "changes": [change.to_json() for change in self.changes],
             "warnings": list(self.warnings),
         }
+
+
+def _spelled(name: str, value: object) -> str:
+    if isinstance(value, bool):
+        return f"--{name}" if value else f"--no-{name}"
+    return f"--{name} {value}"
 
 
 def _described(gpu: Gpu, stage: int | None) -> dict[str, Any]:

@@ -73,6 +73,8 @@ def _warnings(
     allocation: Allocation, flags: Mapping[str, Any], verdict: Verdict, reasons: Callable[[], bool]
 ) -> Iterator[str]:
     conditions = allocation.settings.conditions
+    if allocation.subject.model.unlisted and verdict != "unknown":
+        yield cautions.unlisted(allocation.subject.model.family)
     if verdict != "does-not-fit":
         yield from cautions.little_headroom(allocation)
     if verdict in ("tight", "does-not-fit") and not conditions.warm:

@@ -21,6 +21,7 @@ FP8 = Scheme(8)
 NVFP4 = Scheme(4, 16, 1)
 MXFP4 = Scheme(4, 32, 1)
 MXFP8 = Scheme(8, 32, 1)
+NF4 = Scheme(4, 64)
 FP8_BLOCKS = Scheme(8, 128 * 128)
 
 MODELOPT = {"FP8": FP8, "MXFP8": MXFP8, "NVFP4": NVFP4, "MXFP4": MXFP4, "INT4": Scheme(4, 128, 2)}
@@ -30,8 +31,22 @@ AT_LOAD = {
     "fp8_per_channel": FP8,
     "fp8_per_block": FP8_BLOCKS,
     "mxfp8": MXFP8,
+    "mxfp4": MXFP4,
+    "bitsandbytes": NF4,
 }
-EXCLUSIONS = ("modules_to_not_convert", "ignore", "exclude_modules", "ignored_layers")
+EXPERTS_AT_LOAD = {
+    "experts_int8": Scheme(8),
+    "int8_per_channel_weight_only": Scheme(8),
+    "nvfp4_per_token": NVFP4,
+}
+DENSE_AT_LOAD = {"nvfp4_weight_only": NVFP4, "mxfp4_hadamard32": MXFP4}
+EXCLUSIONS = (
+    "modules_to_not_convert",
+    "ignore",
+    "exclude_modules",
+    "ignored_layers",
+    "llm_int8_skip_modules",
+)
 ROOT = re.compile(r"^((model|language_model|backbone)\.)+")
 ROOTS = ("", "model.", "model.language_model.", "language_model.model.", "backbone.")
 
@@ -79,6 +94,8 @@ class Quantization(NamedTuple):
     """Exceptions to the default. The first that names a module decides."""
     cache_dtype: str = "auto"
     known: bool = True
+    experts: Scheme | None = None
+    """For routed experts, where they differ from the rest."""
 
     def scheme(self, tensor: Tensor) -> Scheme | None:
         if tensor.role in ("plain", "derived"):
@@ -86,9 +103,9 @@ class Quantization(NamedTuple):
         for modules, scheme in self.targeted:
             if modules.names(tensor.name):
                 return scheme
-        if tensor.role == "head" or (self.method == "mxfp4" and tensor.role != "experts"):
-            return None
-        return self.default
+        if tensor.role == "experts":
+            return self.experts or self.default
+        return None if tensor.role == "head" or self.method == "mxfp4" else self.default
 
 
 def read_quantization(config: Fields) -> Quantization:
@@ -104,6 +121,10 @@ def read_quantization(config: Fields) -> Quantization:
         found = _compressed_tensors(config)
     elif method in ("awq", "gptq"):
         found = _integer(method, config)
+    elif method in ("auto-round", "auto_round"):
+        found = _integer("gptq", config)
+    elif method == "bitsandbytes":
+        found = Quantization(method, NF4 if config.switch("load_in_4bit") else Scheme(8))
     elif method in ("fp8", "fbgemm_fp8"):
         found = Quantization("fp8", FP8_BLOCKS if config.has("weight_block_size") else FP8)
     elif method in ("mxfp4", "mxfp8"):
@@ -114,8 +135,15 @@ def read_quantization(config: Fields) -> Quantization:
     return found._replace(targeted=((excluded, None), *found.targeted))
 
 
+@cache
 def quantized_at_load(method: str) -> Quantization:
-    return Quantization(method, AT_LOAD.get(method), known=method in AT_LOAD)
+    name = f"{method} at load"
+    if method in EXPERTS_AT_LOAD:
+        return Quantization(name, experts=EXPERTS_AT_LOAD[method])
+    if method in DENSE_AT_LOAD:
+        experts = Modules(["experts"], Fields({}, name))
+        return Quantization(name, DENSE_AT_LOAD[method], ((experts, None),))
+    return Quantization(name, AT_LOAD.get(method), known=method in AT_LOAD)
 
 
 def _integer(method: str, config: Fields) -> Quantization:

@@ -1,7 +1,9 @@
 """The rules that changed between vLLM's releases. Nothing else in the planner compares versions."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
+OLDEST_READ = (0, 17)
 NEWEST_RELEASE = (0, 35, 0)
 
 
@@ -12,10 +14,10 @@ class Rules(NamedTuple):
     """The cache is measured after warm-up and may fill the device."""
     graphs_counted: bool = False
     """CUDA graphs count against the fraction."""
-    graph_layer_kib: int = 400
-    """One layer in one captured batch size."""
+    graph_layer_kib: int = 210
+    """One layer in one CUDA graph, as old logs show it. 0 leaves it to the card."""
     sampler_bytes: int = 36
-    """Per sequence and word of the vocabulary, beyond the logits themselves."""
+    """Per sequence and word of the vocabulary, beyond the logits, on the V1 runner."""
     rounds_large_tensors: bool = False
     """Weights are loaded with the allocator's block splitting turned off."""
     rope_stretch: int = 4
@@ -27,31 +29,108 @@ class Rules(NamedTuple):
     mamba_cache_mode: str = "all"
     """With prefix caching, "all" has Mamba 2 keep a state for every block of a request."""
     prefill_checkpoints: bool = False
+    """Every recurrent layer keeps one more state, from part-way through a prompt."""
     small_batches_on_unified: bool = False
+    """GB10 takes the batch of a small card."""
+
+    mamba_checkpoints: bool = False
+    flashinfer_checkpoints: bool = False
+    """Gated-delta layers keep one too, on the cards where FlashInfer runs them."""
+    largest_batches: bool = False
+    """Cards of 160 GiB take a larger batch, and B200 records larger graphs."""
+    prefill_graphs: bool = False
+    """B200 records graphs of up to 8,192 tokens."""
+    counts_buffers: bool = False
+    """What the runner allocates before the profiling run counts too."""
+    second_communicator: bool = True
+    """Logits are gathered through PyTorch's own NCCL communicator, made on first use."""
+
+    v2_families: tuple[str, ...] = ()
+    """The V2 runner is the default for these, and for the models that the next two describe."""
+    v2_dense: bool = False
+    v2_always: bool = False
+    v2_quantized: bool = False
+    v2_sampler_bytes: int = 4
+    v2_offloads: bool = False
+    v2_counts_graphs: bool = False
+
+    pads_sparse_queries: bool = False
+    sparse_prefill_outputs: bool = False
+    sparse_prefill_heads: int = 0
+    """Sparse MLA reserves prefill buffers for an fp8 cache from this many heads on a GPU."""
+    sparse_prefill_shrinks: bool = False
+    """Past 256K of context, those buffers hold 2 requests instead of 5."""
+    checks_packed_blocks: bool = False
+    """A compressed cache is checked by its real blocks, not by a larger bound."""
+    aligns_to_draft: bool = False
+    """A hybrid's block follows a wider draft, and a draft's windows do not size the groups."""
+
+    fp8_at_load: str = ""
+    """The --quantization that converts each layer as it is read."""
+    offloads_quantized_at_load: bool = True
+    text_only_flag: bool = False
 
 
-# 0.32 and 0.35 were read from source. Earlier rows come from published logs, and a change seen
-# between two releases is placed approximately.
+# Read from the last wheel of each minor release since OLDEST_READ.
 CHANGES: dict[tuple[int, ...], dict[str, Any]] = {
-    (0, 17): {"sampler_bytes": 12},
-    (0, 19): {"checks_recurrent_blocks": True},
-    (0, 20): {"fraction": 0.92, "graphs_counted": True, "graph_layer_kib": 240},
+    (0, 17): {"sampler_bytes": 12, "fp8_at_load": "fp8", "text_only_flag": True},
+    (0, 19): {"graph_layer_kib": 0},
+    (0, 20): {
+        "fraction": 0.92,
+        "graphs_counted": True,
+        "checks_recurrent_blocks": True,
+    },
     (0, 21): {"rounds_large_tensors": True},
-    (0, 26): {"overlaps_batches": True},
-    (0, 28): {"sampler_bytes": 4, "hybrid_prefix_caching": True, "mamba_cache_mode": "align"},
-    (0, 35): {
-        "block_size": 64,
-        "rope_stretch": 1,
-        "extensible_cache": True,
-        "prefill_checkpoints": True,
+    (0, 22): {"v2_families": ("qwen3",)},
+    (0, 23): {"v2_families": ("qwen3", "llama", "mistral")},
+    (0, 24): {
+        "v2_families": ("qwen3", "llama", "mistral", "deepseek_v2", "qwen2_moe", "granitemoe"),
+        "v2_quantized": True,
+    },
+    (0, 25): {"v2_dense": True},
+    (0, 26): {"overlaps_batches": True, "second_communicator": False, "v2_sampler_bytes": 0},
+    (0, 27): {"counts_buffers": True},
+    (0, 28): {
+        "hybrid_prefix_caching": True,
+        "mamba_cache_mode": "align",
+        "largest_batches": True,
+        "v2_families": ("deepseek_v2", "deepseek_v4", "qwen2_moe", "granitemoe"),
+        "v2_offloads": True,
+    },
+    (0, 29): {
+        "v2_always": True,
+        "v2_counts_graphs": True,
+        "pads_sparse_queries": True,
+        "checks_packed_blocks": True,
+    },
+    (0, 31): {"sparse_prefill_outputs": True, "fp8_at_load": "fp8_per_tensor"},
+    (0, 32): {"mamba_checkpoints": True, "sparse_prefill_shrinks": True},
+    (0, 33): {
+        "v2_sampler_bytes": 12,
         "small_batches_on_unified": True,
+        "flashinfer_checkpoints": True,
+    },
+    (0, 34): {"block_size": 64, "extensible_cache": True},
+    (0, 35): {
+        "rope_stretch": 1,
+        "prefill_checkpoints": True,
+        "prefill_graphs": True,
+        "sparse_prefill_heads": 32,
+        "aligns_to_draft": True,
+        "offloads_quantized_at_load": False,
     },
 }
 
 
+@cache
 def rules_of(release: tuple[int, ...]) -> Rules:
     rules = Rules()
     for since, changed in CHANGES.items():
         if release >= since:
             rules = rules._replace(**changed)
     return rules
+
+
+def was_read(release: tuple[int, ...]) -> bool:
+    """Whether the rules for this release come from its own source."""
+    return OLDEST_READ <= release[:2] <= NEWEST_RELEASE[:2]

@@ -1,6 +1,8 @@
 """Everything the planner takes from a checkpoint."""
 
-from collections.abc import Mapping
+import json
+import zlib
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from modelctl.checkpoint import Checkpoint
@@ -8,25 +10,60 @@ from modelctl.errors import BadInput, ModelctlError
 from modelctl.memory.fields import BadCheckpoint, Fields, FlagFields, Unsizable
 from modelctl.memory.headers import Stored, read_headers
 from modelctl.memory.model import TEXT_SECTIONS, Model, overridden, read_model
-from modelctl.memory.quantization import Quantization, read_quantization
+from modelctl.memory.model.drafts import draft_method, read_draft_head, speculative_config
+from modelctl.memory.quantization import MXFP4, Quantization, read_quantization
 
 
 class Subject(NamedTuple):
     model: Model
     quantization: Quantization
     stored: Stored | None
+    draft: "Subject | None" = None
+    """The separate model that --speculative-config loads, if it could be read."""
+    digest: int = 0
+    """Of the config, so that a model is recognised under another name."""
 
 
-def read_subject(checkpoint: Checkpoint, flags: Mapping[str, Any]) -> Subject:
+def read_subject(
+    checkpoint: Checkpoint,
+    flags: Mapping[str, Any],
+    open_draft: Callable[[str, str | None], Checkpoint] | None = None,
+) -> Subject:
+    """`open_draft` takes a draft model's name and revision."""
     values = checkpoint.read_json("config.json")
     if values is None:
         raise _without_config(checkpoint)
     values = overridden(values, FlagFields(flags).section("hf-overrides").values)
     config = Fields(values, f"the config of {checkpoint.name}")
     model = read_model(config)
+    quantization = read_quantization(_declared(checkpoint, config))
+    if config.text("expert_dtype") == "fp4":
+        quantization = quantization._replace(experts=MXFP4)
     return Subject(
-        model, read_quantization(_declared(checkpoint, config)), _stored(checkpoint, model)
+        model,
+        quantization,
+        _stored(checkpoint, model),
+        _draft(speculative_config(FlagFields(flags)), model, open_draft) if open_draft else None,
+        digest=zlib.crc32(json.dumps(values, sort_keys=True).encode()),
     )
+
+
+def _draft(
+    asked: Fields, target: Model, open_draft: Callable[[str, str | None], Checkpoint]
+) -> Subject | None:
+    name = asked.text("model")
+    if not name or name.strip("[]") == "ngram":
+        return None
+    try:
+        checkpoint = open_draft(name, asked.text("revision") or None)
+        config = Fields(checkpoint.read_json("config.json") or {}, f"the config of {name}")
+        method = draft_method(asked, config)
+        if method == "draft_model":
+            return read_subject(checkpoint, {})
+        head = read_draft_head(method, config, target)
+        return head and Subject(head, read_quantization(_declared(checkpoint, config)), None)
+    except (ModelctlError, Unsizable):
+        return None  # The plan says that its figures leave the draft out.
 
 
 def _declared(checkpoint: Checkpoint, config: Fields) -> Fields:

@@ -66,10 +66,8 @@ def _room_for_one_request(allocation: Allocation) -> Iterator[Finding]:
         return
     worker = min(allocation.workers, key=allocation.room)
     if allocation.room(worker) <= 0:
-        yield verdict, _nothing_left(worker, allocation.room(worker))
-    elif verdict == "tight":
-        error = size(allocation.error(worker))
-        yield verdict, f"{_request_and_pool(allocation)} The estimate can be off by {error}."
+        chance = " The estimate's error could leave enough." if verdict == "tight" else ""
+        yield verdict, _nothing_left(worker, allocation.room(worker)) + chance
     else:
         yield verdict, _request_and_pool(allocation)
 
@@ -83,7 +81,7 @@ def _room_for_a_fixed_pool(allocation: Allocation) -> Iterator[Finding]:
         spare = worker.physical_room - pool
         if spare < allocation.error(worker):
             yield (
-                "does-not-fit" if spare < -allocation.error(worker) else "tight",
+                "does-not-fit" if spare < -worker.spread.above else "tight",
                 f"The cache is set to {size(pool)}, and weights and overhead leave "
                 f"{size(max(0, worker.physical_room))} free.",
             )
@@ -94,16 +92,18 @@ def _a_block_for_each_sequence(allocation: Allocation) -> Iterator[Finding]:
     if not (blocks := _sequence_blocks(allocation)):
         return
     if (verdict := _holds(allocation, blocks)) != "fits":
+        low, high = allocation.blocks_with(-1), allocation.blocks_with(+1)
         yield (
             verdict,
             f"CUDA graphs need a block of recurrent state for each of {settings.batch.sequences:,} "
-            f"sequences (--max-num-seqs), and the cache has {counted(allocation.blocks, 'block')}.",
+            f"sequences (--max-num-seqs), and the cache has {counted(allocation.blocks, 'block')}"
+            + (f" (between {low:,} and {high:,})." if low < high else "."),
         )
 
 
 def _request_blocks(allocation: Allocation) -> int:
     shortest = 1 if allocation.settings.fits_context else allocation.context
-    return allocation.layout.request_blocks(shortest) + 1
+    return allocation.layout.checked_blocks(shortest) + 1
 
 
 def _sequence_blocks(allocation: Allocation) -> int:
@@ -120,12 +120,14 @@ def _holds(allocation: Allocation, blocks: int) -> Verdict:
 
 def _request_and_pool(allocation: Allocation) -> str:
     block_bytes = max(allocation.layout.block_bytes)
-    request = allocation.layout.request_blocks(allocation.context) * block_bytes
+    request = allocation.layout.checked_blocks(allocation.context) * block_bytes
     pool = allocation.blocks * block_bytes
     held_back = ", of which vLLM holds one block back" if request == pool else ""
+    low, high = (allocation.blocks_with(side) * block_bytes for side in (-1, +1))
+    between = f" (between {size(low)} and {size(high)})" if low < high else ""
     return (
         f"One request of {allocation.context:,} tokens needs {size(request)} of KV cache, "
-        f"and there is {size(pool)}{held_back}."
+        f"and there is {size(pool)}{between}{held_back}."
     )
 
 

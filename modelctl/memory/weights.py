@@ -5,13 +5,16 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from modelctl.memory.model import Model
+from modelctl.memory.model.drafts import DraftHead
 from modelctl.memory.model.layers import Layer
 from modelctl.memory.model.parts import Split, Tensor
 from modelctl.memory.quantization import MXFP4, Quantization, Scheme
 from modelctl.memory.releases import Rules
 from modelctl.memory.settings import Settings
+from modelctl.memory.settings.adapters import Adapters
 from modelctl.memory.subject import Subject
 from modelctl.memory.units import MIB, round_up
+from modelctl.memory.workspace import loaded_workspace
 
 
 class Loading(NamedTuple):
@@ -20,32 +23,60 @@ class Loading(NamedTuple):
     float_bytes: int
     rules: Rules
     on_gpu: bool
+    adapters: Adapters | None = None
 
 
 def stage_weights(subject: Subject, settings: Settings, stage: range) -> int:
     """`stage` is the layers of one pipeline stage."""
     model, float_bytes, rules = subject.model, settings.float_bytes, settings.rules
     loading = Loading(
-        settings.split, settings.quantization, float_bytes, rules, not settings.emulated
+        settings.split,
+        settings.quantization,
+        float_bytes,
+        rules,
+        not settings.emulated,
+        settings.adapters,
     )
-    total = 0
+    total = _layers_bytes(subject, stage, loading)
     for section in _sections(model, settings, stage):
         whole = section == "vision" and not settings.splits_vision
         total += _section_bytes(
             subject, section, loading._replace(split=Split()) if whole else loading
         )
-    for rope in {part.rope for index in stage for part in model.layers[index] if part.rope}:
+    parts = model.distinct_parts(stage)
+    if subject.draft and stage.stop == len(model.layers):
+        total += _draft_model_bytes(subject.draft, loading)
+        parts = [*parts, *(part for layer in subject.draft.model.layers for part in layer)]
+    for rope in {part.rope for part in parts if part.rope}:
         stretch = rules.rope_stretch if rope.stretched else 1
         total += rope.positions * stretch * rope.width * float_bytes
     # Only the layers can be offloaded, so the embedding is a floor.
     floor = model.vocabulary * model.hidden * float_bytes // settings.split.tensor
-    return max(total - settings.offloaded_bytes, min(total, floor))
+    held = max(total - settings.offloaded_bytes, min(total, floor))
+    return held + loaded_workspace(settings, model.distinct_parts(stage))
 
 
-@lru_cache(maxsize=4096)  # Most of the changes that a plan tries leave the weights alone.
+def _draft_model_bytes(draft: Subject, loading: Loading) -> int:
+    model = draft.model
+    loading = loading._replace(quantization=draft.quantization, adapters=None)
+    layers = _layers_bytes(draft, range(len(model.layers)), loading)
+    if isinstance(model, DraftHead):
+        return layers + sum(_loaded_bytes(t, loading) for t in model.own_tensors(loading.split))
+    sections = ["embedding"] if model.tied else ["embedding", "head"]
+    return layers + sum(_section_bytes(draft, section, loading) for section in sections)
+
+
+@lru_cache(maxsize=256)  # Most of the changes that a plan tries leave the weights alone.
+def _layers_bytes(subject: Subject, stage: range, loading: Loading) -> int:
+    return sum(_section_bytes(subject, f"layers.{index}", loading) for index in stage)
+
+
 def _section_bytes(subject: Subject, section: str, loading: Loading) -> int:
-    loaded = sum(_loaded_bytes(t, loading) for t in _tensors(subject.model, section, loading.split))
-    return int(loaded * _correction(subject, section, loading.float_bytes))
+    tensors, adapters = list(_tensors(subject.model, section, loading.split)), loading.adapters
+    loaded = sum(_loaded_bytes(tensor, loading) for tensor in tensors)
+    adapted = sum(map(adapters.values_for, tensors)) if adapters and section != "draft" else 0
+    correction = _correction(subject, section, loading.float_bytes)
+    return int(loaded * correction) + adapted * loading.float_bytes
 
 
 def _sections(model: Model, settings: Settings, stage: range) -> list[str]:
@@ -53,11 +84,11 @@ def _sections(model: Model, settings: Settings, stage: range) -> list[str]:
     held = {
         "embedding": first or (last and (model.tied or bool(settings.speculation.layers))),
         "head": last and not model.tied,
-        "draft": last and bool(settings.speculation.layers),
+        "draft": last and settings.speculation.layers is model.draft_layers,
         "vision": bool(settings.vision),
         "audio": bool(settings.audio),
     }
-    return [f"layers.{index}" for index in stage] + [name for name in held if held[name]]
+    return [name for name in held if held[name]]
 
 
 def _tensors(model: Model, section: str, split: Split) -> Iterable[Tensor]:

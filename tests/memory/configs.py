@@ -211,3 +211,44 @@ FP8_CHANNELS = compressed(
     activations={"num_bits": 8, "type": "float", "strategy": "token", "dynamic": True},
     ignore=["re:.*layers\\.[01]\\.self_attn.*"],
 )
+
+
+COMPRESSED = like(
+    "deepseek_v4",
+    "DeepseekV4ForCausalLM",
+    intermediate_size=...,
+    num_hidden_layers=7,
+    compress_ratios=[0, 0, 4, 128, 4, 128, 4, 0],
+    num_attention_heads=64,
+    num_key_value_heads=1,
+    head_dim=512,
+    qk_rope_head_dim=64,
+    q_lora_rank=1024,
+    o_groups=8,
+    o_lora_rank=1024,
+    sliding_window=128,
+    index_head_dim=128,
+    index_n_heads=64,
+    index_topk=512,
+    hc_mult=4,
+    n_routed_experts=16,
+    n_shared_experts=1,
+    num_experts_per_tok=4,
+    moe_intermediate_size=2048,
+)
+SMALL_DRAFT = DENSE | {
+    "hidden_size": 1024,
+    "intermediate_size": 4096,
+    "num_hidden_layers": 6,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 8,
+    "tie_word_embeddings": True,
+}
+EAGLE = like("llama", "LlamaForCausalLM", num_hidden_layers=1)
+EAGLE3 = EAGLE | {"draft_vocab_size": 32000}
+DFLASH = like(
+    "qwen3",
+    "DFlashDraftModel",
+    num_hidden_layers=3,
+    dflash_config={"mask_token_id": 7, "target_layer_ids": [1, 3, 5, 7]},
+)

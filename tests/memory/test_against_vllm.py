@@ -30,6 +30,14 @@ def pp(size):
     return {"pipeline-parallel-size": size}
 
 
+def drafted(method, config):
+    return {"speculative-config": {"method": method, "model": config, "num_speculative_tokens": 3}}
+
+
+def cached(dtype):
+    return {"kv-cache-dtype": dtype}
+
+
 def quantised(settings):
     return configs.DENSE | {"quantization_config": settings}
 
@@ -70,17 +78,36 @@ LAUNCHES = {
     "mamba": (configs.MAMBA, {}),
     "mamba, split": (configs.MAMBA, tp(2) | {"mamba-ssm-cache-dtype": "float16"}),
     "mamba, one group copied": (configs.GRANITE_MAMBA, tp(2)),
+    "per-token int4": (configs.DENSE, cached("int4_per_token_head")),
+    "per-token fp8, gated delta": (configs.DELTA_EXPERTS, cached("fp8_per_token_head")),
+    "turboquant": (configs.DENSE, cached("turboquant_k3v4_nc")),
+    "lora": (configs.DENSE, {"enable-lora": True, "max-loras": 6, "max-lora-rank": 128} | tp(2)),
+    "draft model": (configs.DENSE, drafted("draft_model", configs.SMALL_DRAFT)),
+    "eagle": (configs.LLAMA, drafted("eagle", configs.EAGLE)),
+    "eagle3": (configs.DENSE, drafted("eagle3", configs.EAGLE3)),
+    "eagle3, gated delta": (configs.DELTA_EXPERTS, drafted("eagle3", configs.EAGLE3)),
+    "dflash": (configs.DENSE, drafted("dflash", configs.DFLASH)),
+    "compressed": (configs.COMPRESSED, FP8 | {"block-size": 256}),
+    "fp8 at load": (configs.DENSE, {"quantization": "fp8_per_tensor"}),
 }
 
 
 @pytest.fixture(scope="module")
 def launches(tmp_path_factory):
-    written = {}
-    for name, (config, flags) in LAUNCHES.items():
+    def write(config):
         folder = tmp_path_factory.mktemp("model")
         (folder / "config.json").write_text(json.dumps(config))
-        written[name] = (str(folder), COMMON | flags)
-    return written
+        return str(folder)
+
+    def with_draft(flags):
+        asked = flags.get("speculative-config", {})
+        draft = {"speculative-config": asked | {"model": write(asked.get("model"))}}
+        return flags | draft if "model" in asked else flags
+
+    return {
+        name: (write(config), COMMON | with_draft(flags))
+        for name, (config, flags) in LAUNCHES.items()
+    }
 
 
 @pytest.fixture(scope="module")

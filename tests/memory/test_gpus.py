@@ -5,6 +5,7 @@ import psutil
 import pynvml
 import pytest
 
+from modelctl import paths
 from modelctl.checkpoint import open_checkpoint
 from modelctl.memory.gpus import driver_version, visible_gpus
 from modelctl.memory.units import GIB
@@ -191,7 +192,7 @@ def test_a_server_is_planned_from_its_file_with_its_own_memory_free(
     assert plan("qwen", gpu=None, exit=6)["compile_cache"] == "cold"
 
     monkeypatch.setattr(instance, "pids_of", lambda _name: {os.getpid()})
-    home.write(planning.paths.compile_cache_dir("qwen") / "vllm/torch_compile_cache/graph", "")
+    home.write(paths.compile_cache_dir("qwen") / "vllm/torch_compile_cache/graph", "")
     running = plan("qwen", "--kv-cache-dtype fp8", gpu=None, exit=0)
     assert running["other_processes_bytes"] == GIB
     assert (running["max_model_len"], running["kv_cache_dtype"]) == (40000, "fp8")

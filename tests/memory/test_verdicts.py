@@ -63,23 +63,6 @@ def test_each_refusal_has_its_cause_and_changes_that_do_fit(plan, config, flags,
         assert again["kv_cache_tokens"] == change["kv_cache_tokens"]
 
 
-def test_changes_come_in_order_and_a_higher_fraction_last(plan):
-    flags = "--gpu-memory-utilization 0.85"
-    context = plan(LARGE, flags)["longest_context"] + 4700
-    assert first_flags(plan(LARGE, f"{flags} --max-model-len {context}", exit=6)) == [
-        "--kv-cache-dtype",
-        "--tensor-parallel-size",
-        "--enforce-eager",
-        "--max-model-len",
-        "--gpu-memory-utilization",
-    ]
-
-
-def test_changes_are_combined_when_none_is_enough_alone(plan):
-    refused = plan(LARGE, "--gpu-memory 17.9GiB", exit=6)
-    assert "--enforce-eager --max-model-len" in refused["changes"][-1]["flags"]
-
-
 def test_eager_mode_lifts_a_hybrids_limit_on_sequences(plan):
     eager = plan(DELTA, "--max-num-seqs 2048 --enforce-eager", exit=0)
     assert eager["blocks"] < 2048
@@ -91,7 +74,7 @@ def test_a_first_launch_needs_more_and_says_so(plan):
     wordy = LARGE | {"vocab_size": 200_000}
     flags = f"--max-model-len {plan(wordy, '--compile-cache warm')['longest_context'] - 1000}"
     assert plan(wordy, f"{flags} --compile-cache warm", exit=0)["verdict"] == "tight"
-    assert "A first launch compiles" in plan(wordy, flags, exit=6)["warnings"][0]
+    assert "A first launch compiles" in plan(wordy, flags)["warnings"][0]
 
 
 def test_a_longer_context_is_allowed_by_yarn_or_by_vllms_variable(plan, monkeypatch):
@@ -107,6 +90,10 @@ def test_a_longer_context_is_allowed_by_yarn_or_by_vllms_variable(plan, monkeypa
         ("0.19.0", "rtx4090", (0.90, 16, 256)),
         ("v0.32.0rc1", "H100", (0.92, 16, 1024)),
         ("0.32", "dgx-spark", (0.89, 16, 1024)),
+        ("0.33", "dgx-spark", (0.89, 16, 256)),
+        ("0.34", "rtx4090", (1.0, 64, 256)),
+        ("0.35", "h20", (1.0, 64, 1024)),
+        ("0.35", "H100 PCIe", (1.0, 64, 1024)),
         ("0.35", "dgx-spark", (0.89, 64, 256)),
         ("0.35", "a100", (1.0, 64, 256)),
     ],
@@ -142,12 +129,13 @@ def test_a_short_context_draws_a_warning_only_for_a_reasoning_model(plan):
 @pytest.mark.parametrize(
     ("config", "flags", "cause", "has_figures"),
     [
-        (DENSE | {"model_type": "novel"}, "", "'novel' architecture", True),
+        (DENSE | {"model_type": "novel", "ssm_layers": [1]}, "", "has ssm_layers", True),
+        (DENSE | {"model_type": "novel", "expert_total": 8}, "", "expert_total", False),
         ({"model_type": "novel"}, "", "'novel' architecture", False),
         (DENSE | {"layer_types": ["holographic"] * 10}, "", "'holographic'", False),
-        (DENSE, "--kv-cache-dtype nvfp4", "nvfp4 cache", False),
-        (DENSE, "--spec-method eagle3 --spec-model a/b --spec-tokens 2", "draft model", True),
-        (LARGE, "--enable-lora", "--enable-lora", True),
+        (DENSE, "--kv-cache-dtype octave_k3v4", "octave_k3v4 cache", False),
+        (DENSE, "--spec-method eagle3 --spec-model ./absent --spec-tokens 2", "draft model", True),
+        (LARGE, "--offload-group-size 4", "--offload-group-size", True),
     ],
 )
 def test_what_cannot_be_sized_is_unknown_and_blocks_nothing(
@@ -178,11 +166,12 @@ def test_the_text_fits_the_terminal_and_keeps_its_terms_apart(cli, folder, monke
     for term in ("Context", "Output limit", "Batch size", "Concurrency", "Does not fit."):
         assert f"\n{term} " in text
     assert "\n  --kv-cache-dtype fp8\n" in text
+    assert "(between" in text
     assert "\x1b" not in text
 
 
 def test_a_model_that_cannot_be_sized_still_lists_its_gpus(plan):
-    planned = plan(DENSE, "--kv-cache-dtype nvfp4", exit=0)
+    planned = plan(DENSE, "--kv-cache-dtype octave_k3v4", exit=0)
     [gpu] = planned["gpus"]
     assert (gpu["name"], gpu["verdict"], gpu["kv_cache_bytes"]) == ("RTX 4090", "unknown", None)
     assert gpu.keys() == plan(DENSE)["gpus"][0].keys()

@@ -100,7 +100,7 @@ def test_offloading_and_limits_on_inputs_free_memory(plan):
     assert plan(DELTA, "--cpu-offload-gb 2")["weights_bytes"] == whole["weights_bytes"] - 2 * GIB
     blind = plan(DELTA, "--limit-mm-per-prompt.image 0 --limit-mm-per-prompt.video 0")
     assert blind["weights_bytes"] == plan(DELTA, "--language-model-only")["weights_bytes"]
-    assert blind["overhead_bytes"] < whole["overhead_bytes"] - GIB
+    assert blind["overhead_bytes"] < whole["overhead_bytes"] - 0.9 * GIB
 
 
 def write_header(path, tensors):

@@ -6,6 +6,7 @@ answers as the argument. No server starts and no memory is allocated.
 
 # ruff: noqa: E402
 
+import copy
 import gc
 import json
 import sys
@@ -34,6 +35,8 @@ class GpuRules(CpuPlatform):
     def get_attn_backend_cls(cls, selected_backend, attn_selector_config, num_heads=None):
         from vllm.v1.attention.backends.registry import AttentionBackendEnum as Backend
 
+        if attn_selector_config.kv_cache_dtype.startswith("turboquant"):
+            return Backend.TURBOQUANT.get_path()
         if attn_selector_config.use_sparse:
             return Backend.FLASHMLA_SPARSE.get_path()
         return (
@@ -46,6 +49,8 @@ vllm.platforms._current_platform = GpuRules()
 from vllm import distributed
 from vllm.config import set_current_vllm_config
 from vllm.engine.arg_utils import EngineArgs
+from vllm.lora.utils import from_layer
+from vllm.model_executor.layers.linear import LinearBase
 from vllm.model_executor.model_loader.utils import initialize_model
 from vllm.model_executor.models import registry
 from vllm.third_party.flash_linear_attention.ops.utils import FLA_CHUNK_SIZE
@@ -55,12 +60,11 @@ from vllm.v1.attention.backends import utils as layouts
 from vllm.v1.core import kv_cache_planning as planning
 from vllm.v1.core.kv_cache_utils import get_kv_cache_capacity
 from vllm.v1.worker.gpu.attn_utils import get_kv_cache_layer_configs
-from vllm.v1.worker.workspace import init_workspace_manager
+from vllm.v1.worker.workspace import current_workspace_manager, init_workspace_manager
 
 ANSWERS = Path(sys.argv[1])
 
 # What building a model asks of a GPU, though nothing runs on it.
-init_workspace_manager(torch.device("meta"))
 GpuRules.num_compute_units = classmethod(lambda *_: 132)
 torch.accelerator.current_device_index = lambda: 0
 torch.cuda.Stream = torch.cuda.Event = type("Inert", (), {"__init__": lambda *_, **__: None})
@@ -88,13 +92,15 @@ def join_as(config, stage):
 
 def build_stage(folder, flags, stage):
     config = engine_config(folder, flags)
+    init_workspace_manager(torch.device("meta"))
     with set_current_vllm_config(config):
         join_as(config, stage)
         with set_default_torch_dtype(config.model_config.dtype), torch.device("meta"):
             models = [initialize_model(config)]
-            if config.speculative_config and config.speculative_config.method == "mtp":
-                draft = config.speculative_config.draft_model_config
-                models.append(initialize_model(config, model_config=draft))
+            if config.speculative_config:
+                models.append(build_draft(config))
+            if config.lora_config:
+                models.append(adapter_slots(models[0], config))
         for module in models[0].modules():
             if hasattr(module, "_checkpoint_alignment"):  # vLLM sets this only where CUDA is.
                 caching = config.cache_config.enable_prefix_caching
@@ -103,11 +109,36 @@ def build_stage(folder, flags, stage):
         return config, get_kv_cache_layer_configs(config), held_bytes(*models)
 
 
-def held_bytes(model, draft=None):
-    """Once loaded, a draft gives up its own embedding and head for the model's."""
-    own = dict(draft.named_parameters()) if draft else {}
-    kept = [own[name] for name in own if "embed_tokens" not in name and "head." not in name]
-    return sum(tensor.nbytes for tensor in [*model.parameters(), *model.buffers(), *kept])
+def build_draft(config):
+    asked = config.speculative_config
+    draft = asked.draft_model_config
+    if asked.method == "draft_model":
+        own = copy.copy(config)
+        own.model_config = draft
+        return initialize_model(own, prefix="draft_model")
+    head = initialize_model(config, model_config=draft)
+    # Once loaded, it gives up its embedding for the model's, and its head unless that differs.
+    words = getattr(draft.hf_config, "draft_vocab_size", None) or draft.get_vocab_size()
+    borrowed = ("embed_tokens", "head.") if words == draft.get_vocab_size() else ("embed_tokens",)
+    kept = (own for name, own in head.named_parameters() if not any(b in name for b in borrowed))
+    return torch.nn.ParameterList(kept)
+
+
+def adapter_slots(model, config):
+    lora, slots = config.lora_config, []
+    for name, layer in model.named_modules():
+        if isinstance(layer, LinearBase):
+            packed = model.packed_modules_mapping.get(name.rpartition(".")[2], [])
+            adapted = from_layer(layer, lora.max_loras, lora, packed, config.model_config.hf_config)
+            slots += [*adapted.lora_a_stacked, *adapted.lora_b_stacked]
+    return torch.nn.ParameterList(slots)
+
+
+def held_bytes(*models):
+    """With the scratch buffer that building them reserved."""
+    tensors = {id(t): t for model in models for t in (*model.parameters(), *model.buffers())}
+    scratch = filter(torch.is_tensor, current_workspace_manager()._current_workspaces)
+    return sum(tensor.nbytes for tensor in (*tensors.values(), *scratch))
 
 
 def answer(folder, flags):

@@ -1,17 +1,23 @@
 """A model's shape, read from its config."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from modelctl.errors import BadInput
 from modelctl.memory.fields import Fields, Unsizable
 from modelctl.memory.model.families import FAMILIES, family_of
+from modelctl.memory.model.feedforward import Experts
 from modelctl.memory.model.layers import read_draft_layers, read_layers
 from modelctl.memory.model.parts import Part
 from modelctl.memory.model.positions import read_reach
 from modelctl.memory.model.towers import AudioTower, VisionTower
 
 TEXT_SECTIONS = ("text_config", "llm_config", "language_config")
+# Words in a config that mark layers or caches beyond a plain transformer's.
+UNUSUAL = re.compile(
+    r"mamba|ssm|conv|linear_|recurr|hybrid|sparse_att|cross_att|encoder_l|attn_type|compress_r"
+)
 
 
 class Model:
@@ -32,6 +38,15 @@ class Model:
         self.audio = AudioTower(whole) if whole.has("audio_config") else None
         self.whole_images = text.values.get("use_bidirectional_attention") == "vision"
         """An image or a video cannot be split between batches."""
+        self.family = family_of(text.text("model_type") or whole.text("model_type"))
+        self.unlisted = self.family not in FAMILIES
+        self.caps_logits = text.has("final_logit_softcapping")
+        self.attention_sinks = text.switch("attention_sinks")
+        self.image_masks = self.whole_images or whole.has("mm_tokens_per_image")
+        """An image's tokens attend to each other in both directions."""
+        self.largest_graph = text.count_or_zero("largest_graph")
+        self._kinds = {type(part) for layer in self.layers for part in layer}
+        self._distinct: dict[range, list[Part]] = {}
 
     def draft_name(self, index: int) -> str:
         if self.names_drafts_apart:
@@ -39,7 +54,14 @@ class Model:
         return f"layers.{len(self.layers) + index}"
 
     def has(self, kind: type[Part]) -> bool:
-        return any(isinstance(part, kind) for layer in self.layers for part in layer)
+        return any(issubclass(own, kind) for own in self._kinds)
+
+    def distinct_parts(self, stage: range) -> list[Part]:
+        """One of each shape of part in these layers."""
+        if stage not in self._distinct:
+            parts = (part for index in stage for part in self.layers[index])
+            self._distinct[stage] = list({part.shape: part for part in parts}.values())
+        return self._distinct[stage]
 
 
 def read_model(config: Fields) -> Model:
@@ -50,10 +72,16 @@ def read_model(config: Fields) -> Model:
     if (defaults := FAMILIES.get(family_of(model_type))) is not None:
         return Model(config, text.with_defaults(defaults), doubt=None)
     unknown = f"modelctl does not know the {model_type!r} architecture"
+    strange = next((key for key in text.values if text.has(key) and UNUSUAL.search(key)), None)
+    doubt = f"{unknown}, whose config has {strange}. These figures leave that out."
     try:
-        return Model(config, text, f"{unknown}. These figures take it for a plain transformer.")
+        model = Model(config, text, doubt if strange else None)
     except BadInput as error:
         raise Unsizable(f"{unknown}. {error.message}") from None
+    experts = (key for key in text.values if "expert" in key and text.values[key])
+    if not model.has(Experts) and (key := next(experts, None)):
+        raise Unsizable(f"{unknown}, nor how its experts follow from {key}.")
+    return model
 
 
 def overridden(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from modelctl.memory.fields import Fields
-from modelctl.memory.model.parts import Cache, CacheFormat, Part, Split, Tensor
+from modelctl.memory.fields import Fields, Unsizable
+from modelctl.memory.model.parts import Cache, CacheFormat, Packing, Part, Split, Tensor
 from modelctl.memory.model.positions import LONGEST_CONTEXT, read_rope
 
 SPARSE_FP8_TOKEN_BYTES = 656  # Its rotary part stays in 16 bits, and it carries scales.
@@ -49,7 +49,7 @@ class Attention(Part):
         keys = 0 if self.borrows_cache else self._keys(split)
         values = 0 if self.keys_are_values else keys
         gate = queries if self.gated else 0
-        yield Tensor(f"{self.name}.q_proj", queries + gate + keys + values, self.hidden)
+        yield Tensor(f"{self.name}.q_proj", queries + gate + keys + values, self.hidden, fused=3)
         yield Tensor(f"{self.name}.o_proj", self.hidden, queries)
         if self.keys_are_values:
             yield Tensor(f"{self.name}.v_proj", keys, self.hidden, "derived")
@@ -57,7 +57,7 @@ class Attention(Part):
     def caches(self, split: Split, form: CacheFormat) -> list[Cache]:
         if self.borrows_cache:
             return []
-        size = 2 * self._keys(split) * form.kv_bytes
+        size = self._keys(split) // self.head_size * form.head_bytes(self.head_size)
         if not self.window:
             return [Cache("full", size)]
         chunked = self.layer_type == "chunked_attention"
@@ -90,7 +90,7 @@ class LatentAttention(Part):
     def tensors(self, split: Split) -> Iterator[Tensor]:
         heads = split.share(self.heads, "attention heads")
         queries = heads * (self.key_size + self.rope_size)
-        expanded = heads * (self.key_size + self.value_size)
+        expanded = self.expanded(split)
         latents = self.query_rank + self.rank + self.rope_size
         query_name = "q_b_proj" if self.query_rank else "q_proj"
         yield Tensor("self_attn.kv_a_proj_with_mqa", latents, self.hidden)
@@ -107,12 +107,23 @@ class LatentAttention(Part):
 
     def caches(self, split: Split, form: CacheFormat) -> list[Cache]:
         size = (self.rank + self.rope_size) * form.kv_bytes
-        if self.sparse and form.kv_bytes == 1:
+        if form.packing:
+            size = self._packed_bytes(form.packing)
+        elif self.sparse and form.kv_bytes == 1:
             size = SPARSE_FP8_TOKEN_BYTES
         # The index is always fp8, with a 4-byte scale for every 128 values.
         index = (self.index_size + self.index_size // 128 * 4) // self.index_pooling
         unpooled_tail = [Cache("ring", 0)] if index and self.index_pooling > 1 else []
         return [Cache("full", size, index_size=index), *unpooled_tail]
+
+    def _packed_bytes(self, packing: Packing) -> int:
+        if self.sparse or packing.group or packing.key_bits != packing.value_bits:
+            raise Unsizable("modelctl does not know how that cache type packs a latent vector.")
+        return (self.rank + self.rope_size) * packing.key_bits // 8 + packing.scale_bytes
+
+    def expanded(self, split: Split) -> int:
+        """The keys and values that one latent vector stands for."""
+        return self.heads // split.tensor * (self.key_size + self.value_size)
 
     def activations(self, split: Split) -> int:
         return 2 * self.heads * (self.key_size + self.rope_size + self.value_size) // split.tensor

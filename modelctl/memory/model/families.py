@@ -3,9 +3,11 @@
 An entry holds defaults for a `model_type`. Most are those of its Transformers class. The rest name
 what is fixed in the model's code:
 
+    attention_sinks        attention has a learned sink, which not every kernel supports
     gated_mlp              false when the MLP has two matrices, not three
     uses_rope              false when attention has no rotary table
     positions_are_scaled   max_position_embeddings already includes the rotary scaling
+    largest_graph          the largest CUDA graph, in tokens, where vLLM sets one for the model
     *_name                 a module's name in checkpoints, for matching quantisation exclusions
 """
 
@@ -42,7 +44,7 @@ FAMILIES: dict[str, Defaults] = {
     "exaone4": {"sliding_window_pattern": 4},
     "ernie4_5": TIED,
     "ernie4_5_moe": TIED,
-    "gpt_oss": {"sliding_window_pattern": 2},
+    "gpt_oss": {"sliding_window_pattern": 2, "attention_sinks": True, "largest_graph": 1024},
     "muse_glimmer": {"attn_output_gate": True},
     "gemma": GEMMA,
     "gemma2": GEMMA | {"sliding_window": 4096, "sliding_window_pattern": 2},
@@ -64,6 +66,7 @@ FAMILIES: dict[str, Defaults] = {
         "mlp_name": "feed_forward",
         "shared_expert_name": "shared_expert",
     },
+    "deepseek_v4": {"mlp_name": "ffn"},
     "granitemoehybrid": MIXTRAL,
     "nemotron_h": {
         "gated_mlp": False,

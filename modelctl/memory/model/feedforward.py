@@ -25,7 +25,7 @@ class Mlp(Part):
 
     def tensors(self, split: Split) -> Iterator[Tensor]:
         width = split.share(self.width, "feed-forward channels")
-        yield Tensor(f"{self.name}.up_proj", self.inputs * width, self.hidden)
+        yield Tensor(f"{self.name}.up_proj", self.inputs * width, self.hidden, fused=self.inputs)
         yield Tensor(f"{self.name}.down_proj", self.hidden, width)
 
     def activations(self, split: Split) -> int:
@@ -55,7 +55,8 @@ class Experts(Part):
         count, width = self._held(split)
         first = f"{self.name}.0"
         yield Tensor("router", self.count, self.hidden, "plain")
-        yield Tensor(f"{first}.up_proj", self.inputs * width, self.latent, "experts", count)
+        rows = self.inputs * width
+        yield Tensor(f"{first}.up_proj", rows, self.latent, "experts", count, self.inputs)
         yield Tensor(f"{first}.down_proj", self.latent, width, "experts", count)
         if self.latent != self.hidden:
             yield Tensor("latent_proj", 2 * self.latent, self.hidden, "plain")

@@ -2,6 +2,7 @@
 
 from modelctl.memory.fields import Fields, T, Unsizable
 from modelctl.memory.model.attention import Attention, LatentAttention
+from modelctl.memory.model.compressed import CompressedAttention
 from modelctl.memory.model.feedforward import EXPERT_COUNT, Experts, Mlp, PerLayerInput
 from modelctl.memory.model.parts import Part
 from modelctl.memory.model.recurrent import GatedDelta, KimiDelta, Mamba2
@@ -28,7 +29,8 @@ def read_layers(config: Fields) -> list[Layer]:
     if config.has("block_configs"):
         return [_searched_layer(config, block) for block in _listed(config, "block_configs", dict)]
     if config.has("compress_ratios"):
-        raise Unsizable("Its attention compresses the cache, by rules that modelctl does not know.")
+        ratios = _listed(config, "compress_ratios", int)
+        return [[CompressedAttention(config, ratio), Experts(config)] for ratio in ratios]
     first_borrower = count - config.count_or_zero("num_kv_shared_layers", most=count - 1)
     return [
         [
@@ -47,6 +49,8 @@ def read_draft_layers(config: Fields, last: Layer) -> list[Layer]:
         return [[part for block in blocks for part in block]] * count
     if not count:
         return []
+    if config.has("compress_ratios"):
+        return [[CompressedAttention(config, ratio=0), *last[1:]]] * count
     attention = LatentAttention(config) if config.has("kv_lora_rank") else Attention(config)
     return [[attention, *last[1:]]] * count
 

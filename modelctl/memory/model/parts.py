@@ -1,9 +1,10 @@
 """What every part of a layer tells the planner: its tensors, its cache and its activations."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Literal, NamedTuple
 
 from modelctl.errors import BadInput
+from modelctl.memory.units import ceil_div, round_up
 
 
 class Indivisible(BadInput):
@@ -41,6 +42,19 @@ class Tensor(NamedTuple):
     role: Literal["linear", "experts", "head", "plain", "derived"] = "linear"
     """Only the first three can be quantised. A derived tensor is not in the checkpoint."""
     copies: int = 1
+    fused: int = 1
+    """How many of the checkpoint's projections it joins."""
+
+
+class Packing(NamedTuple):
+    """A cache whose scales are stored beside its keys and values."""
+
+    key_bits: int
+    value_bits: int
+    scale_bytes: int
+    """For a key and a value together."""
+    group: int = 0
+    """Values that share a scale. 0 is a whole head."""
 
 
 class CacheFormat(NamedTuple):
@@ -49,6 +63,16 @@ class CacheFormat(NamedTuple):
     ssm_bytes: int | None
     """None leaves it to the model."""
     speculative_tokens: int
+    packing: Packing | None = None
+    block_size: int = 0
+
+    def head_bytes(self, head_size: int) -> int:
+        """One token's key and value, for one head."""
+        if self.packing is None:
+            return 2 * head_size * self.kv_bytes
+        key_bits, value_bits, scale_bytes, group = self.packing
+        scales = scale_bytes * (head_size // group if group else 1)
+        return round_up(ceil_div(head_size * (key_bits + value_bits), 8) + scales, 2)
 
 
 class Cache(NamedTuple):
@@ -60,6 +84,8 @@ class Cache(NamedTuple):
     window: int = 0
     index_size: int = 0
     """Bytes per token of a sparse-attention index, which is kept beside the page."""
+    tokens: int = 0
+    """For a compressed cache, the tokens in its own page. `size` is then that page's bytes."""
 
 
 class Rope(NamedTuple):
@@ -74,6 +100,11 @@ class Rope(NamedTuple):
 
 class Part:
     rope: Rope | None = None
+
+    @property
+    def shape(self) -> Hashable:
+        """Equal for parts that take the same memory."""
+        return type(self), *(v.shape if isinstance(v, Part) else v for v in vars(self).values())
 
     def tensors(self, split: Split) -> Iterator[Tensor]:
         raise NotImplementedError

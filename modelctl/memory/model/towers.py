@@ -38,8 +38,8 @@ class VisionTower:
         self.matrices = 3 if config.switch("gated_mlp") else 2
         self.replicated = config.switch("replicated")
         patch = config.count("patch_size", default=14)
-        self.inputs = 3 * patch**2 * config.count("temporal_patch_size", default=1)
-        self.inputs += config.count_or_zero("num_position_embeddings")
+        self.pixels = 3 * patch**2 * config.count("temporal_patch_size", default=1)
+        self.inputs = self.pixels + config.count_or_zero("num_position_embeddings")
         self.inputs += 2 * config.count_or_zero("position_embedding_size")
         merge = config.items("merge_kernel_size", of=int)[:1] or [0]
         self.merged = (config.count_or_zero("spatial_merge_size", "merge_size") or merge[0]) ** 2
@@ -67,8 +67,10 @@ class VisionTower:
         return max(1, batch_tokens // self.item_tokens) * self.item_tokens
 
     def activations(self, split: Split, batch_tokens: int) -> int:
+        """The pixels, a block's input, residual and norm, and the inside of its MLP."""
         patches = self.encoded_tokens(batch_tokens) // self.item_tokens * self.item_patches
-        return patches * (self.width // split.tensor + 8 * self.hidden)
+        width = self.width if self.replicated else self.width // split.tensor
+        return patches * (self.pixels + 3 * self.hidden + self.matrices * width)
 
     def _largest_item(self, model: Fields, config: Fields, patch: int) -> tuple[int, int]:
         if config.has("pooling_kernel_size"):

@@ -8,6 +8,7 @@ from modelctl.memory.fields import Fields, FlagFields
 from modelctl.memory.gpus import Gpu
 from modelctl.memory.model import Model
 from modelctl.memory.model.attention import LatentAttention
+from modelctl.memory.model.compressed import CompressedAttention
 from modelctl.memory.model.feedforward import Experts
 from modelctl.memory.model.parts import Split
 from modelctl.memory.model.positions import LONGEST_CONTEXT
@@ -15,8 +16,10 @@ from modelctl.memory.model.recurrent import Mamba2, Recurrent
 from modelctl.memory.parallel import Parallel, read_parallel
 from modelctl.memory.releases import rules_of
 from modelctl.memory.settings import batching, dtypes
+from modelctl.memory.settings.adapters import read_adapters
 from modelctl.memory.settings.conditions import Conditions
 from modelctl.memory.settings.doubts import first_doubt
+from modelctl.memory.settings.runner import uses_v2_runner
 from modelctl.memory.settings.speculation import read_speculation
 from modelctl.memory.subject import Subject
 from modelctl.memory.units import GIB
@@ -30,14 +33,16 @@ class Settings:
     ) -> None:
         flags = FlagFields(values)
         self.conditions = conditions
+        self.gpu = gpu
         self.emulated = conditions.emulated
         self.rules = rules_of(conditions.release)
         self.parallel = read_parallel(values)
-        self.speculation = read_speculation(flags, subject.model)
+        self.speculation = read_speculation(flags, subject.model, subject.draft)
         self._read_loading(flags, subject)
         self._read_scheduling(flags, subject.model, gpu)
         self._read_blocks(flags, subject.model)
         self._read_pool(flags)
+        self._read_runner(flags, subject.model)
         self.doubt = first_doubt(subject, flags, self.quantization, self.speculation)
 
     def _read_loading(self, flags: Fields, subject: Subject) -> None:
@@ -45,7 +50,8 @@ class Settings:
         self.split = _split(flags, subject.model, self.parallel)
         self.quantization = dtypes.loaded_quantization(flags, subject.quantization)
         self.float_bytes = dtypes.model_float_bytes(flags)
-        self.offloaded_bytes = int(flags.number("cpu-offload-gb", default=0) * GIB)
+        self.quantizes_at_load = self.quantization is not subject.quantization
+        self.adapters = read_adapters(flags)
         self.vision = vision if vision and _accepts(flags, *vision.modalities) else None
         self.audio = audio if _accepts(flags, "audio") else None
         self.profiles_vision = not flags.switch("skip-mm-profiling")
@@ -68,14 +74,18 @@ class Settings:
         self.compiles = not eager and not emulated
         self.graphs = batching.Graphs()
         if self.compiles:
-            self.graphs = batching.read_graphs(flags, self.batch, self.speculation.tokens)
+            self.graphs = batching.default_graphs(
+                flags, self.batch, self.speculation.tokens, model, gpu, rules
+            )
 
     def _read_blocks(self, flags: Fields, model: Model) -> None:
         self.cache_dtype = dtypes.read_cache_dtype(flags, self.quantization)
-        self.cache_format = dtypes.read_cache_format(
-            flags, self.cache_dtype, self.speculation.tokens
-        )
+        if model.has(CompressedAttention) and self.cache_dtype == "auto":
+            self.cache_dtype = "fp8_ds_mla"
         self.block_size = flags.count("block-size", default=self._default_block_size(model))
+        form = dtypes.read_cache_format(flags, self.cache_dtype, self.speculation.tokens)
+        self.cache_format = form._replace(block_size=self.block_size)
+        self.unquantized_layers = dtypes.unquantized_layers(self.cache_dtype, model)
         self.one_kind_of_block = flags.switch("disable-hybrid-kv-cache-manager")
         cached = self.rules.hybrid_prefix_caching or not model.has(Recurrent)
         self.prefix_caching = flags.switch("enable-prefix-caching", default=cached)
@@ -94,9 +104,27 @@ class Settings:
         default = 1.0 if self.extensible else self.rules.fraction
         self.fraction = read_fraction(flags.values) or default
 
+    def _read_runner(self, flags: Fields, model: Model) -> None:
+        rules, environ, quantized = self.rules, self.conditions.environ, self.quantization.method
+        v2 = uses_v2_runner(model, self.speculation, rules, environ, quantized=bool(quantized))
+        self.v2_runner = v2
+        self.gives_logprobs = flags.values.get("max-logprobs") != 0
+        default = "1" if rules.graphs_counted else "0"
+        estimated = environ.get("VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS", default) != "0"
+        self.counts_graphs = self.extensible or (estimated and (rules.v2_counts_graphs or not v2))
+        self.can_offload = (rules.v2_offloads or not v2) and (
+            rules.offloads_quantized_at_load or not self.quantizes_at_load
+        )
+        offloaded = flags.number("cpu-offload-gb", default=0)
+        self.offloaded_bytes = int(offloaded * GIB) if self.can_offload else 0
+        backend = flags.section("attention-config").text("backend")
+        self.attention_backend = flags.text("attention-backend", default=backend).upper()
+
     def _default_block_size(self, model: Model) -> int:
         if self.emulated:
             return 16 if model.has(LatentAttention) else 128
+        if model.has(CompressedAttention):
+            return 256
         return 64 if model.sparse else self.rules.block_size
 
 

@@ -4,9 +4,18 @@ from typing import NamedTuple
 
 from modelctl.memory.fields import Fields
 from modelctl.memory.gpus import Gpu
+from modelctl.memory.model import Model
 from modelctl.memory.parallel import Parallel
 from modelctl.memory.releases import Rules
 from modelctl.memory.units import GIB
+
+GB10 = (12, 1)
+SIZES = (1, 2, 4, *range(8, 256, 8), *range(256, 8193, 16))
+SPARSE_SIZES = (
+    *(1, 2, 4, *range(8, 64, 8)),
+    *(base * quarters // 4 for base in (64, 128, 256, 512) for quarters in (4, 5, 6, 7)),
+    *range(1024, 8193, 256),
+)
 
 
 class Batch(NamedTuple):
@@ -18,6 +27,9 @@ class Graphs(NamedTuple):
     sizes: int = 0
     whole_model: bool = False
     """Decoding is recorded whole, attention included."""
+    count: int = 0
+    """A size that serves both mixed batches and decoding is recorded twice."""
+    largest: int = 0
 
 
 def cpu_batch(parallel: Parallel) -> Batch:
@@ -26,9 +38,9 @@ def cpu_batch(parallel: Parallel) -> Batch:
 
 
 def gpu_batch(gpu: Gpu, rules: Rules) -> Batch:
-    if gpu.total_bytes >= 160 * GIB:
+    if gpu.total_bytes >= 160 * GIB and rules.largest_batches:
         return Batch(16384, 1024)
-    slow = "a100" in gpu.name.lower() or (gpu.unified and rules.small_batches_on_unified)
+    slow = "a100" in gpu.name.lower() or (gpu.capability == GB10 and rules.small_batches_on_unified)
     return Batch(8192, 1024) if gpu.total_bytes >= 70 * GIB and not slow else Batch(2048, 256)
 
 
@@ -52,16 +64,33 @@ def batches_in_flight(flags: Fields, parallel: Parallel, rules: Rules, *, emulat
     return parallel.pipeline + flags.count("async-scheduling-depth", default=2) - 1
 
 
-def read_graphs(flags: Fields, batch: Batch, speculative_tokens: int) -> Graphs:
+def read_graphs(
+    flags: Fields, batch: Batch, speculative_tokens: int, largest: int = 0, *, sparse: bool = False
+) -> Graphs:
+    """`largest` replaces the usual default, and a `sparse` grid has fewer sizes below it."""
     compilation = flags.section("compilation-config")
     mode = str(compilation.values.get("cudagraph_mode", "FULL_AND_PIECEWISE")).upper()
     if mode in ("NONE", "0"):
         return Graphs()
-    largest = min(2 * batch.sequences * (1 + speculative_tokens), 512)
-    largest = compilation.count("max_cudagraph_capture_size", default=largest)
-    largest = min(flags.count("max-cudagraph-capture-size", default=largest), batch.tokens)
-    # 1, 2 and 4, then steps of 8 up to 256, then steps of 16.
-    stepped = 3 + min(largest, 256) // 8 + max(largest - 256, 0) // 16
-    listed = len(flags.items("cudagraph-capture-sizes", of=object))
-    listed = listed or len(compilation.items("cudagraph_capture_sizes", of=int))
-    return Graphs(listed or stepped, whole_model="FULL" in mode)
+    decoded = batch.sequences * (1 + speculative_tokens)
+    asked = compilation.count_or_zero("max_cudagraph_capture_size")
+    asked = flags.count_or_zero("max-cudagraph-capture-size") or asked
+    largest = min(asked or largest or min(2 * decoded, 512), batch.tokens)
+    listed = [n for n in flags.items("cudagraph-capture-sizes", of=object) if str(n).isdecimal()]
+    sizes = [int(str(n)) for n in listed] or compilation.items("cudagraph_capture_sizes", of=int)
+    sizes = sizes or [n for n in (SPARSE_SIZES if sparse and not asked else SIZES) if n <= largest]
+    decoding = sum(size <= decoded for size in sizes) if "FULL" in mode else 0
+    mixed = 0 if mode == "FULL_DECODE_ONLY" else len(sizes)
+    return Graphs(len(sizes), "FULL" in mode, mixed + decoding, max(sizes))
+
+
+def default_graphs(
+    flags: Fields, batch: Batch, speculative_tokens: int, model: Model, gpu: Gpu, rules: Rules
+) -> Graphs:
+    """The graphs that this model records on this card."""
+    b200, largest = gpu.capability[0] == 10, model.largest_graph
+    if b200 and rules.prefill_graphs:
+        return read_graphs(flags, batch, speculative_tokens, 8192, sparse=True)
+    if b200 and rules.largest_batches:
+        largest = largest or min(2 * batch.sequences * (1 + speculative_tokens), 1024)
+    return read_graphs(flags, batch, speculative_tokens, largest)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from modelctl.memory.fitted import Fitted
+
 
 class Conditions(NamedTuple):
     release: tuple[int, ...]
@@ -13,3 +15,4 @@ class Conditions(NamedTuple):
     shared: bool = False
     """Another server uses one of its GPUs."""
     on_demand: bool = False
+    fitted: Fitted = Fitted()

@@ -8,7 +8,6 @@ from modelctl.memory.subject import Subject
 UNMODELLED_FLAGS = (
     "disable-sliding-window",
     "enable-eplb",
-    "enable-lora",
     "kv-cache-dtype-skip-layers",
     "offload-group-size",
     "quantization-config",
@@ -27,8 +26,10 @@ def first_doubt(
             f"modelctl cannot size weights quantised with {quantization.method}. "
             "These figures take them as unquantised."
         )
-    if speculation.loads_another_model:
-        return "These figures leave out the draft model that --speculative-config loads."
+    draft = subject.draft
+    sized_draft = draft and draft.quantization.known and not draft.model.doubt
+    if speculation.loads_another_model and not sized_draft:
+        return "These figures leave out the draft model, which modelctl cannot read or size."
     used = [name for name in UNMODELLED_FLAGS if flags.values.get(name)]
     if flags.count("prefill-context-parallel-size", default=1) > 1:
         used.append("prefill-context-parallel-size")

@@ -1,12 +1,27 @@
 """How wide the weights and each kind of cache are."""
 
 from modelctl.memory.fields import Fields, Unsizable
-from modelctl.memory.model.parts import CacheFormat
+from modelctl.memory.model import Model
+from modelctl.memory.model.parts import CacheFormat, Packing
+from modelctl.memory.model.recurrent import Recurrent
 from modelctl.memory.quantization import Quantization, quantized_at_load
 from modelctl.memory.units import FLOAT_BYTES
 
 FP8_CACHES = ("fp8", "fp8_e4m3", "fp8_e5m2", "fp8_inc", "fp8_ds_mla")
-PACKED_CACHES = ("nvfp4", "mxfp4", "turboquant", "ultraquant", "octave", "int4", "int8", "fp8_per")
+PACKINGS = {
+    "fp8_per_token_head": Packing(8, 8, 8),
+    "int8_per_token_head": Packing(8, 8, 8),
+    "int4_per_token_head": Packing(4, 4, 8),
+    "nvfp4": Packing(4, 4, 2, group=16),
+    "nvfp4_4over6": Packing(4, 4, 2, group=16),
+    "ultraquant_4bit": Packing(4, 4, 2, group=32),
+    "turboquant_k8v4": Packing(8, 4, 4),
+    "turboquant_4bit_nc": Packing(4, 4, 6),
+    "turboquant_k3v4_nc": Packing(3, 4, 6),
+    "turboquant_3bit_nc": Packing(3, 3, 6),
+}
+PACKED_CACHES = ("nvfp4_ds_mla", "mxfp4", "octave")  # The ones whose layout is not known here.
+SPARED_AT_EACH_END = 2
 
 
 def model_float_bytes(flags: Fields) -> int:
@@ -27,7 +42,7 @@ def read_cache_format(flags: Fields, dtype: str, speculative_tokens: int) -> Cac
     if dtype.startswith(PACKED_CACHES):
         raise Unsizable(f"modelctl does not know the layout of a {dtype} cache.")
     float_bytes = model_float_bytes(flags)
-    widths = {"auto": float_bytes, **FLOAT_BYTES, **dict.fromkeys(FP8_CACHES, 1)}
+    widths = {"auto": float_bytes, **FLOAT_BYTES, **dict.fromkeys((*FP8_CACHES, *PACKINGS), 1)}
     if dtype not in widths:
         raise flags.unexpected("kv-cache-dtype", "a cache type, such as auto or fp8")
     return CacheFormat(
@@ -35,7 +50,16 @@ def read_cache_format(flags: Fields, dtype: str, speculative_tokens: int) -> Cac
         conv_bytes=_float_bytes(flags, "mamba-cache-dtype") or float_bytes,
         ssm_bytes=_float_bytes(flags, "mamba-ssm-cache-dtype"),
         speculative_tokens=speculative_tokens,
+        packing=PACKINGS.get(dtype),
     )
+
+
+def unquantized_layers(dtype: str, model: Model) -> set[int]:
+    """The layers whose cache keeps the model's own type."""
+    if not dtype.startswith(("turboquant", "ultraquant")) or model.has(Recurrent):
+        return set()
+    indices = range(len(model.layers))
+    return {*indices[:SPARED_AT_EACH_END], *indices[-SPARED_AT_EACH_END:]}
 
 
 def _float_bytes(flags: Fields, name: str) -> int | None:

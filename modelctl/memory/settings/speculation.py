@@ -4,27 +4,26 @@ from typing import NamedTuple
 
 from modelctl.memory.fields import Fields
 from modelctl.memory.model import Model
+from modelctl.memory.model.drafts import DraftHead, speculative_config
 from modelctl.memory.model.layers import Layer
-
-SHORTHANDS = {
-    "spec-method": "method",
-    "spec-model": "model",
-    "spec-tokens": "num_speculative_tokens",
-}
+from modelctl.memory.subject import Subject
 
 
 class Speculation(NamedTuple):
     tokens: int
     layers: list[Layer]
-    """The model's own layers for multi-token prediction, if they are used."""
+    """The layers that draft: a separate model's, or the model's own for multi-token prediction."""
     loads_another_model: bool
+    method: str = ""
 
 
-def read_speculation(flags: Fields, model: Model) -> Speculation:
-    shorthands = {key: flags.values[name] for name, key in SHORTHANDS.items() if flags.has(name)}
-    config = flags.section("speculative-config").with_defaults(shorthands)
+def read_speculation(flags: Fields, model: Model, draft: Subject | None = None) -> Speculation:
+    config = speculative_config(flags)
     method = config.text("method", default="mtp" if config.values else "")
     layers = model.draft_layers if method.endswith("mtp") and not config.has("model") else []
+    loads_another = bool(method) and not method.startswith(("ngram", "suffix")) and not layers
+    if draft:
+        method = draft.model.method if isinstance(draft.model, DraftHead) else "draft_model"
+        layers = draft.model.layers
     tokens = config.count_or_zero("num_speculative_tokens", most=1024) or len(layers)
-    looks_up = method.startswith(("ngram", "suffix"))
-    return Speculation(tokens, layers, bool(method) and not looks_up and not layers)
+    return Speculation(tokens, layers, loads_another, method)

@@ -15,7 +15,7 @@ from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
 from modelctl.servers.definition.server import Server
 from modelctl.servers.launch import claims, placement, planning
-from modelctl.servers.live import neighbours
+from modelctl.servers.live import compiled, neighbours
 from modelctl.servers.live.gpus import holders_of
 from modelctl.servers.live.instance import pids_of
 from modelctl.servers.locks import Progress
@@ -132,7 +132,7 @@ class Fitting:
             self.flags,
             claims.once_loaded(gpus, besides=self.leaving),
             release=self.install.release,
-            warm=planning.has_compiled(self.server.name),
+            warm=compiled.is_warm(self.server.name),
             freed_pids=self._freed_pids(),
             emulated=self.server.emulate,
             environ=self.environ,

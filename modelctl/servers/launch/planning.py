@@ -3,10 +3,10 @@
 import os
 from collections.abc import Collection, Mapping
 from contextlib import chdir, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from modelctl import paths
 from modelctl.checkpoint import Checkpoint, open_checkpoint
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.memory.fields import BadCheckpoint
@@ -86,13 +86,15 @@ def plan_model(model: str, flags: Flags, assumed: PlanOverrides) -> Plan:
 def plan_server(name: str, overrides: Flags, assumed: PlanOverrides | None = None) -> Plan:
     """The next launch of a server's file, with `overrides`. Its own memory counts as free."""
     from modelctl.servers.definition import store
-    from modelctl.servers.live import record
+    from modelctl.servers.launch.allocation import within_allocation
+    from modelctl.servers.live import compiled, record
     from modelctl.servers.live.instance import pids_of
 
     server, assumed = store.load(name), assumed or PlanOverrides()
     if server.runtime != "vllm":
         raise BadInput(f"{name} runs on {server.runtime}, and plans follow vLLM's allocator.")
     assumed = assumed._replace(emulated=assumed.emulated or (server.emulate and not assumed.card))
+    server, moved = (server, []) if assumed.card else within_allocation(server)
     flags = merged(server.flags, overrides)
     flags = _as_emulated(flags) if assumed.emulated else flags
     pids, launch = pids_of(name), record.read(name)
@@ -100,14 +102,14 @@ def plan_server(name: str, overrides: Flags, assumed: PlanOverrides | None = Non
     with chdir(server.working_directory):
         checkpoint = open_as_launched(server.expanded_model, flags, environ)
         release = assumed.release or _installed_release(server.executable)
-        warm = has_compiled(name) if assumed.warm is None else assumed.warm
+        warm = compiled.is_warm(name) if assumed.warm is None else assumed.warm
         selecting = environ if "device-ids" in flags else _selecting(server, environ)
         found = _gpus(assumed, flags, selecting, besides=[name])
         gpus, warnings = _available(found, pids, emulated=assumed.emulated)
         gpus = gpus if server.gpus else _roomiest_first(gpus)
         shared = _has_neighbours(name, gpus[: gpus_needed(flags)])
         conditions = Conditions(release, warm, assumed.emulated, environ, shared, server.on_demand)
-        return _plan(checkpoint, flags, gpus, conditions, warnings)
+        return _plan(checkpoint, flags, gpus, conditions, moved + warnings)
 
 
 def _plan(
@@ -122,9 +124,12 @@ def _plan(
 
         return is_reasoning_model(checkpoint, flags)
 
-    plan = make_plan(
-        checkpoint.name, lambda: read_subject(checkpoint, flags), flags, gpus, conditions, reasons
-    )
+    def open_draft(name: str, revision: str | None) -> Checkpoint:
+        own = {"revision": revision, "hf-config-path": None}
+        return open_as_launched(name, flags | own, conditions.environ)
+
+    read = partial(read_subject, checkpoint, flags, open_draft)
+    plan = make_plan(checkpoint.name, read, flags, gpus, conditions, reasons)
     return plan._replace(warnings=(*warnings, *plan.warnings))
 
 
@@ -224,11 +229,6 @@ def _has_neighbours(name: str, gpus: list[Gpu]) -> bool:
     from modelctl.servers.live import neighbours
 
     return bool(neighbours.on_gpus([gpu.uuid for gpu in gpus], besides=[name]))
-
-
-def has_compiled(name: str) -> bool:
-    compiled = paths.compile_cache_dir(name) / "vllm" / "torch_compile_cache"
-    return any(path.is_file() for path in compiled.rglob("*"))
 
 
 def _as_emulated(flags: Flags) -> Flags:

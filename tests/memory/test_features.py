@@ -1,0 +1,69 @@
+"""What the installed vLLM cannot build without a GPU, or builds by another release's rules."""
+
+import pytest
+
+from modelctl.memory.units import GIB
+from tests.memory import configs
+from tests.memory.configs import DENSE
+
+
+@pytest.mark.parametrize(("dtype", "head_bytes"), [("nvfp4", 144), ("ultraquant_4bit", 136)])
+def test_a_four_bit_cache_pays_for_its_scales(plan, dtype, head_bytes):
+    spared = 4 if dtype == "ultraquant_4bit" else 0
+    token_bytes = 4 * ((10 - spared) * head_bytes + spared * 512)
+    planned = plan(DENSE, f"--kv-cache-dtype {dtype} --max-model-len 8K")
+    assert planned["request_bytes"] == 8192 * token_bytes
+
+
+def test_a_compressed_cache_matches_two_published_launches(plan):
+    """DeepSeek-V4-Flash on vLLM 0.27.1, whose check is stricter than its blocks."""
+    config = configs.COMPRESSED | {
+        "num_hidden_layers": 43,
+        "compress_ratios": [0, 0, *[4, 128] * 20, 4],
+        "max_position_embeddings": 2**20,
+    }
+    flags = f"--vllm-version 0.27.1 --kv-cache-memory-bytes {int(50.51 * GIB)}"
+    started = plan(config, f"{flags} --max-model-len 96K", gpu="h200")
+    assert started["max_concurrency"] == pytest.approx(7.66, abs=0.005)
+    refused = plan(config, f"{flags} --max-model-len 128K --max-num-batched-tokens 64K", gpu="h200")
+    assert refused["request_bytes"] / GIB == pytest.approx(52.66, abs=0.005)
+
+
+def test_a_draft_head_is_known_by_its_name_or_by_the_speculators_format(plan, folder):
+    def weights(draft, name, flags=""):
+        given = f"--spec-model {folder(draft, name)} --spec-tokens 3 {flags}"
+        planned = plan(DENSE, given)
+        assert planned["verdict"] == "fits"
+        return planned["weights_bytes"]
+
+    wrapped = {
+        "speculators_model_type": "eagle3",
+        "draft_vocab_size": 32000,
+        "transformer_layer_config": configs.EAGLE,
+    }
+    stated = weights(configs.EAGLE3, "head", "--spec-method eagle3")
+    assert weights(configs.EAGLE3, "EAGLE3-head") == weights(wrapped, "wrapped") == stated
+
+
+def test_adapters_take_slots_on_experts_and_only_on_their_targets(plan):
+    def slots(config, flags=""):
+        return (
+            plan(config, f"--enable-lora {flags}")["weights_bytes"] - plan(config)["weights_bytes"]
+        )
+
+    assert slots(DENSE, "--lora-target-modules o_proj") == 10 * 16 * (4096 + 4096) * 2
+    experts = 9 * 24 * 16 * 3 * (4096 + 1024) * 2
+    assert slots(configs.EXPERTS, "--lora-target-modules experts") == experts
+
+
+@pytest.mark.parametrize(
+    ("method", "dense", "experts"),
+    [("mxfp4", True, True), ("nvfp4_weight_only", True, False), ("experts_int8", False, True)],
+)
+def test_each_method_at_load_shrinks_its_own_layers(plan, method, dense, experts):
+    def saved(config):
+        planned = plan(config, f"--quantization {method}")
+        assert planned["verdict"] == "fits"
+        return plan(config)["weights_bytes"] - planned["weights_bytes"]
+
+    assert (saved(DENSE) > GIB, saved(configs.EXPERTS) > 2 * GIB) == (dense, experts)

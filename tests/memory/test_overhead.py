@@ -1,0 +1,87 @@
+"""What each release and card holds besides weights and cache, and the range around it."""
+
+import pytest
+
+from modelctl.memory.units import MIB
+from tests.memory import configs
+from tests.memory.configs import DENSE
+
+WORDY = DENSE | {"vocab_size": 151936}
+WARM = "--compile-cache warm"
+
+
+def width(plan):
+    low, high = plan["kv_cache_tokens_range"]
+    assert low <= plan["kv_cache_tokens"] <= high
+    return high - low
+
+
+def test_from_033_the_sampler_is_profiled_with_three_copies_in_fp32(plan):
+    flags = f"{WARM} --enforce-eager --max-num-batched-tokens 1024 --vllm-version"
+    before, after = (plan(WORDY, flags, version, gpu="h100") for version in ("0.32", "0.33"))
+    assert after["overhead_bytes"] - before["overhead_bytes"] == 1024 * 151936 * 12
+
+
+@pytest.mark.parametrize(
+    ("config", "version", "counted"),
+    [(DENSE, "0.21", True), (DENSE, "0.25", False), (configs.EXPERTS, "0.25", True)],
+)
+def test_the_v2_runner_did_not_count_its_graphs_at_first(plan, config, version, counted):
+    planned = plan(config, f"--vllm-version {version}")
+    graphs = planned["overhead_bytes"] - planned["activation_bytes"]
+    assert graphs == planned["cuda_graph_bytes"] * counted
+
+
+def test_graphs_follow_the_model_and_the_card(plan):
+    def graphs(config, gpu, version, flags=""):
+        return plan(config, f"--vllm-version {version} {flags}", gpu=gpu)["cuda_graph_bytes"]
+
+    usual, wide = "--max-cudagraph-capture-size 512", "--max-cudagraph-capture-size 1024"
+    assert graphs(configs.SINKS, "h100", "0.32") == graphs(configs.SINKS, "h100", "0.32", wide)
+    assert graphs(DENSE, "h100", "0.32") == graphs(DENSE, "h100", "0.32", usual)
+    assert graphs(DENSE, "b200", "0.32") == graphs(DENSE, "b200", "0.32", wide)
+    assert graphs(DENSE, "b200", "0.35") > graphs(DENSE, "b200", "0.35", wide)
+    assert graphs(DENSE, "h100", "0.32", wide) > graphs(DENSE, "h100", "0.32", usual)
+
+
+def test_sparse_mla_reserves_padded_queries_and_prefill_buffers(plan):
+    def held(flags, tokens=8192):
+        planned = plan(configs.SPARSE, f"{flags} --max-num-batched-tokens {tokens}", gpu="h200")
+        return planned["weights_bytes"]  # vLLM logs them with the weights.
+
+    assert held("-tp 2") - held("-tp 2", tokens=4096) == 4096 * 64 * 576 * 2
+    for tensor, prefilled in ((1, 5 * 8192), (2, 0)):  # 32 heads on a GPU, and then 16.
+        fp8 = f"--kv-cache-dtype fp8 -tp {tensor} --max-model-len"
+        assert held(f"{fp8} 16K") - held(f"{fp8} 8K") == prefilled * 576 * 2
+
+
+def test_only_cards_on_nvswitch_pay_for_multicast_buffers(plan):
+    slot, switch = (plan(DENSE, "-tp 2", gpu=gpu) for gpu in ("h100-pcie", "h100"))
+    assert switch["overhead_bytes"] - slot["overhead_bytes"] > 500 * MIB
+
+
+@pytest.mark.parametrize(
+    ("config", "flags"),
+    [
+        (WORDY, "--compile-cache cold"),
+        (WORDY, f"{WARM} --vllm-version 0.40"),
+        (WORDY | {"model_type": "novel"}, WARM),
+    ],
+)
+def test_the_range_is_wider_where_less_is_known(plan, config, flags):
+    planned = plan(config, flags)
+    assert planned["verdict"] == "fits"
+    assert width(planned) > width(plan(WORDY, WARM))
+
+
+def test_the_verdict_and_its_reason_come_from_the_range(plan):
+    flags = "--gpu-memory 9GiB --max-model-len"
+    config = DENSE | {"max_position_embeddings": 2**20}
+    low, high = plan(config, flags, "64K")["kv_cache_tokens_range"]
+    plans = [plan(config, flags, n) for n in (low - 64, low, high - 64, high)]
+    assert [each["verdict"] for each in plans] == ["fits", "tight", "tight", "does-not-fit"]
+    assert f"(between {low * 20480 / MIB:.0f} MiB and" in plans[1]["reason"]
+
+
+def test_a_cache_of_a_given_size_has_no_range(plan):
+    assert width(plan(DENSE, "--kv-cache-memory-bytes 4G")) == 0

@@ -7,10 +7,11 @@ import typer
 
 from modelctl.cli.exec_child import run_harness
 from modelctl.cli.exec_view import EarlyWarning, show_report
-from modelctl.errors import BadInput
+from modelctl.errors import BadInput, NotReady
+from modelctl.router import catalog, presence
 from modelctl.servers.definition import store
 from modelctl.servers.responses.run_report import judge_run
-from modelctl.servers.responses.runs import Run, direct_run
+from modelctl.servers.responses.runs import Address, Run, direct_run, routed_run
 
 EXAMPLE = "modelctl exec qwen -- inspect eval gsm8k.py --model openai/Qwen/Qwen3-8B"
 
@@ -30,6 +31,10 @@ def command(
     report: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save the summary as JSON.")
     ] = None,
+    router: Annotated[
+        bool,
+        typer.Option("--router", help="Go through the router, as for a server that is on demand."),
+    ] = False,
 ) -> int:
     """Run an evaluation harness against a server, and judge that run's responses alone.
 
@@ -43,7 +48,7 @@ def command(
     tolerated = _share(tolerate or "0")
     if report:  # An earlier pass must not outlive this run, nor a wrong path be found after it.
         _save(report, "")
-    with _open_run(store.resolve_name(name)) as run:
+    with _open_run(store.resolve_name(name), router=router) as run:
         status = run_harness(harness, run.address, EarlyWarning(run).check)
         judged = judge_run(run, status, tolerated)
     show_report(judged)
@@ -52,8 +57,16 @@ def command(
     return judged.exit
 
 
-def _open_run(name: str) -> AbstractContextManager[Run]:
-    return direct_run(name)
+def _open_run(name: str, *, router: bool) -> AbstractContextManager[Run]:
+    address = presence.address()
+    if address is None and router:
+        raise NotReady("The router is not running.", "modelctl router start")
+    entry = catalog.read_all().get(name) if address else None
+    if not (address and entry and (router or entry.on_demand)):
+        return direct_run(name)
+    url, routers_key = address
+    # The server's own key opens less than the router's does.
+    return routed_run(store.load(name), Address(url, next(iter(entry.keys), routers_key)))
 
 
 def _split(words: list[str]) -> tuple[str | None, list[str]]:

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -11,6 +12,7 @@ from modelctl.cli import exec as verb
 from modelctl.cli import exec_child
 from modelctl.endings import run_log
 from modelctl.endings.record import Row
+from modelctl.router import presence
 from modelctl.servers.definition import store
 from modelctl.servers.responses import runs
 from tests.cli.stand_in import stand_in
@@ -22,9 +24,9 @@ WHOLE, CUT = Row(1, "eos", 9, 9, 3, False, True, False), Row(1, "max-tokens", 9,
 @pytest.fixture
 def execute(cli, home, monkeypatch):
     """Run `exec`, with `serve(log)` playing the server's part. Return the result and the report."""
-    home.write(home.server_file("q"), 'model = "Org/Model"')
+    home.write(home.server_file("q"), 'model = "Org/Model"\non_demand = true')
     monkeypatch.setattr(runs, "LAST_ROWS_SECONDS", 0.05)
-    monkeypatch.setattr(verb, "_open_run", lambda name: runs.routed_run(store.load(name), ADDRESS))
+    monkeypatch.setattr(presence, "address", lambda: ADDRESS)
 
     def run(serve, *words, exit):
         def harness(*args):
@@ -102,6 +104,11 @@ def test_arguments_stay_as_typed_but_for_the_url(execute, home, monkeypatch):
     assert (env["OPENAI_API_KEY"], env["no_proxy"]) == ("secret", "inside.example,127.0.0.1")
     assert not result.stdout
     assert "secret" not in result.stderr + json.dumps(report)
+
+
+def test_a_sleeping_servers_own_key_is_given_rather_than_the_routers(execute):
+    store.save(replace(store.load("q"), flags={"api-key": ["own"]}))
+    execute(answering(WHOLE), "--", "sh", "-c", 'test "$OPENAI_API_KEY" = own', exit=0)
 
 
 def test_a_missing_program_leaves_no_earlier_report(execute):

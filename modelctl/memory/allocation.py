@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from modelctl.memory.cache import Layout
 from modelctl.memory.gpus import Gpu
+from modelctl.memory.measurements import Correction, as_measured, find_correction
 from modelctl.memory.overhead import Overhead, stage_overhead
 from modelctl.memory.plan import Capacity, Share
 from modelctl.memory.settings import Settings
@@ -41,6 +42,14 @@ class Worker(NamedTuple):
         overhead = self.overhead
         return self.free - self.weights - overhead.peak - overhead.buffers - overhead.graphs
 
+    def corrected(self, correction: Correction) -> "Worker":
+        return self._replace(
+            weights=self.weights + correction.weights,
+            overhead=correction.applied_to(self.overhead),
+            counted=self.counted + correction.overhead,
+            spread=correction.spread or self.spread,
+        )
+
 
 class Allocation:
     """`gpus` are those of this node. Workers on other nodes are taken to have the same."""
@@ -58,6 +67,11 @@ class Allocation:
             stage, gpu = settings.parallel.stage_of(rank), gpus[rank % len(gpus)]
             gpu = gpu if rank < len(gpus) else gpu._replace(index=rank, uuid="")
             self.workers.append(self._worker(gpu, stage, stages[stage], weights[stage]))
+        first = self.workers[0]
+        self.estimate = as_measured(subject, settings, first.weights, first.counted)
+        self.correction = find_correction(subject, settings, self.estimate)
+        if self.correction:
+            self.workers = [worker.corrected(self.correction) for worker in self.workers]
         self.blocks = self.blocks_with(0)
         self.context = settings.context
         if settings.fits_context:
@@ -137,6 +151,19 @@ class Allocation:
             )
             for worker in self.workers
         )
+
+    def basis(self) -> dict[str, Any] | None:
+        """What is needed to turn a start's log into a measurement, if it can be."""
+        settings = self.settings
+        if settings.pool_is_fixed or settings.parallel.pipeline > 1:
+            return None
+        return {
+            "launch": self.estimate._asdict(),
+            "usable_bytes": min(self.room(w) + w.weights + w.counted for w in self.workers),
+            "block_bytes": self.layout.block_bytes[0],
+            "request_blocks": self.layout.request_blocks(self.context),
+            "extensible": settings.extensible,
+        }
 
     def _worker(self, gpu: Gpu, stage: int, layers: range, weights: int) -> Worker:
         settings = self.settings

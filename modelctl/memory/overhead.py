@@ -87,11 +87,11 @@ def _graphs(model: Model, settings: Settings, stage: range, parts: list[Part]) -
     if not graphs.sizes:
         return 0
     layers = (model.layers[index] for index in stage)
-    recorded = sum(2 if any(isinstance(p, Experts) for p in layer) else 1 for layer in layers)
+    layer_count = sum(2 if any(isinstance(p, Experts) for p in layer) else 1 for layer in layers)
     if settings.adapters:  # Each is recorded again, with two more kernels for each projection.
-        recorded *= 1 + 3
+        layer_count *= 1 + 3
     widest = max((part.activations(settings.split) for part in parts), default=0)
     pool = graphs.largest * (widest + 3 * model.hidden) * settings.float_bytes
     layer = fitted.large_card_graph_layer if settings.gpu.is_large else fitted.graph_layer
     layer = settings.rules.graph_layer_kib * 1024 or layer
-    return fitted.first_graph + graphs.count * recorded * layer + pool
+    return fitted.first_graph + graphs.recorded * layer_count * layer + pool

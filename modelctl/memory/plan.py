@@ -102,6 +102,9 @@ class Plan(NamedTuple):
     """The fraction that `start` adds to the flags, where the server must leave room for others."""
     squeezed: bool = False
     """It runs on demand, and its share is not free."""
+    measured: bool = False
+    """The figures rest on an earlier start on this machine."""
+    basis: Mapping[str, Any] | None = None
 
     @property
     def fullest(self) -> Share | None:
@@ -123,11 +126,13 @@ class Plan(NamedTuple):
             "vllm_version": ".".join(map(str, self.release)),
             "compile_cache": "warm" if self.warm else "cold",
             "weights_source": self.weights_source,
+            "measured": self.measured,
             **_figures(self.fullest),
             **capacity,
             "gpus": [gpu | shared for gpu in gpus],
             "changes": [change.to_json() for change in self.changes],
             "warnings": list(self.warnings),
+            "basis": self.basis,
         }
 
 

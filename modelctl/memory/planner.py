@@ -17,6 +17,8 @@ from modelctl.memory.settings.conditions import Conditions
 from modelctl.memory.subject import Subject
 from modelctl.memory.verdict import judge
 
+RESTS_ON_A_START = "This rests on a start that was measured on this machine."
+
 
 def unknown_plan(
     model: str, flags: Mapping[str, Any], gpus: list[Gpu], conditions: Conditions, reason: str
@@ -54,7 +56,9 @@ def make_plan(
         verdict=verdict,
         limit=limit,
         squeezed=bool(limit) and is_squeezed(allocation),
-        reason=reason,
+        reason=f"{reason} {RESTS_ON_A_START}" if allocation.correction else reason,
+        measured=bool(allocation.correction),
+        basis=allocation.basis(),
         weights_source="safetensors" if allocation.subject.stored else "config",
         shares=allocation.shares(),
         capacity=allocation.capacity(),

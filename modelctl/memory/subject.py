@@ -44,7 +44,7 @@ def read_subject(
         quantization,
         _stored(checkpoint, model),
         _draft(speculative_config(FlagFields(flags)), model, open_draft) if open_draft else None,
-        digest=zlib.crc32(json.dumps(values, sort_keys=True).encode()),
+        digest=_digest(config),
     )
 
 
@@ -61,9 +61,14 @@ def _draft(
         if method == "draft_model":
             return read_subject(checkpoint, {})
         head = read_draft_head(method, config, target)
-        return head and Subject(head, read_quantization(_declared(checkpoint, config)), None)
+        quantization = read_quantization(_declared(checkpoint, config))
+        return Subject(head, quantization, None, digest=_digest(config)) if head else None
     except (ModelctlError, Unsizable):
         return None  # The plan says that its figures leave the draft out.
+
+
+def _digest(config: Fields) -> int:
+    return zlib.crc32(json.dumps(config.values, sort_keys=True).encode())
 
 
 def _declared(checkpoint: Checkpoint, config: Fields) -> Fields:

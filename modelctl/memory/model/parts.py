@@ -1,6 +1,6 @@
 """What every part of a layer tells the planner: its tensors, its cache and its activations."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from modelctl.errors import BadInput
@@ -102,7 +102,7 @@ class Part:
     rope: Rope | None = None
 
     @property
-    def shape(self) -> Hashable:
+    def shape(self) -> tuple[object, ...]:
         """Equal for parts that take the same memory."""
         return type(self), *(v.shape if isinstance(v, Part) else v for v in vars(self).values())
 

@@ -27,7 +27,7 @@ class Graphs(NamedTuple):
     sizes: int = 0
     whole_model: bool = False
     """Decoding is recorded whole, attention included."""
-    count: int = 0
+    recorded: int = 0
     """A size that serves both mixed batches and decoding is recorded twice."""
     largest: int = 0
 

@@ -19,6 +19,7 @@ from modelctl.memory.settings.conditions import Conditions
 from modelctl.memory.subject import read_subject
 from modelctl.memory.units import GIB
 from modelctl.runtimes.flags import Flags, merged
+from modelctl.servers.launch import measured
 
 if TYPE_CHECKING:
     from modelctl.servers.definition.server import Server
@@ -128,9 +129,11 @@ def _plan(
         own = {"revision": revision, "hf-config-path": None}
         return open_as_launched(name, flags | own, conditions.environ)
 
+    measurements, damage = measured.load()
+    conditions = conditions._replace(measurements=measurements)
     read = partial(read_subject, checkpoint, flags, open_draft)
     plan = make_plan(checkpoint.name, read, flags, gpus, conditions, reasons)
-    return plan._replace(warnings=(*warnings, *plan.warnings))
+    return plan._replace(warnings=(*warnings, *damage, *plan.warnings))
 
 
 def open_as_launched(model: str, flags: Flags, environ: Mapping[str, str]) -> Checkpoint:

@@ -1,0 +1,103 @@
+"""Learning from a start: its true weights, overhead and cache, for later plans to rest on."""
+
+import time
+from contextlib import suppress
+from typing import Any
+
+from modelctl.memory.gpus import Gpu, visible_gpus
+from modelctl.memory.settings.conditions import Measurement
+from modelctl.memory.units import MIB
+from modelctl.runtimes.vllm.memory_log import LoggedMemory, read_memory
+from modelctl.servers.launch import measured
+from modelctl.servers.live import logfile
+from modelctl.servers.live.instance import pids_of
+from modelctl.servers.live.record import Launch
+
+LOOK_SECONDS = 0.5
+TOLERANCE = 64 * MIB
+
+
+class MemoryWatch:
+    """vLLM measures the whole device, so a start tells nothing if a neighbour changed meanwhile."""
+
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
+        self.plan: dict[str, Any] = launch.plan or {}
+        self.applies = bool(launch.gpus and self.plan.get("basis"))
+        self._own: set[int] = set()
+        self._foreign: list[list[int]] = []
+        self._next_look = 0.0
+
+    def look(self) -> None:
+        """Call it often while the server loads."""
+        if self.applies and time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + LOOK_SECONDS
+            self._read_gpus()
+
+    def finish(self) -> list[str]:
+        """Keep what the log shows, ready or failed. Warn of a cache outside the plan's range."""
+        if not self.applies:
+            return []
+        logged, undisturbed = read_memory(logfile.head(self.launch.name)), self._undisturbed()
+        if (cache := self._cache_bytes(logged)) is None:
+            return []
+        basis = self.plan["basis"]
+        as_assumed = logged.compiled in (None, self.plan["compile_cache"] == "cold")
+        kept = undisturbed and as_assumed and self._keep(logged, cache)
+        tokens = int(
+            cache // basis["block_bytes"] / basis["request_blocks"] * self.plan["max_model_len"]
+        )
+        low, high = self.plan["kv_cache_tokens_range"]
+        if low <= tokens <= high:
+            return []
+        if kept:
+            sequel = "Later plans will rest on this start."
+        elif not undisturbed:
+            sequel = "Another process's memory on the GPU changed meanwhile."
+        else:
+            sequel = "" if as_assumed else "Its compile cache was not as the plan assumed."
+        outside = f"outside the planned range of {low:,} to {high:,}"
+        return [f"Its KV cache holds {tokens:,} tokens, {outside}. {sequel}".strip()]
+
+    def _cache_bytes(self, logged: LoggedMemory) -> int | None:
+        plan, basis = self.plan, self.plan["basis"]
+        if requests := logged.requests.get(plan["max_model_len"]):
+            return int((requests * basis["request_blocks"] + 0.5) * basis["block_bytes"])
+        return logged.measured_cache if basis["extensible"] else logged.profiled_cache
+
+    def _keep(self, logged: LoggedMemory, cache: int) -> bool:
+        basis = self.plan["basis"]
+        weights = logged.weights or self.plan["weights_bytes"]
+        overhead = basis["usable_bytes"] - weights - cache
+        if overhead < 0 or weights < 0:
+            return False
+        with suppress(OSError):  # A full disk must not fail a start that worked.
+            measured.add(
+                Measurement(**basis["launch"])._replace(weights=weights, overhead=overhead)
+            )
+            return True
+        return False
+
+    def _undisturbed(self) -> bool:
+        gpus = self._read_gpus()
+        steady = all(
+            max(held) - min(held) <= TOLERANCE for held in zip(*self._foreign, strict=False)
+        )
+        planned = {gpu["index"]: gpu["other_processes_bytes"] for gpu in self.plan["gpus"]}
+        # On unified memory the server's own use of RAM cannot be told from the others'.
+        drifts = (
+            abs(gpu.total_bytes - gpu.free_bytes - self._own_bytes(gpu) - planned[gpu.index])
+            for gpu in gpus
+            if gpu.index in planned and not gpu.unified
+        )
+        return steady and all(drift <= TOLERANCE for drift in drifts)
+
+    def _read_gpus(self) -> list[Gpu]:
+        gpus = visible_gpus({"CUDA_VISIBLE_DEVICES": ",".join(self.launch.gpus)})
+        self._own |= pids_of(self.launch.name)
+        held = (sum(count for _, count in gpu.holders) - self._own_bytes(gpu) for gpu in gpus)
+        self._foreign.append(list(held))
+        return gpus
+
+    def _own_bytes(self, gpu: Gpu) -> int:
+        return sum(count for pid, count in gpu.holders if pid in self._own)

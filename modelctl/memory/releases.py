@@ -33,6 +33,8 @@ class Rules(NamedTuple):
     small_batches_on_unified: bool = False
     """GB10 takes the batch of a small card."""
 
+    reads_state_dtype: bool = False
+    """A Mamba 2 state takes the type that the config names."""
     mamba_checkpoints: bool = False
     flashinfer_checkpoints: bool = False
     """Gated-delta layers keep one too, on the cards where FlashInfer runs them."""
@@ -73,6 +75,7 @@ class Rules(NamedTuple):
 
 # Read from the last wheel of each minor release since OLDEST_READ.
 CHANGES: dict[tuple[int, ...], dict[str, Any]] = {
+    (0, 13): {"reads_state_dtype": True},
     (0, 17): {"sampler_bytes": 12, "fp8_at_load": "fp8", "text_only_flag": True},
     (0, 19): {"graph_layer_kib": 0},
     (0, 20): {

@@ -111,6 +111,7 @@ def test_rules_of_older_releases(plan):
     assert plan(DENSE, old)["overhead_bytes"] == plan(DENSE, old)["activation_bytes"]
     cached, uncached = plan(MAMBA, f"{old} --enable-prefix-caching"), plan(MAMBA, old)
     assert cached["recurrent_state_bytes"] > 20 * uncached["recurrent_state_bytes"]
+    assert plan(MAMBA, "--vllm-version 0.12")["block_size"] < 0.6 * uncached["block_size"]
 
 
 def test_little_headroom_draws_a_warning(plan):

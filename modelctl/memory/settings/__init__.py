@@ -84,6 +84,8 @@ class Settings:
             self.cache_dtype = "fp8_ds_mla"
         self.block_size = flags.count("block-size", default=self._default_block_size(model))
         form = dtypes.read_cache_format(flags, self.cache_dtype, self.speculation.tokens)
+        if model.has(Mamba2) and not self.rules.reads_state_dtype:
+            form = form._replace(ssm_bytes=form.ssm_bytes or form.conv_bytes)
         self.cache_format = form._replace(block_size=self.block_size)
         self.unquantized_layers = dtypes.unquantized_layers(self.cache_dtype, model)
         self.one_kind_of_block = flags.switch("disable-hybrid-kv-cache-manager")

@@ -12,7 +12,7 @@ from modelctl.memory.subject import Subject
 from modelctl.memory.units import GIB
 
 COMPILE_DOUBT = 0.7
-"""How much of a compile's peak is allowed for when the compile cache may not be as assumed."""
+"""How much of what compiling adds to the peak is added to the range."""
 
 
 class Spread(NamedTuple):
@@ -27,13 +27,10 @@ def estimated_spread(
     error = hypot(
         _weights_error(subject, settings) * weights, *_errors(subject, settings, overhead)
     )
-    below = above = error
-    # A warm cache misses after a change of flags, and a cold start may reuse some kernels.
-    if settings.conditions.warm:
-        below += COMPILE_DOUBT * overhead.compiling
-    else:
-        above += COMPILE_DOUBT * overhead.compiling
-    return Spread(int(below), int(above))
+    doubt = COMPILE_DOUBT * overhead.compiling
+    if settings.conditions.warm:  # It misses after some changes of flags.
+        return Spread(int(error + doubt), int(error))
+    return Spread(int(error + doubt / 2), int(error + doubt / 2))
 
 
 def _weights_error(subject: Subject, settings: Settings) -> float:

@@ -43,7 +43,8 @@ EXPERTS = DENSE | {
 CASES = {
     "dense, fits": (DENSE, "--gpu h100"),
     "dense, fits, JSON": (DENSE, "--gpu h100 --json"),
-    "dense, six changes tried": (DENSE, "--gpu rtx4090"),
+    "dense, single changes": (DENSE, "--gpu rtx4090"),
+    "dense, combined changes": (DENSE, "--gpu rtx3060 --max-model-len 32K"),
     "dense, short-context warning": (DENSE, "--gpu h100 --max-model-len 8k"),
     "480B experts, needs more GPUs": (EXPERTS, "--gpu h100"),
 }

@@ -50,9 +50,8 @@ def little_headroom(allocation: Allocation) -> Iterator[str]:
         )
     elif gpu.unified:
         yield (
-            "Loading and compiling can take more unified memory than the fraction for a while. "
-            f"This leaves {size(unused)} for those peaks and the system, so start nothing large "
-            "meanwhile."
+            "On unified memory, start-up peaks can pass the fraction. This leaves "
+            f"{size(unused)} for them and the system, so start nothing large while it loads."
         )
     elif not allocation.settings.extensible and unused < min(2.5 * GIB, 0.03 * gpu.total_bytes):
         yield (

@@ -16,7 +16,8 @@ from modelctl.memory.model.towers import AudioTower, VisionTower
 TEXT_SECTIONS = ("text_config", "llm_config", "language_config")
 # Words in a config that mark layers or caches beyond a plain transformer's.
 UNUSUAL = re.compile(
-    r"mamba|ssm|conv|linear_|recurr|hybrid|sparse_att|cross_att|encoder_l|attn_type|compress_r"
+    "mamba|ssm|conv|linear_|recurr|hybrid|compress_r|sparse_att|cross_att|encoder_l|attn_type"
+    "|multi_query|kv_heads|query_groups|swa_"
 )
 
 

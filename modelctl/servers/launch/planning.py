@@ -2,32 +2,26 @@
 
 import os
 from collections.abc import Collection, Mapping
-from contextlib import chdir, suppress
+from contextlib import chdir
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from modelctl.checkpoint import Checkpoint, open_checkpoint
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.memory.fields import BadCheckpoint
-from modelctl.memory.gpus import Gpu, by_device_ids, host, names_mig_slice, visible_gpus
+from modelctl.memory.gpus import Gpu, by_device_ids, names_mig_slice, visible_gpus
 from modelctl.memory.parallel import read_parallel
 from modelctl.memory.plan import Plan
 from modelctl.memory.planner import make_plan, unknown_plan
 from modelctl.memory.releases import NEWEST_RELEASE
 from modelctl.memory.settings.conditions import Conditions
 from modelctl.memory.subject import read_subject
-from modelctl.memory.units import GIB
 from modelctl.runtimes.flags import Flags, merged
 from modelctl.servers.launch import measured
+from modelctl.servers.launch.leaving import once_freed
 
 if TYPE_CHECKING:
     from modelctl.servers.definition.server import Server
-
-UNSEEN_PROCESSES = (
-    "NVML does not show which memory is the running server's, as is usual in a container. "
-    "This plan takes all of it to be."
-)
 
 
 class PlanOverrides(NamedTuple):
@@ -61,7 +55,7 @@ def plan_launch(
 ) -> Plan:
     """For `start`. It raises only for flags that vLLM is sure to refuse."""
     conditions = Conditions(release, warm, emulated, environ, shared, on_demand)
-    gpus, warnings = _available(gpus, freed_pids, emulated=emulated)
+    gpus, warnings = once_freed(gpus, freed_pids, emulated=emulated)
     if checkpoint is None or not gpus:
         reason = "Only the runtime can read this model." if gpus else "NVML shows no GPU."
         return unknown_plan(checkpoint.name if checkpoint else "", flags, gpus, conditions, reason)
@@ -80,7 +74,7 @@ def plan_model(model: str, flags: Flags, assumed: PlanOverrides) -> Plan:
     checkpoint = open_as_launched(model, flags, os.environ)
     release = assumed.release or _installed_release(None)
     conditions = Conditions(release, bool(assumed.warm), assumed.emulated, os.environ)
-    gpus, _ = _available(_gpus(assumed, flags, os.environ), (), emulated=assumed.emulated)
+    gpus, _ = once_freed(_gpus(assumed, flags, os.environ), (), emulated=assumed.emulated)
     return _plan(checkpoint, flags, _roomiest_first(gpus), conditions, [])
 
 
@@ -106,7 +100,7 @@ def plan_server(name: str, overrides: Flags, assumed: PlanOverrides | None = Non
         warm = compiled.is_warm(name) if assumed.warm is None else assumed.warm
         selecting = environ if "device-ids" in flags else _selecting(server, environ)
         found = _gpus(assumed, flags, selecting, besides=[name])
-        gpus, warnings = _available(found, pids, emulated=assumed.emulated)
+        gpus, warnings = once_freed(found, pids, emulated=assumed.emulated)
         gpus = gpus if server.gpus else _roomiest_first(gpus)
         shared = _has_neighbours(name, gpus[: gpus_needed(flags)])
         conditions = Conditions(release, warm, assumed.emulated, environ, shared, server.on_demand)
@@ -178,46 +172,6 @@ def _gpus(
         "Name a card to plan for: --gpu rtx4090, or --gpu-memory 24GiB.",
         code="no-gpu",
     )
-
-
-def _available(
-    gpus: list[Gpu], leaving: Collection[int], *, emulated: bool
-) -> tuple[list[Gpu], list[str]]:
-    """The GPUs as they will be once the `leaving` processes have gone."""
-    if emulated and not gpus:
-        return [_host_without(leaving)], []
-    if emulated:
-        return gpus, []
-    hidden = [gpu for gpu in gpus if leaving and _hides_its_holders(gpu, leaving)]
-    freed = [
-        _freed(gpu, gpu.total_bytes if gpu in hidden else _held_by(gpu, leaving)) for gpu in gpus
-    ]
-    return freed, [UNSEEN_PROCESSES] if hidden else []
-
-
-def _held_by(gpu: Gpu, pids: Collection[int]) -> int:
-    return sum(held for pid, held in gpu.holders if pid in pids)
-
-
-def _hides_its_holders(gpu: Gpu, leaving: Collection[int]) -> bool:
-    """Inside a container, NVML lists no processes, or lists them by the host's pids."""
-    known = any(pid in leaving or Path(f"/proc/{pid}").exists() for pid, _ in gpu.holders)
-    # On unified memory a wrong guess could freeze the machine.
-    return not known and not gpu.unified and gpu.total_bytes - gpu.free_bytes > GIB
-
-
-def _host_without(leaving: Collection[int]) -> Gpu:
-    import psutil
-
-    held = 0
-    for pid in leaving:
-        with suppress(psutil.Error):
-            held += psutil.Process(pid).memory_full_info().pss  # Forked workers share pages.
-    return _freed(host(), held)
-
-
-def _freed(gpu: Gpu, count: int) -> Gpu:
-    return gpu._replace(free_bytes=min(gpu.total_bytes, gpu.free_bytes + count))
 
 
 def _roomiest_first(gpus: list[Gpu]) -> list[Gpu]:

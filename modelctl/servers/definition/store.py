@@ -8,6 +8,7 @@ from modelctl.errors import BadInput
 from modelctl.files import private_dir, read_settings, write_atomically
 from modelctl.servers.definition import server_file
 from modelctl.servers.definition.server import NAME, Server, check_name
+from modelctl.supervisors.processes import running_names
 from modelctl.wording import did_you_mean
 
 
@@ -16,10 +17,10 @@ def path_of(name: str) -> Path:
 
 
 def names() -> list[str]:
-    """Every server with a file, and any whose file was deleted after it was launched."""
+    """Every server with a file, a launch record or a process."""
     defined = {path.stem for path in paths.servers_dir().glob("[A-Za-z0-9]*.toml")}
     launched = {path.parent.name for path in paths.host_state_dir().glob("servers/*/launch.json")}
-    return sorted(filter(NAME.fullmatch, defined | launched))
+    return sorted(filter(NAME.fullmatch, defined | launched | running_names()))
 
 
 def resolve_name(name: str | None) -> str:

@@ -112,6 +112,7 @@ class Conversion:
             env=env,
         )
         if container.host_network or "host" not in server.flags:
+            self.left_out += [f"the published port {text}" for text in container.ports]
             return server
         published, others = container.published(server.port or _VLLMS_PORT)
         self.left_out += [f"the published port {text}" for text in others]

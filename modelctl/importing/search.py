@@ -14,8 +14,8 @@ from modelctl.importing.wrappers import unwrapped
 _SHELL = re.compile(r"(ba|da|z)?sh")
 _SHEBANG = re.compile(rb"#!.*\b(ba|da|z)?sh\b")
 _MODULES = {"vllm.entrypoints.openai.api_server": [], "vllm.entrypoints.cli.main": ["serve"]}
-_UNIT = re.compile(r"^\s*\[(Service|Container)\]\s*$", re.M)
-_COMPOSE = re.compile(r"""^[{\s]*["']?services["']? *:""", re.M)
+_UNIT = re.compile(r"^[ \t]*\[(Service|Container)\][ \t]*$", re.M)
+_COMPOSE = re.compile(r"""^[{ \t]*["']?services["']? *:""", re.M)
 
 
 class Search:

@@ -151,6 +151,7 @@ BOMB = "a0: &a0 {k: v}\n" + "".join(
         (service("command: m", "ports: [http]"), "not a port"),
         (service("command: m", "environment: text"), "must be a mapping"),
         (service("command: m", "extends: s"), "includes itself"),
+        ("services: {vllm: {command: --model m}}", "vllm has no image"),
         (service(), "names no model"),
         ("services:\n\ts: {}", "not valid YAML"),
         pytest.param(BOMB, "the limit", id="aliases"),

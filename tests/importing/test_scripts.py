@@ -70,7 +70,7 @@ def test_a_script_becomes_a_server(read, home):
         source .venv/bin/activate
         export CUDA_VISIBLE_DEVICES=2,3 HF_HOME=$HOME/hf
         huggingface-cli login --token hush
-        nohup python -m vllm.entrypoints.openai.api_server --model Qwen/Qwen3-8B -tp 2 &
+        nohup python -m vllm.entrypoints.openai.api_server --model Qwen/Qwen3-8B -tp 2 > log &
         """
     )
     server = imported.server
@@ -78,7 +78,7 @@ def test_a_script_becomes_a_server(read, home):
     assert server.flags == {"tensor-parallel-size": 2, "host": "0.0.0.0"}
     assert server.env == {"HF_HOME": f"{home.root}/hf"}
     assert (server.executable, server.directory) == ("/srv/llm/.venv/bin/vllm", "/srv/llm")
-    assert imported.left_out == ["huggingface-cli, on line 6", "nohup"]
+    assert imported.left_out == ["huggingface-cli, on line 6", "its redirections", "nohup"]
 
 
 @pytest.mark.parametrize(
@@ -90,6 +90,7 @@ def test_a_script_becomes_a_server(read, home):
         (". /opt/c/etc/profile.d/conda.sh; conda activate v; vllm serve m", "/opt/c/envs/v"),
         ("source /opt/c/bin/activate v; vllm serve m", "/opt/c/envs/v"),
         ('eval "$(conda shell.bash hook)"; conda activate v; vllm serve m', "~/miniconda3/envs/v"),
+        (". $(x)/etc/profile.d/conda.sh; conda activate v; vllm serve m", "~/miniconda3/envs/v"),
         ("/opt/c/bin/conda run --no-capture-output -n v vllm serve m", "/opt/c/envs/v"),
         ("uv run --directory /srv vllm serve m", "/srv/.venv"),
         ("tmux new -d -s llm '. ~/v/bin/activate && vllm serve m'", "~/v"),

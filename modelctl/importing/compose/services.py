@@ -13,7 +13,7 @@ from modelctl.importing.compose.project import Project, Table, listed, table
 from modelctl.importing.compose.variables import read_dotenv
 from modelctl.importing.container import Container, first_gpus
 from modelctl.importing.engine_line import CARRIED, raw_env_file, take_option
-from modelctl.importing.unknown import first_unknown
+from modelctl.importing.unknown import first_unknown, unknown
 from modelctl.servers.definition.server import gpu_list
 
 # Where the option of `docker run` is not simply the key with hyphens.
@@ -53,7 +53,9 @@ class Service:
 
     def call(self) -> Call:
         keys, container = dict(self.keys), self.container
-        container.image = str(keys.pop("image", f"{self.title}-{self.outer.label}"))
+        label = self.outer.label
+        built = f"{self.title}-{label}" if "build" in keys else unknown(f"{label} has no image")
+        container.image = str(keys.pop("image", "") or built)
         container.command = _words(keys.pop("command", []))
         if "entrypoint" in keys:
             container.entrypoint = _words(keys.pop("entrypoint"))

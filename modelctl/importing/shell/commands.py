@@ -113,7 +113,7 @@ class State:
         return True
 
     def activate(self, name: str, conda_root: object) -> None:
-        if "/" not in name and conda_root:
+        if "/" not in name and conda_root and not first_unknown(str(conda_root)):
             name = f"{conda_root}/" if name == "base" else f"{conda_root}/envs/{name}"
         if "/" in name:
             name = os.path.normpath(os.path.join(self.place.directory, name))  # noqa: PTH118

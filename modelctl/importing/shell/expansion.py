@@ -14,6 +14,7 @@ from modelctl.importing.unknown import first_unknown, needs_running, unknown
 
 Value = str | list[str]
 
+_PLAIN = re.compile(r"[\w./=,-]+")
 _NAME = re.compile(r"\$([A-Za-z_]\w*|[\d@*#?$!-])", re.A)
 _BRACED = re.compile(
     r"\$\{([A-Za-z_]\w*|\d+|[@*])(?:\[([@*]|\d+)\])?(?:(:?[-=+?]|##?|%%?|//?|,,|\^\^)(.*))?\}",
@@ -21,7 +22,7 @@ _BRACED = re.compile(
 )
 _TILDE = re.compile(r"~([\w.-]*)(?=/|:|$)")
 _RANGE = re.compile(r"\{(\d{1,3})\.\.(\d{1,3})\}")
-_PATH_PATTERN = re.compile(r"[^=]*/.*\*|[^=]*=.*/.*\*")
+_PROTECTED = re.compile(r"""'[^']*'|"[^"]*"|\$\{[^}]*\}|\\.""")
 # The ways in which scripts ask for their own folder, without their quotes and braces.
 _OWN_FILE = r"(\$0|\$BASH_SOURCE(\[0\])?|\$\((readlink -f|realpath) \$(0|BASH_SOURCE(\[0\])?)\))"
 _OWN_FOLDER = re.compile(
@@ -75,7 +76,7 @@ class Variables:
         """The arguments that one word of a command becomes."""
         if span := _RANGE.fullmatch(word):
             return [str(number) for number in range(int(span[1]), int(span[2]) + 1)]
-        if _PATH_PATTERN.match(re.sub(r"""'[^']*'|"[^"]*"|\$\{.*?\}|\\.""", "", word)):
+        if {"*", "/"} <= set(_PROTECTED.sub("", word)):  # It stands for whichever files there are.
             return [needs_running(word)]
         fields: list[str | None] = [None]
         for text, splits in self._pieces(word, quoted=False):
@@ -100,6 +101,10 @@ class Variables:
                 home = os.path.expanduser(tilde[0]) if tilde[1] else self.text("$HOME")  # noqa: PTH111
                 yield Piece(home)
                 start = tilde.end()
+                continue
+            if plain := _PLAIN.match(word, start):
+                yield Piece(plain[0])
+                start = plain.end()
                 continue
             name = _NAME.match(word, start)
             end = name.end() if name else end_of_part(word, start, quoted=quoted)

@@ -24,7 +24,7 @@ Status = bool | None
 _SIMPLE = ("command", "declaration_command", "unset_command", "test_command", "variable_assignment")
 _HARMLESS = ("echo", "printf", "true", ":", "wait", "disown", "shopt")
 _RARELY_FAIL = ("mkdir", "touch", "sleep", "ulimit", "umask")
-_SHELL_SETUP = re.compile(r"(rc|profile|conda\.sh|mamba\.sh)$")
+_SHELL_SETUP = re.compile(r"(bashrc|zshrc|profile|/mamba\.sh)$")
 
 
 class _Exit(Exception):
@@ -174,7 +174,8 @@ class Script:
         if not arguments or state.run_builtin(arguments):
             return True
         own.variables.exported |= set(assigned)
-        return self._program(own.call(arguments), line_of(node))
+        redirected = ["its redirections"] * (command_text(node) != text_of(node))
+        return self._program(own.call(arguments).without(*redirected), line_of(node))
 
     def _program(self, call: Call, line: int) -> Status:
         match list(call.words):

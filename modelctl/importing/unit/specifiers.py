@@ -6,6 +6,7 @@ import pwd
 import re
 import socket
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from modelctl.importing.unknown import unknown
@@ -32,7 +33,7 @@ class Manager:
         return {"HOME": home, "USER": name, "LOGNAME": name}
 
     def expanded(self, text: str) -> str:
-        values = self._values()
+        values = self._values
         missing = "%{} has a value only when systemd runs the unit"
         return re.sub(
             "%([%A-Za-z0-9])",
@@ -42,6 +43,7 @@ class Manager:
             text,
         )
 
+    @cached_property
     def _values(self) -> dict[str, str]:
         host = socket.gethostname()
         values = {"%": "%", "H": host, "l": host.partition(".")[0], "T": "/tmp", "V": "/var/tmp"}

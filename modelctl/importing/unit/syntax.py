@@ -64,7 +64,7 @@ def substituted(words: list[str], environ: Mapping[str, str], reading: Reading) 
             result += [re.sub(r"\\(.)", r"\1", _unquoted(part[0])) for part in parts]
         else:
             result.append(_REFERENCE.sub(replacement, word))
-        bounded(" ".join(result))
+        bounded(" ".join(result) if "$" in word else "")
     return result
 
 

@@ -28,6 +28,9 @@ def show_report(report: Report) -> None:
     for layer, outcome in report.layers.items():
         table.add_row(layer, Text(outcome.result, COLOURS[outcome.result]), _details(outcome))
     output.console().print(table)
+    if kernel := report.kernel:
+        where = f" on {kernel.device}" if kernel.device else ""
+        output.say(f"\nThe budget kernel's self-test: {kernel.self_test}{where}.")
     if report.steps:
         output.say("")
         output.console().print(_ramp(report.steps))

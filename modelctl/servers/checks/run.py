@@ -34,6 +34,7 @@ class Report:
     not_run: list[str] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    kernel: status.Kernel | None = None
 
     @property
     def result(self) -> Result:
@@ -46,6 +47,7 @@ class Report:
             "name": self.name,
             "result": self.result,
             "layers": [{"name": name, **asdict(outcome)} for name, outcome in self.layers.items()],
+            "kernel": (self.kernel or status.Kernel())._asdict(),
             "not_run": self.not_run,
             "load": [asdict(step) for step in self.steps],
             "warnings": self.warnings,
@@ -55,7 +57,7 @@ class Report:
 def check(name: str, *, load: bool, timeout: float, announce: Callable[[str], None]) -> Report:
     current = status.probed_status(name)
     launch = _launch_to_probe(current)
-    report, layers = Report(name), dict(LAYERS)
+    report, layers = Report(name, kernel=current.kernel), dict(LAYERS)
     if current.pending:
         report.warnings.append(f"Its file has changed. To apply that: modelctl restart {name}")
     if load:

@@ -24,9 +24,10 @@ def line_of(node: Node) -> int:
 
 def command_text(node: Node) -> str:
     """With its redirections, since the grammar files the arguments after one under it."""
-    parent, last = node.parent, node
+    last, parent = node, node.parent
     while parent and parent.type in ("list", "pipeline") and last.next_named_sibling is None:
-        parent, last = parent.parent, parent
+        last = parent
+        parent = last.parent
     if parent is None or parent.type != "redirected_statement":
         return text_of(node)
     redirections = [child for child in parent.children if child.type == "file_redirect"]

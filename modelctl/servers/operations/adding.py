@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from modelctl.errors import DoesNotFit
 from modelctl.servers import locks
 from modelctl.servers.definition import store
 from modelctl.servers.definition.server import (
@@ -13,11 +12,11 @@ from modelctl.servers.definition.server import (
     differences,
     pending_changes,
 )
-from modelctl.servers.launch.preflight import LaunchOptions, prepare
+from modelctl.servers.launch.preflight import LaunchOptions
 from modelctl.servers.live import neighbours
 from modelctl.servers.live.status import process_status
 from modelctl.servers.operations.outcome import Observer
-from modelctl.servers.operations.starting import StartRequest, save
+from modelctl.servers.operations.starting import StartRequest, approve, save
 from modelctl.supervisors import available_supervisor
 
 
@@ -32,7 +31,7 @@ def add(request: StartRequest, observer: Observer, *, force: bool, dry_run: bool
     with locks.server(name, locks.LONG_WAIT_SECONDS, progress), locks.placement(progress):
         saved, server = request.definition()
         if saved is None or pending_changes(saved, server):
-            server = _checked(server, observer, force=force)
+            server = _checked(saved, server, observer, force=force)
         if not dry_run:
             save(saved, server, request, observer)
     if server.idle_stop and not server.on_demand:
@@ -56,15 +55,10 @@ def save_router_keys(request: StartRequest, observer: Observer) -> None:
         store.save(replace(store.load(request.name), **keys))
 
 
-def _checked(server: Server, observer: Observer, *, force: bool) -> Server:
+def _checked(saved: Server | None, server: Server, observer: Observer, *, force: bool) -> Server:
     """What runs now may have gone by the start, so its port, GPUs and memory do not count."""
-    options = LaunchOptions(available_supervisor().name, dry_run=True)
-    prepared = prepare(replace(server, port=None), options, observer.progress)
-    observer.prepared(prepared, [])
-    if prepared.refusal and not force:
-        crowded = any(neighbours.present(besides=[server.name]))
-        if not (crowded and isinstance(prepared.refusal, DoesNotFit)):
-            raise prepared.refusal
-        observer.warn("It does not fit beside the servers that are running now.")
-    pinned = prepared.launch.server
+    running = tuple(other.name for other in neighbours.present(besides=[server.name]))
+    options = LaunchOptions(available_supervisor().name, force=force, dry_run=True, evicted=running)
+    before = saved and replace(saved, port=None)
+    pinned = approve(before, replace(server, port=None), options, observer).launch.server
     return replace(pinned, port=server.port or pinned.port, gpus=server.gpus)

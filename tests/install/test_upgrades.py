@@ -7,7 +7,9 @@ import httpx
 import pytest
 
 from tests.install.installers import build_wheel, copy_of_checkout, with_uv
+from tests.operations.served import Served
 from tests.support.models import TOKEN_IDS
+from tests.support.processes import wait_until
 from tests.support.stock_vllm import VLLM
 
 pytestmark = [pytest.mark.vllm, pytest.mark.systemd]
@@ -42,7 +44,8 @@ def thinking_tokens(status):
 def test_a_server_survives_an_upgrade_and_a_move(
     systemd_home, wheel, next_release, tiny_model, tmp_path
 ):
-    home, name = systemd_home, systemd_home.name("kept")
+    served = Served(systemd_home, "kept")
+    home, name = systemd_home, served.name
     first, second = tmp_path / "first", tmp_path / "second 100%"
     home.write(".config/modelctl/profiles/brief.toml", f"default = {PROFILE_BUDGET}\n")
 
@@ -58,10 +61,12 @@ def test_a_server_survives_an_upgrade_and_a_move(
     assert (running["state"], running["pid"]) == ("ready", started["pid"])
     assert thinking_tokens(running) == PROFILE_BUDGET
 
-    # This is the restart that a crash would bring: the unit repeats the recorded launch.
-    cleared = home.json("clear-cache", name)
-    assert cleared["pid"] != started["pid"]
-    assert thinking_tokens(cleared) == PROFILE_BUDGET
+    # vLLM exits 0 when its engine dies, and the unit repeats the recorded launch all the same.
+    served.engine().kill()
+    wait_until(lambda: home.systemd.show(name, "NRestarts") == "1", 90, "a restart")
+    repeated = served.until(state="ready")
+    assert repeated["pid"] != started["pid"]
+    assert thinking_tokens(repeated) == PROFILE_BUDGET
 
     assert str(first) in home.systemd.show(name, "ExecStart")
     shutil.rmtree(first)

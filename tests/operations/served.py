@@ -1,6 +1,8 @@
 """A real server, as its owner and its clients see it."""
 
 import json
+import urllib.error
+import urllib.request
 from contextlib import contextmanager
 
 import httpx
@@ -9,6 +11,15 @@ import psutil
 from tests.support.processes import free_port, wait_until
 
 KEY, OTHER_KEY = "hush-first", "hush-second"
+
+
+@contextmanager
+def frozen(process):
+    process.suspend()
+    try:
+        yield
+    finally:
+        process.resume()
 
 
 class Served:
@@ -45,6 +56,17 @@ class Served:
 
     def ask(self, tokens=2, key=KEY, **fields):
         return httpx.post(**self._request(tokens, key, fields))
+
+    def upload(self, size):
+        """The status that urllib gets, which sends a whole request before it reads."""
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        body = json.dumps({"prompt": "x" * size}).encode()
+        try:
+            reply = opener.open(f"{self.url}/v1/completions", body)
+        except urllib.error.HTTPError as refusal:
+            reply = refusal
+        with reply:
+            return reply.status
 
     def streamed_tokens(self, tokens):
         """None when turned away cleanly. A stream that is cut raises."""

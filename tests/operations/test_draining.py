@@ -1,9 +1,5 @@
 """Unknown is never idle, and slowness alone never ends a request."""
 
-import json
-import signal
-import urllib.error
-import urllib.request
 
 import httpx
 import pytest
@@ -11,6 +7,7 @@ import pytest
 from modelctl.servers.live import client
 from modelctl.servers.live.status import probed_status
 from modelctl.servers.operations import drain
+from tests.operations.served import frozen
 from tests.support.processes import wait_until
 
 pytestmark = pytest.mark.slow
@@ -22,7 +19,7 @@ def short_probes(monkeypatch):
     monkeypatch.setattr(drain, "STALL_SECONDS", 0.2)
 
 
-@pytest.mark.parametrize("root", ["/", "/api/", "/v1", "/health"])
+@pytest.mark.parametrize("root", ["/", "/v1"])
 def test_the_gate_knows_its_routes_under_any_root_path(server, cli, root):
     server.start("--root-path", root)
     server.url += root if root == "/v1" else ""
@@ -55,14 +52,10 @@ def test_force_ends_what_is_left_at_the_timeout(server, cli, short_probes):
 
 def test_a_large_upload_gets_its_503(server):
     server.start()
-    body = json.dumps({"prompt": "x" * 20_000_000}).encode()
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with server.busy():
         server.home.spawn("stop", "--wait")
         server.until_draining()
-        with pytest.raises(urllib.error.HTTPError, match="503") as refusal:
-            opener.open(f"{server.url}/v1/completions", body)
-        refusal.value.close()
+        assert server.upload(20_000_000) == 503
 
 
 def test_a_background_response_that_waits_on_a_tool_is_busy_and_can_be_polled(server):
@@ -87,11 +80,9 @@ def test_offloaded_prefixes_are_reset_too_with_a_warning(server):
 
 def test_an_engine_is_unhealthy_only_if_it_neither_answers_nor_makes_progress(server):
     server.start()
-    engine = server.engine()
-    engine.send_signal(signal.SIGSTOP)
-    frozen = server.status()
-    assert (frozen["state"], frozen["problem"]["code"]) == ("unhealthy", "hung")
-    engine.send_signal(signal.SIGCONT)
+    with frozen(server.engine()):
+        status = probed_status("s", 1)
+    assert (status.state, status.problem.code) == ("unhealthy", "hung")
     assert probed_status("s").state == "ready"
     server.mood("deaf")
     with server.busy():

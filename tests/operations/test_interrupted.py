@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from tests.operations.served import Served
+from tests.operations.stand_in import StandIn
 
-pytestmark = pytest.mark.vllm
+pytestmark = pytest.mark.slow
 
 KILLED_ON_ENTERING = """
 import os, pkgutil, sys
@@ -29,9 +29,9 @@ AFTER_IT = {
 
 
 @pytest.fixture(scope="module")
-def served(module_home, tiny_model, supervisor):
-    served = Served(module_home(systemd=supervisor == "systemd"))
-    served.start(tiny_model)
+def served(module_home, supervisor):
+    served = StandIn(module_home(systemd=supervisor == "systemd"))
+    served.start()
     return served
 
 

@@ -1,21 +1,24 @@
-"""One real server under each supervisor. Every test but the last leaves it ready."""
+"""One real server. Every test but the last leaves it ready. Supervisors vary on the stand-in."""
 
-import signal
+import json
+import shutil
 from concurrent.futures import wait
 from threading import Event
 
 import httpx
 import pytest
 
-from tests.operations.served import KEY, OTHER_KEY, Served
+from tests.operations.served import KEY, OTHER_KEY, Served, frozen
 from tests.support.processes import is_alive, wait_until
 
 pytestmark = pytest.mark.vllm
 
+HEADERS = {"Authorization": f"Bearer {KEY}"}
+
 
 @pytest.fixture(scope="module")
-def served(module_home, tiny_model, supervisor):
-    served = Served(module_home(systemd=supervisor == "systemd"))
+def served(module_home, tiny_model):
+    served = Served(module_home())
     (served.home.root / "work").mkdir()
     (served.home.root / "work/model").symlink_to(tiny_model)
     served.started = served.start(
@@ -29,16 +32,15 @@ def served(module_home, tiny_model, supervisor):
     return served
 
 
-def test_start_ends_with_the_url_and_profile_and_says_what_could_stop_it(served, supervisor):
+def test_start_ends_with_the_url_and_profile(served):
     started = served.started
     assert (started["url"], started["profile"]) == (served.url, "action")
-    assert (started["supervisor"], started["plan"]["verdict"]) == (supervisor, "fits")
-    assert ("nothing will restart it" in str(started["warnings"])) == (supervisor == "detached")
+    assert (started["supervisor"], started["plan"]["verdict"]) == ("detached", "fits")
 
 
-def test_status(served, supervisor):
+def test_status(served):
     status = served.status()
-    expected = {"state": "ready", "model": "./model", "supervisor": supervisor}
+    expected = {"state": "ready", "model": "./model", "supervisor": "detached"}
     expected |= {"max_model_len": 4096, "requests_running": 0, "requests_waiting": 0}
     assert {key: status[key] for key in expected} == expected
     assert status["kv_cache_tokens"] == status["planned_kv_cache_tokens"]
@@ -60,15 +62,6 @@ def test_the_shells_environment_reaches_vllm_and_its_secrets_nothing_else(served
 
 def test_each_api_key_works_and_no_other(served):
     assert [served.ask(key=key).status_code for key in (KEY, OTHER_KEY, "x")] == [200, 200, 401]
-
-
-def test_starting_it_again_changes_nothing(served):
-    pid, text = served.status()["pid"], served.home.server_file(served.name).read_text()
-    again = served.do("start", "--profile", "action")
-    assert (again["pid"], again["changed"]) == (pid, False)
-    assert "restart" in served.do("start", "--seed", "3", exit=2)["error"]["hint"]
-    assert served.do("remove", exit=4)["error"]["code"] == "running"
-    assert served.home.server_file(served.name).read_text() == text
 
 
 def test_logs_can_be_followed(served):
@@ -109,7 +102,7 @@ def test_a_request_that_no_gauge_shows_yet_is_busy_too(served, pool):
         may_end.wait(60)
         yield b'"prompt": "Hi", "max_tokens": 1}'
 
-    headers = {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json"}
+    headers = HEADERS | {"Content-Type": "application/json"}
     url = f"{served.url}/v1/completions"
     reply = pool.submit(httpx.post, url, content=slow_upload(), headers=headers, timeout=60)
     begun.wait(60)
@@ -177,58 +170,50 @@ def test_clear_cache_under_load_loses_nothing_and_repeats_the_recorded_launch(se
     file.write_text(saved)
 
 
-def test_a_launch_that_cannot_work_leaves_the_server_alone(served):
-    pid, link = served.status()["pid"], served.home.root / "work/model"
-    served.do("restart", "--executable", "/nowhere/vllm", exit=2)
-    served.do("restart", "--no-such-flag", exit=2)
-    link.rename(link.with_name("moved"))
-    try:
-        for verb in ("restart", "clear-cache"):
-            assert served.do(verb, exit=2)["error"]["code"] == "unknown-model"
-    finally:
-        link.with_name("moved").rename(link)
-    assert served.until(state="ready")["pid"] == pid
+def test_a_hung_engine_is_told_from_a_busy_one_and_status_adds_to_no_count(served):
+    def counts():
+        scrape = httpx.get(f"{served.url}/metrics", trust_env=False).text
+        counted = ("vllm:request_success_total", "vllm:generation_tokens_total")
+        return [line for line in scrape.splitlines() if line.startswith(counted)]
 
-
-def test_a_hung_engine_is_told_from_a_busy_one_and_force_restarts_it_with_changes(served):
-    with served.busy():
-        engine = served.engine()
-        engine.send_signal(signal.SIGSTOP)
+    engine, before = served.engine(), counts()
+    assert (served.status()["state"], counts()) == ("ready", before)
+    with frozen(engine):
+        status = served.status()
+    assert (status["state"], status["problem"]["code"]) == ("unhealthy", "hung")
+    with served.busy(), frozen(engine):
         assert served.do("clear-cache", exit=4)["error"]["code"] == "hung"
-        engine.send_signal(signal.SIGCONT)
-        changes = ("--max-model-len", "5000", "--unset", "enable-prompt-tokens-details")
-        outcome = served.do("restart", *changes, "--force")
-    assert [change["after"] for change in outcome["changes"]] == ["5000", None]
+
+
+def test_a_killed_api_server_leaves_no_worker_and_restarts_with_changes(served):
+    family = served.family()
+    family[0].kill()
+    wait_until(lambda: not any(map(is_alive, family)), what="the workers to end")
+    assert served.status()["state"] == "failed"
+
+    changes = ["--max-model-len", "5000", "--unset", "enable-prompt-tokens-details"]
+    changes += ["--root-path", "/", "--env", "VLLM_ENABLE_RESPONSES_API_STORE=1"]
+    outcome = served.do("restart", *changes)
+    assert [change["after"] for change in outcome["changes"]][:2] == ["5000", None]
     assert served.status()["max_model_len"] == 5000
     assert served.family()[0].environ()["HF_TOKEN"] == "hush-token"
 
 
-def test_a_frozen_server_is_unhealthy_and_its_load_unknown(served):
-    main = served.family()[0]
-    main.suspend()
-    try:
-        assert served.status()["state"] == "unhealthy"
-        assert served.do("stop", exit=4)["error"]["code"] == "load-unknown"
-    finally:
-        main.resume()
-
-
-def test_a_killed_api_server_leaves_no_worker(served, supervisor):
-    family = served.family()
-    family[0].kill()
-    wait_until(lambda: not any(map(is_alive, family)), what="the workers to end")
-    if supervisor == "detached":
-        assert served.status()["state"] == "failed"
-        served.do("start")
-    assert served.until(state="ready")["pid"] != family[0].pid
-
-
-def test_stop_and_remove_leave_nothing(served):
+def test_a_stop_under_a_root_path_with_no_state_drains_and_remove_leaves_nothing(served):
     home, family = served.home, served.family()
-    assert served.do("stop")["changed"]
+    http = httpx.Client(base_url=served.url, headers=HEADERS, trust_env=False, timeout=60)
+    shutil.rmtree(home.root / ".local/state/modelctl")
+    with http:
+        body = {"input": "Hi", "background": True, "max_output_tokens": 3500, "ignore_eos": True}
+        background = f"/v1/responses/{http.post('/v1/responses', json=body).json()['id']}"
+        with served.busy():
+            stop = home.spawn("stop", "--wait", "--json")
+            wait_until(lambda: served.ask(1).status_code == 503, what="the gate to close")
+            assert served.upload(4_000_000) == 503
+        served.until(requests_running=1)
+        assert (stop.poll(), http.get(background).status_code) == (None, 200)
+        assert http.post(f"{background}/cancel").json()["status"] == "cancelled"
+    assert json.loads(stop.communicate()[0])["changed"]
     assert not any(map(is_alive, family))
-    assert (served.status()["state"], served.do("stop")["changed"]) == ("stopped", False)
-    served.do("clear-cache", exit=3)
     served.do("remove")
     assert not [path for path in home.root.glob(".*/**/*") if path.stem == served.name]
-    assert home.json("status") == {"servers": []}

@@ -1,23 +1,44 @@
-"""What only the unit does: restarts, their limit, the journal and boot."""
+"""What only the unit does, under real systemd: restarts, drop-ins, the journal and boot."""
+
+import os
+import sys
+from pathlib import Path
 
 import pytest
 
+from modelctl import paths
 from modelctl.supervisors import systemd
-from tests.operations.served import Served
+from tests.operations.served import KEY
+from tests.operations.stand_in import StandIn
 from tests.support.processes import wait_until
+from tests.support.systemd import unit
 
-pytestmark = [pytest.mark.vllm, pytest.mark.systemd]
+pytestmark = [pytest.mark.slow, pytest.mark.systemd]
 
 
 @pytest.fixture(scope="module")
-def served(module_home, tiny_model):
-    served = Served(module_home(systemd=True))
+def served(module_home):
+    served = StandIn(module_home(systemd=True))
     # systemd must take this path as text.
     served.home.env["XDG_STATE_HOME"] = str(served.home.root / """s t%h$A'"\\e""")
-    served.started = served.start(tiny_model, "--max-model-len", "4096")
+    served.started = served.start("--max-model-len", "4096")
     yield served
     served.do("stop", "--force")
     served.do("remove")
+
+
+def drop_in(served, name, text):
+    units = Path(served.home.systemd.show(served.name, "FragmentPath")).parent
+    path = served.home.write(units / f"{unit(served.name)}.d" / name, text)
+    served.home.systemd.systemctl("daemon-reload")
+    return path
+
+
+def as_host(name, served, monkeypatch):
+    """Let the test's own process act on this server, under another host name."""
+    for variable, value in served.home.env.items():
+        monkeypatch.setenv(variable, value)
+    monkeypatch.setattr("os.uname", lambda: type("Uname", (), {"nodename": name}))
 
 
 def test_start_warns_exactly_when_lingering_is_off(served):
@@ -38,23 +59,78 @@ def test_enable_and_disable(served):
     assert served.status()["pid"] == served.started["pid"]
 
 
-def test_a_killed_engine_comes_back_as_it_was_launched(served):
-    file = served.home.server_file(served.name)
-    saved = file.read_text()
-    file.write_text("not = [toml")
+def test_a_killed_engine_comes_back_as_launched_after_another_install_has_started_one(served):
+    home, other = served.home, StandIn(served.home, "other")
+    python = home.root / "second-install/bin/python"
+    python.parents[1].symlink_to(sys.prefix)
+    home.executable, usual = python, home.executable
+    elsewhere = {"XDG_STATE_HOME": home.root / "other-state"}
+    home.run("-m", "modelctl", "start", *other.words("--no-wait"), env=elsewhere)
+    home.executable = usual
+    for verb in (["stop", "--force"], ["remove"]):
+        other.do(*verb, env=elsewhere)
+    python.parents[1].unlink()
+
+    saved = served.file.read_text()
+    served.file.write_text("not = [toml")
     served.engine().kill()
-    wait_until(lambda: served.home.systemd.show(served.name, "NRestarts") == "1", 90, "a restart")
+    wait_until(lambda: home.systemd.show(served.name, "NRestarts") == "1", 90, "a restart")
     assert served.until(state="ready")["max_model_len"] == 4096
     assert served.ask().status_code == 200
-    file.write_text(saved)
+    served.file.write_text(saved)
+
+
+def test_a_drop_in_sets_variables_and_the_key(served):
+    path = drop_in(served, "key.conf", f"[Service]\nEnvironment=VLLM_API_KEY={KEY} NCCL_DEBUG=x\n")
+    for _ in range(2):
+        served.do("restart", env={"VLLM_API_KEY": ""})
+        assert [served.ask(key=key).status_code for key in (KEY, "x")] == [200, 401]
+    assert served.family()[0].environ()["NCCL_DEBUG"] == "x"
+    path.unlink()
+    served.do("restart")
+    assert served.ask(key="x").status_code == 200
+
+
+def test_a_unit_that_another_host_enabled_starts_here_only_when_asked(served, monkeypatch):
+    manager = served.home.systemd
+
+    def starts_as_at_boot():
+        served.do("stop", "--force")
+        manager.systemctl("start", unit(served.name))
+        return manager.show(served.name, "ConditionResult") == "yes"
+
+    with monkeypatch.context() as patch:
+        as_host("another-host", served, patch)
+        systemd.Systemd().enable(served.name)
+    assert not starts_as_at_boot()
+    assert served.do("start")["state"] == "ready"
+    served.do("enable")
+    assert starts_as_at_boot()
+    served.do("disable")
+    assert manager.show(served.name, "UnitFileState") == "enabled"
+    assert not starts_as_at_boot()
+    served.do("start")
+
+
+def test_a_crash_after_the_host_was_renamed(served, monkeypatch):
+    before = Path(served.family()[0].environ()["MODELCTL_STATE_DIR"])
+    as_host("renamed", served, monkeypatch)
+    systemd.Systemd().resume(served.name)
+    assert (paths.state_dir(served.name) / "launch.json").samefile(before / "launch.json")
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can give a folder to another user")
+def test_the_runtime_folder_that_su_leaves_behind_is_not_used(home):
+    assert paths.xdg_runtime_dir() == home.root / "run"
+    os.chown(home.root / "run", 12345, 12345)
+    assert paths.xdg_runtime_dir() == Path("/run/user/0")
 
 
 def test_the_start_limit_is_explained_and_a_deliberate_start_resets_it(served):
-    def killed_until_failed():
-        status = served.status()
-        if status["pid"]:
-            served.family()[0].kill()
-        return status["state"] == "failed" and status
-
-    assert "start limit" in wait_until(killed_until_failed, 120)["problem"]["cause"]
+    path = drop_in(served, "quick.conf", "[Service]\nRestartSec=0.1\n")
+    dying = served.mood("dying-None", "ValueError: no luck")
+    served.family()[0].kill()
+    assert "start limit" in served.until(state="failed")["problem"]["cause"]
+    dying.unlink()
+    path.unlink()
     assert served.do("start")["state"] == "ready"

@@ -95,6 +95,18 @@ async def test_probes_pass_a_closed_gate(folder, app, http):
 
 
 @scenario
+async def test_probes_are_known_under_any_root_path(folder, app, _):
+    routes = {"/": ["/health", "//health"], "/a/": ["/a//health"], "/he": ["/health", "/he/health"]}
+    with gate.closed(folder) as closed:
+        closed.turn_away()
+        for root, paths in routes.items():
+            transport = httpx.ASGITransport(Gate(app), root_path=root)
+            async with httpx.AsyncClient(transport=transport) as http:
+                replies = [await http.get(f"http://gate{path}") for path in [*paths, "/chat"]]
+            assert [reply.status_code for reply in replies] == [200] * len(paths) + [503]
+
+
+@scenario
 async def test_a_request_that_crashes_is_no_longer_in_flight(folder, app, http):
     assert (await http.post("/crash")).status_code == 500
     with gate.closed(folder) as closed:

@@ -19,25 +19,26 @@ def pid(home, stand_in, model):
     return home.json("start", model, "--name", "s", "--emulate", "--port", free_port())["pid"]
 
 
-@pytest.mark.parametrize(
-    ("route", "mood", "exit", "code", "said"),
-    [
-        ("models", "other-model", 5, "wrong-model", "someone/else"),
-        ("models", "html", 4, "load-unknown", "list of models"),
-        ("models", "401", 4, "load-unknown", "HTTP 401"),
-        ("metrics", "404", 4, "load-unknown", "HTTP 404"),
-        ("metrics", "html", 4, "load-unknown", "/metrics"),
-        ("metrics", "nan", 4, "load-unknown", "no request gauges"),
-        ("metrics", "huge", 4, "load-unknown", "over 8 MiB"),
-        ("metrics", "trickle", 4, "load-unknown", "within 5 s"),
-        ("metrics", "second-engine-busy", 4, "busy", "2 requests running"),
-    ],
-)
-def test_clear_cache_refuses(home, stand_in, pid, route, mood, exit, code, said):
-    (stand_in / route).write_text(mood)
-    error = home.json("clear-cache", exit=exit)["error"]
-    assert (error["code"], said in error["message"]) == (code, True), error
-    assert home.json("status", "s")["pid"] == pid
+REFUSALS = [
+    ("models", "other-model", 5, "wrong-model", "someone/else"),
+    ("models", "html", 4, "load-unknown", "list of models"),
+    ("models", "401", 4, "load-unknown", "HTTP 401"),
+    ("metrics", "404", 4, "load-unknown", "HTTP 404"),
+    ("metrics", "html", 4, "load-unknown", "/metrics"),
+    ("metrics", "nan", 4, "load-unknown", "no request gauges"),
+    ("metrics", "huge", 4, "load-unknown", "over 8 MiB"),
+    ("metrics", "trickle", 4, "load-unknown", "within 5 s"),
+    ("metrics", "second-engine-busy", 4, "busy", "2 requests running"),
+]
+
+
+def test_clear_cache_refuses(cli, stand_in, pid):
+    for route, mood, exit, code, said in REFUSALS:
+        (stand_in / route).write_text(mood)
+        error = cli("clear-cache", "--json", exit=exit).json()["error"]
+        assert (error["code"], said in error["message"]) == (code, True), (mood, error)
+        (stand_in / route).unlink()
+        assert cli("status", "s", "--json").json()["pid"] == pid
 
 
 def test_force_overrides_an_unknown_load_but_not_the_wrong_model(home, stand_in, pid):

@@ -67,7 +67,7 @@ class Routes(BaseHTTPRequestHandler):
             path = "/health_generate" if generates else path
         if path == "/health_generate":
             log("Generated a token")
-        if path.startswith("/health"):
+        if path.startswith("/health") or path == "/server_info":
             return 200, ""
         if path == "/metrics":
             return (200, scrape()) if args.enable_metrics else (404, "")

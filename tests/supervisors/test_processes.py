@@ -50,3 +50,16 @@ def test_a_stop_kills_what_ignores_it_and_its_orphans_only(sleeper):
     Detached().stop("q", timeout=0.05)
     assert (main.poll(), worker.poll(), stranger.poll()) == (-9, -9, None)
     assert Detached().absence("q").state == "stopped"
+
+
+def test_a_python_whose_posix_spawn_has_no_setsid_still_detaches(home, monkeypatch):
+    def unavailable(*_, **__):  # as in conda-forge's build
+        raise NotImplementedError
+
+    monkeypatch.setattr(os, "posix_spawn", unavailable)
+    paths.state_dir("q").mkdir(parents=True)
+    Detached().start("q")
+    pid = processes.remembered("q").pid
+    assert os.getsid(pid) == pid
+    os.kill(pid, 9)
+    os.waitpid(pid, 0)

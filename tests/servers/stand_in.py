@@ -39,6 +39,8 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(MISBEHAVIOURS.get(mood, USUAL.get(route, "")).encode())
 
 
+if (SCRIPT / "log").exists():
+    print((SCRIPT / "log").read_text(), flush=True)
 while (SCRIPT / "loading").exists():
     time.sleep(0.02)
 if (SCRIPT / "dying-words").exists():

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from modelctl import paths
@@ -12,6 +13,7 @@ from modelctl.servers.live.client import ProbeError, Refused, WrongModel
 from modelctl.servers.live.instance import STOP_SECONDS, Instance, pids_of
 from modelctl.servers.live.record import Launch
 from modelctl.servers.locks import Progress
+from modelctl.servers.operations.learning import MemoryWatch
 from modelctl.servers.operations.outcome import Outcome
 from modelctl.supervisors import processes, supervisor_named, supervisor_running
 from modelctl.wording import duration
@@ -52,7 +54,9 @@ def await_ready(launch: Launch, instance: Instance | None, progress: Progress) -
     phases: dict[str, float] = {}
     began = checked = time.monotonic()
     limit = load_seconds(launch.server, launch.env)
+    memory = MemoryWatch(launch)
     while instance and instance.alive():
+        memory.look()
         now, current = time.monotonic(), instance.phase()
         phases[current] = phases.get(current, 0) + now - checked
         checked, problem = now, None
@@ -63,7 +67,8 @@ def await_ready(launch: Launch, instance: Instance | None, progress: Progress) -
         elif instance.listening() is not False:
             problem = instance.probe()
             if problem is None:
-                return Outcome(launch, True, ready=True, pid=instance.pid, phases=phases)
+                ready = Outcome(launch, True, ready=True, pid=instance.pid, phases=phases)
+                return replace(ready, warnings=memory.finish())
             if isinstance(problem, WrongModel | Refused):
                 message = f"{launch.name} listens, but {problem.message}."
                 raise StartFailed(message, f"modelctl logs {launch.name}", code=problem.code)
@@ -72,6 +77,7 @@ def await_ready(launch: Launch, instance: Instance | None, progress: Progress) -
         time.sleep(_POLL_SECONDS * (2 if now - began < 5 else 5))
     if instance and _was_stopped(instance):
         raise NotReady(f"Another command stopped {launch.name} while it was starting.")
+    memory.finish()  # A cache that was too small is worth remembering.
     detail = supervisor_named(launch.supervisor).absence(launch.name).detail
     cause = failure.diagnose(launch, detail)
     raise StartFailed(f"{launch.name} failed to start. {cause.cause}", cause.fix, code=cause.code)

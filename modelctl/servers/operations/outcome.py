@@ -31,3 +31,4 @@ class Outcome:
     previous_pid: int | None = None
     phases: dict[str, float] = field(default_factory=dict)
     """Seconds spent in each phase of the start."""
+    warnings: list[str] = field(default_factory=list)

@@ -38,8 +38,15 @@ COMMON_FAILURES = (
         lambda launch: launch.env.get("MAX_JOBS") != "1",
     ),
     KnownFailure(
+        "missing-toolkit",
+        r"could not select device driver|unresolvable CDI devices|failed to discover GPU vendor",
+        "The container engine cannot pass GPUs in.",
+        f"Install and set up NVIDIA's Container Toolkit as `modelctl doctor` says, {_AGAIN}",
+    ),
+    KnownFailure(
         "old-driver",
-        r"driver on your system is too old|driver version is insufficient|unsupported toolchain",
+        r"driver on your system is too old|driver version is insufficient"
+        r"|unsupported toolchain|unsatisfied condition: cuda",
         "The NVIDIA driver is older than the CUDA that the runtime was built for.",
         "Upgrade the driver, or install a build for the CUDA version that `nvidia-smi` shows.",
     ),

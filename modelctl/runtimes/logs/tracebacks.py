@@ -16,7 +16,7 @@ _MAIN_FRAME = re.compile(
 _LONE_ERROR = re.compile(r"[\w.]*(Error|Exception)(:|$)|\[Errno \d+\]")
 _LAST_WORDS = re.compile(
     r"(?!collect2|ninja|[\w+-]*(cc|\+\+|clang|cc1\w*):)[\w .-]+: error: "  # argparse's
-    r"|terminate called |Fatal Python error|!* ?Segfault encountered|LLVM ERROR|OMP: Error"
+    r"|docker: |terminate called |Fatal Python error|!* ?Segfault encountered|LLVM ERROR|OMP: Error"
     r"|.*(error while loading shared libraries|symbol lookup error|' panicked at )"
     r"|.*(Segmentation fault|Illegal instruction|Bus error)( \(core dumped\)|$)"
 )

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, NamedTuple
 
 from modelctl import paths
 from modelctl.errors import ModelctlError
@@ -15,7 +14,10 @@ from modelctl.memory.gpus import driver_version, visible_gpus
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.install import Install, find_install
 from modelctl.runtimes.toolchain import MissingTool, missing_tools
+from modelctl.runtimes.vllm.abilities import has_v2_processors
 from modelctl.runtimes.vllm.flag_table import TESTED_RELEASE
+from modelctl.servers.checks.finding import Finding
+from modelctl.servers.checks.images import examine_image
 from modelctl.servers.definition import store
 from modelctl.servers.definition.server import Server
 from modelctl.servers.launch import ports
@@ -29,19 +31,15 @@ LOW_DISK_BYTES = 20 * 2**30
 FULL_DISK_BYTES = 2**30
 PLUGIN_SECONDS = 180
 
+# Python 3.10 has no -P to keep the working directory off the path.
 _LOAD_PLUGIN = """
+import sys; sys.path[:] = filter(None, sys.path)
 import importlib, pkgutil, modelctl.plugin as plugin
 for module in pkgutil.walk_packages(plugin.__path__, "modelctl.plugin."):
-    importlib.import_module(module.name)
+    if module.name not in sys.argv:
+        importlib.import_module(module.name)
 import modelctl_kernels.launcher
 """
-
-
-class Finding(NamedTuple):
-    check: str
-    level: Literal["ok", "warning", "problem"]
-    detail: str
-    fix: str | None = None
 
 
 def examine(executable: str | None, progress: Progress) -> Iterator[Finding]:
@@ -53,8 +51,12 @@ def examine(executable: str | None, progress: Progress) -> Iterator[Finding]:
             yield Finding("server file", "problem", error.message, error.hint)
     yield from _user_manager()
     yield _driver(servers)
-    yield from _runtimes(servers, executable, progress)
-    yield from _build_tools(servers, executable)
+    native = [server for server in servers if not server.image]
+    if native or executable or not servers:
+        yield from _runtimes(native, executable, progress)
+        yield from _build_tools(native, executable)
+    in_images = (found for s in servers if s.image for found in examine_image(s, progress))
+    yield from dict.fromkeys(in_images)
     yield from _disks()
     yield from _port_clashes(servers)
     yield from _exposure(servers)
@@ -108,10 +110,11 @@ def _runtimes(
 def _plugin(install: Install) -> Finding:
     bundle = bundle_with({})
     bundle.install()
+    unused = [] if has_v2_processors(install) else ["modelctl.plugin.processor"]
     search = os.pathsep.join(filter(None, [str(bundle.path), os.environ.get("PYTHONPATH")]))
     try:
         done = subprocess.run(
-            [install.python, "-P", "-c", _LOAD_PLUGIN],
+            [install.python, "-c", _LOAD_PLUGIN, *unused],
             env=os.environ | {"PYTHONPATH": search},
             capture_output=True,
             errors="replace",
@@ -122,7 +125,8 @@ def _plugin(install: Install) -> Finding:
     if done.returncode == 0:
         return Finding("plugin", "ok", "The kernel, gate and recorder import in vLLM's Python.")
     cause = (done.stderr.strip().splitlines() or [f"exit status {done.returncode}"])[-1]
-    return Finding("plugin", "problem", f"It does not import: {cause}", "Install vLLM 0.35 afresh.")
+    fix = "Install vLLM 0.35 afresh, or start servers with --plain."
+    return Finding("plugin", "problem", f"It does not import: {cause}", fix)
 
 
 def _build_tools(servers: list[Server], executable: str | None) -> list[Finding]:

@@ -7,20 +7,21 @@ from modelctl.errors import BadInput
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.logs import first_failure
 from modelctl.servers.live.record import Launch
+from modelctl.supervisors.engine import last_words
 
 IMPORT_SECONDS = 600
 
 # With -c the working directory comes first on sys.path, as it does not for the real command.
-_IMPORT = "import sys; sys.path[:] = filter(None, sys.path); __import__(sys.argv[1])"
+IMPORT = "import sys; sys.path[:] = filter(None, sys.path); __import__(sys.argv[1])"
 
 
 def require_importable(launch: Launch, install: Install) -> None:
     if _hides_its_python(install):
         return
-    package = launch.server.runtime
+    place = str(install.python)
     try:
         done = subprocess.run(
-            [install.python, "-c", _IMPORT, package],
+            [install.python, "-c", IMPORT, launch.server.runtime],
             env=os.environ | launch.env,
             cwd=launch.directory,
             stdin=subprocess.DEVNULL,
@@ -30,17 +31,21 @@ def require_importable(launch: Launch, install: Install) -> None:
             timeout=IMPORT_SECONDS,
         )
     except subprocess.TimeoutExpired:
-        cause = f"It had not finished after {IMPORT_SECONDS} s."
+        raise broken_runtime(launch, place, f"It took over {IMPORT_SECONDS} s.") from None
     except OSError as error:
-        cause = f"That Python cannot be run: {error.strerror}."
-    else:
-        if done.returncode == 0:
-            return
-        failure = first_failure(done.stdout, (), launch.name)
-        cause = failure.cause if failure else f"It ended with status {done.returncode}."
-    raise BadInput(
-        f"`import {package}` fails in {install.python}, so nothing was stopped.\n  {cause}",
-        "Mend that environment, or name another with --executable.",
+        raise broken_runtime(launch, place, f"It cannot be run: {error.strerror}.") from None
+    if done.returncode:
+        raise broken_runtime(
+            launch, place, done.stdout or f"It ended with status {done.returncode}."
+        )
+
+
+def broken_runtime(launch: Launch, place: str, output: str) -> BadInput:
+    failure = first_failure(output, (), launch.name)
+    cause = failure.cause if failure else last_words(output)
+    return BadInput(
+        f"`import {launch.server.runtime}` fails in {place}, so nothing was stopped.\n  {cause}",
+        f"Mend it, or name another with {'--image' if launch.server.image else '--executable'}.",
         code="broken-runtime",
     )
 

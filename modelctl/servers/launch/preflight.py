@@ -12,24 +12,22 @@ from modelctl.memory.plan import Plan
 from modelctl.plugin.gate_files import FOLDER_VARIABLE
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.additions import Additions, LaunchContext
-from modelctl.runtimes.install import Install, find_install
-from modelctl.runtimes.toolchain import missing_tools, search_path
+from modelctl.runtimes.install import Install
+from modelctl.runtimes.toolchain import search_path
 from modelctl.servers.definition.endpoint import Endpoint
 from modelctl.servers.definition.server import Server
 from modelctl.servers.launch import environment
 from modelctl.servers.launch.allocation import within_allocation
 from modelctl.servers.launch.bundle import Bundle, bundle_with
 from modelctl.servers.launch.fitting import Fitted, Fitting
-from modelctl.servers.launch.import_check import require_importable
 from modelctl.servers.launch.load_timeout import load_seconds
 from modelctl.servers.launch.ports import endpoint_for
 from modelctl.servers.launch.prerequisites import (
-    check_files,
-    find_checkpoint,
     in_directory,
     require_usable_keys,
 )
 from modelctl.servers.launch.settings_id import settings_id
+from modelctl.servers.launch.target import target_of
 from modelctl.servers.live import compiled
 from modelctl.servers.live.record import Launch
 from modelctl.servers.locks import Progress
@@ -68,17 +66,16 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
         message = f"--emulate runs vLLM on the CPU, and has nothing like it for {runtime.title}."
         raise BadInput(message, "Leave it out, or rehearse with vLLM.", code="no-emulator")
     shell_env = {**options.earlier_env, **environment.inherited(os.environ)}
-    environ = shell_env | server.env
-    require_usable_keys(runtime.api_keys(server.flags, environ))
+    require_usable_keys(runtime.api_keys(server.flags, shell_env | server.env))
     server, warnings = within_allocation(server)
     with in_directory(server) as directory:
-        install = find_install(server.runtime, server.executable)
+        target = target_of(server, shell_env, progress, pull=not options.dry_run)
+        install, environ, host_flags = target.install, target.environ, target.on_host.flags
         runtime.check_flags(server.flags, install)
         progress(f"Reading {server.model}")
-        checkpoint = find_checkpoint(server, environ)
-        warnings += check_files(server, environ, replacing=bool(options.leaving))
+        checkpoint, doubts = target.read_model(replacing=bool(options.leaving))
         context = LaunchContext(
-            flags=server.flags,
+            flags=host_flags,
             profile=load_profile(server.profile),
             emulate=server.emulate,
             checkpoint=checkpoint,
@@ -87,6 +84,7 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
             settings_id=settings_id(server, install),
             state_dir=paths.state_dir(server.name),
             gate_dir=paths.gate_dir(server.name),
+            plain=server.plain,
         )
         additions = runtime.additions(context)
         endpoint = None if runtime.rank(server.flags) else endpoint_for(server, options.leaving)
@@ -96,9 +94,8 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
             *options.evicted,
             *([options.leaving.name] if options.leaving else []),
         ]
-        fitting = Fitting(
-            server, additions.applied_to(server.flags), checkpoint, install, environ, leaving
-        )
+        unfitted = additions.applied_to(host_flags)
+        fitting = Fitting(server, unfitted, checkpoint, install, environ | additions.env, leaving)
         fitted = fitting.fit(progress, dry_run=options.dry_run)
     additions += fitted.additions
 
@@ -106,17 +103,17 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
     command = runtime.command(install, server.expanded_model, flags, paths.state_dir(server.name))
     bundle = bundle_with(additions.entry_points) if additions.entry_points else None
     own_caches = compiled.cache_env(runtime, server.name, shell_env)
-    env = shell_env | own_caches | server.env | additions.env | command.secret_env
+    env = target.base_env | own_caches | server.env | additions.env | command.secret_env
     env[runtime.load_timeout_variable] = str(load_seconds(server, environ))
     launch = Launch(
-        server=_pinned(server, install, endpoint, fitted),
+        server=_pinned(server, endpoint, fitted),
         settings_id=context.settings_id,
         supervisor=options.supervisor,
         runtime_version=install.version,
         argv=command.argv,
         flags={name: value for name, value in flags.items() if name not in runtime.secret_flags},
         env=env | _search_paths(env, install, bundle, additions),
-        shell_env=shell_env,
+        shell_env=target.shell_env,
         directory=str(directory),
         endpoint=endpoint,
         api_key=runtime.api_key(flags, env),
@@ -126,12 +123,13 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
         plan=fitted.plan.to_json() if fitted.plan else None,
         secret_files=command.secret_files,
     )
-    if options.leaving and (options.force or not fitted.refusal):
-        progress(f"Trying `import {server.runtime}`")
-        require_importable(launch, install)
-    warnings += additions.warnings + _key_warnings(launch) + _hub_warnings(checkpoint)
-    if not server.emulate and server.flags.get("device") != "cpu" and not fitted.refusal:
-        warnings += [" ".join(tool) for tool in missing_tools(install, env)]
+    launch, more = target.complete(launch)
+    warnings += doubts + additions.warnings + more + _key_warnings(launch)
+    warnings += _hub_warnings(checkpoint)
+    if options.force or not fitted.refusal:
+        progress(f"Checking {runtime.title} {install.version}")
+        replacing = bool(options.leaving)
+        warnings += target.try_out(launch, replacing=replacing, dry_run=options.dry_run)
     return Prepared(launch, bundle, fitted.plan, fitted.refusal, warnings, additions.notes)
 
 
@@ -143,10 +141,8 @@ def _listening_at(endpoint: Endpoint | None) -> Additions:
     return Additions(flags={"host": endpoint.host, "port": endpoint.port})
 
 
-def _pinned(server: Server, install: Install, endpoint: Endpoint | None, fitted: Fitted) -> Server:
+def _pinned(server: Server, endpoint: Endpoint | None, fitted: Fitted) -> Server:
     """What was left to modelctl is saved, so that the next start chooses the same."""
-    if not (server.executable or "").startswith(("/", "~")):
-        server = replace(server, executable=str(install.executable))
     if endpoint and not endpoint.socket_path:
         server = replace(server, port=endpoint.port)
     return replace(server, gpus=list(fitted.uuids)) if fitted.picked else server

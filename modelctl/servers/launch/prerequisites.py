@@ -34,16 +34,25 @@ def find_checkpoint(server: Server, environ: Mapping[str, str]) -> Checkpoint | 
 
 def check_files(server: Server, environ: Mapping[str, str], *, replacing: bool) -> list[str]:
     """Raise for a file that the runtime would miss or fail to read, and return warnings."""
-    model = server.expanded_model
-    inputs = list(runtime_named(server.runtime).inputs(server.flags, environ))
-    if model.startswith(("/", ".")):
-        inputs.append(Input("The model", model))
-    for setting, path in inputs:
+    for setting, path in inputs_of(server, environ):
         if not os.access(path, os.R_OK):
             problem = "cannot be read" if os.access(path, os.F_OK) else "does not exist"
             raise BadInput(f"{setting} names {path}, which {problem}.", code="missing-file")
     if replacing and server.flags.get("ssl-certfile"):
         _require_certificate(server.flags)
+    return check_model(server, environ, replacing=replacing)
+
+
+def inputs_of(server: Server, environ: Mapping[str, str]) -> list[Input]:
+    """Every local file and folder that the server names."""
+    model = server.expanded_model
+    is_path = model.startswith(("/", ".")) or (server.working_directory / model).exists()
+    named = runtime_named(server.runtime).inputs(server.flags, environ)
+    return [Input("The model", model), *named] if is_path else list(named)
+
+
+def check_model(server: Server, environ: Mapping[str, str], *, replacing: bool) -> list[str]:
+    model = server.expanded_model
     if _only_the_runtime_reads(model, environ):
         return []
     return check_weights(model, server.flags, environ, replacing=replacing)

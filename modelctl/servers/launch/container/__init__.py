@@ -1,0 +1,1 @@
+"""Launching from a container image, with Docker or Podman."""

@@ -1,0 +1,103 @@
+"""The runtime inside an image. It is read once for each image id, and remembered."""
+
+import hashlib
+import json
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path, PurePath
+from subprocess import CompletedProcess
+
+from modelctl import paths
+from modelctl.errors import BadInput
+from modelctl.runtimes.install import Install
+from modelctl.servers.definition.mounts import Mount
+from modelctl.servers.definition.server import Server
+from modelctl.supervisors import proc
+from modelctl.supervisors.engine import last_words
+
+RunInside = Callable[[list[str], Mount], CompletedProcess[str]]
+_FACTS = "facts.json"
+
+
+def read_install(server: Server, image_id: str, run: RunInside) -> Install:
+    """Its `package_dir` is a copy on the host. The other paths are the image's."""
+    key = repr([image_id, server.runtime, server.executable, server.env.get("PATH")])
+    digest = hashlib.sha256(key.encode()).hexdigest()[:16]
+    folder = paths.compile_cache_dir(".images") / digest
+    facts = _remembered(server, folder) or _probe_into(folder, server, run)
+    executable, python = Path(facts["executable"]), Path(facts["python"])
+    return Install(executable, python, facts["version"], folder / server.runtime)
+
+
+def _remembered(server: Server, folder: Path) -> dict[str, str] | None:
+    try:
+        facts: dict[str, str] = json.loads((folder / _FACTS).read_bytes())
+        return facts if facts["mounts"] == _mounts_over(server, facts["package_dir"]) else None
+    except (OSError, ValueError, KeyError):
+        return None
+
+
+def _mounts_over(server: Server, package_dir: str) -> str:
+    """The mounts that supply or patch the runtime, which the image's id does not cover."""
+    package = PurePath(package_dir)
+    return " ".join(
+        str(mount)
+        for mount in server.resolved_mounts
+        if package.is_relative_to(mount.target) or PurePath(mount.target).is_relative_to(package)
+    )
+
+
+def _probe_into(folder: Path, server: Server, run: RunInside) -> dict[str, str]:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=folder.parent))
+    try:
+        facts = _probe(server, draft, run)
+        _require_this_host(facts)
+        facts["mounts"] = _mounts_over(server, facts["package_dir"])
+        (draft / _FACTS).write_text(json.dumps(facts))
+        shutil.rmtree(folder, ignore_errors=True)
+        draft.rename(folder)
+        return facts
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _probe(server: Server, folder: Path, run: RunInside) -> dict[str, str]:
+    command = server.executable or server.runtime
+    script = Path(__file__).with_name("probe.py").read_text()
+    # The first is beside the command, or on the image's PATH.
+    pythons, why = [str(PurePath(command).with_name("python3")), "python3", "python"], ""
+    tried = set()
+    while pythons:
+        if (python := pythons.pop(0)) in tried:
+            continue
+        tried.add(python)
+        words = [python, "-c", script, server.runtime, command, str(folder)]
+        done = run(words, Mount(str(folder), str(folder)))
+        if not (folder / _FACTS).exists():
+            why = why or last_words(done.stderr)
+            continue
+        facts: dict[str, str] = json.loads((folder / _FACTS).read_bytes())
+        if "version" in facts:
+            return facts
+        (folder / _FACTS).unlink()
+        why = facts.get("error", why)
+        pythons = [facts["python"]] if "python" in facts else []
+    raise BadInput(
+        f"No {server.runtime} was found in the image {server.image}: {why}",
+        "Name its command with --executable. If the image's entry point does not run the command "
+        "that it is given, add --engine-arg=--entrypoint=",
+        code="missing-runtime",
+    )
+
+
+def _require_this_host(facts: dict[str, str]) -> None:
+    own = (str(Path("/proc/self/ns/net").readlink()), proc.boot_id())
+    if (facts["network"], facts["boot_id"]) != own:
+        raise BadInput(
+            "The engine's containers do not share this machine's network, as with a remote "
+            "engine, Docker Desktop or rootless Docker. modelctl could not watch one.",
+            "Use the system's Docker, or --engine podman.",
+            code="engine-unreachable",
+        )

@@ -1,0 +1,158 @@
+"""A launch from a container image: the runtime's command, wrapped in the engine's."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from subprocess import CompletedProcess
+
+from modelctl import paths
+from modelctl.checkpoint import Checkpoint
+from modelctl.runtimes.inputs import Input
+from modelctl.servers.definition.mounts import Mount
+from modelctl.servers.definition.server import ENGINES, Server
+from modelctl.servers.launch import prerequisites
+from modelctl.servers.launch.container import engine_args, files, gpus, trial, user, variables
+from modelctl.servers.launch.container.contents import read_install
+from modelctl.servers.launch.container.image import find_image
+from modelctl.servers.launch.import_check import IMPORT_SECONDS
+from modelctl.servers.live.record import Launch
+from modelctl.servers.locks import Progress
+from modelctl.supervisors import containers
+from modelctl.supervisors.engine import find_engine, is_client_variable
+
+
+class ImageTarget:
+    def __init__(
+        self, server: Server, shell_env: Mapping[str, str], progress: Progress, *, pull: bool
+    ) -> None:
+        engine_args.check(server.engine_args)
+        files.require_sources(server)
+        self.server = server
+        self.shell_env = {
+            **shell_env,
+            **{k: v for k, v in os.environ.items() if is_client_variable(k)},
+        }
+        client_env = {k: v for k, v in self.shell_env.items() if variables.steers_the_client(k)}
+        self.engine = find_engine((server.engine,) if server.engine else ENGINES, client_env)
+        self.image = find_image(server, self.engine, progress, pull=pull)
+        progress(f"Reading {server.image}")
+        self.install = read_install(server, self.image.id, self._run_inside)
+        self.on_host = files.seen_from_host(server)
+        self._hub_env, self._hub_mounts = files.hub_cache_of(
+            server, self.shell_env | server.env, self.image.env
+        )
+        self.environ = self.shell_env | server.env | self._hub_env
+        search_paths = {k: v for k, v in self.image.env.items() if k in ("PATH", "PYTHONPATH")}
+        self.base_env = search_paths | variables.portable(self.shell_env)
+
+    def read_model(self, *, replacing: bool) -> tuple[Checkpoint | None, list[str]]:
+        server = self.on_host
+        if self._is_only_inside(server.model):
+            return None, [f"Only the container has {server.model}, so modelctl cannot read it."]
+        checkpoint = prerequisites.find_checkpoint(server, self.environ)
+        replacing &= bool(self._hub_mounts) or Path(server.model).exists()  # else it is in a volume
+        return checkpoint, prerequisites.check_model(server, self.environ, replacing=replacing)
+
+    def complete(self, launch: Launch) -> tuple[Launch, list[str]]:
+        inside = launch.env | self._hub_env | user.variables(self.server, self.engine)
+        if gpus.renumbers_them(launch):
+            del inside["CUDA_VISIBLE_DEVICES"]
+        container = containers.name_of(launch.name)
+        mounts = [*self.server.resolved_mounts, *self._supplied(launch, inside)]
+        lifeline = [str(self.install.python), "-I", str(containers.lifeline_path(launch.name))]
+        argv = [
+            *(self.engine.executable, *self._run_options(), "--interactive"),
+            *(f"--name={container}", f"--label={containers.LABEL}={container}"),
+            *gpus.gpu_options(launch, self.engine),
+            *([f"--workdir={launch.directory}"] if self._uses_relative_paths() else []),
+            *files.volume_options(mounts),
+            *variables.env_options(inside),
+            *self.image.running([*lifeline, *launch.argv], self.server.engine_args),
+        ]
+        by_name = {k: v for k, v in inside.items() if not variables.steers_the_client(k)}
+        launch = replace(
+            launch,
+            server=replace(launch.server, engine=self.engine.name),
+            argv=argv,
+            env=by_name | dict(self.engine.env),
+            image_id=self.image.id,
+        )
+        return launch, user.warnings(self.engine, mounts)
+
+    def try_out(self, launch: Launch, *, replacing: bool, dry_run: bool) -> list[str]:
+        wants_gpus = any("nvidia.com" in w or "--gpus" in w for w in launch.argv)
+        problem = gpus.toolkit_problem(self.engine) if wants_gpus else None
+        if problem and dry_run:
+            return [f"{problem.message} {problem.hint}"]
+        if problem and trial.run(launch, "").returncode:  # the engine may know better
+            raise problem
+        unseen = [each for each in self._inputs() if self._is_only_inside(each.path)]
+        if replacing or unseen:
+            trial.require_startable(launch, unseen, with_import=replacing)
+        return []
+
+    def _run_options(self) -> list[str]:
+        given = {word.partition("=")[0] for word in self.server.engine_args}
+        return [
+            *("run", "--rm", "--init", "--pull=never", "--pids-limit=-1", "--no-healthcheck"),
+            *("--log-driver=none", "--security-opt=label=disable"),
+            *([] if given & {"--network", "--net"} else ["--network=host"]),
+            *([] if given & {"--ipc", "--shm-size"} else ["--ipc=host"]),
+            *user.options(self.engine),
+        ]
+
+    def _run_inside(self, command: list[str], output: Mount) -> CompletedProcess[str]:
+        given = {k: v for k, v in self.server.env.items() if k in ("PATH", "PYTHONPATH")}
+        mounts = [m for m in self.server.resolved_mounts if m.is_volume or Path(m.source).exists()]
+        return self.engine.run(
+            *self._run_options(),
+            *files.volume_options([*mounts, output]),
+            *(f"--env={name}={value}" for name, value in given.items()),
+            *self.image.running(command, self.server.engine_args),
+            timeout=IMPORT_SECONDS,
+        )
+
+    def _inputs(self) -> list[Input]:
+        return prerequisites.inputs_of(self.server, self.server.env)
+
+    def _is_only_inside(self, path: str) -> bool:
+        """Whether a path can only be in the image or in a volume."""
+        if mount := files.mount_over(self.server, path):
+            return mount.is_volume or not Path(mount.source).exists()
+        is_named = any(path == each.path for each in self._inputs())
+        return is_named and not Path(self.server.working_directory, path).exists()
+
+    def _local_inputs(self) -> list[str]:
+        named = (each.path for each in self._inputs())
+        unmounted = (path for path in named if not files.mount_over(self.server, path))
+        return [path for path in unmounted if not self._is_only_inside(path)]
+
+    def _uses_relative_paths(self) -> bool:
+        given = [*self._local_inputs(), self.server.flags.get("download-dir", "/")]
+        return any(not path.startswith("/") for path in given) and bool(self.server.directory)
+
+    def _supplied(self, launch: Launch, inside: Mapping[str, str]) -> list[Mount]:
+        """What modelctl mounts, each at the path that it has on the host."""
+        directory, flags = Path(launch.directory), self.server.flags
+        caches = launch.runtime.cache_variables.keys() - self.server.env.keys()
+        written = [
+            *(paths.state_dir(launch.name), launch.gate, paths.compile_cache_dir(launch.name)),
+            *(Path(inside[name]).parent for name in sorted(caches)),
+        ]
+        if (folder := flags.get("download-dir")) and not files.mount_over(self.server, folder):
+            written.append(os.path.normpath(directory / folder))
+        if launch.endpoint and launch.endpoint.socket_path:
+            written.append(Path(launch.endpoint.socket_path).parent)
+        read = [
+            *self._local_inputs(),
+            *filter(None, map(self.base_env.get, variables.CERTIFICATES)),
+        ]
+        if self._uses_relative_paths() and any(path.startswith("..") for path in read):
+            read.append(".")  # no other mount would make the working directory
+        return [
+            *(Mount(str(path), str(path)) for path in written if path),
+            *self._hub_mounts,
+            *([Mount(launch.bundle, launch.bundle, "ro")] if launch.bundle else []),
+            *(mount for path in read for mount in files.read_only(str(directory / path))),
+        ]

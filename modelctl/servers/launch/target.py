@@ -1,0 +1,74 @@
+"""Where a launch runs: in a Python environment of this host, or in a container image."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Protocol
+
+from modelctl.checkpoint import Checkpoint
+from modelctl.runtimes.install import Install, find_install
+from modelctl.runtimes.toolchain import missing_tools
+from modelctl.servers.definition.server import Server
+from modelctl.servers.launch.import_check import require_importable
+from modelctl.servers.launch.prerequisites import check_files, find_checkpoint
+from modelctl.servers.live.record import Launch
+from modelctl.servers.locks import Progress
+
+
+class Target(Protocol):
+    install: Install
+
+    on_host: Server
+    """The server with its paths as this host knows them."""
+
+    shell_env: dict[str, str]
+    """What is kept of the shell's environment, for the next restart."""
+
+    environ: dict[str, str]
+    """With which the host reads the model as the runtime will."""
+
+    base_env: dict[str, str]
+    """What the runtime gets before the server's own variables."""
+
+    def read_model(self, *, replacing: bool) -> tuple[Checkpoint | None, list[str]]:
+        """Check the model and the files that flags name. Returns warnings too."""
+
+    def complete(self, launch: Launch) -> tuple[Launch, list[str]]:
+        """From the runtime's own command to the launch that is recorded, with warnings."""
+
+    def try_out(self, launch: Launch, *, replacing: bool, dry_run: bool) -> list[str]:
+        """Make the checks that need a process to be run. Returns warnings."""
+
+
+class NativeTarget:
+    def __init__(self, server: Server, shell_env: Mapping[str, str]) -> None:
+        self.install = find_install(server.runtime, server.executable)
+        self.on_host = server
+        self.shell_env = self.base_env = dict(shell_env)
+        self.environ = self.shell_env | server.env
+
+    def read_model(self, *, replacing: bool) -> tuple[Checkpoint | None, list[str]]:
+        checkpoint = find_checkpoint(self.on_host, self.environ)
+        return checkpoint, check_files(self.on_host, self.environ, replacing=replacing)
+
+    def complete(self, launch: Launch) -> tuple[Launch, list[str]]:
+        if (launch.server.executable or "").startswith(("/", "~")):
+            return launch, []
+        pinned = replace(launch.server, executable=str(self.install.executable))
+        return replace(launch, server=pinned), []
+
+    def try_out(self, launch: Launch, *, replacing: bool, dry_run: bool) -> list[str]:
+        if replacing:
+            require_importable(launch, self.install)
+        if launch.server.emulate or launch.flags.get("device") == "cpu":
+            return []
+        return [" ".join(tool) for tool in missing_tools(self.install, launch.env)]
+
+
+def target_of(
+    server: Server, shell_env: Mapping[str, str], progress: Progress, *, pull: bool
+) -> Target:
+    if server.image is None:
+        return NativeTarget(server, shell_env)
+    from modelctl.servers.launch.container.target import ImageTarget
+
+    return ImageTarget(server, shell_env, progress, pull=pull)

@@ -5,7 +5,7 @@ import os
 import secrets
 import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -49,7 +49,8 @@ class ClosedGate:
         self._in_flight = in_flight
 
     def turn_away(self) -> None:
-        os.ftruncate(self._admission.fileno(), 1)
+        with suppress(OSError):  # on a disk that refuses, they are held before their 503
+            os.ftruncate(self._admission.fileno(), 1)
 
     def drained(self) -> bool:
         drained = try_lock(self._in_flight.fileno())

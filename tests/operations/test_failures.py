@@ -1,4 +1,4 @@
-"""Starts that fail, and swaps, on real vLLM. Their permutations run on the stand-in."""
+"""Starts that fail, and a foreground run, on real vLLM. Permutations run on the stand-ins."""
 
 import socket
 
@@ -8,12 +8,6 @@ from tests.operations.served import Served
 from tests.support.processes import wait_until
 
 pytestmark = pytest.mark.vllm
-
-HIDES_METRICS = """
-from starlette.responses import Response
-async def metrics(request, call_next):
-    return Response() if request.url.path == "/metrics" else await call_next(request)
-"""
 
 
 @pytest.fixture
@@ -34,30 +28,12 @@ def test_a_port_lost_during_the_load_is_explained(home, tiny_model):
         assert "took the port" in start.communicate()[1]
 
 
-@pytest.mark.systemd
-def test_a_failed_swap_restores_the_old_server_and_a_good_one_drains_it(
-    systemd_home, tiny_model, broken_model, pool
-):
-    served = Served(systemd_home)
-    served.start(tiny_model)
-    bad, good = (Served(served.home, stem, served.port) for stem in ("bad", "good"))
-    assert good.start(tiny_model, exit=2)["error"]["code"] == "port-taken"
-
-    message = bad.start(broken_model, "--replace", served.name, exit=1)["error"]["message"]
-    assert "no-such-activation" in message and "serving again" in message
-    assert "Engine core initialization failed" in served.home.run("logs", bad.name).stdout
-    assert bad.status()["problem"]["cause"] in message
-    assert served.ask().status_code == 200
-    assert (served.status()["state"], bad.status()["state"]) == ("ready", "failed")
-
-    in_flight = pool.submit(served.streamed_tokens, 150)
-    served.until(requests_running=1)
-    path = served.home.write("mine/hide.py", HIDES_METRICS).parent
-    own = ("--middleware", "hide.metrics", "--env", f"PYTHONPATH={path}")
-    good.start(tiny_model, "--replace", served.name, *own)
-    assert in_flight.result() == 150
-    assert (served.status()["state"], good.status()["state"]) == ("stopped", "ready")
-    assert good.do("clear-cache", exit=4)["error"]["code"] == "load-unknown"
+def test_a_failed_load_gives_the_engines_first_error(home, broken_model):
+    served = Served(home)
+    message = served.start(broken_model, exit=1)["error"]["message"]
+    assert "no-such-activation" in message
+    assert "Engine core initialization failed" in home.run("logs").stdout
+    assert served.status()["problem"]["cause"] in message
 
 
 def test_an_unknown_parser_is_named(home, tiny_model):

@@ -17,6 +17,11 @@ from tests.support.processes import is_alive, wait_until
 pytestmark = pytest.mark.slow
 
 FAILS = ("--seed", "13")
+HIDES_METRICS = """
+from starlette.responses import Response
+def metrics(app):
+    return lambda scope, *io: (Response() if scope.get("path") == "/metrics" else app)(scope, *io)
+"""
 
 
 def failing_load(server):
@@ -122,11 +127,14 @@ def test_a_failed_swap_restores_the_old_server_and_a_good_one_drains_it(supervis
     assert "no luck" in message and "serving again" in message
     assert (supervised.status()["state"], bad.status()["state"]) == ("ready", "failed")
 
+    path = good.home.write("mine/hide.py", HIDES_METRICS).parent
+    own = ("--middleware", "hide.metrics", "--env", f"PYTHONPATH={path}")
     with supervised.busy():
-        swap = good.home.spawn("start", *good.words("--replace", supervised.name))
+        swap = good.home.spawn("start", *good.words("--replace", supervised.name, *own))
         supervised.until_draining()
     assert swap.wait() == 0
     assert (supervised.status()["state"], good.status()["state"]) == ("stopped", "ready")
+    assert good.do("clear-cache", exit=4)["error"]["code"] == "load-unknown"
 
 
 def test_every_command_that_stops_it_first_tries_the_import(supervised):

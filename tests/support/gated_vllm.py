@@ -134,7 +134,7 @@ for flag in ("host", "served-model-name", "root-path"):
     parser.add_argument(f"--{flag}", default="")
 for flag in ("port", "max-model-len", "seed"):
     parser.add_argument(f"--{flag}", type=int)
-parser.add_argument("--middleware", action="append", default=[])
+parser.add_argument("--middleware", action="extend", nargs="+", default=[])
 args, _ = parser.parse_known_args(sys.argv[2:])
 
 signal.signal(signal.SIGTERM, lambda *_: sys.exit("Shut down in good order"))

@@ -61,6 +61,9 @@ class Launch:
     secret_files: dict[str, str] = field(default_factory=dict)
     """Written anew at each start, so that a launch which is brought back has its own keys."""
 
+    image_id: str | None = None
+    """What the server's `image` named then. `argv` is the engine's command, and runs this."""
+
     @property
     def name(self) -> str:
         return self.server.name

@@ -6,7 +6,7 @@ from pathlib import Path
 from modelctl.errors import Busy, ModelctlError
 from modelctl.plugin.gate_files import RESET_PREFIXES_PATH
 from modelctl.servers import gate, locks
-from modelctl.servers.launch.prerequisites import require_repeatable
+from modelctl.servers.launch.repeating import require_repeatable
 from modelctl.servers.live import neighbours
 from modelctl.servers.live.client import Client
 from modelctl.servers.live.compiled import clear as clear_compiled

@@ -13,6 +13,7 @@ from modelctl.servers.live.client import ProbeError, Refused, WrongModel
 from modelctl.servers.live.instance import STOP_SECONDS, Instance, pids_of
 from modelctl.servers.live.record import Launch
 from modelctl.servers.locks import Progress
+from modelctl.servers.operations import container
 from modelctl.servers.operations.learning import MemoryWatch
 from modelctl.servers.operations.outcome import Outcome
 from modelctl.supervisors import processes, supervisor_named, supervisor_running
@@ -117,6 +118,8 @@ def halt(name: str, progress: Progress) -> None:
     if survivors := pids_of(name):
         message = f"Pid {min(survivors)} of {name} survived SIGKILL, so it is stuck in the kernel."
         raise ModelctlError(message, "See `dmesg` for a GPU or file system fault.", code="stuck")
+    if launch and launch.server.image:
+        container.remove_container(launch)
     failure.clear(name)
     gpus.wait_until_released(launch.gpus if launch else [], pids, progress)
 

@@ -15,6 +15,7 @@ from modelctl.servers.launch import environment
 from modelctl.servers.live import failure, logfile, neighbours, record
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.live.record import Launch
+from modelctl.servers.operations import container
 from modelctl.supervisors import processes, supervisor_named
 from modelctl.supervisors.base import SUPERVISOR_VARIABLE
 from modelctl.supervisors.detached import Foreground
@@ -71,8 +72,9 @@ def exec_runtime(launch: Launch, *, echo: bool) -> NoReturn:
     env = _environ(launch) | {processes.STATE_VARIABLE: str(paths.state_dir(launch.name))}
     if process := Process.of(os.getpid()):
         env |= NativeGroup(process).mark(supervised=launch.supervisor != Foreground.name)
+    argv = container.client_command(launch, env) if launch.server.image else launch.argv
     os.chdir(launch.directory)
-    os.execve(launch.argv[0], launch.argv, env)
+    os.execve(argv[0], argv, env)
 
 
 def _environ(launch: Launch) -> dict[str, str]:

@@ -14,7 +14,7 @@ from modelctl.servers.live.client import PROBE_SECONDS
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.live.record import Launch
 from modelctl.servers.live.status import probed_status
-from modelctl.servers.operations import keys, lifecycle, runner
+from modelctl.servers.operations import container, keys, lifecycle, runner
 from modelctl.servers.operations.lifecycle import StartFailed
 from modelctl.servers.operations.outcome import Observer, Outcome
 from modelctl.servers.operations.saving import Saved, save_changes
@@ -62,6 +62,8 @@ def start(
         else:
             changed = True
             saved, server = request.definition()
+            if server.image and not dry_run:
+                container.fetch_image(server, progress)
             with locks.placement(progress):
                 options = LaunchOptions(available_supervisor().name, force=force, dry_run=dry_run)
                 prepared = approve(saved, server, request.edits, options, observer)

@@ -74,7 +74,7 @@ class Call:
         try:
             self.visitor.visible(self.watcher.entries.values())  # before a stranger may upload
         except Refusal:
-            self.watcher.read_catalog(unless_recent=True)
+            self.watcher.read_catalog()
             self.visitor.visible(self.watcher.entries.values())
         self.unsent = True
         body = await self._read_body()
@@ -107,12 +107,12 @@ class Call:
         raise Refusal(413, "too-large", f"The body is over {size(limit)}, the router's limit.")
 
     def _server_for(self, model: str | None) -> Entry:
-        """Files are read again for any request that cannot go out at once."""
+        """The files are read again before a request is refused, or is the first to be held."""
         with suppress(Refusal):
             entry = self._named(model)
-            if self.dispatcher.backends[entry.name].state is not State.READY:
-                self.watcher.read_catalog(unless_recent=True)
-            return self._named(model)
+            backend = self.dispatcher.backends[entry.name]
+            if backend.state is State.READY or backend.waiting_since is not None:
+                return entry
         self.watcher.read_catalog()
         return self._named(model)
 

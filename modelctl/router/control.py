@@ -38,21 +38,20 @@ def start(settings: Settings, progress: Progress) -> tuple[Presence, bool]:
         if old and old.supervisor == "foreground":
             message = "The router runs in the foreground of a `modelctl router run`."
             raise BadInput(message, "End it first: modelctl router stop", code="foreground")
-        if not old:
-            _stop(None, units, DRAIN_SECONDS, progress)  # a socket may have outlived its service
-        if not old or old.endpoint.port != settings.port:
+        keeps_socket = units is not None and units.listens_at(settings.endpoint)
+        if not keeps_socket and not (old and old.endpoint.port == settings.port):
             require_free_port(settings.endpoint)
         sockets.require_own_address(settings.endpoint)
         settings_file.save(settings)
-        if old and (old.supervisor != "systemd" or old.endpoint != settings.endpoint):
+        if not keeps_socket:
             _stop(old, units, DRAIN_SECONDS, progress)
         progress("Starting the router")
         if units is None:
             process = _spawn()
-            return _await_new(old, lambda: not (process and process.alive)), True
+            return _await(lambda new: new != old, lambda: not (process and process.alive)), True
         units.install(settings.endpoint)
         units.start()
-        return _await_new(old, units.down), True
+        return _await(lambda new: new.process.pid == units.pid(), units.down), True
 
 
 def stop(timeout: float, progress: Progress, *, force: bool) -> bool:
@@ -128,13 +127,12 @@ def _spawn() -> Process | None:
     return Process.of(pid)
 
 
-def _await_new(old: Presence | None, has_died: Callable[[], bool]) -> Presence:
-    while (new := presence.running()) in (None, old):
+def _await(is_new: Callable[[Presence], bool], has_died: Callable[[], bool]) -> Presence:
+    while not ((found := presence.running()) and is_new(found)):
         if has_died():
             raise ModelctlError("The router failed to start.", "modelctl router logs")
         time.sleep(_POLL_SECONDS)
-    assert new
-    return new
+    return found
 
 
 def _units() -> Units | None:

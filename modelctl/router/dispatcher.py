@@ -103,7 +103,7 @@ class Dispatcher:
         log.info("%s", _described(run))
         try:
             result = await self._run(run)
-        except (ModelctlError, OSError) as error:
+        except Exception as error:  # whatever it is, those who wait must be told
             result = error if isinstance(error, ModelctlError) else ModelctlError(str(error))
             # Not the message: it can quote the server's log, and that can quote a prompt.
             log.warning("%s: failed (%s)", _described(run), result.code)

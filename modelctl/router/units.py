@@ -33,11 +33,10 @@ class Units:
         self.service, self.socket = f"{stem}.service", f"{stem}.socket"
 
     def install(self, endpoint: Endpoint) -> None:
-        host = f"[{endpoint.host}]" if ":" in endpoint.host else endpoint.host
         values = {
             "python": quoted(sys.executable).replace("$", "$$"),
             "state_home": quoted(f"XDG_STATE_HOME={paths.state_home()}"),
-            "address": f"{host}:{endpoint.port}".replace("%", "%%"),
+            "address": _address(endpoint).replace("%", "%%"),
             "socket": self.socket,
         }
         for unit in (self.service, self.socket):
@@ -64,6 +63,15 @@ class Units:
 
     def listening(self) -> bool:
         return bus.unit_properties(self.socket)["ActiveState"] not in _DOWN
+
+    def listens_at(self, endpoint: Endpoint) -> bool:
+        listed = bus.unit_properties(self.socket)["Listen"]
+        return self.listening() and [each for _, each in listed] == [_address(endpoint)]
+
+    def pid(self) -> int | None:
+        """None while a start or a stop is under way."""
+        unit = bus.unit_properties(self.service)
+        return None if unit["Job"][0] else int(unit["MainPID"])
 
     def down(self) -> bool:
         unit = bus.unit_properties(self.service)
@@ -94,6 +102,11 @@ def restore_environment() -> None:
     """A unit inherits nothing from a shell, and waking a server needs its PATH and tokens."""
     with suppress(FileNotFoundError):
         os.environ.update(json.loads(_environment_file().read_bytes()))
+
+
+def _address(endpoint: Endpoint) -> str:
+    host = f"[{endpoint.host}]" if ":" in endpoint.host else endpoint.host
+    return f"{host}:{endpoint.port}"
 
 
 def _save_environment() -> None:

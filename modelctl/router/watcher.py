@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from math import inf
 
 from modelctl.router import catalog, looking
 from modelctl.router.backend import Backend, State
@@ -15,8 +14,6 @@ from modelctl.servers.live.instance import Instance
 
 QUICK_SECONDS = 0.02
 SLOW_SECONDS = 1.0
-_CATALOG_SECONDS = 0.05
-"""A burst of held requests reads the files once."""
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +33,6 @@ class Watcher:
         self.entries: dict[str, Entry] = {}
         self._backends, self._changed = backends, changed
         self._watches: dict[str, _Watch] = {}
-        self._read_at = -inf
 
     def instance(self, name: str) -> Instance | None:
         return self._watches[name].instance if name in self._watches else None
@@ -49,14 +45,12 @@ class Watcher:
             self.read_catalog()
             await asyncio.sleep(SLOW_SECONDS)
 
-    def read_catalog(self, *, unless_recent: bool = False) -> None:
-        if unless_recent and time.monotonic() - self._read_at < _CATALOG_SECONDS:
-            return None
+    def read_catalog(self) -> None:
         try:
             earlier, self.entries = self.entries, catalog.read_all()
-        except OSError as error:
-            return log.warning("Cannot read the servers' files: %s", error)
-        self._read_at = time.monotonic()
+        except Exception:  # one bad reading must not end the watch
+            log.exception("Cannot read the servers' files")
+            return
         for name in {*self._backends, *self.entries}:
             saved = self.entries[name].saved if name in self.entries else None
             backend = self._backends.get(name) or self._begin_watching(name)
@@ -66,7 +60,7 @@ class Watcher:
             self._backends[name] = backend._replace(on_demand=on_demand, idle_stop=idle_stop)
             if name in self.entries:
                 self.entries[name].models.extend(self._watches[name].adapters)
-        return self._changed()
+        self._changed()
 
     async def look(self, name: str) -> None:
         watch = self._watches[name]
@@ -93,8 +87,9 @@ class Watcher:
                 await self.look(name)
                 if self._backends[name].waiting_since is None:
                     await self._measure(name, watch)
-            except OSError as error:
-                log.warning("Cannot look at %s: %s", name, error)
+            except Exception:
+                log.exception("Cannot look at %s", name)
+                await asyncio.sleep(SLOW_SECONDS)
             await asyncio.sleep(QUICK_SECONDS)
             if self._backends[name].waiting_since is None:
                 timer = asyncio.get_running_loop().call_later(SLOW_SECONDS, watch.hurry.set)

@@ -27,7 +27,7 @@ from tests.support.processes import free_port, wait_until
 PROXYD = "/usr/lib/systemd/systemd-socket-proxyd"
 CHUNK_BYTES = 200
 ROUNDS = 5
-DONE = b"[DONE]\n\n\r\n0\r\n\r\n"
+DONE = b"[DONE]"
 
 
 def request(**order: object) -> bytes:
@@ -59,7 +59,9 @@ async def chunk_cost(port: int, pid: int, streams: int, chunks: int = 200) -> fl
 
 def first_bytes(ports: dict[str, int], count: int = 1000) -> dict[str, float]:
     """The median time to the first chunk, on a connection that is kept open."""
-    clients = {way: socket.create_connection(("127.0.0.1", port)) for way, port in ports.items()}
+    clients = {
+        way: socket.create_connection(("127.0.0.1", port), 60) for way, port in ports.items()
+    }
     times, asking = defaultdict(list), request(chunks=1, gap=0.001)
     for _ in range(count):
         for way, client in clients.items():
@@ -68,7 +70,7 @@ def first_bytes(ports: dict[str, int], count: int = 1000) -> dict[str, float]:
             while b"data:" not in received:
                 received += client.recv(2**16)
             times[way].append(time.perf_counter() - began)
-            while DONE not in received:
+            while not received.endswith((b"\r\n0\r\n\r\n", DONE + b"\n\n")):
                 received += client.recv(2**16)
             time.sleep(0.001)
     for client in clients.values():
@@ -79,7 +81,7 @@ def first_bytes(ports: dict[str, int], count: int = 1000) -> dict[str, float]:
 @contextmanager
 def open_streams(port: int, count: int, **order: object) -> Iterator[None]:
     """Streams whose clients read nothing after the first bytes."""
-    clients = [socket.create_connection(("127.0.0.1", port)) for _ in range(count)]
+    clients = [socket.create_connection(("127.0.0.1", port), 60) for _ in range(count)]
     for client in clients:
         client.sendall(request(**order))
     assert all(client.recv(12) == b"HTTP/1.1 200" for client in clients)

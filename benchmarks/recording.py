@@ -99,7 +99,7 @@ def recorders_time(folder: str) -> float:
     return recorded - bare
 
 
-def servers_times(server: Instance, tokens: int = 128) -> tuple[float, float]:
+def servers_times(server: Instance, tokens: int = 32) -> tuple[float, float]:
     """Seconds for each token: by the clock, and of CPU in the API process, which records."""
     body = {"prompt": "Hi", "max_tokens": tokens, "ignore_eos": True, "stream": True}
     process = psutil.Process(server.pid)

@@ -48,8 +48,11 @@ def test_the_record_knows_how_thinking_ended(served, case):
 @pytest.mark.parametrize("path", [COMPLETIONS, RESPONSES, MESSAGES])
 def test_on_every_endpoint(served, path):
     since, limit = after_a_pause(), "max_output_tokens" if path == RESPONSES else "max_tokens"
-    served.say("<think>abcde</think>ok", path, **{limit: 20})
-    served.say("<think>abcde</think>ok", path, stream=True, **{limit: 4})
+    script = "<think>abcde</think>ok"
+    # Without a new turn, the script's own markers would close reasoning in a raw prompt.
+    turn = {"prompt": f"«{script}»<|im_start|>"} if path == COMPLETIONS else {}
+    served.say(script, path, **turn, **{limit: 20})
+    served.say(script, path, stream=True, **turn, **{limit: 4})
     assert [row[4:] for row in served.rows(since, 2)] == [
         (5, False, True, False),
         (3, False, False, True),

@@ -56,6 +56,13 @@ def test_an_empty_key_or_a_lost_secrets_file_opens_nothing(server):
     assert "any" in opened_by(server)
 
 
+def test_a_removal_that_add_saved_holds_for_the_next_launch(server):
+    server.start("--api-key", KEY)
+    server.do("add", "--unset", "api-key")
+    server.do("restart")
+    assert "any" in opened_by(server)
+
+
 def test_another_server_on_a_stopped_ones_port_is_warned(server):
     server.start("--api-key", KEY, "--no-wait")
     server.do("stop", "--force")

@@ -1,7 +1,9 @@
 """A port that asked for an API key goes on asking for one, until its owner removes the key."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from modelctl import paths
 from modelctl.errors import BadInput
@@ -28,7 +30,7 @@ def kept(
 ) -> tuple[Server, LaunchOptions]:
     """The server and its options, with the key of whatever served there before, if it has none."""
     own, leaving = record.read_if_sound(server.name), options.leaving
-    if any(_names_key(name, server) for name in edits.unset):
+    if _removes_key(edits, server) or _was_removed(server.name):
         env = {k: v for k, v in options.earlier_env.items() if not _names_key(k, server)}
         return server, replace(options, earlier_env=env)
     if leaving and leaving.name != server.name and leaving.api_key and _shares(leaving, server):
@@ -48,6 +50,26 @@ def kept(
         observer.warn("Its last launch had an API key, and this one has none.")
         return server, options
     return _with_keys_of(own, server, options, observer), options
+
+
+def note_removal(server: Server, edits: Edits) -> None:
+    """Let an --unset of the key that is saved now hold for the next launch."""
+    if _removes_key(edits, server) and record.is_on_disk(server.name):
+        _removal_note(server.name).touch()
+
+
+def _removes_key(edits: Edits, server: Server) -> bool:
+    return any(_names_key(name, server) for name in edits.unset)
+
+
+def _was_removed(name: str) -> bool:
+    with suppress(OSError):
+        return _removal_note(name).stat().st_mtime_ns > record.path_of(name).stat().st_mtime_ns
+    return False
+
+
+def _removal_note(name: str) -> Path:
+    return paths.state_dir(name) / "key-removed"
 
 
 def _with_keys_of(

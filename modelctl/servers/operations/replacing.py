@@ -27,7 +27,8 @@ def restart(name: str, edits: Edits, drain: DrainOptions, observer: Observer) ->
         earlier_env = old.launch.shell_env if old.launch else {}
         options = replace(_launch_options(old, drain), earlier_env=earlier_env)
         server = edited(saved, keys.for_file(edits, saved))
-        prepared = approve(before, server, edits, options, observer)
+        server, options = keys.kept(server, edits, options, observer)
+        prepared = approve(before, server, options, observer)
         return _replace(
             old, prepared, lambda new: save(saved, new, None, observer), drain, observer
         )
@@ -46,7 +47,8 @@ def swap(request: StartRequest, old_name: str, drain: DrainOptions, observer: Ob
             raise BadInput(f"{request.name} is already running.", f"modelctl stop {old_name}")
         saved, server = request.definition()
         server = replace(server, port=server.port or options.leaving.server.port)
-        prepared = approve(saved, server, request.edits, options, observer)
+        server, options = keys.kept(server, request.edits, options, observer)
+        prepared = approve(saved, server, options, observer)
         return _replace(
             old, prepared, lambda new: save(saved, new, request, observer), drain, observer
         )

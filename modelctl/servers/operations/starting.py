@@ -66,7 +66,8 @@ def start(
                 container.fetch_image(server, progress)
             with locks.placement(progress):
                 options = LaunchOptions(available_supervisor().name, force=force, dry_run=dry_run)
-                prepared = approve(saved, server, request.edits, options, observer)
+                server, options = keys.kept(server, request.edits, options, observer)
+                prepared = approve(saved, server, options, observer)
                 launch = prepared.launch
                 if dry_run:
                     return Outcome(launch, changed=False)
@@ -85,7 +86,8 @@ def run_in_foreground(name: str, observer: Observer, *, force: bool) -> NoReturn
         runner.require_stopped(name)
         server = store.load(name)
         options = LaunchOptions(Foreground.name, force=force)
-        prepared = approve(None, server, Edits(), options, observer)
+        server, options = keys.kept(server, Edits(), options, observer)
+        prepared = approve(None, server, options, observer)
         install(prepared, observer)
         lifecycle.halt(name, progress)
         record.write(prepared.launch)
@@ -94,10 +96,9 @@ def run_in_foreground(name: str, observer: Observer, *, force: bool) -> NoReturn
 
 
 def approve(
-    before: Server | None, server: Server, edits: Edits, options: LaunchOptions, observer: Observer
+    before: Server | None, server: Server, options: LaunchOptions, observer: Observer
 ) -> Prepared:
     """Make every check that can be made before a launch, and show what will change."""
-    server, options = keys.kept(server, edits, options, observer)
     prepared = prepare(server, options, observer.progress)
     observer.prepared(prepared, differences(before, server) if before else [])
     if prepared.refusal and not options.force:
@@ -124,6 +125,8 @@ def save(
         copy = store.keep_copy(server.name)
         observer.warn(f"This line leaves out flags that were saved. The old file is at {copy}")
     written = save_changes(saved, server)
+    if request:
+        keys.note_removal(server, request.edits)
     _warn_of_pending(server.name, pending_changes(server, written.after), observer)
     return written
 

@@ -32,9 +32,7 @@ def thinking_tokens(served, budget):
     return tokens[: tokens.index(end)].count(ord("a"))
 
 
-@pytest.mark.parametrize(
-    "engine", [pytest.param("podman", marks=pytest.mark.systemd), "docker"]
-)
+@pytest.mark.parametrize("engine", [pytest.param("podman", marks=pytest.mark.systemd), "docker"])
 def test_from_start_to_stop(podman_in, tiny_model, engine):
     podman = podman_in(systemd=engine == "podman", docker=engine == "docker")
     podman.make_image(IMAGE, entrypoint=["vllm", "serve"], path=f"{sys.prefix}/bin")

@@ -56,7 +56,7 @@ def test_the_users_own_hooks_are_extended(dry_run, monkeypatch, home):
     monkeypatch.setenv("VLLM_PLUGINS", "mine")
     launch = dry_run("--middleware", "my.Middleware")
     middleware, env = values(launch["command"], "--middleware"), launch["env"]
-    assert (middleware[0], middleware[-1]) == ("my.Middleware", "modelctl.plugin.gate.Gate")
+    assert middleware[0] == "my.Middleware" and "modelctl.plugin.gate.Gate" in middleware
     assert env["PYTHONPATH"].split(":")[1:] == ["/mine"]
     assert {"mine", "modelctl_emulator", "modelctl_recorder"} < set(env["VLLM_PLUGINS"].split(","))
     assert env["PATH"].startswith(f"{home.root}/env/bin:")

@@ -35,7 +35,9 @@ graphroot = "{root}/graph"
 runroot = "{root}/run"
 """
 PYTHON = Path(sys.executable).resolve()
-SYSTEM_MOUNTS = [f"{p}:{p}:ro" for p in dict.fromkeys(["/usr", "/etc/alternatives", sys.base_prefix])]
+SYSTEM_MOUNTS = [
+    f"{p}:{p}:ro" for p in dict.fromkeys(["/usr", "/etc/alternatives", sys.base_prefix])
+]
 
 
 class Podman:

@@ -18,7 +18,6 @@ class Image:
     id: str
     entrypoint: list[str]
     env: dict[str, str]
-    workdir: str
 
     def running(self, command: list[str], engine_args: list[str]) -> list[str]:
         """The end of an engine's `run` line that runs `command` in it."""
@@ -47,7 +46,6 @@ def find_image(server: Server, engine: Engine, progress: Progress, *, pull: bool
         id=f"sha256:{found['Id'].removeprefix('sha256:')}",
         entrypoint=config.get("Entrypoint") or [],
         env=dict(pair.partition("=")[::2] for pair in config.get("Env") or []),
-        workdir=config.get("WorkingDir") or "/",
     )
 
 

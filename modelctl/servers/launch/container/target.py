@@ -35,6 +35,7 @@ class ImageTarget:
         }
         client_env = {k: v for k, v in self.shell_env.items() if variables.steers_the_client(k)}
         self.engine = find_engine((server.engine,) if server.engine else ENGINES, client_env)
+        user.require_own(server, self.engine)
         self.image = find_image(server, self.engine, progress, pull=pull)
         progress(f"Reading {server.image}")
         self.install = read_install(server, self.image.id, self._run_inside)

@@ -7,16 +7,12 @@ from pathlib import Path
 
 from modelctl.checkpoint import Checkpoint
 from modelctl.errors import BadInput
-from modelctl.files import private_dir
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.inputs import Input
-from modelctl.runtimes.install import find_install
 from modelctl.servers.definition.server import Server
-from modelctl.servers.launch.import_check import require_importable
 from modelctl.servers.launch.planning import open_as_launched
 from modelctl.servers.launch.weights import check_weights
-from modelctl.servers.live.record import Launch
 
 
 def find_checkpoint(server: Server, environ: Mapping[str, str]) -> Checkpoint | None:
@@ -67,26 +63,6 @@ def require_usable_keys(keys: list[str]) -> None:
             "Correct --api-key or VLLM_API_KEY. A file saved on Windows ends its lines with CR.",
             code="bad-api-key",
         )
-
-
-def require_repeatable(launch: Launch) -> None:
-    """Before a working server is stopped: could its recorded launch still succeed?"""
-    server, again = launch.server, f"Launch it afresh: modelctl restart {launch.name}"
-    with in_directory(server):
-        install = find_install(server.runtime, launch.argv[0])
-        find_checkpoint(server, launch.env)
-        check_files(server, launch.env, replacing=True)
-    if install.version != launch.runtime_version:
-        changed = f"from {launch.runtime_version} to {install.version}"
-        raise BadInput(f"{launch.runtime.title} has changed {changed} since the launch.", again)
-    if launch.bundle and not Path(launch.bundle).is_dir():
-        raise BadInput(f"The plugin that it loads, {launch.bundle}, has been deleted.", again)
-    if launch.gate:
-        try:
-            private_dir(Path(launch.gate))
-        except OSError:  # logging out removes the runtime directory
-            raise BadInput(f"Its gate's folder, {launch.gate}, cannot be made.", again) from None
-    require_importable(launch, install)
 
 
 @contextmanager

@@ -23,16 +23,16 @@ from modelctl.supervisors.engine import find_engine, is_client_variable
 
 
 class ImageTarget:
+    """The `Target` of a server that has an `image`."""
+
     def __init__(
         self, server: Server, shell_env: Mapping[str, str], progress: Progress, *, pull: bool
     ) -> None:
         engine_args.check(server.engine_args)
         files.require_sources(server)
         self.server = server
-        self.shell_env = {
-            **shell_env,
-            **{k: v for k, v in os.environ.items() if is_client_variable(k)},
-        }
+        of_the_client = {k: v for k, v in os.environ.items() if is_client_variable(k)}
+        self.shell_env = {**shell_env, **of_the_client}
         client_env = {k: v for k, v in self.shell_env.items() if variables.steers_the_client(k)}
         self.engine = find_engine((server.engine,) if server.engine else ENGINES, client_env)
         user.require_own(server, self.engine)
@@ -49,7 +49,7 @@ class ImageTarget:
 
     def read_model(self, *, replacing: bool) -> tuple[Checkpoint | None, list[str]]:
         server = self.on_host
-        if self._is_only_inside(server.model):
+        if self._is_only_inside(self.server.expanded_model):
             return None, [f"Only the container has {server.model}, so modelctl cannot read it."]
         checkpoint = prerequisites.find_checkpoint(server, self.environ)
         replacing &= bool(self._hub_mounts) or Path(server.model).exists()  # else it is in a volume
@@ -119,10 +119,11 @@ class ImageTarget:
 
     def _is_only_inside(self, path: str) -> bool:
         """Whether a path can only be in the image or in a volume."""
+        if all(path != each.path for each in self._inputs()):  # a Hub id
+            return False
         if mount := files.mount_over(self.server, path):
             return mount.is_volume or not Path(mount.source).exists()
-        is_named = any(path == each.path for each in self._inputs())
-        return is_named and not Path(self.server.working_directory, path).exists()
+        return not Path(self.server.working_directory, path).exists()
 
     def _local_inputs(self) -> list[str]:
         named = (each.path for each in self._inputs())
@@ -149,11 +150,12 @@ class ImageTarget:
             *self._local_inputs(),
             *filter(None, map(self.base_env.get, variables.CERTIFICATES)),
         ]
-        if self._uses_relative_paths() and any(path.startswith("..") for path in read):
-            read.append(".")  # no other mount would make the working directory
+        unchanged = [launch.bundle]
+        if any(path.startswith("..") for path in read):  # no other mount would make the workdir
+            unchanged.append(launch.directory)
         return [
             *(Mount(str(path), str(path)) for path in written if path),
             *self._hub_mounts,
-            *([Mount(launch.bundle, launch.bundle, "ro")] if launch.bundle else []),
+            *(Mount(path, path, "ro") for path in unchanged if path),
             *(mount for path in read for mount in files.read_only(str(directory / path))),
         ]

@@ -45,10 +45,15 @@ def warnings(engine: Engine, mounts: list[Mount]) -> list[str]:
     written += [folder / inner for folder in written for inner in ("hub", "hub/.locks")]
     barred = [path for path in written if path.is_dir() and not os.access(path, os.W_OK)]
     said = "The container runs as you, and you may not write to {0}. Fix: sudo chown -R $USER {0}"
-    hidden = [m.target for m in mounts if m.target.startswith("/root/") and ".cache" not in m.target]
+    hidden = [
+        m.target for m in mounts if m.target.startswith("/root/") and ".cache" not in m.target
+    ]
     return [
         *(said.format(path) for path in barred[:1]),
-        *(f"The container runs as you, and may not reach {path}. Mount it elsewhere." for path in hidden),
+        *(
+            f"The container runs as you, and may not reach {path}. Mount it elsewhere."
+            for path in hidden
+        ),
     ]
 
 

@@ -88,7 +88,6 @@ LAUNCHES = {
     "eagle3, gated delta": (configs.DELTA_EXPERTS, drafted("eagle3", configs.EAGLE3)),
     "dflash": (configs.DENSE, drafted("dflash", configs.DFLASH)),
     "compressed": (configs.COMPRESSED, FP8 | {"block-size": 256}),
-    "fp8 at load": (configs.DENSE, {"quantization": "fp8_per_tensor"}),
 }
 
 

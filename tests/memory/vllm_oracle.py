@@ -35,7 +35,7 @@ class GpuRules(CpuPlatform):
     def get_attn_backend_cls(cls, selected_backend, attn_selector_config, num_heads=None):
         from vllm.v1.attention.backends.registry import AttentionBackendEnum as Backend
 
-        if attn_selector_config.kv_cache_dtype.startswith("turboquant"):
+        if "turboquant" in str(attn_selector_config.kv_cache_dtype):
             return Backend.TURBOQUANT.get_path()
         if attn_selector_config.use_sparse:
             return Backend.FLASHMLA_SPARSE.get_path()

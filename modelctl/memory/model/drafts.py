@@ -28,7 +28,8 @@ class DraftHead(Model):
         self.method = method
         self.target_hidden = config.count("target_hidden_size", default=target.hidden)
         self.draft_vocabulary = config.count_or_zero("draft_vocab_size")
-        self.states = 2 if method == "eagle" else _states_read(config) or EAGLE3_STATES
+        usual = EAGLE3_STATES if method == "eagle3" else len(self.layers)
+        self.states = 2 if method == "eagle" else _states_read(config) or usual
 
     def own_tensors(self, split: Split) -> Iterator[Tensor]:
         """Beyond its layers. It borrows the model's embedding and head where they will do."""

@@ -38,14 +38,20 @@ def on_chat(body: Body, switch: Switch | None) -> Body:
 def on_messages(body: Body, switch: Switch | None) -> Body:
     """vLLM reads Anthropic's budget there itself, but not whether thinking is wanted."""
     wanted = _ANTHROPIC_TYPES.get(str(_table(body, "thinking").get("type")))
-    return body if wanted is None else _switched(body, switch, wanted)
+    return bounded(body if wanted is None else _switched(body, switch, wanted))
 
 
 def bounded(body: Body) -> Body:
     """A budget beyond 64 bits could not be sent to the engine. It is as good as no limit."""
-    budget = body.get("thinking_token_budget")
-    is_huge = isinstance(budget, int | float) and budget > NO_CAP
-    return body | {"thinking_token_budget": NO_CAP} if is_huge else body
+    lowered = _lowered(body)
+    if in_kwargs := _lowered(kwargs := _table(body, "chat_template_kwargs")):
+        lowered["chat_template_kwargs"] = kwargs | in_kwargs
+    return body | lowered if lowered else body
+
+
+def _lowered(table: Body) -> Body:
+    numbers = {key: table[key] for key in BUDGET_KEYS if isinstance(table.get(key), int | float)}
+    return {key: NO_CAP for key, number in numbers.items() if number > NO_CAP}
 
 
 def _switched(body: Body, switch: Switch | None, on: bool) -> Body:

@@ -14,7 +14,7 @@ Rewrite = Callable[[spellings.Body, Switch | None], spellings.Body]
 _ROUTES: dict[str, Rewrite] = {
     "/v1/chat/completions": spellings.on_chat,
     "/v1/messages": spellings.on_messages,
-    "/v1/completions": lambda body, _: spellings.bounded(body),
+    **dict.fromkeys(("/v1/completions", "/v1/responses"), lambda body, _: spellings.bounded(body)),
 }
 _A_FIELD = re.compile(rb'"(reasoning|(enable_)?thinking|thinking_(token_)?budget)"\s*:')
 

@@ -29,7 +29,14 @@ def added(body, switch=None, rewrite=on_chat):
         ({"enable_thinking": False}, OFF),
         ({"thinking_budget": 7}, {"thinking_token_budget": 7, **ON}),
         ({"thinking_budget": 0}, OFF),
-        ({"thinking_budget": 2**70}, {"thinking_token_budget": NO_CAP, **ON}),
+        (
+            {"thinking_budget": 2**70},
+            {"thinking_budget": NO_CAP, "thinking_token_budget": NO_CAP, **ON},
+        ),
+        (
+            {"chat_template_kwargs": {"thinking_budget": 2**70}},
+            {"chat_template_kwargs": {"thinking_budget": NO_CAP}},
+        ),
         ({"reasoning": "high", "thinking": {"type": []}}, {}),
     ],
 )

@@ -59,6 +59,23 @@ def test_the_container_never_outlives_its_server(podman_in, model, engine):
     assert not is_alive(runtime) and podman.containers() == ["mine"]
 
 
+@pytest.mark.systemd
+@pytest.mark.parametrize("engine", ["podman", "docker"])
+def test_a_unit_restarts_it_in_a_new_container(podman_in, model, engine):
+    podman = podman_in(systemd=True, docker=engine == "docker")
+    make_image(podman)
+    served = Served(podman.home)
+    pid = served.home.json("start", *words(served, model, engine))["pid"]
+    first = runtime_of(served)
+    psutil.Process(pid).kill()
+    wait_until(lambda: served.status()["pid"] not in (None, pid), 60)
+    served.until(state="ready")
+    second = runtime_of(served)
+    assert not is_alive(first) and len(podman.containers()) == 1
+    served.do("stop")
+    assert not is_alive(second) and not podman.containers()
+
+
 def test_a_moved_tag_waits_for_restart_and_a_roll_back_keeps_the_old_image(podman_in, model):
     podman = podman_in()
     first = make_image(podman)

@@ -18,6 +18,7 @@ from modelctl.supervisors.engine import last_words
 
 RunInside = Callable[[list[str], Mount], CompletedProcess[str]]
 _FACTS = "facts.json"
+_ENGINE_FAILED = 125
 
 
 def read_install(server: Server, image_id: str, run: RunInside) -> Install:
@@ -75,6 +76,11 @@ def _probe(server: Server, folder: Path, run: RunInside) -> dict[str, str]:
         tried.add(python)
         words = [python, "-c", script, server.runtime, command, str(folder)]
         done = run(words, Mount(str(folder), str(folder)))
+        if done.returncode == _ENGINE_FAILED and "not found" not in done.stderr:
+            message = f"The engine cannot run {server.image}: {last_words(done.stderr)}"
+            raise BadInput(
+                message, "Check the server's mounts and engine_args.", code="engine-failed"
+            )
         if not (folder / _FACTS).exists():
             why = why or last_words(done.stderr)
             continue

@@ -96,8 +96,9 @@ class ImageTarget:
     def _run_options(self) -> list[str]:
         given = {word.partition("=")[0] for word in self.server.engine_args}
         return [
-            *("run", "--rm", "--init", "--pull=never", "--pids-limit=-1", "--no-healthcheck"),
+            *("run", "--rm", "--init", "--pull=never", "--no-healthcheck"),
             *("--log-driver=none", "--security-opt=label=disable"),
+            *(["--pids-limit=-1"] if self.engine.is_podman else []),  # its default is 2,048 threads
             *([] if given & {"--network", "--net"} else ["--network=host"]),
             *([] if given & {"--ipc", "--shm-size"} else ["--ipc=host"]),
             *user.options(self.engine),

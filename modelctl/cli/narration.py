@@ -76,13 +76,15 @@ class Narrator:
 
     def report_launch(self, outcome: Outcome, headline: str, **fields: Any) -> None:
         launch = outcome.launch
+        for warning in outcome.warnings:
+            self.warn(warning)
         self.report(
             launch.name,
             headline,
             state="ready" if outcome.ready else "starting" if outcome.pid else "stopped",
             changed=outcome.changed,
             url=launch.endpoint.url if launch.endpoint else None,
-            model=launch.server.model,
+            model=masked_text(launch.server.model),
             profile=launch.server.profile,
             supervisor=launch.supervisor,
             pid=outcome.pid,

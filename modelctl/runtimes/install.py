@@ -27,12 +27,16 @@ class Install:
 
     @property
     def release(self) -> tuple[int, ...]:
-        return tuple(int(number) for number in re.findall(r"\d+", self.version)[:3])
+        return release_of(self.version)
 
     def source(self, file: str) -> str | None:
         """The text of a file in the runtime's package, if it has one of that name."""
         path = self.package_dir / file
         return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else None
+
+
+def release_of(version: str) -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d+", version)[:3])
 
 
 def find_install(runtime: str, executable: str | None = None) -> Install:

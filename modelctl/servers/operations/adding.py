@@ -31,7 +31,7 @@ def add(request: StartRequest, observer: Observer, *, force: bool, dry_run: bool
     with locks.server(name, locks.LONG_WAIT_SECONDS, progress), locks.placement(progress):
         saved, server = request.definition()
         if saved is None or pending_changes(saved, server):
-            server = _checked(saved, server, request, observer, force=force)
+            server = _checked(saved, server, observer, force=force)
         if not dry_run:
             save(saved, server, request, observer)
     if server.idle_stop and not server.on_demand:
@@ -55,13 +55,11 @@ def save_router_keys(request: StartRequest, observer: Observer) -> None:
         store.save(replace(store.load(request.name), **keys))
 
 
-def _checked(
-    saved: Server | None, server: Server, request: StartRequest, observer: Observer, *, force: bool
-) -> Server:
+def _checked(saved: Server | None, server: Server, observer: Observer, *, force: bool) -> Server:
     """What runs now may have gone by the start, so its port, GPUs and memory do not count."""
     running = tuple(other.name for other in neighbours.present(besides=[server.name]))
     options = LaunchOptions(available_supervisor().name, force=force, dry_run=True, evicted=running)
     before = saved and replace(saved, port=None)
-    prepared = approve(before, replace(server, port=None), request.edits, options, observer)
+    prepared = approve(before, replace(server, port=None), options, observer)
     pinned = prepared.launch.server
     return replace(pinned, port=server.port or pinned.port, gpus=server.gpus)

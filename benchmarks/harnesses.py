@@ -68,7 +68,8 @@ def judged_as(name: str, command: list[str], folder: Path, cause: str | None) ->
     report = json.loads((folder / "report.json").read_text())
     found = report["cause"] and report["cause"]["code"]
     print(f"{Path(command[0]).name}: exit {status}, {report['endings']}, cause {found}", flush=True)
-    return (status, found, report["total"]) == (7 if cause else 0, cause, len(CAPITALS))
+    # Inspect adds a request of its own, to learn what the server supports.
+    return (status, found) == (7 if cause else 0, cause) and report["total"] >= len(CAPITALS)
 
 
 def main() -> int:

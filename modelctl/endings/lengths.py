@@ -74,7 +74,7 @@ def distributions(rows: list[Row]) -> dict[str, Distribution]:
     """`thinking` is there if any row knows it. A thought that a budget ended counts as cut."""
     samples = [(row.prompt_tokens, row.output_tokens, row.outcome in _INTERRUPTED) for row in rows]
     thinking = Distribution.of(
-        (row.thinking_tokens, bool(row.ended_by_budget or row.ended_while_thinking))
+        (row.thinking_tokens, _thought_was_cut(row))
         for row in rows
         if row.thinking_tokens is not None
     )
@@ -84,6 +84,10 @@ def distributions(rows: list[Row]) -> dict[str, Distribution]:
         "output": Distribution.of((output, cut) for _, output, cut in samples),
         "total": Distribution.of((prompt + output, cut) for prompt, output, cut in samples),
     }
+
+
+def _thought_was_cut(row: Row) -> bool:
+    return bool(row.ended_by_budget or (row.ended_while_thinking and row.outcome != Ending.EOS))
 
 
 def recommend_context(total: Distribution, current: int | None) -> int:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
     from modelctl.endings.in_effect import InEffect
 
+_WHILE_THINKING = "ended while thinking"
 _SEE_THE_RECORD = "See `modelctl explain --since 1d`."
 
 
@@ -47,7 +48,8 @@ class Truncation:
     @property
     def warnings(self) -> list[str]:
         return [
-            f"{count:,} of {total:,} requests ({share(count, total)}) were {what}. {advice}"
+            f"{count:,} of {total:,} requests ({share(count, total)}) "
+            f"{'' if what == _WHILE_THINKING else 'were '}{what}. {advice}"
             for count, total, what, advice in self._losses()
             if count > TOLERATED_SHARE * total
         ]
@@ -60,7 +62,7 @@ class Truncation:
             (self.cut_by_context, finished, "cut by the context", "See `modelctl lengths`."),
             (self.cut_by_max_tokens, finished, "cut by max_tokens", "Raise it in the client."),
             (unsplit, finished, "cut by the context or max_tokens", "See `modelctl explain`."),
-            (self.ended_while_thinking, finished, "ended while thinking", _SEE_THE_RECORD),
+            (self.ended_while_thinking, finished, _WHILE_THINKING, _SEE_THE_RECORD),
             (self.abandoned, asked, "abandoned", "A client's timeout drops the longest traces."),
             (self.rejected, asked, "rejected", "The client was told why, in a 4xx or 503."),
         ]

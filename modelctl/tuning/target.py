@@ -12,6 +12,7 @@ from modelctl.budget.policy import UNLIMITED, Ask, Profile, resolve
 from modelctl.budget.profiles import CONTENT_VARIABLE
 from modelctl.budget.report import read_report
 from modelctl.errors import BadInput, NotReady
+from modelctl.servers.launch.container.files import on_host
 from modelctl.servers.live.record import Launch
 from modelctl.servers.live.status import probed_status
 from modelctl.servers.responses.history import settings_in_effect
@@ -74,7 +75,7 @@ def _local_files(launch: Launch) -> Iterator[tuple[str, int, float]]:
     """A folder has no revision, and new weights are often saved over the old."""
     named = (launch.server.expanded_model, *map(launch.flags.get, ("tokenizer", "chat-template")))
     for name in filter(None, named):
-        path = Path(launch.directory, str(name))
+        path = Path(launch.directory, on_host(launch.server, str(name)))
         try:
             for file in path.iterdir() if path.is_dir() else [path]:
                 if file.is_file() and file.suffix not in (".jsonl", ".csv", ".log"):

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from modelctl.checkpoint import Checkpoint
 from modelctl.errors import BadInput, DoesNotFit, ModelctlError
@@ -13,6 +12,7 @@ from modelctl.runtimes.additions import Additions
 from modelctl.runtimes.base import GpuNeeds, Runtime
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
+from modelctl.runtimes.toolchain import AMD_DRIVER
 from modelctl.servers.definition.server import Server
 from modelctl.servers.launch import claims, placement, planning
 from modelctl.servers.live import compiled, neighbours
@@ -20,7 +20,6 @@ from modelctl.servers.live.gpus import holders_of
 from modelctl.servers.live.instance import pids_of
 from modelctl.servers.locks import Progress
 
-AMD_DRIVER = Path("/dev/kfd")
 _READS_UUIDS = (0, 35)
 
 

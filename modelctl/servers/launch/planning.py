@@ -80,8 +80,10 @@ def plan_model(model: str, flags: Flags, assumed: PlanOverrides) -> Plan:
 
 def plan_server(name: str, overrides: Flags, assumed: PlanOverrides | None = None) -> Plan:
     """The next launch of a server's file, with `overrides`. Its own memory counts as free."""
+    from modelctl.runtimes.install import release_of
     from modelctl.servers.definition import store
     from modelctl.servers.launch.allocation import within_allocation
+    from modelctl.servers.launch.container.files import seen_from_host
     from modelctl.servers.live import compiled, record
     from modelctl.servers.live.instance import pids_of
 
@@ -89,6 +91,7 @@ def plan_server(name: str, overrides: Flags, assumed: PlanOverrides | None = Non
     if server.runtime != "vllm":
         raise BadInput(f"{name} runs on {server.runtime}, and plans follow vLLM's allocator.")
     assumed = assumed._replace(emulated=assumed.emulated or (server.emulate and not assumed.card))
+    server = seen_from_host(server) if server.image else server
     server, moved = (server, []) if assumed.card else within_allocation(server)
     flags = merged(server.flags, overrides)
     flags = _as_emulated(flags) if assumed.emulated else flags
@@ -96,7 +99,11 @@ def plan_server(name: str, overrides: Flags, assumed: PlanOverrides | None = Non
     environ = {**(launch.shell_env if launch and pids else {}), **os.environ, **server.env}
     with chdir(server.working_directory):
         checkpoint = open_as_launched(server.expanded_model, flags, environ)
-        release = assumed.release or _installed_release(server.executable)
+        if server.image:  # its last launch read the release from the image
+            installed = release_of(launch.runtime_version) if launch else NEWEST_RELEASE
+        else:
+            installed = _installed_release(server.executable)
+        release = assumed.release or installed
         warm = compiled.is_warm(name) if assumed.warm is None else assumed.warm
         selecting = environ if "device-ids" in flags else _selecting(server, environ)
         found = _gpus(assumed, flags, selecting, besides=[name])

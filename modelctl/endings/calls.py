@@ -5,29 +5,37 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from modelctl.endings import delimiters, markup
+from modelctl.endings import markup
+from modelctl.endings.arguments import delimiter_left_in
 from modelctl.endings.case import Case
 from modelctl.endings.choice import ToolCall
 from modelctl.endings.names import PASSING, Ending
+from modelctl.endings.quoting import unquoted
 from modelctl.endings.request import Request
 from modelctl.endings.values import quoted
 from modelctl.endings.verdict import Finding, Flag
 
 PARSER_FIX = "Check --tool-call-parser."
 _BARE_CALL = re.compile(
-    r'\s*(?:\[?\s*\{\s*(?:"type":\s*"function",\s*)?"name":\s*"([^"]+)",\s*"(?:parameters|arguments)"'
-    r"|\[\s*([\w.-]+)\(|call:([\w.-]+)\{)"
+    r"""
+      ^[ \[]* \{ \s* (?:"(?:type|tool_call_id)": \s* "\w*", \s*)?
+        "(?:tool_)?name": \s* "([^"\n]+)", \s* "(?:parameters|arguments)"
+    | ^[ \[]* \{"(?:parameters|arguments)": .* "name": \s* "([^"\n]+)"\}
+    | \A \s* (?:\[\{" | \[\s* | call: | functions\.)?  # Apertus, pythonic, Gemma, Kimi
+        ([\w.-]+) (?:\(\w+= | \(\)\] | (?:":\s* | :\d+\s*)? \{)
+    """,
+    re.MULTILINE | re.VERBOSE,
 )
-"""Llama, xLAM and the pythonic families have no delimiter, nor has Gemma once it is skipped."""
+"""Llama, xLAM and the pythonic families have no delimiter. Others lose theirs as special tokens."""
 
 
 def bad_call(case: Case) -> Finding | None:
     choice = case.choice
-    unparsed = None if choice.api == "completions" else _left_in_content(case)
+    unparsed = None if choice.api == "completions" else _unparsed(choice.content, case)
     if case.ending not in PASSING and (choice.tool_calls or unparsed):
         return Finding(Flag.CUT_TOOL_CALL, "it ended inside a tool call, which must not be run")
     if unparsed:
-        evidence = f"the content holds {unparsed} that was not parsed"
+        evidence = f"the content holds a {unparsed} that was not parsed"
         return Finding(Flag.MALFORMED_TOOL_CALL, evidence, PARSER_FIX)
     if case.ending is Ending.TOOL_CALL and not choice.tool_calls:
         evidence = f"{choice.signal}, but there is no call"
@@ -46,36 +54,36 @@ def bad_call(case: Case) -> Finding | None:
 def missing_call(case: Case) -> Finding | None:
     choice = case.choice
     required = case.request.required_call if case.request else None
-    wanted = required is not None or choice.call_required
-    if not (wanted or case.only_thought) or case.ending not in PASSING:
+    required = choice.required_call if required is None else required
+    if (required is None and not case.only_thought) or case.ending not in PASSING:
         return None
-    if not case.called and (start := markup.tool_call_start(choice.reasoning)):
-        evidence = f"the only call, {quoted(start)}, is inside the reasoning"
+    if not case.called and (call := _unparsed(case.reasoning, case)):
+        evidence = f"a {call} is inside the reasoning, and none came back"
         fix = "Check that --reasoning-parser ends the thinking where a call begins."
         return Finding(Flag.MISSING_TOOL_CALL, evidence, fix)
-    made = any(not required or call.name == required for call in choice.tool_calls)
-    if not wanted or made or choice.calls_answered:
+    made = any(not required or each.name == required for each in choice.tool_calls)
+    if required is None or made or choice.calls_answered:
         return None
     what = f"a call to {quoted(required)}" if required else "a call"
     return Finding(Flag.MISSING_TOOL_CALL, f"{what} was required, but none came back", PARSER_FIX)
 
 
-def _left_in_content(case: Case) -> str | None:
-    if start := markup.tool_call_start(case.choice.content):
-        return f"a {quoted(start)}"
-    offered = case.request.tool_names if case.request else None
-    bare = _BARE_CALL.match(case.answer) if offered and not case.called else None
-    if offered and bare and (name := bare[bare.lastindex or 0]) in offered:
-        return f"a call to {quoted(name)}"
+def _unparsed(text: str, case: Case) -> str | None:
+    if start := markup.tool_call_start(text):
+        return quoted(start)
+    if case.request and case.request.tool_names and not case.called:
+        for bare in unquoted(text, _BARE_CALL):
+            if (name := bare[bare.lastindex or 0]) in case.request.tool_names:
+                return f"call to {quoted(name)}"
     return None
 
 
 def _left_in_call(call: ToolCall) -> str | None:
-    if delimiters.INSIDE_A_CALL.search(call.name) or "<|" in call.name:
+    if "<" in call.name or markup.tool_call_start(call.name) or markup.stray_reasoning(call.name):
         return f"the name {quoted(call.name)} holds markup"
     try:
         for value in _strings(_parsed(call) if call.kind == "function" else call.arguments):
-            if marker := markup.left_in_value(value):
+            if marker := delimiter_left_in(value):
                 return f"an argument of {quoted(call.name)} holds the parser's {quoted(marker)}"
     except (ValueError, RecursionError):
         pass  # `_fault` reports it.

@@ -46,8 +46,8 @@ class Choice:
     reasoning_tokens: int | None = None
     temperature: Any = None
     """Only the Responses API repeats it."""
-    call_required: bool = False
-    """Likewise."""
+    required_call: str | None = None
+    """Likewise, and as in `Request`."""
     calls_answered: int = 0
     """Calls to built-in tools that the server ran itself, after which the model went on."""
     starts_thinking: bool = False

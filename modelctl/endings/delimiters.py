@@ -33,13 +33,14 @@ REASONING_END = _any_of(
     r"<\|(?:END_THINKING|end_message|plamo:end_think:plamo|eom)\|>",
     r"<\|close\|>think<\|sep\|>",
 )
-ANSWER_FRAME = _any_of(
+AROUND_REASONING = _any_of(
+    REASONING_START.pattern,
+    REASONING_END.pattern,
     r"<\|(?:(?:START|END)_(?:RESPONSE|TEXT)|content_text|message_model)\|>",  # Cohere, Inkling
     r"<\|(?:open|close)\|>(?:response|message)<\|sep\|>",  # Kimi K3
-    r"<\|start\|>assistant",  # gpt-oss, Muse
-    r"to=user<\|message\|>",
+    r"<\|start\|>assistant|(?:final|to=user)<\|message\|>",  # gpt-oss, Muse
 )
-"""What a reasoning parser strips from around the answer."""
+"""All that a reasoning parser strips, from around the answer too."""
 
 # Granite's delimiters are plain English, so they count only as a pair.
 SPOKEN_START = re.compile(r"\s*(Here(?: is|'s) my thought process:)")
@@ -53,7 +54,8 @@ CALL = _any_of(
     rf"<(?:invoke name=|(?:atem|steptml):(?:invoke|parameter)\b){_ATTRIBUTES}",
     r"</(?:atem|steptml):(?:invoke|parameter)>",
     r"<function ?name=[^<>\n]{1,200}>(?=\s*(?:<param ?name=|</function>))",  # MiniCPM
-    rf"</?{_BAR}DSML{_BAR}{_ATTRIBUTES}",  # DeepSeek V3.2 and later
+    r"</parameter>\s*</(?:function|invoke)>",
+    rf"</?{_BAR}{{1,2}}DSML{_BAR}{_ATTRIBUTES}",  # DeepSeek V3.2 and later
     # DeepSeek V3, Step, Kimi K2, LFM, Granite, Apertus
     rf"<{_BAR}tool(?:[_▁](?:call|sep)[\w▁]*|s_prefix|s_suffix){_BAR}>",
     # Llama, InternLM, Cohere, GigaChat, Inkling
@@ -63,24 +65,22 @@ CALL = _any_of(
     r"<\|plamo:(?:begin|end)_tool_\w+:plamo\|>",
     r"<\|(?:open|close)\|>(?:tools|call|argument)\b(?:[^<>\n]{0,200}<\|sep\|>)?",  # Kimi K3
     r'<\|tool_call>|<tool_call\|>|<\|"\|>',  # Gemma
-    r"<\|channel\|>commentary|<\|(?:constrain|call)\|>|to=functions\.(?=\w)",  # gpt-oss
+    r"<\|channel\|>commentary|<\|(?:constrain|call)\|>",  # gpt-oss
+    r"to=(?:functions\.(?=\w)|browser\.(?:search|open|find)\b)",
+    r"to=(?!self<|user<)[\w.-]{1,100}<\|message\|>",  # Muse
     r"\]<\]minimax\[>\[(?:</?\w+>)?",
     r"\[TOOL_CALLS\]|(?<=\w)\[ARGS\]",  # Mistral
     r"functools\[(?=\s*\{)",  # Phi-4
 )
 INSIDE_A_CALL = _any_of(
+    rf"</?(?:function|invoke|parameter|param)\b{_ATTRIBUTES}|<escape>",
     CALL.pattern,
     REASONING_START.pattern,
     REASONING_END.pattern,
-    rf"</?(?:function|invoke|parameter|param)\b{_ATTRIBUTES}",
-    r"<escape>|<\|end\|>",
 )
 """Adds the tags that are too common in ordinary XML to count in an answer."""
 
-CLOSES = re.compile(
-    r'[^ =]*?(?:</|\[/|[_▁|:<](?:end|END|close|suffix)|<\w+\|>|<\|(?:call|eom|")\|>|<escape>)'
-)
-"""Matches a delimiter that closes something."""
-OPENS_AN_ARGUMENT = re.compile(
-    rf"<(?:(?:ifm\|)?arg_value{_SUFFIX}>|parameter=|{_BAR}DSML{_BAR} ?par)"
-)
+
+def may_be_in(text: str) -> bool:
+    """Every delimiter holds one of these, which are much quicker to look for."""
+    return "<" in text or "[" in text or "to=" in text or "assistantfinal" in text

@@ -73,6 +73,8 @@ def _items(file: TextIO, head: str) -> Iterator[_Item]:
             spread = None
         if line is None:
             yield Unreadable(number, TOO_LARGE)
+        elif whole := _one_object(line):
+            yield Document(number, whole)
         elif (stripped := line.strip()).startswith("data:"):
             data = stripped.removeprefix("data:").lstrip()
             if data == END_OF_STREAM:
@@ -85,6 +87,17 @@ def _items(file: TextIO, head: str) -> Iterator[_Item]:
             spread = _Spread(number, line, rest)
     if spread:
         yield from spread.parse()
+
+
+def _one_object(line: str) -> Any:
+    """A short cut for the commonest line."""
+    if not (line.startswith("{") and line.endswith("}\n")):
+        return None
+    try:
+        value, end = _decode(line)
+    except (RecursionError, ValueError):
+        return None
+    return value if end == len(line) - 1 else None
 
 
 class _Spread:

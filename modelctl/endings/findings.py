@@ -48,18 +48,19 @@ def _room_for_an_answer(case: Case) -> str:
 
 
 def _output_lost(case: Case) -> Finding | None:
-    choice = case.choice
+    choice, request = case.choice, case.request
     if case.answer.strip() or case.called or case.ending not in COMPLETE:
         return None
-    counted = (choice.output_tokens or 0) - (choice.reasoning_tokens or 0)
-    if case.reasoning.strip():
+    counted = choice.output_tokens or 0
+    if case.reasoning.strip() or (request and request.hides_reasoning and choice.reasoning_tokens):
         # Only its own count can show that the reasoning does not account for them.
-        explained = WRAP_UP_TOKENS if choice.reasoning_tokens else counted
+        counted -= choice.reasoning_tokens or counted
+        explained = WRAP_UP_TOKENS
     else:
-        stops = case.request.stop_strings if case.request and not choice.reports_stop else ()
+        stops = request.stop_strings if request and not choice.reports_stop else ()
         stop = choice.stop if isinstance(choice.stop, str) else max(stops, key=len, default="")
-        # A token is at least a byte.
-        explained = EMPTY_ANSWER_TOKENS + len((choice.content + stop).encode(errors="replace"))
+        written = choice.reasoning + choice.content + stop  # A token is at least a byte.
+        explained = EMPTY_ANSWER_TOKENS + len(written.encode(errors="replace"))
     if counted <= explained:
         return None
     evidence = f"{counted:,} tokens were counted that came back as no content, reasoning or call"
@@ -117,11 +118,7 @@ def _wrong_parser(case: Case) -> Finding | None:
     thinking = request.thinking if request else None
     if choice.api == "completions":
         return None
-    leaked = markup.reasoning_start(choice.content)
-    if not choice.reasoning and thinking is not False:
-        leaked = leaked or markup.reasoning_end(choice.content)
-    leaked = leaked or markup.stray_reasoning(choice.content)
-    if leaked:
+    if leaked := markup.reasoning_start(choice.content) or markup.stray_reasoning(choice.content):
         return Finding(Flag.REASONING_LEAKED, f"the content holds {leaked}", PARSER_FIX)
     if case.only_thought and (end := markup.reasoning_end(choice.reasoning)):
         return Finding(Flag.REASONING_LEAKED, f"the reasoning runs on past {end}", PARSER_FIX)
@@ -140,7 +137,11 @@ def _wrong_parser(case: Case) -> Finding | None:
 
 def _budget(case: Case) -> Finding | None:
     budget, spent = case.budget, case.choice.reasoning_tokens
-    if budget is None or not spent or budget < 0 or spent < budget - 1:
+    if budget is None or budget < 0:
+        return None
+    if not spent and not _thinking_was_closed(case):
+        spent = case.choice.output_tokens
+    if not spent or spent < budget - 1:
         return None
     # Thinking that ends by itself just past a large budget is rare; past a small one it is not.
     if spent - budget > min(max(budget // 4, SHORT_WRAP_UP_TOKENS), WRAP_UP_TOKENS):

@@ -3,20 +3,17 @@
 from modelctl.endings.choice import Choice
 from modelctl.endings.values import Json, integer, mapping, quoted, text
 
-_ORDINARY = {
-    *("stop", "eos", "eos_token", "end_turn", "stop_sequence", "complete", "completed"),
-    *("tool_call", "tool_calls", "tool_use", "function_call", "finish_reason_unspecified"),
+_NATIVE = {
+    "stop": "stop eos eostoken endturn pauseturn stopsequence complete completed "
+    "toolcall toolcalls tooluse functioncall unspecified",
+    "abort": "abort aborted cancelled",
+    "length": "length incomplete maxtokens maxoutputtokens",
+    "context": "modellength modelcontextwindowexceeded",
+    "content_filter": "contentfilter contentfiltered refusal safety recitation sensitive "
+    "guardrailintervened",
 }
-_IN_CHAT_WORDS = {
-    "aborted": "abort",
-    "cancelled": "abort",
-    "max_tokens": "length",
-    "max_output_tokens": "length",
-    "model_length": "context",
-    "model_context_window_exceeded": "context",
-    "refusal": "content_filter",
-    "safety": "content_filter",
-}
+"""What providers call each of the chat API's reasons, in lower case and without underscores."""
+_IN_CHAT_WORDS = {word: finish for finish, words in _NATIVE.items() for word in words.split()}
 
 
 def correct_finish(choice: Choice, raw: Json) -> None:
@@ -29,6 +26,8 @@ def correct_finish(choice: Choice, raw: Json) -> None:
     native = text(raw.get("native_finish_reason") or kept.get("native_finish_reason"))
     if not native and choice.stop == "repetition_detected":
         native = "repetition"
-    if native and choice.finish in ("stop", "tool_calls") and native.lower() not in _ORDINARY:
+    word = native.lower().replace("_", "").removeprefix("finishreason")
+    finish = _IN_CHAT_WORDS.get(word, word)
+    if native and finish != "stop" and choice.finish in ("stop", "tool_calls"):
         choice.signal = f"{choice.signal}, but the native reason is {quoted(native)}"
-        choice.finish = _IN_CHAT_WORDS.get(native.lower(), native.lower())
+        choice.finish = finish

@@ -55,8 +55,10 @@ def _ending(choice: Choice, request: Request | None, server: InEffect) -> Verdic
             return _with_usual_fix(Ending.ABORTED, choice.signal)
         case "content_filter":
             return Verdict(Ending.ABORTED, f"a content filter ended it: {choice.signal}")
+        case "error" if choice.error:
+            return _failed(choice.error)
         case "error":
-            return _failed(choice.error or choice.signal)
+            return _with_usual_fix(Ending.ERROR, choice.signal or "it failed with no message")
         case None:
             evidence = "the response breaks off with no finish reason and no error"
             return _with_usual_fix(Ending.CONNECTION_LOST, evidence)

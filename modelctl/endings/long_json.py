@@ -10,6 +10,7 @@ from modelctl.endings.values import Unrecognised
 
 CHUNK = 2**18
 _SPACE = re.compile(r"[\s\ufeff]*")
+_PUNCTUATION = frozenset('{}[],:"')
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -27,6 +28,8 @@ class Cursor:
     def peek(self) -> str:
         """The next character that is not white space."""
         while True:
+            if (character := self._text[self._at : self._at + 1]) in _PUNCTUATION:
+                return character
             space = _SPACE.match(self._text, self._at)
             self._move(space.end() if space else self._at)
             if self._at < len(self._text) or not self._read_more():

@@ -67,7 +67,7 @@ def read_request(body: Json) -> Request:
 
 
 class RequestReader:
-    """Reads a batch's requests, which mostly differ in their messages alone."""
+    """Reads a batch's requests, which mostly differ in their messages and ids alone."""
 
     def __init__(self) -> None:
         self._settings: Json = {}
@@ -76,7 +76,7 @@ class RequestReader:
     def read(self, body: Json) -> Request:
         if body.get("continue_final_message") or _is_batch(body.get("messages")):
             return read_request(body)
-        settings = body | {"messages": None, "input": None}
+        settings = body | {"messages": None, "input": None, "extra_headers": None}
         if settings != self._settings:
             self._settings, self._request = settings, read_request(body)
         return self._request

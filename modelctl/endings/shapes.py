@@ -58,7 +58,8 @@ def error_message(body: Json) -> str | None:
 
 
 def _read_choices(body: Json) -> list[Choice]:
-    choices = [_read_choice(each, text(body.get("model"))) for each in objects(body["choices"])]
+    model = text(body.get("model"))
+    choices = [_read_choice(each, model) for each in objects(body["choices"])]
     _share_usage(choices, mapping(body.get("usage")))
     return choices
 
@@ -67,26 +68,33 @@ def _read_choice(raw: Json, model: str) -> Choice:
     if "finish_reason" not in raw:
         raise Unrecognised("finish_reason was not saved; try --server NAME --since TIME instead")
     message = mapping(raw.get("message"))
-    finish = text(raw["finish_reason"]) or None
-    stop = raw.get("stop_reason", raw.get("matched_stop"))  # The second is SGLang's.
-    calls = message.get("tool_calls")
-    if not calls and message.get("function_call"):
-        calls = [message["function_call"]]
     choice = Choice(
-        api="completions" if "text" in raw and not message else "chat",
-        index=integer(raw.get("index")) or 0,
-        model=model,
-        finish=finish,
-        signal=f"finish_reason is {finish!r}",
-        stop=stop if isinstance(stop, str) else integer(stop),
-        reports_stop="stop_reason" in raw or "matched_stop" in raw,
-        content=text(message.get("content") or raw.get("text")) or _other_answer(message),
-        reasoning=text(message.get("reasoning") or message.get("reasoning_content")),
-        tool_calls=[_read_call(call) for call in objects(calls)] if calls else [],
-        output_tokens=len(array(raw.get("token_ids"))) or None,
+        "completions" if "text" in raw and not message else "chat",
+        integer(raw.get("index")) or 0,
+        model,
     )
-    correct_finish(choice, raw)
+    choice.content = text(message.get("content") or raw.get("text")) or _other_answer(message)
+    choice.reasoning = text(message.get("reasoning") or message.get("reasoning_content"))
+    if calls := message.get("tool_calls"):
+        choice.tool_calls = [_read_call(call) for call in objects(calls)]
+    elif (call := message.get("function_call")) and any(mapping(call).values()):
+        choice.tool_calls = [_read_call(call)]
+    if token_ids := raw.get("token_ids"):
+        choice.output_tokens = len(array(token_ids))
+    read_ending(choice, raw)
     return choice
+
+
+def read_ending(choice: Choice, raw: Json) -> None:
+    """Fill in how it ended, from a choice of the chat or completions API."""
+    choice.finish = text(raw["finish_reason"]) or None
+    choice.signal = f"finish_reason is {choice.finish!r}"
+    stop = raw.get("stop_reason", raw.get("matched_stop"))  # The second is SGLang's.
+    choice.stop = stop if isinstance(stop, str) else integer(stop)
+    choice.reports_stop = "stop_reason" in raw or "matched_stop" in raw
+    correct_finish(choice, raw)
+    if raw.get("error"):  # OpenRouter's, for a provider that failed part-way.
+        choice.finish, choice.error = "error", error_message(raw)
 
 
 def _other_answer(message: Json) -> str:
@@ -97,6 +105,8 @@ def _read_call(call: Json) -> ToolCall:
     if call.get("custom") or call.get("type") == "custom_tool_call":
         custom = mapping(call.get("custom")) or call
         return ToolCall(text(custom.get("name")), custom.get("input"), "custom")
+    if (kind := text(call.get("type"))) != "function" and kind in call:
+        return ToolCall(kind, None, "built-in")
     function = mapping(call.get("function")) or call
     return ToolCall(text(function.get("name")), function.get("arguments", function.get("input")))
 
@@ -153,7 +163,7 @@ def _read_responses(body: Json) -> Choice:
         ),
         # Its max_output_tokens is no evidence: vLLM repeats it after clamping it to the context.
         temperature=body.get("temperature"),
-        call_required=required_call(body) is not None,
+        required_call=required_call(body),
     )
     return _with_calls(choice, items)
 

@@ -136,7 +136,7 @@ class ChatChoice:
         delta = mapping(raw.get("delta"))
         self.texts.add(raw, "text")
         self.texts.add(delta, "content", "refusal", "reasoning", "reasoning_content")
-        if delta.get("function_call"):
+        if any(mapping(delta.get("function_call")).values()):
             self.calls[None].add(mapping(delta["function_call"]), "name", "arguments")
         for call in objects(delta.get("tool_calls")):
             pieces = self.calls[integer(call.get("index"))]

@@ -14,18 +14,20 @@ class NotAResponse(Unrecognised):
 
 
 def integer(value: Any) -> int | None:
+    if value is None or type(value) is int:
+        return value
     if isinstance(value, float) and value.is_integer():
         return int(value)  # A column with gaps comes back from a data frame as floats.
     if isinstance(value, str) and value.isdecimal() and len(value) < 20:
         return int(value)
-    return value if type(value) is int else None
+    return None
 
 
 def text(value: Any) -> str:
     """A string, or the joined text of a list of content parts."""
     if value is None or isinstance(value, str):
         return value or ""
-    return "".join(text(part.get("text")) for part in objects(value))
+    return "".join([text(part.get("text")) for part in objects(value)])
 
 
 def mapping(value: Any) -> Json:
@@ -41,7 +43,7 @@ def array(value: Any) -> list[Any]:
 
 
 def objects(value: Any) -> list[Json]:
-    return [mapping(item) for item in array(value)]
+    return [] if value is None else list(map(mapping, array(value)))
 
 
 def quoted(value: Any, limit: int = 60) -> str:

@@ -65,6 +65,8 @@ def test_each_epoch_and_turn_is_judged_by_the_logs_own_limit(explain, log):
         (sample(event("unknown", error="Timed out"), event()), {"eos": 1}),
         (sample(event(), event("max_tokens", origin="scorer")), {"eos": 1}),
         (sample(event(), {"event": "span_begin", "type": "scorers"}, event("unknown")), {"eos": 1}),
+        (sample(event(), {"event": "step", "type": "scorer"}, event("unknown")), {"eos": 1}),
+        (sample(transcript={"events": [event("length"), event()]}), {"max-tokens": 1, "eos": 1}),
         (sample(limit={"type": "time"}), {"aborted": 1}),
         (sample(event(), limit={"type": "message"}), {"eos": 1}),
         (sample(event("model_length"), limit={"type": "context"}), {"context-limit": 1}),
@@ -87,6 +89,21 @@ def test_a_run_that_did_not_finish_or_kept_no_samples_is_no_pass(explain, log):
     explain(log(sample(event())), exit=0)
     assert "cancelled" in explain(log(sample(event()), status="cancelled"), exit=7)["warnings"][0]
     assert "no samples" in explain(log(), exit=2)["error"]["message"]
+
+
+def test_a_rejection_is_shown_without_the_request_that_inspect_puts_first(explain):
+    message = repr(RuntimeError(f"\nRequest:\n{json.dumps(HEADER, indent=9)}\n\nToo long."))
+    [failed] = explain(as_json(sample(error={"message": message})), exit=7)["choices"]
+    assert "Too long." in failed["evidence"]
+    assert "Request" not in failed["evidence"]
+
+
+def test_a_log_with_its_keys_sorted_and_a_sample_on_its_own(explain):
+    cut = sample(output=model_output("max_tokens"))
+    header = {"plan": {}, "eval": {"model_generate_config": {"max_tokens": 20}}, "results": {}}
+    saved = json.dumps(json.loads(as_json(cut, **header)), sort_keys=True)
+    assert explain(saved, exit=7)["endings"] == {"max-tokens": 1}
+    assert explain(json.dumps(cut), exit=7)["endings"] == {"length": 1}
 
 
 @pytest.mark.filterwarnings("ignore:Duplicate name")

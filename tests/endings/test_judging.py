@@ -3,6 +3,7 @@
 import pytest
 
 from tests.endings.samples import (
+    CALL,
     TOOLS,
     anthropic,
     calling,
@@ -144,6 +145,7 @@ def test_normal_responses_are_left_alone(response, request_):
 
 NAMED = {"type": "function", "function": {"name": "get_time"}}
 THOUGHT = {"type": "reasoning", "content": [{"type": "reasoning_text", "text": "Hm"}]}
+CALLED = {"type": "function_call", "name": "get_weather", "arguments": "{}"}
 SEARCH = {"type": "web_search_call", "status": "completed"}
 OPENED = {"prompt": "<|im_start|>assistant\n<think>\n", "stop": "\n\n"}
 
@@ -164,7 +166,14 @@ def with_fields(response, **fields):
         (responses(output=[]), None, {"output-lost"}),
         (responses(output=[]), {"stop": ["The end of the answer"]}, set()),
         (thinking(thought=10, output=400), None, {"output-lost"}),
+        (chat(content=None, thought=197, output=200), None, {"output-lost"}),
+        (chat(content=None, thought=197, output=200), {"include_reasoning": False}, set()),
+        (chat(content="", reasoning="\n\n", output=5), None, set()),
         (chat(content=None, refusal="No."), None, set()),
+        (chat(function_call={"name": None, "arguments": None}), None, set()),
+        (sse(chunk(content="5", function_call={"name": ""}), chunk("stop")), None, set()),
+        (responses(output=[CALLED], tool_choice=NAMED), None, {"missing-tool-call"}),
+        (completion(f"{CALL}\n</think>\n"), OPENED, {"missing-tool-call"}),
         (chat(), {"tool_choice": "required"}, {"missing-tool-call"}),
         (anthropic(), {"tool_choice": {"type": "any"}}, {"missing-tool-call"}),
         (responses(tool_choice="required"), None, {"missing-tool-call"}),
@@ -196,6 +205,7 @@ def test_what_should_have_come_back(response, request_, expected):
         (chat(reasoning="Hm", thought=4050, output=4100), 4000, {"budget-reached"}),
         (thinking("length", thought=100, output=100), 100, {"no-answer"}),
         (thinking("length", thought=160, output=160), 100, {"no-answer", "budget-ignored"}),
+        (thinking("length", output=160), 100, {"no-answer", "budget-ignored"}),
         (chat(reasoning="Hm", thought=160, output=170), 100, {"budget-ignored"}),
         (chat(reasoning="Hm", thought=160, output=170), 0, {"budget-ignored"}),
         (chat(reasoning="Hm", thought=160, output=170), -1, set()),
@@ -213,6 +223,7 @@ def test_a_budget_is_reached_only_if_it_closed_the_thinking(response, budget, ex
         sse(chunk(tool_calls=[{"custom": {"name": "sh", "input": "ls"}}]), chunk("tool_calls")),
         sse(chunk(function_call={"name": "f", "arguments": "{}"}), chunk("function_call")),
         responses(output=[THOUGHT, {"type": "custom_tool_call", "name": "sh", "input": "ls"}]),
+        chat("tool_calls", content=None, tool_calls=[{"type": "search", "search": {"q": "a"}}]),
         responses(output=[THOUGHT, SEARCH]),
         responses(output=[THOUGHT, {"type": "mcp_approval_request", "name": "f"}]),
         anthropic("pause_turn", content=[{"type": "server_tool_use", "name": "web_search"}]),
@@ -230,6 +241,9 @@ def test_every_kind_of_call_is_a_call(response):
         ({"native_finish_reason": "MAX_TOKENS"}, "length"),
         ({"native_finish_reason": "network_error"}, "error"),
         ({"native_finish_reason": "end_turn"}, "eos"),
+        ({"native_finish_reason": "FINISH_REASON_STOP"}, "eos"),
+        ({"native_finish_reason": "RECITATION"}, "aborted"),
+        ({"error": {"message": "The provider went away."}}, "error"),
         ({"stop_reason": "repetition_detected"}, "repetition"),
         ({"stop_reason": "NaN happened"}, "error"),
     ],

@@ -100,12 +100,21 @@ def test_a_thought_in_any_family(parser):
 
 @pytest.mark.parametrize(
     "content",
-    [BODY, f"[{BODY}]", '[get_weather(city="Oslo")]', "call:get_weather{city:Oslo}"],
+    [
+        *(BODY, f"[{BODY}]", f"Let me look.\n{BODY}"),
+        '{"arguments": {"city": "Oslo"}, "name": "get_weather"}',
+        '[{"tool_call_id": "0", "tool_name": "get_weather", "parameters": {}}]',
+        '[{"get_weather": {"city": "Oslo"}}]',
+        *('[get_weather(city="Oslo")]', 'get_weather(city="Oslo")'),
+        *("call:get_weather{city:Oslo}", 'functions.get_weather:0{"city": "Oslo"}'),
+    ],
 )
 def test_a_call_with_no_delimiter_is_known_by_the_requests_tools(content):
     assert flags(chat(content=content), {"tools": TOOLS}) == {MALFORMED}
     assert flags(chat(content=content.replace("get_", "the_")), {"tools": TOOLS}) == set()
     assert flags(chat(content=content)) == set()
+    assert flags(chat(content=f"Like so:\n```\n{content}\n```"), {"tools": TOOLS}) == set()
+    assert flags(chat(content="\n", reasoning=content), {"tools": TOOLS}) == {"missing-tool-call"}
 
 
 @pytest.mark.parametrize(
@@ -117,6 +126,14 @@ def test_a_call_with_no_delimiter_is_known_by_the_requests_tools(content):
         ("Sure.\n<think>Hm, no", LEAKED),
         ("```python\nprint(1)\n```\nHm.</think>Five.", LEAKED),
         ("```python\nprint(1\n</think>Five.", LEAKED),
+        ("```python\nprint(1\n</think>So:\n```python\nprint(1)\n```", LEAKED),
+        ('She said "go"</think>"Five"', LEAKED),
+        ("final<|message|>Five.", LEAKED),
+        ('assistantanalysis to=browser.search code{"query": "x"}', MALFORMED),
+        ("to=get_weather<|message|>{}", MALFORMED),
+        ("Oslo\n</parameter>\n</function>", MALFORMED),
+        ('Calling <|python_tag|> search.call(query="x")', MALFORMED),
+        ("Let me look.\n\n    <tool_call>\n    {}", MALFORMED),
         ("A `tick.\n<tool_call>{}\nAnother ` one.", MALFORMED),
         ("`<tool_call>` begins one:\n<tool_call>{}", MALFORMED),
     ],
@@ -131,6 +148,13 @@ def test_other_leaks(content, flag):
         "Here is my thought process: add them up. Five.",
         "Wrap it in a <tool_call> tag.",
         'Split at "</think>" first.',
+        "The model closes its thought with </think> and then answers.",
+        "<tool_call> is one tag, and **</think>** another (<think>).",
+        "It writes <think>...</think> first.",
+        '{"template": "<think>a</think> b"}',
+        '```xml title="call.xml"\n<tool_call>{}</tool_call>\n```',
+        "<pre><code>\n<tool_call>{}</tool_call>\n</code></pre>",
+        "Use `<tool_call>\n{}\n</tool_call>` to call.",
         "Use ``a ` and </think>`` there.",
         "Like so:\n\n    <tool_call>\n    {}\n    </tool_call>\n\nOr <code></think></code>.",
         "Usage: tool [OPTIONS] [ARGS]...",
@@ -153,6 +177,15 @@ def test_talk_of_markup_is_no_fault(content):
         ("Oslo<tool_call>", True),
         ("New York </parameter>", True),
         ("<think>Hm</think></parameter>", True),
+        (f"the port of Dover </{BAR}DSML{BAR}parameter>", True),
+        ("</parameter>", True),
+        ('<|"|>Oslo', True),
+        ('<parameter name="city">Oslo', True),
+        ("Oslo\n<parameter=day>\nMonday", True),
+        ({"<arg_key>city": "Oslo"}, True),
+        ("Hermes wraps calls in <tool_call> and </tool_call>", False),
+        ("# strip </think>", False),
+        ("<|start|>assistant<|channel|>final<|message|>Hi<|end|>", False),
         ("</think>", False),
         ("Hm.</think>\n<tool_call>{}</tool_call>", False),
         ("[TOOL_CALLS][{}]", False),
@@ -167,6 +200,15 @@ def test_talk_of_markup_is_no_fault(content):
 )
 def test_markup_in_an_argument(value, is_fault):
     assert flags(carrying(value)) == ({MALFORMED} if is_fault else set())
+
+
+def test_part_of_a_delimiter_in_a_name():
+    assert flags(calling("{}", name="get_weather</tool_call")) == {MALFORMED}
+
+
+@pytest.mark.parametrize("next_turn", ["[/INST]", "<end_of_turn>\n<start_of_turn>model", "A:"])
+def test_a_marker_in_the_users_turn_opens_no_thought(next_turn):
+    assert not markup.left_open(f"Explain:\n<think>\n{next_turn}")
 
 
 def test_a_call_left_beside_one_that_was_parsed():

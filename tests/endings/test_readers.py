@@ -43,6 +43,19 @@ def test_lm_eval_thinking_that_is_never_closed_unless_the_run_strips_it(cli, hom
     cli("explain", path, exit=0)
 
 
+def test_lm_eval_with_its_arguments_in_lists(explain):
+    """As early releases save them, and as `simple_evaluate` returns them."""
+    rows = [
+        {"doc_id": 0, "arguments": [["Q", {"max_gen_toks": 8}]], "resps": [[""]]},
+        {"doc_id": 1, "arguments": [["Q", " a"]], "resps": [[[-1.5, False]]]},
+        {"doc_id": 2, "arguments": [["A whole text"]], "resps": [[-9.5]]},
+    ]
+    for saved in (rows, {"results": {}, "configs": {}, "samples": {"sums": rows}}):
+        report = explain(json.dumps(saved, indent=2), exit=7)
+        assert report["endings"] == {"unknown": 1, "scored": 2}
+        assert "max_gen_toks from 8" in report["choices"][0]["flags"][0]["fix"]
+
+
 def test_evalscope(explain):
     call = {"function": {"name": "f", "arguments": {}}, "parse_error": "Expecting value"}
     outputs = [model_output(), model_output("max_tokens", ""), model_output(calls=[call])]

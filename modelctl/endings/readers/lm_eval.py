@@ -10,7 +10,7 @@ from typing import Any
 from modelctl.endings.choice import NOT_KEPT, SCORED, Choice
 from modelctl.endings.readers.base import Caveat, Exchange, keeps_no_finish_reason
 from modelctl.endings.request import Request, read_request
-from modelctl.endings.values import Json, Unrecognised, array, integer, mapping, text
+from modelctl.endings.values import Json, Unrecognised, array, integer, mapping, objects, text
 
 CAVEAT = keeps_no_finish_reason("lm-evaluation-harness")
 
@@ -24,25 +24,32 @@ class Samples:
 
     @staticmethod
     def recognises(value: Json) -> bool:
-        return "resps" in value and "doc_id" in value
+        return value.keys() >= {"resps", "doc_id"} or value.keys() >= {"configs", "samples"}
 
-    def read(self, line: int, sample: Json) -> Iterator[Exchange | Caveat]:
+    def read(self, line: int, value: Json) -> Iterator[Exchange | Caveat]:
+        """Takes a sample, or what `simple_evaluate` returns, which has them by task."""
+        tasks = [[value]] if "resps" in value else mapping(value["samples"]).values()
+        for samples in tasks:
+            for sample in objects(samples):
+                yield from self._read_sample(line, sample)
+
+    def _read_sample(self, line: int, sample: Json) -> Iterator[Exchange | Caveat]:
         identity = [sample.get(key) for key in ("doc_id", "doc_hash", "prompt_hash", "resps")]
         its_filter = hash(text(sample.get("filter")))
         if self._first_filter.setdefault(hash(repr(identity)), its_filter) != its_filter:
             return
-        if not (responses := array(sample["resps"])):
+        if not (responses := array(sample.get("resps"))):
             raise Unrecognised("the sample has no responses")
-        arguments, name = mapping(sample.get("arguments")), f"doc {sample['doc_id']}"
+        arguments, name = _arguments(sample.get("arguments")), f"doc {sample.get('doc_id')}"
         for number, repeats in enumerate(responses):
-            asked = mapping(arguments.get(f"gen_args_{number}"))
-            prompt, settings = asked.get("arg_0"), asked.get("arg_1")
+            asked = arguments[number] if number < len(arguments) else [None, None]
             repeats = [repeats] if isinstance(repeats, str) else array(repeats) or [""]
-            # A log-likelihood has a continuation in place of settings; a rolling one has neither.
-            if (asked and not isinstance(settings, dict)) or isinstance(repeats[0], list):
+            # A log-likelihood comes back as a pair, and a rolling one is asked with a text alone.
+            if len(asked) < 2 or isinstance(repeats[0], list):
                 yield Exchange(line, [Choice(api="completions", finish=SCORED)], custom_id=name)
                 continue
             yield CAVEAT
+            prompt, settings = asked[:2]
             choices = [_choice(index, each, prompt) for index, each in enumerate(repeats)]
             yield Exchange(line, choices, self._request(prompt, mapping(settings)), name)
 
@@ -61,6 +68,13 @@ class Samples:
             results = json.loads((self._path.parent / f"results_{date}.json").read_bytes())
             return "think_end_token" in results["config"]["model_args"]
         return False
+
+
+def _arguments(saved: Any) -> list[list[Any]]:
+    """Each request's arguments, which the harness holds in lists and saves as numbered keys."""
+    if isinstance(saved, dict):
+        return [list(mapping(each).values()) for each in saved.values()]
+    return [array(each) for each in array(saved)]
 
 
 def _choice(index: int, response: Any, prompt: Any) -> Choice:

@@ -13,9 +13,10 @@ def read_model_output(output: Json) -> list[Choice]:
     if error and not (choices and choices[0].finish == "context"):
         return [Choice(finish="error", error=error)]
     usage = mapping(output.get("usage"))
+    prompt_tokens = sum([integer(usage.get(part)) or 0 for part in PROMPT_PARTS])
     for choice in choices:
         choice.model = text(output.get("model"))
-        choice.prompt_tokens = sum(integer(usage.get(part)) or 0 for part in PROMPT_PARTS) or None
+        choice.prompt_tokens = prompt_tokens or None
         if len(choices) == 1:
             choice.output_tokens = integer(usage.get("output_tokens"))
             choice.reasoning_tokens = integer(usage.get("reasoning_tokens"))
@@ -33,8 +34,8 @@ def _choice(index: int, raw: Json) -> Choice:
         signal=f"stop_reason is {reason!r}",
         content=text(content),
         reasoning="".join(map(text, thoughts)),
-        tool_calls=[_call(call) for call in objects(message.get("tool_calls"))],
-        calls_answered=sum(part.get("type") == "tool_use" for part in parts),
+        tool_calls=list(map(_call, objects(message.get("tool_calls")))),
+        calls_answered=[part.get("type") for part in parts].count("tool_use"),
     )
     if reason == "unknown":
         choice.finish = "abort"

@@ -42,15 +42,13 @@ class Systemd(Supervisor):
 
     def start(self, server: str) -> None:
         self._reset(server)  # a deliberate start does not count towards the start limit
-        write_atomically(units.start_note(server), str(paths.state_dir(server)))
+        self._note_start(server)
         bus.call("StartUnit", "ss", _unit(server), "replace")
 
     def resume(self, server: str) -> None:
-        note = units.start_note(server)
         with suppress(OSError):
-            processes.adopt(server, Path(note.read_text()))
-        with suppress(OSError):
-            write_atomically(note, str(paths.state_dir(server).resolve()))
+            processes.adopt(server, Path(units.start_note(server).read_text()))
+        self._note_start(server)
 
     def runs(self, server: str) -> bool:
         """Whether the unit of this name is at work, and on a server of this state folder."""
@@ -107,6 +105,10 @@ class Systemd(Supervisor):
         if not on and bus.unit_properties(_unit(server))["UnitFileState"] == "enabled":
             bus.call("DisableUnitFiles", "asb", [_unit(server)], False)
         units.set_boot_hosts(server, on)
+
+    def _note_start(self, server: str) -> None:
+        with suppress(OSError):
+            write_atomically(units.start_note(server), str(paths.state_dir(server).resolve()))
 
     def _reset(self, server: str) -> None:
         with suppress(bus.BusError):  # it is not loaded, so it has not failed

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.operations.stand_in import StandIn
+from tests.support.processes import kill_all
 
 
 @pytest.fixture(
@@ -15,7 +16,8 @@ def supervisor(request):
 @pytest.fixture
 def server(home):
     """A stand-in that has not been started, with no systemd in reach."""
-    return StandIn(home)
+    yield StandIn(home)
+    kill_all(home.processes())  # quicker than the home's own `stop`
 
 
 @pytest.fixture

@@ -1,13 +1,20 @@
 """A running server is found, guarded and stopped, whatever has become of its files."""
 
 import json
+import os
 import shutil
 import signal
+import socket
 import subprocess
 
 import psutil
 import pytest
 
+from modelctl import paths
+from modelctl.servers.live.instance import Instance
+from modelctl.supervisors.groups import NativeGroup
+from modelctl.supervisors.proc import Process
+from tests.cli.stand_in import launch_at
 from tests.operations.served import KEY
 from tests.support.processes import is_alive, wait_until
 
@@ -145,3 +152,15 @@ def test_the_earlier_children_of_a_shell_that_became_the_server_are_left_alone(s
         [bystander] = [process for process in server.family() if process.name() == "sleep"]
         server.do("stop")
     assert is_alive(bystander)
+
+
+def test_a_joined_rank_whose_log_is_gone_is_unknown_rather_than_loading(home):
+    with socket.create_server(("127.0.0.1", 0)) as head:
+        port = head.getsockname()[1]
+        flags = {"headless": True, "data-parallel-rpc-port": port}
+        rank = Instance(launch_at(None, flags=flags), NativeGroup(Process.of(os.getpid())))
+        assert rank.listening() is False
+        with socket.create_connection(("127.0.0.1", port)):
+            assert rank.listening() is None
+            home.write(paths.log_file("one"), "Loading\n")
+            assert rank.listening() is False

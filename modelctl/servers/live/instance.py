@@ -86,9 +86,9 @@ class Instance:
                 self.pids(), launch.endpoint
             )
         rank = launch.runtime.rank(launch.flags)
-        if rank is None or rank.loaded_line not in logfile.head(self.name):
+        if rank is None or not sockets.connected_to(self.pids(), rank.head_port):
             return False
-        return sockets.connected_to(self.pids(), rank.head_port)
+        return rank.loaded_line in log if (log := logfile.head(self.name)) else None
 
     def phase(self) -> str:
         """How far its load has come, as its log tells."""

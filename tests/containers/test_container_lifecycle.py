@@ -93,8 +93,14 @@ def test_a_moved_tag_waits_for_restart_and_a_roll_back_keeps_the_old_image(podma
     assert "a bad build" in message and "serving again" in message
     assert record(served)["image_id"] == first
 
-    newer = make_image(podman, version="0.36.0")
-    served.do("restart")
+    newer, pid = make_image(podman, version="0.36.0"), served.status()["pid"]
+    with podman.publishing(IMAGE) as published:
+        assert (
+            served.do("restart", "--image", f"{published}.x", exit=2)["error"]["code"]
+            == "unknown-image"
+        )
+        assert served.status()["pid"] == pid
+        served.do("restart", "--image", published)
     assert (record(served)["image_id"], record(served)["runtime_version"]) == (newer, "0.36.0")
 
 

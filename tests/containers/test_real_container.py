@@ -32,7 +32,11 @@ def thinking_tokens(served, budget):
     return tokens[: tokens.index(end)].count(ord("a"))
 
 
-@pytest.mark.parametrize("engine", [pytest.param("podman", marks=pytest.mark.systemd), "docker"])
+@pytest.mark.parametrize(
+    "engine",
+    [pytest.param("podman", marks=pytest.mark.systemd), "docker"],
+    ids=["podman under systemd", "docker client on podman"],
+)
 def test_from_start_to_stop(podman_in, tiny_model, engine):
     podman = podman_in(systemd=engine == "podman", docker=engine == "docker")
     podman.make_image(IMAGE, entrypoint=["vllm", "serve"], path=f"{sys.prefix}/bin")
@@ -42,12 +46,14 @@ def test_from_start_to_stop(podman_in, tiny_model, engine):
     assert started["supervisor"] == ("systemd" if engine == "podman" else "detached")
     assert 0 < thinking_tokens(served, 8) <= 8
 
-    with ThreadPoolExecutor() as pool:
-        in_flight = pool.submit(served.streamed_tokens, 600)
-        served.until(requests_running=1)
+    with served.busy():
         served.do("clear-cache", exit=4)
+    served.until(requests_running=0)
+    with ThreadPoolExecutor() as pool:
+        in_flight = pool.submit(served.streamed_tokens, 400)
+        served.until(requests_running=1)
         cleared = served.do("clear-cache", "--wait")
-        assert in_flight.result() == 600
+        assert in_flight.result() == 400
     assert cleared["pid"] != started["pid"]
 
     (container,) = podman.containers()

@@ -141,6 +141,23 @@ CASES = {
         "cannot find -lcuda",
         "-laio",
     ),
+    "an assembler's output, with no telling word": (
+        "as: unrecognized option '--gdwarf-5'\n" + engine_died(raised(GCC)),
+        "unrecognized option",
+        "root cause",
+    ),
+    "the middle of a chain": (
+        printed("", CAUSED.join(map(raised, ["OSError: 111", "ProxyError: proxy:8", "E: failed"]))),
+        "proxy:8",
+        "Traceback",
+    ),
+    "an assertion with no message": (
+        engine_died(
+            raised("AssertionError").replace("raise GatedRepoError(message)", "assert odd")
+        ),
+        "AssertionError at x.py:1: assert odd",
+        "root cause",
+    ),
     "NCCL's warning before": (
         "h:3:3 [0] p2p.cc:1 NCCL WARN Cuda failure 217 'peer access is not supported'\n"
         + working("(Worker_TP1 pid=4) ")

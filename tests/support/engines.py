@@ -10,7 +10,9 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import threading
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from tests.support.processes import wait_until
@@ -38,6 +40,21 @@ PYTHON = Path(sys.executable).resolve()
 SYSTEM_MOUNTS = [
     f"{p}:{p}:ro" for p in dict.fromkeys(["/usr", "/etc/alternatives", sys.base_prefix])
 ]
+
+
+class Registry(BaseHTTPRequestHandler):
+    def do_GET(self):
+        name = (
+            "manifest.json" if self.path.endswith("/manifests/1") else self.path.partition(":")[2]
+        )
+        file = self.server.folder / name
+        self.send_response(200 if file.is_file() or self.path == "/v2/" else 404)
+        self.send_header("Content-Type", "application/vnd.oci.image.manifest.v1+json")
+        self.end_headers()
+        self.wfile.write(file.read_bytes() if file.is_file() else b"")
+
+    def log_message(self, *_):
+        pass
 
 
 class Podman:
@@ -96,6 +113,19 @@ class Podman:
                 yield
             finally:
                 service.terminate()
+
+    @contextmanager
+    def publishing(self, image):
+        """Move an image to a registry on loopback, and yield the name under which it is there."""
+        self("push", "--quiet", "--format=oci", image, f"dir:{self.root}/registry")
+        self("rmi", image)
+        with ThreadingHTTPServer(("127.0.0.1", 0), Registry) as server:
+            server.folder, place = self.root / "registry", f"127.0.0.1:{server.server_port}"
+            text = f'[[registry]]\nlocation = "{place}"\ninsecure = true\n'
+            self.home.env["CONTAINERS_REGISTRIES_CONF"] = str(self.home.write("registries", text))
+            threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+            yield f"{place}/published:1"
+            server.shutdown()
 
     def close(self):
         self("rm", "--all", "--force", "--time=0")

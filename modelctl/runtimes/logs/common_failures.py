@@ -28,7 +28,7 @@ COMMON_FAILURES = (
         "old-toolkit",
         r"Unsupported gpu architecture|is not defined for option 'gpu-name'",
         "The CUDA toolkit that compiles its kernels does not know this GPU.",
-        "Install a newer one, and name it: modelctl restart {name} --env CUDA_HOME=FOLDER",
+        "Install one that does, and name it: modelctl restart {name} --env CUDA_HOME=FOLDER",
     ),
     KnownFailure(
         "compiler-killed",

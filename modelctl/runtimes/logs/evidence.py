@@ -9,8 +9,9 @@ from modelctl.runtimes.logs.lines import Line, shortened
 from modelctl.runtimes.logs.tracebacks import Chain, Raised, chains_in
 
 MOST_LINES = 5
-MOST_CHARACTERS = 900
+MOST_CHARACTERS = 1000
 _LOOK_BACK_LINES = 400
+_IF_THERE_IS_ROOM = 9
 
 _FAILED_LOOK_UP = re.compile(r"(Key|Index|Attribute|Lookup)Error|StopIteration")
 _BLAMES_OTHER_CODE = re.compile(
@@ -60,10 +61,13 @@ def gather(lines: list[Line]) -> Evidence | None:
     before = _since_progress([line for line in loose if line.number < chain.numbers[-1]], chain)
     output = _logged_errors(before)[-1:] if says_little else []
     if says_little or any(_BLAMES_OTHER_CODE.search(each.lines[0]) for each in raised):
-        output = _diagnostics(line.text for line in before if not line.level) + output
+        printed = [line.text for line in before if not line.level and _is_content(line.text)]
+        child_failed = any("non-zero exit" in each.lines[0] for each in raised)
+        output = (_diagnostics(printed) or printed[-2:] * child_failed) + output
 
-    ends = raised[:1] + raised[1:][-1:]
-    shown = [entry for each in ends for entry in _message(each)]
+    shown = _message(raised[0])
+    shown += [(_IF_THERE_IS_ROOM, _tidy(each.lines[0])) for each in raised[1:-1]]
+    shown += _message(raised[-1]) if raised[1:] else []
     shown += [(1 + place, text) for place, text in enumerate(output[:3])]
     rest = [_tidy(text) for each in raised for text in each.lines if _is_content(text)]
     searched = [*(text for _, text in shown), *rest, *output]
@@ -76,6 +80,8 @@ def quoted(evidence: Evidence, needed: str | None = None) -> str:
     for rank, text in [*evidence.shown, *([(0, needed)] if needed else [])]:
         importance[text] = min(rank, importance.get(text, rank))
     kept = sorted(importance, key=importance.__getitem__)[:MOST_LINES]
+    if sum(map(len, kept)) > MOST_CHARACTERS:
+        kept = [text for text in kept if importance[text] != _IF_THERE_IS_ROOM]
     room, fitted = MOST_CHARACTERS, {}
     for done, text in enumerate(sorted(kept, key=len)):  # short lines leave their room to the long
         fitted[text] = shortened(text, room // (len(kept) - done))
@@ -95,13 +101,17 @@ def _telling(chain: list[Raised]) -> list[Raised]:
 
 
 def _message(raised: Raised) -> list[tuple[int, str]]:
-    """Its first line, and of the rest the diagnostics, or else the beginning and the end."""
+    """Its first line, and of the rest the diagnostics, then the beginning and the end."""
     headline, *rest = [raised.lines[0], *filter(_is_content, raised.lines[1:])]
     if "validation error" in headline:  # Pydantic's first line only counts those that follow
         return [(0, " ".join(map(_tidy, [headline, *rest[:4]])))]
-    chosen = _diagnostics(rest) if len(rest) > 3 else []
-    chosen = chosen or [_tidy(text) for text in rest[:2] + rest[2:][-1:]]
-    return [(0, _tidy(headline)), *((1 + place, text) for place, text in enumerate(chosen[:3]))]
+    if ":" not in headline and not rest:  # a bare AssertionError says only where it was
+        return [(0, f"{headline} at {raised.place}" if raised.place else headline)]
+    rest = list(dict.fromkeys(map(_tidy, rest)))
+    diagnostics = _diagnostics(rest)
+    fillers = [text for text in rest[:1] + rest[-1:] + rest[1:2] if not _DIAGNOSTIC.search(text)]
+    chosen = list(dict.fromkeys(diagnostics + fillers))[:3]
+    return [(0, _tidy(headline)), *((1 + chosen.index(t), t) for t in rest if t in chosen)]
 
 
 def _diagnostics(texts: Iterable[str]) -> list[str]:

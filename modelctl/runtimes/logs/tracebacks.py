@@ -10,6 +10,7 @@ _TRACEBACK = "Traceback (most recent call last):"
 _DIRECT_CAUSE = "The above exception was the direct cause"
 _WHILE_HANDLING = "During handling of the above exception"
 _HEADLINE = re.compile(r"[A-Za-z_][\w.<>]*(\([\w.]+\))?(:|$)")
+_FRAME = re.compile(r'\s+File ".*?([^/"]+)", line (\d+)')
 _MAIN_FRAME = re.compile(
     r'\s+File ".*(/bin/(vllm|sglang)|/multiprocessing/\w+\.py|/entrypoints/cli/\w+\.py)",'
 )
@@ -27,6 +28,9 @@ class Raised:
     """One exception: its type and the first line of its message, then the rest."""
 
     lines: list[str]
+    place: str = ""
+    """Its last frame: the file, and the line of source."""
+
     was_handled: bool = False
     """The next one arose while this was being handled, and does not name it as its cause."""
 
@@ -75,7 +79,7 @@ def _chains(stream: list[Line | None]) -> list[Chain]:
     chain: Chain | None = None
     chains: list[Chain] = []
     in_frames = linked = False
-    previous = ""
+    previous = place = ""
     for line in stream:
         if line is None:
             chain, previous = (chain, previous) if in_frames or linked else (None, "")
@@ -91,8 +95,12 @@ def _chains(stream: list[Line | None]) -> list[Chain]:
         elif chain and (in_frames or linked):
             chain.reaches_main |= line.level is None and bool(_MAIN_FRAME.match(text))
             if _HEADLINE.match(text):
-                chain.raised.append(Raised([text]))
+                chain.raised.append(Raised([text], place))
                 in_frames = linked = False
+            elif frame := _FRAME.match(text):
+                place = f"{frame[1]}:{frame[2]}"
+            elif text.strip(" ^~"):
+                place = f"{place}: {text.strip()}"
         elif chain and (line.level is None or line.source == chain.first.source != ""):
             chain.raised[-1].lines.append(text)
         elif (dying := bool(_LAST_WORDS.match(text))) or _LONE_ERROR.match(text):

@@ -1,6 +1,7 @@
 """Giving a server an endpoint that nothing else has."""
 
 import os
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,8 +26,8 @@ def wanted_endpoint(server: Server) -> Endpoint:
     )
 
 
-def endpoint_for(server: Server, leaving: Launch | None) -> Endpoint:
-    """`leaving` is about to stop, so what it holds counts as free."""
+def endpoint_for(server: Server, leaving: Launch | None, evicted: Collection[str] = ()) -> Endpoint:
+    """`leaving` and `evicted` are about to stop, so what they hold counts as free."""
     wanted = wanted_endpoint(server)
     if wanted.socket_path:
         _require_socket_path(Path(wanted.socket_path))
@@ -37,6 +38,8 @@ def endpoint_for(server: Server, leaving: Launch | None) -> Endpoint:
         return _first_free(wanted, claims.keys() | _saved_ports())
     if leaving and leaving.endpoint and _address(leaving.endpoint) == _address(wanted):
         sockets.require_own_address(wanted)
+        return wanted
+    if claims.get(_address(wanted)) in evicted:
         return wanted
     place = wanted.socket_path or f"Port {wanted.port}"
     if owner := claims.get(_address(wanted)):

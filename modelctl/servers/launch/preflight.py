@@ -87,7 +87,8 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
             plain=server.plain,
         )
         additions = runtime.additions(context)
-        endpoint = None if runtime.rank(server.flags) else endpoint_for(server, options.leaving)
+        headless = runtime.rank(server.flags)
+        endpoint = None if headless else endpoint_for(server, options.leaving, options.evicted)
         additions += _listening_at(endpoint)
         leaving = [
             server.name,

@@ -48,10 +48,10 @@ def read_file(name: str, file: TextIO) -> Iterator[Found]:
             yield from inspect_log.read_json(cursor) if is_log else reader.read(cursor.items())
         except Unrecognised as error:
             yield Unreadable(cursor.line, str(error))
-            head, file = "", io.StringIO()
-        else:
-            head = cursor.rest() + file.read(max(HEAD - len(cursor.rest()), 0))
-    yield from reader.read(read_documents(file, head))
+            break
+        head = cursor.rest() + file.read(max(HEAD - len(cursor.rest()), 0))
+    else:
+        yield from reader.read(read_documents(file, head))
     yield from reader.finish()
 
 

@@ -13,7 +13,7 @@ OK = "HTTP/1.1 200 OK\r\ndate: today\r\ncontent-type: application/json\r\n\r\n"
 
 def lm_eval(doc, response, filter="strict", prompt=None):
     settings = {"until": ["Question:"], "max_gen_toks": 64}
-    arguments = {"gen_args_0": {"arg_0": prompt or ["[]"], "arg_1": settings}}
+    arguments = {"gen_args_0": {"arg_1": settings, "arg_0": prompt or ["[]"]}}
     return {"doc_id": doc, "arguments": arguments, "resps": [[response]], "filter": filter}
 
 

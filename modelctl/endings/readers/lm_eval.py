@@ -42,14 +42,14 @@ class Samples:
             raise Unrecognised("the sample has no responses")
         arguments, name = _arguments(sample.get("arguments")), f"doc {sample.get('doc_id')}"
         for number, repeats in enumerate(responses):
-            asked = arguments[number] if number < len(arguments) else [None, None]
+            asked = arguments[number] if number < len(arguments) else []
             repeats = [repeats] if isinstance(repeats, str) else array(repeats) or [""]
             # A log-likelihood comes back as a pair, and a rolling one is asked with a text alone.
-            if len(asked) < 2 or isinstance(repeats[0], list):
+            if len(asked) == 1 or isinstance(repeats[0], list):
                 yield Exchange(line, [Choice(api="completions", finish=SCORED)], custom_id=name)
                 continue
             yield CAVEAT
-            prompt, settings = asked[:2]
+            prompt, settings, *_ = *asked, None, None
             choices = [_choice(index, each, prompt) for index, each in enumerate(repeats)]
             yield Exchange(line, choices, self._request(prompt, mapping(settings)), name)
 
@@ -72,9 +72,13 @@ class Samples:
 
 def _arguments(saved: Any) -> list[list[Any]]:
     """Each request's arguments, which the harness holds in lists and saves as numbered keys."""
-    if isinstance(saved, dict):
-        return [list(mapping(each).values()) for each in saved.values()]
-    return [array(each) for each in array(saved)]
+    return [_numbered(each, "arg") for each in _numbered(saved, "gen_args")]
+
+
+def _numbered(value: Any, prefix: str) -> list[Any]:
+    if isinstance(value, dict):
+        return [value.get(f"{prefix}_{number}") for number in range(len(value))]
+    return array(value)
 
 
 def _choice(index: int, response: Any, prompt: Any) -> Choice:

@@ -74,7 +74,7 @@ LAUNCHES = {
     "gated delta, mtp, fp8": (configs.DELTA, MTP | FP8 | tp(2)),
     "gated delta, text only": (configs.DELTA, {"language-model-only": True, "block-size": 16}),
     "gated delta, uncached": (configs.DELTA_EXPERTS, {"enable-prefix-caching": False}),
-    "kimi delta": (configs.KIMI_DELTA, {}),
+    "kimi delta": (configs.KIMI_DELTA, {"max-num-seqs": 128}),
     "mamba": (configs.MAMBA, {}),
     "mamba, split": (configs.MAMBA, tp(2) | {"mamba-ssm-cache-dtype": "float16"}),
     "mamba, one group copied": (configs.GRANITE_MAMBA, tp(2)),

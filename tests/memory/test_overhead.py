@@ -55,6 +55,17 @@ def test_sparse_mla_reserves_padded_queries_and_prefill_buffers(plan):
         assert held(f"{fp8} 16K") - held(f"{fp8} 8K") == prefilled * 576 * 2
 
 
+def test_gated_delta_layers_stage_a_state_for_each_sequence_with_prefix_caching(plan):
+    cached, uncached = (
+        plan(configs.DELTA, f"--language-model-only --{word}-prefix-caching")["overhead_bytes"]
+        for word in ("enable", "no-enable")
+    )
+    layers = configs.DELTA_LAYERS
+    state = layers["linear_num_value_heads"] * layers["linear_value_head_dim"]
+    state *= layers["linear_key_head_dim"]
+    assert cached - uncached == 256 * state * 4
+
+
 def test_only_cards_on_nvswitch_pay_for_multicast_buffers(plan):
     slot, switch = (plan(DENSE, "-tp 2", gpu=gpu) for gpu in ("h100-pcie", "h100"))
     assert switch["overhead_bytes"] - slot["overhead_bytes"] > 500 * MIB

@@ -24,8 +24,10 @@ class Recurrent(Part):
     def caches(self, split: Split, form: CacheFormat) -> list[Cache]:
         history = self.kernel - 1 + form.speculative_tokens
         conv = self.channels(split) * history * form.conv_bytes
-        ssm = self.state_values(split) * (form.ssm_bytes or self.ssm_bytes or form.conv_bytes)
-        return [Cache("state", conv + ssm)]
+        return [Cache("state", conv + self.state_bytes(split, form))]
+
+    def state_bytes(self, split: Split, form: CacheFormat) -> int:
+        return self.state_values(split) * (form.ssm_bytes or self.ssm_bytes or form.conv_bytes)
 
     def activations(self, split: Split) -> int:
         return 3 * self.channels(split)

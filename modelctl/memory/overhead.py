@@ -6,6 +6,8 @@ run, and `fitted.py` has the few sizes that no source gives.
 
 from typing import NamedTuple
 
+from modelctl.memory import peaks, workspace
+from modelctl.memory.fitted import Fitted
 from modelctl.memory.gpus import Gpu
 from modelctl.memory.model import Model
 from modelctl.memory.model.feedforward import Experts
@@ -18,6 +20,12 @@ from modelctl.memory.workspace import loaded_workspace, running_workspace
 COMMUNICATOR_BYTES = GIB  # NCCL's multicast buffers over NVSwitch.
 FLASHINFER_WORKSPACE_BYTES = 394 * MIB
 EMULATOR_BYTES = 3 * GIB // 2  # Python, PyTorch and vLLM, in the server and in its engine.
+
+# Released under these names. Plans read `fitted.py`, `peaks.py` and `workspace.py`.
+LIBRARY_BYTES = Fitted().libraries + Fitted().large_card_libraries
+DRAFTER_BYTES, UNIFIED_BYTES = Fitted().drafter, Fitted().unified
+FUSED_ALL_REDUCE_BYTES, RECURRENT_KERNEL_BYTES = Fitted().all_reduce, 0
+SORT_BYTES, INDEXED_CONTEXTS = peaks.SORT_BYTES, workspace.INDEXED_CONTEXTS
 
 
 class Overhead(NamedTuple):

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from modelctl.memory.fields import Fields
 from modelctl.memory.model import Model
+from modelctl.memory.model.drafts import SHORTHANDS as SHORTHANDS
 from modelctl.memory.model.drafts import DraftHead, speculative_config
 from modelctl.memory.model.layers import Layer
 from modelctl.memory.subject import Subject

@@ -2,7 +2,7 @@
 
 python -m benchmarks.router
 
-The server is the tests' stand-in. The three ways take turns, so that a busy machine slows each alike.
+The server is the tests' stand-in. The ways take turns, so that a busy machine slows each alike.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ import uvloop
 
 from tests.router.fleet import CHAT, Fleet
 from tests.support.home import temporary_home
-from tests.support.processes import free_port, wait_until
+from tests.support.processes import wait_until
 
 PROXYD = "/usr/lib/systemd/systemd-socket-proxyd"
 CHUNK_BYTES = 200
@@ -70,7 +70,7 @@ def first_bytes(ports: dict[str, int], count: int = 1000) -> dict[str, float]:
             while b"data:" not in received:
                 received += client.recv(2**16)
             times[way].append(time.perf_counter() - began)
-            while not received.endswith((b"\r\n0\r\n\r\n", DONE + b"\n\n")):
+            while not received.endswith(b"\r\n0\r\n\r\n"):
                 received += client.recv(2**16)
             time.sleep(0.001)
     for client in clients.values():
@@ -109,14 +109,16 @@ def release_delay(fleet: Fleet) -> float:
 
 @contextmanager
 def proxyd(target: int) -> Iterator[tuple[int, int]]:
-    port = free_port()
-    command = ["systemd-socket-activate", f"-l127.0.0.1:{port}", PROXYD, f"127.0.0.1:{target}"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
-        assert process.stderr and process.stderr.readline().startswith(b"Listening")
-        try:
-            yield port, process.pid
-        finally:
-            process.terminate()
+    """Its port and pid. The socket is passed as by systemd, with NoDelay=yes."""
+    passing = 'export LISTEN_PID=$$ LISTEN_FDS=1; exec "$@" 3<&0'
+    command = ["sh", "-c", passing, "sh", PROXYD, f"127.0.0.1:{target}"]
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        with subprocess.Popen(command, stdin=listener.fileno()) as process:
+            try:
+                yield listener.getsockname()[1], process.pid
+            finally:
+                process.terminate()
 
 
 def measure(fleet: Fleet) -> Iterator[tuple[str, bool]]:

@@ -7,7 +7,7 @@ socket's queue when the server stopped would be reset, and nobody could say whet
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 from modelctl.plugin import gate_files
 from modelctl.servers import locks
@@ -21,19 +21,15 @@ class NotAdmitted(Exception):
 @contextmanager
 def admitted(launch: Launch) -> Iterator[None]:
     """Inside, a guarded command counts this request as in flight."""
-    with ExitStack() as held:
-        try:
-            if launch.gate is None:
-                raise FileNotFoundError
-            with _shared(f"{launch.gate}/{gate_files.ADMISSION}"):
-                held.enter_context(_shared(f"{launch.gate}/{gate_files.IN_FLIGHT}"))
-        except BlockingIOError:
-            raise NotAdmitted from None
-        except FileNotFoundError:
-            # With no gate, a drain ends only if requests stop coming for the whole command.
-            if locks.is_changing(launch.name):
-                raise NotAdmitted from None
+    in_flight = _enter(launch.gate) if launch.gate else None
+    # With no gate, a drain ends only if requests stop coming for the whole command.
+    if in_flight is None and locks.is_changing(launch.name):
+        raise NotAdmitted
+    try:
         yield
+    finally:
+        if in_flight is not None:
+            os.close(in_flight)
 
 
 def is_open(launch: Launch) -> bool:
@@ -44,11 +40,23 @@ def is_open(launch: Launch) -> bool:
         return False
 
 
-@contextmanager
-def _shared(path: str) -> Iterator[None]:
+def _enter(folder: str) -> int | None:
+    """The descriptor that holds `in-flight`, or None if the gate's files have been deleted."""
+    try:
+        admission = _shared(f"{folder}/{gate_files.ADMISSION}")
+        try:
+            return _shared(f"{folder}/{gate_files.IN_FLIGHT}")
+        finally:
+            os.close(admission)
+    except FileNotFoundError:
+        return None
+
+
+def _shared(path: str) -> int:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        yield
-    finally:
+    except BlockingIOError:
         os.close(descriptor)
+        raise NotAdmitted from None
+    return descriptor

@@ -79,6 +79,10 @@ class Backend(NamedTuple):
         return self.state not in DOWN or self.operation is Operation.START
 
     @property
+    def serves(self) -> bool:
+        return self.state is State.READY and self.operation in (None, Operation.START)
+
+    @property
     def in_use(self) -> bool:
         return bool(self.waiting_since is not None or self.in_flight or self.operation)
 
@@ -112,6 +116,10 @@ class Backend(NamedTuple):
 
     def sent(self, count: int) -> "Backend":
         return self._replace(in_flight=self.in_flight + count)
+
+    def turned_away(self) -> "Backend":
+        """A request has found its gate or its port closed, before any look did."""
+        return self._replace(state=State.PAUSED) if self.state is State.READY else self
 
     def answered(self, now: float) -> "Backend":
         return self._replace(in_flight=self.in_flight - 1, last_used=now)

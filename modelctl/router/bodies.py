@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from modelctl.router.refusals import Refusal
 
+_JSON_FIELD = re.compile(rb'"model"\s*:\s*"[^"\\]*"')
+
 
 class Body(NamedTuple):
     data: bytes
@@ -17,6 +19,12 @@ class Body(NamedTuple):
     def naming(self, model: str) -> bytes:
         if self.span:
             return self.data[: self.span[0]] + model.encode() + self.data[self.span[1] :]
+        # Without an escaped letter, a key that appears once is the one that was read.
+        if self.data.count(b'"model"') == 1 and b"\\u006" not in self.data:
+            field = b'"model":' + json.dumps(model).encode()
+            renamed, count = _JSON_FIELD.subn(lambda _: field, self.data, 1)
+            if count:
+                return renamed
         # Parsed again, so that a held request costs only its bytes.
         return json.dumps(_object(self.data) | {"model": model}, separators=(",", ":")).encode()
 

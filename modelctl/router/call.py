@@ -10,14 +10,13 @@ from modelctl import paths
 from modelctl.endings import record, run_log
 from modelctl.router import bodies, catalog, forwarding, listing, routes
 from modelctl.router.access import Visitor, cors_headers
-from modelctl.router.admission import NotAdmitted
+from modelctl.router.admission import NotAdmitted, admitted
 from modelctl.router.backend import State
 from modelctl.router.bodies import Body
 from modelctl.router.catalog import Entry
 from modelctl.router.dispatcher import Dispatcher
 from modelctl.router.queues import Ticket
 from modelctl.router.refusals import Refusal
-from modelctl.servers.live.record import Launch
 from modelctl.wording import size
 
 
@@ -82,13 +81,16 @@ class Call:
         ticket = Ticket(self.server, len(body.data))
         while True:
             with suppress(NotAdmitted):
-                async with self.dispatcher.turn(ticket) as instance:
-                    data = self._as_launched(body, instance.launch)
-                    self.unsent = False
-                    upstream = await forwarding.ask(self.request, instance.launch, data)
+                async with self.dispatcher.turn(ticket) as target:
+                    data = self._as_launched(body, target.entry)
+                    with admitted(target.instance.launch):
+                        self.unsent = False
+                        upstream = await forwarding.ask(self.request, target, data)
                     del body, data  # a long stream need not keep its prompt
                     with closing(upstream):
-                        return await forwarding.pass_reply(self.request, upstream, self._dress)
+                        response = await forwarding.pass_reply(self.request, upstream, self._dress)
+                    target.prepare_next()
+                    return response
             self.unsent = True
 
     async def _read_body(self) -> Body:
@@ -134,19 +136,18 @@ class Call:
             raise Refusal(404, "model_not_found", message)
         raise Refusal(400, "bad-request", f"The request names no model. Models: {known}.")
 
-    def _as_launched(self, body: Body, launch: Launch) -> bytes:
+    def _as_launched(self, body: Body, launched: Entry) -> bytes:
         """The server may have been restarted with other keys and names while the request waited."""
-        if not self.visitor.opens(catalog.of_launch(launch)):
+        if not self.visitor.opens(launched):
             raise self.visitor.refusal("that model")
-        renamed = body.model == launch.name != launch.served_name
-        return body.naming(launch.served_name) if renamed else body.data
+        served = launched.models[0]
+        return body.naming(served) if body.model == launched.name != served else body.data
 
     async def _stored(self, visible: list[Entry]) -> web.StreamResponse:
         """Such a request names no model, and a response is kept only by the server that made it."""
         for entry in filter(self.visitor.opens, visible):
-            instance = self.watcher.instance(entry.name)
-            if instance and instance.alive():
-                asking = forwarding.ask(self.request, instance.launch, b"")
+            if target := self.watcher.target(entry.name):
+                asking = forwarding.ask(self.request, target, b"")
                 with suppress(NotAdmitted), closing(await asking) as reply:
                     if reply.status != 404:
                         return await forwarding.pass_reply(self.request, reply, self._dress)

@@ -3,7 +3,6 @@
 import fcntl
 import os
 import signal
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,7 +21,8 @@ from modelctl.servers.locks import Progress
 from modelctl.servers.operations.guard import DRAIN_SECONDS
 from modelctl.supervisors import available_supervisor
 from modelctl.supervisors.base import SUPERVISOR_VARIABLE
-from modelctl.supervisors.processes import Process
+from modelctl.supervisors.detached import detach
+from modelctl.supervisors.proc import Process
 from modelctl.wording import duration
 
 _POLL_SECONDS = 0.02
@@ -112,19 +112,9 @@ def _stop(
 
 
 def _spawn() -> Process | None:
-    log = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-    pid = os.posix_spawn(
-        sys.executable,
-        [sys.executable, "-P", "-m", "modelctl", "router", "run"],
-        os.environ | {SUPERVISOR_VARIABLE: "detached"},
-        file_actions=[
-            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-            (os.POSIX_SPAWN_OPEN, 1, presence.log_file(), log, 0o600),
-            (os.POSIX_SPAWN_DUP2, 1, 2),
-        ],
-        setsid=True,
-    )
-    return Process.of(pid)
+    with presence.log_file().open("ab") as log:
+        env = os.environ | {SUPERVISOR_VARIABLE: "detached"}
+        return Process.of(detach(["modelctl", "router", "run"], env=env, output=log))
 
 
 def _await(is_new: Callable[[Presence], bool], has_died: Callable[[], bool]) -> Presence:

@@ -46,8 +46,7 @@ def next_action(backends: Backends, now: float) -> Action | None:
     # Only the one that has waited longest may evict, so that none can be passed over for ever.
     yielding = _yielding(wakers[0], backends, now) if wakers else []
     for backend in backends.values():
-        serves = backend.state is State.READY and backend.operation in (None, Operation.START)
-        if backend.waiting_since is not None and serves and backend not in yielding:
+        if backend.waiting_since is not None and backend.serves and backend not in yielding:
             return Release(backend.name)
     for victim in yielding:
         if victim.operation is None and not victim.in_flight:

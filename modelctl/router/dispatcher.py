@@ -15,8 +15,8 @@ from modelctl.router.decisions import Refuse, Release, Run
 from modelctl.router.queues import Queues, Ticket
 from modelctl.router.refusals import RETRY_AFTER_SECONDS, Refusal
 from modelctl.router.settings import Settings
+from modelctl.router.target import Target
 from modelctl.router.watcher import Watcher
-from modelctl.servers.live.instance import Instance
 from modelctl.wording import counted
 
 log = logging.getLogger(__name__)
@@ -31,40 +31,52 @@ class Dispatcher:
         self._operations: set[asyncio.Task[None]] = set()
 
     @asynccontextmanager
-    async def turn(self, ticket: Ticket) -> AsyncIterator[Instance]:
+    async def turn(self, ticket: Ticket) -> AsyncIterator[Target]:
         """Wait until the request may be sent. Inside, the router will not stop its server."""
+        name = ticket.server
+        backend = self.backends[name]
+        if backend.serves and not self.queues.requests:  # so there is nothing to decide
+            self.backends[name] = backend.sent(1)
+        else:
+            await self._hold(ticket)
+        try:
+            if (target := self.watcher.target(name)) is None:
+                raise NotAdmitted
+            yield target
+        except NotAdmitted:
+            self.backends[name] = self.backends[name].turned_away()
+            raise
+        finally:
+            self._finish(name)
+
+    async def _hold(self, ticket: Ticket) -> None:
         name = ticket.server
         self.queues.add(ticket)
         self._note_queue(name)
+        self._advance()
         try:
-            self._advance()
-            if refusal := await self._outcome(ticket):
-                raise refusal
-            if (instance := self.watcher.instance(name)) is None or not instance.alive():
-                raise NotAdmitted  # and its port may be another's by now
-            yield instance
-        except NotAdmitted:
-            if self.backends[name].state is State.READY:
-                self.backends[name] = self.backends[name]._replace(state=State.PAUSED)
-            raise
-        finally:
+            if not ticket.outcome.done():
+                self.queues.check_limits()
+                self.watcher.hurry(name)
+                remaining = ticket.arrived + self.settings.max_wait_seconds - time.monotonic()
+                await asyncio.wait([ticket.outcome], timeout=remaining)
+            if not ticket.outcome.done():
+                message = f"{name} was not ready in {self.settings.max_wait}, the router's limit."
+                raise Refusal(503, "held-too-long", message, RETRY_AFTER_SECONDS)
+        except BaseException:
             if not ticket.outcome.done():
                 self.queues.discard(ticket)
                 self._note_queue(name)
-            elif ticket.outcome.result() is None:
-                self.backends[name] = self.backends[name].answered(time.monotonic())
-            self._advance()
+                self._advance()
+            elif ticket.outcome.result() is None:  # its client hung up as it was released
+                self._finish(name)
+            raise
+        if refusal := ticket.outcome.result():
+            raise refusal
 
-    async def _outcome(self, ticket: Ticket) -> Refusal | None:
-        if not ticket.outcome.done():
-            remaining = ticket.arrived + self.settings.max_wait_seconds - time.monotonic()
-            self.queues.check_limits()
-            self.watcher.hurry(ticket.server)
-            await asyncio.wait([ticket.outcome], timeout=remaining)
-        if ticket.outcome.done():
-            return ticket.outcome.result()
-        message = f"{ticket.server} was not ready in {self.settings.max_wait}, the router's limit."
-        return Refusal(503, "held-too-long", message, RETRY_AFTER_SECONDS)
+    def _finish(self, name: str) -> None:
+        self.backends[name] = self.backends[name].answered(time.monotonic())
+        self._advance()
 
     def _advance(self) -> None:
         now = time.monotonic()

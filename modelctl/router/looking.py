@@ -3,6 +3,7 @@
 import json
 import socket
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from modelctl.errors import ModelctlError
@@ -11,6 +12,7 @@ from modelctl.router.backend import State
 from modelctl.runtimes.metrics import Load
 from modelctl.servers import locks
 from modelctl.servers.definition.endpoint import Endpoint
+from modelctl.servers.live import record
 from modelctl.servers.live.client import Client, ProbeError, WrongModel
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.live.status import STATUS_SECONDS, process_status
@@ -61,6 +63,8 @@ def _running(instance: Instance, *, proven: bool) -> Sighting:
                 message = f"{instance.name} listens, but {problem.message}."
                 raise ModelctlError(message, f"modelctl logs {instance.name}", code=problem.code)
             return Sighting(State.LOADING)
+        # A unit's drop-in can give it a key after its launch was first recorded.
+        instance = replace(instance, launch=record.read(instance.name) or instance.launch)
     is_open = accepts and admission.is_open(instance.launch)
     return Sighting(State.READY if is_open else State.PAUSED, instance)
 

@@ -10,7 +10,7 @@ from modelctl import paths
 from modelctl.files import private_dir, write_atomically
 from modelctl.plugin.gate_files import TOKEN_HEADER
 from modelctl.servers.definition.endpoint import Endpoint
-from modelctl.supervisors.processes import Process
+from modelctl.supervisors.proc import Process
 
 if TYPE_CHECKING:
     from modelctl.router.settings import Settings

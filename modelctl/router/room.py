@@ -15,11 +15,18 @@ from modelctl.servers.launch.room import refusal_without
 
 def victims_for(name: str, candidates: Sequence[str]) -> Sequence[str]:
     """`candidates` are least recently used first. Raises if it would not fit even without them."""
-    refusal = cache(lambda leaving: refusal_without(name, leaving))
-    victims = fewest(candidates, lambda leaving: refusal(tuple(leaving)) is None)
-    if victims is None:
-        raise refusal(tuple(candidates))  # type: ignore[misc]
-    return victims
+    victims = fewest(candidates, lambda leaving: _refusal(name, tuple(leaving)) is None)
+    if victims is None and (refusal := _refusal(name, tuple(candidates))):
+        raise refusal
+    return victims or ()
+
+
+@cache
+def _refusal(name: str, leaving: tuple[str, ...]) -> ModelctlError | None:
+    try:
+        return refusal_without(name, leaving)
+    except ModelctlError as error:
+        return error  # such as its port being taken, which an eviction can mend too
 
 
 if __name__ == "__main__":

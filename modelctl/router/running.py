@@ -19,7 +19,7 @@ from modelctl.router.control import require_free_port
 from modelctl.router.proxy import BACKLOG, Proxy
 from modelctl.router.settings import Settings
 from modelctl.servers.locks import try_lock
-from modelctl.supervisors.processes import Process
+from modelctl.supervisors.proc import Process
 
 _FIRST_PASSED_DESCRIPTOR = 3
 _LOG_BYTES = 4 * 2**20

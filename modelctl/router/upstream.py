@@ -6,7 +6,6 @@ each, as an HTTP client library must, would double what a token costs.
 
 import asyncio
 import ssl
-from collections.abc import Iterable
 from typing import cast
 
 import httptools
@@ -16,8 +15,10 @@ from modelctl.router.admission import NotAdmitted
 from modelctl.servers.definition.endpoint import Endpoint
 
 CONNECT_SECONDS = 10
-
-Headers = list[tuple[str, str]]
+HOP_BY_HOP = {
+    *("connection", "keep-alive", "proxy-authenticate", "proxy-authorization"),
+    *("te", "trailer", "transfer-encoding", "upgrade"),
+}
 
 # The socket's owner proves who answers. Its certificate names other hosts.
 _UNVERIFIED = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -29,11 +30,11 @@ class ReplyCut(Exception):
 
 
 class Upstream(asyncio.Protocol):
-    """A connection that carries one request. A reused one can be closed as a request sets out."""
+    """A connection that carries one request."""
 
     def __init__(self) -> None:
         self.status = 0
-        self.headers: Headers = []
+        self.headers: list[tuple[str, str]] = []
         self.complete = False
         self._unsent: list[bytes] = []
         self._parser = httptools.HttpResponseParser(self)
@@ -58,21 +59,20 @@ class Upstream(asyncio.Protocol):
             raise NotAdmitted from None
         return made[1]
 
-    def send(
-        self, method: str, target: str, headers: Iterable[tuple[str, str]], body: bytes
-    ) -> None:
-        lines = [f"{method} {target} HTTP/1.1", *(f"{name}: {value}" for name, value in headers)]
-        lines += [f"Content-Length: {len(body)}", "Connection: close", "", ""]
-        if self._transport.is_closing():
+    def is_open(self) -> bool:
+        return not self._transport.is_closing()
+
+    def send(self, head: bytes, body: bytes) -> None:
+        if not self.is_open():
             raise NotAdmitted
-        self._transport.writelines(["\r\n".join(lines).encode(errors="surrogateescape"), body])
+        self._transport.write(head + body)
 
     async def read_head(self) -> None:
         while not self.status:
             await self._next_news()
 
     async def read_body(self) -> bytes:
-        """For a reply that is complete, or known to be short."""
+        """For a reply that is known to be short. It can still be relayed."""
         while not self.complete:
             self._transport.resume_reading()
             await self._next_news()

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from modelctl.router import catalog, looking
 from modelctl.router.backend import Backend, State
 from modelctl.router.catalog import Entry
+from modelctl.router.target import Target
 from modelctl.runtimes.metrics import Load
-from modelctl.servers.live.instance import Instance
 
 QUICK_SECONDS = 0.02
 SLOW_SECONDS = 1.0
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class _Watch:
-    instance: Instance | None = None
+    target: Target | None = None
     load: Load | None = None
     adapters: list[str] = field(default_factory=list)
     looking: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -34,8 +34,8 @@ class Watcher:
         self._backends, self._changed = backends, changed
         self._watches: dict[str, _Watch] = {}
 
-    def instance(self, name: str) -> Instance | None:
-        return self._watches[name].instance if name in self._watches else None
+    def target(self, name: str) -> Target | None:
+        return self._watches[name].target if name in self._watches else None
 
     def hurry(self, name: str) -> None:
         self._watches[name].hurry.set()
@@ -66,10 +66,12 @@ class Watcher:
         watch = self._watches[name]
         async with watch.looking:
             began = time.monotonic()
-            seen = await asyncio.to_thread(looking.look, name, watch.instance)
+            known = watch.target.instance if watch.target else None
+            seen = await asyncio.to_thread(looking.look, name, known)
             before = self._backends[name]
-            if seen.instance is not watch.instance:
-                watch.instance, watch.load, watch.adapters = seen.instance, None, []
+            if seen.instance is not known:
+                watch.target = Target(seen.instance) if seen.instance else None
+                watch.load, watch.adapters = None, []
             self._backends[name] = before.seen(seen.state, began, seen.cause)
         if seen.state not in (before.state, State.RESERVED):
             log.info("%s is %s", name, seen.state.name.lower())
@@ -99,9 +101,10 @@ class Watcher:
 
     async def _measure(self, name: str, watch: _Watch) -> None:
         """Only the server's own metrics show the requests that go straight to it."""
-        instance, backend = watch.instance, self._backends[name]
-        if instance is None or backend.state is not State.READY:
+        backend = self._backends[name]
+        if watch.target is None or backend.state is not State.READY:
             return
+        instance = watch.target.instance
         if instance.launch.flags.get("enable-lora"):
             watch.adapters = await asyncio.to_thread(looking.listed_models, instance)
         if backend.on_demand:

@@ -1,0 +1,102 @@
+"""A router in a test's home, before stand-in servers that real modelctl commands manage."""
+
+import json
+import site
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+
+from tests.servers.conftest import CONFIG
+from tests.support.environments import as_virtual_environment
+from tests.support.processes import free_port, wait_until
+
+CHAT = "/v1/chat/completions"
+ROOM_FOR = {1: "4.5GiB", 2: "8GiB", "all": "64GiB"}
+"""Sizes of the emulated device. Each stand-in is planned to take about 3.3 GiB."""
+
+
+class Fleet:
+    def __init__(self, home, room_for="all"):
+        self.home, self.port = home, free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
+        self.background = ThreadPoolExecutor(32)
+        home.env["MODELCTL_EMULATED_MEMORY"] = ROOM_FOR[room_for]
+        home.write("model/pytorch_model.bin", "")
+        home.write("model/config.json", json.dumps(CONFIG | {"num_hidden_layers": 1}))
+        self._install_stand_in(home.root / "env")
+
+    def add(self, name, *flags, verb="add", port=None):
+        self.folder(name).mkdir(parents=True, exist_ok=True)
+        return self.home.json(
+            *(verb, self.home.root / "model", "--name", name, "--emulate"),
+            *("--port", port or free_port()),
+            *("--executable", self.home.root / "env/bin/vllm"),
+            *("--env", f"STAND_IN={self.folder(name)}", *flags),
+        )
+
+    def start(self, name, *flags):
+        return self.add(name, *flags, verb="start")
+
+    def route(self, *options):
+        return self.home.json("router", "start", "--port", self.port, *options)
+
+    def ask(self, model, *, route=CHAT, headers=None, **order):
+        return self.http.post(route, json={"model": model, **order}, headers=headers)
+
+    def ask_later(self, model, **order):
+        return self.background.submit(self.ask, model, **order)
+
+    def hold(self, model, **order):
+        """Send a request, and return its future once the router holds it."""
+        before = self.held(model)
+        future = self.ask_later(model, **order)
+        wait_until(lambda: self.held(model) > before or future.done(), what="a held request")
+        return future
+
+    def held(self, name):
+        return self.report().get(name, {}).get("requests_held", 0)
+
+    def report(self):
+        [file] = self.home.root.glob(".local/state/modelctl/*/router/process.json")
+        headers = {"X-Modelctl-Token": json.loads(file.read_text())["token"]}
+        return self.http.get("/modelctl/status", headers=headers).json()["servers"]
+
+    def states(self):
+        return {each["name"]: each["state"] for each in self.home.json("status")["servers"]}
+
+    def folder(self, name):
+        return self.home.root / "stand-ins" / name
+
+    def notes(self, name, kind):
+        """What the stand-in has listed: starts, listens, requests or hang-ups."""
+        file = self.folder(name) / kind
+        return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
+
+    @contextmanager
+    def loading(self, name):
+        """Inside, a start of this server does not finish."""
+        (self.folder(name) / "loading").touch()
+        yield
+        (self.folder(name) / "loading").unlink()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.home.run("router", "stop", "--force")
+        self.background.shutdown()
+        self.http.close()
+
+    def _install_stand_in(self, env):
+        script = Path(__file__).with_name("stand_in.py").read_text()
+        self.home.write(env / "bin/vllm", f"#!{env}/bin/python\n{script}").chmod(0o755)
+        (env / "bin/python").symlink_to(Path(sys.executable).resolve())
+        packages = env / "lib/python3/site-packages"
+        for folder in ("vllm", "vllm-0.35.0.dist-info"):
+            (packages / folder).mkdir(parents=True)
+        (packages / "libraries.pth").write_text("\n".join(site.getsitepackages()))
+        as_virtual_environment(env)

@@ -1,0 +1,74 @@
+"""Which key opens which server."""
+
+import socket
+
+import pytest
+
+from tests.router.fleet import Fleet
+
+pytestmark = pytest.mark.slow
+
+
+def bearer(key):
+    return {"Authorization": f"Bearer {key}"}
+
+
+@pytest.fixture(scope="module")
+def fleet(module_home):
+    with Fleet(module_home()) as fleet:
+        fleet.route("--api-key", "secret-router")
+        fleet.start("locked", "--api-key", "secret-first", "secret-second")
+        fleet.start("open")
+        fleet.add("asleep", "--on-demand", "--api-key", "secret-asleep")
+        yield fleet
+        assert not fleet.notes("asleep", "starts")
+
+
+@pytest.mark.parametrize("key", ["secret-router", "secret-first", "secret-second"])
+def test_the_router_presents_the_servers_own_key(fleet, key):
+    for headers in (bearer(key), {"x-api-key": key}):
+        assert fleet.ask("locked", headers=headers).status_code == 200
+        seen = fleet.notes("locked", "requests")[-1]["headers"]
+        assert (seen["authorization"], seen.get("x-api-key")) == ("Bearer secret-first", None)
+
+
+def test_the_routers_key_never_reaches_a_server(fleet):
+    assert fleet.ask("open", headers=bearer("secret-router")).status_code == 200
+    assert "secret" not in str(fleet.notes("open", "requests"))
+
+
+@pytest.mark.parametrize("model", ["open", "asleep"])
+@pytest.mark.parametrize("headers", [{}, bearer("secret-wrong"), bearer("secret-first")])
+def test_any_other_key_is_a_401(fleet, model, headers):
+    assert fleet.ask(model, headers=headers).status_code == 401
+
+
+def test_a_key_learns_only_of_the_servers_that_it_opens(fleet):
+    assert fleet.http.get("/v1/models").status_code == 401
+    assert fleet.ask("unknown").status_code == 401
+    listed = fleet.http.get("/v1/models", headers=bearer("secret-asleep")).json()["data"]
+    assert [model["id"] for model in listed] == ["asleep"]
+    assert "Models: locked." in fleet.ask("unknown", headers=bearer("secret-first")).text
+
+
+def test_no_key_or_prompt_is_logged_shown_or_shared(fleet):
+    fleet.ask("secret-model", headers=bearer("secret-router"), prompt="secret-prompt")
+    with socket.create_connection(("127.0.0.1", fleet.port), 30) as client:
+        client.sendall(b"GET / HTTP/1.1\r\nAuthorization Bearer secret-router\r\n\r\n")
+        assert b" 400 " in client.recv(99)
+    shown = [fleet.home.run("router", *words).output for words in (["logs"], ["status", "--json"])]
+    assert "Listening" in shown[0]
+    assert "secret" not in str(
+        [*shown, (fleet.home.root / ".config/modelctl/router.toml").read_text()]
+    )
+
+
+def test_without_a_key_of_its_own_it_still_asks_for_the_servers(fleet):
+    fleet.route("--unset", "api-key")
+    try:
+        assert fleet.ask("open", headers=bearer("anything")).status_code == 200
+        assert fleet.ask("asleep").status_code == 401
+        assert fleet.ask("locked", headers=bearer("secret-router")).status_code == 401
+        assert fleet.ask("locked", headers=bearer("secret-second")).status_code == 200
+    finally:
+        fleet.route("--api-key", "secret-router")

@@ -1,0 +1,117 @@
+"""Starting and stopping the router itself, detached and under real systemd."""
+
+import os
+import signal
+import socket
+import threading
+
+import httpx
+import pytest
+
+from tests.cli.json_keys import assert_documented
+from tests.support.processes import wait_until
+
+
+@pytest.mark.slow
+def test_stop_drains_and_a_killed_router_leaves_its_servers_to_the_next(fleet):
+    fleet.add("a", "--on-demand", "--idle-stop", "1h")
+    started = fleet.route()
+    assert_documented("router", started, absent="servers enabled")
+    assert (started["supervisor"], fleet.route()["changed"]) == ("detached", False)
+    fleet.ask("a").raise_for_status()
+
+    os.kill(started["pid"], signal.SIGKILL)
+    assert fleet.states() == {"a": "ready"}
+    assert fleet.home.json("router", "status")["state"] == "stopped"
+    assert fleet.home.json("router", "start")["url"] == fleet.url
+    long = fleet.ask_later("a", chunks=15, gap=0.2)
+    wait_until(lambda: len(fleet.notes("a", "requests")) == 2, what="the long request")
+    assert fleet.home.run("router", "stop", "--timeout", 0, exit=4)
+    fleet.home.run("router", "stop")
+
+    assert long.result().text.endswith("[DONE]\n\n")
+    assert len(fleet.notes("a", "starts")) == 1
+    with pytest.raises(httpx.ConnectError):
+        fleet.ask("a")
+
+
+@pytest.mark.systemd
+def test_under_systemd_its_own_restart_refuses_nobody(systemd_home, new_fleet):
+    fleet, systemd, name = new_fleet(systemd_home), systemd_home.systemd, systemd_home.name("a")
+    fleet.add(name, "--on-demand")
+    first = fleet.route("--api-key", "secret-router")
+    assert first["supervisor"] == "systemd"
+    unit = systemd.systemctl("show", "--value", "-p", "Id", "modelctl-router*.service")
+    assert "secret-router" not in systemd.systemctl("cat", unit)
+    fleet.http.headers["x-api-key"] = "secret-router"
+    done = threading.Event()
+
+    def client():
+        while not done.is_set():
+            assert fleet.ask(name, chunks=3, gap=0.02).text.endswith("[DONE]\n\n")
+
+    clients = [fleet.background.submit(client) for _ in range(4)]
+    try:
+        wait_until(lambda: fleet.notes(name, "requests"), what="traffic")
+        systemd.systemctl("restart", unit)
+        second = fleet.route("--max-wait", "5m")
+    finally:
+        done.set()
+    for each in clients:
+        each.result()
+    assert second["pid"] != first["pid"]
+
+    os.kill(second["pid"], signal.SIGKILL)
+    assert httpx.get(f"{fleet.url}/health", timeout=60, trust_env=False).status_code == 200
+    assert fleet.home.json("status", name)["supervisor"] == "systemd"
+    assert len(fleet.notes(name, "starts")) == 1
+
+    fleet.home.run("router", "enable")
+    assert systemd.systemctl("is-enabled", unit) == "enabled"
+    fleet.home.run("router", "disable")
+    fleet.home.run("router", "stop")
+    with pytest.raises(httpx.ConnectError):
+        httpx.get(fleet.url, trust_env=False)
+    assert not systemd.systemctl("cat", unit, check=False)
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ("start --host 0.0.0.0", "Add --api-key"),
+        ("run --host 0.0.0.0", "Add --api-key"),
+        ("start --host example", "must be an IP address"),
+        ("start --port 70000", "between 1 and 65535"),
+        ("start --max-wait 5", "with its unit"),
+        ("start --allow-origin localhost:3000", "is not an origin"),
+        ("start --api-key é", "printable ASCII"),
+        ("stop --port 1", "modelctl router start|enable|run"),
+        ("restart", "start"),
+    ],
+)
+def test_bad_settings_are_refused_and_not_saved(cli, home, words, said):
+    assert said in cli("router", *words.split(), exit=2).stderr
+    assert not (home.root / ".config/modelctl").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("prot = 1", "Did you mean port?"),
+        ('port = "1"', "must be a whole number"),
+        ("allow_origins = [1]", "a list of texts"),
+        ('api_key = "secret"', "not kept here"),
+        ("port = ", "not valid TOML"),
+    ],
+)
+def test_a_wrong_file_is_named(cli, home, text, said):
+    file = home.write(".config/modelctl/router.toml", text)
+    error = cli("router", "start", exit=2).stderr
+    assert said in error
+    assert str(file) in error
+
+
+def test_a_taken_port_names_its_holder(cli):
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        error = cli("router", "start", "--port", holder.getsockname()[1], exit=2).stderr
+    assert f"pid {os.getpid()}" in error

@@ -1,17 +1,22 @@
 """Requests that fail through the router while real servers restart or swap, which is to be none.
 
 python -m benchmarks.router_load restarts [--cycles 20] [--systemd] MODEL [flags of `add`]
-python -m benchmarks.router_load swaps [--cycles 2] [--systemd] MODEL [flags of `add`]
+python -m benchmarks.router_load swaps [--cycles 20] [--systemd] MODEL [flags of `add`]
 
-A cycle of `restarts` is `clear-cache --wait`, then `restart --wait`. For `swaps`, two servers of
-MODEL must not fit together, and in a cycle each has a turn. No client ever tries again.
+A cycle of `restarts` is one relaunch, by `clear-cache --wait` and `restart --wait` in turn. For
+`swaps`, two servers of MODEL must not fit together. No client ever tries again. Ctrl-C ends a trial
+early, and still reports.
 """
 
 import argparse
+import re
 import sys
 import time
 from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import count, cycle, islice
 from threading import Event
 
 import httpx
@@ -47,30 +52,34 @@ def client(url: str, model: str, streaming: bool, done: Event) -> list[tuple[str
     return results
 
 
-def restarts(home: Home, names: list[str], cycles: int) -> None:
+def restarts(home: Home, names: list[str]) -> Iterator[str]:
     home.run("start", *names)
-    for cycle in range(cycles):
-        for verb in ("clear-cache", "restart"):
-            time.sleep(2)
-            home.run(verb, *names, "--wait")
-        print(f"Cycle {cycle + 1} of {cycles}", file=sys.stderr)
+    for verb in cycle(["clear-cache", "restart"]):
+        time.sleep(2)
+        home.run(verb, *names, "--wait")
+        yield f"{verb} --wait"
 
 
-def swaps(home: Home, names: list[str], cycles: int) -> None:
+def swaps(home: Home, names: list[str]) -> Iterator[str]:
     [log] = home.root.glob(".local/state/modelctl/*/router/router.log")
-    while min(log.read_text().count(f"Waking {name}") for name in names) < cycles:
-        if all(server["state"] == "ready" for server in home.json("status")["servers"]):
+    for starts in count(2):
+        while len(ready := re.findall(r"(\S+) is ready", log.read_text())) < starts:
+            if "Refused" in log.read_text():
+                sys.exit(log.read_text())
+            time.sleep(0.5)
+        if "to make room" not in log.read_text():
             sys.exit("They fit together, so they never swap.")
         time.sleep(5)
+        yield f"a swap to {ready[-1]}"
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("trial", choices=["restarts", "swaps"])
-    parser.add_argument("--cycles", type=int)
+    parser.add_argument("--cycles", type=int, default=20)
     parser.add_argument("--systemd", action="store_true")
     options, words = parser.parse_known_args()
-    trial, stems, cycles = (swaps, "ab", 2) if options.trial == "swaps" else (restarts, "a", 20)
+    trial, stems = (swaps, "ab") if options.trial == "swaps" else (restarts, "a")
     done = Event()
     with temporary_home(systemd=options.systemd) as home, ThreadPoolExecutor(CLIENTS) as pool:
         names = [home.name(stem) for stem in stems]
@@ -82,16 +91,17 @@ def main() -> int:
                 pool.submit(client, url, names[number // 2 % len(names)], number % 2 == 1, done)
                 for number in range(CLIENTS)
             ]
-            trial(home, names, options.cycles or cycles)
+            with suppress(KeyboardInterrupt):
+                for number, step in enumerate(islice(trial(home, names), options.cycles), 1):
+                    print(f"Cycle {number}: {step}", flush=True)
             done.set()
             results = [result for each in clients for result in each.result()]
-            evictions = home.run("router", "logs").stdout.count("to make room")
         finally:
             done.set()
             home.run("router", "stop", "--force")
-    for (model, result), count in sorted(Counter(each[:2] for each in results).items()):
-        print(f"{count:8,}  {model}: {result}")
-    print(f"{evictions} swaps. The longest request took {max(r[2] for r in results):.0f} s.")
+    for (model, result), times in sorted(Counter(each[:2] for each in results).items()):
+        print(f"{times:8,}  {model}: {result}")
+    print(f"The longest request took {max(r[2] for r in results):.0f} s.")
     return int(any(result != WHOLE for _, result, _ in results))
 
 

@@ -37,16 +37,18 @@ class Call:
         return self.route.startswith("/v1/messages") or "anthropic-version" in self.request.headers
 
     async def answer(self) -> web.StreamResponse:
+        status = 503
         try:
             return await self._answer()
         except Refusal as refusal:
+            status = refusal.status
             body = refusal.body(self.route, anthropic=self.anthropic)
             return self._own(
                 web.json_response(body, status=refusal.status, headers=refusal.headers)
             )
         finally:
             if self.run and self.unsent:
-                self._report_to_run(self.run)
+                self._report_to_run(self.run, status)
 
     async def _answer(self) -> web.StreamResponse:
         method, route = self.request.method, self.route
@@ -162,9 +164,9 @@ class Call:
         if self.draining.is_set():
             response.force_close()
 
-    def _report_to_run(self, run: str) -> None:
+    def _report_to_run(self, run: str, status: int) -> None:
         """`exec` counts what its servers report, and none of them saw this request."""
         for name in [self.server] if self.server else self.watcher.entries:
             path = run_log.path_of(paths.state_dir(name), run)
             run_log.begin(path)
-            run_log.end(path, [record.Row(time.time(), record.REJECTED)])
+            run_log.end(path, [record.Row(time.time(), record.REJECTED)], str(status))

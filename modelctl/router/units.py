@@ -15,7 +15,7 @@ from modelctl.router import presence
 from modelctl.servers.definition.endpoint import Endpoint
 from modelctl.servers.launch import environment
 from modelctl.supervisors import bus
-from modelctl.supervisors.systemd import quoted
+from modelctl.supervisors.units import quoted
 
 STEM = "modelctl-router"
 _DOWN = ("inactive", "failed")

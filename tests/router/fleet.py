@@ -96,7 +96,7 @@ class Fleet:
         self.home.write(env / "bin/vllm", f"#!{env}/bin/python\n{script}").chmod(0o755)
         (env / "bin/python").symlink_to(Path(sys.executable).resolve())
         packages = env / "lib/python3/site-packages"
-        for folder in ("vllm", "vllm-0.35.0.dist-info"):
-            (packages / folder).mkdir(parents=True)
+        self.home.write(packages / "vllm/__init__.py", "")  # which hides the real one
+        (packages / "vllm-0.35.0.dist-info").mkdir()
         (packages / "libraries.pth").write_text("\n".join(site.getsitepackages()))
         as_virtual_environment(env)

@@ -38,7 +38,7 @@ def test_openais_client(openai_client):
     response = openai_client.responses.create(model="tiny", input="Hi", max_output_tokens=5)
     assert response.usage.output_tokens == 5
     with pytest.raises(openai.NotFoundError, match="Models: tiny"):
-        openai_client.completions.create(model="other", prompt="Hi")
+        openai_client.chat.completions.create(**HELLO | {"model": "other"})
 
 
 def test_anthropics_client(routed):
@@ -58,7 +58,7 @@ def test_vllm_aborts_when_the_client_hangs_up(routed, openai_client):
         return routed[0].json("status", "tiny")["requests_running"]
 
     endless = {"max_tokens": 8000, "extra_body": {"ignore_eos": True}, "stream": True}
-    with openai_client.completions.create(model="tiny", prompt="Hi", **endless):
+    with openai_client.chat.completions.create(**HELLO | endless):
         wait_until(running)
     wait_until(lambda: running() == 0, what="the abort")
     assert routed[0].json("status", "tiny")["abandoned"] == 1

@@ -29,7 +29,7 @@ def test_the_least_recently_used_makes_room_and_no_request_is_cut(new_fleet):
 def test_nothing_is_stopped_for_a_server_that_could_not_fit_or_start(new_fleet):
     fleet = new_fleet(room_for=2)
     fleet.route()
-    fleet.add("large", "--on-demand", "--kv-cache-memory-bytes", 4 * 2**30)
+    fleet.add("large", "--on-demand", "--hf-overrides", '{"num_hidden_layers": 5}')
     fleet.add("broken", "--on-demand")
     file = fleet.home.server_file("broken")
     file.write_text(file.read_text().replace('"open"', '"missing"'))

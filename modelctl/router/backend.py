@@ -61,8 +61,10 @@ class Backend(NamedTuple):
     """The arrival of its oldest held request."""
     in_flight: int = 0
     last_used: float = -inf
-    idle_at: float = -inf
-    """When its own metrics last showed that nothing had happened."""
+    """It was used at this time or later."""
+    unused_since: float = -inf
+    """It was not used after this time. Metrics, being read only now and then, leave a gap."""
+    measured_at: float = -inf
 
     room: Room | None = None
     displaced: frozenset[str] = frozenset()
@@ -93,7 +95,7 @@ class Backend(NamedTuple):
         new = new._replace(since=now)
         if state in UP:
             took = now - self.since if self.state in COMING_UP else 0.0
-            return new._replace(load_seconds=took, last_used=now, displaced=frozenset())
+            return new._used(now)._replace(load_seconds=took, displaced=frozenset())
         if state in COMING_UP:
             return new._replace(displaced=frozenset())
         if state is State.STOPPED:
@@ -107,7 +109,10 @@ class Backend(NamedTuple):
 
     def measured(self, *, idle: bool, now: float) -> "Backend":
         """`idle`: its metrics show no request now, and none since they were last read."""
-        return self._replace(idle_at=now) if idle else self._replace(last_used=now)
+        if idle:
+            return self._replace(measured_at=now)
+        at_least = max(self.last_used, self.measured_at)
+        return self._replace(last_used=at_least, unused_since=now, measured_at=now)
 
     def waited_for(self, since: float | None) -> "Backend":
         if since is None:
@@ -122,7 +127,7 @@ class Backend(NamedTuple):
         return self._replace(state=State.PAUSED) if self.state is State.READY else self
 
     def answered(self, now: float) -> "Backend":
-        return self._replace(in_flight=self.in_flight - 1, last_used=now)
+        return self._replace(in_flight=self.in_flight - 1, last_used=now, unused_since=now)
 
     def planned(self, answer: Room | ModelctlError, now: float) -> "Backend":
         done = self._replace(operation=None)
@@ -141,7 +146,7 @@ class Backend(NamedTuple):
 
     def stopped(self, error: ModelctlError | None, now: float) -> "Backend":
         """A stop that the guard refused has found it in use."""
-        return self._replace(operation=None, last_used=now if error else self.last_used)
+        return (self._used(now) if error else self)._replace(operation=None)
 
     def failed(self, cause: ModelctlError, now: float) -> "Backend":
         """It cannot be woken for those who wait now."""
@@ -149,6 +154,9 @@ class Backend(NamedTuple):
 
     def forgiven(self) -> "Backend":
         return self._replace(failures=0, retry_at=-inf)
+
+    def _used(self, now: float) -> "Backend":
+        return self._replace(last_used=now, unused_since=now)
 
     def _backed_off(self, now: float) -> "Backend":
         pause = min(FIRST_BACKOFF_SECONDS * 2 ** min(self.failures, 10), LONGEST_BACKOFF_SECONDS)

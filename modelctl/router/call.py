@@ -115,7 +115,8 @@ class Call:
         with suppress(Refusal):
             entry = self._named(model)
             backend = self.dispatcher.backends[entry.name]
-            if backend.state is State.READY or backend.waiting_since is not None:
+            is_watched = backend.state is State.READY or backend.waiting_since is not None
+            if is_watched and self.watcher.is_current():
                 return entry
         self.watcher.read_catalog()
         return self._named(model)

@@ -56,7 +56,7 @@ def next_action(backends: Backends, now: float) -> Action | None:
             return Run(waker.name, operation)
     for backend in backends.values():
         # By the last reading, not by the clock: a request may have gone straight to it since.
-        if backend.idle_at >= idle_deadline(backend):
+        if backend.measured_at >= idle_deadline(backend):
             return Run(backend.name, Operation.STOP_IDLE)
     return None
 
@@ -90,7 +90,7 @@ def ended(
 def idle_deadline(backend: Backend) -> float:
     unused = backend.state is State.READY and not backend.in_use
     if unused and backend.on_demand and backend.idle_stop:
-        return backend.last_used + backend.idle_stop
+        return backend.unused_since + backend.idle_stop
     return inf
 
 
@@ -160,7 +160,7 @@ def _yielding(waker: Backend, backends: Backends, now: float) -> list[Backend]:
 
 def _has_had_its_turn(backend: Backend, now: float) -> bool:
     turn = turn_seconds(backend)
-    quiet = not backend.in_flight and now - backend.last_used >= QUIET_SHARE * turn
+    quiet = not backend.in_flight and now - backend.unused_since >= QUIET_SHARE * turn
     return backend.state in UP and (quiet or now - backend.since >= turn)
 
 

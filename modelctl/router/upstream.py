@@ -20,6 +20,9 @@ HOP_BY_HOP = {
     *("te", "trailer", "transfer-encoding", "upgrade"),
 }
 
+_READ_BUFFER = memoryview(bytearray(2**15))
+"""Shared, since each read is parsed at once. A slow client costs at most one read."""
+
 # The socket's owner proves who answers. Its certificate names other hosts.
 _UNVERIFIED = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 _UNVERIFIED.check_hostname, _UNVERIFIED.verify_mode = False, ssl.CERT_NONE
@@ -29,7 +32,7 @@ class ReplyCut(Exception):
     """The server hung up early. It may have run the request."""
 
 
-class Upstream(asyncio.Protocol):
+class Upstream(asyncio.BufferedProtocol):
     """A connection that carries one request."""
 
     def __init__(self) -> None:
@@ -124,9 +127,12 @@ class Upstream(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, _wanted: int) -> memoryview:
+        return _READ_BUFFER
+
+    def buffer_updated(self, count: int) -> None:
         try:
-            self._parser.feed_data(data)
+            self._parser.feed_data(_READ_BUFFER[:count])
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             return self._transport.abort()
         return self._pass_on() if self.status else None

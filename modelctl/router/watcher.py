@@ -5,7 +5,9 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from modelctl import paths
 from modelctl.router import catalog, looking
 from modelctl.router.backend import Backend, State
 from modelctl.router.catalog import Entry
@@ -33,6 +35,7 @@ class Watcher:
         self.entries: dict[str, Entry] = {}
         self._backends, self._changed = backends, changed
         self._watches: dict[str, _Watch] = {}
+        self._folder, self._read_version = paths.servers_dir(), 0
 
     def target(self, name: str) -> Target | None:
         return self._watches[name].target if name in self._watches else None
@@ -45,7 +48,12 @@ class Watcher:
             self.read_catalog()
             await asyncio.sleep(SLOW_SECONDS)
 
+    def is_current(self) -> bool:
+        """Whether no command has added, changed or removed a server since the catalog was read."""
+        return self._read_version == _version(self._folder)
+
     def read_catalog(self) -> None:
+        self._read_version = _version(self._folder)
         try:
             earlier, self.entries = self.entries, catalog.read_all()
         except Exception:  # one bad reading must not end the watch
@@ -117,3 +125,10 @@ class Watcher:
             now = began if idle else time.monotonic()
             self._backends[name] = self._backends[name].measured(idle=idle, now=now)
             self._changed()
+
+
+def _version(folder: Path) -> int:
+    try:
+        return folder.stat().st_mtime_ns
+    except OSError:
+        return 0

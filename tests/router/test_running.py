@@ -3,6 +3,8 @@
 import os
 import signal
 import socket
+import subprocess
+import sys
 import threading
 
 import httpx
@@ -115,3 +117,10 @@ def test_a_taken_port_names_its_holder(cli):
     with socket.create_server(("127.0.0.1", 0)) as holder:
         error = cli("router", "start", "--port", holder.getsockname()[1], exit=2).stderr
     assert f"pid {os.getpid()}" in error
+
+
+@pytest.mark.slow
+def test_only_the_router_itself_loads_its_http_library():
+    verbs = "from modelctl.cli import app; [app.command_of(verb) for verb in app.SUMMARIES]"
+    code = f"{verbs}; import sys, modelctl.router.control; sys.exit('aiohttp' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -4,9 +4,10 @@ import json
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from modelctl_kernels.reference import Markers
+if TYPE_CHECKING:
+    from modelctl_kernels.reference import Markers
 
 KERNEL_VARIABLE = "MODELCTL_KERNEL"
 """Set to `vllm`, it leaves budgets to vLLM's own kernel."""
@@ -21,7 +22,7 @@ class KernelReport:
     device: str
     seconds: float
     mismatch: str | None
-    markers: Markers
+    markers: "Markers"
 
     @property
     def passed(self) -> bool:
@@ -46,7 +47,20 @@ def read_report(folder: Path, *, since: float = 0) -> KernelReport | None:
         return None
 
 
-def _markers(stored: dict[str, Any]) -> Markers:
+def read_self_test(folder: Path, *, since: float) -> tuple[bool, str] | None:
+    """Whether it passed, and on what device. `status` asks, so this loads none of the kernels."""
+    try:
+        stored = json.loads((folder / _FILE).read_bytes())
+        return (
+            (stored["mismatch"] is None, stored["device"]) if stored["written"] >= since else None
+        )
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+
+
+def _markers(stored: dict[str, Any]) -> "Markers":
+    from modelctl_kernels.reference import Markers
+
     def several(key: str) -> tuple[tuple[int, ...], ...]:
         return tuple(map(tuple, stored[key]))
 

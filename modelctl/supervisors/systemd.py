@@ -12,7 +12,6 @@ from modelctl.files import write_atomically
 from modelctl.supervisors import bus, processes, units
 from modelctl.supervisors.base import Absence, Supervisor
 from modelctl.supervisors.units import name_of as _unit
-from modelctl.supervisors.units import quoted as quoted
 
 LINGER_DIR = Path("/var/lib/systemd/linger")
 _RESULTS = {

@@ -1,8 +1,12 @@
+import json
 import signal
+import time
+from dataclasses import replace
 
 import pytest
 
 from modelctl import paths
+from modelctl.servers.live import record
 from tests.cli.stand_in import stand_in
 
 
@@ -23,3 +27,17 @@ def test_a_hung_or_damaged_server_does_not_hide_the_others(cli, home):
 def test_no_servers(cli):
     assert cli("status", "--json", exit=0).json() == {"servers": []}
     assert "modelctl start MODEL" in cli("status", exit=0).stdout
+
+
+def test_the_kernels_self_test_is_shown_only_if_this_process_made_it(home, cli):
+    def shown(written, mismatch=None):
+        report = {"written": written, "device": "NVIDIA H100", "mismatch": mismatch}
+        home.write(paths.state_dir("one") / "kernel.json", json.dumps(report))
+        return cli("status", "one", "--json").json()["kernel"]
+
+    with stand_in(home, "one"):
+        record.write(replace(record.read("one"), env={"MODELCTL_KERNEL_REPORTS": "set"}))
+        assert shown(0) == {"self_test": "unknown", "device": None}
+        assert shown(time.time(), "row 3")["self_test"] == "failed"
+        assert shown(time.time()) == {"self_test": "passed", "device": "NVIDIA H100"}
+        assert "self-test passed on NVIDIA H100" in cli("status").stdout

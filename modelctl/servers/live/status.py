@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from modelctl import paths
+from modelctl.budget.report import FOLDER_VARIABLE, read_self_test
 from modelctl.errors import ModelctlError
 from modelctl.runtimes.logs import Failure
 from modelctl.runtimes.metrics import Load, Metrics
@@ -184,12 +185,10 @@ def _probe(status: Status, client: Client) -> None:
 
 def _kernel_report(instance: Instance) -> Kernel | None:
     """What the budget kernel's self-test found. None for a server that has no such kernel."""
-    if "MODELCTL_KERNEL_REPORTS" not in instance.launch.env:
+    if FOLDER_VARIABLE not in instance.launch.env:
         return None
-    from modelctl.budget.report import read_report
-
-    report = read_report(paths.state_dir(instance.name), since=time.time() - instance.uptime)
-    return Kernel("passed" if report.passed else "failed", report.device) if report else Kernel()
+    found = read_self_test(paths.state_dir(instance.name), since=time.time() - instance.uptime)
+    return Kernel("passed" if found[0] else "failed", found[1]) if found else Kernel()
 
 
 def _count_cut_responses(status: Status, launch: Launch) -> None:

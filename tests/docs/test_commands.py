@@ -14,12 +14,9 @@ pytestmark = pytest.mark.vllm
 TYPED = commands()
 STARTS = [words for words in TYPED if words[0] == "start" and "sglang" not in words]
 # Plans are in test_pages.py, the live view needs a terminal, `exec` needs a harness
-# (benchmarks/harnesses.py), and the stop comes last.
-ON_THE_SERVER = [
-    words
-    for words in TYPED
-    if words[0] not in ("start", "plan-memory", "stop", "exec") and "--watch" not in words
-]
+# (benchmarks/harnesses.py), the router a free port (tests/router), and the stop comes last.
+ELSEWHERE = ("start", "add", "plan-memory", "stop", "exec", "router")
+ON_THE_SERVER = [words for words in TYPED if words[0] not in ELSEWHERE and "--watch" not in words]
 FINDS_PROBLEMS = ("explain", "check", "doctor")
 
 

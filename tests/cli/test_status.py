@@ -25,7 +25,7 @@ def test_a_hung_or_damaged_server_does_not_hide_the_others(cli, home):
 
 
 def test_no_servers(cli):
-    assert cli("status", "--json", exit=0).json() == {"servers": []}
+    assert cli("status", "--json", exit=0).json() == {"servers": [], "router": None}
     assert "modelctl start MODEL" in cli("status", exit=0).stdout
 
 

@@ -1,7 +1,11 @@
 import json
 import os
+import shlex
+import socket
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 import httpx
 
@@ -11,6 +15,8 @@ from modelctl.errors import Exit
 from modelctl.memory.gpus import visible_gpus
 
 CHAT = "/v1/chat/completions"
+COMPLETIONS = "/v1/completions"
+BY_NAME = {"model": "demo", "prompt": "Paris is in", "max_tokens": 1, "temperature": 0}
 QUESTION = "What is the capital of France?"
 BUDGET = 24
 FORCED_END = {"reasoning_end_str": "</think> Final answer:"}
@@ -22,7 +28,9 @@ def main() -> None:
         with httpx.Client(base_url=session.status()["url"], timeout=300, trust_env=False) as http:
             think_on_a_budget(session, http)
             refuse_while_busy(session, http)
-        clear_and_stop(session)
+        with start_router(session) as http:
+            hold_through_a_restart(session, http)
+            wake_on_demand(session, http)
     console.print("\nNothing is left but the model, in your Hugging Face cache.")
 
 
@@ -37,7 +45,7 @@ def start(session: Session) -> None:
     with console.status("Fetching the model"):
         model = thinking_smollm(session.folder)
     session.show(
-        *("start", f"./{model.name}", "--name", "demo", "--profile", "action"),
+        *("start", f"./{model.name}", "--name", "demo", "--profile", "action", "--on-demand"),
         *("--max-model-len", "8k", "--reasoning-parser", "qwen3"),
         *("--reasoning-config", json.dumps(FORCED_END)),
         *(() if has_gpu else ("--emulate",)),
@@ -69,7 +77,7 @@ def think_on_a_budget(session: Session, http: httpx.Client) -> None:
 def refuse_while_busy(session: Session, http: httpx.Client) -> None:
     heading("Lose no request", "While a client streams a long answer, clear-cache refuses.")
     endless = {"prompt": "Once upon a time", "max_tokens": 7900, "ignore_eos": True, "stream": True}
-    with http.stream("POST", "/v1/completions", json=endless) as response:
+    with http.stream("POST", COMPLETIONS, json=endless) as response:
         response.raise_for_status()
         wait_for_running(session, 1)
         session.show("status")
@@ -77,10 +85,52 @@ def refuse_while_busy(session: Session, http: httpx.Client) -> None:
     wait_for_running(session, 0)
 
 
-def clear_and_stop(session: Session) -> None:
-    heading("Clear and stop", "The client has hung up, so now it goes ahead.")
-    session.show("clear-cache", "demo")
+def start_router(session: Session) -> httpx.Client:
+    heading("One address", "The router stands before every server, and knows each by its name.")
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+    session.show("router", "start", "--port", str(port))
+    return httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=600, trust_env=False)
+
+
+def hold_through_a_restart(session: Session, http: httpx.Client) -> None:
+    heading(
+        "Refuse nobody",
+        "A client that never retries keeps asking the router, while the server restarts.",
+    )
+    waits, done = [], Event()
+
+    def keep_asking() -> None:
+        while not done.is_set():
+            waits.append(ask_by_name(http).elapsed.total_seconds())
+
+    with ThreadPoolExecutor() as pool:
+        client = pool.submit(keep_asking)
+        try:
+            session.show("clear-cache", "demo", "--wait")
+        finally:
+            done.set()
+        client.result()
+    console.print(f"All {len(waits)} requests were answered. One was held for {max(waits):.0f} s.")
+
+
+def wake_on_demand(session: Session, http: httpx.Client) -> None:
+    heading("Wake on demand", "Stopped, it holds no memory until a request names it.")
     session.show("stop", "demo")
+    show_command(
+        shlex.join(["curl", str(http.base_url.join(COMPLETIONS)), "--json", json.dumps(BY_NAME)])
+    )
+    with console.status("The router is waking it"):
+        reply = ask_by_name(http)
+    console.print(
+        f"After {reply.elapsed.total_seconds():.0f} s:{reply.json()['choices'][0]['text']}"
+    )
+    session.show("router", "status")
+    session.show("router", "stop")
+
+
+def ask_by_name(http: httpx.Client) -> httpx.Response:
+    return http.post(COMPLETIONS, json=BY_NAME).raise_for_status()
 
 
 def wait_for_running(session: Session, count: int) -> None:

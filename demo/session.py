@@ -50,6 +50,7 @@ class Session:
         return dict(server)
 
     def stop(self) -> None:
+        self._run("router", "stop", "--force", quiet=True)
         self._run("stop", "--force", quiet=True)
 
     def _run(self, *args: str, quiet: bool = False) -> subprocess.CompletedProcess[bytes]:

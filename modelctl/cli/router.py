@@ -43,7 +43,8 @@ def _option(help: str, *names: str, metavar: str | None = None, least: int | Non
 
 def command(
     action: Annotated[
-        Action | None, typer.Argument(metavar="[ACTION]", help="One of those above, or status.")
+        Action | None,
+        typer.Argument(metavar="[ACTION]", help="One of those above. By default, status."),
     ] = None,
     port: Annotated[int | None, _option("8080 unless given.", metavar="PORT")] = None,
     host: Annotated[

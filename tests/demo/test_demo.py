@@ -32,13 +32,15 @@ def demo(home):
     assert set(home.root.rglob("*")) == before
 
 
-def test_the_demo_ends_thinking_is_refused_then_clears_and_stops(home):
+def test_the_demo_ends_thinking_is_refused_then_clears_and_wakes_through_the_router(home):
     with demo(home) as process:
         output, _ = process.communicate(timeout=600)
 
     assert process.returncode == 0, output
     for shown in ("Fits.", "Final answer: Paris", "1 running", "is busy", "Cleared", "Stopped"):
         assert shown in output
+    for routed in ("requests were answered", "will wake it", " s: ", "Stopped the router"):
+        assert routed in output
 
 
 def test_ctrl_c_while_the_model_loads_stops_the_server(home):

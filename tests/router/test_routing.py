@@ -95,6 +95,17 @@ def test_a_chunk_does_not_wait_for_the_next_and_a_hang_up_reaches_the_server(fle
     assert fleet.report()["a"]["requests_in_flight"] == 0
 
 
+def test_a_runs_prefix_reaches_the_server_and_a_refusal_reaches_the_run(fleet):
+    run = run_log.new_id()
+    fleet.ask("a", route=run_log.prefix(run) + CHAT)
+    assert last_request(fleet)["path"] == run_log.prefix(run) + CHAT
+
+    [folder] = fleet.home.root.glob(".local/state/modelctl/*/servers/a")
+    file = fleet.home.write(run_log.path_of(folder, run), "")
+    fleet.ask("unknown", route=run_log.prefix(run) + CHAT)
+    assert '"rejected"' in file.read_text()
+
+
 def test_a_form_has_its_model_replaced_and_its_audio_kept(fleet):
     audio = bytes(range(256)) + b'\r\nContent-Disposition: form-data; name="model"\r\n\r\nb\r\n'
     fleet.http.post("/v1/audio/transcriptions", files={"file": audio, "model": (None, "a")})

@@ -3,21 +3,26 @@
 # These set the caller's `flags`, `value` and `argument`.
 _modelctl_describe() {
     case $1 in
-    start) argument='%servers %models %files' flags="--name --port --profile --gpus --env --unset --emulate --no-emulate --executable --runtime --replace --timeout --no-wait --force --dry-run --json --help $_modelctl_vllm_flags" ;;
+    start) argument='%servers %models %files' flags="--name --port --profile --gpus --env --unset --emulate --no-emulate --executable --plain --no-plain --image --engine --mount --engine-arg --load-timeout --on-demand --no-on-demand --idle-stop --runtime --replace --timeout --no-wait --force --dry-run --json --help $_modelctl_vllm_flags" ;;
+    add) argument='%servers %models %files' flags="--name --port --profile --gpus --env --unset --emulate --no-emulate --executable --plain --no-plain --image --engine --mount --engine-arg --load-timeout --on-demand --no-on-demand --idle-stop --runtime --force --dry-run --json --help $_modelctl_vllm_flags" ;;
+    import) argument='%files' flags="--name --launch --dry-run --json --help" ;;
     stop) argument='%servers' flags="--wait --timeout --force --dry-run --json --help" ;;
-    restart) argument='%servers' flags="--unset --model --port --profile --gpus --env --emulate --no-emulate --executable --wait --timeout --force --dry-run --json --help $_modelctl_vllm_flags" ;;
+    restart) argument='%servers' flags="--model --port --profile --gpus --env --unset --emulate --no-emulate --executable --plain --no-plain --image --engine --mount --engine-arg --load-timeout --on-demand --no-on-demand --idle-stop --wait --timeout --force --dry-run --json --help $_modelctl_vllm_flags" ;;
     status) argument='%servers' flags="--watch -w --json --help" ;;
     logs) argument='%servers' flags="--follow -f --lines -n --previous --help" ;;
     remove) argument='%servers' flags="--json --help" ;;
     enable) argument='%servers' flags="--json --help" ;;
     disable) argument='%servers' flags="--json --help" ;;
     run) argument='%servers' flags="--force --help" ;;
+    router) argument='start stop status logs enable disable run' flags="--port --host --api-key --allow-origin --max-wait --max-held --max-held-mib --max-body-mib --unset --timeout --force --follow -f --lines -n --json --help" ;;
     plan-memory) argument='%servers %models %files' flags="--gpu --gpu-memory --gpus --vllm-version --compile-cache --emulate --json --help $_modelctl_vllm_flags" ;;
     cache) argument='%servers' flags="--json --help" ;;
     clear-cache) argument='%servers' flags="--prefix-only --compiled --wait --timeout --force --dry-run --json --help" ;;
     profiles) argument='action corpus open %profiles' flags="--effort --budget --max-tokens --json --help" ;;
+    exec) argument='%servers' flags="--tolerate --report --router --help" ;;
     explain) argument='%files' flags="--server --max-model-len --request --all --since --all-settings --json --help" ;;
     lengths) argument='%servers' flags="--since --all-settings --json --help" ;;
+    tune) argument='%servers %files' flags="--budgets --tolerance --scorer --max-tokens --samples --concurrency --timeout --output --save --force --fresh --json --help" ;;
     check) argument='%servers' flags="--load --timeout --json --help" ;;
     doctor) argument='' flags="--executable --json --help" ;;
     completion) argument='bash zsh fish' flags="--install --help" ;;
@@ -27,32 +32,51 @@ _modelctl_describe() {
 _modelctl_value_of() {
     case "$1 $2" in
     'start --name' | 'start --port' | 'start --gpus' | \
-        'start --env' | 'start --unset' | 'start --timeout' | \
-        'stop --timeout' | 'restart --unset' | 'restart --port' | \
-        'restart --gpus' | 'restart --env' | 'restart --timeout' | \
-        'logs --lines' | 'logs -n' | 'plan-memory --gpu-memory' | \
-        'plan-memory --gpus' | 'plan-memory --vllm-version' | 'clear-cache --timeout' | \
-        'profiles --budget' | 'profiles --max-tokens' | 'explain --max-model-len' | \
-        'explain --since' | 'lengths --since' | 'check --timeout')
+        'start --env' | 'start --unset' | 'start --image' | \
+        'start --engine' | 'start --mount' | 'start --engine-arg' | \
+        'start --load-timeout' | 'start --idle-stop' | 'start --timeout' | \
+        'add --port' | 'add --gpus' | 'add --env' | \
+        'add --unset' | 'add --image' | 'add --engine' | \
+        'add --mount' | 'add --engine-arg' | 'add --load-timeout' | \
+        'add --idle-stop' | 'import --launch' | 'stop --timeout' | \
+        'restart --port' | 'restart --gpus' | 'restart --env' | \
+        'restart --unset' | 'restart --image' | 'restart --engine' | \
+        'restart --mount' | 'restart --engine-arg' | 'restart --load-timeout' | \
+        'restart --idle-stop' | 'restart --timeout' | 'logs --lines' | \
+        'logs -n' | 'router --port' | 'router --host' | \
+        'router --api-key' | 'router --allow-origin' | 'router --max-wait' | \
+        'router --max-held' | 'router --max-held-mib' | 'router --max-body-mib' | \
+        'router --timeout' | 'router --lines' | 'router -n' | \
+        'plan-memory --gpu-memory' | 'plan-memory --gpus' | 'plan-memory --vllm-version' | \
+        'clear-cache --timeout' | 'profiles --budget' | 'profiles --max-tokens' | \
+        'exec --tolerate' | 'explain --max-model-len' | 'explain --since' | \
+        'lengths --since' | 'tune --budgets' | 'tune --tolerance' | \
+        'tune --scorer' | 'tune --max-tokens' | 'tune --samples' | \
+        'tune --concurrency' | 'tune --timeout' | 'check --timeout')
         value='%nothing' ;;
-    'start --profile' | 'restart --profile')
+    'start --profile' | 'add --profile' | 'restart --profile' | \
+        'tune --save')
         value='action corpus open %profiles' ;;
-    'start --executable' | 'restart --executable' | 'explain --request' | \
+    'start --executable' | 'add --executable' | 'restart --executable' | \
+        'exec --report' | 'explain --request' | 'tune --output' | \
         'doctor --executable')
         value='%files' ;;
-    'start --runtime')
+    'start --runtime' | 'add --runtime')
         value='vllm sglang' ;;
-    'start --replace' | 'explain --server')
+    'start --replace' | 'add --name' | 'import --name' | \
+        'explain --server')
         value='%servers' ;;
     'restart --model')
         value='%models %files' ;;
+    'router --unset')
+        value='api-key allow-origin' ;;
     'plan-memory --gpu')
-        value='rtx3060 rtx3090 rtx4080 rtx4090 rtx5080 rtx5090 a5000 a6000 rtx6000-ada rtx-pro-6000 t4 a10g a40 l4 l40s a100-40gb a100 h100 h100-nvl h200 b200 dgx-spark' ;;
+        value='rtx3060 rtx3090 rtx4080 rtx4090 rtx5080 rtx5090 a5000 a6000 rtx6000-ada rtx-pro-6000 t4 a10g a40 l4 l40s a100-40gb a100 h100 h100-pcie h20 h100-nvl h200 b200 dgx-spark' ;;
     'plan-memory --compile-cache')
         value='cold warm' ;;
     'profiles --effort')
         value='none minimal low medium high xhigh max' ;;
-    'plan-memory '* | 'restart '* | 'start '*) _modelctl_vllm_value_of "$2" ;;
+    'add '* | 'plan-memory '* | 'restart '* | 'start '*) _modelctl_vllm_value_of "$2" ;;
     esac
 }
 
@@ -414,7 +438,7 @@ _modelctl() {
     fi
 
     if ((COMP_CWORD == 1)); then
-        value='start stop restart status logs remove enable disable run plan-memory cache clear-cache profiles explain lengths check doctor completion'
+        value='start add import stop restart status logs remove enable disable run router plan-memory cache clear-cache profiles exec explain lengths tune check doctor completion'
         [[ $typed == -* ]] && value='--help --version'
     else
         _modelctl_describe "$verb"

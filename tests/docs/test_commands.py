@@ -12,10 +12,10 @@ from tests.support.processes import free_port
 pytestmark = pytest.mark.vllm
 
 TYPED = commands()
-STARTS = [words for words in TYPED if words[0] == "start" and "sglang" not in words]
-# Plans are in test_pages.py, the live view needs a terminal, `exec` needs a harness
-# (benchmarks/harnesses.py), the router a free port (tests/router), and the stop comes last.
-ELSEWHERE = ("start", "add", "plan-memory", "stop", "exec", "router")
+# Images, imports, the router and `tune` have tests of their own, and `exec` a benchmark with real
+# harnesses. Plans are in test_pages.py, the live view needs a terminal, and the stop comes last.
+STARTS = [w for w in TYPED if w[0] == "start" and w[2:] and not {"sglang", "--image"} & {*w}]
+ELSEWHERE = ("start", "add", "plan-memory", "stop", "exec", "router", "import", "tune")
 ON_THE_SERVER = [words for words in TYPED if words[0] not in ELSEWHERE and "--watch" not in words]
 FINDS_PROBLEMS = ("explain", "check", "doctor")
 
@@ -40,7 +40,8 @@ def serving(home_with_models):
     url = home_with_models.json(*STARTS[0], *here())["url"]
     request = {"prompt": "Hi", "max_tokens": 4}
     reply = httpx.post(f"{url}/v1/completions", json=request, timeout=120, trust_env=False)
-    home_with_models.write("run.jsonl", reply.raise_for_status().text)
+    for file in ("run.jsonl", "logs/run.jsonl"):
+        home_with_models.write(file, reply.raise_for_status().text)
     return home_with_models
 
 
@@ -51,7 +52,9 @@ def test_each_start_makes_a_valid_launch(home_with_models, words):
 
 @pytest.mark.parametrize("words", ON_THE_SERVER, ids=" ".join)
 def test_each_command_works(serving, words):
-    result = serving.run(*words, exit=None)
+    # The plain `clear-cache` relaunches the server. The others are checked, and not carried out.
+    rehearsed = words[0] == "restart" or "--wait" in words
+    result = serving.run(*words, *["--dry-run"] * rehearsed, exit=None)
     assert result.exit in ((0, 7) if words[0] in FINDS_PROBLEMS else (0,)), str(result)
 
 

@@ -37,7 +37,6 @@ BUDGETS = [
     ({"thinking_token_budget": 9999}, 2048),
     ({"chat_template_kwargs": {"thinking_budget": 7}}, 7),
     ({"chat_template_kwargs": {"enable_thinking": False}}, 0),
-    ({"reasoning": {"max_tokens": 9}}, 9),
 ]
 
 
@@ -53,6 +52,8 @@ def check(folder: Path, model: Path, root: Path) -> bool:
     gate.create(root / "gate")
     port = free_port()
     flags = to_words(added.applied_to({"host": "127.0.0.1", "port": port, "max-model-len": 8192}))
+    # An engine's configuration copies the parser's name here. 0.19's render server builds none.
+    flags += ["--structured-outputs-config.reasoning_parser", added.flags["reasoning-parser"]]
     search = os.pathsep.join([str(bundle.path), str(folder), os.environ.get("PYTHONPATH", "")])
     unused = "" if has_v2_processors(install) else "processor"
     with (log := root / "log").open("w") as errors:

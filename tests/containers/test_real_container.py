@@ -1,15 +1,14 @@
 """Real vLLM, emulated, in a real container."""
 
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import psutil
 import pytest
 
 from tests.operations.served import Served
 from tests.support.engines import mount_options
-from tests.support.models import TOKEN_IDS
 from tests.support.processes import is_alive, wait_until
 
 pytestmark = pytest.mark.vllm
@@ -17,19 +16,10 @@ pytestmark = pytest.mark.vllm
 IMAGE = "localhost/vllm:emulated"
 
 
-def thinking_tokens(served, budget):
-    end = TOKEN_IDS["</think>"]
-    body = {
-        "model": "tiny",
-        "messages": [{"role": "user", "content": "Hi"}],
-        "max_tokens": budget + 12,
-        "thinking_token_budget": budget,
-        "logit_bias": {ord("a"): 100},
-        "return_token_ids": True,
-    }
-    reply = httpx.post(f"{served.url}/v1/chat/completions", json=body, timeout=120, trust_env=False)
-    tokens = reply.json()["choices"][0]["token_ids"]
-    return tokens[: tokens.index(end)].count(ord("a"))
+def budgeted_text(served):
+    """What a model that would say "a" for ever says within a budget of 8."""
+    steering = {"prompt": "<think>", "logit_bias": {ord("a"): 100}, "skip_special_tokens": False}
+    return served.ask(24, thinking_token_budget=8, **steering).json()["choices"][0]["text"]
 
 
 @pytest.mark.parametrize(
@@ -44,7 +34,7 @@ def test_from_start_to_stop(podman_in, tiny_model, engine):
     mounts = mount_options(f"{sys.prefix}:{sys.prefix}:ro")
     started = served.start(tiny_model, "--image", IMAGE, "--engine", engine, *mounts)
     assert started["supervisor"] == ("systemd" if engine == "podman" else "detached")
-    assert 0 < thinking_tokens(served, 8) <= 8
+    text = budgeted_text(served)
 
     with served.busy():
         served.do("clear-cache", exit=4)
@@ -71,3 +61,4 @@ def test_from_start_to_stop(podman_in, tiny_model, engine):
     assert served.status()["state"] == "stopped"
     assert not podman.containers()
     wait_until(lambda: not served.home.processes(), 10)
+    assert re.match(r"a{8}\s*</think>", text), text

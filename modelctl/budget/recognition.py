@@ -9,24 +9,25 @@ from pathlib import PurePath
 
 from modelctl.budget.families import FAMILIES, OWN_PARSER, SUFFIXED_MARKERS
 from modelctl.budget.template import Reading, SpecialTokens, read_template
+from modelctl.budget.template.tags import NOT_THINKING
 
 _CHATML, _DEEPSEEK = "<|im_start|>", "<\uff5cAssistant\uff5c>"
 
 # The model types of each parser, and text that their template must hold. The first match wins.
 _PARSERS = (
-    ("beam", r"beam.*", ""),
-    ("cohere_command3", r"cohere2.*", "<|START_RESPONSE|>"),
-    ("cohere_command4", r"cohere2.*", ""),
+    ("beam", r"beam(_.*)?", ""),
+    ("cohere_command3", r"cohere(2|_compass).*", "<|START_RESPONSE|>"),
+    ("cohere_command4", r"cohere(2|_compass).*", ""),
     ("deepseek_v3", r"deepseek_v32?", ""),
     ("deepseek_v41", r"deepseek_v4_?1.*", ""),
     ("deepseek_v4", r"deepseek_v4.*", ""),
     ("ernie45", r"ernie4_5.*", ""),
-    ("gemma4", r"gemma4.*", ""),
+    ("gemma4", r"gemma4.*|diffusion_gemma.*", ""),
     ("glm47", r"glm4_moe_lite|glm_moe_dsa|glm5.*", ""),
-    ("glm45", r"glm4_moe|glm4v.*", ""),
+    ("glm45", r"glm4_moe|glm4\d?v.*|glmga", ""),
     ("granite", r"granite.*", "my thought process"),
     ("granite_thinking_parser", r"granite.*", ""),
-    ("hunyuan_a13b", r"hunyuan(_v1.*)?", ""),
+    ("hunyuan_a13b", r"hunyuan(_v[1l].*)?", ""),
     ("hy_v3", r"hy_v3.*", ""),
     ("hy_v4", r"hy_v4.*", ""),
     ("inkling", r"inkling.*", ""),
@@ -39,7 +40,7 @@ _PARSERS = (
     ("minimax_m2", r"minimax_m2.*", ""),
     ("minimax_m3", r"minimax_m3.*", ""),
     ("muse_glimmer", r"muse_glimmer.*", ""),
-    ("muse", r"muse.*", ""),
+    ("muse", r"muse(_.*|spark.*)?", ""),
     ("nemotron_v3", r"nemotron_h.*|nemotronh.*", _CHATML),
     ("olmo3", r"olmo3|olmo_hybrid", ""),
     ("openai_gptoss", r"gpt_oss", ""),
@@ -50,15 +51,15 @@ _PARSERS = (
     ("step3", r"step3.*", ""),
     ("step5", r"step5.*", ""),
     ("zaya", r"zaya.*", ""),
-    ("qwen3", r"qwen[23].*", ""),
-    # These families have markers that no other uses, whatever model they were trained into.
-    ("mistral", r".*", "[THINK]"),
+    ("qwen3", r"qwen[234].*", ""),
+    # These two are also converted to other architectures.
+    ("mistral", r"mi(ni)?stral.*|pixtral|llama", "[THINK]"),
     ("seed_oss", r"seed_oss", ""),
-    ("seed_oss", r".*", "<seed:think>"),
+    ("seed_oss", r"llama|qwen2", "<seed:think>"),
 )
 _BY_NAME = {"deepseek_r1": r"deepseek.r1\b", "holo2": r"^holo2", "mistral": r"^magistral"}
 _ALWAYS_REASON = {"deepseek_r1", "granite", "inkling", "muse", "muse_glimmer", "openai_gptoss"}
-_RENDERED_IN_PYTHON = re.compile(r"deepseek_v(32|4.*)|kimi_k3.*")
+_RENDERED_IN_PYTHON = r"deepseek_v(32|4.*)|kimi_k3.*|hy_v4_vl"
 _SAYS_IT_THINKS = re.compile("think|reason", re.I)
 _SAYS_IT_DOES_NOT = re.compile("instruct|coder|base|embedding|reranker", re.I)
 
@@ -78,6 +79,11 @@ class Model:
     model_type: str = ""
     template: str = ""
     special_tokens: SpecialTokens = ()
+    text_model_type: str = ""
+    """That of the language model inside a multimodal one."""
+
+    def is_of_type(self, pattern: str) -> bool:
+        return any(re.fullmatch(pattern, each) for each in (self.model_type, self.text_model_type))
 
     @property
     def own_name(self) -> str:
@@ -93,10 +99,12 @@ def reasons(model: Model) -> bool:
     reading, name = model.reading, model.own_name
     if reading.start is None:
         return _reasons_unseen(model)
-    if reading.prompted or reading.start != "<think>" or _SAYS_IT_THINKS.search(name):
+    if reading.prompted or reading.start != "<think>":
         return True
+    if _SAYS_IT_THINKS.search(name):
+        return not NOT_THINKING.search(name)
     # Some templates render past reasoning even for the models of their family that never think.
-    return not model.model_type.startswith("qwen") and not _SAYS_IT_DOES_NOT.search(name)
+    return not model.is_of_type("qwen.*") and not _SAYS_IT_DOES_NOT.search(name)
 
 
 def reasoning_parser(model: Model) -> str | None:
@@ -136,7 +144,7 @@ def _reasons_unseen(model: Model) -> bool:
         return bool(model.reading.switch and _parsers(model))
     if model.model_type.startswith("qwen3"):
         return not _SAYS_IT_DOES_NOT.search(model.own_name)
-    return bool(_RENDERED_IN_PYTHON.fullmatch(model.model_type))
+    return model.is_of_type(_RENDERED_IN_PYTHON)
 
 
 def _by_name(model: Model) -> list[str]:
@@ -150,7 +158,7 @@ def _parsers(model: Model) -> list[str]:
     by_type = [
         parser
         for parser, model_types, clue in _PARSERS
-        if re.fullmatch(model_types, model.model_type) and clue in text
+        if model.is_of_type(model_types) and clue in text
     ]
     if reading.prompted and _CHATML in text:
         # That parser takes everything for reasoning until it ends, so the model must surely think.
@@ -158,5 +166,6 @@ def _parsers(model: Model) -> list[str]:
     if reading.start and _DEEPSEEK in reading.header:
         # DeepSeek's format is trained into other architectures too.
         own = [parser for parser in by_type if parser.startswith("deepseek")]
-        by_type = [*own, "deepseek_v3"] if reading.switch else ["deepseek_r1"]
+        is_hybrid = reading.switch or model.is_of_type(_RENDERED_IN_PYTHON)
+        by_type = [*own, "deepseek_v3"] if is_hybrid else ["deepseek_r1"]
     return _by_name(model) + by_type

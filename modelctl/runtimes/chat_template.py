@@ -16,8 +16,7 @@ def chat_template(checkpoint: "Checkpoint | None", flags: Flags) -> tuple[str, S
     """The template's text, which is empty if there is none, and the tokens that it may name."""
     files = _tokenizer(flags) or checkpoint
     config = (files and files.read_json("tokenizer_config.json")) or {}
-    tokens = {key: _text(value) for key, value in config.items() if key.endswith("_token")}
-    special = tuple((key, text) for key, text in tokens.items() if isinstance(text, str))
+    special = _special_tokens(config)
     named = _by_name(config.get("chat_template"))
     if given := str(flags.get("chat-template") or ""):
         return named.get(given) or _file_or_text(given), special
@@ -52,6 +51,13 @@ def _file_or_text(given: str) -> str:
             return file.read(MAX_CHARACTERS + 1)
     except (OSError, ValueError):
         return given
+
+
+def _special_tokens(config: dict[str, Any]) -> SpecialTokens:
+    tokens = {key: value for key, value in config.items() if key.endswith("_token")}
+    for key in ("extra_special_tokens", "model_specific_special_tokens"):
+        tokens |= config[key] if isinstance(config.get(key), dict) else {}
+    return tuple((key, _text(each)) for key, each in tokens.items() if isinstance(_text(each), str))
 
 
 def _text(token: Any) -> Any:

@@ -93,7 +93,8 @@ def read_setup(checkpoint: "Checkpoint | None", flags: Flags) -> Setup:
     if checkpoint is None:
         return Setup(recognition.Model(template=template), flags, False, runner == "pooling")
     config = checkpoint.read_json("config.json") or {}
-    model = recognition.Model(checkpoint.name, str(config.get("model_type", "")), template, tokens)
+    outer, inner = (str(each.get("model_type", "")) for each in (config, _text_config(config)))
+    model = recognition.Model(checkpoint.name, outer, template, tokens, inner)
     pools = _looks_like_pooling(checkpoint, config) if runner == "auto" else runner == "pooling"
     return Setup(model, flags, was_read=True, pools=pools)
 
@@ -101,6 +102,12 @@ def read_setup(checkpoint: "Checkpoint | None", flags: Flags) -> Setup:
 def json_flag(flags: Flags, name: str) -> dict[str, Any]:
     value = flags.get(name)
     return value if isinstance(value, dict) else {}
+
+
+def _text_config(config: dict[str, Any]) -> dict[str, Any]:
+    for key in ("thinker_config", "text_config", "llm_config", "language_config"):
+        config = config[key] if isinstance(config.get(key), dict) else config
+    return config
 
 
 def _looks_like_pooling(checkpoint: "Checkpoint", config: dict[str, Any]) -> bool:

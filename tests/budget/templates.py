@@ -9,7 +9,8 @@ def template(turn="{{ m.content }}", prompt="", *, tags=("<|im_start|>", "\n", "
     return (
         f"{{% for m in messages %}}{begin}{{{{ m.role }}}}{named}"
         f"{{% if m.role == 'assistant' %}}{turn}{{% else %}}{{{{ m.content }}}}{{% endif %}}{end}"
-        f"{{% endfor %}}{{% if add_generation_prompt %}}{begin}assistant{named}{prompt}{{% endif %}}"
+        f"{{% endfor %}}{{% if add_generation_prompt %}}{begin}assistant{named}"
+        f"{prompt}{{% endif %}}"
     )
 
 
@@ -34,7 +35,8 @@ INSTRUCT = template("{{ m.content.split('</think>')[-1] }}")
 ALWAYS_OPENS = template(prompt=text("<think>\n"))
 DEEPSEEK = "{{ messages[0].content }}<\uff5cAssistant\uff5c>"
 PICKY = """{% if enable_thinking is not false and reasoning_effort is defined
-    and reasoning_effort not in ('xhigh', 'medium', 'low') %}{{ raise_exception('No') }}{% endif %}"""
+    and reasoning_effort not in ('xhigh', 'medium', 'low')
+    %}{{ raise_exception('No') }}{% endif %}"""
 
 
 class Shape(NamedTuple):
@@ -44,6 +46,11 @@ class Shape(NamedTuple):
     end: str
     forced: str
     parser: str
+
+
+def unlisted(turn, start, forced, prompt=""):
+    source = template(turn, prompt, **OTHER_TAGS)
+    return Shape(source, "newcomer", start, forced.strip(), forced, "modelctl")
 
 
 SHAPES = {
@@ -167,6 +174,51 @@ SHAPES = {
         *("cohere2", "<|START_THINKING|>", "<|END_THINKING|>"),
         *("<|END_THINKING|>", "cohere_command3"),
     ),
+    "doubled brackets": unlisted(
+        around("<<mull>>\n", "\n<</mull>>\n"), "<<mull>>", "\n<</mull>>\n"
+    ),
+    "other brackets, in an empty block": unlisted(
+        "{{ m.content }}", "⟦mull⟧", "\n⟦/mull⟧\n", choice("quick", "⟦mull⟧\n\n⟦/mull⟧\n")
+    ),
+    "words in brackets, in an empty block": unlisted(
+        *("{{ m.content }}", "[BEGIN NOTES]", "[END NOTES]\n"),
+        choice("quick", "[BEGIN NOTES][END NOTES]\n"),
+    ),
+    "words, and then a tag": Shape(
+        template(around("%%mull\n", "\nmull%%\n<reply>")),
+        *("newcomer", "%%mull", "mull%%", "\nmull%%\n<reply>", "modelctl"),
+    ),
+    "a message of its own": Shape(
+        template(around("<|im_start|>mull\n", "<|im_end|>\n")),
+        *("newcomer", "<|im_start|>mull", "<|im_end|>", "<|im_end|>\n", "modelctl"),
+    ),
+    "opened, with an end that only the stripping names": unlisted(
+        "{{ m.content.split('<|reply|>')[-1] }}", "<|thought|>", "<|reply|>", "<|thought|>"
+    ),
+    "opened, with an end that mirrors it": unlisted(
+        *("{{ m.content.split('<|mull_end|>')[-1] }}", "<|mull_start|>", "<|mull_end|>"),
+        "<|mull_start|>",
+    ),
+    "Mistral's markers, without its tokenizer": unlisted(
+        around("[THINK]", "[/THINK]"), "[THINK]", "[/THINK]"
+    ),
+    "a field of its own": unlisted(around("<a>", "</a>", "m.scratchpad"), "<a>", "</a>"),
+    "kept only when a variable asks": unlisted(
+        around("<a>", "</a>", "keep_reasoning and m.reasoning"), "<a>", "</a>"
+    ),
+    "a switch with values of its own": unlisted(
+        "{{ m.content }}", "<a>", "</a>", choice("mode == 'deep'", "<a>", "<a></a>")
+    ),
+    "off, unless a message switches it on": unlisted(
+        *("{{ m.content }}", "<think>", "</think>"),
+        choice("'/think' in messages[0].content", "<think>", "<think></think>"),
+    ),
+    "raises unless the system speaks first and the user last": unlisted(
+        "{{ 1 / (messages[0].role == 'system' and messages[-1].role == 'user') and '' }}"
+        + around("<a>", "</a>"),
+        *("<a>", "</a>"),
+        "{{ 1 / (messages[0].role == 'system') and '' }}",
+    ),
 }
 
 DO_NOT_REASON = {
@@ -176,5 +228,20 @@ DO_NOT_REASON = {
     "has a switch that does nothing": ("{% if enable_thinking %}{% endif %}" + template(), "qwen3"),
     "opens its answer with a tag": (template("<reply>{{ m.content }}", "<reply>"), "newcomer"),
     "can switch a tool on": (template(prompt=choice("search", "<search>")), "newcomer"),
+    "can switch a tool on, in a listed family": (
+        template(prompt=choice("search", "<search>")),
+        "qwen2",
+    ),
+    "speaks or writes": (template(prompt=choice("speak", "<|audio|>", "<|text|>")), "newcomer"),
+    "forbids thinking": ("Never write <think> or </think> tags. " + template(), "newcomer"),
+    "says that it does not think": (template(prompt="<|no_think|>"), "newcomer"),
+    "prints every field": (
+        template("{% for key, value in m.items() %}<{{ key }}>{{ value }}</{{ key }}>{% endfor %}"),
+        "newcomer",
+    ),
+    "renders past reasoning, and always closes it": (
+        template(_BLOCK, text("<think>\n\n</think>\n\n")),
+        "newcomer",
+    ),
     "always closes reasoning": (template(prompt=text("<think>\n\n</think>\n\n")), "qwen3"),
 }

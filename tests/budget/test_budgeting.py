@@ -252,3 +252,16 @@ def test_a_tokenizer_elsewhere_and_a_named_template_count(launch, model):
     checkpoint = model()
     assert not launch(checkpoint, {"tokenizer": "t"}).appended
     assert launch(checkpoint, {"tokenizer": "t", "chat-template": "mine"}).appended
+
+
+@pytest.mark.parametrize("key", ["text_config", "llm_config"])
+def test_the_language_model_inside_a_multimodal_one_names_the_parser(launch, model, key):
+    config = json.dumps({"model_type": "newcomer_vl", key: {"model_type": "glm4_moe"}})
+    assert launch(model(config=config)).flags["reasoning-parser"] == "glm45_budgeted"
+
+
+def test_markers_that_the_tokenizer_names(launch, model):
+    tokens = {"opener": "<mull>", "closer": {"content": "</mull>"}}
+    source = DEEPSEEK + "{{ opener }}{% if enable_thinking is false %}{{ closer }}{% endif %}"
+    config = json.dumps({"chat_template": source, "extra_special_tokens": tokens})
+    assert format_in(launch(model(tokenizer_config=config)).env).end == "</mull>"

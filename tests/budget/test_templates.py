@@ -47,6 +47,33 @@ def test_an_effort_that_means_none_is_found():
     }
 
 
+def test_a_rejected_effort_becomes_one_with_the_usual_markers():
+    tags = "{{ '<think' + {'low': '_fast>', 'high': '>'}[reasoning_effort | default('high')] }}"
+    efforts = recognition.effort_map(template(prompt=tags))
+    assert (efforts["none"], efforts["minimal"], "low" in efforts) == ("high", "high", False)
+
+
+@pytest.mark.parametrize(
+    ("shape", "model_type", "parser"),
+    [
+        ("only in a turn that calls a tool", "diffusion_gemma", "gemma4"),
+        ("switched in a message", "glm46v", "glm45"),
+        ("switched in a message", "hunyuan_vl", "hunyuan_a13b"),
+        ("switched in a message", "qwen4_exp", "qwen3"),
+        ("always open, with no turn to read", "deepseek_v4", "deepseek_v4"),
+        ("an answer or an action follows", "cohere_compass", "cohere_command3"),
+    ],
+)
+def test_the_parser_of_a_familys_other_model_types(shape, model_type, parser):
+    assert reasoning(SHAPES[shape].template, model_type)[-1] == parser
+
+
+def test_a_name_can_say_that_a_model_does_not_think():
+    history, model_type = DO_NOT_REASON["renders the past reasoning of its siblings"]
+    assert reasoning(history, model_type, "Nano-Thinking")
+    assert not reasoning(history, model_type, "Nano-Non-Thinking")
+
+
 def test_what_transformers_gives_a_template_is_there():
     uses = "{{ strftime_now('%Y') + {'é': 1} | tojson(indent=1) + eos_token }}"
     loops = "{% for n in [1] %}{% generation %}a{% endgeneration %}{% break %}{% endfor %}"

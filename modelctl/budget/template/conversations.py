@@ -2,17 +2,21 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from itertools import product
 from typing import Any, NamedTuple
 
 from modelctl.budget.template.sandbox import Message, Template
+from modelctl.budget.template.tags import ABOUT_THINKING
 
 Variables = Mapping[str, Any]
 QUESTION, THOUGHT, ANSWER, FUNCTION = "Question7f", "Thought7f", "Answer7f", "function7f"
-_FIELDS = dict.fromkeys(("reasoning", "reasoning_content", "thinking", "thought"), THOUGHT)
+_FIELDS = ("reasoning", "reasoning_content", "thinking", "thought", "analysis")
+_DECOY = "decoy7f"
 _PARTS = [{"type": "thinking", "thinking": THOUGHT}, {"type": "text", "text": ANSWER}]
 _BLOCKS = [{"type": "thoughts", "text": THOUGHT}, {"type": "response", "text": ANSWER}]
 _CALL = {"id": "call7f123", "type": "function", "function": {"name": FUNCTION, "arguments": {}}}
-_PRINTED_PARTS = re.compile(r"""["']type["']: """)
+_PRINTS_ANYTHING = re.compile(rf"""["']type["']: |{_DECOY}""")
+"""A template that prints the parts or every field of a message shows nothing by it."""
 
 
 class Turn(NamedTuple):
@@ -24,18 +28,19 @@ class Turn(NamedTuple):
 
 class Conversations:
     def __init__(self, template: Template) -> None:
-        self.template, self._takes_parts = template, False
-        if QUESTION not in self.prompt():
-            self._takes_parts = True
-            if QUESTION not in self.prompt():
-                self._takes_parts = False
-                template.render([self._says("user", QUESTION)], add_generation_prompt=True)
+        self.template = template
+        own = filter(ABOUT_THINKING.search, filter(str.isidentifier, template.literals))
+        self._fields = dict.fromkeys((*_FIELDS, *own), THOUGHT) | {_DECOY: _DECOY}
+        for system, takes_parts in product((None, "Be brief."), (False, True)):
+            self._system, self._takes_parts = system, takes_parts
+            if QUESTION in self.prompt():
+                return
+        self._system, self._takes_parts = None, False
+        template.render(self._asking(), add_generation_prompt=True)  # For its own error.
 
     def prompt(self, variables: Variables | None = None, *, system: str | None = None) -> str:
         """The prompt for one question. Empty if the template rejects it."""
-        first = [self._says("system", system)] if system else []
-        messages = [*first, self._says("user", QUESTION)]
-        return self._render(messages, add_generation_prompt=True, **variables or {})
+        return self._render(self._asking(system), add_generation_prompt=True, **variables or {})
 
     def ending(self, variables: Variables | None = None, *, system: str | None = None) -> str:
         """What the prompt has after the question."""
@@ -43,27 +48,34 @@ class Conversations:
 
     def before_answer(self, variables: Variables, *, last: bool, text: str = ANSWER) -> str:
         """What stands before the answer of a turn that was given no reasoning."""
-        later = [] if last else [self._says("user", "And?")]
-        text = self._turn(self._says("assistant", text), variables, *later)
+        text = self._turn(self._says("assistant", text), variables, last=last)
         return text.partition(ANSWER)[0] if ANSWER in text else ""
 
     def answered(self, variables: Variables) -> Iterator[Turn]:
         """A finished turn, for each way of giving reasoning that the template renders."""
-        in_fields = self._says("assistant", ANSWER) | _FIELDS
+        in_fields = self._says("assistant", ANSWER) | self._fields
         for message in (in_fields, {"content": _PARTS}, {"content": {"blocks": _BLOCKS}}):
             text = self._turn({"role": "assistant"} | message, variables)
-            # A template that copies content through prints the parts, which shows nothing.
-            if not _PRINTED_PARTS.search(text):
+            if not _PRINTS_ANYTHING.search(text):
                 yield from _around_thought(text, ANSWER)
 
     def calling(self, variables: Variables) -> Iterator[Turn]:
         """A turn that reasons and then calls a tool, if the template renders one."""
-        message = self._says("assistant", "") | _FIELDS | {"tool_calls": [_CALL]}
-        yield from _around_thought(self._turn(message, variables), FUNCTION)
+        message = self._says("assistant", "") | self._fields | {"tool_calls": [_CALL]}
+        if _DECOY not in (text := self._turn(message, variables)):
+            yield from _around_thought(text, FUNCTION)
 
-    def _turn(self, message: Message, variables: Variables, *later: Message) -> str:
-        messages = [self._says("user", QUESTION), message, *later]
-        return _after_question(self._render(messages, add_generation_prompt=False, **variables))
+    def _turn(self, message: Message, variables: Variables, *, last: bool = True) -> str:
+        messages = [*self._asking(), message]
+        text = self._render(messages, add_generation_prompt=False, **variables) if last else ""
+        if not text:  # Some templates insist that the user speaks last.
+            messages.append(self._says("user", "And?"))
+            text = self._render(messages, add_generation_prompt=True, **variables)
+        return _after_question(text)
+
+    def _asking(self, system: str | None = None) -> list[Message]:
+        system = system or self._system
+        return [*([self._says("system", system)] if system else []), self._says("user", QUESTION)]
 
     def _says(self, role: str, text: str) -> Message:
         parts = [{"type": "text", "text": text}]

@@ -3,6 +3,7 @@
 Markers that a probe puts into a message prove nothing, since most templates copy them through.
 """
 
+import re
 from typing import NamedTuple
 
 from modelctl.budget.template import Reading, tags
@@ -17,6 +18,9 @@ from modelctl.budget.template.sandbox import Template
 from modelctl.budget.template.switches import find_switch, rejected_efforts
 from modelctl.budget.template.tags import TAG, Pair
 
+_LONGEST_HEADER = 1024
+_KEEPS_HISTORY = re.compile(r"(keep|preserve|include|clear|drop|strip|truncate).*(think|reason)")
+
 
 class Found(NamedTuple):
     pair: Pair
@@ -28,30 +32,45 @@ def read(template: Template) -> Reading:
     probes = Conversations(template)
     switch = find_switch(probes)
     on = {switch.name: switch.on} if switch else {}
-    ending = probes.ending(on)
-    ending_when_off = (
-        probes.ending({switch.name: switch.off}) if switch else probes.ending(system="/no_think")
-    )
+    if switch:
+        ending, ending_when_off = probes.ending(on), probes.ending({switch.name: switch.off})
+    else:
+        ending = probes.ending(system="/think") or probes.ending()
+        ending_when_off = probes.ending(system="/no_think")
     in_prompt = (
         _by_switching(ending, ending_when_off)
         or _left_open(probes, ending, on)
         or _described(probes.prompt(on))
     )
-    found = _in_finished_turn(probes, ending, on) or in_prompt or _empty_block(probes, on)
+    in_turns = (_in_finished_turn(probes, ending, keep | on) for keep in _ways_to_keep(template))
+    found = next(filter(None, in_turns), None) or in_prompt or _empty_block(probes, on)
     efforts = rejected_efforts(probes)
-    if found is None:
-        return Reading(header=ending, switch=switch, efforts=efforts)
+    if found is None or (not switch and _is_closed(ending, found.pair)):
+        return Reading(header=ending[-_LONGEST_HEADER:], switch=switch, efforts=efforts)
     start, end = found.pair
+    header = ending.rpartition(start)[0] if start in ending else ending
     return Reading(
         start,
         end,
         found.forced,
-        header=ending.rpartition(start)[0] if start in ending else ending,
+        header=header[-_LONGEST_HEADER:],
         lead=found.lead,
         switch=switch,
         prompted=bool(in_prompt or switch),
         efforts=efforts,
     )
+
+
+def _ways_to_keep(template: Template) -> list[dict[str, bool]]:
+    """Some templates render past reasoning only when a variable asks for it."""
+    names = sorted(filter(_KEEPS_HISTORY.search, template.inputs))
+    return [{}, *({name: value} for name in names for value in (True, False))]
+
+
+def _is_closed(ending: str, pair: Pair) -> bool:
+    """Whether the prompt ends in an empty block, which leaves the model no place to think."""
+    _, opens, rest = ending.rpartition(pair.start)
+    return bool(opens) and rest.lstrip().startswith(pair.end)
 
 
 def _in_finished_turn(probes: Conversations, ending: str, on: Variables) -> Found | None:
@@ -70,9 +89,11 @@ def _in_finished_turn(probes: Conversations, ending: str, on: Variables) -> Foun
 def _pair_around(
     probes: Conversations, before: str, after: str, ending: str, on: Variables
 ) -> Pair | None:
-    if pair := tags.mirrored_pair(before, after):
-        return pair
     is_opened = ending.rstrip() == before.rstrip()
+    pair = tags.mirrored_pair(before, after)
+    # A tag that the prompt has already written, without opening reasoning, begins every turn.
+    if pair and (is_opened or pair.start not in ending or _is_closed(ending, pair)):
+        return pair
     header = probes.before_answer(on, last=False) if is_opened else ending
     return tags.any_pair(before.removeprefix(tags.shared_beginning(before, header)), after)
 
@@ -100,7 +121,7 @@ def _by_switching(ending: str, ending_when_off: str) -> Found | None:
     pairs = (Pair(a, b) for b in reversed(closed) for a in earlier if tags.are_mirrored(a, b))
     pair = next(pairs, None)
     if pair is None and len(opened + closed) == 2 and opened != closed:
-        pair = Pair(*opened, *closed)
+        pair = None if tags.NOT_THINKING.search(closed[-1]) else Pair(*opened, *closed)
     return pair and Found(pair, _end_of_block(ending_when_off, pair))
 
 
@@ -116,10 +137,15 @@ def _left_open(probes: Conversations, ending: str, on: Variables) -> Found | Non
     last = [*TAG.findall(ending)][-1:]
     if not last or not ending.rstrip().endswith(last[0]) or "/" in last[0]:
         return None
-    pair = Pair(last[0], tags.closing(last[0]))
-    earlier = probes.before_answer(on, last=False, text=f"{pair.start}{THOUGHT}{pair.end}{ANSWER}")
-    is_dropped = bool(earlier) and THOUGHT not in earlier
-    return Found(pair) if is_dropped or tags.ABOUT_THINKING.search(pair.start) else None
+    [start] = last
+    written = [*dict.fromkeys(TAG.findall("\n".join(probes.template.literals)))]
+    mirrors = [*(tag for tag in written if tags.are_mirrored(start, tag)), tags.closing(start)]
+    is_telling = tags.ABOUT_THINKING.search(start) and not tags.NOT_THINKING.search(start)
+    for end in [*mirrors, *written] if is_telling else mirrors:
+        earlier = probes.before_answer(on, last=False, text=f"{start}{THOUGHT}{end}{ANSWER}")
+        if earlier and THOUGHT not in earlier:
+            return Found(Pair(start, end))
+    return Found(Pair(start, mirrors[0])) if is_telling else None
 
 
 def _described(prompt: str) -> Found | None:

@@ -26,6 +26,15 @@ class Template:
         """Every variable that it reads."""
         self.inputs = meta.find_undeclared_variables(tree)
         """Those that it does not set itself."""
+        texts = (node.data for node in tree.find_all(nodes.TemplateData))
+        attributes = (node.attr for node in tree.find_all(nodes.Getattr))
+        self.literals = [*_strings(tree), *texts, *attributes, *special_tokens.values()]
+        """Its strings, its plain text and the names of the fields that it reads."""
+        self.compared: dict[str, list[str]] = {}
+        """Each variable -> the strings that it is compared with."""
+        for test in tree.find_all(nodes.Compare):
+            for variable in test.find_all(nodes.Name):
+                self.compared.setdefault(variable.name, []).extend(_strings(test))
         self._given = {**_UNLESS_GIVEN, **special_tokens}
         self._compiled = jinja.from_string(tree)
 
@@ -41,6 +50,10 @@ class _Generation(Extension):
     def parse(self, parser: Parser) -> nodes.Node:
         next(parser.stream)
         return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True))
+
+
+def _strings(tree: nodes.Node) -> list[str]:
+    return [node.value for node in tree.find_all(nodes.Const) if isinstance(node.value, str)]
 
 
 def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:

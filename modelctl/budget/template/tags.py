@@ -4,10 +4,14 @@ import re
 from itertools import takewhile
 from typing import NamedTuple
 
-TAG = re.compile(r"<[^<>\s]{1,48}>|\[/?[A-Za-z_]{2,32}\]|◁[^◁▷\s]{1,32}▷")
+_ANGLED, _SQUARE = r"<[^<>\s][^<>\n]{0,47}>", r"\[/?[A-Za-z][\w :-]{1,31}\]"
+_OTHER_BRACKETS = r"[◁«⟦⟪⟨【《][^\s▷»⟧⟫⟩】》]{1,32}[▷»⟧⟫⟩】》]"
+TAG = re.compile(rf"<{_ANGLED}>|\[{_SQUARE}\]|{_ANGLED}|{_SQUARE}|{_OTHER_BRACKETS}")
 ABOUT_THINKING = re.compile(r"think|thought|reason|ponder|scratch|delib|reflect", re.I)
+NOT_THINKING = re.compile(r"(?<![a-z])no[nt]?[\W_]?(think|reason)", re.I)
+_FORBIDS = re.compile(r"\b(not|never|no|without|avoid|don't)\b[^.,;:\n]*$", re.I)
 _PIECE = re.compile(f"{TAG.pattern}|.", re.S)
-_SIDE = re.compile(r"[/|_\uff5c▁]|begin|start|open|end|stop|close", re.I)
+_SIDE = re.compile(r"[-/|_ \uff5c▁]|begin|start|open|end|stop|close", re.I)
 
 
 class Pair(NamedTuple):
@@ -20,8 +24,14 @@ def are_mirrored(start: str, end: str) -> bool:
     return start != end and _SIDE.sub("", start) == _SIDE.sub("", end)
 
 
+def is_closing(tag: str) -> bool:
+    return bool(re.search("/|end|stop|close", tag, re.I))
+
+
 def closing(tag: str) -> str:
-    return f"{tag[0]}/{tag[1:]}"
+    name = re.search(r"\w", tag)
+    at = name.start() if name else 1
+    return f"{tag[:at]}/{tag[at:]}"
 
 
 def shared_beginning(one: str, other: str) -> str:
@@ -47,7 +57,8 @@ def mirrored_pair(before: str, after: str) -> Pair | None:
 def any_pair(before: str, after: str) -> Pair | None:
     """Markers of any kind, where nothing else stands before the reasoning."""
     tag = TAG.search(after)
-    start, end = before.strip(), tag[0] if tag else after.strip()
+    words = after[: tag.start()] if tag else after
+    start, end = before.strip(), words.strip().partition("\n")[0] or (tag[0] if tag else "")
     return Pair(start, end) if start and end and start != end else None
 
 
@@ -55,4 +66,5 @@ def described_pair(text: str) -> Pair | None:
     """Markers that a system prompt tells the model to think between."""
     tags = list(filter(ABOUT_THINKING.search, TAG.findall(text)))
     pairs = (Pair(a, b) for at, a in enumerate(tags) for b in tags[at:] if are_mirrored(a, b))
-    return next((pair for pair in pairs if "/" not in pair.start), None)
+    wanted = (pair for pair in pairs if not _FORBIDS.search(text.partition(pair.start)[0][-200:]))
+    return next((pair for pair in wanted if "/" not in pair.start), None)

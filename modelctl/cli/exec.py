@@ -62,6 +62,8 @@ def _open_run(name: str, *, router: bool) -> AbstractContextManager[Run]:
     if address is None and router:
         raise NotReady("The router is not running.", "modelctl router start")
     entry = catalog.read_all().get(name) if address else None
+    if router and entry is None:
+        raise NotReady(f"The router does not serve {name}.", f"modelctl status {name}")
     if not (address and entry and (router or entry.on_demand)):
         return direct_run(name)
     url, routers_key = address

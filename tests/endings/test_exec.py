@@ -15,6 +15,7 @@ from modelctl.endings.record import Row
 from modelctl.router import presence
 from modelctl.servers.definition import store
 from modelctl.servers.responses import runs
+from modelctl.servers.responses.run_report import judge_run
 from tests.cli.stand_in import stand_in
 
 ADDRESS = runs.Address("http://127.0.0.1:8", "secret")
@@ -82,6 +83,42 @@ def test_each_incomplete_ending_fails_and_is_named(execute, outcome):
 def test_no_tolerance_passes_a_run_that_was_not_seen_whole(execute, serve, code):
     _, report = execute(serve, "--tolerate", "1", "--", "true", exit=7)
     assert report["cause"]["code"] == code
+
+
+@pytest.mark.parametrize(
+    ("outcome", "code"), [("eos", "no-answer"), ("stop-string", "stop-in-reasoning")]
+)
+def test_a_response_that_ended_while_thinking_fails(execute, outcome, code):
+    thinking = WHOLE._replace(outcome=outcome, answered=False, ended_while_thinking=True)
+    result, report = execute(answering(WHOLE, thinking), "--", "true", exit=7)
+    assert (report["cause"]["code"], report["ended_while_thinking"], report["cut"]) == (code, 1, 0)
+    assert "ended while thinking" in result.stderr
+
+
+def test_a_server_that_stopped_is_never_a_pass(cli, home):
+    with stand_in(home, "one") as process:
+        run = runs.Run("one", ADDRESS, process.pid)
+        run.path.parent.mkdir()
+        run.path.touch()
+        answering(WHOLE)(run.path)
+        assert judge_run(run, 0, tolerate=1).exit == 0
+    report = judge_run(run, 0, tolerate=1)
+    assert (report.exit, report.cause.code) == (7, "server-stopped")
+
+
+def test_only_the_router_option_routes_a_server_that_is_not_on_demand(cli, home, execute):
+    home.write(home.server_file("q"), 'model = "Org/Model"')
+    assert "q is stopped" in cli("exec", "--", "true", exit=3).stderr
+    is_routed = f'case "$OPENAI_BASE_URL" in {ADDRESS.url}/*) ;; *) exit 1; esac'
+    execute(answering(WHOLE), "--router", "--", "sh", "-c", is_routed, exit=0)
+
+
+def test_the_router_option_never_goes_around_the_router(cli, home, monkeypatch):
+    home.write(home.server_file("q"), 'model = "Org/Model"')
+    assert "router is not running" in cli("exec", "--router", "--", "true", exit=3).stderr
+    monkeypatch.setattr(presence, "address", lambda: ADDRESS)
+    store.save(replace(store.load("q"), flags={"headless": True}))
+    assert "does not serve q" in cli("exec", "--router", "--", "true", exit=3).stderr
 
 
 @pytest.mark.parametrize(("script", "exit"), [("exit 5", 5), ("kill -KILL $$", 137)])

@@ -28,8 +28,11 @@ def budget_in_parser(
 ) -> int | None:
     """For a chat or Responses request. Its own fields beat `chat_template_kwargs`."""
     asked, effort = _asked_budget(request, template_kwargs), _asked_effort(request, template_kwargs)
+    # The request's own arguments too, or a switch among the server's defaults would hide them.
+    own_kwargs = getattr(request, "chat_template_kwargs", None) or {}
+    is_off = _is_switched_off(own_kwargs, None) or _is_switched_off(template_kwargs, effort)
     ask = Ask(
-        budget=0 if _is_switched_off(template_kwargs, effort) else _bounded(asked),
+        budget=0 if is_off else _bounded(asked),
         effort=effort,
         max_tokens=next(filter(None, (getattr(request, n, None) for n in _OUTPUT_LIMITS)), None),
     )

@@ -4,7 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from modelctl.budget.format import Switch
+from modelctl.budget import requests
+from modelctl.budget.format import ReasoningFormat, Switch
 from modelctl.budget.profiles import load_profile
 from modelctl.budget.requests import NO_CAP, budget_in_parser
 from modelctl.budget.spellings import on_chat, on_messages
@@ -75,6 +76,17 @@ def test_the_templates_own_switch_is_moved():
 def test_off_is_a_budget_of_0_under_every_profile(profile, kwargs):
     request = SimpleNamespace(model_fields_set=())
     assert budget_in_parser(request, kwargs, load_profile(profile), forced_tokens=1) == 0
+
+
+@pytest.mark.parametrize(("also", "budget"), [({}, 0), ({"thinking": True}, None)])
+def test_off_in_another_spelling_beats_the_servers_default(monkeypatch, also, budget):
+    switch = Switch("thinking", True, False, on_by_default=False)
+    in_force = ReasoningFormat("<think>", "</think>", "</think>", switch=switch)
+    monkeypatch.setattr(requests, "format_in_force", lambda: in_force)
+    own = {"enable_thinking": False, **also}
+    request = SimpleNamespace(model_fields_set=(), chat_template_kwargs=own)
+    merged = {"thinking": True, **own}
+    assert budget_in_parser(request, merged, load_profile("open"), forced_tokens=1) == budget
 
 
 def test_other_efforts_cap_nothing_under_open():

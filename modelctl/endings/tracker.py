@@ -58,6 +58,8 @@ class Call:
     generating: int = 0
     over_the_context: bool = False
     run_log: Path | None = None
+    ended_at: float | None = None
+    """When its reply was over. Its rows are made a little later."""
 
     @property
     def goes_on(self) -> bool:
@@ -99,7 +101,8 @@ class Call:
             ]
         else:
             rows = _with_tool_calls(self.watched, self.stops.count(Ending.TOOL_CALL))
-        return rows + [Row(time.time(), outcome) for outcome in self._unseen_by_engine(rows)]
+        when = self.ended_at or time.time()
+        return rows + [Row(when, outcome) for outcome in self._unseen_by_engine(rows)]
 
     def _unseen_by_engine(self, rows: list[Row]) -> list[str]:
         if self.abandoned:

@@ -1,6 +1,7 @@
 """The recorder's view of HTTP: probes, rejections, clients that left, and which stop fired."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
@@ -54,6 +55,7 @@ class RecordEndings:
             raise
         finally:
             current_call.reset(token)
+            watch.call.ended_at = time.time()
             _close_soon(watch.call)
 
 

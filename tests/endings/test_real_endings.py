@@ -175,5 +175,7 @@ def test_a_weak_model_makes_check_inconclusive(served):
 
 
 def test_check_will_not_load_a_busy_server(served):
+    since = after_a_pause()
     with served.streaming(LONG, ignore_eos=True):
         assert served.home.json("check", "--load", exit=4)["error"]["code"] == "busy"
+    served.rows(since, 1)  # Or the next test would find this request among its own.

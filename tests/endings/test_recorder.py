@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -86,6 +87,18 @@ def test_a_choice_is_recorded_once(log, tmp_path, options):
     post(Application(**options))
     assert rows_in(log) == [("max-tokens", 3, 2)]
     assert len(record.read(tmp_path / record.FILE_NAME)) == 1
+
+
+def test_a_rejection_is_dated_by_its_reply(log, tmp_path):
+    replied = []
+
+    async def rejecting(scope, receive, send):
+        await send({"type": "http.response.start", "status": 400})
+        asyncio.get_running_loop().call_soon(lambda: replied.append(time.time()))
+
+    post(Application(), RecordEndings(rejecting))
+    assert rows_in(log) == [("rejected", 0, 0)]
+    assert record.read(tmp_path / record.FILE_NAME, since=replied[0]) == []
 
 
 def test_an_output_that_cannot_be_read_is_still_delivered_and_counted(log, caplog):

@@ -3,8 +3,8 @@
 modelctl start HuggingFaceTB/SmolLM3-3B --emulate --max-model-len 4096
 python benchmarks/answers.py smollm3-3b
 
-An answer is clean if it is not empty, and holds no reasoning marker and no special token. Whether it
-is an answer at all, and not more thinking, is for the reader: each is printed.
+An answer is clean if it is not empty, and holds no reasoning marker and no special token. Whether
+it is an answer at all, and not more thinking, is for the reader: each is printed.
 """
 
 import argparse

@@ -85,6 +85,6 @@ def _write_weights(folder, script, token_ids):
     head[token_id(ANSWER), 0] = 8
     for dimension, (token, choices) in enumerate(script.items(), 1):
         embedding[token_id(token), [0, dimension]] = 0, 1
-        for rank, choice in enumerate([choices] if isinstance(choices, str) else choices):
-            head[token_id(choice), dimension] = 8 - 4 * rank
+        for rank, follower in enumerate([choices] if isinstance(choices, str) else choices):
+            head[token_id(follower), dimension] = 8 - 4 * rank
     save_file(weights, file, metadata={"format": "pt"})

@@ -5,16 +5,19 @@ import re
 from scripts.reference import json_keys
 
 # Their keys are data, or are documented under another verb.
-FREE_FORM = {"efforts", "endings", "env", "facts", "flags", "phase_seconds", "plan", "settings"}
+FREE_FORM = {
+    *("basis", "efforts", "endings", "env", "facts", "flags"),
+    *("phase_seconds", "plan", "settings"),
+}
 
 
 def assert_documented(verb, result, *, absent=""):
     """`absent` names the documented keys that this form of the command leaves out."""
     groups = json_keys(verb)
     top = {key for group in groups for key in group.split()}
-    assert set(result) == top - set(absent.split())
+    assert not (differing := set(result) ^ (top - set(absent.split()))), differing
     mentioned = set(re.findall(r"`(\w+)`", " ".join(groups.values())))
-    assert set(_all_keys(result)) <= top | mentioned
+    assert not (undocumented := set(_all_keys(result)) - top - mentioned), undocumented
 
 
 def _all_keys(value):

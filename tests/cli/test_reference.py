@@ -48,7 +48,7 @@ def test_the_keys_of_explain(cli, home):
     choice = {"message": {"content": None, "reasoning": "Let me"}, "finish_reason": "length"}
     file = home.write("saved.jsonl", json.dumps({"choices": [choice]}) + "\nnot JSON\n")
     explained = cli("explain", file, "--json", exit=7).json()
-    only_for_a_record = "server abandoned rejected notes ended_while_thinking ended_by_budget"
+    only_for_a_record = "server abandoned rejected ended_while_thinking ended_by_budget"
     assert_documented("explain", explained, absent=only_for_a_record)
 
 
@@ -57,7 +57,7 @@ def test_the_keys_of_a_servers_verbs(cli, home):
         home.write(home.server_file("one"), 'model = "Org/Edited"')
         [status] = cli("status", "--json").json()["servers"]
         assert status["pending_edits"]
-        assert_documented("status", status, absent="servers")
+        assert_documented("status", status, absent="servers router")
         for verb in ("cache", "stop", "remove"):
             assert_documented(verb, cli(verb, "--json", exit=0).json())
 

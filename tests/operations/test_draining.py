@@ -1,6 +1,5 @@
 """Unknown is never idle, and slowness alone never ends a request."""
 
-
 import httpx
 import pytest
 

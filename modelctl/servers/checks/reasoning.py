@@ -37,11 +37,11 @@ class Raw:
         ending = probe.prompt_ending(**settings)
         known = format_in(probe.launch.env)
         if known and known.parser == OWN_PARSER:
-            reasoning, closer, answer = text.partition(known.end)
+            reasoning, end, answer = text.partition(known.end)
             opener = known.start if known.start in ending + text else None
-            if not opener and not closer:
+            if not opener and not end:
                 return cls(None, None, "", text)
-            return cls(opener, closer or None, reasoning.lstrip().removeprefix(known.start), answer)
+            return cls(opener, end or None, reasoning.lstrip().removeprefix(known.start), answer)
         opener = markup.reasoning_start(text) or markup.left_open(ending)
         closer = markup.reasoning_end(text)
         reasoning, answer = markup.split_raw(text) if closer or not opener else (text, "")

@@ -28,6 +28,8 @@ class Evidence:
     server: InEffect = field(default_factory=InEffect)
     requests: Requests = field(default_factory=dict)
     budget_for: Callable[[Request], int | None] = lambda request: request.budget
+    closing_words: str | None = None
+    """As in `Case`."""
 
     def request_for(self, exchange: Exchange) -> Request | None:
         return exchange.request or self.requests.get(exchange.custom_id) or self.requests.get(None)
@@ -54,7 +56,7 @@ def explain_all(name: str, found: Iterable[Found], evidence: Evidence, summary: 
         budget = evidence.budget_for(request) if request else None
         for choice in exchange.choices:
             index = choice.index if len(exchange.choices) > 1 else None
-            verdict = judge(choice, request, evidence.server, budget)
+            verdict = judge(choice, request, evidence.server, budget, evidence.closing_words)
             summary.add(Explained(name, exchange.line, exchange.custom_id, index, verdict))
     if summary.total + summary.unreadable == before:
         summary.add_unreadable(name, 1, "it is empty")

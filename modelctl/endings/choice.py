@@ -51,6 +51,8 @@ class Choice:
     calls_answered: int = 0
     """Calls to built-in tools that the server ran itself, after which the model went on."""
     starts_thinking: bool = False
-    """Whether its prompt, saved without the rest of the request, ends inside a thought."""
+    """Whether its prompt ends inside a thought, so that the output has no start marker."""
     fix: str | None = None
     """What to change, where only the format's reader knows."""
+    has_media: bool = False
+    """Whether an image or audio came back, which is an answer too."""

@@ -42,6 +42,12 @@ AROUND_REASONING = _any_of(
 )
 """All that a reasoning parser strips, from around the answer too."""
 
+ANSWER_TAGS = ("answer", "response")
+"""Hunyuan wraps its answer in the first, and Ernie and Granite in the second. Prompts ask for
+these too, so only a closing tag with no opening one counts."""
+ANSWER_END = re.compile(f"</({'|'.join(ANSWER_TAGS)})>")
+WRAPS_ITS_ANSWER = re.compile("hunyuan|ernie|granite", re.IGNORECASE)
+
 # Granite's delimiters are plain English, so they count only as a pair.
 SPOKEN_START = re.compile(r"\s*(Here(?: is|'s) my thought process:)")
 SPOKEN_END = re.compile(r"Here(?: is|'s) my response:")

@@ -2,19 +2,16 @@
 
 import re
 
-from modelctl.endings import calls, limits, loops, markup, stop_ids
+from modelctl.endings import budgets, calls, delimiters, limits, loops, markup, stop_ids
+from modelctl.endings.budgets import WRAP_UP_TOKENS as WRAP_UP_TOKENS
+from modelctl.endings.case import OPENER_AND_EOS_TOKENS as OPENER_AND_EOS_TOKENS
 from modelctl.endings.case import Case as Case
 from modelctl.endings.names import COMPLETE, CUT_BY_A_LIMIT, Ending
+from modelctl.endings.usage import EMPTY_ANSWER_TOKENS, most_tokens_in
 from modelctl.endings.values import integer, quoted
 from modelctl.endings.verdict import Finding, Flag
 
 PARSER_FIX = "Start the server with this model's --reasoning-parser."
-WRAP_UP_TOKENS = 64
-"""A budget may force a closing sentence before the end marker, and that counts as reasoning."""
-SHORT_WRAP_UP_TOKENS = 32
-OPENER_AND_EOS_TOKENS = 2
-EMPTY_ANSWER_TOKENS = 3
-"""What an answer of nothing may count: an EOS, and a marker or two."""
 SPACED_LETTER = re.compile(r"[^\W\d_\u0e00-\U0010ffff]")
 """A letter of a script that puts spaces between its words."""
 
@@ -49,7 +46,7 @@ def _room_for_an_answer(case: Case) -> str:
 
 def _output_lost(case: Case) -> Finding | None:
     choice, request = case.choice, case.request
-    if case.answer.strip() or case.called or case.ending not in COMPLETE:
+    if case.answered or case.ending not in COMPLETE:
         return None
     counted = choice.output_tokens or 0
     if case.reasoning.strip() or (request and request.hides_reasoning and choice.reasoning_tokens):
@@ -59,8 +56,7 @@ def _output_lost(case: Case) -> Finding | None:
     else:
         stops = request.stop_strings if request and not choice.reports_stop else ()
         stop = choice.stop if isinstance(choice.stop, str) else max(stops, key=len, default="")
-        written = choice.reasoning + choice.content + stop  # A token is at least a byte.
-        explained = EMPTY_ANSWER_TOKENS + len(written.encode(errors="replace"))
+        explained = EMPTY_ANSWER_TOKENS + most_tokens_in(choice.reasoning + choice.content + stop)
     if counted <= explained:
         return None
     evidence = f"{counted:,} tokens were counted that came back as no content, reasoning or call"
@@ -70,18 +66,7 @@ def _output_lost(case: Case) -> Finding | None:
 
 def _chose_to_say_nothing(case: Case) -> bool:
     """Whether thinking was closed before the EOS, which makes an empty answer the model's own."""
-    return case.ending is Ending.EOS and _thinking_was_closed(case)
-
-
-def _thinking_was_closed(case: Case) -> bool:
-    choice = case.choice
-    if not case.only_thought:
-        return True
-    if choice.content and (choice.reasoning or markup.reasoning_end(choice.content)):
-        return True
-    if not choice.output_tokens or not choice.reasoning_tokens:
-        return False
-    return choice.output_tokens - choice.reasoning_tokens > OPENER_AND_EOS_TOKENS
+    return case.ending is Ending.EOS and case.thinking_was_closed
 
 
 def _stop_in_reasoning(case: Case) -> Finding | None:
@@ -90,7 +75,7 @@ def _stop_in_reasoning(case: Case) -> Finding | None:
     unreported = case.request.stop_strings if case.request and not case.choice.reports_stop else ()
     if case.ending is Ending.STOP_STRING:
         evidence = f"{quoted(case.choice.stop)} matched inside the reasoning"
-    elif unreported and case.ending is Ending.EOS and not _thinking_was_closed(case):
+    elif unreported and case.ending is Ending.EOS and not case.thinking_was_closed:
         evidence = f"one of {quoted(list(unreported))} probably matched inside the reasoning"
     else:
         return None
@@ -118,7 +103,8 @@ def _wrong_parser(case: Case) -> Finding | None:
     thinking = request.thinking if request else None
     if choice.api == "completions":
         return None
-    if leaked := markup.reasoning_start(choice.content) or markup.stray_reasoning(choice.content):
+    leaked = markup.reasoning_start(choice.content) or markup.stray_reasoning(choice.content)
+    if leaked := leaked or _answer_tag_left(case):
         return Finding(Flag.REASONING_LEAKED, f"the content holds {leaked}", PARSER_FIX)
     if case.only_thought and (end := markup.reasoning_end(choice.reasoning)):
         return Finding(Flag.REASONING_LEAKED, f"the reasoning runs on past {end}", PARSER_FIX)
@@ -135,23 +121,14 @@ def _wrong_parser(case: Case) -> Finding | None:
     return None
 
 
-def _budget(case: Case) -> Finding | None:
-    budget, spent = case.budget, case.choice.reasoning_tokens
-    if budget is None or budget < 0:
-        return None
-    if not spent and not _thinking_was_closed(case):
-        spent = case.choice.output_tokens
-    if not spent or spent < budget - 1:
-        return None
-    # Thinking that ends by itself just past a large budget is rare; past a small one it is not.
-    if spent - budget > min(max(budget // 4, SHORT_WRAP_UP_TOKENS), WRAP_UP_TOKENS):
-        evidence = f"the budget of {budget:,} was ignored: thinking ran to {spent:,} tokens"
-        fix = "Run `modelctl check` to see whether this server enforces budgets."
-        return Finding(Flag.BUDGET_IGNORED, evidence, fix)
-    if not budget or not _thinking_was_closed(case):
-        return None
-    evidence = f"the budget of {budget:,} probably ended thinking, after {spent:,} tokens"
-    return Finding(Flag.BUDGET_REACHED, evidence, "For more, raise thinking_token_budget.")
+def _answer_tag_left(case: Case) -> str | None:
+    choice, request = case.choice, case.request
+    end = markup.lone_answer_end(choice.content, request.answer_tags if request else ())
+    if not end or choice.reasoning:
+        return end
+    # With no thought before it, the opening tag may be in a prompt that was not saved.
+    family = f"{choice.model} {case.server.reasoning_parser}"
+    return end if delimiters.WRAPS_ITS_ANSWER.search(family) else None
 
 
 def _loop(case: Case) -> Finding | None:
@@ -206,7 +183,7 @@ FINDERS = (
     calls.bad_call,
     calls.missing_call,
     _wrong_parser,
-    _budget,
+    budgets.reached_or_ignored,
     _loop,
     _bad_stop_id,
     _completions_default,

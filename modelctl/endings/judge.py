@@ -20,12 +20,15 @@ def judge(
     request: Request | None = None,
     server: InEffect = NOTHING_KNOWN,
     budget: int | None = None,
+    closing_words: str | None = None,
 ) -> Verdict:
-    """`budget` is the thinking budget that the server gave this request, if that is known."""
+    """`budget` and `closing_words` are what the server would enforce, where that is known."""
     verdict = _ending(choice, request, server)
     if budget is None and request:
         budget = request.budget
-    verdict.findings = find_all(Case(choice, verdict.ending, request, server, budget))
+    verdict.findings = find_all(
+        Case(choice, verdict.ending, request, server, budget, closing_words)
+    )
     if verdict.ending in CUT_BY_A_LIMIT and any(
         each.flag is Flag.REASONING_LOOP for each in verdict.findings
     ):

@@ -49,6 +49,14 @@ def stray_reasoning(text: str) -> str | None:
     return _first_used(text, delimiters.AROUND_REASONING)
 
 
+def lone_answer_end(text: str, asked_for: tuple[str, ...]) -> str | None:
+    """The closing tag of an answer whose opening tag a parser took."""
+    if "</" not in text:
+        return None
+    lone = [tag for tag in delimiters.ANSWER_TAGS if tag not in asked_for and f"<{tag}" not in text]
+    return next((end[0] for end in used(text, delimiters.ANSWER_END) if end[1] in lone), None)
+
+
 def tool_call_start(text: str) -> str | None:
     return _first_used(text, delimiters.CALL)
 

@@ -1,13 +1,20 @@
 """The client's side of the evidence: the parts of a request that bear on how it ends."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from modelctl.endings import markup
+from modelctl.endings import delimiters, markup
 from modelctl.endings.values import Json, array, integer, mapping, objects, text
 
 # In order of precedence, where a request has several.
 LIMIT_FIELDS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
+
+
+class Prompt(NamedTuple):
+    """Text that the model continues: a completion's prompt, or a chat's unfinished message."""
+
+    text: str = ""
+    opens_thinking: bool = False
 
 
 @dataclass(slots=True)
@@ -27,13 +34,21 @@ class Request:
     """By tool name."""
     several_prompts: bool
     stop_strings: tuple[str, ...] = ()
-    opens_thinking: bool = False
-    """Whether the prompt ends inside a thought, so that the output has no start marker."""
+    prompts: tuple[Prompt, ...] = ()
+    choices_per_prompt: int = 1
+    echoes: bool = False
+    answer_tags: tuple[str, ...] = ()
+    """Those of `delimiters.ANSWER_TAGS` that the prompt itself speaks of."""
     tool_names: frozenset[str] = frozenset()
     """The tools that it may call. Empty if there are none, or some are not listed by name."""
     required_call: str | None = None
     """The tool that must be called, or "" if any will do."""
     only_scores: bool = False
+
+    def prompt_of(self, index: int) -> Prompt:
+        """A batch's choices are numbered prompt by prompt."""
+        place = index // self.choices_per_prompt if len(self.prompts) > 1 else 0
+        return self.prompts[place] if 0 <= place < len(self.prompts) else Prompt()
 
 
 def read_request(body: Json) -> Request:
@@ -59,7 +74,10 @@ def read_request(body: Json) -> Request:
         required_arguments=_required_arguments(tools) if tools else None,
         several_prompts=_is_batch(body.get("prompt")) or _is_batch(body.get("messages")),
         stop_strings=_strings(stop),
-        opens_thinking=_opens_thinking(body),
+        prompts=_prompts(body),
+        choices_per_prompt=integer(body.get("n")) or 1,
+        echoes=body.get("echo") is True,
+        answer_tags=_answer_tags(body),
         tool_names=_tool_names(tools) if body.get("tool_choice") != "none" else frozenset(),
         required_call=required_call(body),
         only_scores=limit in (0, 1) and _asks_for_scores(body),
@@ -77,6 +95,7 @@ class RequestReader:
         if body.get("continue_final_message") or _is_batch(body.get("messages")):
             return read_request(body)
         settings = body | {"messages": None, "input": None, "extra_headers": None}
+        settings["answer_tags"] = _answer_tags(body)
         if settings != self._settings:
             self._settings, self._request = settings, read_request(body)
         return self._request
@@ -120,11 +139,16 @@ def _strings(value: Any) -> tuple[str, ...]:
     return (value,) if isinstance(value, str) else ()
 
 
-def _opens_thinking(body: Json) -> bool:
+def _prompts(body: Json) -> tuple[Prompt, ...]:
     prompts = _strings(body.get("prompt"))
     if body.get("continue_final_message") and (messages := objects(body.get("messages"))):
         prompts = (text(messages[-1].get("content")),)
-    return bool(prompts) and all(map(markup.left_open, prompts))
+    return tuple(Prompt(each, bool(markup.left_open(each))) for each in prompts)
+
+
+def _answer_tags(body: Json) -> tuple[str, ...]:
+    said = str([body.get(name) for name in ("messages", "input", "system", "instructions")])
+    return tuple(tag for tag in delimiters.ANSWER_TAGS if f"{tag}>" in said) if ">" in said else ()
 
 
 def _asks_for_scores(body: Json) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 from modelctl.endings.choice import Choice, ToolCall
 from modelctl.endings.gateways import correct_finish
 from modelctl.endings.request import required_call
+from modelctl.endings.usage import share_usage
 from modelctl.endings.values import (
     Json,
     NotAResponse,
@@ -60,7 +61,7 @@ def error_message(body: Json) -> str | None:
 def _read_choices(body: Json) -> list[Choice]:
     model = text(body.get("model"))
     choices = [_read_choice(each, model) for each in objects(body["choices"])]
-    _share_usage(choices, mapping(body.get("usage")))
+    share_usage(choices, mapping(body.get("usage")))
     return choices
 
 
@@ -75,6 +76,7 @@ def _read_choice(raw: Json, model: str) -> Choice:
     )
     choice.content = text(message.get("content") or raw.get("text")) or _other_answer(message)
     choice.reasoning = text(message.get("reasoning") or message.get("reasoning_content"))
+    choice.has_media = has_media(message)
     if calls := message.get("tool_calls"):
         choice.tool_calls = [_read_call(call) for call in objects(calls)]
     elif (call := message.get("function_call")) and any(mapping(call).values()):
@@ -95,6 +97,16 @@ def read_ending(choice: Choice, raw: Json) -> None:
     correct_finish(choice, raw)
     if raw.get("error"):  # OpenRouter's, for a provider that failed part-way.
         choice.finish, choice.error = "error", error_message(raw)
+
+
+def has_media(message: Json) -> bool:
+    """Whether a chat message, or a chunk's delta, carries an image or audio."""
+    if isinstance(parts := message.get("content"), list):
+        kinds = (text(part.get("type")) for part in objects(parts))
+        if any("image" in kind or "audio" in kind for kind in kinds):
+            return True
+    audio = message.get("audio")
+    return bool(message.get("images") or (audio and any(mapping(audio).values())))
 
 
 def _other_answer(message: Json) -> str:
@@ -125,24 +137,6 @@ def _with_calls(choice: Choice, items: list[Json]) -> Choice:
             built_in.clear()
     choice.tool_calls += built_in
     return choice
-
-
-def _share_usage(choices: list[Choice], usage: Json) -> None:
-    """Usage is summed over the choices, so one choice's part is known only in some cases."""
-    output = integer(usage.get("completion_tokens"))
-    for choice in choices:
-        choice.prompt_tokens = integer(usage.get("prompt_tokens"))
-    if len(choices) == 1:
-        details = mapping(usage.get("completion_tokens_details")) or usage
-        choices[0].reasoning_tokens = integer(details.get("reasoning_tokens"))
-        choices[0].output_tokens = choices[0].output_tokens if output is None else output
-    elif output and output % len(choices) == 0 and all(c.finish == "length" for c in choices):
-        for choice in choices:
-            choice.output_tokens = choice.output_tokens or output // len(choices)
-    elif output and not any(c.content or c.reasoning or c.tool_calls for c in choices):
-        for choice in choices:  # The mean is enough to show that tokens were lost.
-            if choice.finish == "stop":
-                choice.output_tokens = choice.output_tokens or output // len(choices)
 
 
 def _read_responses(body: Json) -> Choice:

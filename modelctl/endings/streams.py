@@ -4,7 +4,9 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 
 from modelctl.endings.choice import Choice
-from modelctl.endings.shapes import error_message, read_response
+from modelctl.endings.gateways import keep_native
+from modelctl.endings.shapes import error_message, has_media, read_response
+from modelctl.endings.streamed_calls import StreamedCalls
 from modelctl.endings.values import Json, integer, mapping, objects, text
 
 ANTHROPIC_EVENTS = ("message_", "content_block_", "ping")
@@ -127,8 +129,9 @@ class ChatChoice:
     def __init__(self) -> None:
         self.last: Json = {"finish_reason": None}
         self.texts = Pieces()
-        self.calls: dict[int | None, Pieces] = defaultdict(Pieces)
-        self.custom: set[int | None] = set()
+        self.calls = StreamedCalls()
+        self.native: Json = {}
+        self.media: Json = {}
 
     def add(self, raw: Json) -> None:
         if not self.last["finish_reason"]:
@@ -136,25 +139,21 @@ class ChatChoice:
         delta = mapping(raw.get("delta"))
         self.texts.add(raw, "text")
         self.texts.add(delta, "content", "refusal", "reasoning", "reasoning_content")
+        keep_native(self.native, raw)
+        if not self.media and has_media(delta):
+            self.media = {name: delta.get(name) for name in ("audio", "images", "content")}
         if any(mapping(delta.get("function_call")).values()):
-            self.calls[None].add(mapping(delta["function_call"]), "name", "arguments")
+            self.calls.add({"index": 0, "function": delta["function_call"]})
         for call in objects(delta.get("tool_calls")):
-            pieces = self.calls[integer(call.get("index"))]
-            pieces.add(mapping(call.get("function")), "name", "arguments")
-            if custom := mapping(call.get("custom")):
-                pieces.add(custom, "name", "input")
-                self.custom.add(integer(call.get("index")))
+            self.calls.add(call)
 
     def whole(self) -> Json:
         # Token ids are dropped: a parser holds some chunks back, so they would undercount.
-        ending = self.last | {"token_ids": None}
+        ending = self.last | {"token_ids": None, "provider_specific_fields": self.native}
         if "text" in ending:
             return ending | self.texts.joined()
-        calls = [
-            {"custom" if index in self.custom else "function": call.joined()}
-            for index, call in self.calls.items()
-        ]
-        return ending | {"message": self.texts.joined() | {"tool_calls": calls}}
+        message = self.media | self.texts.joined() | {"tool_calls": self.calls.whole()}
+        return ending | {"message": message}
 
 
 class ResponsesStream(Stream):

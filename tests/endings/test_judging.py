@@ -200,9 +200,10 @@ def test_what_should_have_come_back(response, request_, expected):
 @pytest.mark.parametrize(
     ("response", "budget", "expected"),
     [
-        (chat(reasoning="Hm", thought=120, output=130), 100, {"budget-reached"}),
+        (chat(reasoning="Hm", thought=104, output=130), 100, {"budget-reached"}),
+        (chat(reasoning="Hm", thought=120, output=130), 100, set()),
         (chat("length", reasoning="Hm", thought=100, output=130), 100, {"budget-reached"}),
-        (chat(reasoning="Hm", thought=4050, output=4100), 4000, {"budget-reached"}),
+        (chat(reasoning="Hm", thought=4050, output=4100), 4000, set()),
         (thinking("length", thought=100, output=100), 100, {"no-answer"}),
         (thinking("length", thought=160, output=160), 100, {"no-answer", "budget-ignored"}),
         (thinking("length", output=160), 100, {"no-answer", "budget-ignored"}),

@@ -57,7 +57,8 @@ class Samples:
         request = read_request(settings | {"stop": settings.get("until"), "prompt": prompt})
         if limit := integer(settings.get("max_gen_toks")):
             request.max_tokens, request.limit_field = limit, "max_gen_toks"
-        request.opens_thinking = request.opens_thinking and not self._strips_thinking
+        if self._strips_thinking:
+            request.prompts = ()
         return request
 
     @cached_property

@@ -1,6 +1,8 @@
 """Read Inspect's `ModelOutput`, which EvalScope has adopted."""
 
 from modelctl.endings.choice import Choice, ToolCall
+from modelctl.endings.shapes import has_media
+from modelctl.endings.usage import share_usage
 from modelctl.endings.values import Json, integer, mapping, objects, text
 
 FINISH = {"max_tokens": "length", "model_length": "context"}
@@ -14,12 +16,13 @@ def read_model_output(output: Json) -> list[Choice]:
         return [Choice(finish="error", error=error)]
     usage = mapping(output.get("usage"))
     prompt_tokens = sum([integer(usage.get(part)) or 0 for part in PROMPT_PARTS])
+    counts = {
+        "completion_tokens": usage.get("output_tokens"),
+        "prompt_tokens": prompt_tokens or None,
+    }
+    share_usage(choices, usage | counts)
     for choice in choices:
         choice.model = text(output.get("model"))
-        choice.prompt_tokens = prompt_tokens or None
-        if len(choices) == 1:
-            choice.output_tokens = integer(usage.get("output_tokens"))
-            choice.reasoning_tokens = integer(usage.get("reasoning_tokens"))
     return choices
 
 
@@ -36,6 +39,7 @@ def _choice(index: int, raw: Json) -> Choice:
         reasoning="".join(map(text, thoughts)),
         tool_calls=list(map(_call, objects(message.get("tool_calls")))),
         calls_answered=[part.get("type") for part in parts].count("tool_use"),
+        has_media=has_media(message),
     )
     if reason == "unknown":
         choice.finish = "abort"

@@ -1,0 +1,181 @@
+"""Faults that look like clean responses, each beside the clean response that it looks like."""
+
+import json
+
+import pytest
+
+from modelctl.endings.exchanges import read_body
+from modelctl.endings.judge import judge
+from modelctl.endings.request import RequestReader, read_request
+from tests.endings.samples import (
+    TOOLS,
+    calling,
+    chat,
+    chunk,
+    completion,
+    flags,
+    model_output,
+    sse,
+    verdicts,
+)
+
+LEAKED, LOST = {"reasoning-leaked"}, {"output-lost"}
+STOPPED = {"stop-in-reasoning", "no-answer"}
+
+
+def asking(text):
+    return {"messages": [{"role": "user", "content": text}]}
+
+
+def together(*responses, output=20, thought=None):
+    choices = [each["choices"][0] | {"index": index} for index, each in enumerate(responses)]
+    return chat(output=output, thought=thought) | {"choices": choices}
+
+
+def flags_of_each(response, request=None):
+    return [{each.flag for each in verdict.findings} for verdict in verdicts(response, request)]
+
+
+def stopped(text):
+    response = completion(text)
+    response["choices"][0]["stop_reason"] = "\n\n"
+    return response
+
+
+@pytest.mark.parametrize("tag", ["answer", "response"])
+def test_a_closing_tag_alone_is_a_leak_unless_it_was_asked_for(tag):
+    lone = f"Five.\n</{tag}>"
+    assert flags(chat(reasoning="Hm", content=lone)) == LEAKED
+    assert flags(chat(reasoning="Hm", content=lone), asking("Add them.")) == LEAKED
+    assert flags(chat(model="baidu/ERNIE-4.5", content=lone)) == LEAKED
+    assert flags(chat(content=lone)) == set()
+    assert flags(chat(reasoning="Hm", content=lone), asking(f"End with </{tag}>.")) == set()
+    for content in (f"<{tag}>{lone}", f'<{tag} id="1">{lone}', f"Add `</{tag}>` to it."):
+        assert flags(chat(reasoning="Hm", content=content)) == set()
+
+
+def test_each_request_of_a_batch_asks_for_its_own_tags():
+    reader = RequestReader()
+    asked = [reader.read(asking(text)).answer_tags for text in ("a", "Use <answer>.", "b")]
+    assert asked == [(), ("answer",), ()]
+
+
+@pytest.mark.parametrize("as_ids", [False, True])
+def test_an_echoed_prompt_is_not_the_answer(as_ids):
+    prompt = "One?<think>Hm.</think>One. Two?<think>\n"
+    request = {"prompt": [1, 2, 3] if as_ids else prompt, "echo": True}
+    assert flags(stopped(f"{prompt}First I"), request) == STOPPED
+    assert flags(stopped(f"{prompt}Hm.</think>Two."), request) == set()
+
+
+def test_each_choice_is_judged_by_its_own_prompt():
+    request = {"prompt": ["Two?", "Two?<think>\n"], "n": 2}
+    assert flags_of_each(together(*[stopped("So")] * 4), request) == [set()] * 2 + [STOPPED] * 2
+
+
+@pytest.mark.parametrize(
+    ("other", "output", "thought", "expected"),
+    [
+        (chat(), 400, None, LOST),
+        (chat(reasoning="Hm"), 400, 390, LOST),
+        (chat(), 9, None, set()),
+        (chat(content="Five. " * 100), 400, None, set()),
+        (chat(), 400, 390, set()),
+        (calling('{"city": "Oslo"}'), 60, None, set()),
+        (chat(content=None, images=[{"type": "image_url"}]), 1300, None, set()),
+    ],
+)
+def test_an_empty_choice_among_several(other, output, thought, expected):
+    response = together(other, chat(content=None), output=output, thought=thought)
+    assert flags_of_each(response) == [set(), expected]
+
+
+@pytest.mark.parametrize(("native", "ending"), [("abort", "aborted"), ("end_turn", "eos")])
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_native_reason_counts_wherever_it_is_kept(native, ending, nested):
+    kept = {"native_finish_reason": native}
+    kept = {"provider_specific_fields": kept} if nested else kept
+    text, end, late = chunk(content="Fi"), chunk("stop"), chunk()
+    end["choices"][0]["native_finish_reason"] = "stop"
+    late["choices"][0] |= kept
+    streams = [(text, chunk("stop", **kept)), (text, end, late), (text, late, end)]
+    for response in (chat(**kept), *(sse(*events) for events in streams)):
+        assert [verdict.ending for verdict in verdicts(response)] == [ending]
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"audio": {"id": "a", "data": "UklG"}}, set()),
+        ({"images": [{"type": "image_url"}]}, set()),
+        ({"images": [{"type": "image_url"}], "reasoning": "Hm"}, set()),
+        ({"content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}, set()),
+        ({"images": [], "audio": None}, LOST),
+    ],
+)
+def test_an_image_or_audio_is_an_answer(fields, expected):
+    whole = chat(**{"content": None} | fields, output=90)
+    streamed = sse(chunk(**fields), chunk("stop") | {"usage": whole["usage"]})
+    assert flags(whole) == flags(streamed) == expected
+
+
+def test_a_harness_log_is_read_the_same_way():
+    def logged(*contents):
+        choices = [{"message": {"content": each}, "stop_reason": "stop"} for each in contents]
+        return {"index": 0, "model_output": model_output() | {"choices": choices}}
+
+    assert flags(logged([{"type": "image", "image": "data:,"}])) == set()
+    assert flags_of_each(logged("Five.", "")) == [set(), LOST]
+
+
+def piece(arguments, name=None, **keys):
+    return {"function": {"name": name, "arguments": arguments}, **keys}
+
+
+NAME, HEAD, TAIL = "get_weather", '{"city": "{Os}', '{lo}"}'
+WHOLE = HEAD + TAIL
+
+
+@pytest.mark.parametrize(
+    ("pieces", "count"),
+    [
+        ([piece(HEAD, NAME, index=0), piece(TAIL, NAME, index=0), piece("", NAME, index=0)], 1),
+        ([piece("", "get_", index=0), piece(WHOLE, "weather", index=0)], 1),
+        ([piece(HEAD, NAME), piece(TAIL, NAME)], 1),
+        ([piece(WHOLE, NAME), piece(HEAD, NAME), piece(TAIL)], 2),
+        ([piece(HEAD, NAME, id="a"), piece(TAIL), piece(HEAD, NAME, id="b"), piece(TAIL)], 2),
+        ([piece(HEAD, NAME, id="a"), piece(WHOLE, NAME, id="b"), piece(TAIL, id="a")], 2),
+        ([piece(WHOLE, NAME, id="a", index=0), piece(WHOLE, NAME, id="b", index=0)], 2),
+    ],
+)
+def test_streamed_calls_however_they_are_told_apart(pieces, count):
+    stream = sse(*(chunk(tool_calls=[each]) for each in pieces), chunk("tool_calls"))
+    [choice] = read_body(stream)
+    assert [(call.name, call.arguments) for call in choice.tool_calls] == [(NAME, WHOLE)] * count
+    assert flags(stream, {"tools": TOOLS}) == set()
+
+
+def test_arguments_sent_twice_for_one_call_are_malformed():
+    twice = [chunk(tool_calls=[piece(WHOLE, NAME, index=0)])] * 2
+    assert flags(sse(*twice, chunk("tool_calls"))) == {"malformed-tool-call"}
+
+
+WORDS = "That is enough thought, so I will answer now."
+
+
+@pytest.mark.parametrize(
+    ("words", "reasoning", "spent", "expected"),
+    [
+        (None, f"Hm. {WORDS}", 112, []),
+        ("", "Hm.", 101, ["budget-reached"]),
+        ("", "Hm.", 112, ["budget-ignored"]),
+        (WORDS, f"Hm. {WORDS}\n", 112, ["budget-reached"]),
+        (WORDS, "Hm.", 112, ["budget-ignored"]),
+        (WORDS, "Hm.", 100, []),
+        (WORDS, f"Hm. {WORDS}", 400, ["budget-ignored"]),
+    ],
+)
+def test_the_forced_text_decides_an_overshoot(words, reasoning, spent, expected):
+    [choice] = read_body(json.dumps(chat(reasoning=reasoning, thought=spent, output=spent + 9)))
+    verdict = judge(choice, read_request({"thinking_token_budget": 100}), closing_words=words)
+    assert [each.flag for each in verdict.findings] == expected

@@ -11,14 +11,20 @@ from modelctl.budget.template.sandbox import Template
 
 _LONGEST_MESSAGE = 200
 
-resource.setrlimit(resource.RLIMIT_CPU, (MAX_CPU_SECONDS, MAX_CPU_SECONDS))
-resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
-try:
-    reading = read(Template(*json.load(sys.stdin)))
-except MemoryError:
-    reading = Reading(error=f"needs more than {MAX_MEMORY_BYTES // 2**30} GiB to render")
-except Exception as error:
-    line = f" on line {error.lineno}" if hasattr(error, "lineno") else ""
-    message = " ".join(str(error).split())[:_LONGEST_MESSAGE]
-    reading = Reading(error=f"raises {type(error).__name__}{line} ({message})")
-json.dump(asdict(reading), sys.stdout)
+
+def main() -> None:
+    resource.setrlimit(resource.RLIMIT_CPU, (MAX_CPU_SECONDS, MAX_CPU_SECONDS))
+    resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
+    try:
+        reading = read(Template(*json.load(sys.stdin)))
+    except MemoryError:
+        reading = Reading(error=f"needs more than {MAX_MEMORY_BYTES // 2**30} GiB to render")
+    except Exception as error:
+        line = f" on line {error.lineno}" if hasattr(error, "lineno") else ""
+        message = " ".join(str(error).split())[:_LONGEST_MESSAGE]
+        reading = Reading(error=f"raises {type(error).__name__}{line} ({message})")
+    json.dump(asdict(reading), sys.stdout)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,10 +1,11 @@
 """What a server can say about responses that it gave, whether or not it still runs."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 
+from modelctl.budget.format import format_in
 from modelctl.budget.policy import Ask, Profile, resolve
 from modelctl.budget.profiles import CONTENT_VARIABLE
 from modelctl.endings import record
@@ -58,10 +59,12 @@ def evidence_from(name: str) -> Evidence:
     launch = launches.read(name)
     if launch is None:
         return Evidence(InEffect(context=_context_flag(store.load(name).flags)))
+    reasoning = format_in(launch.env)
+    words = reasoning.forced.partition(reasoning.end.strip())[0].strip() if reasoning else None
+    evidence = Evidence(settings_in_effect(launch), closing_words=words)
     if content := launch.env.get(CONTENT_VARIABLE):
-        profile = Profile(**json.loads(content))
-        return Evidence(settings_in_effect(launch), budget_for=partial(_budget, profile))
-    return Evidence(settings_in_effect(launch))
+        return replace(evidence, budget_for=partial(_budget, Profile(**json.loads(content))))
+    return evidence
 
 
 def settings_in_effect(launch: Launch) -> InEffect:

@@ -4,9 +4,12 @@ import json
 
 import pytest
 
+from modelctl.budget.format import ReasoningFormat
 from modelctl.endings.exchanges import read_body
 from modelctl.endings.judge import judge
 from modelctl.endings.request import RequestReader, read_request
+from modelctl.servers.live import record
+from tests.cli.stand_in import launch_at
 from tests.endings.samples import (
     TOOLS,
     calling,
@@ -179,3 +182,17 @@ def test_the_forced_text_decides_an_overshoot(words, reasoning, spent, expected)
     [choice] = read_body(json.dumps(chat(reasoning=reasoning, thought=spent, output=spent + 9)))
     verdict = judge(choice, read_request({"thinking_token_budget": 100}), closing_words=words)
     assert [each.flag for each in verdict.findings] == expected
+
+
+@pytest.mark.parametrize(
+    ("forced", "flag"),
+    [("\n</think>\n\n", "budget-ignored"), (f"\n{WORDS}\n</think>", "budget-reached")],
+)
+def test_a_server_gives_its_forced_text(home, forced, flag):
+    home.write(home.server_file("one"), 'model = "a/b"\n')
+    env = ReasoningFormat("<think>", "</think>", forced).as_environment()
+    record.write(launch_at(None, env=env, flags={"max-model-len": 4096}))
+    response = chat(reasoning=f"Hm. {WORDS}", thought=112, output=120)
+    saved = json.dumps({"request": {"thinking_token_budget": 100}, "response": response})
+    report = home.json("explain", home.write("saved.json", saved), "--server", "one")
+    assert report["flags"] == {flag: 1}

@@ -103,8 +103,8 @@ class Api:
             answer = {}
         if response.is_success and answer:
             return answer
-        error = answer.get("error")
-        reason = quoted(error.get("message") if isinstance(error, dict) else response.text, 240)
+        told = answer.get("error")
+        reason = quoted(told.get("message") if isinstance(told, dict) else response.text, 240)
         kind = Rejected if response.is_client_error else RequestFailed
         raise kind(f"{path} answered HTTP {response.status_code}: {reason}")
 

@@ -20,6 +20,7 @@ class Scored(NamedTuple):
     truncated: bool
     tokens: int
     answer_tokens: int
+    blank: bool
 
 
 Sample = dict[int | None, Scored]

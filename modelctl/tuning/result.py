@@ -88,6 +88,11 @@ class Result:
                     f"{counted(len(keys), 'sample')} of {len(tally.jobs):,} {fate}, and every "
                     f"budget is scored without them. Line {first[0].prompt.line}: {first[1]}"
                 )
+        if blank := sum(sample[None].blank for sample in tally.samples.values()):
+            yield (
+                f"With no limit, the model stopped without an answer in {counted(blank, 'sample')}"
+                ". That lowers the baseline, and flatters every budget."
+            )
         if short := [f"{point.budget:,}" for point in self.points if point.truncated]:
             yield (
                 f"At a budget of {', '.join(short)}, some answers ran into the token limit. "

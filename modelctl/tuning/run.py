@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from modelctl.tuning import store
 from modelctl.tuning.api import Api, RequestFailed, connected
-from modelctl.tuning.curve import Sample, Scored, spread_over
+from modelctl.tuning.curve import Scored, spread_over
 from modelctl.tuning.generation import Answer, Generator, Job, Trace, jobs_for
 from modelctl.tuning.pace import Pace
 from modelctl.tuning.prompts import Prompt
@@ -128,13 +128,16 @@ class _Runner:
             text: await asyncio.to_thread(self.scorer.score, job.prompt, text, trace.answer.text)
             for text in dict.fromkeys(answer.text for answer in answers.values())
         }
-        sample: Sample = {
-            budget: Scored(
-                scores[a.text], a.cut, a.truncated, a.tokens, a.tokens - a.thought_tokens
-            )
-            for budget, a in answers.items()
+        self.tally.samples[job.key] = {
+            budget: _scored(answer, scores[answer.text]) for budget, answer in answers.items()
         }
-        self.tally.samples[job.key] = sample
+
+
+def _scored(answer: Answer, score: float) -> Scored:
+    answer_tokens = answer.tokens - answer.thought_tokens
+    return Scored(
+        score, answer.cut, answer.truncated, answer.tokens, answer_tokens, not answer.text
+    )
 
 
 def _result(budget: int | None, answer: Answer, score: float) -> dict[str, Any]:

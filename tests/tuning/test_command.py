@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import signal
 import sys
 
 import httpx
@@ -195,6 +196,30 @@ def test_a_lost_server_loses_no_work(tune, server):
     resumed, both_parts = tune(questions(), *words), server.generated
     whole = tune(questions(), *words, "--fresh")
     assert (resumed["budgets"], both_parts) == (whole["budgets"], whole["generated_tokens"])
+
+
+def test_ctrl_c_loses_no_work(cli, tune, server, write_rows):
+    def interrupt(body):
+        if len(server.requests) == 20:
+            signal.raise_signal(signal.SIGINT)
+
+    server.interfere = interrupt
+    words = (*BUDGETS, "--concurrency", "1")
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    try:
+        assert "is kept" in cli("tune", write_rows(questions()), *words, exit=130).stderr
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    resumed, whole = tune(questions(), *words), tune(questions(), *words, "--fresh")
+    assert resumed["budgets"] == whole["budgets"]
+    assert 0 < resumed["generated_tokens"] < whole["generated_tokens"]
+
+
+def test_a_model_that_stops_inside_its_thought_is_pointed_out(tune, server):
+    choice = {"message": {"reasoning": "tt"}, "token_ids": list(b"<tt$"), "finish_reason": "stop"}
+    reply = {"prompt_token_ids": list(b"q0 3|"), "choices": [choice]}
+    server.interfere = lambda body: "messages" in body and httpx.Response(200, json=reply)
+    assert "without an answer in 2 samples" in tune(questions(2), *BUDGETS)["warnings"][0]
 
 
 def test_work_is_reused_only_for_the_same_request_and_server(tune, server):

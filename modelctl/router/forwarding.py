@@ -11,6 +11,10 @@ from modelctl.router.target import Target
 from modelctl.router.upstream import HOP_BY_HOP, ReplyCut, Upstream
 
 
+class _Reply(web.StreamResponse):
+    _send_headers_immediately = False  # they share a packet with whatever came with them
+
+
 async def ask(request: web.BaseRequest, target: Target, body: bytes) -> Upstream:
     """Send the request, and return once the reply's headers have come. The caller closes it."""
     upstream = await target.connection()
@@ -36,7 +40,7 @@ async def pass_reply(
 ) -> web.StreamResponse:
     """`dress` adds what the router puts on all of its replies."""
     headers = [(name, value) for name, value in upstream.headers if name.lower() not in HOP_BY_HOP]
-    response = web.StreamResponse(status=upstream.status, headers=headers)
+    response = _Reply(status=upstream.status, headers=headers)
     dress(response)
     try:
         await response.prepare(request)

@@ -83,6 +83,10 @@ class Upstream(asyncio.BufferedProtocol):
 
     async def relay(self, request: web.BaseRequest, response: web.StreamResponse) -> None:
         """Pass the body on behind a response's headers, no faster than the client reads it."""
+        arrived, self._unsent = b"".join(self._unsent), []
+        if arrived:
+            await response.write(arrived)
+        request.writer.send_headers()
         self._chunked = response.headers.get("Transfer-Encoding") == "chunked"
         client = request.transport
         if client is None:
@@ -131,11 +135,13 @@ class Upstream(asyncio.BufferedProtocol):
         return _READ_BUFFER
 
     def buffer_updated(self, count: int) -> None:
+        had_head = self.status
         try:
             self._parser.feed_data(_READ_BUFFER[:count])
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             return self._transport.abort()
-        return self._pass_on() if self.status else None
+        # Nothing is passed on or paused for the read that brings the headers.
+        return self._pass_on() if had_head else None
 
     def connection_lost(self, error: Exception | None) -> None:
         framed = any(n.lower() in ("content-length", "transfer-encoding") for n, _ in self.headers)

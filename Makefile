@@ -20,10 +20,10 @@ demo: .venv/.with-vllm
 	@$(BIN)/python -m demo
 
 test: .venv/.with-vllm
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup $(ARGS)
 
 quick: .venv/.with-tools
-	$(BIN)/pytest -q -m "not vllm and not systemd and not slow" $(ARGS)
+	$(BIN)/pytest -q --numprocesses 2 --dist loadgroup -m "not vllm and not systemd and not slow" $(ARGS)
 
 lint: .venv/.with-tools
 	$(BIN)/ruff check

@@ -30,10 +30,10 @@ def require_vllm():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Two lanes: real servers take turns in one, while everything else runs in the other."""
+    """Real servers take turns in one worker. The others share the rest, a folder at a time."""
     for item in items:
         takes_turns = item.get_closest_marker("vllm") or item.get_closest_marker("default_ports")
-        item.add_marker(pytest.mark.xdist_group("servers" if takes_turns else "rest"))
+        item.add_marker(pytest.mark.xdist_group("real" if takes_turns else item.path.parent.name))
 
 
 @pytest.hookimpl(tryfirst=True)

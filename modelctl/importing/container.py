@@ -15,6 +15,9 @@ ALL_ADDRESSES = "0.0.0.0"
 
 _PUBLISHED = re.compile(r"(?:(?:\[?(.*?)\]?:)?(?:(\d+)(?:-\d+)?)?:)?(\d+)(?:-(\d+))?(?:/(\w+))?")
 _SERVING_IMAGE = re.compile(r"vllm-(openai|cpu)")
+_OTHER_IMAGE = re.compile(
+    r"litellm|llama.?cpp|ollama|sglang|text-(generation|embeddings)|router|proxy|gateway|exporter"
+)
 _ANY_SERVERS_FLAGS = {"model", "host", "port", "api-key", "config", "seed", "dtype", "revision"}
 _SET_BY_THE_IMAGE = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
 
@@ -42,6 +45,7 @@ class Container:
     """None for all of them, or none."""
 
     workdir: str | None = None
+    restart: str | None = None
     engine_args: list[str] = field(default_factory=list)
     source_text: list[str] = field(default_factory=list)
     """The words that described it, any of which may be unknown."""
@@ -61,6 +65,7 @@ class Container:
             inherited={"HOME": "/root", **preset},
             environment=None,
             container=self,
+            at_boot=outer.at_boot or self.restart in ("always", "unless-stopped"),
         )
 
     def host_path(self, seen: Path) -> Path | None:
@@ -89,6 +94,8 @@ class Container:
             return False
         if _SERVING_IMAGE.search(self.image):
             return True
+        if _OTHER_IMAGE.search(self.image.partition("@")[0].rpartition("/")[2]):
+            return False
         spellings = [re.split("[=.]", word)[0] for word in self.command if word.startswith("--")]
         flags = [FLAGS.look_up(spelling.replace("_", "-"))[0] for spelling in spellings]
         known = {flag.name for flag in flags if flag.kind != "unknown"}

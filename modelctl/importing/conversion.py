@@ -7,6 +7,7 @@ from modelctl.errors import BadInput
 from modelctl.importing.calls import Call
 from modelctl.importing.container import ALL_ADDRESSES, Container
 from modelctl.importing.executable import executable_of
+from modelctl.importing.mistakes import require_no_strays
 from modelctl.importing.unknown import first_unknown, require_known
 from modelctl.runtimes import runtime_named
 from modelctl.servers.definition.edits import holds_relative_path
@@ -16,6 +17,8 @@ from modelctl.servers.definition.server import SCALAR_KEYS, Server, gpu_list, na
 
 _VLLM = runtime_named("vllm")
 _VLLMS_PORT = 8000
+_QUOTES = "\"'"  # An engine's env file and a Compose list leave them in the value.
+_SUPPLIED = {"--ipc", "--shm-size", "--runtime", "ipc", "shm_size", "runtime", "ShmSize="}
 
 
 @dataclass
@@ -29,6 +32,7 @@ class Conversion:
         call, container = self.call, self.call.container
         require_known([*call.words, *(container.source_text if container else [])])
         require_known([*call.env, *call.env.values(), call.environment or ""])
+        require_no_strays(call.words)
         model, flags = _VLLM.parse(self._with_config_found(list(call.words[1:])))
         if model is None:
             raise BadInput("The launch names no model.", code="no-launch")
@@ -74,7 +78,7 @@ class Conversion:
                 self.left_out.append(f"the variable {key}, whose name a server's file cannot hold")
             else:
                 kept[key] = value
-        gpus = gpu_list(kept.get("CUDA_VISIBLE_DEVICES", ""))
+        gpus = gpu_list(kept.get("CUDA_VISIBLE_DEVICES", "").strip(_QUOTES))
         if gpus and gpus != ["-1"]:
             del kept["CUDA_VISIBLE_DEVICES"]
             server = replace(server, gpus=None if gpus == ["all"] else gpus)
@@ -98,8 +102,16 @@ class Conversion:
     def _in_container(self, server: Server, container: Container) -> Server:
         call, env = self.call, dict(server.env)
         given = container.gpus
-        if (listed := env.pop("NVIDIA_VISIBLE_DEVICES", "all")) not in ("all", "none", "void"):
+        listed = env.pop("NVIDIA_VISIBLE_DEVICES", "all").strip(_QUOTES)
+        if listed not in ("all", "none", "void"):
             given = given or gpu_list(listed) or None
+        if _SUPPLIED & set(self.left_out):
+            self.notes.append("modelctl gives the container GPUs and shared memory by itself.")
+        if container.restart == "always":
+            self.notes.append(
+                "The old container restarts always, so it comes back at boot even if stopped. "
+                "Remove it once the new server works."
+            )
         named = call.environment or "/" in call.words[0]
         server = replace(
             server,
@@ -121,7 +133,9 @@ class Conversion:
             self.warnings.append("It published no fixed port, so the first start picks a free one.")
         if published is None:
             return replace(server, port=None, flags=flags)
-        return replace(server, port=published.port, flags=flags | {"host": published.host})
+        # On the container's own loopback nothing reached it, and an import must not open it up.
+        host = published.host if Endpoint(server.flags["host"], 0).exposed else "127.0.0.1"
+        return replace(server, port=published.port, flags=flags | {"host": host})
 
     def _describe_address(self, server: Server) -> None:
         host = server.flags.get("host")

@@ -43,9 +43,10 @@ def container_call(call: Call) -> Call | None:
     del words[0]
     for name, value in _options(words):
         if name == "name" and not call.stop:
-            call = replace(call, stop=shlex.join([call.program, "stop", value]))
-        if name == "restart" and value in ("always", "unless-stopped"):
-            call = replace(call, at_boot=True)
+            sudo = ["sudo"] * ("sudo" in call.left_out)
+            call = replace(call, stop=shlex.join([*sudo, call.program, "stop", value]))
+        if name == "restart":
+            container.restart = value
         if not take_option(container, name, value, call):
             call = call.without(f"--{name}")
     if not words:

@@ -8,6 +8,7 @@ from pathlib import Path
 from modelctl.errors import BadInput
 from modelctl.importing.calls import MAX_CHARACTERS, Call, Reading, read_source
 from modelctl.importing.engine_line import container_call
+from modelctl.importing.mistakes import dead_end
 from modelctl.importing.unknown import first_unknown, require_known
 from modelctl.importing.wrappers import unwrapped
 
@@ -23,6 +24,7 @@ class Search:
         self.reading = Reading(self._follow)
         self._found: list[Call] = []
         self._unreadable: list[str] = []
+        self._dead_end: BadInput | None = None
 
     def read(self, file: str) -> None:
         """`-` is standard input."""
@@ -35,7 +37,7 @@ class Search:
     def chosen(self, label: str | None) -> Call:
         if not self._found:
             require_known(self._unreadable)
-            raise BadInput(
+            raise self._dead_end or BadInput(
                 "It holds no launch of vLLM.",
                 "Give a Compose file, a systemd unit, or a script with `vllm serve`, "
                 "`python -m vllm.entrypoints.openai.api_server`, `docker run` or `podman run`.",
@@ -84,7 +86,9 @@ class Search:
             self._unreadable += call.words
         elif call.program in ("docker", "podman"):
             self._unreadable += call.words[1:] if call.words[1:2] == ("run",) else []
-        return self._follow_script(call)
+        found = self._follow_script(call)
+        self._dead_end = self._dead_end or dead_end(call)
+        return found
 
     def _follow_script(self, call: Call) -> bool:
         from modelctl.importing.shell.script import read_script

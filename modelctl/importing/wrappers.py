@@ -8,7 +8,8 @@ from modelctl.importing.calls import Call
 
 # Each with those of its options that take the next word.
 _WRAPPERS = {
-    **dict.fromkeys(("$", "nohup", "setsid", "time", "poetry run", "pipenv run"), ""),
+    **dict.fromkeys(("$", "nohup", "setsid", "time", "command", "tini", "dumb-init"), ""),
+    **dict.fromkeys(("poetry run", "pipenv run", "pdm run"), ""),
     "exec": "-a",
     "env": "-u --unset -C --chdir",
     "sudo": "-u --user -g --group",

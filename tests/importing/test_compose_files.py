@@ -153,9 +153,35 @@ BOMB = "a0: &a0 {k: v}\n" + "".join(
         (service("command: m", "extends: s"), "includes itself"),
         ("services: {vllm: {command: --model m}}", "vllm has no image"),
         (service(), "names no model"),
+        (service("command: >", "  m", "  # --enforce-eager"), "where no comment can be"),
+        (service("command: [--model m, --seed 1]"), "as one word"),
+        ("services: {s: {image: nvcr.io/nvidia/vllm:25.09}}", "does not say how"),
         ("services:\n\ts: {}", "not valid YAML"),
         pytest.param(BOMB, "the limit", id="aliases"),
     ],
 )
 def test_a_mistake_is_named(refusal, text, complaint):
     assert complaint in refusal(text, "c.yml")
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "{image: ghcr.io/berriai/litellm, command: --config /c.yaml --port 4000}",
+        "{image: vllm/vllm-router, command: --config /c.yaml}",
+        "{image: 'ghcr.io/ggml-org/llama.cpp:server', command: --model m --chat-template x}",
+        "{image: nginx, volumes: ['C:/site:/site:ro']}",
+        "{image: curlimages/curl, command: [sh, -c, 'curl vllm:8000\\n\\n -s']}",
+    ],
+)
+def test_a_neighbour_is_neither_a_launch_nor_an_obstacle(read, other):
+    imported = read(
+        service("command: m") + f"  vllm-front: {other}".replace("\\n", "\n   "), "c.yml"
+    )
+    assert imported.left_out == ["the service vllm-front"]
+
+
+@pytest.mark.parametrize("variable", ["CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"])
+def test_gpus_in_quotes(read, variable):
+    text = service("command: m", "environment:", f'  - {variable}="0,1"')
+    assert read(text, "c.yml").server.gpus == [0, 1]

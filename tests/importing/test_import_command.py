@@ -50,3 +50,16 @@ def test_no_server_is_overwritten(cli, home):
 def test_a_file_from_windows_is_the_same(read, text):
     server = read("\ufeff" + text.replace("\n", "\r\n"), "launch").server
     assert (server, server.flags["seed"]) == (read(text, "launch").server, 1)
+
+
+@pytest.mark.parametrize(
+    ("flag", "typed", "value"),
+    [
+        ("otlp-traces-endpoint", "https://me:hush@traces", "https://me:hush@traces"),
+        ("hf-overrides", '{"token": "hush", "a": null}', {"token": "hush", "a": None}),
+    ],
+)
+def test_a_flag_with_a_secret_inside_is_kept_with_the_secrets(cli, home, flag, typed, value):
+    result = cli("import", home.write("s.sh", f"vllm serve m --{flag} '{typed}'"))
+    assert "hush" not in result.output + home.server_file("m").read_text()
+    assert store.load("m").flags[flag] == value

@@ -39,6 +39,15 @@ SCRIPTS = [
     "export V=1; bash -euo pipefail -c 'vllm serve $V $1' sh x",
     "set -a; . ./vars; set +a; vllm serve $V",
     'vllm serve "$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)/m" $(dirname $0)',
+    'vllm serve "$( cd -- "$( dirname -- "${BASH_SOURCE[0]}" )" &> /dev/null && pwd )"',
+    'vllm serve "$(cd "$(dirname "$0")" >/dev/null 2>&1 && pwd)"',
+    "P=1; while getopts p: o; do P=2; done; command vllm serve $P",
+    "P=1\nfor a do\n P=2\ndone\nvllm serve $P",
+    "P=1\nif [ \\( -f a \\) -a -f b ]; then\n echo\nfi\n[ a \\> b ] && echo\nvllm serve $P",
+    "echo x$ y; echo a$|cat\nexport V=1\nvllm serve m",
+    "echo a | cat | cat # why\nexport V=1\nvllm serve m > log 2>&1",
+    "echo a | cat | cat 2>&1\nV=1\nexport V\n\\vllm serve m 2>&1 | cat",
+    "echo == é ==\nexport V=1\nvllm serve m",
     "LOG=$(date +%s).log; N=$((1 + 2)); vllm serve m > $LOG\nexit\nvllm serve never",
     """vllm serve m --j '{"a": "$B"}' --k "{\\"a\\": \\"$OUTER\\"}" --o '*' -x=a=b""",
 ]
@@ -125,6 +134,10 @@ def test_the_environment_gives_the_executable(read, home, script, executable):
         ("vllm serve m \\\n  # --seed 1 \\\n  --port 1", "Line 3 begins with a flag"),
         ("vllm serve 'm", "cannot be read as shell"),
         ("echo hello", "no launch"),
+        ("srun -G2 vllm serve m", "through srun"),
+        ("docker compose up -d", "Import the Compose file"),
+        ("vllm serve m \u2013port 1", "long dash"),
+        ("grep a$|cat; P=2\nvllm serve m --port ${P:-1}", "cannot be read as shell"),
         ("f() { f; }; f", "nested too deeply"),
         ("A=aaaa; for i in {1..99}; do A=$A$A; done", "the limit"),
     ],
@@ -164,7 +177,7 @@ def test_docker_run(read, home, monkeypatch):
     assert server.mounts == [f"{home.root}/hf:/root/.cache/huggingface", f"{home.root}/app/m:/m:ro"]
     assert server.engine_args == ["--ulimit=memlock=-1"]
     assert {"--ipc", "--rm", "the published port 9090:90"} < set(imported.left_out)
-    assert imported.commands == ["docker stop old", "modelctl start m"]
+    assert imported.commands == ["sudo docker stop old", "modelctl start m"]
 
 
 @pytest.mark.parametrize(
@@ -203,3 +216,16 @@ def test_the_ways_that_an_image_comes_to_run_vllm(read, home, line):
     home.write("app/c.yaml", "model: m\nseed: 1\n")
     server = read(f"docker run redis; docker run {line}").server
     assert (server.model, server.flags) == ("m", {"seed": 1})
+
+
+def test_a_containers_own_loopback_is_not_opened_up(read):
+    server = read("docker run -p 81:8000 vllm/vllm-openai m --host 127.0.0.1").server
+    assert (server.port, server.flags["host"]) == (81, "127.0.0.1")
+
+
+def test_the_switch_from_a_container_that_restarts_always(read):
+    imported = read("sudo docker run --name q --restart always --ipc host vllm/vllm-openai m")
+    assert imported.commands == ["sudo docker stop q", "modelctl start m", "modelctl enable m"]
+    supplied, returns = imported.notes
+    assert "shared memory" in supplied
+    assert "comes back at boot" in returns

@@ -103,7 +103,34 @@ def test_a_launch_behind_a_shell_or_an_engine(read, home, lines, executable, ima
         ("ExecStart=vllm serve 'm", "never closed"),
         ("ExecStart=sh -c 'vllm serve $(cat m)'", "$(cat m)"),
         ("ExecStart=/usr/bin/docker compose up", "Import the Compose file"),
+        ("ExecStart=/absent/serve.sh", "/absent/serve.sh, which is not on this machine"),
+        ("ExecStart=vllm serve m > /var/log/v 2>&1", "no shell to read it"),
+        ("ExecStart=vllm serve m # why", "where no comment can be"),
+        ("Environment=P=1\nExecStart=vllm serve m --port=$P", "leaves $P as it stands"),
+        ("ExecStart=vllm serve m --port ${P:-1}", "with no default"),
     ],
 )
 def test_a_mistake_is_named(refusal, lines, complaint):
     assert complaint in refusal(f"[Service]\n{lines}", "v.service")
+
+
+def test_semicolons(read):
+    line = 'ExecStart=/bin/echo "a" ; vllm serve m --served-model-name \\; ";" a;b'
+    assert read(f"[Service]\n{line}", "v.service").server.flags["served-model-name"] == [
+        *(";", ";", "a;b")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "kept", "ignored"),
+    [
+        (r'A=1 "B=a\d" C=2', {"A": "1"}, "BC"),
+        (r"A=a\sb\\d B=a\ b", {"A": "a b\\d"}, "B"),
+        ("A=http://me:p%40ss@proxy B=%%40 C=50%", {"B": "%40", "C": "50%"}, "A"),
+    ],
+)
+def test_an_assignment_that_systemd_ignores_is_left_out(read, line, kept, ignored):
+    unit = f"[Service]\nEnvironment={line}\nExecStart=vllm serve m --host ::1"
+    imported = read(unit, "v.service")
+    assert imported.server.env == kept
+    assert [w.split()[0] for w in imported.warnings] == [f"Environment={n}=" for n in ignored]

@@ -3,7 +3,6 @@
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +36,7 @@ def read_compose(text: str, path: Path | None, here: Call, reading: Reading) -> 
         outer = Call((), str(folder), inherited=project.variables, label=str(name), stop=stop)
         told = len(reading.warnings), len(reading.left_out)
         service = Service(project, document, project.expanded(table(definition, name)), outer)
-        if reading.follow(service.call()):
+        if service.launches():
             service.read_env_files(required=True)
         else:
             del reading.warnings[told[0] :], reading.left_out[told[1] :]
@@ -50,6 +49,16 @@ class Service:
         self.keys = {key: value for key, value in keys.items() if value is not None}
         self.title = project.variables["COMPOSE_PROJECT_NAME"]
         self.container = Container()
+
+    def launches(self) -> bool:
+        """What cannot be read in another program's service is no obstacle."""
+        try:
+            return self.project.reading.follow(self.call())
+        except BadInput:
+            identity = [self.keys.get(key) for key in ("image", "entrypoint", "command")]
+            if re.search(r"(?i)vllm(?!\w*:\d{4})|--model", str(identity)) or "build" in self.keys:
+                raise
+            return False
 
     def call(self) -> Call:
         keys, container = dict(self.keys), self.container
@@ -75,8 +84,8 @@ class Service:
                     self._take(option, word, key)
             elif not key.startswith("x-"):
                 self.outer = self.outer.without(key)
-        at_boot = keys.get("restart") in ("always", "unless-stopped")
-        return container.call(replace(self.outer, at_boot=at_boot))
+        container.restart = keys.get("restart")
+        return container.call(self.outer)
 
     def read_env_files(self, *, required: bool) -> dict[str, str]:
         """Another service's may be missing."""

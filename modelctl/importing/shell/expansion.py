@@ -14,6 +14,8 @@ from modelctl.importing.unknown import first_unknown, needs_running, unknown
 
 Value = str | list[str]
 
+C_ESCAPE = r"""\\(?:[abfnrtv\\'"]|[0-3][0-7]{2}|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4})"""
+
 _PLAIN = re.compile(r"[\w./=,-]+")
 _NAME = re.compile(r"\$([A-Za-z_]\w*|[\d@*#?$!-])", re.A)
 _BRACED = re.compile(
@@ -26,7 +28,7 @@ _PROTECTED = re.compile(r"""'[^']*'|"[^"]*"|\$\{[^}]*\}|\\.""")
 # The ways in which scripts ask for their own folder, without their quotes and braces.
 _OWN_FILE = r"(\$0|\$BASH_SOURCE(\[0\])?|\$\((readlink -f|realpath) \$(0|BASH_SOURCE(\[0\])?)\))"
 _OWN_FOLDER = re.compile(
-    rf"(\$\(cd )?\$\(dirname {_OWN_FILE}\)(?(1)[^&;]*(&>\S+ )?(&&|;) pwd( -P)?\))"
+    rf"(\$\(cd )?\$\(dirname {_OWN_FILE}\)(?(1)(?:[^&;]|&>|>&)*(&&|;) pwd( -P)?\))"
 )
 
 
@@ -182,8 +184,7 @@ class Variables:
 
 
 def c_unescaped(text: str) -> str:
-    escape = r"""\\(?:[abfnrtv\\'"]|[0-3][0-7]{2}|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4})"""
-    return re.sub(escape, lambda found: codecs.decode(found[0], "unicode_escape").strip("\0"), text)
+    return re.sub(C_ESCAPE, lambda each: codecs.decode(each[0], "unicode_escape").strip("\0"), text)
 
 
 def _items(value: Value) -> list[str]:

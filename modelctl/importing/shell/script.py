@@ -15,13 +15,20 @@ from modelctl.importing.shell import words as typed
 from modelctl.importing.shell.commands import ASSIGNMENT, DECLARATIONS, State
 from modelctl.importing.shell.conditions import holds, negated
 from modelctl.importing.shell.expansion import Variables
-from modelctl.importing.shell.syntax import chain_of, command_text, line_of, parse, text_of
+from modelctl.importing.shell.parsing import parse
+from modelctl.importing.shell.syntax import (
+    chain_of,
+    command_text,
+    is_simple,
+    line_of,
+    text_of,
+    unreadable,
+)
 from modelctl.importing.unknown import first_unknown, unknown
 
 Status = bool | None
 """Whether a command succeeds. None when only running it would tell."""
 
-_SIMPLE = ("command", "declaration_command", "unset_command", "test_command", "variable_assignment")
 _HARMLESS = ("echo", "printf", "true", ":", "wait", "disown", "shopt")
 _RARELY_FAIL = ("mkdir", "touch", "sleep", "ulimit", "umask")
 _SHELL_SETUP = re.compile(r"(bashrc|zshrc|profile|/mamba\.sh)$")
@@ -57,7 +64,7 @@ class Script:
         self.reading.step()
         children = node.named_children
         match node.type:
-            case kind if kind.removesuffix("s") in _SIMPLE:
+            case _ if is_simple(node):
                 return self._command(node)
             case "redirected_statement":
                 return self._all(node.children_by_field_name("body"))
@@ -85,8 +92,7 @@ class Script:
             case "compound_statement" | "do_group" if not text_of(node).startswith("(("):
                 return self._all(children)
             case "ERROR":
-                hint = "If a shell does accept it, import a copy with just the launch."
-                raise BadInput(f"Line {line_of(node)} cannot be read as shell.", hint)
+                raise unreadable(node)
         return None
 
     def _chain(self, links: list[tuple[str, Node]], status: Status, last: Node) -> Status:
@@ -190,6 +196,8 @@ class Script:
             case ["read" | "mapfile" | "readarray", *names] | ["printf", "-v", *names]:
                 for name in filter(str.isidentifier, names):
                     self.state.variables.set(name, unknown(f"line {line} reads ${name} as it runs"))
+            case ["getopts", _, _] if not self.state.variables.arguments:
+                return False
             case ["eval", *words] if not first_unknown(*words):
                 return self.run(" ".join(words))
             case [name, *_] if name in _HARMLESS or name == "false":

@@ -1,17 +1,19 @@
-"""A script's syntax tree, from tree-sitter's grammar of Bash."""
+"""Reading the nodes of a script's syntax tree."""
 
-import re
+from tree_sitter import Node
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from modelctl.errors import BadInput
 
-# `# like this` is how a comment is put inside a continued line. The grammar trips over it.
-_INLINE_COMMENT = re.compile(r"(?<=\s)` *#[^`\n]*`")
+_SIMPLE = ("command", "declaration_command", "unset_command", "test_command", "variable_assignment")
 
 
-def parse(text: str) -> Node:
-    parser = Parser(Language(tree_sitter_bash.language()))
-    return parser.parse(f"{_INLINE_COMMENT.sub('', text)}\n".encode(errors="replace")).root_node
+def is_simple(node: Node) -> bool:
+    return node.type.removesuffix("s") in _SIMPLE
+
+
+def unreadable(node: Node) -> BadInput:
+    hint = "If a shell does accept it, import a copy with just the launch."
+    return BadInput(f"Line {line_of(node)} cannot be read as shell.", hint)
 
 
 def text_of(node: Node) -> str:

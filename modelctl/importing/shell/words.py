@@ -5,6 +5,7 @@ line, for one.
 """
 
 import re
+from contextlib import suppress
 
 from modelctl.errors import BadInput
 
@@ -30,6 +31,19 @@ def split(text: str) -> list[str]:
             words.append(text[start:position])
         redirected = False
     return words
+
+
+def end_of_first_line(text: str) -> int | None:
+    """Where the last word before a line break ends. None if all the words are one command's."""
+    position = 0
+    with suppress(BadInput):  # An open quote is reported if the command is ever read.
+        while (start := _end_of(_GAP, text, position)) < len(text):
+            if re.search(r"(?<!\\)\n|#.*\n", text[position:start]):
+                return position
+            position = end_of_part(text, start)
+            while position < len(text) and text[position] not in " \t\n":
+                position = end_of_part(text, position)
+    return None
 
 
 def end_of_part(text: str, start: int, *, quoted: bool = False) -> int:

@@ -3,13 +3,20 @@
 import glob
 import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from modelctl.errors import BadInput
 from modelctl.importing.calls import Call, Reading, read_source
-from modelctl.importing.unit.specifiers import Manager
-from modelctl.importing.unit.syntax import directives, environment_file, split, substituted
+from modelctl.importing.unit.specifiers import Manager, has_bad_specifier
+from modelctl.importing.unit.syntax import (
+    assignments,
+    commands,
+    directives,
+    environment_file,
+    split,
+    substituted,
+)
 from modelctl.importing.unknown import require_known
 
 Section = dict[str, list[str]]
@@ -43,7 +50,7 @@ def read_unit(text: str, path: Path | None, reading: Reading) -> None:
         (),
         home if folder == "~" else folder or ("/" if manager.is_system else home),
         moved=bool(folder),
-        env=_variables(service, manager),
+        env=_variables(service, manager, reading),
         inherited=manager.environ,
         stop=stop,
         at_boot=bool(at_boot),
@@ -59,14 +66,8 @@ def read_unit(text: str, path: Path | None, reading: Reading) -> None:
         directory = str(path.parent) if path else call.directory
         reading.follow(replace(call, words=tuple(words), directory=directory, stop=stop))
     for line in service.get("ExecStart", []):
-        for command in re.split(r"\s;\s", line) if "'" not in line and '"' not in line else [line]:
-            words = _command(command, manager, call, reading)
-            if not reading.follow(replace(call, words=tuple(words))) and "compose" in " ".join(
-                words
-            ):
-                raise BadInput(
-                    "This unit runs Compose.", "Import the Compose file.", code="no-launch"
-                )
+        for command in filter(None, commands(line)):
+            reading.follow(replace(call, words=tuple(_command(command, manager, call, reading))))
 
 
 def _drop_ins(path: Path | None) -> list[Path]:
@@ -85,23 +86,36 @@ def _sections(texts: list[str]) -> dict[str, Section]:
     return sections
 
 
-def _variables(service: Section, manager: Manager) -> dict[str, str]:
-    def words(name: str) -> list[str]:
-        return [manager.expanded(word) for line in service.get(name, []) for word in split(line)]
+def _assignments(service: Section, manager: Manager, reading: Reading) -> Iterator[str]:
+    def ignore(word: str, cause: str) -> None:
+        if named := re.match(r"\w+=", word):
+            reading.warnings.append(f"Environment={named[0]} is left out, as by systemd: {cause}.")
 
-    pairs = (word.partition("=") for word in words("Environment"))
+    for line in service.get("Environment", []):
+        counted, ignored = assignments(line)
+        for word in ignored:
+            ignore(word, "its line has a \\ that should be \\\\")
+        for word in counted:
+            if has_bad_specifier(word):
+                ignore(word, "it has a % that should be %%")
+            else:
+                yield manager.expanded(word)
+
+
+def _variables(service: Section, manager: Manager, reading: Reading) -> dict[str, str]:
+    pairs = (word.partition("=") for word in _assignments(service, manager, reading))
     variables = {name: value for name, equals, value in pairs if equals and name.isidentifier()}
     for setting in service.get("EnvironmentFile", []):  # These win, wherever they stand.
         require_known([pattern := manager.expanded(setting.removeprefix("-"))])
         found = sorted(glob.glob(pattern))  # noqa: PTH207
         for file in found or ([] if setting.startswith("-") else [pattern]):
             variables |= environment_file(read_source(Path(file)))
-    unset = words("UnsetEnvironment")
+    unset = [word for line in service.get("UnsetEnvironment", []) for word in split(line)]
     return {k: v for k, v in variables.items() if k not in unset and f"{k}={v}" not in unset}
 
 
-def _command(line: str, manager: Manager, call: Call, reading: Reading) -> list[str]:
-    first, *arguments = map(manager.expanded, split(line) or [""])
+def _command(words: list[str], manager: Manager, call: Call, reading: Reading) -> list[str]:
+    first, *arguments = map(manager.expanded, words)
     program = first.lstrip("@-:+!")
     prefixes = first.removesuffix(program)
     arguments = arguments["@" in prefixes :]

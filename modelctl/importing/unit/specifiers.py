@@ -72,5 +72,10 @@ class Manager:
         return values
 
 
+def has_bad_specifier(text: str) -> bool:
+    """Such as the %40 of a password in a URL."""
+    return bool(re.search(r"%[0-9ekxzFKOQXZ]", text.replace("%%", "")))
+
+
 def _plain(escaped: str) -> str:
     return re.sub(r"-|\\x([0-9a-f]{2})", lambda e: chr(int(e[1], 16)) if e[1] else "/", escaped)

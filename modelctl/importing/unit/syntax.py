@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping
 
 from modelctl.errors import BadInput
 from modelctl.importing.calls import Reading, bounded
-from modelctl.importing.shell.expansion import c_unescaped
+from modelctl.importing.shell.expansion import C_ESCAPE, c_unescaped
 
 _PART = r""""((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|((?:\\.|[^\s"'\\])+)"""
 _WORD = re.compile(rf"(?:{_PART})++", re.S)
 _REFERENCE = re.compile(r"\$(?:\$|\{([^}:]*)\})")
+_SHELLS_OWN = re.compile(r"(?:--[\w-]+=\$(?!\{\w+\})|\$(?=\{\w+:))\{?([A-Z_]+)\S*")
 _FILE_ENTRY = re.compile(
     r"""[#;][^\n]*
     |([^\s=][^=\n]*?)[ \t]*=[ \t]*((?:(?:'[^']*'|"(?:\\.|[^"\\])*")[ \t]*)*)((?:\\.|[^\\\n])*)
@@ -48,6 +49,26 @@ def split(value: str) -> list[str]:
     ]
 
 
+def commands(value: str) -> list[list[str]]:
+    """The commands of an Exec line. A bare ; parts them, and a lone \\; is a semicolon."""
+    found: list[list[str]] = [[]]
+    for typed, word in zip(_WORD.finditer(value), split(value), strict=True):
+        if typed[0] == ";":
+            found.append([])
+        else:
+            found[-1].append(";" if typed[0] == "\\;" else word)
+    return found
+
+
+def assignments(value: str) -> tuple[list[str], list[str]]:
+    """Those of an Environment line that count, and those from an unknown escape on."""
+    words = split(value)
+    for index, typed in enumerate(_WORD.finditer(value)):
+        if "\\" in re.sub(rf"{C_ESCAPE}|\\s", "", typed[0]):
+            return words[:index], words[index:]
+    return words, []
+
+
 def substituted(words: list[str], environ: Mapping[str, str], reading: Reading) -> list[str]:
     """`${NAME}` stays one word. `$NAME` is split, and counts only as a whole word."""
 
@@ -64,6 +85,11 @@ def substituted(words: list[str], environ: Mapping[str, str], reading: Reading) 
             result += [re.sub(r"\\(.)", r"\1", _unquoted(part[0])) for part in parts]
         else:
             result.append(_REFERENCE.sub(replacement, word))
+            if kept := _SHELLS_OWN.fullmatch(word):
+                reading.warnings.append(
+                    f"systemd leaves ${kept[1]} as it stands there: "
+                    "inside a word it expands only ${NAME}, with no default."
+                )
         bounded(" ".join(result) if "$" in word else "")
     return result
 

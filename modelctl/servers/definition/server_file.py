@@ -11,7 +11,7 @@ from modelctl.errors import BadInput
 from modelctl.files import read_settings
 from modelctl.runtimes import RUNTIMES, runtime_named
 from modelctl.runtimes.flags import Flags, as_word
-from modelctl.servers.definition.secrets import is_secret
+from modelctl.servers.definition.secrets import is_secret, masked_value
 from modelctl.servers.definition.server import SCALAR_KEYS, Server
 from modelctl.wording import did_you_mean
 
@@ -54,8 +54,11 @@ def tables(server: Server) -> tuple[Table, Table]:
     secret: Table = {}
     secret_flags = runtime_named(server.runtime).secret_flags
     for name, value in server.flags.items():
-        table = secret if name in secret_flags else public
-        table.setdefault(server.runtime, {})[name] = value
+        if name in secret_flags or masked_value("", value) != value:
+            as_text = isinstance(value, dict)  # TOML has no null
+            secret.setdefault(server.runtime, {})[name] = as_word(value) if as_text else value
+        else:
+            public.setdefault(server.runtime, {})[name] = value
     for key, value in server.env.items():
         (secret if is_secret(key, value) else public).setdefault("env", {})[key] = value
     return public, secret

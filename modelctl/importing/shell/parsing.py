@@ -1,0 +1,74 @@
+"""A script's syntax tree, from tree-sitter's grammar of Bash.
+
+The grammar misreads some valid lines, which must not hide or alter a launch on another. So such
+lines are spelled another way, and the script is parsed again.
+"""
+
+import re
+from collections.abc import Iterator
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+from modelctl.importing.shell.syntax import is_simple, text_of, unreadable
+from modelctl.importing.shell.words import end_of_first_line
+
+_RESPELLINGS = {
+    r"(?<=\s)` *#[^`\n]*`": "",  # how a comment is put inside a continued line
+    r"(?m)^([ \t]*for \w+) do\b": r"\1; do",
+    r"(?<!\S)\[ ((?:[^][\n]* )?(?:\\[(<>]|~) [^][\n]*) \](?=[\s;])": r"test \1",
+}
+# A line that the grammar rejects is cut to its command's name, unless it may matter.
+_EXPENDABLE = re.compile(
+    rb"(?!.*(?:vllm|docker|podman|<<|[;&|{(]\s*(?:\w+\+?=|(?:export|unset|source|cd|\.) )))"
+    rb"(\s*(?:(?:if|elif|while|until) )?+(?!for |case )[\w./][\w./-]*) .*?(; *(?:then|do)| \\)?"
+)
+_MAX_PASSES = 16
+
+
+def parse(text: str) -> Node:
+    parser = Parser(Language(tree_sitter_bash.language()))
+    for pattern, spelling in _RESPELLINGS.items():
+        text = re.sub(pattern, spelling, text)
+    source = f"{text}\n".encode(errors="replace")
+    for _ in range(_MAX_PASSES):
+        root = parser.parse(source).root_node
+        fault, run_on = _fault_in(root), dict(_run_on(root))
+        comes_first = fault and all(fault.start_byte <= end for end in run_on)
+        if fault and comes_first and (repaired := _repaired(source, fault.start_point[0])):
+            source = repaired
+        elif run_on:
+            for end in sorted(run_on, reverse=True):
+                operand = b'""' * source.endswith((b"==", b"=~"), 0, end)  # It awaits one.
+                source = source[:end] + operand + b";" + source[end:]
+        elif root.is_error:  # Its statements have lost their nesting.
+            break
+        else:
+            return root  # A fault counts only if the script gets that far.
+    raise unreadable(fault or next(iter(run_on.values()), root))
+
+
+def _run_on(node: Node) -> Iterator[tuple[int, Node]]:
+    """Commands that took in the next line, as after `a | b | c`, by where each should end."""
+    if not (is_simple(node) or node.type == "file_redirect"):
+        for child in node.children:
+            yield from _run_on(child)
+    elif node.type != "test_command" and (end := end_of_first_line(text := text_of(node))):
+        yield node.start_byte + len(text[:end].encode()), node
+
+
+def _fault_in(node: Node) -> Node | None:
+    """One inside a simple command is none, since its words are read apart from the grammar."""
+    if not node.has_error or is_simple(node):
+        return None
+    inner = next(filter(None, map(_fault_in, node.children)), None)
+    return inner or (node if node.is_error else None)
+
+
+def _repaired(source: bytes, row: int) -> bytes | None:
+    lines = source.split(b"\n")
+    parts = _EXPENDABLE.fullmatch(lines[row])
+    if not parts or b"$(...)" in lines[row] or (row and lines[row - 1].endswith(b"\\")):
+        return None
+    lines[row] = parts.expand(rb"\1 $(...)\2")
+    return b"\n".join(lines)

@@ -83,7 +83,8 @@ class Settings:
     ] = None
 
     def edits(self, flags: Flags, **more: str | None) -> Edits:
-        given = {key: value for key, value in (more | asdict(self)).items() if value is not None}
+        typed: dict[str, Any] = more | asdict(self)
+        given = {key: value for key, value in typed.items() if value is not None}
         env, unset = given.pop("env", []), given.pop("unset", [])
         if self.gpus is not None:
             given["gpus"] = gpu_list(self.gpus)

@@ -8,6 +8,10 @@ from modelctl.importing.calls import Call
 from modelctl.importing.unknown import first_unknown
 
 _STRAYS = {
+    r".*\xa0--\w.*|--[\w-]+\xa0.*": (
+        "The launch has a no-break space beside a flag, as text from a web page may.",
+        "Type a plain space in its place.",
+    ),
     r"#(--?\w.*)?": (
         "The launch has a # where no comment can be, so vLLM would be given it.",
         "Remove the comment from the command.",

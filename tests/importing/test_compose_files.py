@@ -153,6 +153,7 @@ BOMB = "a0: &a0 {k: v}\n" + "".join(
         (service("command: m", "extends: s"), "includes itself"),
         ("services: {vllm: {command: --model m}}", "vllm has no image"),
         (service(), "names no model"),
+        (service("command: m\xa0--seed\xa01"), "no-break space"),
         (service("command: >", "  m", "  # --enforce-eager"), "where no comment can be"),
         (service("command: [--model m, --seed 1]"), "as one word"),
         ("services: {s: {image: nvcr.io/nvidia/vllm:25.09}}", "does not say how"),

@@ -200,7 +200,7 @@ complete -c modelctl -n '__modelctl_verb_is profiles' -l budget -x -d 'The reque
 complete -c modelctl -n '__modelctl_verb_is profiles' -l max-tokens -x -d 'The request\'s max_tokens.'
 complete -c modelctl -n '__modelctl_verb_is profiles' -l json -d 'Print one JSON object instead of text.'
 
-complete -c modelctl -n '__modelctl_verb_is ""' -a exec -d 'Run an evaluation harness against a server, and judge its responses.'
+complete -c modelctl -n '__modelctl_verb_is ""' -a exec -d 'Run an evaluation harness, and judge the responses that it got.'
 complete -c modelctl -n '__modelctl_verb_is exec' -n __modelctl_lacks_argument -a '(__modelctl_saved servers)'
 complete -c modelctl -n '__modelctl_verb_is exec' -l tolerate -x -d 'Allow this share of unfit responses: 0.01 or 1%.'
 complete -c modelctl -n '__modelctl_verb_is exec' -l report -r -F -d 'Save the summary as JSON.'
@@ -216,7 +216,7 @@ complete -c modelctl -n '__modelctl_verb_is explain' -l since -x -d 'Read the re
 complete -c modelctl -n '__modelctl_verb_is explain' -l all-settings -d 'Include requests served under earlier settings.'
 complete -c modelctl -n '__modelctl_verb_is explain' -l json -d 'Print one JSON object instead of text.'
 
-complete -c modelctl -n '__modelctl_verb_is ""' -a lengths -d 'Show prompt, thinking and output lengths, and recommend a context.'
+complete -c modelctl -n '__modelctl_verb_is ""' -a lengths -d 'Show how long prompts and outputs are, and recommend a context.'
 complete -c modelctl -n '__modelctl_verb_is lengths' -n __modelctl_lacks_argument -a '(__modelctl_saved servers)'
 complete -c modelctl -n '__modelctl_verb_is lengths' -l since -x -d 'Read the record from then on: 90m, 2d, 14:30, 2026-03-01.'
 complete -c modelctl -n '__modelctl_verb_is lengths' -l all-settings -d 'Include requests served under earlier settings.'

@@ -37,9 +37,9 @@ VERBS = {
     },
     "Responses": {
         "profiles": "List the thinking-budget profiles, or resolve a request.",
-        "exec": "Run an evaluation harness against a server, and judge its responses.",
+        "exec": "Run an evaluation harness, and judge the responses that it got.",
         "explain": "Say why each response ended.",
-        "lengths": "Show prompt, thinking and output lengths, and recommend a context.",
+        "lengths": "Show how long prompts and outputs are, and recommend a context.",
         "tune": "Find the smallest thinking budget that keeps your accuracy.",
         "check": "Prove a running server's settings, one layer at a time.",
     },

@@ -46,6 +46,13 @@ def test_a_secret_flag_of_another_release_is_known_by_its_name():
     ]
 
 
+@pytest.mark.parametrize(
+    ("name", "value"), [("GH_PAT", "hush"), ("A", "ghp_" + "a" * 36), ("B", "nvapi-" + "b" * 40)]
+)
+def test_other_services_tokens_are_known_by_name_or_shape(name, value):
+    assert masked({name: value}) == {name: "********"}
+
+
 def test_what_only_sounds_secret_is_shown():
     argv = [
         *("--max-num-batched-tokens", "8192", "--ssl-keyfile", "/k.pem", "--tokenizer", "a/b"),

@@ -9,7 +9,7 @@ from typing import Any
 MASK = "********"
 
 _SECRET_VARIABLE = re.compile(
-    r"SECRET|PASSWORD|PASSWD|CREDENTIAL|(TOKEN|KEYS?|(^|_)(PASS|AUTH|HEADERS))\d*(_|$)", re.I
+    r"SECRET|PASSWORD|PASSWD|CREDENTIAL|(TOKEN|KEYS?|(^|_)(PASS|PAT|AUTH|HEADERS))\d*(_|$)", re.I
 )
 # Stricter, since settings speak of a model's tokens all the time: eos_token_id, max-tokens.
 _SECRET_SETTING = re.compile(
@@ -20,7 +20,8 @@ _SECRET_SETTING = re.compile(
 _BARE_LOGIN = re.compile(r"^[^/@:\s]+:[^/@\s]+(?=@)")
 _INSIDE_TEXT = re.compile(
     r"""(?<=://)(?:[^/\s"':@]*:[^\s"']*|[^/\s"']+)(?=@)"""  # a URL's login
-    r"|(?<=Bearer )[\w.~+/=-]{8,}|\bhf_[A-Za-z0-9]{30,}"
+    r"|(?<=Bearer )[\w.~+/=-]{8,}|\b(?:hf|gh[pos])_[A-Za-z0-9]{30,}"
+    r"|(?<![\w/.-])(?:sk|nvapi)-[\w-]{32,}(?![\w/.-])"
 )
 _QUERY_PAIR = re.compile(r"""(?<=[?&;])(?P<name>[\w.-]+)=(?P<value>[^&;\s"']+)""")
 _QUOTED_PAIR = re.compile(

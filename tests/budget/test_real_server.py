@@ -156,22 +156,28 @@ def test_structured_output_follows_the_natural_end(api, masks):
     assert json.loads(answer) in SCHEMA["enum"]
 
 
-@pytest.mark.parametrize(
-    "why", [{"include_reasoning": False}, {"reasoning_effort": "none"}], ids=["hidden", "off"]
-)
-def test_nothing_is_forced_when_the_grammar_comes_first(api, why):
-    """The prompt opens reasoning, and this grammar would let the forced text into its string."""
-    reply = api.post(
+def with_a_grammar_after_an_open_thought(api, **settings):
+    """This grammar would let the forced text into its string."""
+    return api.post(
         "/v1/chat/completions",
         messages=[*QUESTION, {"role": "assistant", "content": "<think>"}],
         continue_final_message=True,
         add_generation_prompt=False,
         structured_outputs={"regex": '"[^"]{20}"'},
         logit_bias={ord("a"): 100},
-        **why,
+        **settings,
     )
+
+
+def test_nothing_is_forced_when_the_grammar_comes_first(api):
+    reply = with_a_grammar_after_an_open_thought(api, include_reasoning=False)
     with_the_stop_token = len(json.dumps("a" * 20)) + 1
     assert reply["usage"]["completion_tokens"] == with_the_stop_token
+
+
+def test_a_thought_that_is_switched_off_is_closed_before_the_grammar(api):
+    reply = with_a_grammar_after_an_open_thought(api, reasoning_effort="none")
+    assert reply["choices"][0]["message"]["content"] == json.dumps("a" * 20)
 
 
 @streamed_or_not

@@ -171,9 +171,11 @@ def test_a_server_that_cannot_record_runs_nothing(cli, home):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda each: each.name)
 def test_signals_reach_the_command(number):
-    script = "trap 'exit 9' INT TERM; echo ready; while :; do sleep 0.02; done"
+    script = "trap 'exit 9' INT TERM; echo ready; for n in $(seq 900); do sleep 0.02; done"
     program = (
         "from modelctl.cli.exec_child import *; "
+        # A suite that runs in the background inherits SIGINT as ignored, and sh cannot trap that.
+        "signal.signal(signal.SIGINT, signal.SIG_DFL); "
         f"exit(run_harness(['sh', '-c', {script!r}], {ADDRESS!r}, int))"
     )
     with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as process:

@@ -21,7 +21,12 @@ def share_usage(choices: list[Choice], usage: Json) -> None:
     if len(choices) == 1:
         choices[0].reasoning_tokens = reasoning
         choices[0].output_tokens = choices[0].output_tokens if output is None else output
-    elif output and output % len(choices) == 0 and all(c.finish == "length" for c in choices):
+    elif (
+        choices
+        and output
+        and output % len(choices) == 0
+        and all(c.finish == "length" for c in choices)
+    ):
         for choice in choices:
             choice.output_tokens = choice.output_tokens or output // len(choices)
     elif output and not any(choice.has_media for choice in choices):

@@ -88,6 +88,8 @@ FAMILIES = {
 PARSERS_WITH_MARKERS = frozenset(FAMILIES)
 PARSERS_WITHOUT_MARKERS = frozenset({"hf", "minimax_m2_append_think"})
 """These take whatever markers the template has."""
+DECLARE_NO_MARKERS = frozenset({"granite", "hunyuan_a13b", "muse", "musespark", "openai_gptoss"})
+"""vLLM knows none for these, so the table's are used only where the template shows no others."""
 SUFFIXED_MARKERS = frozenset({"hy_v3", "hy_v4"})
 """These parsers find their markers' suffix, as in `<think:opensource>`, in the tokenizer."""
 KEEP_THEIR_NAME = frozenset({"cohere_command3", "cohere_command4", "kimi_k3", "minicpmv"})

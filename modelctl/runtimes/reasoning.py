@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from modelctl.budget import recognition
 from modelctl.budget.families import (
     BUDGETED,
+    DECLARE_NO_MARKERS,
     OWN_PARSER,
     PARSERS_WITH_MARKERS,
     PARSERS_WITHOUT_MARKERS,
@@ -53,6 +54,14 @@ class Setup:
         return self.parser.removesuffix(BUDGETED) in known
 
     @property
+    def parser_misfits(self) -> bool:
+        """Whether the user's parser ends reasoning at a marker that the template does not write."""
+        parser = (self.chosen_parser or "").removesuffix(BUDGETED)
+        return not self.has_own_markers and not recognition.splits_at(
+            parser, self.model.reading.end
+        )
+
+    @property
     def has_own_markers(self) -> bool:
         config = json_flag(self.flags, "reasoning-config")
         return bool(config.get("reasoning_start_str") and config.get("reasoning_end_str"))
@@ -84,7 +93,9 @@ class Setup:
             return "".join(family.start), family.end, reading.forced or family.forced
         if reading.start and reading.end and recognition.splits_at(self.parser or "", reading.end):
             return reading.start, reading.end, reading.forced
-        return ("".join(family.start), family.end, family.forced) if family else None
+        if family is None or (self.parser_misfits and self.parser in DECLARE_NO_MARKERS):
+            return None
+        return "".join(family.start), family.end, family.forced
 
 
 def read_setup(checkpoint: "Checkpoint | None", flags: Flags) -> Setup:

@@ -265,3 +265,19 @@ def test_markers_that_the_tokenizer_names(launch, model):
     source = DEEPSEEK + "{{ opener }}{% if enable_thinking is false %}{{ closer }}{% endif %}"
     config = json.dumps({"chat_template": source, "extra_special_tokens": tokens})
     assert format_in(launch(model(tokenizer_config=config)).env).end == "</mull>"
+
+
+@pytest.mark.parametrize("parser", ["granite", "mistral"])
+def test_a_parser_that_does_not_fit_the_template_is_warned_of(launch, model, parser):
+    checkpoint = model()
+    [warning] = launch(checkpoint, {"reasoning-parser": parser}, profile="open").warnings
+    assert f"</think>, and the parser {parser} does not" in warning
+    assert not launch(checkpoint, {"reasoning-parser": "deepseek_r1"}, profile="open").warnings
+
+
+def test_markers_that_neither_vllm_nor_the_template_knows_are_not_enforced(launch, model):
+    checkpoint, flags = model(), {"reasoning-parser": "granite"}
+    additions = launch(checkpoint, flags, profile="open")
+    assert (additions.appended, format_in(additions.env)) == ({}, None)
+    with pytest.raises(BadInput, match="granite does not read this model's markers"):
+        launch(checkpoint, flags)

@@ -60,6 +60,7 @@ def budgeting(
         # vLLM takes the markers only from this flag.
         additions += Additions(flags={"reasoning-parser": setup.chosen_parser})
     additions += advice.effort_map(setup, install) + advice.unread_template(setup)
+    additions += advice.misfit_parser(setup)
     return additions + advice.forced_recipient(setup) + advice.tool_flags(setup)
 
 

@@ -37,6 +37,16 @@ def unread_template(setup: Setup) -> Additions:
     )
 
 
+def misfit_parser(setup: Setup) -> Additions:
+    if not setup.parser_misfits:
+        return Additions()
+    return _warning(
+        f"The chat template ends reasoning with {setup.model.reading.end}, and the parser "
+        f"{setup.chosen_parser} does not, so reasoning may arrive as the answer. Leave out "
+        "--reasoning-parser, and one that fits is chosen."
+    )
+
+
 def tool_flags(setup: Setup) -> Additions:
     parser = recognition.tool_parser(setup.model)
     if not parser or setup.pools or "tool-call-parser" in setup.flags:

@@ -44,6 +44,9 @@ def to_any_budget(
         fix = "Name its parser with --reasoning-parser"
         return Obstacle(f"the model's reasoning cannot be found, as {why}", fix)
     parser = setup.parser.removesuffix(BUDGETED)
+    if setup.parser_misfits:
+        why = f"the parser {parser} does not read this model's markers"
+        return Obstacle(why, "Leave out --reasoning-parser")
     # An unfamiliar parser is tried when a cap depends on it. If it has no markers, loading fails.
     worth_trying = profile.caps_unasked and parser not in PARSERS_WITHOUT_MARKERS
     if worth_trying:

@@ -1,6 +1,7 @@
 """Triton's interpreter pays for every call and every program, whatever their size."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -9,7 +10,32 @@ import triton
 from triton.runtime import interpreter
 
 
-def prepare_language_once() -> None:
+def quicken_interpreter() -> None:
+    """Spare it the work that changes no result on a CPU."""
+    _prepare_language_once()
+    _remember_types()
+    # It copies every tensor to the host and back, and they are there already.
+    interpreter.GridExecutor._init_args_hst = lambda _executor, args, kwargs: (args, kwargs)
+    interpreter.GridExecutor._restore_args_dev = lambda *_: None
+    # Each integer operation is repeated in 64 bits, for an assertion that only a debug run makes.
+    builder = interpreter.interpreter_builder
+    builder.options = replace(builder.options, sanitize_overflow=False)
+
+
+def _remember_types() -> None:
+    """The interpreter builds its whole table of NumPy types for every operation."""
+    look_up, known = interpreter._get_np_dtype, {}
+
+    def remembered(triton_type: Any) -> Any:
+        name = triton_type.scalar.name
+        if name not in known:
+            known[name] = look_up(triton_type)
+        return known[name]
+
+    interpreter._get_np_dtype = remembered
+
+
+def _prepare_language_once() -> None:
     """The interpreter rebinds all of `triton.language` for each call, in case one is compiled."""
     rebind = interpreter._patch_lang
 

@@ -33,7 +33,7 @@ cpu_worker.get_worker_memory_nodes = lambda _assigned: get_visible_memory_node()
 # The Triton top-p kernel crashes the interpreter, and vLLM has a PyTorch path beside it.
 topk_topp_sampler.HAS_TRITON = False
 gumbel._gumbel_sample_kernel = quick_steps.OneProgramPerRow(gumbel._gumbel_sample_kernel)
-quick_steps.prepare_language_once()
+quick_steps.quicken_interpreter()
 
 
 class EmulatedWorker(cpu_worker.CPUWorker):  # type: ignore[misc]

@@ -33,5 +33,6 @@ def on_this_device():
 @pytest.fixture(scope="module")
 def launcher():
     with on_this_device():
-        pytest.importorskip("triton")
+        if pytest.importorskip("triton").knobs.runtime.interpret:
+            import_module("modelctl_emulator.quick_steps").quicken_interpreter()
         yield import_module("modelctl_kernels.launcher")

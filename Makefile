@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints constraints.txt
+SHARING := --dist loadgroup --no-loadscope-reorder
 
 # Without its cached bytecode, every start of vLLM would compile it again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -20,10 +21,10 @@ demo: .venv/.with-vllm
 	@$(BIN)/python -m demo
 
 test: .venv/.with-vllm
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup $(ARGS)
+	$(BIN)/pytest --numprocesses 3 $(SHARING) $(ARGS)
 
 quick: .venv/.with-tools
-	$(BIN)/pytest -q --numprocesses 2 --dist loadgroup -m "not vllm and not systemd and not slow" $(ARGS)
+	$(BIN)/pytest -q --numprocesses 2 $(SHARING) -m "not vllm and not systemd and not slow" $(ARGS)
 
 lint: .venv/.with-tools
 	$(BIN)/ruff check

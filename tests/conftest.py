@@ -30,10 +30,15 @@ def require_vllm():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Real servers take turns in one worker. The others share the rest, a folder at a time."""
+    """Workers take a file at a time, the long ones first, so that they all end together."""
+    longest = {item.path for item in items if item.get_closest_marker("vllm")}
+    long = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: (item.path not in longest, item.path not in long))
     for item in items:
-        takes_turns = item.get_closest_marker("vllm") or item.get_closest_marker("default_ports")
-        item.add_marker(pytest.mark.xdist_group("real" if takes_turns else item.path.parent.name))
+        if item.get_closest_marker("default_ports"):
+            item.add_marker(pytest.mark.xdist_group("default-ports"))
+        elif not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}-{item.path.stem}"))
 
 
 @pytest.hookimpl(tryfirst=True)

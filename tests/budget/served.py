@@ -5,12 +5,14 @@ from contextlib import contextmanager
 
 import httpx
 
+from tests.support.processes import free_port
+
 QUESTION = [{"role": "user", "content": "Why?"}]
 
 
 @contextmanager
 def started(home, model, *arguments):
-    home.run("start", model, "--name", "budget", "--emulate", *arguments)
+    home.run("start", model, "--name", "budget", "--emulate", "--port", free_port(), *arguments)
     status = home.json("status", "budget")
     url = httpx.URL(status["url"]).copy_with(path="/")
     with httpx.Client(base_url=url, timeout=120, trust_env=False) as http:

@@ -33,10 +33,13 @@ SERVERS = {
     "plain": ("", [], False),
     "speculative": ("So.", ["--reasoning-parser", "qwen3"], True),
 }
-ANSWER = " Final answer:42"
+LEAD_IN = "Ans:"  # Each byte is a token, and so a step of the engine.
+ANSWER = f"{LEAD_IN}42"
 SCHEMA = {"enum": ["longer than the budget"]}
 JSON_FORMAT = {"type": "json_schema", "json_schema": {"name": "reply", "schema": SCHEMA}}
 streamed_or_not = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+# For what is settled before a request reaches the engine, where drafts change nothing.
+without_drafts = pytest.mark.parametrize("api", ["plain"], indirect=True)
 
 
 @pytest.fixture(scope="module", params=SERVERS)
@@ -51,7 +54,7 @@ def api(request, module_home, tiny_model):
     profile.parent.mkdir(parents=True, exist_ok=True)
     profile.write_text(PROFILE)
 
-    forced = {"reasoning_end_str": f"{transition}</think> Final answer:"}
+    forced = {"reasoning_end_str": f"{transition}</think>{LEAD_IN}"}
     flags = [*flags, "--profile", "tight", "--reasoning-config", json.dumps(forced)]
     flags += ["--max-model-len", "1280", "--block-size", "128", "--num-gpu-blocks-override", "11"]
     if speculates:
@@ -92,7 +95,7 @@ def test_a_later_end_marker_injects_nothing(api):
         logit_bias={TOKEN_IDS["</think>"]: 5},
         thinking_token_budget=1,
     )
-    assert text.count("Final answer:") == 1
+    assert text.count(LEAD_IN) == 1
     assert text.count("</think>") > 10
 
 
@@ -133,7 +136,7 @@ def test_thinking_switched_off_is_left_alone(api):
 @pytest.mark.parametrize(
     "attempt",
     [
-        {"bad_words": ["</think>", "Final"]},
+        {"bad_words": ["</think>", LEAD_IN[0]]},
         {"allowed_token_ids": [*b"abc42", TOKEN_IDS["<think>"], TOKEN_IDS["<|im_end|>"]]},
         {"logit_bias": {TOKEN_IDS["</think>"]: -100}},
         {"vllm_xargs": {"modelctl_thinking_budget": 999, "modelctl_grammar_first": 1}},
@@ -144,6 +147,7 @@ def test_no_request_lifts_the_ceiling(api, attempt):
     assert api.chat(thinking_token_budget=999, **attempt) == api.cut_at(CEILING)
 
 
+@without_drafts
 def test_a_budget_forged_on_completions_is_clamped(api):
     forged = {"modelctl_thinking_budget": -1, "modelctl_grammar_first": 1}
     assert api.complete("<think>", vllm_xargs=forged) == api.raw_cut_at(CEILING)
@@ -188,11 +192,13 @@ def test_chat(api, stream):
     assert api.chat_choices(stream=stream, n=3, **both) == [api.cut_at(5)] * 3
 
 
+@without_drafts
 def test_minus_one_is_clamped(api):
     assert api.chat(thinking_token_budget=-1) == api.cut_at(CEILING)
 
 
 @streamed_or_not
+@without_drafts
 def test_other_vendors_efforts_follow_the_profile(api, stream):
     assert api.chat(stream=stream, reasoning={"effort": "low"}) == api.cut_at(LOW)
     assert api.chat(stream=stream, thinking_budget=2**70) == api.cut_at(CEILING)
@@ -205,10 +211,12 @@ def test_the_parser_follows_a_prompt_that_closed_reasoning(api, stream):
     assert api.chat(messages=closed, stream=stream, **continued) == ("", "42")
 
 
+@without_drafts
 def test_an_effort_that_the_template_rejects_is_budgeted_as_asked(api):
     assert api.chat(reasoning_effort="high") == api.cut_at(HIGH)
 
 
+@without_drafts
 def test_chat_template_kwargs(api):
     assert api.chat(chat_template_kwargs={"reasoning_effort": "low"}) == api.cut_at(LOW)
     assert api.chat(chat_template_kwargs={"thinking_token_budget": 1}) == api.cut_at(1)
@@ -218,6 +226,7 @@ def test_chat_template_kwargs(api):
     assert "thinking_budget must be a whole number" in refusal.text
 
 
+@without_drafts
 def test_the_budget_shrinks_to_fit_max_tokens(api):
     forced_tokens = len(api.raw_cut_at(0).replace("</think>", ".").removesuffix("42"))
     assert api.complete("<think>", max_tokens=2 + forced_tokens + 4) == api.raw_cut_at(2)
@@ -241,12 +250,14 @@ def test_anthropic_messages(api, stream):
     assert api.messages(stream=stream, thinking=enabled) == api.cut_at(CEILING)
 
 
+@without_drafts
 def test_beam_search_is_out_of_reach(api):
     """The manual says so. If this fails, a vLLM release has changed it."""
     text = api.complete("<think>", use_beam_search=True, max_tokens=CEILING + 2, temperature=0)
     assert text.endswith(thought(CEILING + 2))
 
 
+@without_drafts
 def test_the_manuals_requests(api, pytestconfig):
     manual = (pytestconfig.rootpath / "docs" / "budgets.md").read_text()
     examples = re.findall(r"curl http://127.0.0.1:8000(\S+) --json '(.*?)'", manual, re.S)

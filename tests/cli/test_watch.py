@@ -15,6 +15,7 @@ from modelctl.servers.live.throughput import Throughput
 from tests.cli.json_keys import assert_documented
 from tests.cli.stand_in import MODEL, stand_in
 from tests.cli.terminal import in_terminal
+from tests.support.processes import free_port
 
 BUSY = """
 vllm:num_requests_running 3
@@ -118,7 +119,7 @@ def test_many_servers_take_a_line_each_and_sigterm_gives_the_screen_back(require
 def test_it_follows_real_vllm_through_a_restart(require, home, tiny_model):
     """Each verb's JSON is held to the reference on the way, as that needs a real server too."""
     require("tmux")
-    started = home.json("start", tiny_model, "--name", "tiny", "--emulate")
+    started = home.json("start", tiny_model, "--name", "tiny", "--emulate", "--port", free_port())
     assert_documented("start", started)
     request = {"prompt": "word " * 60, "max_tokens": 80, "ignore_eos": True}
 

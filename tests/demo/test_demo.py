@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.processes import is_alive, wait_until
 
-pytestmark = pytest.mark.vllm
+pytestmark = [pytest.mark.vllm, pytest.mark.default_ports]
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from tests.endings.served import (
 )
 from tests.support.processes import wait_until
 
-pytestmark = pytest.mark.vllm
+pytestmark = [pytest.mark.vllm, pytest.mark.xdist_group("served")]
 
 TOO_LONG = THINK + "z" * (CONTEXT - 60)
 LONG = THINK + "z" * 250

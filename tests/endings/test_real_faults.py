@@ -6,7 +6,7 @@ import pytest
 
 from tests.endings.served import PUPPET, THINK, after_a_pause, harness, serving
 
-pytestmark = pytest.mark.vllm
+pytestmark = [pytest.mark.vllm, pytest.mark.xdist_group("served")]
 
 
 def test_a_wrong_parser_then_a_crash(new_home, tiny_model, served):

@@ -17,7 +17,7 @@ from tests.endings.served import (
     harness,
 )
 
-pytestmark = pytest.mark.vllm
+pytestmark = [pytest.mark.vllm, pytest.mark.xdist_group("served")]
 
 OPENED = {"chat_template_kwargs": {"open_think": True}}
 SCORING = {"max_tokens": 1, "logprobs": 1, "echo": True}

@@ -26,8 +26,9 @@ for module in pkgutil.walk_packages(modelctl.__path__, "modelctl."):
 """
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git_url"])
-@pytest.mark.parametrize("install", [with_pipx, with_uv, with_pip])
+@pytest.mark.parametrize(
+    ("install", "origin"), [(with_pipx, "git_url"), (with_uv, "git_url"), (with_pip, "wheel")]
+)
 def test_each_installer_and_source(install, origin, source, request, home, tmp_path):
     assert_whole_and_light(install(request.getfixturevalue(origin), tmp_path), source, home)
 

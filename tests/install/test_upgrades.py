@@ -8,7 +8,6 @@ import pytest
 
 from tests.install.installers import build_wheel, copy_of_checkout, with_uv
 from tests.operations.served import Served
-from tests.support.models import TOKEN_IDS
 from tests.support.processes import wait_until
 from tests.support.stock_vllm import VLLM
 
@@ -38,7 +37,7 @@ def thinking_tokens(status):
     }
     url = f"{status['url']}/v1/chat/completions"
     reply = httpx.post(url, json=request, timeout=120, trust_env=False).raise_for_status()
-    return reply.json()["choices"][0]["token_ids"].index(TOKEN_IDS["</think>"])
+    return reply.json()["choices"][0]["token_ids"].index(ord("\n"))  # The forced text's first.
 
 
 def test_a_server_survives_an_upgrade_and_a_move(
@@ -51,6 +50,7 @@ def test_a_server_survives_an_upgrade_and_a_move(
 
     home.executable = with_uv(wheel, first).executable
     flags = ["--name", name, "--profile", "brief", "--emulate", "--executable", VLLM]
+    flags += ["--port", served.port]
     started = home.json("start", tiny_model, *flags)
     assert started["supervisor"] == "systemd"
     assert thinking_tokens(started) == PROFILE_BUDGET

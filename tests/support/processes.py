@@ -15,10 +15,11 @@ def free_port():
 
 def wait_until(condition, timeout=30, what=None):
     """Return the first true value of `condition()`."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"Waited {timeout} s for {what or condition.__name__}."
-        time.sleep(0.05)
+        waited = time.monotonic() - began
+        assert waited < timeout, f"Waited {timeout} s for {what or condition.__name__}."
+        time.sleep(min(0.05 + waited / 20, 1))  # Asking takes time from what is waited for.
     return value
 
 

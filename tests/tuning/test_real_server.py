@@ -14,6 +14,7 @@ from modelctl.tuning.prompts import Prompt
 from modelctl.tuning.target import target_named
 from tests.conftest import move_into
 from tests.support.models import TOKEN_IDS
+from tests.support.processes import free_port
 
 pytestmark = pytest.mark.vllm
 
@@ -40,7 +41,8 @@ def served(module_home, tiny_model):
     home = module_home()
     forced = json.dumps({"reasoning_end_str": ".</think>A:"})
     model = shutil.copytree(tiny_model, home.root / "model")
-    home.run("start", model, "--name", "tiny", "--emulate", "--reasoning-config", forced)
+    flags = ("--name", "tiny", "--emulate", "--port", free_port(), "--reasoning-config", forced)
+    home.run("start", model, *flags)
     return home
 
 

@@ -11,4 +11,5 @@ from modelctl_emulator import quick_start
 def platform_name() -> str:
     """The `vllm.platform_plugins` entry point, declared only for a server that is emulated."""
     quick_start.collect_garbage_rarely()
+    quick_start.hide_gpu_libraries()
     return "modelctl_emulator.platform.EmulatedPlatform"

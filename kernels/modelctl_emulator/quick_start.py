@@ -3,13 +3,20 @@
 import gc
 import os
 import socket
+import sys
 from contextlib import suppress
 from functools import cache
 
 
 def collect_garbage_rarely() -> None:
     """Imports make millions of objects that last, which Python would search again and again."""
-    gc.set_threshold(1_000_000)
+    gc.set_threshold(5_000_000)
+
+
+def hide_gpu_libraries() -> None:
+    """vLLM and xgrammar import these if they can, which takes seconds, for types of a GPU's."""
+    for name in ("b12x", "ml_dtypes"):
+        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
 
 
 def inspect_models_in_process() -> None:

@@ -1,4 +1,5 @@
 import os
+import shutil
 from contextlib import ExitStack
 from importlib.util import find_spec
 
@@ -21,6 +22,15 @@ def missing(component, reason):
     if os.environ.get(f"MODELCTL_REQUIRE_{component}") == "1":
         pytest.fail(reason, pytrace=False)
     pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def require():
+    def check(program):
+        if not shutil.which(program):
+            missing("SHELLS", f"{program} is not installed")
+
+    return check
 
 
 def require_vllm():

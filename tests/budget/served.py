@@ -17,7 +17,6 @@ def started(home, model, *arguments):
     url = httpx.URL(status["url"]).copy_with(path="/")
     with httpx.Client(base_url=url, timeout=120, trust_env=False) as http:
         yield Api(http, status)
-    home.run("stop", "budget", "--force")
 
 
 class Api:

@@ -42,3 +42,7 @@ def in_terminal(home, *words):
         yield tmux
     finally:
         tmux("kill-server")
+
+
+def row(screen, label):
+    return next((line for line in screen.splitlines() if line.startswith(f"  {label}")), "")

@@ -1,9 +1,7 @@
 import re
 import signal
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
-import httpx
 import psutil
 import pytest
 from rich.console import Console
@@ -12,10 +10,8 @@ from modelctl.cli.status_watch import Screen
 from modelctl.runtimes.metrics import Load
 from modelctl.servers.live.status import GpuUse, Status
 from modelctl.servers.live.throughput import Throughput
-from tests.cli.json_keys import assert_documented
 from tests.cli.stand_in import MODEL, stand_in
-from tests.cli.terminal import in_terminal
-from tests.support.processes import free_port
+from tests.cli.terminal import in_terminal, row
 
 BUSY = """
 vllm:num_requests_running 3
@@ -73,10 +69,6 @@ def test_it_needs_a_terminal(cli):
     assert "--json" in cli("status", "--watch", exit=2).stderr
 
 
-def row(screen, label):
-    return next((line for line in screen.splitlines() if line.startswith(f"  {label}")), "")
-
-
 @pytest.mark.slow
 def test_it_follows_a_resize_and_a_hang_and_gives_the_screen_back(require, home):
     require("tmux")
@@ -113,38 +105,3 @@ def test_many_servers_take_a_line_each_and_sigterm_gives_the_screen_back(require
         [watcher] = psutil.Process(int(terminal("display", "-p", "#{pane_pid}"))).children()
         watcher.terminate()
         assert terminal.showing("exit").split() == ["before", "exit", "0"]
-
-
-@pytest.mark.vllm
-def test_it_follows_real_vllm_through_a_restart(require, home, tiny_model):
-    """Each verb's JSON is held to the reference on the way, as that needs a real server too."""
-    require("tmux")
-    started = home.json("start", tiny_model, "--name", "tiny", "--emulate", "--port", free_port())
-    assert_documented("start", started)
-    request = {"prompt": "word " * 60, "max_tokens": 80, "ignore_eos": True}
-
-    def generate():
-        url = f"{started['url']}/v1/completions"
-        httpx.post(url, json=request, timeout=120, trust_env=False).raise_for_status()
-
-    with in_terminal(home, "status", "tiny", "--watch") as terminal, ThreadPoolExecutor() as pool:
-
-        def watch_one_request():
-            terminal.showing(" 0 generated")
-            response = pool.submit(generate)
-            terminal.showing(lambda screen: re.search(r" [1-9]\d* generated", screen))
-            response.result()
-
-        watch_one_request()
-        terminal.showing("1 of 1 response")
-        assert_documented("lengths", home.json("lengths"))
-        assert_documented("explain", home.json("explain", "--since", "1h", exit=7))
-        assert_documented("clear-cache", home.json("clear-cache", "--prefix-only"))
-
-        restart = pool.submit(home.json, "restart")
-        terminal.showing("starting")
-        assert_documented("restart", restart.result())
-        watch_one_request()
-        generate()
-        screen = terminal.showing("3 of 3 responses")
-        assert re.search(r" [1-9]\d% of prompt", row(screen, "Prefix hits"))

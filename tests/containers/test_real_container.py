@@ -1,5 +1,6 @@
 """Real vLLM, emulated, in a real container."""
 
+import os
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,10 @@ from tests.support.processes import is_alive, wait_until
 pytestmark = pytest.mark.vllm
 
 IMAGE = "localhost/vllm:emulated"
+ON_REQUEST = pytest.mark.skipif(
+    "MODELCTL_TEST_DOCKER" not in os.environ,
+    reason="set MODELCTL_TEST_DOCKER=1; test_container_lifecycle.py runs this client on a stand-in",
+)
 
 
 def budgeted_text(served):
@@ -24,7 +29,7 @@ def budgeted_text(served):
 
 @pytest.mark.parametrize(
     "engine",
-    [pytest.param("podman", marks=pytest.mark.systemd), "docker"],
+    [pytest.param("podman", marks=pytest.mark.systemd), pytest.param("docker", marks=ON_REQUEST)],
     ids=["podman under systemd", "docker client on podman"],
 )
 def test_from_start_to_stop(podman_in, tiny_model, engine):

@@ -1,27 +1,39 @@
 """The manual's commands, against a real server: the tiny model, under the examples' names."""
 
 import json
+import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
+from tests.cli.json_keys import assert_documented
+from tests.cli.terminal import in_terminal, row
 from tests.docs.manual import commands
 from tests.support.processes import free_port
 
 pytestmark = pytest.mark.vllm
 
 TYPED = commands()
-# Images, imports, the router and `tune` have tests of their own, and `exec` a benchmark with real
-# harnesses. Plans are in test_pages.py, the live view needs a terminal, and the stop comes last.
+# Images, imports, the router, `check`, `exec` and `tune` meet real servers in tests of their own.
+# Plans are in test_pages.py. The live view and the stop are below.
 STARTS = [w for w in TYPED if w[0] == "start" and w[2:] and not {"sglang", "--image"} & {*w}]
-ELSEWHERE = ("start", "add", "plan-memory", "stop", "exec", "router", "import", "tune")
+ELSEWHERE = ("start", "add", "plan-memory", "stop", "check", "exec", "router", "import", "tune")
 ON_THE_SERVER = [words for words in TYPED if words[0] not in ELSEWHERE and "--watch" not in words]
-FINDS_PROBLEMS = ("explain", "check", "doctor")
+CLEAR = ["clear-cache", "qwen"]
+ON_THE_SERVER.remove(CLEAR)
+FINDS_PROBLEMS = ("explain", "doctor")
 
 
 def here():
     return ["--emulate", "--port", free_port(), "--executable", "vllm"]
+
+
+def generate(url, tokens):
+    request = {"prompt": "word " * 60, "max_tokens": tokens, "ignore_eos": True}
+    reply = httpx.post(f"{url}/v1/completions", json=request, timeout=120, trust_env=False)
+    return reply.raise_for_status()
 
 
 @pytest.fixture(scope="module")
@@ -37,11 +49,11 @@ def home_with_models(module_home, tiny_model):
 
 @pytest.fixture(scope="module")
 def serving(home_with_models):
-    url = home_with_models.json(*STARTS[0], *here())["url"]
-    request = {"prompt": "Hi", "max_tokens": 4}
-    reply = httpx.post(f"{url}/v1/completions", json=request, timeout=120, trust_env=False)
+    started = home_with_models.json(*STARTS[0], *here())
+    assert_documented("start", started)
+    reply = generate(started["url"], 4)
     for file in ("run.jsonl", "logs/run.jsonl"):
-        home_with_models.write(file, reply.raise_for_status().text)
+        home_with_models.write(file, reply.text)
     return home_with_models
 
 
@@ -52,10 +64,37 @@ def test_each_start_makes_a_valid_launch(home_with_models, words):
 
 @pytest.mark.parametrize("words", ON_THE_SERVER, ids=" ".join)
 def test_each_command_works(serving, words):
-    # The plain `clear-cache` relaunches the server. The others are checked, and not carried out.
+    # Relaunches are checked, and not carried out. The next test makes one.
     rehearsed = words[0] == "restart" or "--wait" in words
     result = serving.run(*words, *["--dry-run"] * rehearsed, exit=None)
     assert result.exit in ((0, 7) if words[0] in FINDS_PROBLEMS else (0,)), str(result)
+
+
+def test_the_live_view_follows_a_relaunch(require, serving):
+    """Each verb's JSON is held to the reference on the way, as that needs a real server too."""
+    require("tmux")
+    url = serving.json("status", "qwen")["url"]
+    with in_terminal(serving, "status", "--watch") as terminal, ThreadPoolExecutor() as pool:
+
+        def watch_one_request():
+            terminal.showing(" 0 generated")
+            response = pool.submit(generate, url, 80)
+            terminal.showing(lambda screen: re.search(r" [1-9]\d* generated", screen))
+            response.result()
+
+        watch_one_request()
+        terminal.showing("2 of 2 responses")
+        assert_documented("lengths", serving.json("lengths"))
+        assert_documented("explain", serving.json("explain", "--since", "1h", exit=7))
+        assert_documented("clear-cache", serving.json("clear-cache", "--prefix-only"))
+
+        relaunch = pool.submit(serving.json, *CLEAR)
+        terminal.showing("starting", timeout=120)
+        assert_documented("clear-cache", relaunch.result())
+        watch_one_request()
+        generate(url, 4)
+        screen = terminal.showing("4 of 4 responses")
+        assert re.search(r" [1-9]\d% of prompt", row(screen, "Prefix hits"))
 
 
 def test_the_stop_stops_it(serving):

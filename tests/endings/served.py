@@ -3,14 +3,17 @@
 import json
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from datetime import datetime
+from io import StringIO
 from pathlib import Path
 
 import httpx
 import pytest
 
+from modelctl.cli import app
 from modelctl.endings import record
+from tests.conftest import move_into
 from tests.support.home import temporary_home
 from tests.support.processes import free_port, wait_until
 
@@ -86,12 +89,19 @@ class Served:
     def explain(self, captured, *args):
         path = self.home.root / "captured"
         path.write_bytes(captured)
-        return self.home.json("explain", path, "--server", NAME, *args, exit=None)
+        return self._explain(path, *args)
 
     def recorded(self, since, total):
         """Rows are written just after their responses."""
         self.rows(since, total)
-        return self.home.json("explain", "--server", NAME, "--since", since, exit=None)
+        return self._explain("--since", since)
+
+    def _explain(self, *args):
+        """In this process, since it is asked twice for every case."""
+        with pytest.MonkeyPatch.context() as monkeypatch, redirect_stdout(StringIO()) as printed:
+            move_into(self.home.root, monkeypatch)
+            app.main(["explain", "--json", "--server", NAME, *map(str, args)])
+        return json.loads(printed.getvalue())
 
     def log(self):
         return self.home.run("logs", NAME, "--lines", "5000").stdout

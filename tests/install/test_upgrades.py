@@ -8,10 +8,11 @@ import pytest
 
 from tests.install.installers import build_wheel, copy_of_checkout, with_uv
 from tests.operations.served import Served
+from tests.operations.stand_in import StandIn
 from tests.support.processes import wait_until
 from tests.support.stock_vllm import VLLM
 
-pytestmark = [pytest.mark.vllm, pytest.mark.systemd]
+pytestmark = [pytest.mark.slow, pytest.mark.systemd]
 
 PROFILE_BUDGET = 5
 
@@ -40,12 +41,11 @@ def thinking_tokens(status):
     return reply.json()["choices"][0]["token_ids"].index(ord("\n"))  # The forced text's first.
 
 
-def test_a_server_survives_an_upgrade_and_a_move(
-    systemd_home, wheel, next_release, tiny_model, tmp_path
-):
+@pytest.mark.vllm
+def test_a_server_survives_an_upgrade(systemd_home, wheel, next_release, tiny_model, tmp_path):
     served = Served(systemd_home, "kept")
     home, name = systemd_home, served.name
-    first, second = tmp_path / "first", tmp_path / "second 100%"
+    first = tmp_path / "first"
     home.write(".config/modelctl/profiles/brief.toml", f"default = {PROFILE_BUDGET}\n")
 
     home.executable = with_uv(wheel, first).executable
@@ -68,12 +68,20 @@ def test_a_server_survives_an_upgrade_and_a_move(
     assert repeated["pid"] != started["pid"]
     assert thinking_tokens(repeated) == PROFILE_BUDGET
 
-    assert str(first) in home.systemd.show(name, "ExecStart")
+
+def test_the_unit_follows_a_move(systemd_home, wheel, tmp_path):
+    home, server = systemd_home, StandIn(systemd_home)
+    first, second = tmp_path / "first", tmp_path / "second 100%"
+    home.executable = with_uv(wheel, first).executable
+    server.start()
+    assert str(first) in home.systemd.show(server.name, "ExecStart")
+
     shutil.rmtree(first)
     home.executable = with_uv(wheel, second).executable
-    moved = home.json("restart", name)
-    assert str(tmp_path / "second 100") in home.systemd.show(name, "ExecStart")
-    assert thinking_tokens(moved) == PROFILE_BUDGET
+    server.do("restart")
+    assert str(tmp_path / "second 100") in home.systemd.show(server.name, "ExecStart")
+    assert server.ask().status_code == 200
+    assert server.do("clear-cache", "--prefix-only")["pid"]  # Only modelctl's gate serves this.
 
-    home.run("stop", name)
-    assert home.systemd.show(name, "ActiveState") == "inactive"
+    server.do("stop")
+    assert home.systemd.show(server.name, "ActiveState") == "inactive"

@@ -3,7 +3,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.operations.stand_in import StandIn
-from tests.support.processes import kill_all
 
 
 @pytest.fixture(
@@ -16,8 +15,7 @@ def supervisor(request):
 @pytest.fixture
 def server(home):
     """A stand-in that has not been started, with no systemd in reach."""
-    yield StandIn(home)
-    kill_all(home.processes())  # quicker than the home's own `stop`
+    return StandIn(home)
 
 
 @pytest.fixture

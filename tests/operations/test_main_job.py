@@ -8,6 +8,7 @@ from threading import Event
 import httpx
 import pytest
 
+from tests.cli.json_keys import assert_documented
 from tests.operations.served import KEY, OTHER_KEY, Served, frozen
 from tests.support.processes import is_alive, wait_until
 
@@ -194,6 +195,7 @@ def test_a_killed_api_server_leaves_no_worker_and_restarts_with_changes(served):
     changes = ["--max-model-len", "5000", "--unset", "enable-prompt-tokens-details"]
     changes += ["--root-path", "/", "--env", "VLLM_ENABLE_RESPONSES_API_STORE=1"]
     outcome = served.do("restart", *changes)
+    assert_documented("restart", outcome)
     assert [change["after"] for change in outcome["changes"]][:2] == ["5000", None]
     assert served.status()["max_model_len"] == 5000
     assert served.family()[0].environ()["HF_TOKEN"] == "hush-token"

@@ -87,13 +87,16 @@ def test_a_pasted_line(line, flags):
 
 
 @pytest.mark.slow
-def test_vllm_reads_what_we_write_as_it_reads_the_pasted_line(tmp_path):
+def test_vllm_has_our_flag_table_and_reads_what_we_write_as_it_reads_the_pasted_line(tmp_path):
+    """One test, since importing vLLM's parser takes many seconds."""
     require_vllm()
     lines = [*map(shlex.split, LINES), *(config_line(tmp_path, n) for n in range(len(CONFIGS)))]
     pairs = [(words, ["m", *to_words(parse(words)[1])]) for words in lines]
     script = """
 import json, sys
-from vllm_flag_table import serve_parser
+from vllm_flag_table import main, serve_parser
+main()
+print("end")
 parser = serve_parser()
 def meaning(words):
     if "--config" in words:  # the file's flags go after the model only where `serve` comes first
@@ -105,15 +108,9 @@ print(json.dumps([meaning(a) == meaning(b) for a, b in json.load(sys.stdin)]))
 """
     run = [sys.executable, "-c", script]
     answer = subprocess.check_output(run, input=json.dumps(pairs), cwd=SCRIPTS, text=True)
+    assert answer.startswith(Path(flag_table.__file__).with_name("flags.tsv").read_text() + "end\n")
     same = json.loads(answer.splitlines()[-1])
     assert [words for words, agrees in zip(lines, same, strict=True) if not agrees] == []
-
-
-@pytest.mark.slow
-def test_the_flag_table_is_the_installed_vllms():
-    require_vllm()
-    printed = subprocess.check_output([sys.executable, SCRIPTS / "vllm_flag_table.py"], text=True)
-    assert printed == Path(flag_table.__file__).with_name("flags.tsv").read_text()
 
 
 @given(st.text(), st.dictionaries(st.text(), st.none() | st.integers() | st.text(), max_size=3))

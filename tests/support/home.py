@@ -137,13 +137,17 @@ class Home:
     def close(self):
         try:
             for record in self.root.glob(".local/state/modelctl/*/servers/*"):
-                if self.processes():
+                if self._outlives_a_kill() and self.processes():
                     self.run("stop", record.name, "--force", exit=None, timeout=120)
                 if self._shares_a_manager():
                     self.run("remove", record.name)  # Its unit file lies in the user's real home.
         finally:
             kill_all(self.processes())
             self._spawned.close()
+
+    def _outlives_a_kill(self):
+        """A unit would be started again, and a container is not among the home's processes."""
+        return self.systemd or "CONTAINERS_CONF" in self.env
 
     def _shares_a_manager(self):
         return self.systemd and self.systemd.is_the_users

@@ -23,7 +23,8 @@ def quicken_interpreter() -> None:
 
 
 def _remember_types() -> None:
-    """The interpreter builds its whole table of NumPy types for every operation."""
+    """The interpreter builds a whole table of types for every argument and operation."""
+    triton.language.str_to_ty = cache(triton.language.str_to_ty)
     look_up, known = interpreter._get_np_dtype, {}
 
     def remembered(triton_type: Any) -> Any:

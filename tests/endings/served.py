@@ -89,18 +89,18 @@ class Served:
     def explain(self, captured, *args):
         path = self.home.root / "captured"
         path.write_bytes(captured)
-        return self._explain(path, *args)
+        return self.json("explain", path, "--server", NAME, *args)
 
     def recorded(self, since, total):
         """Rows are written just after their responses."""
         self.rows(since, total)
-        return self._explain("--since", since)
+        return self.json("explain", "--server", NAME, "--since", since)
 
-    def _explain(self, *args):
-        """In this process, since it is asked twice for every case."""
+    def json(self, *words):
+        """Run modelctl in this process, which is quicker."""
         with pytest.MonkeyPatch.context() as monkeypatch, redirect_stdout(StringIO()) as printed:
             move_into(self.home.root, monkeypatch)
-            app.main(["explain", "--json", "--server", NAME, *map(str, args)])
+            app.main([*map(str, words), "--json"])
         return json.loads(printed.getvalue())
 
     def log(self):

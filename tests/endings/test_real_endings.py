@@ -5,6 +5,7 @@ import json
 import httpx
 import pytest
 
+from modelctl.servers.checks import ramp
 from tests.endings.samples import CALL, TOOLS
 from tests.endings.served import (
     CHAT,
@@ -154,9 +155,11 @@ def test_a_full_disk_does_not_affect_serving(served):
     assert served.recorded(since, 1)["endings"] == {"eos": 1}
 
 
-def test_check_passes_and_its_probes_stay_out_of_the_record(served):
+def test_check_passes_and_its_probes_stay_out_of_the_record(served, monkeypatch):
+    monkeypatch.setattr(ramp, "CONCURRENCY", (2,))
+    monkeypatch.setattr(ramp, "OUTPUT_TOKENS", 32)
     since = after_a_pause()
-    report = served.home.json("check", "--load")
+    report = served.json("check", "--load")
     assert {layer["result"] for layer in report["layers"]} == {"passed"}, report["layers"]
     assert "256 '<|endoftext|>'" in report["layers"][0]["facts"]["EOS ids"]
     assert report["load"][1]["prompt_tokens"] > report["load"][0]["prompt_tokens"]

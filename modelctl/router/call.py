@@ -82,28 +82,34 @@ class Call:
         self.server = self._server_for(body.model).name
         ticket = Ticket(self.server, len(body.data))
         while True:
-            with suppress(NotAdmitted):
-                async with self.dispatcher.turn(ticket) as target:
-                    data = self._as_launched(body, target.entry)
-                    with admitted(target.instance.launch):
-                        self.unsent = False
-                        upstream = await forwarding.ask(self.request, target, data)
-                    del body, data  # a long stream need not keep its prompt
-                    with closing(upstream):
-                        response = await forwarding.pass_reply(self.request, upstream, self._dress)
-                    target.prepare_next()
-                    return response
-            self.unsent = True
+            target = await self.dispatcher.begin(ticket)
+            try:
+                if target is None:
+                    raise NotAdmitted
+                data = self._as_launched(body, target.entry)
+                with admitted(target.instance.launch):
+                    self.unsent = False
+                    upstream = await forwarding.ask(self.request, target, data)
+            except NotAdmitted:
+                self.unsent = True
+                self.dispatcher.turned_away(ticket.server)
+            else:
+                del body, data  # a long stream need not keep its prompt
+                response = await forwarding.pass_reply(self.request, upstream, self._dress)
+                target.prepare_next()
+                return response
+            finally:
+                self.dispatcher.finish(ticket.server)
 
     async def _read_body(self) -> Body:
         request, limit = self.request, self.settings.max_body_bytes
-        data = bytearray()
+        data, content = bytearray(), request.content
         if (request.content_length or 0) <= limit:
             if request.headers.get("Expect", "").lower() == "100-continue":
                 await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             try:
-                while len(data) <= limit and (chunk := await request.content.readany()):
-                    data += chunk
+                while len(data) <= limit and not content.at_eof():
+                    data += await content.readany()
             except web.RequestPayloadError:
                 raise Refusal(400, "bad-request", "The body's encoding is damaged.") from None
             if len(data) <= limit:

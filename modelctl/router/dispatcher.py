@@ -3,13 +3,10 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from math import inf
 
 from modelctl.errors import ModelctlError, NotReady
 from modelctl.router import commands, decisions
-from modelctl.router.admission import NotAdmitted
 from modelctl.router.backend import Backend, Operation, Room, State
 from modelctl.router.decisions import Refuse, Release, Run
 from modelctl.router.queues import Queues, Ticket
@@ -30,24 +27,22 @@ class Dispatcher:
         self.watcher = Watcher(self.backends, self._advance)
         self._operations: set[asyncio.Task[None]] = set()
 
-    @asynccontextmanager
-    async def turn(self, ticket: Ticket) -> AsyncIterator[Target]:
-        """Wait until the request may be sent. Inside, the router will not stop its server."""
+    async def begin(self, ticket: Ticket) -> Target | None:
+        """Wait until the request may be sent. Until `finish`, the router won't stop its server."""
         name = ticket.server
         backend = self.backends[name]
         if backend.serves and not self.queues.requests:  # so there is nothing to decide
             self.backends[name] = backend.sent(1)
         else:
             await self._hold(ticket)
-        try:
-            if (target := self.watcher.target(name)) is None:
-                raise NotAdmitted
-            yield target
-        except NotAdmitted:
-            self.backends[name] = self.backends[name].turned_away()
-            raise
-        finally:
-            self._finish(name)
+        return self.watcher.target(name)
+
+    def turned_away(self, name: str) -> None:
+        self.backends[name] = self.backends[name].turned_away()
+
+    def finish(self, name: str) -> None:
+        self.backends[name] = self.backends[name].answered(time.monotonic())
+        self._advance()
 
     async def _hold(self, ticket: Ticket) -> None:
         name = ticket.server
@@ -69,14 +64,10 @@ class Dispatcher:
                 self._note_queue(name)
                 self._advance()
             elif ticket.outcome.result() is None:  # its client hung up as it was released
-                self._finish(name)
+                self.finish(name)
             raise
         if refusal := ticket.outcome.result():
             raise refusal
-
-    def _finish(self, name: str) -> None:
-        self.backends[name] = self.backends[name].answered(time.monotonic())
-        self._advance()
 
     def _advance(self) -> None:
         now = time.monotonic()

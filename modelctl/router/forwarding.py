@@ -38,7 +38,7 @@ async def ask(request: web.BaseRequest, target: Target, body: bytes) -> Upstream
 async def pass_reply(
     request: web.BaseRequest, upstream: Upstream, dress: Callable[[web.StreamResponse], None]
 ) -> web.StreamResponse:
-    """`dress` adds what the router puts on all of its replies."""
+    """Relay and close it. `dress` adds what the router puts on all of its replies."""
     headers = [(name, value) for name, value in upstream.headers if name.lower() not in HOP_BY_HOP]
     response = _Reply(status=upstream.status, headers=headers)
     dress(response)
@@ -49,6 +49,8 @@ async def pass_reply(
     except (ReplyCut, ConnectionError):
         # With no last chunk, the client cannot take half a reply for a whole one.
         request.protocol.force_close()
+    finally:
+        upstream.close()
     return response
 
 

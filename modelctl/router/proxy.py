@@ -58,7 +58,7 @@ class Proxy:
         log.info("Stopped")
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        if request.path == STATUS_PATH:
+        if request.rel_url.raw_path == STATUS_PATH:
             offered = request.headers.get(TOKEN_HEADER, "").encode(errors="surrogateescape")
             if hmac.compare_digest(offered, self._token):
                 return web.json_response({"servers": self._report()})

@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from modelctl import paths
 from modelctl.router import catalog, looking
@@ -35,7 +35,7 @@ class Watcher:
         self.entries: dict[str, Entry] = {}
         self._backends, self._changed = backends, changed
         self._watches: dict[str, _Watch] = {}
-        self._folder, self._read_version = paths.servers_dir(), 0
+        self._folder, self._read_version = str(paths.servers_dir()), 0
 
     def target(self, name: str) -> Target | None:
         return self._watches[name].target if name in self._watches else None
@@ -127,8 +127,8 @@ class Watcher:
             self._changed()
 
 
-def _version(folder: Path) -> int:
+def _version(folder: str) -> int:
     try:
-        return folder.stat().st_mtime_ns
+        return os.stat(folder).st_mtime_ns  # noqa: PTH116 (on every request)
     except OSError:
         return 0

@@ -2,6 +2,7 @@
 
 import ast
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,7 @@ def sources(package):
     return [single] if single.exists() else [path for at in places for path in at.rglob("*.py")]
 
 
+@cache
 def nodes(package):
     return [node for path in sources(package) for node in ast.walk(ast.parse(path.read_text()))]
 

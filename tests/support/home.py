@@ -69,6 +69,7 @@ class Home:
         if systemd:
             self.env["XDG_RUNTIME_DIR"] = str(systemd.runtime_dir)
         self._spawned = ExitStack()
+        self._older = set(psutil.pids())
 
     def name(self, stem):
         """A server name that is safe under a systemd manager that the user also uses."""
@@ -128,9 +129,9 @@ class Home:
     def processes(self):
         """Everything started from this home that still runs, however it detached itself."""
         found = set()
-        for process in psutil.process_iter():
+        for pid in set(psutil.pids()) - self._older:
             with suppress(psutil.Error, OSError):
-                if process.pid != os.getpid() and self._started(process):
+                if self._started(process := psutil.Process(pid)):
                     found.update([process, *process.children(recursive=True)])
         return list(found)
 

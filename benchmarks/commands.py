@@ -20,7 +20,10 @@ from http.client import HTTPConnection
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 from modelctl import paths
+from modelctl.servers.launch.import_check import IMPORT
 from modelctl.servers.live.status import STATUS_SECONDS
 from modelctl.supervisors import processes
 from tests.cli.shells import CTRL_U, interactive
@@ -94,7 +97,7 @@ def is_vllm() -> bool:
 
 
 def own_time(home: Home, port: int, *words: str) -> Figure:
-    """Less vLLM's time: from SIGTERM to its exit, and from its exec to its first answer."""
+    """Less vLLM's time: its trial import, its exit, and from its exec to its first answer."""
     old = processes.remembered(NAME)
     began = time.perf_counter()
     command = home.spawn(*words)
@@ -106,8 +109,15 @@ def own_time(home: Home, port: int, *words: str) -> Figure:
             time.sleep(0.005)
         return time.perf_counter()
 
+    def is_importing() -> bool:
+        with suppress(psutil.Error):
+            return any(IMPORT in each.cmdline() for each in psutil.Process(command.pid).children())
+        return False
+
     vllm = 0.0
     if old:
+        importing = moment(is_importing)
+        vllm += moment(lambda: not is_importing()) - importing
         signalled = moment((paths.state_dir(NAME) / "stopping").exists)
         vllm += moment(lambda: not old.alive) - signalled
     executed = moment(is_vllm)

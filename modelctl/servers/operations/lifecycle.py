@@ -75,7 +75,7 @@ def await_ready(launch: Launch, instance: Instance | None, progress: Progress) -
                 raise StartFailed(message, f"modelctl logs {launch.name}", code=problem.code)
         if now - began > limit:
             raise _overdue(launch.name, limit, current, problem)
-        time.sleep(_POLL_SECONDS * (2 if now - began < 5 else 5))
+        time.sleep(2 * _POLL_SECONDS)
     if instance and _was_stopped(instance):
         raise NotReady(f"Another command stopped {launch.name} while it was starting.")
     memory.finish()  # A cache that was too small is worth remembering.

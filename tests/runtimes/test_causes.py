@@ -1,50 +1,22 @@
-"""The cause of a failed start, from logs of each shape. They were written for these tests."""
+"""What is quoted of a fatal error, and its hint. The logs were written for these tests."""
 
 import pytest
 
-from modelctl.runtimes.logs import Circumstances, first_failure
-from modelctl.runtimes.vllm.runtime import RUNTIME
-
-API, ENGINE, WORKER = "(APIServer pid=1) ", "(EngineCore pid=2) ", "(Worker_TP0 pid=3) "
-CAUSED = "\n\nThe above exception was the direct cause of the following exception:\n\n"
-HANDLING = "\n\nDuring handling of the above exception, another exception occurred:\n\n"
-GCC = "subprocess.CalledProcessError: Command '['gcc', 'a.c']' returned non-zero exit status 1."
-
-
-def raised(error, file="lib/x.py"):
-    frame = f'  File "/env/{file}", line 1, in f\n    raise GatedRepoError(message)'
-    return f"Traceback (most recent call last):\n{frame}\n{error}"
-
-
-def printed(process, text):
-    return "".join(f"{process}{line}\n" for line in text.split("\n"))
-
-
-def logged(process, text, level="ERROR"):
-    return printed(f"{process}{level} 01-02 03:04:05 [{level.lower()}.py:9] ", text)
-
-
-def working(process):
-    return logged(process, "Using max model len 4096", "INFO")
-
-
-def engine_died(text, process=ENGINE):
-    return logged(process, f"EngineCore failed to start.\n{text}") + relayed()
-
-
-def relayed(procs="{}"):
-    error = "RuntimeError: Engine core initialization failed. See root cause above."
-    return printed(API, raised(f"{error} Failed core proc(s): {procs}", "bin/vllm"))
-
-
-def interleaved(*logs):
-    return "".join(map("".join, zip(*(log.splitlines(True) for log in logs), strict=True)))
-
-
-def ninja(*output):
-    failed = "\n".join(["RuntimeError: Ninja build failed. Ninja output:", *output])
-    return engine_died(raised(GCC) + CAUSED + raised(f"{failed}\nninja: build stopped: failed."))
-
+from modelctl.runtimes.logs import first_failure
+from tests.runtimes.log_shapes import (
+    API,
+    CAUSED,
+    ENGINE,
+    GCC,
+    HANDLING,
+    WORKER,
+    engine_died,
+    ninja,
+    printed,
+    raised,
+    said,
+    working,
+)
 
 # A log, what must be said, and what must not.
 CASES = {
@@ -52,52 +24,6 @@ CASES = {
         engine_died(raised("triton.OutOfResources: too many registers")),
         "too many registers",
         "root cause",
-    ),
-    "a logged traceback that was survived": (
-        logged("", raised("ImportError: no extras"))
-        + working(API)
-        + engine_died(raised("ValueError: odd shape")),
-        "odd shape",
-        "extras",
-    ),
-    "a printed traceback that was survived": (
-        printed(ENGINE, raised("OSError: no cpuinfo"))
-        + working(ENGINE)
-        + engine_died(raised("ValueError: odd shape")),
-        "odd shape",
-        "cpuinfo",
-    ),
-    "a thread's traceback": (
-        printed(API, "Exception in thread usage:\n" + raised("OSError: no route"))
-        + engine_died(raised("ValueError: odd shape")),
-        "odd shape",
-        "no route",
-    ),
-    "noise while shutting down": (
-        printed("", "UserWarning: x is ignored\n" + raised("ValueError: odd shape"))
-        + logged("", "Shutting down", "INFO")
-        + printed("", "Exception ignored in: <f>\n" + raised("AttributeError: no socket")),
-        "odd shape",
-        "no socket",
-    ),
-    "a survived traceback before a kill": (
-        logged("", raised("ImportError: no extras")) + working(API) + relayed("{'EngineCore': -9}"),
-        "runs out of RAM",
-        "extras",
-    ),
-    "another worker's lost connection": (
-        logged(WORKER, "WorkerProc failed to start.\n" + raised("E: Connection reset by peer"))
-        + engine_died(raised("ValueError: odd shape"), "(Worker_TP1 pid=4) "),
-        "odd shape",
-        "reset",
-    ),
-    "two processes at once": (
-        interleaved(
-            logged(WORKER, raised("ValueError: odd shape") + "\nof layer 7"),
-            logged("(Worker_TP1 pid=4) ", raised("EOFError") + "\nunrelated"),
-        ),
-        "odd shape\n  of layer 7",
-        "unrelated",
     ),
     "a look-up that was handled": (
         printed("", raised("KeyError: 'novel'") + HANDLING + raised("ValueError: unknown type")),
@@ -171,21 +97,7 @@ CASES = {
             + "ValueError('type fp8e4nv is not supported')"
         ),
         "fp8e4nv",
-        "root cause",
-    ),
-    "a child's traceback that an error points at": (
-        logged(
-            API,
-            "Error in inspecting model architecture 'X'\n"
-            + raised(GCC)
-            + CAUSED
-            + raised("RuntimeError: Error raised in subprocess:\n")
-            + raised("ImportError: numpy is too new"),
-        )
-        + working(API)
-        + printed(API, raised("ValueError: ['X'] failed to be inspected. Please check the logs")),
-        "numpy is too new",
-        "check the logs",
+        "def kernel",
     ),
     "an exception group": (
         "  + Exception Group Traceback (most recent call last):\n"
@@ -194,17 +106,6 @@ CASES = {
         + "    +------",
         "odd shape",
         "TaskGroup",
-    ),
-    "an abort in C++": (
-        "terminate called after throwing an instance of 'c10::Error'\n  what():  bad stream\n"
-        + relayed(),
-        "bad stream",
-        "root cause",
-    ),
-    "an error with no traceback": (
-        working(API) + logged(API, "The template cannot be parsed."),
-        "cannot be parsed",
-        "model len",
     ),
     "a port of its own": (
         engine_died(raised("zmq.error.ZMQError: Address already in use (addr='tcp://a:4')"), API),
@@ -216,12 +117,17 @@ CASES = {
         "gelu",
         "emulat",
     ),
+    "a repository that is not there": (
+        printed("", raised("NotFound: org/typo\nIf it is a private or gated repo, log in.")),
+        "org/typo",
+        "licence",
+    ),
+    "Triton's own assembler": (
+        engine_died(raised("E: ptxas fatal : Value 'sm_9' is not defined for option 'gpu-name'")),
+        "TRITON_PTXAS_PATH",
+        "CUDA_HOME",
+    ),
 }
-
-
-def said(log, **circumstances):
-    failure = first_failure(log, RUNTIME.failures, "q", Circumstances(**circumstances))
-    return f"{failure.cause}\n{failure.fix}"
 
 
 @pytest.mark.parametrize(("log", "wanted", "unwanted"), CASES.values(), ids=CASES)
@@ -230,8 +136,9 @@ def test_the_cause_is_named(log, wanted, unwanted):
     assert unwanted not in said(log) and "raise " not in said(log)
 
 
-def test_a_survived_error_is_no_cause():
-    assert first_failure(logged("", raised("OSError: x")) + working(API), (), "q") is None
+def test_a_message_ends_where_the_next_report_begins():
+    log = raised("OSError: x") + "\nException ignored in: <f>\n" + raised("TypeError: y")
+    assert first_failure(log, (), "q").cause == "OSError: x"
 
 
 def test_a_hint_must_fit_the_launch():

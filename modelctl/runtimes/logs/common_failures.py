@@ -26,9 +26,16 @@ COMMON_FAILURES = (
     ),
     KnownFailure(
         "old-toolkit",
-        r"Unsupported gpu architecture|is not defined for option 'gpu-name'",
+        r"Unsupported gpu architecture",
         "The CUDA toolkit that compiles its kernels does not know this GPU.",
         "Install one that does, and name it: modelctl restart {name} --env CUDA_HOME=FOLDER",
+    ),
+    KnownFailure(
+        "old-toolkit",
+        r"is not defined for option 'gpu-name'",
+        "Triton brings its own ptxas, which does not know this GPU.",
+        "Upgrade the runtime, or name a newer ptxas with --env TRITON_PTXAS_PATH=PATH "
+        "(TRITON_PTXAS_BLACKWELL_PATH from sm_100 on).",
     ),
     KnownFailure(
         "compiler-killed",
@@ -76,7 +83,7 @@ COMMON_FAILURES = (
     ),
     KnownFailure(
         "gated-model",
-        r"GatedRepoError|gated repo",
+        r"GatedRepoError|access (a )?gated repo",
         "The model is gated, and this token has no access to it.",
         f"Accept its licence on its Hub page, run `hf auth login`, {_AGAIN}",
     ),

@@ -1,6 +1,7 @@
 """The few lines of a log that say why the runtime ended."""
 
 import re
+import signal
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -27,10 +28,13 @@ _NOISE = re.compile(
     r"^\s*(\[\d+/\d+\] |File \"|raise |frame #|[\^~| ]+$|\d+ \||In file included|from /)"
     r"|^ninja: (Entering|build stopped)|^collect2: error: ld returned|^compilation terminated"
     r"|^(?!.*(error|fatal) *:).* -(c|o) \S|[Ww]arning\b[^:]{0,12}:|warnings\.warn|NCCL INFO"
-    r"|For further information|might be asynchronously|For debugging consider|^Compile with"
-    r"|^Search for|^Exception raised from|TORCHDYNAMO_VERBOSE|TORCH_LOGS|^Last error:$"
-    r"|it/s\]|s/it\]"
+    r"|For (further|more) information|might be asynchronously|For debugging consider|^Compile with"
+    r"|^Search for|TORCHDYNAMO_VERBOSE|TORCH_LOGS|^Last error:$"
+    r"|most recent call first|^Extension modules: |it/s\]|s/it\]"
 )
+_QUOTED_EXCEPTION = re.compile(r"[\w.]+(Error|Exception)[(:]")
+_ENDED_BY_SIGNAL = re.compile(r"(?:proc\(s\): \{.*?: |exit code:? )-(\d+)")
+_SIGNAL_NAMES = {str(each.value): each.name for each in signal.Signals}
 _COMMAND = re.compile(r"Command '\[('[^']*'), .*\]'")
 _VALIDATION_DETAIL = re.compile(r" \[type=.*")
 _GUESS_AT_REMOTE_CODE = re.compile(r" If the \w+ is a custom .*?flag in the CLI\.")
@@ -59,7 +63,7 @@ def gather(lines: list[Line]) -> Evidence | None:
     raised = _telling(chain.raised)
     says_little = is_relay(raised[0]) or is_aftermath(raised[0])
     before = _since_progress([line for line in loose if line.number < chain.numbers[-1]], chain)
-    output = _logged_errors(before)[-1:] if says_little else []
+    output = _signs_of_a_death(lines, before, chain) if says_little else []
     if says_little or any(_BLAMES_OTHER_CODE.search(each.lines[0]) for each in raised):
         printed = [line.text for line in before if not line.level and _is_content(line.text)]
         child_failed = any("non-zero exit" in each.lines[0] for each in raised)
@@ -84,16 +88,31 @@ def quoted(evidence: Evidence, needed: str | None = None) -> str:
         kept = [text for text in kept if importance[text] != _IF_THERE_IS_ROOM]
     room, fitted = MOST_CHARACTERS, {}
     for done, text in enumerate(sorted(kept, key=len)):  # short lines leave their room to the long
-        fitted[text] = shortened(text, room // (len(kept) - done))
+        fitted[text] = shortened(_with_signal_named(text), room // (len(kept) - done))
         room -= len(fitted[text])
     return "\n  ".join(fitted[text] for text in importance if text in fitted)
+
+
+def _signs_of_a_death(lines: list[Line], before: list[Line], chain: Chain) -> list[str]:
+    """What there is when a process died with no traceback: its signal, and the errors logged."""
+    signalled = [_tidy(line.text) for line in lines if _ENDED_BY_SIGNAL.search(line.text)]
+    at_work = {line.process: line.number for line in before if line.shows_progress}
+    last_said = [line for line in before if line.number > at_work.get(line.process, -1)]
+    errors = _logged_errors([line for line in last_said if line.text != chain.intro])
+    return list(dict.fromkeys(signalled[:1] + errors[:1] + errors[-1:]))
+
+
+def _with_signal_named(text: str) -> str:
+    ended = _ENDED_BY_SIGNAL.search(text)
+    name = _SIGNAL_NAMES.get(ended[1]) if ended else None
+    return f"{text} ({name})" if name else text
 
 
 def _telling(chain: list[Raised]) -> list[Raised]:
     """A chain less the exceptions that only pass on another, or that were caught on purpose."""
     for says_nothing in (
-        is_relay,
         is_aftermath,
+        is_relay,
         lambda raised: raised.was_handled and _FAILED_LOOK_UP.match(raised.lines[0]),
     ):
         chain = [raised for raised in chain if not says_nothing(raised)] or chain
@@ -110,6 +129,8 @@ def _message(raised: Raised) -> list[tuple[int, str]]:
     rest = list(dict.fromkeys(map(_tidy, rest)))
     diagnostics = _diagnostics(rest)
     fillers = [text for text in rest[:1] + rest[-1:] + rest[1:2] if not _DIAGNOSTIC.search(text)]
+    if rest and _QUOTED_EXCEPTION.match(rest[-1]):  # what leads up to it is source or context
+        fillers = []
     chosen = list(dict.fromkeys(diagnostics + fillers))[:3]
     return [(0, _tidy(headline)), *((1 + chosen.index(t), t) for t in rest if t in chosen)]
 

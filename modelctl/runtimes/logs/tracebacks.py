@@ -12,8 +12,9 @@ _WHILE_HANDLING = "During handling of the above exception"
 _HEADLINE = re.compile(r"[A-Za-z_][\w.<>]*(\([\w.]+\))?(:|$)")
 _FRAME = re.compile(r'\s+File ".*?([^/"]+)", line (\d+)')
 _MAIN_FRAME = re.compile(
-    r'\s+File ".*(/bin/(vllm|sglang)|/multiprocessing/\w+\.py|/entrypoints/cli/\w+\.py)",'
+    r'\s+File ".*(/bin/(vllm|sglang)|/(multiprocessing/(process|spawn)|entrypoints/cli/\w+)\.py)",'
 )
+_PYTHONS_OWN_INTRO = re.compile(r"Exception (ignored|in) |Process \S+:$|--- Logging error")
 _LONE_ERROR = re.compile(r"[\w.]*(Error|Exception)(:|$)|\[Errno \d+\]")
 _LAST_WORDS = re.compile(
     r"(?!collect2|ninja|[\w+-]*(cc|\+\+|clang|cc1\w*):)[\w .-]+: error: "  # argparse's
@@ -51,6 +52,10 @@ class Chain:
 
     raised: list[Raised] = field(default_factory=list)
     numbers: list[int] = field(default_factory=list)
+
+    @property
+    def has_traceback(self) -> bool:
+        return self.first.text.endswith(_TRACEBACK)
 
     @property
     def goes_on_to_quote(self) -> bool:
@@ -101,6 +106,8 @@ def _chains(stream: list[Line | None]) -> list[Chain]:
                 place = f"{frame[1]}:{frame[2]}"
             elif text.strip(" ^~"):
                 place = f"{place}: {text.strip()}"
+        elif line.level is None and _PYTHONS_OWN_INTRO.match(text):
+            chain = None
         elif chain and (line.level is None or line.source == chain.first.source != ""):
             chain.raised[-1].lines.append(text)
         elif (dying := bool(_LAST_WORDS.match(text))) or _LONE_ERROR.match(text):

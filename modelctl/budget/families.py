@@ -60,7 +60,7 @@ FAMILIES = {
     "ernie45": replace(_THINK, forced="\n</think>\n", frames_answer=True),
     "hunyuan_a13b": replace(_THINK, forced="\n</think>\n", frames_answer=True),
     "ripple": replace(_THINK, forced="</think>\n"),
-    "gemma4": Family(("<|channel>",), "<channel|>"),
+    "gemma4": Family(("<|channel>",), "<channel|>", forced="\n<channel|>"),
     "k2_horizon": Family(("<ifm|think>",), "</ifm|think>"),
     "minimax_m3": Family(("<mm:think>",), "</mm:think>"),
     "mistral": Family(("[THINK]",), "[/THINK]"),

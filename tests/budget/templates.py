@@ -202,6 +202,16 @@ SHAPES = {
     "Mistral's markers, without its tokenizer": unlisted(
         around("[THINK]", "[/THINK]"), "[THINK]", "[/THINK]"
     ),
+    "opened in words that a finished turn leaves out": unlisted(
+        around("", "\n[REPLY]\n"), "My notes:", "\n[REPLY]\n", text("My notes:\n")
+    ),
+    "an indented end marker alone": unlisted(
+        "{{ m.content }}", "<a>", "</a>", choice("thinking", "    <a>", "    </a>")
+    ),
+    "a switch, and markers that only the family knows": Shape(
+        template(**OTHER_TAGS).replace("{% for", choice("enable_thinking", "<|think|>") + "{% for"),
+        *("gemma4", "<|channel>", "<channel|>", "\n<channel|>", "gemma4"),
+    ),
     "a field of its own": unlisted(around("<a>", "</a>", "m.scratchpad"), "<a>", "</a>"),
     "kept only when a variable asks": unlisted(
         around("<a>", "</a>", "keep_reasoning and m.reasoning"), "<a>", "</a>"
@@ -233,6 +243,7 @@ DO_NOT_REASON = {
         "qwen2",
     ),
     "speaks or writes": (template(prompt=choice("speak", "<|audio|>", "<|text|>")), "newcomer"),
+    "prints a variable as a tag": (template(prompt="<|{{ speaker or 'bot' }}|>"), "newcomer"),
     "forbids thinking": ("Never write <think> or </think> tags. " + template(), "newcomer"),
     "says that it does not think": (template(prompt="<|no_think|>"), "newcomer"),
     "prints every field": (

@@ -46,6 +46,10 @@ class Conversations:
         """What the prompt has after the question."""
         return _after_question(self.prompt(variables, system=system))
 
+    def prints(self, variable: str) -> bool:
+        """Whether any value of the variable comes back out after the question."""
+        return _DECOY in self.ending({variable: _DECOY})
+
     def before_answer(self, variables: Variables, *, last: bool, text: str = ANSWER) -> str:
         """What stands before the answer of a turn that was given no reasoning."""
         text = self._turn(self._says("assistant", text), variables, last=last)

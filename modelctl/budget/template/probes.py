@@ -89,12 +89,15 @@ def _in_finished_turn(probes: Conversations, ending: str, on: Variables) -> Foun
 def _pair_around(
     probes: Conversations, before: str, after: str, ending: str, on: Variables
 ) -> Pair | None:
+    without_reasoning = probes.before_answer(on, last=False)
+    if before == without_reasoning and ending.startswith(before):
+        before = ending  # A finished turn may leave out the start that the prompt wrote.
     is_opened = ending.rstrip() == before.rstrip()
     pair = tags.mirrored_pair(before, after)
     # A tag that the prompt has already written, without opening reasoning, begins every turn.
     if pair and (is_opened or pair.start not in ending or _is_closed(ending, pair)):
         return pair
-    header = probes.before_answer(on, last=False) if is_opened else ending
+    header = without_reasoning if is_opened else ending
     return tags.any_pair(before.removeprefix(tags.shared_beginning(before, header)), after)
 
 
@@ -128,7 +131,8 @@ def _by_switching(ending: str, ending_when_off: str) -> Found | None:
 def _end_of_block(text: str, pair: Pair) -> str:
     """An empty block holds the white space of both sides of a thought. Half is the end's."""
     inside, _, after = text.rpartition(pair.end)
-    space = inside.removeprefix(inside.rstrip())
+    # Before an end marker that stands alone, white space is only the template's indentation.
+    space = inside.removeprefix(inside.rstrip()) if pair.start in inside else ""
     return space[(len(space) + 1) // 2 :] + pair.end + after
 
 

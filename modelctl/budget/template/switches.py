@@ -28,11 +28,12 @@ def find_switch(probes: Conversations) -> Switch | None:
     """A variable that changes the tags after the question or, failing that, any of the prompt.
 
     One that only chooses between other tags, such as speech and text, is no switch of thinking.
+    Nor is one that is printed, since its tags are then the probe's own words.
     """
     default, weaker = probes.prompt(), None
     for name, on, off in _candidates(probes):
         with_on, with_off = probes.prompt({name: on}), probes.prompt({name: off})
-        if not with_on or not with_off or with_on == with_off:
+        if not with_on or not with_off or with_on == with_off or probes.prints(name):
             continue
         tags_on, tags_off = (TAG.findall(probes.ending({name: value})) for value in (on, off))
         if len(tags_on) >= len(tags_off) and _ends_closed(tags_on) and not _ends_closed(tags_off):

@@ -37,6 +37,10 @@ DEEPSEEK = "{{ messages[0].content }}<\uff5cAssistant\uff5c>"
 PICKY = """{% if enable_thinking is not false and reasoning_effort is defined
     and reasoning_effort not in ('xhigh', 'medium', 'low')
     %}{{ raise_exception('No') }}{% endif %}"""
+MARKERS_BY_EFFORT = template(
+    prompt="{{ {'low': '<think_less>', 'minimal': '<think></think>'}[reasoning_effort or ''] "
+    "or '<think>' }}"
+)
 
 
 class Shape(NamedTuple):

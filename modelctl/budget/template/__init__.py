@@ -35,6 +35,8 @@ class Reading:
     """Whether a prompt shows the markers or a switch. Otherwise only finished turns do."""
     efforts: dict[str, str] = field(default_factory=dict)
     """Each effort that the template rejects -> the nearest value that it accepts."""
+    other_markers: dict[str, str] = field(default_factory=dict)
+    """Each effort that opens reasoning with markers of its own -> the nearest that does not."""
     error: str | None = None
     """Why nothing could be read, as the end of a sentence about the template."""
 

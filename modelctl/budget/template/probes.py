@@ -15,7 +15,11 @@ from modelctl.budget.template.conversations import (
     Variables,
 )
 from modelctl.budget.template.sandbox import Template
-from modelctl.budget.template.switches import find_switch, rejected_efforts
+from modelctl.budget.template.switches import (
+    efforts_with_other_markers,
+    find_switch,
+    rejected_efforts,
+)
 from modelctl.budget.template.tags import TAG, Pair
 
 _LONGEST_HEADER = 1024
@@ -58,6 +62,7 @@ def read(template: Template) -> Reading:
         switch=switch,
         prompted=bool(in_prompt or switch),
         efforts=efforts,
+        other_markers=efforts_with_other_markers(probes, start),
     )
 
 

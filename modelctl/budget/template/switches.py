@@ -58,16 +58,29 @@ def rejected_efforts(probes: Conversations) -> dict[str, str]:
             probes.prompt({"reasoning_effort": effort, "enable_thinking": effort != "none"})
         )
 
-    def tags(effort: str) -> list[str]:
-        return TAG.findall(probes.ending({"reasoning_effort": effort, "enable_thinking": True}))
-
     taken = [effort for effort in EFFORTS[1:] if takes(effort)]
     if not taken:
         return {}
     # A low effort may open reasoning with other markers, at which no budget would act.
-    levels = [effort for effort in taken if tags(effort) == tags(taken[-1])]
+    levels = [effort for effort in taken if _tags_at(probes, effort) == _tags_at(probes, taken[-1])]
     renamed = {effort: _nearest(effort, levels) for effort in EFFORTS if not takes(effort)}
     return renamed | ({"none": _NO_THINK} if "none" in renamed and takes(_NO_THINK) else {})
+
+
+def efforts_with_other_markers(probes: Conversations, start: str) -> dict[str, str]:
+    """Each effort that opens reasoning with another tag -> the nearest that opens with `start`."""
+    tags = {effort: _tags_at(probes, effort) for effort in EFFORTS[1:]}
+    opened = {effort: each[-1] for effort, each in tags.items() if each and not _ends_closed(each)}
+    usual = [effort for effort, tag in opened.items() if tag == start]
+    return {
+        effort: _nearest(effort, usual)
+        for effort, tag in opened.items()
+        if usual and tag != start and ABOUT_THINKING.search(tag)
+    }
+
+
+def _tags_at(probes: Conversations, effort: str) -> list[str]:
+    return TAG.findall(probes.ending({"reasoning_effort": effort, "enable_thinking": True}))
 
 
 def _candidates(probes: Conversations) -> Iterator[tuple[str, Any, Any]]:

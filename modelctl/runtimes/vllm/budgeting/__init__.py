@@ -59,7 +59,7 @@ def budgeting(
     if setup.chosen_parser and "reasoning-parser" not in flags:
         # vLLM takes the markers only from this flag.
         additions += Additions(flags={"reasoning-parser": setup.chosen_parser})
-    additions += advice.effort_map(setup, install) + advice.unread_template(setup)
+    additions += advice.effort_map(profile, setup, install) + advice.unread_template(setup)
     additions += advice.misfit_parser(setup)
     return additions + advice.forced_recipient(setup) + advice.tool_flags(setup)
 

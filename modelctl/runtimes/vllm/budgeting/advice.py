@@ -1,6 +1,7 @@
 """The effort map, and the warnings and notes that go with a reasoning model."""
 
 import re
+from collections.abc import Mapping
 
 from modelctl.budget import recognition
 from modelctl.budget.policy import Profile
@@ -14,18 +15,32 @@ _HARMONY_EFFORTS = {"none": "low", "minimal": "low", "xhigh": "high", "max": "hi
 """vLLM writes gpt-oss's prompts itself, and rejects these whatever the template says."""
 
 
-def effort_map(setup: Setup, install: Install) -> Additions:
-    is_harmony = setup.model.model_type == "gpt_oss"
-    renamed = _HARMONY_EFFORTS if is_harmony else setup.model.reading.efforts
-    if not renamed:
+def effort_map(profile: Profile, setup: Setup, install: Install) -> Additions:
+    reading = setup.model.reading
+    rejected = _HARMONY_EFFORTS if setup.model.model_type == "gpt_oss" else reading.efforts
+    if not rejected and not reading.other_markers:
         return Additions()
     if not abilities.EFFORT_MAP.of(install):
-        return _warning(
-            f"The chat template rejects the efforts {', '.join(renamed)}, and vLLM "
+        failing = _warning(
+            f"The chat template rejects the efforts {', '.join(rejected)}, and vLLM "
             f"{install.version} cannot rename them. Requests that use one will fail."
         )
-    users_own = json_flag(setup.flags, "reasoning-effort-map")
-    return Additions(flags={"reasoning-effort-map": renamed | users_own})
+        return (failing if rejected else Additions()) + _efforts_without_budgets(setup, {})
+    # With no cap in its place, a renamed effort would only make the model think for longer.
+    capped = reading.other_markers if profile.caps_unasked else {}
+    renamed = rejected | capped | json_flag(setup.flags, "reasoning-effort-map")
+    additions = Additions(flags={"reasoning-effort-map": renamed} if renamed else {})
+    return additions + _efforts_without_budgets(setup, renamed)
+
+
+def _efforts_without_budgets(setup: Setup, renamed: Mapping[str, str]) -> Additions:
+    others = setup.model.reading.other_markers
+    if not (left := [effort for effort in others if renamed.get(effort, effort) in others]):
+        return Additions()
+    return _warning(
+        f"No budget acts at the efforts {', '.join(left)}, where the chat template opens reasoning "
+        f"with other markers. For a budget, ask for the effort {others[left[0]]}."
+    )
 
 
 def unread_template(setup: Setup) -> Additions:

@@ -31,8 +31,8 @@ class FollowsPrompt(_Parser):  # type: ignore[misc]
         self._built_from = (tokenizer, args, kwargs)
         self._is_closed = self._streams = self._has_thought = False
         self._blank = ""
-        reasoning, asked = format_in_force(), kwargs.get("chat_template_kwargs") or {}
-        self._build(_ON if reasoning and reasoning.lets_model_think(asked) else {})
+        reasoning, self._asked = format_in_force(), kwargs.get("chat_template_kwargs") or {}
+        self._build(_ON if reasoning and reasoning.lets_model_think(self._asked) else {})
 
     def set_prompt_token_ids(self, prompt_token_ids: Sequence[int]) -> None:
         phase, reasoning = self._phase_after(prompt_token_ids), format_in_force()
@@ -43,6 +43,8 @@ class FollowsPrompt(_Parser):  # type: ignore[misc]
             self._build(_ON | {"thinking_mode": "enabled"} | own)
         elif self._is_closed and not self._passes_through:
             self._build(_OFF)
+        elif phase is Phase.BEFORE and reasoning and not reasoning.lets_model_think(self._asked):
+            self._build(_OFF)  # A parser that expects a thought would take the answer for it.
         super().set_prompt_token_ids(prompt_token_ids)
 
     def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:

@@ -12,7 +12,7 @@ from vllm.reasoning import ReasoningParserManager
 from vllm.tool_parsers import ToolParserManager
 
 from modelctl.budget.families import BUDGETED, FAMILIES, OWN_PARSER, Family
-from modelctl.budget.format import ReasoningFormat, format_in_force
+from modelctl.budget.format import ReasoningFormat, Switch, format_in_force
 from modelctl.plugin.markers import markers_for
 
 # These need a tokenizer of their own before they can be built.
@@ -68,6 +68,14 @@ def parsed(name, family):
     }
 
 
+def parsed_when_off_by_default(name):
+    switch = Switch("ponder", True, False, on_by_default=False)
+    reasoning = ReasoningFormat("<think>", "</think>", "</think>", name, HEADER, switch)
+    os.environ.update(reasoning.as_environment())
+    format_in_force.cache_clear()
+    return parse(name, HEADER, "Yes.")
+
+
 registered = {name.removesuffix(BUDGETED) for name in ReasoningParserManager.list_registered()}
 built = {name: family for name, family in FAMILIES.items() if name not in NOT_BUILT}
 plain = built | {OWN_PARSER: Family(("<plan>",), "</plan>")}
@@ -76,6 +84,7 @@ found = {
     "tool_parsers": ToolParserManager.list_registered(),
     "declared": {name: pair for name in built if (pair := declared(name))},
     "markers": {name: markers(name) for name in ("qwen3", "glm45", "deepseek_r1", "muse_glimmer")},
+    "off by default": parsed_when_off_by_default("qwen3"),
     "parsed": {name: parsed(name, f) for name, f in plain.items() if not f.frames_answer},
 }
 print(json.dumps(found))

@@ -26,7 +26,8 @@ _PARSERS = (
     ("glm47", r"glm4_moe_lite|glm_moe_dsa|glm5.*", ""),
     ("glm45", r"glm4_moe|glm4\d?v.*|glmga", ""),
     ("granite", r"granite.*", "my thought process"),
-    ("granite_thinking_parser", r"granite.*", ""),
+    ("granite_thinking_parser", r"granite.*", "<function="),
+    ("granite_thinking_parser", r"granite.*", _CHATML),
     ("hunyuan_a13b", r"hunyuan(_v[1l].*)?", ""),
     ("hy_v3", r"hy_v3.*", ""),
     ("hy_v4", r"hy_v4.*", ""),
@@ -46,7 +47,7 @@ _PARSERS = (
     ("openai_gptoss", r"gpt_oss", ""),
     ("plamo3", r"plamo3.*", ""),
     ("poolside_v1", r"laguna.*", ""),
-    ("ripple", r"ripple.*", ""),
+    ("ripple", r"ricursive.*", ""),
     ("step3p5", r"step3p.*", ""),
     ("step3", r"step3.*", ""),
     ("step5", r"step5.*", ""),
@@ -59,7 +60,7 @@ _PARSERS = (
 )
 _BY_NAME = {"deepseek_r1": r"deepseek.r1\b", "holo2": r"^holo2", "mistral": r"^magistral"}
 _ALWAYS_REASON = {"deepseek_r1", "granite", "inkling", "muse", "muse_glimmer", "openai_gptoss"}
-_RENDERED_IN_PYTHON = r"deepseek_v(32|4.*)|kimi_k3.*|hy_v4_vl"
+_RENDERED_IN_PYTHON = r"deepseek_v(32|4.*)|kimi_k3.*"
 _SAYS_IT_THINKS = re.compile("think|reason", re.I)
 _SAYS_IT_DOES_NOT = re.compile("instruct|coder|base|embedding|reranker", re.I)
 
@@ -103,8 +104,10 @@ def reasons(model: Model) -> bool:
         return True
     if _SAYS_IT_THINKS.search(name):
         return not NOT_THINKING.search(name)
+    if reading.forced is None:  # It only strips past reasoning, as many do for their siblings.
+        return bool(_by_name(model))
     # Some templates render past reasoning even for the models of their family that never think.
-    return not model.is_of_type("qwen.*") and not _SAYS_IT_DOES_NOT.search(name)
+    return not model.is_of_type("qwen.*|lfm2(_vl)?") and not _SAYS_IT_DOES_NOT.search(name)
 
 
 def reasoning_parser(model: Model) -> str | None:
@@ -160,7 +163,8 @@ def _parsers(model: Model) -> list[str]:
         for parser, model_types, clue in _PARSERS
         if model.is_of_type(model_types) and clue in text
     ]
-    if reading.prompted and _CHATML in text:
+    thinks_unasked = reading.switch.on_by_default if reading.switch else reading.prompted
+    if thinks_unasked and _CHATML in text:
         # That parser takes everything for reasoning until it ends, so the model must surely think.
         by_type.append("qwen3")
     if reading.start and _DEEPSEEK in reading.header:

@@ -88,7 +88,7 @@ SHAPES = {
     ),
     "ChatML, with only history to show for it": Shape(
         template(around("<think>", "</think>")),
-        *("lfm2", "<think>", "</think>", "</think>", "modelctl"),
+        *("lfm2_moe", "<think>", "</think>", "</think>", "modelctl"),
     ),
     "a header that is one tag follows": Shape(
         template(around("<|muse|>", "<|end|><|assistant|><|text|>"), tags=("<|", "|>", "<|end|>")),
@@ -239,6 +239,7 @@ DO_NOT_REASON = {
     "copies content through": (template(), "llama"),
     "strips past reasoning": (INSTRUCT, "deepseek_v3"),
     "renders the past reasoning of its siblings": (template(_BLOCK), "qwen3"),
+    "renders past reasoning, in a family where few think": (template(_BLOCK), "lfm2"),
     "has a switch that does nothing": ("{% if enable_thinking %}{% endif %}" + template(), "qwen3"),
     "opens its answer with a tag": (template("<reply>{{ m.content }}", "<reply>"), "newcomer"),
     "can switch a tool on": (template(prompt=choice("search", "<search>")), "newcomer"),

@@ -223,7 +223,7 @@ def test_a_parser_that_has_no_markers_needs_a_template_that_has(launch, model):
     flags = {"reasoning-parser": "minimax_m2_append_think"}
     assert launch(model(), flags).appended
     with pytest.raises(BadInput, match="no reasoning markers"):
-        launch(model(INSTRUCT, name="other"), flags)
+        launch(model("{{ messages[0].content }}", name="other"), flags)
 
 
 def test_an_unlisted_family_needs_no_flags(launch, model):

@@ -57,6 +57,9 @@ def test_a_rejected_effort_becomes_one_with_the_usual_markers():
     ("shape", "model_type", "parser"),
     [
         ("only in a turn that calls a tool", "diffusion_gemma", "gemma4"),
+        ("switched in a message", "ricursive", "ripple"),
+        ("switched in a message", "granite", "modelctl"),
+        ("the same type, in ChatML", "granite", "granite_thinking_parser"),
         ("switched in a message", "glm46v", "glm45"),
         ("switched in a message", "hunyuan_vl", "hunyuan_a13b"),
         ("switched in a message", "qwen4_exp", "qwen3"),
@@ -72,6 +75,17 @@ def test_a_name_can_say_that_a_model_does_not_think():
     history, model_type = DO_NOT_REASON["renders the past reasoning of its siblings"]
     assert reasoning(history, model_type, "Nano-Thinking")
     assert not reasoning(history, model_type, "Nano-Non-Thinking")
+
+
+def test_a_model_that_thinks_only_when_asked_gets_a_parser_that_expects_no_thought():
+    asked = choice("enable_thinking", "Think between <think> and </think>.") + template()
+    assert reasoning(asked, "llama") == ("<think>", "</think>", "</think>", "modelctl")
+
+
+def test_the_name_decides_where_a_template_only_strips():
+    strips, _ = DO_NOT_REASON["strips past reasoning"]
+    assert reasoning(strips, "lfm2", "Nano-Thinking")[:3] == ("<think>", "</think>", "</think>")
+    assert not reasoning(strips, "llama", "Nano")
 
 
 def test_what_transformers_gives_a_template_is_there():

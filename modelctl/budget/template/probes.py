@@ -48,6 +48,8 @@ def read(template: Template) -> Reading:
     )
     in_turns = (_in_finished_turn(probes, ending, keep | on) for keep in _ways_to_keep(template))
     found = next(filter(None, in_turns), None) or in_prompt or _empty_block(probes, on)
+    if found is None and "</think>" in template.literals:
+        found = Found(Pair("<think>", "</think>"))  # Only looked for, to strip past reasoning.
     efforts = rejected_efforts(probes)
     if found is None or (not switch and _is_closed(ending, found.pair)):
         return Reading(header=ending[-_LONGEST_HEADER:], switch=switch, efforts=efforts)

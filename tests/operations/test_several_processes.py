@@ -1,23 +1,33 @@
-"""Two API processes behind one gate, and two ranks over loopback."""
+"""Two API processes with one gate and one record, and two ranks over loopback."""
+
+import json
 
 import pytest
 
+from tests.endings.served import COMPLETIONS, harness
 from tests.operations.served import Served
 from tests.support.processes import free_port, is_alive, wait_until
 
 pytestmark = pytest.mark.vllm
 
 
-def test_one_gate_closes_two_api_processes_and_the_load_sums_over_engines(home, tiny_model, pool):
+def test_two_api_processes_share_the_record_the_load_and_the_gate(home, tiny_model, pool):
     served = Served(home)
     served.start(tiny_model, "--data-parallel-size", "2")
     family = served.family()
     assert sum("APIServ" in process.name() for process in family) == 2
+
+    # Each new connection goes to either process.
+    cut = [COMPLETIONS, {"prompt": "Hi", "max_tokens": 2, "ignore_eos": True}]
+    home.run("exec", "--report", "run.json", *harness(*[cut] * 12), exit=7)
+    assert json.loads((home.root / "run.json").read_text())["total"] == 12
+    recorded = ("explain", "--since", "1h")
+    wait_until(lambda: home.json(*recorded, exit=None).get("total") == 12, what="the record")
+
     streams = [pool.submit(served.streamed_tokens, 200) for _ in range(6)]
     served.until(requests_running=6)
     stop = home.spawn("stop", "--wait")
     wait_until(lambda: served.ask(1).status_code == 503, what="the gate to close")
-    # Each new connection goes to either process.
     assert {served.ask(1).status_code for _ in range(20)} == {503}
     assert [stream.result() for stream in streams] == [200] * 6
     assert stop.wait() == 0

@@ -1,6 +1,6 @@
-"""Time `modelctl explain` and its peak memory on 100,000 responses, and on ten times as many.
+"""Time `modelctl explain` and its peak memory on 100,000 responses in each format.
 
-The other formats are then measured at the smaller size.
+JSON Lines is then measured on ten times as many.
 
 python benchmarks/explain.py [--responses N]
 """
@@ -109,7 +109,7 @@ def write(path: Path, responses: int, form: str) -> None:
     FORMATS[form](path, some_endings(responses))
 
 
-def measure(responses: int, form: str = "JSON Lines") -> tuple[float, float]:
+def measure(responses: int, form: str) -> tuple[float, float]:
     """Seconds and peak megabytes for the whole command, whose counts must be right."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "responses")
@@ -138,16 +138,15 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--responses", type=int, default=TARGET_RESPONSES)
     responses = parser.parse_args().responses
-    (seconds, memory), (tenfold_seconds, tenfold_memory) = map(measure, (responses, 10 * responses))
-    for form in list(FORMATS)[1:]:
-        measure(responses, form)
-    targets = {
-        f"{TARGET_RESPONSES:,} in {TARGET_SECONDS} s": (
-            seconds / responses < TARGET_SECONDS / TARGET_RESPONSES
-        ),
-        f"under {TARGET_MEGABYTES} MB": max(memory, tenfold_memory) < TARGET_MEGABYTES,
-        "linear": tenfold_seconds < 10 * seconds * LINEAR_SLACK,
-    }
+    runs = {form: measure(responses, form) for form in FORMATS}
+    tenfold_seconds, tenfold_memory = measure(10 * responses, "JSON Lines")
+    allowed = TARGET_SECONDS * responses / TARGET_RESPONSES
+    targets = {}
+    for form, (seconds, memory) in runs.items():
+        targets[f"{form} in {allowed:g} s"] = seconds < allowed
+        targets[f"{form} under {TARGET_MEGABYTES} MB"] = memory < TARGET_MEGABYTES
+    targets["Tenfold in linear time"] = tenfold_seconds < 10 * runs["JSON Lines"][0] * LINEAR_SLACK
+    targets[f"Tenfold under {TARGET_MEGABYTES} MB"] = tenfold_memory < TARGET_MEGABYTES
     for target, met in targets.items():
         print(f"{target}: {'met' if met else 'MISSED'}")
     return 0 if all(targets.values()) else 1

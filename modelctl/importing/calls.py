@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from modelctl.errors import BadInput
 from modelctl.files import read_settings
-from modelctl.importing.unknown import require_known
+from modelctl.importing.unknown import first_unknown, require_known
 
 if TYPE_CHECKING:
     from modelctl.importing.container import Container
@@ -76,6 +76,17 @@ class Reading:
         self.steps += 1
         if self.steps > MAX_STEPS:
             raise BadInput(f"It takes over {MAX_STEPS:,} steps to read, which is the limit.")
+
+    def pass_over(self, call: Call, line: int) -> None:
+        """For a script's command that is no launch."""
+        name = "a command" if first_unknown(call.program) else call.program
+        place = "in the container" if call.container else f"on line {line}"
+        self.left_out.append(f"{name}, {place}")
+        if call.container and "install" in call.words:
+            self.warnings.append(
+                "The old container installed packages as it started, and the new one will not. "
+                "If vLLM needs them, build an image that has them."
+            )
 
     def unset(self, variable: str) -> str:
         self.warnings.append(f"${variable} is not set, so it was read as empty.")

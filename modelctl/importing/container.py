@@ -36,6 +36,9 @@ class Container:
     command: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     file_env: dict[str, str] = field(default_factory=dict)
+    passed_on: list[str] = field(default_factory=list)
+    """The variables that were named without a value."""
+
     mounts: list[Mount] = field(default_factory=list)
     ports: list[str] = field(default_factory=list)
     """As -p takes them."""

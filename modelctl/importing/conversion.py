@@ -105,6 +105,11 @@ class Conversion:
         listed = env.pop("NVIDIA_VISIBLE_DEVICES", "all").strip(_QUOTES)
         if listed not in ("all", "none", "void"):
             given = given or gpu_list(listed) or None
+        self.warnings += [
+            f"${name} is not set, so it was left out. If the old launch had it, give it with --env."
+            for name in container.passed_on
+            if name not in call.env
+        ]
         if _SUPPLIED & set(self.left_out):
             self.notes.append("modelctl gives the container GPUs and shared memory by itself.")
         if container.restart == "always":

@@ -62,6 +62,7 @@ def take_option(container: Container, name: str, value: str, outer: Call) -> boo
     match name:
         case "env":
             container.env |= _variables([value], outer)
+            container.passed_on += [value] * value.isidentifier()
         case "env-file":
             container.file_env |= raw_env_file(Path(outer.directory, value), outer)
         case "volume" if ":" in value:

@@ -12,7 +12,11 @@ _STRAYS = {
         "The launch has a no-break space beside a flag, as text from a web page may.",
         "Type a plain space in its place.",
     ),
-    r"#(--?\w.*)?": (
+    r" +--\w.*": (
+        "The launch has a \\ in the middle of a line, as when continued lines are joined.",
+        "Remove each \\ that does not end a line.",
+    ),
+    r"#(--?\w.*|\w+)?": (
         "The launch has a # where no comment can be, so vLLM would be given it.",
         "Remove the comment from the command.",
     ),
@@ -32,9 +36,15 @@ _STRAYS = {
 
 
 def require_no_strays(words: Sequence[str]) -> None:
+    if error := _stray(words):
+        raise error
+
+
+def _stray(words: Sequence[str]) -> BadInput | None:
     for pattern, (message, hint) in _STRAYS.items():
         if any(re.fullmatch(pattern, word) for word in words):
-            raise BadInput(message, hint)
+            return BadInput(message, hint)
+    return None
 
 
 def dead_end(call: Call) -> BadInput | None:
@@ -42,6 +52,8 @@ def dead_end(call: Call) -> BadInput | None:
     line = " ".join(call.words)
     if first_unknown(*call.words[:1], call.directory):
         return None
+    if call.container and "vllm" in line and (error := _stray([call.container.image])):
+        return error  # The engine took it for the image.
     if re.match(r"(\S*/)?(docker|podman)[ -]compose\b", line):
         message, hint = "It runs Compose.", "Import the Compose file."
     elif re.search(r"[ /]vllm serve | -m vllm\.entrypoints\.openai", line):

@@ -9,6 +9,7 @@ from modelctl.errors import BadInput
 from modelctl.importing.calls import MAX_CHARACTERS, Call, Reading, read_source
 from modelctl.importing.engine_line import container_call
 from modelctl.importing.mistakes import dead_end
+from modelctl.importing.pasted import without_fences, without_prompts
 from modelctl.importing.unknown import first_unknown, require_known
 from modelctl.importing.wrappers import unwrapped
 
@@ -17,6 +18,8 @@ _SHEBANG = re.compile(rb"#!.*\b(ba|da|z)?sh\b")
 _MODULES = {"vllm.entrypoints.openai.api_server": [], "vllm.entrypoints.cli.main": ["serve"]}
 _UNIT = re.compile(r"^[ \t]*\[(Service|Container)\][ \t]*$", re.M)
 _COMPOSE = re.compile(r"""^[{ \t]*["']?services["']? *:""", re.M)
+_LONE_SERVICE = re.compile(r"(?:[ \t]*(?:#.*)?\n)* *[\w.-]+: *\n")
+_EXPANDED_HEREDOC = re.compile(r"(?m)^[ \t]*(?:sudo )?(?:cat|tee)\b.*<<-? *\w")
 
 
 class Search:
@@ -62,17 +65,23 @@ class Search:
         from modelctl.importing.shell.script import read_script
         from modelctl.importing.unit.service import file_of, read_unit
 
-        text = read_source(file_of(path) if path else Path("/dev/stdin"))
+        text = without_fences(read_source(file_of(path) if path else Path("/dev/stdin")))
         here = Call((), str(Path.cwd()), inherited=os.environ)
-        is_script = text.startswith("#!")
-        if _UNIT.search(text) and not is_script:
+        unit, compose = _UNIT.search(text), _COMPOSE.search(text) or _LONE_SERVICE.match(text)
+        inner = unit or compose
+        is_script = text.startswith("#!") or (
+            inner and _EXPANDED_HEREDOC.search(text, 0, inner.start())
+        )
+        if unit and not is_script:
             read_unit(text, path, self.reading)
-        elif (_COMPOSE.search(text) and not is_script) or (
-            path and path.suffix in (".yml", ".yaml")
-        ):
+        elif (compose and not is_script) or (path and path.suffix in (".yml", ".yaml")):
             read_compose(text, path, here, self.reading)
         else:
+            text = text if is_script else without_prompts(text)
             read_script(text, here, self.reading, None, str(path) if path else None)
+            if inner and not self._found:
+                message = f"It is a script that writes a {'unit' if unit else 'Compose file'}."
+                self._dead_end = BadInput(message, "Import that file.", code="no-launch")
 
     def _follow(self, call: Call) -> bool:
         self.reading.step()

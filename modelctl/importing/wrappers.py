@@ -3,12 +3,14 @@
 import os
 import shlex
 from dataclasses import replace
+from pathlib import Path
 
 from modelctl.importing.calls import Call
+from modelctl.importing.unknown import first_unknown
 
 # Each with those of its options that take the next word.
 _WRAPPERS = {
-    **dict.fromkeys(("$", "nohup", "setsid", "time", "command", "tini", "dumb-init"), ""),
+    **dict.fromkeys(("nohup", "setsid", "time", "command", "tini", "dumb-init"), ""),
     **dict.fromkeys(("poetry run", "pipenv run", "pdm run"), ""),
     "exec": "-a",
     "env": "-u --unset -C --chdir",
@@ -25,7 +27,7 @@ _WRAPPERS = {
     **{f"{tool} run": "-n --name -p --prefix --cwd" for tool in ("conda", "mamba", "micromamba")},
 }
 _TAKE_AN_OPERAND = ("timeout", "taskset")
-_LEAVE_NO_TRACE = ("$", "exec", "env", "time", "uv run", "conda run", "mamba run", "micromamba run")
+_LEAVE_NO_TRACE = ("exec", "env", "time", "uv run", "conda run", "mamba run", "micromamba run")
 
 
 def unwrapped(call: Call) -> Call | None:
@@ -34,9 +36,7 @@ def unwrapped(call: Call) -> Call | None:
     if name not in _WRAPPERS:
         return None
     words, env, options = list(call.words[len(name.split()) :]), dict(call.env), {}
-    while words and (
-        words[0].startswith("-") or (name in ("env", "sudo", "$") and "=" in words[0])
-    ):
+    while words and (words[0].startswith("-") or (name in ("env", "sudo") and "=" in words[0])):
         key, equals, value = words.pop(0).partition("=")
         if not key.startswith("-"):
             env[key] = value
@@ -50,7 +50,7 @@ def unwrapped(call: Call) -> Call | None:
     if name.startswith("tmux"):
         words = ["sh", "-c", words[0] if len(words) == 1 else shlex.join(words)]
     inner = _placed(replace(call, words=tuple(words), env=env), name, options, call.words[0])
-    return inner if name in _LEAVE_NO_TRACE else inner.without(name.removeprefix("$"))
+    return inner if name in _LEAVE_NO_TRACE else inner.without(name)
 
 
 def _placed(call: Call, name: str, options: dict[str, str], program: str) -> Call:
@@ -63,8 +63,12 @@ def _placed(call: Call, name: str, options: dict[str, str], program: str) -> Cal
     if folder := given("--chdir", "--directory", "--cwd", *["-C"] * (name == "env")):
         call = replace(call, directory=absolute(folder), moved=True)
     if name == "uv run":
-        project = replace(call, environment=absolute(f"{given('--project') or '.'}/.venv"))
-        return project.without(
+        project = absolute(given("--project") or ".")
+        # Outside a project, uv runs in the environment that is active.
+        in_project = "--project" in options or _is_project(project)
+        if not call.environment or (in_project and "--active" not in options):
+            call = replace(call, environment=f"{project}/.venv")
+        return call.without(
             *(f"uv run {key}" for key in ("--with", "--env-file") if key in options)
         )
     if name.endswith(("conda run", "mamba run")):
@@ -74,3 +78,7 @@ def _placed(call: Call, name: str, options: dict[str, str], program: str) -> Cal
         if named := given("-n", "--name"):
             return replace(call, environment=f"{root}/envs/{named}" if root else named)
     return call
+
+
+def _is_project(folder: str) -> bool:
+    return bool(first_unknown(folder)) or os.access(Path(folder, "pyproject.toml"), os.F_OK)

@@ -102,6 +102,8 @@ def test_a_script_becomes_a_server(read, home):
         (". $(x)/etc/profile.d/conda.sh; conda activate v; vllm serve m", "~/miniconda3/envs/v"),
         ("/opt/c/bin/conda run --no-capture-output -n v vllm serve m", "/opt/c/envs/v"),
         ("uv run --directory /srv vllm serve m", "/srv/.venv"),
+        (". /opt/v/bin/activate; uv run vllm serve m", "/opt/v"),
+        (". /opt/v/bin/activate; uv run --project /srv vllm serve m", "/srv/.venv"),
         ("tmux new -d -s llm '. ~/v/bin/activate && vllm serve m'", "~/v"),
         ("$ sudo -u llm taskset -c 0-7 /opt/v/bin/vllm serve m", "/opt/v"),
     ],

@@ -66,6 +66,9 @@ class Project:
 
     def _document(self, text: str, path: Path | None) -> Table:
         document = _parsed(text, path or "The input")
+        has_image = (isinstance(value, dict) and "image" in value for value in document.values())
+        if "services" not in document and all(has_image):
+            document = {"services": document}  # They were copied out of a larger file.
         services = table(document.get("services"), "services")
         flat = {name: self._extended(name, services, path) for name in services}
         return document | {"services": flat}

@@ -29,7 +29,13 @@ def read_compose(text: str, path: Path | None, here: Call, reading: Reading) -> 
     title = project.variables.get("COMPOSE_PROJECT_NAME") or project.expanded(document.get("name"))
     title = title or re.sub(r"[^a-z0-9_-]", "", folder.name.lower()).lstrip("_-")
     project.variables["COMPOSE_PROJECT_NAME"] = title
-    reading.left_out += ["include"] * ("include" in document)
+    for entry in listed(document.get("include")):
+        files = listed(entry.get("path") if isinstance(entry, dict) else entry)
+        reading.left_out.append("include")
+        reading.warnings.append(
+            f"Compose's include is not followed: if vLLM is in {' or '.join(map(str, files))}, "
+            "import that file."
+        )
     compose = ["docker", "compose", *(["-f", str(path)] if path else [])]
     for name, definition in document["services"].items():
         stop = shlex.join([*compose, "stop", str(name)])

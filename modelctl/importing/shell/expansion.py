@@ -15,6 +15,8 @@ from modelctl.importing.unknown import first_unknown, needs_running, unknown
 Value = str | list[str]
 
 C_ESCAPE = r"""\\(?:[abfnrtv\\'"]|[0-3][0-7]{2}|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4})"""
+PLACEHOLDER = "$(placeholder on line "
+"""How a <KEY> is spelled for the grammar. Its text is not kept, since it may be the key."""
 
 _PLAIN = re.compile(r"[\w./=,-]+")
 _NAME = re.compile(r"\$([A-Za-z_]\w*|[\d@*#?$!-])", re.A)
@@ -127,6 +129,8 @@ class Variables:
             if "@" not in part:  # "$@" of nothing is no word at all
                 yield Piece("")
             yield from self._pieces(part[1:-1], quoted=True)
+        elif part.startswith(PLACEHOLDER):
+            yield Piece(unknown(f"line {part[len(PLACEHOLDER) : -1]} has a placeholder in < >"))
         elif part == "${#}":
             yield Piece(str(len(self.arguments or [])))
         elif part.startswith("${"):

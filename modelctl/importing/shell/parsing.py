@@ -10,7 +10,8 @@ from collections.abc import Iterator
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from modelctl.importing.shell.syntax import is_simple, text_of, unreadable
+from modelctl.importing.shell.expansion import PLACEHOLDER
+from modelctl.importing.shell.syntax import is_simple, line_of, text_of, unreadable
 from modelctl.importing.shell.words import end_of_first_line
 
 _RESPELLINGS = {
@@ -23,6 +24,7 @@ _EXPENDABLE = re.compile(
     rb"(?!.*(?:vllm|docker|podman|<<|[;&|{(]\s*(?:\w+\+?=|(?:export|unset|source|cd|\.) )))"
     rb"(\s*(?:(?:if|elif|while|until) )?+(?!for |case )[\w./][\w./-]*) .*?(; *(?:then|do)| \\)?"
 )
+_BRACKETED = re.compile(rb"<\w[^<>\n;|&\"']*(?<! )>")
 _MAX_PASSES = 16
 
 
@@ -30,7 +32,7 @@ def parse(text: str) -> Node:
     parser = Parser(Language(tree_sitter_bash.language()))
     for pattern, spelling in _RESPELLINGS.items():
         text = re.sub(pattern, spelling, text)
-    source = f"{text}\n".encode(errors="replace")
+    source = _with_placeholders_marked(f"{text}\n".encode(errors="replace"), parser)
     for _ in range(_MAX_PASSES):
         root = parser.parse(source).root_node
         fault, run_on = _fault_in(root), dict(_run_on(root))
@@ -46,6 +48,19 @@ def parse(text: str) -> Node:
         else:
             return root  # A fault counts only if the script gets that far.
     raise unreadable(fault or next(iter(run_on.values()), root))
+
+
+def _with_placeholders_marked(source: bytes, parser: Parser) -> bytes:
+    """To a shell an unquoted <KEY> is two redirections, and the second swallows the next word."""
+    root = parser.parse(source).root_node
+
+    def marked(found: re.Match[bytes]) -> bytes:
+        token = root.descendant_for_byte_range(found.start(), found.start() + 1)
+        if token is None or token.type != "<":
+            return found[0]
+        return f"{PLACEHOLDER}{line_of(token)})".encode()
+
+    return _BRACKETED.sub(marked, source)
 
 
 def _run_on(node: Node) -> Iterator[tuple[int, Node]]:

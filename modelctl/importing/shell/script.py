@@ -208,8 +208,7 @@ class Script:
                     "The line above must end in \\, with no space or comment after it.",
                 )
             case _ if not self.reading.follow(call):
-                name = "a command" if first_unknown(call.program) else call.program
-                self.reading.left_out.append(f"{name}, on line {line}")
+                self.reading.pass_over(call, line)
         return True if call.program in _RARELY_FAIL else None
 
     def _source(self, call: Call, file: str) -> Status:

@@ -67,6 +67,16 @@ def differ_only_at_the_end(body):
     return reply(body, content=answer + ("!" if body.get("stream") else "."), raw=answer)
 
 
+def parse_a_literal_delimiter_as(whole):
+    def answer(body):
+        if "Repeat" not in body["messages"][0]["content"]:
+            return reply(body)
+        content = "a </think> b" if body.get("stream") else whole
+        return reply(body, content=content, raw=f"<think>Hm</think>a </think> b{EOS}")
+
+    return answer
+
+
 @pytest.mark.parametrize(
     ("layer", "answer", "detail"),
     [
@@ -84,6 +94,7 @@ def differ_only_at_the_end(body):
         ("tool-call", lambda body: reply(body, content=JSON_CALL), "not parsed"),
         ("endings", drop_a_streamed_letter, "'aris.' streamed"),
         ("endings", differ_only_at_the_end, "big city!' streamed"),
+        ("endings", parse_a_literal_delimiter_as("b"), "'b' unstreamed"),
         ("endings", lambda body: reply(body, finish=None), "no finish reason"),
     ],
 )
@@ -110,6 +121,12 @@ def test_settings(change, result):
 @pytest.mark.parametrize("layer", ["budget", "tool-call", "endings"])
 def test_a_model_that_ignores_the_probe_proves_nothing(layer):
     assert outcome_of(layer).result == "inconclusive"
+
+
+def test_a_delimiter_that_vllm_drops_unless_streamed_is_noted_and_no_failure():
+    outcome = outcome_of("endings", parse_a_literal_delimiter_as("a  b"))
+    assert "keeps </think> only in a stream" in outcome.facts["literal delimiter"]
+    assert "literal delimiter" not in outcome.detail
 
 
 def test_a_server_that_declines_budgets_has_none_to_prove():

@@ -21,6 +21,8 @@ class Case:
     prompt: str
     shown_by: Callable[[Reply], bool]
     settings: dict[str, Any] = field(default_factory=dict)
+    delimiter: str = ""
+    """Many of vLLM's parsers drop this from a whole answer on purpose, and let it stream."""
 
 
 def four_endings(probe: Probe) -> Outcome:
@@ -29,7 +31,7 @@ def four_endings(probe: Probe) -> Outcome:
     if unproved:
         overall = inconclusive(f"Not proved: {', '.join(unproved)}.")
     else:
-        overall = passed("Each is the same streamed and not.")
+        overall = passed("Each agrees streamed and not.")
     return replace(overall, facts={name: each.detail for name, each in outcomes.items()})
 
 
@@ -46,6 +48,7 @@ def _cases(probe: Probe) -> list[Case]:
             "literal delimiter",
             f'Repeat this exactly: "a {delimiter} b"',
             lambda reply: delimiter in Raw.of(reply, probe).answer,
+            delimiter=delimiter,
         ),
         Case(
             "empty",
@@ -70,8 +73,11 @@ def _compare(probe: Probe, case: Case) -> Outcome:
     if whole.token_ids != streamed.token_ids:
         # Even greedy decoding varies with the batch that a request lands in.
         return inconclusive("the model wrote something else the second time")
-    for part, one in _parts(whole).items():
-        if one != (other := _parts(streamed)[part]):
+    parts, streamed_parts = _parts(whole), _parts(streamed)
+    kept = streamed_parts["answer"]
+    is_dropped = parts["answer"] == kept.replace(case.delimiter, "").strip() != kept
+    for part, one in parts.items():
+        if one != (other := streamed_parts[part]) and not (part == "answer" and is_dropped):
             one, other = _from_the_difference(one, other)
             raise Failure(
                 f"In the {case.name} case the {part} is {quoted(one)} unstreamed and "
@@ -80,6 +86,10 @@ def _compare(probe: Probe, case: Case) -> Outcome:
             )
     if not case.shown_by(whole):
         return inconclusive("the same both ways, but the model did not follow the probe")
+    if is_dropped:
+        return passed(
+            f"the same, except that vLLM's parser keeps {case.delimiter} only in a stream"
+        )
     answer, written = whole.choice.content.strip(), Raw.of(whole, probe).answer.strip()
     altered = f", which the parser made of {quoted(written)}" if written != answer else ""
     return passed(f"{whole.verdict.ending}, with the answer {quoted(answer)}{altered}")

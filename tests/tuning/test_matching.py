@@ -35,6 +35,21 @@ RIGHT = [
     ("The answer is J. R. R. Tolkien.", "Tolkien"),
     ("\\boxed{x^2 + 1}", "x^2+1"),
     ("答案是42。", 42),
+    ("\\boxed{\\dfrac{\\sqrt{5}}{2}}", "\\frac{\\sqrt5}{2}"),
+    ("\\boxed{2.5 \\times 10^{3}}", "2.5E+03"),
+    ("\\boxed{-1\\frac{3}{4}}", -1.75),
+    ("\\boxed{9.8\\,\\text{m/s}^2}", 9.8),
+    ("\\boxed{2x = 10}", 10),
+    ("It weighs 4\u202f300 kg.", "4 300"),
+    ("The chance is 25%.", 0.25),
+    ("They raised $1.2 million.", 1_200_000),
+    ('{"final_answer": 8, "confidence": 0.9}', 8),
+    ("15\n\nThat is 45 shared among 3.", 15),
+    ("7. That is all.", 7),
+    ("To find the answer:\n1. Add 2 and 4.\n2. Halve it.\n\nThat gives 3.", 3),
+    ("C) Mars\n\nThe others, A and B, are blue.", "C"),
+    ("It is **Oslo**.\n\n- **Bergen** is wetter.", "Oslo"),
+    ("It is Bogotá.", "Bogota"),
 ]
 WRONG = [
     ("", 0),
@@ -59,6 +74,19 @@ WRONG = [
     ("\\boxed{x + 1}", "x"),
     ("\\boxed{2\\sqrt{3}}", 2),
     ("\\boxed{2^{10}}", 2),
+    ("\\boxed{2x}", 2),
+    ("\\boxed{2\\frac{1}{2}}", 2),
+    ("\\boxed{\\frac{\\pi}{2}}", 2),
+    ("\\boxed{\\frac{1}{\\sqrt{2}}}", 1),
+    ("\\boxed{(2, 7)}", 2),
+    ("\\boxed{- 2}", 2),
+    ("\\boxed{2 - \\left(\\frac{1}{3}\\right)^n}", 2),
+    ("The ratio is 2:7.", 7),
+    ("It takes 2-7 days.", 7),
+    ("One term is 2, so \\boxed{\\infty}", 2),
+    ("It is 0.5%.", "50%"),
+    ("There is no way to know.", "no"),
+    ("It is **Oslo**.\n\n- **Bergen** is wetter.", "Bergen"),
 ]
 
 
@@ -74,6 +102,8 @@ def test_wrong_answers(response, expected):
 
 def test_a_number_from_the_question_is_not_taken_for_the_answer():
     assert matches("There are 12 apples in the 3 baskets.", 12, "3 baskets hold 4 each. How many?")
+    assert matches("Answer: after 5 years it is 600.", 600, "And after five years?")
+    assert matches("The answer is 3 pens, with 1 spare.", 3, "3 pupils need a pen. How many?")
 
 
 @pytest.mark.parametrize(
@@ -86,6 +116,14 @@ def test_a_number_from_the_question_is_not_taken_for_the_answer():
         ("B) Mars", "The answer is B.", True),
         ("", "42", False),
         ("ab1cd", "xy1z", False),
+        ("That makes 42.\n\nHope that helps!", "It is 42.\n\nLet me know if not.", True),
+        ("It is **Oslo**.\n\nIt lies on a fjord.", "That is **Oslo**.\n\nIt is old.", True),
+        ("\\boxed{x + 1}", "\\boxed{y + 1}", False),
+        ("It leaves at **9:15**.", "It leaves at **9:40**.", False),
+        ("Tips:\n1. Sleep well.\n2. Walk.", "Tips:\n1. Stay up late.\n2. Sit.", False),
+        ("**Verdict**\n\nThe plan is sound.", "**Verdict**\n\nThe plan is doomed.", False),
+        ("```\nmax(a)\n```\n\nIt takes 1 pass.", "```\nmin(a)\n```\n\nIt takes 1 pass.", False),
+        ('{"city": "Oslo", "days": 3}', '{"city": "Rome", "days": 3}', False),
     ],
 )
 def test_agreement(one, other, agrees):

@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+import math
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +17,7 @@ from modelctl.wording import size
 MAX_FILE_BYTES = 256 * 2**20
 MAX_DEPTH = 64
 _EXAMPLE = 'A line looks like {"prompt": "What is 6 * 7?", "answer": 42}, or use CSV with a header.'
+_DECIMAL_COMMA = re.compile(r"-?[\d.\s]+,\d+\s?%?")
 _KINDS: dict[str, tuple[tuple[type, ...], str]] = {
     **dict.fromkeys((*LIMITS, "seed", "top_k", "min_tokens"), ((int,), "a whole number")),
     **dict.fromkeys(("temperature", "top_p", "min_p"), ((int, float), "a number")),
@@ -95,7 +98,7 @@ def _csv_rows(path: Path, text: str) -> Iterator[tuple[int, Json]]:
     try:
         for cells in reader:
             if header and "".join(cells).strip():
-                yield line, _csv_row(header, cells)
+                yield line, _csv_row(header, cells, delimiter)
             elif "".join(cells).strip():
                 header = _header(cells)
             line = reader.line_num + 1
@@ -114,11 +117,13 @@ def _header(cells: list[str]) -> list[str]:
     return names
 
 
-def _csv_row(header: list[str], cells: list[str]) -> Json:
+def _csv_row(header: list[str], cells: list[str], delimiter: str) -> Json:
     if "".join(cells[len(header) :]).strip():
         raise ValueError(f"it has {len(cells)} cells, and the header has {len(header)}")
     row: Json = {name: cell.strip() or None for name, cell in zip(header, cells, strict=False)}
     row.pop("", None)
+    if delimiter == ";" and _DECIMAL_COMMA.fullmatch(answer := row.get("answer") or ""):
+        raise ValueError(f"the answer {answer} may have a decimal comma; write it like 1234.5")
     if row.get("messages"):
         row["messages"] = _parsed(row["messages"])
     return row
@@ -153,7 +158,9 @@ def _prompt(line: int, row: Any, sent: Collection[str]) -> Prompt:
     request = {name: value for name, value in row.items() if name in sent}
     _check_request(request)
     kept = {name: value for name, value in row.items() if name not in sent}
-    return Prompt(line, request, answer if str(answer).strip() else None, kept)
+    # A data frame writes a missing answer as NaN.
+    missing = not str(answer).strip() or (isinstance(answer, float) and math.isnan(answer))
+    return Prompt(line, request, None if missing else answer, kept)
 
 
 def _messages(prompt: Any, messages: Any) -> list[Json]:
@@ -174,6 +181,12 @@ def _messages(prompt: Any, messages: Any) -> list[Json]:
 
 
 def _check_request(request: Json) -> None:
+    # In a file made for fine-tuning, the model would be shown the answer.
+    if request["messages"][-1]["role"] == "assistant" and not request.get("continue_final_message"):
+        raise ValueError(
+            "its last message is the assistant's; move that to answer, or set "
+            "continue_final_message"
+        )
     for name, (kinds, wanted) in _KINDS.items():
         if name in request and type(request[name]) not in kinds:
             raise ValueError(f"{name} must be {wanted}")

@@ -12,6 +12,10 @@ from modelctl.tuning.store import digest
 from modelctl.tuning.tally import LIMIT_NAMES, MOST_LEFT_OUT, Tally
 from modelctl.wording import counted
 
+HOPELESS = 0.05
+"""An unlimited accuracy up to this leaves a budget nothing to lose, so that any would pass."""
+_CHECK_SCORING = "Compare the responses with the answers in --output FILE, or give --scorer."
+
 _RAISE: dict[Limit, str] = {
     "ceiling": "Raise the ceiling, or lift it: modelctl restart {name} --profile open",
     "reserve": "Raise max_tokens, or lift the reserve: modelctl restart {name} --profile open",
@@ -55,6 +59,8 @@ class Result:
             return problem
         within = f"{100 * self.tolerance:g} points of {self.measure}"
         if best := curve.smallest_within(self.points, self.tolerance):
+            if hopeless := self._hopeless():
+                return Verdict("no-baseline", f"There is no baseline. {hopeless}", _CHECK_SCORING)
             message = (
                 f"Recommended: a budget of {best.budget:,}, the smallest shown to lose at most "
                 f"{within}. It generates {best.mean_tokens / self.points[-1].mean_tokens:.0%} "
@@ -93,6 +99,8 @@ class Result:
                 f"With no limit, the model stopped without an answer in {counted(blank, 'sample')}"
                 ". That lowers the baseline, and flatters every budget."
             )
+        if (hopeless := self._hopeless()) and not self.verdict.is_problem:
+            yield f"{hopeless} {_CHECK_SCORING}"
         if short := [f"{point.budget:,}" for point in self.points if point.truncated]:
             yield (
                 f"At a budget of {', '.join(short)}, some answers ran into the token limit. "
@@ -134,6 +142,11 @@ class Result:
             "failed": len(self.tally.failed),
             "generated_tokens": self.tally.generated,
         }
+
+    def _hopeless(self) -> str | None:
+        if (accuracy := self.points[-1].accuracy) > HOPELESS:
+            return None
+        return f"With no limit the accuracy is {accuracy:.0%}, so a budget has nothing to lose."
 
     def _problem(self) -> Verdict | None:
         tally, allowed = self.tally, f"more than the {MOST_LEFT_OUT:.0%} allowed"

@@ -162,6 +162,13 @@ def test_cut_traces_are_no_baseline(tune, server, rows, words, profile, advice):
     assert "mine" not in profile_files()
 
 
+def test_answers_that_never_match_are_no_baseline(tune):
+    result = tune(questions(answer="C"), *BUDGETS, *WIDE, "--save", "mine", exit=7)
+    assert (result["verdict"], result["recommended"]) == ("no-baseline", None)
+    assert "mine" not in profile_files()
+    assert "nothing to lose" in tune(questions(2, answer="C"), *BUDGETS)["warnings"][0]
+
+
 def test_a_few_cut_traces_are_left_out(tune):
     result = tune([*questions(), {"prompt": "500", "answer": 500}], *BUDGETS)
     assert (result["prompts"], result["limited"], column(result, "accuracy")[-1]) == (20, 1, 1)

@@ -37,6 +37,10 @@ def test_request_fields_are_sent_and_those_that_tune_sets_are_not(read):
     assert set(prompt.request) == {"messages", "seed"}
 
 
+def test_nan_is_a_missing_answer(read):
+    assert read(b'{"prompt": "Why?", "answer": NaN}')[0].answer is None
+
+
 def test_a_csv_column_is_never_a_request_field(read):
     [prompt] = read(b"prompt,priority\nWhy?,high")
     assert (set(prompt.request), prompt.kept) == ({"messages"}, {"priority": "high"})
@@ -59,6 +63,8 @@ def test_a_csv_column_is_never_a_request_field(read):
         (b"question,answer\nWhy?,1", "line 1: the header has no column"),
         (b'prompt,answer\n"a\nb",1\nOne, two,3', "line 4: it has 3 cells"),
         (b'prompt,answer\na,1\n"open,2\nb,3', "line 3: unexpected end"),
+        (b"prompt;answer\na;1\nb;2,5", "line 3: the answer 2,5 may have a decimal comma"),
+        (b'{"messages": [{"role": "assistant", "content": "4"}]}', "line 1: its last message"),
         (b"prompt,answer\n", "holds no prompts"),
     ],
 )

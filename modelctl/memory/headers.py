@@ -13,7 +13,8 @@ from modelctl.wording import size
 LARGEST_HEADER = 32 * MIB
 FLOAT_WIDTHS = {"F16": 2, "BF16": 2, "F32": 4, "F64": 8}
 SECTIONS = {
-    "unused": r"rotary_emb\.|\.(g_idx|weight_shape)$|\.\d+\.(embed_tokens|shared_head\.head)\.",
+    "unused": r"rotary_emb\.|\.(g_idx|weight_shape)$|\.\d+\.(embed_tokens|shared_head\.head)\."
+    r"|^(talker|code2wav|token2wav)\.",
     "audio": r"audio",
     "vision": r"vis(ual|ion)|projector|patch_merger",
     "draft": r"\bmtp",

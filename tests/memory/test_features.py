@@ -67,3 +67,14 @@ def test_each_method_at_load_shrinks_its_own_layers(plan, method, dense, experts
         return plan(config)["weights_bytes"] - planned["weights_bytes"]
 
     assert (saved(DENSE) > GIB, saved(configs.EXPERTS) > 2 * GIB) == (dense, experts)
+
+
+def test_a_model_that_speaks_is_sized_by_the_part_that_thinks(plan):
+    speaking = {"model_type": "omni", "thinker_config": DENSE, "talker_config": configs.EXPERTS}
+    assert plan(speaking)["kv_cache_tokens"] == plan(DENSE)["kv_cache_tokens"]
+
+
+def test_a_size_that_is_repeated_for_each_layer_is_one_size(plan):
+    listed = configs.EXPERTS | {"num_experts_per_tok": None, "moe_topk": [4] * 10}
+    listed["moe_intermediate_size"] = [1024] * 10
+    assert plan(listed)["kv_cache_tokens"] == plan(configs.EXPERTS)["kv_cache_tokens"]

@@ -51,6 +51,7 @@ from vllm.config import set_current_vllm_config
 from vllm.engine.arg_utils import EngineArgs
 from vllm.lora.utils import from_layer
 from vllm.model_executor.layers.linear import LinearBase
+from vllm.model_executor.layers.mamba.short_conv import ShortConv
 from vllm.model_executor.model_loader.utils import initialize_model
 from vllm.model_executor.models import registry
 from vllm.third_party.flash_linear_attention.ops.utils import FLA_CHUNK_SIZE
@@ -67,6 +68,7 @@ ANSWERS = Path(sys.argv[1])
 # What building a model asks of a GPU, though nothing runs on it.
 GpuRules.num_compute_units = classmethod(lambda *_: 132)
 torch.accelerator.current_device_index = lambda: 0
+ShortConv.get_cache_checkpoint_alignment = lambda _: 1
 torch.cuda.Stream = torch.cuda.Event = type("Inert", (), {"__init__": lambda *_, **__: None})
 registry._run_in_subprocess = lambda inspect: inspect()
 

@@ -14,6 +14,7 @@ from modelctl.memory.model.positions import read_reach
 from modelctl.memory.model.towers import AudioTower, VisionTower
 
 TEXT_SECTIONS = ("text_config", "llm_config", "language_config")
+LISTED_SIZES = ("intermediate_size", "moe_intermediate_size", "moe_topk", "num_shared_expert")
 # Words in a config that mark layers or caches beyond a plain transformer's.
 UNUSUAL = re.compile(
     "mamba|ssm|conv|linear_|recurr|hybrid|compress_r|sparse_att|cross_att|encoder_l|attn_type"
@@ -66,7 +67,11 @@ class Model:
 
 
 def read_model(config: Fields) -> Model:
-    text = config.section(*TEXT_SECTIONS) if config.has(*TEXT_SECTIONS) else config
+    if config.has("thinker_config"):  # vLLM loads none of the parts that speak.
+        config = config.section("thinker_config")
+    text = _without_repeats(
+        config.section(*TEXT_SECTIONS) if config.has(*TEXT_SECTIONS) else config
+    )
     model_type = text.text("model_type") or config.text("model_type")
     if not model_type:
         raise config.invalid("model_type", "is missing")
@@ -83,6 +88,13 @@ def read_model(config: Fields) -> Model:
     if not model.has(Experts) and (key := next(experts, None)):
         raise Unsizable(f"{unknown}, nor how its experts follow from {key}.")
     return model
+
+
+def _without_repeats(config: Fields) -> Fields:
+    """Some configs list a size once for each layer, though the layers are alike."""
+    listed = {key: config.values.get(key) for key in LISTED_SIZES}
+    alike = {k: v[0] for k, v in listed.items() if isinstance(v, list) and v and v[1:] == v[:-1]}
+    return Fields({**config.values, **alike}, config.origin, config.prefix)
 
 
 def overridden(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ what is fixed in the model's code:
 
     attention_sinks        attention has a learned sink, which not every kernel supports
     gated_mlp              false when the MLP has two matrices, not three
+    mamba_beside_attention every layer has both
     uses_rope              false when attention has no rotary table
     positions_are_scaled   max_position_embeddings already includes the rotary scaling
     largest_graph          the largest CUDA graph, in tokens, where vLLM sets one for the model
@@ -38,6 +39,7 @@ FAMILIES: dict[str, Defaults] = {
     **dict.fromkeys(("mixtral", "phimoe", "minimax_m2", "granitemoe"), MIXTRAL),
     **dict.fromkeys(("apertus", "arcee", "nemotron", "phi"), UNGATED),
     "starcoder2": TIED | UNGATED,
+    "opt": TIED | UNGATED | {"uses_rope": False},
     "cohere": TIED,
     "cohere2": TIED | {"sliding_window_pattern": 4},
     "olmo3": {"sliding_window_pattern": 4},
@@ -68,6 +70,9 @@ FAMILIES: dict[str, Defaults] = {
     },
     "deepseek_v4": {"mlp_name": "ffn"},
     "granitemoehybrid": MIXTRAL,
+    "falcon_h1": {"mamba_beside_attention": True, "mlp_name": "feed_forward"},
+    "lfm2": TIED | {"block_auto_adjust_ff_dim": True, "mlp_name": "feed_forward"},
+    "lfm2_moe": TIED | {"mlp_name": "feed_forward"},
     "nemotron_h": {
         "gated_mlp": False,
         "uses_rope": False,

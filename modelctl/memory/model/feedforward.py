@@ -7,8 +7,19 @@ from modelctl.memory.model.parts import Part, Split, Tensor
 from modelctl.memory.units import ceil_div
 
 EXPERT_COUNT = ("n_routed_experts", "num_experts", "num_local_experts", "moe_num_experts")
-ACTIVE_COUNT = ("num_experts_per_tok", "num_experts_per_token", "top_k_experts", "moe_k")
-SHARED_COUNT = ("n_shared_experts", "num_shared_experts", "moe_num_shared_experts")
+ACTIVE_COUNT = (
+    "num_experts_per_tok",
+    "num_experts_per_token",
+    "top_k_experts",
+    "moe_k",
+    "moe_topk",
+)
+SHARED_COUNT = (
+    "n_shared_experts",
+    "num_shared_experts",
+    "moe_num_shared_experts",
+    "num_shared_expert",
+)
 SHARED_WIDTH = (
     "shared_expert_intermediate_size",
     "moe_shared_expert_intermediate_size",

@@ -5,7 +5,7 @@ from modelctl.memory.model.attention import Attention, LatentAttention
 from modelctl.memory.model.compressed import CompressedAttention
 from modelctl.memory.model.feedforward import EXPERT_COUNT, Experts, Mlp, PerLayerInput
 from modelctl.memory.model.parts import Part
-from modelctl.memory.model.recurrent import GatedDelta, KimiDelta, Mamba2
+from modelctl.memory.model.recurrent import GatedDelta, KimiDelta, Mamba2, ShortConvolution
 from modelctl.memory.units import round_up
 
 Layer = list[Part]
@@ -32,9 +32,11 @@ def read_layers(config: Fields) -> list[Layer]:
         ratios = _listed(config, "compress_ratios", int)
         return [[CompressedAttention(config, ratio), Experts(config)] for ratio in ratios]
     first_borrower = count - config.count_or_zero("num_kv_shared_layers", most=count - 1)
+    beside = [Mamba2(config, "mamba")] if config.switch("mamba_beside_attention") else []
     return [
         [
             _mixer(config, index, layer_type, borrows_cache=index >= first_borrower),
+            *beside,
             *_feedforward(config, index, borrows_cache=index >= first_borrower),
         ]
         for index, layer_type in enumerate(_layer_types(config, count))
@@ -61,6 +63,9 @@ def _layer_types(config: Fields, count: int) -> list[str]:
     if config.has("linear_attn_config"):
         full = config.section("linear_attn_config").items("full_attn_layers", of=int)
         return ["full_attention" if n + 1 in full else "linear_attention" for n in range(count)]
+    if config.has("full_attn_idxs"):
+        full = config.items("full_attn_idxs", of=int)
+        return ["full_attention" if n in full else "conv" for n in range(count)]
     if config.has("full_attention_interval"):
         local, period = "linear_attention", config.count("full_attention_interval")
     elif config.has("attention_chunk_size"):
@@ -78,6 +83,8 @@ def _mixer(config: Fields, index: int, layer_type: str, *, borrows_cache: bool) 
         if config.has("mamba_n_heads"):
             return Mamba2(config, "mamba")
         return KimiDelta(config) if config.has("linear_attn_config") else GatedDelta(config)
+    if layer_type == "conv":
+        return ShortConvolution(config)
     if config.has("kv_lora_rank") and layer_type != "sliding_attention":
         shares_index = config.items("indexer_types", of=str)[index : index + 1] == ["shared"]
         return LatentAttention(config, indexed=not shares_index)
@@ -90,8 +97,7 @@ def _feedforward(config: Fields, index: int, *, borrows_cache: bool) -> Layer:
     sparse = _has_experts(config, index)
     parts: Layer = [Experts(config)] if sparse else []
     if not sparse or config.switch("enable_moe_block"):
-        width = config.count_or_zero("intermediate_size_mlp", "shared_intermediate_size")
-        width = width or config.count("intermediate_size")
+        width = _dense_width(config)
         doubled = borrows_cache and config.switch("use_double_wide_mlp")
         parts.append(Mlp(config, 2 * width if doubled else width))
     if config.count_or_zero("hidden_size_per_layer_input"):
@@ -99,12 +105,23 @@ def _feedforward(config: Fields, index: int, *, borrows_cache: bool) -> Layer:
     return parts
 
 
+def _dense_width(config: Fields) -> int:
+    keys = ("intermediate_size_mlp", "shared_intermediate_size", "block_ff_dim")
+    width = config.count_or_zero(*keys) or config.count("intermediate_size", "ffn_dim")
+    if not config.switch("block_auto_adjust_ff_dim"):
+        return width
+    scaled = int(config.number("block_ffn_dim_multiplier", default=1) * (2 * width // 3))
+    return round_up(scaled, config.count("block_multiple_of", default=256))
+
+
 def _has_experts(config: Fields, index: int) -> bool:
     if not config.count_or_zero(*EXPERT_COUNT):
         return False
     if config.has("mlp_layer_types"):
         return _listed(config, "mlp_layer_types", str)[index] == "sparse"
-    first = config.count_or_zero("first_k_dense_replace", "moe_layer_start_index")
+    first = config.count_or_zero(
+        "first_k_dense_replace", "moe_layer_start_index", "num_dense_layers"
+    )
     step_keys = ("decoder_sparse_step", "interleave_moe_layer_step", "moe_layer_interval")
     return (
         index >= first

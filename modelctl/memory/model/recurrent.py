@@ -112,3 +112,22 @@ class Mamba2(Recurrent):
 
     def _width(self, split: Split) -> int:
         return split.share(self.heads, "Mamba heads") * self.head_size
+
+
+class ShortConvolution(Recurrent):
+    """A gated convolution, with no state matrix after it."""
+
+    def __init__(self, config: Fields) -> None:
+        super().__init__(config, config.count("conv_L_cache"))
+
+    def channels(self, split: Split) -> int:
+        return split.share(self.hidden, "convolution channels")
+
+    def state_values(self, split: Split) -> int:
+        return 0
+
+    def tensors(self, split: Split) -> Iterator[Tensor]:
+        channels = self.channels(split)
+        yield Tensor("conv.in_proj", 3 * channels, self.hidden, fused=3)
+        yield Tensor("conv.conv", channels, self.kernel, "plain")
+        yield Tensor("conv.out_proj", self.hidden, channels)

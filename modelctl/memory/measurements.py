@@ -33,11 +33,12 @@ def as_measured(subject: Subject, settings: Settings, weights: int, counted: int
     """This launch as it would be stored, with its estimates standing in for what a start shows."""
     gpu, conditions = settings.gpu, settings.conditions
     card = squeezed(gpu.name), round(gpu.total_bytes / GIB)
+    item = settings.vision.item_tokens if settings.vision else False
     shaping = (
         (settings.parallel, settings.split, settings.batch, settings.graphs, settings.compiles),
         (settings.quantization.method, settings.float_bytes, settings.offloaded_bytes),
         (settings.cache_dtype, settings.block_size, settings.extensible, settings.prefix_caching),
-        (bool(settings.vision), bool(settings.audio), settings.profiles_vision, settings.adapters),
+        (item, bool(settings.audio), settings.profiles_vision, settings.adapters),
         (settings.speculation.method, settings.speculation.tokens, settings.attention_backend),
         subject.draft and subject.draft.digest,
     )

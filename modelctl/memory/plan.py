@@ -139,6 +139,8 @@ class Plan(NamedTuple):
 def _spelled(name: str, value: object) -> str:
     if isinstance(value, bool):
         return f"--{name}" if value else f"--no-{name}"
+    if isinstance(value, dict):  # vLLM prefers dotted keys to JSON, whichever comes last.
+        return " ".join(_spelled(f"{name}.{key}", inner) for key, inner in value.items())
     return f"--{name} {value}"
 
 

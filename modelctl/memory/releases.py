@@ -67,6 +67,11 @@ class Rules(NamedTuple):
     aligns_to_draft: bool = False
     """A hybrid's block follows a wider draft, and a draft's windows do not size the groups."""
 
+    caps_video_pixels: bool = False
+    """max_pixels also limits a video that has a budget of its own."""
+    video_fills_context: bool = False
+    """A video that is profiled shrinks its frames to fill the context."""
+
     fp8_at_load: str = ""
     """The --quantization that converts each layer as it is read."""
     offloads_quantized_at_load: bool = True
@@ -107,7 +112,7 @@ CHANGES: dict[tuple[int, ...], dict[str, Any]] = {
         "checks_packed_blocks": True,
     },
     (0, 31): {"sparse_prefill_outputs": True, "fp8_at_load": "fp8_per_tensor"},
-    (0, 32): {"mamba_checkpoints": True, "sparse_prefill_shrinks": True},
+    (0, 32): {"mamba_checkpoints": True, "sparse_prefill_shrinks": True, "caps_video_pixels": True},
     (0, 33): {
         "v2_sampler_bytes": 12,
         "small_batches_on_unified": True,
@@ -120,6 +125,7 @@ CHANGES: dict[tuple[int, ...], dict[str, Any]] = {
         "prefill_graphs": True,
         "sparse_prefill_heads": 32,
         "aligns_to_draft": True,
+        "video_fills_context": True,
         "offloads_quantized_at_load": False,
     },
 }

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from modelctl.memory.allocation import Allocation
+from modelctl.memory.fields import FlagFields
 from modelctl.memory.gpus import host
 from modelctl.memory.limits import free_fraction, system_reserve
 from modelctl.memory.model.attention import Attention, LatentAttention
+from modelctl.memory.settings.media import LIMITS, accepts
 from modelctl.memory.units import GIB, MIB, round_up
 from modelctl.memory.verdict import fewest_blocks
 from modelctl.wording import size
@@ -33,7 +35,7 @@ def settings_savings(start: Allocation, flags: Mapping[str, Any]) -> list[Saving
         _resized_pool(start),
         _fewer_sequences(start),
         _smaller_batch(start, flags),
-        _text_only(start),
+        _fewer_media(start, flags),
         _fp8_cache(start),
         _eager(start),
         _no_prefix_cache(start),
@@ -93,11 +95,13 @@ def _smaller_batch(start: Allocation, flags: Mapping[str, Any]) -> Saving:
     ]
 
 
-def _text_only(start: Allocation) -> Saving:
-    settings = start.settings
-    if not (settings.vision or settings.audio) or not settings.rules.text_only_flag:
-        return []
-    return [Option({"language-model-only": True}, "no images, video or audio")]
+def _fewer_media(start: Allocation, flags: Mapping[str, Any]) -> Saving:
+    settings, given, saving = start.settings, FlagFields(flags), []
+    if settings.vision and settings.vision.video_steps and accepts(given, "video"):
+        saving.append(Option({LIMITS: {**given.section(LIMITS).values, "video": 0}}, "no video"))
+    if (settings.vision or settings.audio) and settings.rules.text_only_flag:
+        saving.append(Option({"language-model-only": True}, "no images, video or audio"))
+    return saving
 
 
 def _fp8_cache(start: Allocation) -> Saving:

@@ -1,17 +1,19 @@
 """The encoders that turn images and sound into tokens."""
 
 from collections.abc import Iterator
+from copy import copy
 
 from modelctl.memory.fields import Fields
 from modelctl.memory.model.parts import Split, Tensor
 
 DYNAMIC_IMAGE_TOKENS = 16384  # The largest image that processors of any resolution allow.
 VIDEO_TOKENS = 32 * (70 + 8)  # Gemma 4's longest item: 32 frames, each with its timestamp.
+STEPS: dict[str, object] = {"video_steps": 7}  # A video is up to this many of the largest image.
 
 # What the vision configs leave unsaid, by their own model_type or else the whole model's.
 DEFAULTS: dict[str, dict[str, object]] = {
-    "qwen2_vl": {"embed_dim": 1280, "depth": 32, "mlp_ratio": 4, "spatial_merge_size": 2},
-    "qwen2_5_vl": {"gated_mlp": True},
+    "qwen2_vl": STEPS | {"embed_dim": 1280, "depth": 32, "mlp_ratio": 4, "spatial_merge_size": 2},
+    "qwen2_5_vl": STEPS | {"gated_mlp": True},
     "pixtral": {"gated_mlp": True},
     "glm5_next": {"gated_mlp": True},
     "gemma4": {"gated_mlp": True, "replicated": True},
@@ -48,6 +50,15 @@ class VisionTower:
         takes_video = self.merged or config.has("pooling_kernel_size")
         self.modalities = ("image", "video") if takes_video else ("image",)
         self.item_tokens, self.item_patches = self._largest_item(model, config, patch)
+        self.token_pixels = self.merged * patch**2
+        """0 where the size of an image is fixed."""
+        self.video_steps = config.count_or_zero("video_steps")
+
+    def with_item(self, tokens: int) -> "VisionTower":
+        """The same tower, for a launch whose largest image or video has this many tokens."""
+        tower = copy(self)
+        tower.item_tokens, tower.item_patches = tokens, tokens * self.merged
+        return tower
 
     def tensors(self, split: Split) -> Iterator[Tensor]:
         gpus = 1 if self.replicated else split.tensor

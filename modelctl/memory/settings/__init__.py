@@ -15,7 +15,7 @@ from modelctl.memory.model.positions import LONGEST_CONTEXT
 from modelctl.memory.model.recurrent import Mamba2, Recurrent
 from modelctl.memory.parallel import Parallel, read_parallel
 from modelctl.memory.releases import rules_of
-from modelctl.memory.settings import batching, dtypes
+from modelctl.memory.settings import batching, dtypes, media
 from modelctl.memory.settings.adapters import read_adapters
 from modelctl.memory.settings.conditions import Conditions
 from modelctl.memory.settings.doubts import first_doubt
@@ -46,14 +46,12 @@ class Settings:
         self.doubt = first_doubt(subject, flags, self.quantization, self.speculation)
 
     def _read_loading(self, flags: Fields, subject: Subject) -> None:
-        vision, audio = subject.model.vision, subject.model.audio
         self.split = _split(flags, subject.model, self.parallel)
         self.quantization = dtypes.loaded_quantization(flags, subject.quantization)
         self.float_bytes = dtypes.model_float_bytes(flags)
         self.quantizes_at_load = self.quantization is not subject.quantization
         self.adapters = read_adapters(flags)
-        self.vision = vision if vision and _accepts(flags, *vision.modalities) else None
-        self.audio = audio if _accepts(flags, "audio") else None
+        self.audio = subject.model.audio if media.accepts(flags, "audio") else None
         self.profiles_vision = not flags.switch("skip-mm-profiling")
         self.splits_vision = flags.text("mm-encoder-tp-mode") != "data"
 
@@ -65,6 +63,7 @@ class Settings:
 
         parallel, rules, emulated = self.parallel, self.rules, self.emulated
         default = batching.cpu_batch(parallel) if emulated else batching.gpu_batch(gpu, rules)
+        self.vision = media.read_vision(flags, model.vision, self.context, rules)
         unsplittable = self.vision.item_tokens if self.vision and model.whole_images else 0
         self.batch = batching.read_batch(flags, default, self.context, unsplittable)
         batches = batching.batches_in_flight(flags, parallel, rules, emulated=emulated)
@@ -147,10 +146,3 @@ def _split(flags: Fields, model: Model, parallel: Parallel) -> Split:
             "Leave the flag out.",
         )
     return Split(parallel.tensor, parallel.data, whole_experts)
-
-
-def _accepts(flags: Fields, *modalities: str) -> bool:
-    """vLLM does not load a tower when every kind of input that it serves is limited to 0."""
-    limits = flags.section("limit-mm-per-prompt").values
-    off = all(limits.get(modality) in (0, {"count": 0}) for modality in modalities)
-    return not off and not flags.switch("language-model-only")

@@ -5,6 +5,8 @@ import json
 import pytest
 
 from modelctl.servers.definition.secrets import masked, masked_command
+from modelctl.servers.live import failure, logfile
+from tests.cli.stand_in import launch_at
 
 HIDING_PLACES = [
     ("--otlp-traces-endpoint", "http://user:hush@collector:4317"),
@@ -37,6 +39,13 @@ def test_an_error_that_quotes_a_flag_shows_none(cli, model, as_json):
     broken = '{"token": "hush", "url": "http://me:hush@host"'
     shown = cli("start", model, *as_json, "--additional-config", broken, exit=2).output
     assert "takes JSON" in shown and "hush" not in shown
+
+
+def test_the_cause_of_a_failure_shows_none_of_the_launchs_own(home):
+    env = {"VLLM_API_KEY": "hush-hush", "HF_TOKEN": "hush-hush-too\r", "USE_AUTH": "1"}
+    home.write(logfile.path_of("one"), "ValueError: 401 for hush-hush and b'hush-hush-too\\r'\n")
+    cause = failure.diagnose(launch_at(None, env=env)).cause
+    assert "401 for ******** and b'********\\r'" in cause
 
 
 def test_a_secret_flag_of_another_release_is_known_by_its_name():

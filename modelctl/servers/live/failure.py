@@ -6,14 +6,17 @@ from textwrap import shorten
 
 from modelctl import paths
 from modelctl.runtimes.logs import Circumstances, Failure, first_failure
-from modelctl.servers.definition.secrets import masked_text
+from modelctl.servers.definition.secrets import MASK, is_secret, masked_text
 from modelctl.servers.live import gpus, logfile
 from modelctl.servers.live.record import Launch
+
+_SHORTEST_SECRET = 8
+"""A shorter value is as likely to be an ordinary word or number of the log."""
 
 
 def diagnose(launch: Launch, detail: str | None = None) -> Failure:
     """Find in its log why a launch ended. `detail` is what the supervisor knows."""
-    log = logfile.tail(launch.name)
+    log = _without_secrets(logfile.tail(launch.name), launch)
     circumstances = Circumstances(launch.server.emulate, launch.server.flags, launch.env)
     failure = first_failure(log, launch.runtime.failures, launch.name, circumstances)
     failure = failure or _unexplained(launch)
@@ -37,6 +40,16 @@ def clear(name: str) -> None:
 
 def is_marked(name: str) -> bool:
     return _mark_file(name).exists()
+
+
+def _without_secrets(log: str, launch: Launch) -> str:
+    """Mask the launch's own keys and tokens, which an error may quote with nothing to mark them."""
+    secrets = [value for name, value in launch.env.items() if is_secret(name, value)]
+    secrets += launch.runtime.api_keys(launch.server.flags, launch.env)
+    for secret in sorted(map(str.strip, secrets), key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            log = log.replace(secret, MASK)
+    return log
 
 
 def _unexplained(launch: Launch) -> Failure:

@@ -61,5 +61,10 @@ def _checked(saved: Server | None, server: Server, observer: Observer, *, force:
     options = LaunchOptions(available_supervisor().name, force=force, dry_run=True, evicted=running)
     before = saved and replace(saved, port=None)
     prepared = approve(before, replace(server, port=None), options, observer)
-    pinned = prepared.launch.server
+    launch, pinned = prepared.launch, prepared.launch.server
+    if launch.api_key and not launch.runtime.api_keys(server.flags, server.env):
+        observer.warn(
+            "The API key that this shell exports is not saved, so a start from elsewhere, such as "
+            "the router's, may have none. To save it, add --api-key KEY."
+        )
     return replace(pinned, port=server.port or pinned.port, gpus=server.gpus)

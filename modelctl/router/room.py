@@ -10,7 +10,7 @@ from functools import cache
 
 from modelctl.errors import ModelctlError
 from modelctl.router.decisions import fewest
-from modelctl.servers.launch.room import refusal_without
+from modelctl.servers.launch.room import refusal_without, require_launchable
 
 
 def victims_for(name: str, candidates: Sequence[str]) -> Sequence[str]:
@@ -18,6 +18,8 @@ def victims_for(name: str, candidates: Sequence[str]) -> Sequence[str]:
     victims = fewest(candidates, lambda leaving: _refusal(name, tuple(leaving)) is None)
     if victims is None and (refusal := _refusal(name, tuple(candidates))):
         raise refusal
+    if victims:
+        require_launchable(name, victims)
     return victims or ()
 
 

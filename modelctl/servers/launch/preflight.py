@@ -47,6 +47,9 @@ class LaunchOptions:
     evicted: tuple[str, ...] = ()
     """Other servers whose memory is to count as free."""
 
+    evicting: bool = False
+    """Whether they are really to be stopped for it, which calls for every check of a swap."""
+
 
 @dataclass(frozen=True)
 class Prepared:
@@ -68,12 +71,13 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
     shell_env = {**options.earlier_env, **environment.inherited(os.environ)}
     require_usable_keys(runtime.api_keys(server.flags, shell_env | server.env))
     server, warnings = within_allocation(server)
+    replacing = bool(options.leaving) or options.evicting
     with in_directory(server) as directory:
         target = target_of(server, shell_env, progress, pull=not options.dry_run)
         install, environ, host_flags = target.install, target.environ, target.on_host.flags
         runtime.check_flags(server.flags, install)
         progress(f"Reading {server.model}")
-        checkpoint, doubts = target.read_model(replacing=bool(options.leaving))
+        checkpoint, doubts = target.read_model(replacing=replacing)
         context = LaunchContext(
             flags=host_flags,
             profile=load_profile(server.profile),
@@ -129,7 +133,6 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
     warnings += _hub_warnings(checkpoint)
     if options.force or not fitted.refusal:
         progress(f"Checking {runtime.title} {install.version}")
-        replacing = bool(options.leaving)
         warnings += target.try_out(launch, replacing=replacing, dry_run=options.dry_run)
     return Prepared(launch, bundle, fitted.plan, fitted.refusal, warnings, additions.notes)
 

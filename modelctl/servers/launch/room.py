@@ -22,3 +22,9 @@ def refusal_without(name: str, leaving: Collection[str]) -> ModelctlError | None
     if sleepers := [launch.name for launch in staying if store.load(launch.name).on_demand]:
         return DoesNotFit(f"{name}'s share of the GPU is not free beside {', '.join(sleepers)}.")
     return None
+
+
+def require_launchable(name: str, leaving: Collection[str]) -> None:
+    """Make the slow checks, such as the runtime's import, before `leaving` are stopped for it."""
+    options = LaunchOptions(supervisor="", dry_run=True, evicted=tuple(leaving), evicting=True)
+    prepare(store.load(name), options, lambda _: None)

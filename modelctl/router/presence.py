@@ -1,7 +1,8 @@
 """How other commands find the running router, and ask what it is doing. It loads no HTTP server."""
 
 import json
-from contextlib import closing
+import os
+from contextlib import closing, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,6 +11,7 @@ from modelctl import paths
 from modelctl.files import private_dir, write_atomically
 from modelctl.plugin.gate_files import TOKEN_HEADER
 from modelctl.servers.definition.endpoint import Endpoint
+from modelctl.supervisors import proc
 from modelctl.supervisors.proc import Process
 
 if TYPE_CHECKING:
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
 STATUS_PATH = "/modelctl/status"
 _ANSWER_SECONDS = 2.0
+_COPY_PREFIX = "router-presence-"
 
 
 class Presence(NamedTuple):
@@ -54,12 +57,14 @@ def log_file() -> Path:
 
 
 def running() -> Presence | None:
-    try:
-        stored = json.loads(_file().read_bytes())
-        found = Presence(**stored | {"process": Process(*stored["process"])})
-    except (FileNotFoundError, ValueError, LookupError, TypeError):
-        return None
-    return found if found.process.alive else None
+    found = last()
+    return found if found and found.process.alive else None
+
+
+def last() -> Presence | None:
+    """The running router, whatever has become of its file, or else the one that ran last."""
+    noted = _read(_file())
+    return noted if noted and noted.process.alive else _held_copy() or noted
 
 
 def address() -> tuple[str, str | None] | None:
@@ -69,9 +74,37 @@ def address() -> tuple[str, str | None] | None:
 
 
 def announce(process: Process, supervisor: str, settings: "Settings", token: str) -> None:
-    private_dir(folder())
-    presence = Presence(process, supervisor, asdict(settings), token)
-    write_atomically(_file(), json.dumps(presence._asdict()))
+    """Write the file, and keep open a copy that has no name to delete."""
+    import tempfile
+
+    text = json.dumps(Presence(process, supervisor, asdict(settings), token)._asdict())
+    with tempfile.NamedTemporaryFile("w", prefix=_COPY_PREFIX, dir=private_dir(folder())) as copy:
+        copy.write(text)
+        copy.flush()
+        os.dup(copy.fileno())
+    write_atomically(_file(), text)
+
+
+def _held_copy() -> Presence | None:
+    """From a router of this state home, under any name that the host had then."""
+    home = paths.host_state_dir().parent.resolve()
+    for pid in proc.all_pids():
+        if b"\0router\0" in proc.read(pid, "cmdline") and proc.is_own(pid):
+            copy = proc.open_file([pid], f"/{_COPY_PREFIX}")
+            with suppress(OSError):
+                if copy and copy.readlink().is_relative_to(home):
+                    return _read(copy)
+    return None
+
+
+def _read(file: Path) -> Presence | None:
+    """Keys that a later release added are ignored."""
+    try:
+        stored = json.loads(file.read_bytes())
+        process = Process(*stored["process"])
+        return Presence(process, stored["supervisor"], stored["settings"], stored["token"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
 
 
 def _file() -> Path:

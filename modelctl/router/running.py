@@ -29,7 +29,7 @@ log = logging.getLogger(__package__)
 
 def run(settings: Settings, supervisor: str) -> None:
     with (private_dir(presence.folder()) / "running").open("w") as lock:
-        if not try_lock(lock.fileno()):
+        if not try_lock(lock.fileno()) or presence.running():
             message = "A router is already running here."
             raise ModelctlError(message, "modelctl router stop", code="already-running")
         with _passed_socket() or _own_socket(settings) as listener:

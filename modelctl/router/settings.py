@@ -10,6 +10,7 @@ from typing import Any
 from modelctl import paths
 from modelctl.errors import BadInput
 from modelctl.files import private_dir, read_settings, write_atomically
+from modelctl.router import presence
 from modelctl.servers.definition.endpoint import LOOPBACK, Endpoint
 from modelctl.servers.definition.server import seconds_in
 from modelctl.wording import did_you_mean
@@ -84,6 +85,9 @@ def load() -> Settings:
     defaults = {item.name: getattr(Settings(), item.name) for item in fields(Settings)}
     del defaults["api_key"]
     table = _table(path(), defaults) | _table(_secrets_path(), {"api_key": ""})
+    # A key that is gone from the file was taken out. A file that is gone may have been lost.
+    if not _secrets_path().exists() and (last := presence.last()):
+        table["api_key"] = last.settings["api_key"]
     try:
         return Settings(**table)
     except BadInput as error:
@@ -95,8 +99,8 @@ def save(settings: Settings) -> None:
     import tomlkit
 
     values, defaults = asdict(settings), asdict(Settings())
+    private_dir(paths.secrets_dir())
     if key := values.pop("api_key"):
-        private_dir(paths.secrets_dir())
         write_atomically(_secrets_path(), tomlkit.dumps({"api_key": key}))
     document = tomlkit.parse(read_settings(path()) if path().exists() else "")
     for name, value in values.items():
@@ -104,7 +108,7 @@ def save(settings: Settings) -> None:
             document[name] = value
     write_atomically(path(), tomlkit.dumps(document))
     if not key:
-        _secrets_path().unlink(missing_ok=True)
+        write_atomically(_secrets_path(), "")
 
 
 def _table(file: Path, examples: dict[str, Any]) -> dict[str, Any]:

@@ -26,6 +26,11 @@ class Gpu(NamedTuple):
         return self.capability[0] in (9, 10)
 
     @property
+    def is_before_ampere(self) -> bool:
+        """It has no bfloat16. A card with no name is taken to be a recent one."""
+        return (0, 0) < self.capability < (8, 0)
+
+    @property
     def has_nvswitch(self) -> bool:
         return self.is_large and not self.name.endswith(("PCIe", "NVL"))
 

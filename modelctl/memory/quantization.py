@@ -96,6 +96,8 @@ class Quantization(NamedTuple):
     known: bool = True
     experts: Scheme | None = None
     """For routed experts, where they differ from the rest."""
+    block: int = 0
+    """The rows that share a scale in an fp8 checkpoint."""
 
     def scheme(self, tensor: Tensor) -> Scheme | None:
         if tensor.role in ("plain", "derived"):
@@ -126,7 +128,8 @@ def read_quantization(config: Fields) -> Quantization:
     elif method == "bitsandbytes":
         found = Quantization(method, NF4 if config.switch("load_in_4bit") else Scheme(8))
     elif method in ("fp8", "fbgemm_fp8"):
-        found = Quantization("fp8", FP8_BLOCKS if config.has("weight_block_size") else FP8)
+        block = max([0, *config.items("weight_block_size", of=int)[:1]])
+        found = Quantization("fp8", FP8_BLOCKS if block else FP8, block=block)
     elif method in ("mxfp4", "mxfp8"):
         found = Quantization(method, MODELOPT[method.upper()])
     else:

@@ -67,6 +67,10 @@ class Rules(NamedTuple):
     aligns_to_draft: bool = False
     """A hybrid's block follows a wider draft, and a draft's windows do not size the groups."""
 
+    hybrid_connectors: bool = False
+    """A cache connector that supports the hybrid cache manager leaves it on."""
+    refines_fp8_blocks: bool = False
+    """An expert's fp8 blocks are cut smaller where the GPUs cannot share them whole."""
     caps_video_pixels: bool = False
     """max_pixels also limits a video that has a budget of its own."""
     video_fills_context: bool = False
@@ -89,7 +93,7 @@ CHANGES: dict[tuple[int, ...], dict[str, Any]] = {
         "checks_recurrent_blocks": True,
     },
     (0, 21): {"rounds_large_tensors": True},
-    (0, 22): {"v2_families": ("qwen3",)},
+    (0, 22): {"v2_families": ("qwen3",), "hybrid_connectors": True},
     (0, 23): {"v2_families": ("qwen3", "llama", "mistral")},
     (0, 24): {
         "v2_families": ("qwen3", "llama", "mistral", "deepseek_v2", "qwen2_moe", "granitemoe"),
@@ -110,6 +114,7 @@ CHANGES: dict[tuple[int, ...], dict[str, Any]] = {
         "v2_counts_graphs": True,
         "pads_sparse_queries": True,
         "checks_packed_blocks": True,
+        "refines_fp8_blocks": True,
     },
     (0, 31): {"sparse_prefill_outputs": True, "fp8_at_load": "fp8_per_tensor"},
     (0, 32): {"mamba_checkpoints": True, "sparse_prefill_shrinks": True, "caps_video_pixels": True},

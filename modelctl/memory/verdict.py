@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from modelctl.memory.allocation import Allocation, Worker
 from modelctl.memory.plan import Verdict
+from modelctl.memory.refusals import refusals
 from modelctl.memory.units import MIB
 from modelctl.wording import counted, size
 
@@ -13,6 +14,8 @@ Finding = tuple[Verdict, str]
 
 
 def judge(allocation: Allocation) -> Finding:
+    if refusal := next(refusals(allocation.subject.model, allocation.settings), None):
+        return "does-not-fit", refusal
     if allocation.settings.doubt:
         return "unknown", allocation.settings.doubt
     findings = [

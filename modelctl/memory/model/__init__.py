@@ -6,7 +6,7 @@ from typing import Any
 
 from modelctl.errors import BadInput
 from modelctl.memory.fields import Fields, Unsizable
-from modelctl.memory.model.families import FAMILIES, family_of
+from modelctl.memory.model.families import FAMILIES, UNSTABLE_IN_FLOAT16, family_of
 from modelctl.memory.model.feedforward import Experts
 from modelctl.memory.model.layers import read_draft_layers, read_layers
 from modelctl.memory.model.parts import Part
@@ -42,6 +42,7 @@ class Model:
         """An image or a video cannot be split between batches."""
         self.family = family_of(text.text("model_type") or whole.text("model_type"))
         self.unlisted = self.family not in FAMILIES
+        self.takes_float16 = family_of(whole.text("model_type")) not in UNSTABLE_IN_FLOAT16
         self.caps_logits = text.has("final_logit_softcapping")
         self.attention_sinks = text.switch("attention_sinks")
         self.image_masks = self.whole_images or whole.has("mm_tokens_per_image")

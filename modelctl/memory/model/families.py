@@ -81,6 +81,9 @@ FAMILIES: dict[str, Defaults] = {
     },
 }
 
+# vLLM's own list. On a card without bfloat16, these run in float32.
+UNSTABLE_IN_FLOAT16 = ("gemma2", "gemma3", "glm4")
+
 
 def family_of(model_type: str) -> str:
     return model_type.removesuffix("_text")

@@ -14,7 +14,7 @@ from modelctl.memory.model.parts import Split
 from modelctl.memory.model.positions import LONGEST_CONTEXT
 from modelctl.memory.model.recurrent import Mamba2, Recurrent
 from modelctl.memory.parallel import Parallel, read_parallel
-from modelctl.memory.releases import rules_of
+from modelctl.memory.releases import Rules, rules_of
 from modelctl.memory.settings import batching, dtypes, media
 from modelctl.memory.settings.adapters import read_adapters
 from modelctl.memory.settings.conditions import Conditions
@@ -25,13 +25,19 @@ from modelctl.memory.subject import Subject
 from modelctl.memory.units import GIB
 
 FRACTION = "gpu-memory-utilization"
+ONE_KIND_CONNECTORS = (
+    "ExampleConnector",
+    "FlexKVConnectorV1",
+    "HF3FSKVConnector",
+    "LMCacheConnectorV1",
+)
 
 
 class Settings:
     def __init__(
         self, subject: Subject, values: Mapping[str, Any], gpu: Gpu, conditions: Conditions
     ) -> None:
-        flags = FlagFields(values)
+        flags = dtypes.with_usable_dtype(FlagFields(values), subject.model, gpu)
         self.conditions = conditions
         self.gpu = gpu
         self.emulated = conditions.emulated
@@ -48,6 +54,7 @@ class Settings:
     def _read_loading(self, flags: Fields, subject: Subject) -> None:
         self.split = _split(flags, subject.model, self.parallel)
         self.quantization = dtypes.loaded_quantization(flags, subject.quantization)
+        self.dtype = flags.text("dtype", default="auto")
         self.float_bytes = dtypes.model_float_bytes(flags)
         self.quantizes_at_load = self.quantization is not subject.quantization
         self.adapters = read_adapters(flags)
@@ -87,7 +94,9 @@ class Settings:
             form = form._replace(ssm_bytes=form.ssm_bytes or form.conv_bytes)
         self.cache_format = form._replace(block_size=self.block_size)
         self.unquantized_layers = dtypes.unquantized_layers(self.cache_dtype, model)
-        self.one_kind_of_block = flags.switch("disable-hybrid-kv-cache-manager")
+        self.one_kind_of_block = flags.switch(
+            "disable-hybrid-kv-cache-manager", default=_connector_needs_one_kind(flags, self.rules)
+        )
         cached = self.rules.hybrid_prefix_caching or not model.has(Recurrent)
         self.prefix_caching = flags.switch("enable-prefix-caching", default=cached)
         mode = flags.text("mamba-cache-mode", default=self.rules.mamba_cache_mode)
@@ -146,3 +155,9 @@ def _split(flags: Fields, model: Model, parallel: Parallel) -> Split:
             "Leave the flag out.",
         )
     return Split(parallel.tensor, parallel.data, whole_experts)
+
+
+def _connector_needs_one_kind(flags: Fields, rules: Rules) -> bool:
+    """A connector that moves the cache elsewhere may not know how layers share blocks."""
+    connector = flags.section("kv-transfer-config").text("kv_connector")
+    return connector in ONE_KIND_CONNECTORS if rules.hybrid_connectors else bool(connector)

@@ -1,6 +1,7 @@
 """How wide the weights and each kind of cache are."""
 
-from modelctl.memory.fields import Fields, Unsizable
+from modelctl.memory.fields import Fields, FlagFields, Unsizable
+from modelctl.memory.gpus import Gpu
 from modelctl.memory.model import Model
 from modelctl.memory.model.parts import CacheFormat, Packing
 from modelctl.memory.model.recurrent import Recurrent
@@ -22,6 +23,14 @@ PACKINGS = {
 }
 PACKED_CACHES = ("nvfp4_ds_mla", "mxfp4", "octave")  # The ones whose layout is not known here.
 SPARED_AT_EACH_END = 2
+
+
+def with_usable_dtype(flags: Fields, model: Model, gpu: Gpu) -> Fields:
+    """`auto` falls back to float32 where neither 16-bit type will do."""
+    no_halves = gpu.is_before_ampere and not model.takes_float16
+    if no_halves and flags.text("dtype", default="auto") == "auto":
+        return FlagFields({**flags.values, "dtype": "float32"})
+    return flags
 
 
 def model_float_bytes(flags: Fields) -> int:

@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from modelctl.checkpoint import Checkpoint
@@ -33,8 +34,9 @@ def read_subject(
     values = checkpoint.read_json("config.json")
     if values is None:
         raise _without_config(checkpoint)
-    values = overridden(values, FlagFields(flags).section("hf-overrides").values)
-    config = Fields(values, f"the config of {checkpoint.name}")
+    config = Fields(overridden(values, _overrides(flags)), f"the config of {checkpoint.name}")
+    if config.has("speculators_config") and open_draft:
+        return _with_its_verifier(checkpoint, config, flags, open_draft)
     model = read_model(config)
     quantization = read_quantization(_declared(checkpoint, config))
     if config.text("expert_dtype") == "fp4":
@@ -46,6 +48,31 @@ def read_subject(
         _draft(speculative_config(FlagFields(flags)), model, open_draft) if open_draft else None,
         digest=_digest(config),
     )
+
+
+def _overrides(flags: Mapping[str, Any]) -> dict[str, Any]:
+    overrides = dict(FlagFields(flags).section("hf-overrides").values)
+    with suppress(ValueError):  # Older releases had a flag for this one.
+        overrides["rope_scaling"] = json.loads(str(flags.get("rope-scaling")))
+    return overrides
+
+
+def _with_its_verifier(
+    head: Checkpoint,
+    config: Fields,
+    flags: Mapping[str, Any],
+    open_draft: Callable[[str, str | None], Checkpoint],
+) -> Subject:
+    """Given a draft head in the `speculators` format, vLLM serves the model that it names."""
+    name = config.section("speculators_config").section("verifier").text("name_or_path")
+    try:
+        verifier = read_subject(open_draft(name, None), flags)
+    except ModelctlError as error:
+        raise Unsizable(f"It is a draft head for {name!r}. {error.message}") from None
+    draft = _draft(Fields({"model": head.name}, ""), verifier.model, lambda *_: head)
+    if draft is None:
+        raise Unsizable("It is a draft head of a kind that modelctl cannot size.")
+    return verifier._replace(draft=draft)
 
 
 def _draft(

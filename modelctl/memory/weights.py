@@ -43,6 +43,9 @@ def stage_weights(subject: Subject, settings: Settings, stage: range) -> int:
         total += _section_bytes(
             subject, section, loading._replace(split=Split()) if whole else loading
         )
+    if settings.balances_experts:  # Experts move between GPUs through a buffer of one layer's.
+        last = _tensors(model, f"layers.{stage[-1]}", loading.split)
+        total += sum(_loaded_bytes(tensor, loading) for tensor in last if tensor.role == "experts")
     parts = model.distinct_parts(stage)
     if subject.draft and stage.stop == len(model.layers):
         total += _draft_model_bytes(subject.draft, loading)

@@ -19,6 +19,7 @@ pytestmark = pytest.mark.slow
 
 COMMON = {"kv-cache-memory-bytes": 13 * GIB + 12345, "max-num-batched-tokens": 1500}
 FP8 = {"kv-cache-dtype": "fp8"}
+ADAPTERS = {"enable-lora": True, "max-loras": 6, "max-lora-rank": 128}
 MTP = {"speculative-config": {"method": "mtp", "num_speculative_tokens": 3}}
 
 
@@ -84,7 +85,9 @@ LAUNCHES = {
     "per-token int4": (configs.DENSE, cached("int4_per_token_head")),
     "per-token fp8, gated delta": (configs.DELTA_EXPERTS, cached("fp8_per_token_head")),
     "turboquant": (configs.DENSE, cached("turboquant_k3v4_nc")),
-    "lora": (configs.DENSE, {"enable-lora": True, "max-loras": 6, "max-lora-rank": 128} | tp(2)),
+    "lora": (configs.DENSE, ADAPTERS | tp(2)),
+    "lora, fully sharded": (configs.DENSE, ADAPTERS | {"fully-sharded-loras": True} | tp(4)),
+    "layers kept in 16 bits": (configs.DENSE, FP8 | {"kv-cache-dtype-skip-layers": ["0", "9"]}),
     "draft model": (configs.DENSE, drafted("draft_model", configs.SMALL_DRAFT)),
     "eagle": (configs.LLAMA, drafted("eagle", configs.EAGLE)),
     "eagle3": (configs.DENSE, drafted("eagle3", configs.EAGLE3)),

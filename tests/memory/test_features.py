@@ -78,3 +78,50 @@ def test_a_size_that_is_repeated_for_each_layer_is_one_size(plan):
     listed = configs.EXPERTS | {"num_experts_per_tok": None, "moe_topk": [4] * 10}
     listed["moe_intermediate_size"] = [1024] * 10
     assert plan(listed)["kv_cache_tokens"] == plan(configs.EXPERTS)["kv_cache_tokens"]
+
+
+def test_load_balancing_adds_its_spare_experts_and_a_buffer_of_one_layer(plan):
+    def weights(flags=""):
+        planned = plan(configs.EXPERTS, f"-tp 2 --enable-expert-parallel {flags}")
+        assert planned["verdict"] == "fits"
+        return planned["weights_bytes"]
+
+    expert = 3 * 4096 * 1024 * 2
+    balanced = weights("--enable-eplb")
+    assert balanced - weights() == 12 * expert
+    spare = weights("--enable-eplb --eplb-config.num_redundant_experts 4")
+    assert spare - balanced == (9 + 1) * 2 * expert
+
+
+def test_sliding_layers_can_keep_a_16_bit_cache(plan):
+    def request(dtype, flags=""):
+        planned = plan(configs.SINKS, f"--kv-cache-dtype {dtype} {flags}")
+        return planned["verdict"], planned["request_bytes"]
+
+    skipping = "--kv-cache-dtype-skip-layers sliding_window"
+    assert request("fp8") < request("fp8", skipping) < request("auto")
+    assert request("nvfp4", skipping)[0] == "unknown"
+
+
+def test_a_speculator_given_as_the_model_is_planned_with_the_model_that_it_names(plan, folder):
+    def head(verifier):
+        return {
+            "speculators_model_type": "eagle3",
+            "transformer_layer_config": configs.EAGLE,
+            "speculators_config": {
+                "verifier": {"name_or_path": str(verifier)},
+                "proposal_methods": [{"speculative_tokens": 3}],
+            },
+        }
+
+    model = folder(configs.DELTA_EXPERTS)
+    stated = plan(model, f"--spec-model {folder(head(model))} --spec-tokens 3")
+    assert plan(head(model))["kv_cache_tokens"] == stated["kv_cache_tokens"]
+    assert plan(head(model / "missing"))["verdict"] == "unknown"
+
+
+def test_the_rope_scaling_flag_of_older_releases_extends_the_context(plan):
+    yarn = '{"rope_type":"yarn","factor":4,"original_max_position_embeddings":32768}'
+    flags = "--vllm-version 0.10 --max-model-len 128K"
+    assert "positions end" in plan(DENSE, flags, exit=6)["reason"]
+    assert plan(DENSE, f"{flags} --rope-scaling {yarn}")["verdict"] == "fits"

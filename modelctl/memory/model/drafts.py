@@ -28,6 +28,10 @@ class DraftHead(Model):
         self.method = method
         self.target_hidden = config.count("target_hidden_size", default=target.hidden)
         self.draft_vocabulary = config.count_or_zero("draft_vocab_size")
+        proposals = config.section("speculators_config").items("proposal_methods", of=dict)
+        first = Fields(proposals[0] if proposals else {}, config.origin, "proposal_methods[].")
+        self.tokens = first.count_or_zero("speculative_tokens", most=1024)
+        """How many it drafts unless the flags say."""
         usual = EAGLE3_STATES if method == "eagle3" else len(self.layers)
         self.states = 2 if method == "eagle" else _states_read(config) or usual
 

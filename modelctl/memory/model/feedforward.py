@@ -85,7 +85,7 @@ class Experts(Part):
     def _held(self, split: Split) -> tuple[int, int]:
         gpus = split.tensor * split.data
         if split.whole_experts:
-            return ceil_div(self.count, gpus), self.width
+            return ceil_div(self.count + split.spare_experts, gpus), self.width
         return self.count, ceil_div(self.width, gpus)
 
 

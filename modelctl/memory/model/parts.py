@@ -17,6 +17,8 @@ class Split(NamedTuple):
     tensor: int = 1
     data: int = 1
     whole_experts: bool = False
+    spare_experts: int = 0
+    """The copies that load balancing adds."""
 
     def share(self, count: int, what: str) -> int:
         if count % self.tensor:

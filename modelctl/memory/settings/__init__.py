@@ -57,7 +57,8 @@ class Settings:
         self.dtype = flags.text("dtype", default="auto")
         self.float_bytes = dtypes.model_float_bytes(flags)
         self.quantizes_at_load = self.quantization is not subject.quantization
-        self.adapters = read_adapters(flags)
+        self.balances_experts = flags.switch("enable-eplb")
+        self.adapters = read_adapters(flags, self.parallel.tensor)
         self.audio = subject.model.audio if media.accepts(flags, "audio") else None
         self.profiles_vision = not flags.switch("skip-mm-profiling")
         self.splits_vision = flags.text("mm-encoder-tp-mode") != "data"
@@ -93,7 +94,7 @@ class Settings:
         if model.has(Mamba2) and not self.rules.reads_state_dtype:
             form = form._replace(ssm_bytes=form.ssm_bytes or form.conv_bytes)
         self.cache_format = form._replace(block_size=self.block_size)
-        self.unquantized_layers = dtypes.unquantized_layers(self.cache_dtype, model)
+        self.unquantized_layers = dtypes.unquantized_layers(flags, self.cache_dtype, model)
         self.one_kind_of_block = flags.switch(
             "disable-hybrid-kv-cache-manager", default=_connector_needs_one_kind(flags, self.rules)
         )
@@ -154,7 +155,8 @@ def _split(flags: Fields, model: Model, parallel: Parallel) -> Split:
             "--enable-expert-parallel needs a mixture-of-experts model, and this one is dense.",
             "Leave the flag out.",
         )
-    return Split(parallel.tensor, parallel.data, whole_experts)
+    spare = flags.section("eplb-config").count_or_zero("num_redundant_experts")
+    return Split(parallel.tensor, parallel.data, whole_experts, spare)
 
 
 def _connector_needs_one_kind(flags: Fields, rules: Rules) -> bool:

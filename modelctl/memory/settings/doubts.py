@@ -1,14 +1,14 @@
 """What a launch can use that the figures leave out. Any of it makes the verdict `unknown`."""
 
 from modelctl.memory.fields import Fields
+from modelctl.memory.model.recurrent import Recurrent
 from modelctl.memory.quantization import Quantization
+from modelctl.memory.settings.dtypes import PACKINGS, SKIPPED_LAYERS, read_cache_dtype
 from modelctl.memory.settings.speculation import Speculation
 from modelctl.memory.subject import Subject
 
 UNMODELLED_FLAGS = (
     "disable-sliding-window",
-    "enable-eplb",
-    "kv-cache-dtype-skip-layers",
     "offload-group-size",
     "quantization-config",
     "use-replayssm",
@@ -31,6 +31,9 @@ def first_doubt(
     if speculation.loads_another_model and not sized_draft:
         return "These figures leave out the draft model, which modelctl cannot read or size."
     used = [name for name in UNMODELLED_FLAGS if flags.values.get(name)]
+    packed = read_cache_dtype(flags, quantization) in PACKINGS
+    if flags.values.get(SKIPPED_LAYERS) and (packed or subject.model.has(Recurrent)):
+        used.append(SKIPPED_LAYERS)  # vLLM then pads pages by other rules.
     if flags.count("prefill-context-parallel-size", default=1) > 1:
         used.append("prefill-context-parallel-size")
     return f"These figures leave out the effect of --{used[0]}." if used else None

@@ -3,7 +3,8 @@
 from modelctl.memory.fields import Fields, FlagFields, Unsizable
 from modelctl.memory.gpus import Gpu
 from modelctl.memory.model import Model
-from modelctl.memory.model.parts import CacheFormat, Packing
+from modelctl.memory.model.attention import Attention
+from modelctl.memory.model.parts import CacheFormat, Packing, Part
 from modelctl.memory.model.recurrent import Recurrent
 from modelctl.memory.quantization import Quantization, quantized_at_load
 from modelctl.memory.units import FLOAT_BYTES
@@ -23,6 +24,7 @@ PACKINGS = {
 }
 PACKED_CACHES = ("nvfp4_ds_mla", "mxfp4", "octave")  # The ones whose layout is not known here.
 SPARED_AT_EACH_END = 2
+SKIPPED_LAYERS = "kv-cache-dtype-skip-layers"
 
 
 def with_usable_dtype(flags: Fields, model: Model, gpu: Gpu) -> Fields:
@@ -63,12 +65,20 @@ def read_cache_format(flags: Fields, dtype: str, speculative_tokens: int) -> Cac
     )
 
 
-def unquantized_layers(dtype: str, model: Model) -> set[int]:
+def unquantized_layers(flags: Fields, dtype: str, model: Model) -> set[int]:
     """The layers whose cache keeps the model's own type."""
-    if not dtype.startswith(("turboquant", "ultraquant")) or model.has(Recurrent):
-        return set()
     indices = range(len(model.layers))
-    return {*indices[:SPARED_AT_EACH_END], *indices[-SPARED_AT_EACH_END:]}
+    skipped = set(map(str, flags.items(SKIPPED_LAYERS, of=object)))
+    layers = {index for index in indices if str(index) in skipped}
+    if "sliding_window" in skipped:
+        layers |= {index for index in indices if any(map(_slides, model.layers[index]))}
+    if dtype.startswith(("turboquant", "ultraquant")) and not model.has(Recurrent):
+        layers |= {*indices[:SPARED_AT_EACH_END], *indices[-SPARED_AT_EACH_END:]}
+    return layers
+
+
+def _slides(part: Part) -> bool:
+    return isinstance(part, Attention) and part.layer_type == "sliding_attention"
 
 
 def _float_bytes(flags: Fields, name: str) -> int | None:

@@ -23,8 +23,9 @@ def read_speculation(flags: Fields, model: Model, draft: Subject | None = None) 
     method = config.text("method", default="mtp" if config.values else "")
     layers = model.draft_layers if method.endswith("mtp") and not config.has("model") else []
     loads_another = bool(method) and not method.startswith(("ngram", "suffix")) and not layers
+    tokens = config.count_or_zero("num_speculative_tokens", most=1024)
     if draft:
-        method = draft.model.method if isinstance(draft.model, DraftHead) else "draft_model"
-        layers = draft.model.layers
-    tokens = config.count_or_zero("num_speculative_tokens", most=1024) or len(layers)
-    return Speculation(tokens, layers, loads_another, method)
+        method, layers = "draft_model", draft.model.layers
+        if isinstance(draft.model, DraftHead):
+            method, tokens = draft.model.method, tokens or draft.model.tokens
+    return Speculation(tokens or len(layers), layers, loads_another, method)

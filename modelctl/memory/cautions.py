@@ -27,6 +27,15 @@ def unlisted(family: str) -> str:
     )
 
 
+def missing_method(allocation: Allocation) -> Iterator[str]:
+    settings = allocation.settings
+    if (
+        settings.quantization.method.startswith("bitsandbytes")
+        and not settings.rules.has_bitsandbytes
+    ):
+        yield "This release of vLLM has no bitsandbytes, and starts only if a plugin adds it."
+
+
 def first_launch(cold: Allocation, warm: Allocation) -> Iterator[str]:
     if likely_fits(warm) and not likely_fits(cold):
         extra = max(c.counted - w.counted for c, w in zip(cold.workers, warm.workers, strict=True))

@@ -74,6 +74,12 @@ class Fields:
     def with_defaults(self, defaults: Mapping[str, Any]) -> "Fields":
         return type(self)({**defaults, **self.values}, self.origin, self.prefix)
 
+    def without_repeats(self, *keys: str) -> "Fields":
+        """Where these list one size again and again, for each layer or side, that size."""
+        lists = {key: value for key in keys if isinstance(value := self.values.get(key), list)}
+        alike = {key: own[0] for key, own in lists.items() if own and own[1:] == own[:-1]}
+        return type(self)({**self.values, **alike}, self.origin, self.prefix)
+
     def unexpected(self, key: str, wanted: str) -> BadInput:
         shown = json.dumps(self.values[key], default=str)
         return self.invalid(key, f"must be {wanted}, not {shown[:40]}{'...' * (len(shown) > 40)}")

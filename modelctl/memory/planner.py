@@ -79,6 +79,7 @@ def _warnings(
     conditions = allocation.settings.conditions
     if allocation.subject.model.unlisted and verdict != "unknown":
         yield cautions.unlisted(allocation.subject.model.family)
+    yield from cautions.missing_method(allocation)
     if verdict != "does-not-fit":
         yield from cautions.little_headroom(allocation)
     if verdict in ("tight", "does-not-fit") and not conditions.warm:

@@ -76,6 +76,7 @@ class Rules(NamedTuple):
     video_fills_context: bool = False
     """A video that is profiled shrinks its frames to fill the context."""
 
+    has_bitsandbytes: bool = True
     fp8_at_load: str = ""
     """The --quantization that converts each layer as it is read."""
     offloads_quantized_at_load: bool = True
@@ -108,6 +109,7 @@ CHANGES: dict[tuple[int, ...], dict[str, Any]] = {
         "largest_batches": True,
         "v2_families": ("deepseek_v2", "deepseek_v4", "qwen2_moe", "granitemoe"),
         "v2_offloads": True,
+        "has_bitsandbytes": False,
     },
     (0, 29): {
         "v2_always": True,

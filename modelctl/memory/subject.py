@@ -23,6 +23,8 @@ class Subject(NamedTuple):
     """The separate model that --speculative-config loads, if it could be read."""
     digest: int = 0
     """Of the config, so that a model is recognised under another name."""
+    at_load: str = ""
+    """For a draft model, the quantisation that --speculative-config asks for."""
 
 
 def read_subject(
@@ -86,7 +88,7 @@ def _draft(
         config = Fields(checkpoint.read_json("config.json") or {}, f"the config of {name}")
         method = draft_method(asked, config)
         if method == "draft_model":
-            return read_subject(checkpoint, {})
+            return read_subject(checkpoint, {})._replace(at_load=asked.text("quantization"))
         head = read_draft_head(method, config, target)
         quantization = read_quantization(_declared(checkpoint, config))
         return Subject(head, quantization, None, digest=_digest(config)) if head else None

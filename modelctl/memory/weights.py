@@ -8,7 +8,7 @@ from modelctl.memory.model import Model
 from modelctl.memory.model.drafts import DraftHead
 from modelctl.memory.model.layers import Layer
 from modelctl.memory.model.parts import Split, Tensor
-from modelctl.memory.quantization import MXFP4, Quantization, Scheme
+from modelctl.memory.quantization import MXFP4, Quantization, Scheme, quantized_at_load
 from modelctl.memory.releases import Rules
 from modelctl.memory.settings import Settings
 from modelctl.memory.settings.adapters import Adapters
@@ -61,7 +61,9 @@ def stage_weights(subject: Subject, settings: Settings, stage: range) -> int:
 
 def _draft_model_bytes(draft: Subject, loading: Loading) -> int:
     model = draft.model
-    loading = loading._replace(quantization=draft.quantization, adapters=None)
+    converts = draft.at_load and not draft.quantization.method
+    quantization = quantized_at_load(draft.at_load) if converts else draft.quantization
+    loading = loading._replace(quantization=quantization, adapters=None)
     layers = _layers_bytes(draft, range(len(model.layers)), loading)
     if isinstance(model, DraftHead):
         return layers + sum(_loaded_bytes(t, loading) for t in model.own_tensors(loading.split))

@@ -125,3 +125,27 @@ def test_the_rope_scaling_flag_of_older_releases_extends_the_context(plan):
     flags = "--vllm-version 0.10 --max-model-len 128K"
     assert "positions end" in plan(DENSE, flags, exit=6)["reason"]
     assert plan(DENSE, f"{flags} --rope-scaling {yarn}")["verdict"] == "fits"
+
+
+def test_a_method_of_speculation_is_the_same_however_it_is_spelled(plan, folder):
+    def outcome(flags):
+        planned = plan(model, f"{flags} --spec-tokens 2")
+        return planned["verdict"], planned["kv_cache_tokens"]
+
+    model = folder(configs.LATENT)
+    assert outcome("--spec-model ngram") == outcome("--spec-method ngram")
+    assert outcome(f"--spec-method mtp --spec-model {model}") == outcome("--spec-method mtp")
+    assert "no MTP layers" in plan(DENSE, "--spec-method mtp")["reason"]
+
+
+def test_a_draft_model_is_quantised_by_its_own_setting(plan, folder):
+    drafted = f"--spec-model {folder(DENSE)} --spec-tokens 3"
+    flags = ("", "--quantization fp8", "--speculative-config.quantization fp8")
+    neither, model, draft = (plan(DENSE, f"{drafted} {own}")["weights_bytes"] for own in flags)
+    assert model == draft < neither
+
+
+@pytest.mark.parametrize(("version", "warns"), [("0.27", False), ("0.28", True)])
+def test_a_release_without_bitsandbytes_says_so(plan, version, warns):
+    planned = plan(DENSE, f"--quantization bitsandbytes --vllm-version {version}")
+    assert any("plugin" in warning for warning in planned["warnings"]) == warns

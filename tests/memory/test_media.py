@@ -52,3 +52,9 @@ def test_video_is_given_up_before_images_and_other_limits_stay(plan, limit):
     offer = plan(FRAMES, flags, exit=6)["changes"][0]["flags"]
     assert offer == f"--limit-mm-per-prompt.image 2 {NO_VIDEO}"
     assert plan(FRAMES, f"{flags} {offer}")["verdict"] == "fits"
+
+
+def test_a_square_can_be_given_by_both_its_sides(plan):
+    sides = configs.GEMMA3["vision_config"] | {"patch_size": [14, 14], "image_size": [896, 896]}
+    listed = plan(configs.GEMMA3 | {"vision_config": sides})
+    assert listed["kv_cache_tokens"] == plan(configs.GEMMA3)["kv_cache_tokens"]

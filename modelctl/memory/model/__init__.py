@@ -70,9 +70,8 @@ class Model:
 def read_model(config: Fields) -> Model:
     if config.has("thinker_config"):  # vLLM loads none of the parts that speak.
         config = config.section("thinker_config")
-    text = _without_repeats(
-        config.section(*TEXT_SECTIONS) if config.has(*TEXT_SECTIONS) else config
-    )
+    text = config.section(*TEXT_SECTIONS) if config.has(*TEXT_SECTIONS) else config
+    text = text.without_repeats(*LISTED_SIZES)
     model_type = text.text("model_type") or config.text("model_type")
     if not model_type:
         raise config.invalid("model_type", "is missing")
@@ -89,13 +88,6 @@ def read_model(config: Fields) -> Model:
     if not model.has(Experts) and (key := next(experts, None)):
         raise Unsizable(f"{unknown}, nor how its experts follow from {key}.")
     return model
-
-
-def _without_repeats(config: Fields) -> Fields:
-    """Some configs list a size once for each layer, though the layers are alike."""
-    listed = {key: config.values.get(key) for key in LISTED_SIZES}
-    alike = {k: v[0] for k, v in listed.items() if isinstance(v, list) and v and v[1:] == v[:-1]}
-    return Fields({**config.values, **alike}, config.origin, config.prefix)
 
 
 def overridden(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:

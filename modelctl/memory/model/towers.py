@@ -26,7 +26,7 @@ class VisionTower:
     """A vision transformer, and the projector between it and the language model."""
 
     def __init__(self, model: Fields, text_hidden: int) -> None:
-        config = model.section("vision_config")
+        config = model.section("vision_config").without_repeats("patch_size", "image_size")
         kind = config.text("model_type") or model.text("model_type")
         config = config.with_defaults(DEFAULTS.get(kind.partition("_vision")[0], {}))
         self.text_hidden = text_hidden

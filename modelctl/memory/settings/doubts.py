@@ -1,6 +1,7 @@
 """What a launch can use that the figures leave out. Any of it makes the verdict `unknown`."""
 
 from modelctl.memory.fields import Fields
+from modelctl.memory.model.drafts import speculative_config
 from modelctl.memory.model.recurrent import Recurrent
 from modelctl.memory.quantization import Quantization
 from modelctl.memory.settings.dtypes import PACKINGS, SKIPPED_LAYERS, read_cache_dtype
@@ -21,6 +22,12 @@ def first_doubt(
     if subject.model.doubt:
         return subject.model.doubt
     sized_by_headers = subject.stored and quantization is subject.quantization
+    if not quantization.known and quantization is not subject.quantization:
+        return (
+            f"The checkpoint declares no quantisation, and --quantization "
+            f"{flags.text('quantization')} is not one that modelctl knows vLLM to apply at load. "
+            "These figures take the weights as they are."
+        )
     if not quantization.known and not sized_by_headers:
         return (
             f"modelctl cannot size weights quantised with {quantization.method}. "
@@ -29,6 +36,8 @@ def first_doubt(
     draft = subject.draft
     sized_draft = draft and draft.quantization.known and not draft.model.doubt
     if speculation.loads_another_model and not sized_draft:
+        if not speculative_config(flags).has("model") and speculation.method.endswith("mtp"):
+            return "The config names no MTP layers to draft with. These figures leave them out."
         return "These figures leave out the draft model, which modelctl cannot read or size."
     used = [name for name in UNMODELLED_FLAGS if flags.values.get(name)]
     packed = read_cache_dtype(flags, quantization) in PACKINGS

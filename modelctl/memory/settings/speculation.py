@@ -20,8 +20,11 @@ class Speculation(NamedTuple):
 
 def read_speculation(flags: Fields, model: Model, draft: Subject | None = None) -> Speculation:
     config = speculative_config(flags)
-    method = config.text("method", default="mtp" if config.values else "")
-    layers = model.draft_layers if method.endswith("mtp") and not config.has("model") else []
+    name = config.text("model").strip("[]")
+    implied = "ngram" if name == "ngram" else "draft_model" if name else "mtp"
+    method = config.text("method", default=implied if config.values else "")
+    # Kept in a checkpoint of their own, the model's MTP layers have the same shape.
+    layers = model.draft_layers if method.endswith("mtp") else []
     loads_another = bool(method) and not method.startswith(("ngram", "suffix")) and not layers
     tokens = config.count_or_zero("num_speculative_tokens", most=1024)
     if draft:

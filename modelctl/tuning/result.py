@@ -27,7 +27,9 @@ _RAISE: dict[Limit, str] = {
 
 
 class Verdict(NamedTuple):
-    code: Literal["recommended", "too-few-prompts", "all-lose", "no-baseline", "requests-failed"]
+    code: Literal[
+        "recommended", "too-few-prompts", "all-lose", "all-wrong", "no-baseline", "requests-failed"
+    ]
     message: str
     hint: str | None = None
     recommended: Point | None = None
@@ -60,7 +62,7 @@ class Result:
         within = f"{100 * self.tolerance:g} points of {self.measure}"
         if best := curve.smallest_within(self.points, self.tolerance):
             if hopeless := self._hopeless():
-                return Verdict("no-baseline", f"There is no baseline. {hopeless}", _CHECK_SCORING)
+                return Verdict("all-wrong", f"No recommendation. {hopeless}", _CHECK_SCORING)
             message = (
                 f"Recommended: a budget of {best.budget:,}, the smallest shown to lose at most "
                 f"{within}. It generates {best.mean_tokens / self.points[-1].mean_tokens:.0%} "
@@ -99,7 +101,7 @@ class Result:
                 f"With no limit, the model stopped without an answer in {counted(blank, 'sample')}"
                 ". That lowers the baseline, and flatters every budget."
             )
-        if (hopeless := self._hopeless()) and not self.verdict.is_problem:
+        if (hopeless := self._hopeless()) and self.verdict.code != "all-wrong":
             yield f"{hopeless} {_CHECK_SCORING}"
         if short := [f"{point.budget:,}" for point in self.points if point.truncated]:
             yield (

@@ -162,9 +162,9 @@ def test_cut_traces_are_no_baseline(tune, server, rows, words, profile, advice):
     assert "mine" not in profile_files()
 
 
-def test_answers_that_never_match_are_no_baseline(tune):
-    result = tune(questions(answer="C"), *BUDGETS, *WIDE, "--save", "mine", exit=7)
-    assert (result["verdict"], result["recommended"]) == ("no-baseline", None)
+def test_answers_that_never_match_get_no_recommendation(tune):
+    result = tune(questions(answer="C"), *BUDGETS, *WIDE, "--save", "mine")
+    assert (result["verdict"], result["recommended"]) == ("all-wrong", None)
     assert "mine" not in profile_files()
     assert "nothing to lose" in tune(questions(2, answer="C"), *BUDGETS)["warnings"][0]
 

@@ -84,12 +84,12 @@ def _compare(probe: Probe, case: Case) -> Outcome:
                 f"{quoted(other)} streamed, from the same tokens.",
                 "The parser is at fault: try another --reasoning-parser, or a newer vLLM.",
             )
-    if not case.shown_by(whole):
-        return inconclusive("the same both ways, but the model did not follow the probe")
     if is_dropped:
         return passed(
             f"the same, except that vLLM's parser keeps {case.delimiter} only in a stream"
         )
+    if not case.shown_by(whole):
+        return inconclusive("the same both ways, but the model did not follow the probe")
     answer, written = whole.choice.content.strip(), Raw.of(whole, probe).answer.strip()
     altered = f", which the parser made of {quoted(written)}" if written != answer else ""
     return passed(f"{whole.verdict.ending}, with the answer {quoted(answer)}{altered}")

@@ -173,37 +173,6 @@ GRANITE_MAMBA = like(
     num_local_experts=16,
     num_experts_per_tok=2,
 )
-MAMBA_BESIDE = like(
-    "falcon_h1",
-    "FalconH1ForCausalLM",
-    mamba_d_ssm=4096,
-    mamba_n_heads=32,
-    mamba_d_head=128,
-    mamba_d_state=256,
-    mamba_n_groups=2,
-    mamba_d_conv=4,
-)
-CONVOLUTION = like(
-    "lfm2",
-    "Lfm2ForCausalLM",
-    head_dim=...,
-    full_attn_idxs=[2, 5, 8],
-    conv_L_cache=3,
-    conv_dim=4096,
-    block_dim=4096,
-    tie_word_embeddings=True,
-)
-CONVOLUTION_EXPERTS = like(
-    "lfm2_moe",
-    "Lfm2MoeForCausalLM",
-    CONVOLUTION,
-    full_attn_idxs=...,
-    layer_types=["conv", "conv", "full_attention", "conv", "conv"] * 2,
-    num_dense_layers=2,
-    num_experts=16,
-    num_experts_per_tok=4,
-    moe_intermediate_size=1024,
-)
 KIMI_DELTA = like(
     "kimi_linear",
     "KimiLinearForCausalLM",

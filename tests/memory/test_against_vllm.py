@@ -21,6 +21,37 @@ COMMON = {"kv-cache-memory-bytes": 13 * GIB + 12345, "max-num-batched-tokens": 1
 FP8 = {"kv-cache-dtype": "fp8"}
 ADAPTERS = {"enable-lora": True, "max-loras": 6, "max-lora-rank": 128}
 MTP = {"speculative-config": {"method": "mtp", "num_speculative_tokens": 3}}
+MAMBA_BESIDE = configs.like(
+    "falcon_h1",
+    "FalconH1ForCausalLM",
+    mamba_d_ssm=4096,
+    mamba_n_heads=32,
+    mamba_d_head=128,
+    mamba_d_state=256,
+    mamba_n_groups=2,
+    mamba_d_conv=4,
+)
+CONVOLUTION = configs.like(
+    "lfm2",
+    "Lfm2ForCausalLM",
+    head_dim=...,
+    full_attn_idxs=[2, 5, 8],
+    conv_L_cache=3,
+    conv_dim=4096,
+    block_dim=4096,
+    tie_word_embeddings=True,
+)
+CONVOLUTION_EXPERTS = configs.like(
+    "lfm2_moe",
+    "Lfm2MoeForCausalLM",
+    CONVOLUTION,
+    full_attn_idxs=...,
+    layer_types=["conv", "conv", "full_attention", "conv", "conv"] * 2,
+    num_dense_layers=2,
+    num_experts=16,
+    num_experts_per_tok=4,
+    moe_intermediate_size=1024,
+)
 
 
 def tp(size):
@@ -79,9 +110,9 @@ LAUNCHES = {
     "mamba": (configs.MAMBA, {}),
     "mamba, split": (configs.MAMBA, tp(2) | {"mamba-ssm-cache-dtype": "float16"}),
     "mamba, one group copied": (configs.GRANITE_MAMBA, tp(2)),
-    "mamba beside attention": (configs.MAMBA_BESIDE, tp(2)),
-    "convolution": (configs.CONVOLUTION, {}),
-    "convolution, experts": (configs.CONVOLUTION_EXPERTS, tp(2)),
+    "mamba beside attention": (MAMBA_BESIDE, tp(2)),
+    "convolution": (CONVOLUTION, {}),
+    "convolution, experts": (CONVOLUTION_EXPERTS, tp(2)),
     "per-token int4": (configs.DENSE, cached("int4_per_token_head")),
     "per-token fp8, gated delta": (configs.DELTA_EXPERTS, cached("fp8_per_token_head")),
     "turboquant": (configs.DENSE, cached("turboquant_k3v4_nc")),

@@ -24,8 +24,8 @@ def first_doubt(
     sized_by_headers = subject.stored and quantization is subject.quantization
     if not quantization.known and quantization is not subject.quantization:
         return (
-            f"The checkpoint declares no quantisation, and --quantization "
-            f"{flags.text('quantization')} is not one that modelctl knows vLLM to apply at load. "
+            "The checkpoint is not quantised, and modelctl knows no way for vLLM to apply "
+            f"--quantization {flags.text('quantization')} at load. "
             "These figures take the weights as they are."
         )
     if not quantization.known and not sized_by_headers:

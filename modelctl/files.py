@@ -36,6 +36,16 @@ def write_atomically(path: Path, text: str, *, mode: int = 0o600) -> None:
         draft.unlink(missing_ok=True)
 
 
+def open_deleted(text: str, prefix: str, folder: Path | None = None) -> int:
+    """A descriptor of a file that holds `text`, and that has no name for anyone to delete."""
+    import tempfile
+
+    with tempfile.NamedTemporaryFile("w", prefix=prefix, dir=folder) as file:
+        file.write(text)
+        file.flush()
+        return os.dup(file.fileno())
+
+
 def private_dir(path: Path) -> Path:
     path.resolve().mkdir(mode=0o700, parents=True, exist_ok=True)
     path.chmod(0o700)

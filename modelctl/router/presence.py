@@ -1,14 +1,13 @@
 """How other commands find the running router, and ask what it is doing. It loads no HTTP server."""
 
 import json
-import os
 from contextlib import closing, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from modelctl import paths
-from modelctl.files import private_dir, write_atomically
+from modelctl.files import open_deleted, private_dir, write_atomically
 from modelctl.plugin.gate_files import TOKEN_HEADER
 from modelctl.servers.definition.endpoint import Endpoint
 from modelctl.supervisors import proc
@@ -75,13 +74,8 @@ def address() -> tuple[str, str | None] | None:
 
 def announce(process: Process, supervisor: str, settings: "Settings", token: str) -> None:
     """Write the file, and keep open a copy that has no name to delete."""
-    import tempfile
-
     text = json.dumps(Presence(process, supervisor, asdict(settings), token)._asdict())
-    with tempfile.NamedTemporaryFile("w", prefix=_COPY_PREFIX, dir=private_dir(folder())) as copy:
-        copy.write(text)
-        copy.flush()
-        os.dup(copy.fileno())
+    open_deleted(text, _COPY_PREFIX, private_dir(folder()))
     write_atomically(_file(), text)
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, get_origin
 
 from modelctl import paths
 from modelctl.errors import BadInput, ModelctlError
-from modelctl.files import private_dir, write_atomically
+from modelctl.files import open_deleted, private_dir, write_atomically
 from modelctl.runtimes import RUNTIMES, runtime_named
 from modelctl.runtimes.base import Runtime
 from modelctl.runtimes.flags import Flags
@@ -123,12 +123,8 @@ def mend(name: str) -> None:
 
 def hold_copy(launch: Launch) -> None:
     """Leave a copy open in this process, for the runtime to inherit. It has no name to delete."""
-    import tempfile
-
-    with suppress(OSError), tempfile.NamedTemporaryFile("w", prefix=_COPY_PREFIX) as file:
-        file.write(text_of(launch))
-        file.flush()
-        os.set_inheritable(os.dup(file.fileno()), True)
+    with suppress(OSError):
+        os.set_inheritable(open_deleted(text_of(launch), _COPY_PREFIX), True)
 
 
 def text_of(launch: Launch) -> str:

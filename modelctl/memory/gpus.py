@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from modelctl.errors import BadInput
 
+AMPERE, ADA, HOPPER = (8, 0), (8, 9), (9, 0)
+
 
 class Gpu(NamedTuple):
     index: int  # type: ignore[assignment]  # (shadows tuple.index)
@@ -25,10 +27,9 @@ class Gpu(NamedTuple):
         """Hopper or data-centre Blackwell, which have kernels of their own."""
         return self.capability[0] in (9, 10)
 
-    @property
-    def is_before_ampere(self) -> bool:
-        """It has no bfloat16. A card with no name is taken to be a recent one."""
-        return (0, 0) < self.capability < (8, 0)
+    def is_at_least(self, capability: tuple[int, int]) -> bool:
+        """Whether it is of that generation or later. A card with no name is taken to be."""
+        return self.capability >= capability or self.capability == (0, 0)
 
     @property
     def has_nvswitch(self) -> bool:

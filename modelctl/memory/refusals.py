@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from modelctl.memory.gpus import Gpu
+from modelctl.memory.gpus import AMPERE
 from modelctl.memory.model import Model
 from modelctl.memory.model.feedforward import Experts
 from modelctl.memory.model.recurrent import Recurrent
@@ -12,7 +12,7 @@ from modelctl.memory.settings import Settings
 def refusals(model: Model, settings: Settings) -> Iterator[str]:
     if settings.emulated:
         return
-    yield from _number_formats(model, settings, settings.gpu)
+    yield from _number_formats(model, settings)
     yield from _cut_blocks(model, settings)
     if settings.one_kind_of_block and model.has(Recurrent):
         yield (
@@ -35,10 +35,11 @@ def _cut_blocks(model: Model, settings: Settings) -> Iterator[str]:
             )
 
 
-def _number_formats(model: Model, settings: Settings, gpu: Gpu) -> Iterator[str]:
-    if gpu.is_before_ampere and settings.quantization.method == "mxfp4":
+def _number_formats(model: Model, settings: Settings) -> Iterator[str]:
+    gpu = settings.gpu
+    if not gpu.is_at_least(AMPERE) and settings.quantization.method == "mxfp4":
         yield f"vLLM refuses MXFP4 weights on a {gpu.name}. They need Ampere or a later card."
-    if gpu.is_before_ampere and settings.dtype == "bfloat16":
+    if not gpu.is_at_least(AMPERE) and settings.dtype == "bfloat16":
         yield f"vLLM refuses --dtype bfloat16 on a {gpu.name}. Leave the flag out."
     if settings.dtype in ("half", "float16") and not model.takes_float16:
         yield "vLLM refuses float16 for this architecture as unstable. Leave out --dtype."

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from modelctl.memory.allocation import Allocation
 from modelctl.memory.fields import FlagFields
-from modelctl.memory.gpus import host
+from modelctl.memory.gpus import ADA, AMPERE, HOPPER, host
 from modelctl.memory.limits import free_fraction, system_reserve
 from modelctl.memory.model.attention import Attention, LatentAttention
 from modelctl.memory.settings.media import LIMITS, accepts
@@ -15,7 +15,6 @@ from modelctl.wording import size
 
 Flags = dict[str, Any]
 
-AMPERE, ADA, HOPPER = (8, 0), (8, 9), (9, 0)
 WIDEST_FLASHINFER_HEAD = 256
 
 
@@ -121,7 +120,7 @@ def _reads_fp8_cache(start: Allocation) -> bool:
     wide = any(isinstance(p, Attention) and p.head_size > WIDEST_FLASHINFER_HEAD for p in parts)
     unusual = wide or model.attention_sinks or model.image_masks or model.has(LatentAttention)
     on_flashinfer = not unusual and backend in ("", "FLASHINFER")
-    return _at_least(start, AMPERE if on_flashinfer else ADA)
+    return start.settings.gpu.is_at_least(AMPERE if on_flashinfer else ADA)
 
 
 def _eager(start: Allocation) -> Saving:
@@ -151,7 +150,9 @@ def _higher_fraction(start: Allocation) -> Saving:
 
 def _quantized(start: Allocation) -> Saving:
     method = start.settings.rules.fp8_at_load
-    supported = method and start.settings.float_bytes == 2 and _at_least(start, AMPERE)
+    supported = (
+        method and start.settings.float_bytes == 2 and start.settings.gpu.is_at_least(AMPERE)
+    )
     if start.settings.quantization.method or not supported:
         return []
     return [Option({"quantization": method}, "weights in 8 bits, which can lose a little accuracy")]
@@ -172,9 +173,3 @@ def _offloaded(start: Allocation) -> Saving:
         )
         for gib in range(already + 1, most + 1)
     ]
-
-
-def _at_least(start: Allocation, capability: tuple[int, int]) -> bool:
-    """A card with no name is taken to be a recent one."""
-    own = start.settings.gpu.capability
-    return own >= capability or own == (0, 0)

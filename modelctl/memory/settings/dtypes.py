@@ -1,7 +1,7 @@
 """How wide the weights and each kind of cache are."""
 
 from modelctl.memory.fields import Fields, FlagFields, Unsizable
-from modelctl.memory.gpus import Gpu
+from modelctl.memory.gpus import AMPERE, Gpu
 from modelctl.memory.model import Model
 from modelctl.memory.model.attention import Attention
 from modelctl.memory.model.parts import CacheFormat, Packing, Part
@@ -29,7 +29,7 @@ SKIPPED_LAYERS = "kv-cache-dtype-skip-layers"
 
 def with_usable_dtype(flags: Fields, model: Model, gpu: Gpu) -> Fields:
     """`auto` falls back to float32 where neither 16-bit type will do."""
-    no_halves = gpu.is_before_ampere and not model.takes_float16
+    no_halves = not (gpu.is_at_least(AMPERE) or model.takes_float16)
     if no_halves and flags.text("dtype", default="auto") == "auto":
         return FlagFields({**flags.values, "dtype": "float32"})
     return flags

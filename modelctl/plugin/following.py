@@ -95,7 +95,7 @@ class FollowsPrompt(_Parser):  # type: ignore[misc]
     def _build(self, switches: dict[str, Any]) -> None:
         tokenizer, args, kwargs = self._built_from
         if switches:
-            asked = dict(kwargs.get("chat_template_kwargs") or {})
+            asked = dict(self._asked)
             if switches != _OFF and asked.get("reasoning_effort") in (None, "none"):
                 asked["reasoning_effort"] = "high"  # Some parsers take the effort for a switch.
             kwargs = kwargs | {"chat_template_kwargs": asked | switches}

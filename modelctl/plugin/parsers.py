@@ -22,7 +22,6 @@ class Budgeted(FollowsPrompt):
 
     def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, *args, **kwargs)
-        self._budget_kwargs = kwargs.get("chat_template_kwargs") or {}
         self._budget_prompt: Sequence[int] = ()
 
     @property
@@ -43,7 +42,7 @@ class Budgeted(FollowsPrompt):
         request = super().adjust_request(request)
         # The end marker counts as one token here. Our processor knows the forced text's length.
         # vLLM 0.19 builds this parser without the template's arguments.
-        kwargs = self._budget_kwargs or getattr(request, "chat_template_kwargs", None) or {}
+        kwargs = self._asked or getattr(request, "chat_template_kwargs", None) or {}
         budget = budget_in_parser(request, kwargs, profile_in_force(), forced_tokens=1)
         request.thinking_token_budget = budget
         if budget is not None and self._grammar_comes_first(request):

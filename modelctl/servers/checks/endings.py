@@ -74,20 +74,19 @@ def _compare(probe: Probe, case: Case) -> Outcome:
         # Even greedy decoding varies with the batch that a request lands in.
         return inconclusive("the model wrote something else the second time")
     parts, streamed_parts = _parts(whole), _parts(streamed)
-    kept = streamed_parts["answer"]
-    is_dropped = parts["answer"] == kept.replace(case.delimiter, "").strip() != kept
+    without_delimiter = streamed_parts["answer"].replace(case.delimiter, "").strip()
+    if parts != streamed_parts and parts == streamed_parts | {"answer": without_delimiter}:
+        return passed(
+            f"the same, except that vLLM's parser keeps {case.delimiter} only in a stream"
+        )
     for part, one in parts.items():
-        if one != (other := streamed_parts[part]) and not (part == "answer" and is_dropped):
+        if one != (other := streamed_parts[part]):
             one, other = _from_the_difference(one, other)
             raise Failure(
                 f"In the {case.name} case the {part} is {quoted(one)} unstreamed and "
                 f"{quoted(other)} streamed, from the same tokens.",
                 "The parser is at fault: try another --reasoning-parser, or a newer vLLM.",
             )
-    if is_dropped:
-        return passed(
-            f"the same, except that vLLM's parser keeps {case.delimiter} only in a stream"
-        )
     if not case.shown_by(whole):
         return inconclusive("the same both ways, but the model did not follow the probe")
     answer, written = whole.choice.content.strip(), Raw.of(whole, probe).answer.strip()

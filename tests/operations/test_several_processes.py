@@ -21,8 +21,11 @@ def test_two_api_processes_share_the_record_the_load_and_the_gate(home, tiny_mod
     cut = [COMPLETIONS, {"prompt": "Hi", "max_tokens": 2, "ignore_eos": True}]
     home.run("exec", "--report", "run.json", *harness(*[cut] * 12), exit=7)
     assert json.loads((home.root / "run.json").read_text())["total"] == 12
-    recorded = ("explain", "--since", "1h")
-    wait_until(lambda: home.json(*recorded, exit=None).get("total") == 12, what="the record")
+
+    def recorded():
+        return home.json("explain", "--since", "1h", exit=None).get("endings")
+
+    wait_until(lambda: recorded() == {"max-tokens": 12}, what="the record")
 
     streams = [pool.submit(served.streamed_tokens, 200) for _ in range(6)]
     served.until(requests_running=6)

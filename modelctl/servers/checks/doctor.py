@@ -33,7 +33,7 @@ PLUGIN_SECONDS = 180
 
 # Python 3.10 has no -P to keep the working directory off the path.
 _LOAD_PLUGIN = """
-import sys; sys.path[:] = filter(None, sys.path)
+import gc, sys; sys.path[:] = filter(None, sys.path); gc.disable()
 import importlib, pkgutil, modelctl.plugin as plugin
 for module in pkgutil.walk_packages(plugin.__path__, "modelctl.plugin."):
     if module.name not in sys.argv:

@@ -12,7 +12,14 @@ from modelctl.supervisors.engine import last_words
 IMPORT_SECONDS = 600
 
 # With -c the working directory comes first on sys.path, as it does not for the real command.
-IMPORT = "import sys; sys.path[:] = filter(None, sys.path); __import__(sys.argv[1])"
+# Collecting garbage, during the import and on the way out, would take a third of the time.
+IMPORT = """
+import gc, sys
+sys.path[:] = filter(None, sys.path)
+gc.disable()
+__import__(sys.argv[1])
+gc.freeze()
+"""
 
 
 def require_importable(launch: Launch, install: Install) -> None:

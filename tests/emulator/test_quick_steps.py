@@ -10,6 +10,7 @@ pytestmark = pytest.mark.vllm
 
 # In a process of its own, because Triton reads TRITON_INTERPRET once and the worker patches vLLM.
 SAMPLE_BEFORE_AND_AFTER = """
+import gc; gc.disable()
 import torch
 import vllm.v1.worker.cpu.shm
 from vllm.v1.worker.gpu.sample import gumbel

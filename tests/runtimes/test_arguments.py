@@ -93,7 +93,7 @@ def test_vllm_has_our_flag_table_and_reads_what_we_write_as_it_reads_the_pasted_
     lines = [*map(shlex.split, LINES), *(config_line(tmp_path, n) for n in range(len(CONFIGS)))]
     pairs = [(words, ["m", *to_words(parse(words)[1])]) for words in lines]
     script = """
-import json, sys
+import gc, json, sys; gc.disable()
 from vllm_flag_table import main, serve_parser
 main()
 print("end")

@@ -20,11 +20,11 @@ from typing import Any
 import psutil
 
 from modelctl.budget.requests import BUDGET_ARG
-from modelctl.endings import record, run_log
 from modelctl.plugin.recorder import FOLDER_VARIABLE, SETTINGS_VARIABLE, recorder
 from modelctl.plugin.recorder_middleware import LINGER_SECONDS, App, Message, RecordEndings, Send
 from modelctl.plugin.recorder_runs import FollowRuns
 from modelctl.plugin.recorder_thinking import ThinkingReader
+from modelctl.records import record, run_log
 from modelctl.servers.live.client import http_client
 from modelctl.servers.live.instance import Instance
 from modelctl_kernels.reference import Markers

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 COMMON = ("errors", "files", "paths", "wording")
 ON_SERVERS = ("router", "importing", "tuning")
 UNDER_SERVERS = {
-    *("supervisors", "runtimes", "memory", "checkpoint", "budget", "endings"),
+    *("supervisors", "runtimes", "memory", "checkpoint", "budget", "explain", "records"),
     "plugin.gate_files",
 }
 MAY_IMPORT = {
@@ -27,8 +27,9 @@ MAY_IMPORT = {
     "memory": {"checkpoint"},
     "checkpoint": set(),
     "budget": {"modelctl_kernels.reference"},
-    "endings": {"modelctl_kernels.reference"},
-    "plugin": {"budget", "endings", "modelctl_kernels"},
+    "explain": {"records", "modelctl_kernels.reference"},
+    "records": set(),
+    "plugin": {"budget", "records", "modelctl_kernels"},
     "modelctl_kernels": set(),
     "modelctl_emulator": set(),
     **{module: set() for module in COMMON},
@@ -36,7 +37,8 @@ MAY_IMPORT = {
 OF_VLLM = {"numpy", "starlette", "torch", "transformers", "triton", "vllm", "xgrammar"}
 LIBRARIES = {
     "budget": {"jinja2"},
-    "endings": set(),
+    "explain": set(),
+    "records": set(),
     "plugin": OF_VLLM,
     "modelctl_kernels": {"numpy", "torch", "triton"},
     "modelctl_emulator": OF_VLLM | {"psutil"},

@@ -5,8 +5,8 @@ from contextlib import suppress
 from rich.text import Text
 
 from modelctl.cli import output
-from modelctl.endings.names import TOLERATED_SHARE, share
 from modelctl.errors import ModelctlError
+from modelctl.records.names import TOLERATED_SHARE, share
 from modelctl.servers.responses.run_report import RunReport
 from modelctl.servers.responses.runs import Run
 from modelctl.wording import counted

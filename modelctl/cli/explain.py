@@ -17,10 +17,10 @@ from modelctl.cli.explain_files import (
 from modelctl.cli.explain_view import show_batch
 from modelctl.cli.options import Json
 from modelctl.cli.period import AllSettings, Since
-from modelctl.endings.batch import Evidence, explain_all, read_requests
-from modelctl.endings.summary import Summary
-from modelctl.endings.values import quoted
 from modelctl.errors import BadInput, Exit
+from modelctl.explain.batch import Evidence, explain_all, read_requests
+from modelctl.explain.summary import Summary
+from modelctl.explain.values import quoted
 from modelctl.runtimes.vllm.flag_table import scaled_int
 
 SHOWN = 10

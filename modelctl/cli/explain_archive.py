@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from modelctl.cli.explain_files import check_unpacked_size, damaged
-from modelctl.endings.documents import MAX_CHARACTERS, Document
-from modelctl.endings.exchanges import Found
-from modelctl.endings.readers.inspect_log import read_log
-from modelctl.endings.values import mapping, quoted
 from modelctl.errors import BadInput
+from modelctl.explain.documents import MAX_CHARACTERS, Document
+from modelctl.explain.exchanges import Found
+from modelctl.explain.readers.inspect_log import read_log
+from modelctl.explain.values import mapping, quoted
 
 if sys.version_info >= (3, 14):
     import zipfile

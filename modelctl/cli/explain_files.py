@@ -11,10 +11,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, TextIO
 
-from modelctl.endings.documents import MAX_CHARACTERS, Unreadable
-from modelctl.endings.exchanges import Found, read_file
-from modelctl.endings.readers.base import Caveat
 from modelctl.errors import BadInput
+from modelctl.explain.documents import MAX_CHARACTERS, Unreadable
+from modelctl.explain.exchanges import Found, read_file
+from modelctl.explain.readers.base import Caveat
 
 STDIN = "-"
 GZIP, ZIP = b"\x1f\x8b", b"PK\x03\x04"

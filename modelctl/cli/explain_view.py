@@ -7,10 +7,10 @@ from rich.table import Table
 from rich.text import Text
 
 from modelctl.cli import output
-from modelctl.endings.names import PASSING, Ending, share
-from modelctl.endings.summary import Explained, Summary
-from modelctl.endings.values import quoted
-from modelctl.endings.verdict import FIXES, SPOILING, Flag
+from modelctl.explain.summary import Explained, Summary
+from modelctl.explain.values import quoted
+from modelctl.explain.verdict import FIXES, SPOILING
+from modelctl.records.names import PASSING, Ending, Flag, share
 from modelctl.wording import counted
 
 

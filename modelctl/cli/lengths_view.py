@@ -7,8 +7,8 @@ from rich.text import Text
 
 from modelctl.cli import output
 from modelctl.cli.layout import paragraph
-from modelctl.endings.lengths import PERCENTILES, Bin, Distribution
-from modelctl.endings.names import Ending
+from modelctl.records.lengths import PERCENTILES, Bin, Distribution
+from modelctl.records.names import Ending
 from modelctl.servers.responses.sizing import Sizing
 from modelctl.wording import counted
 

@@ -5,12 +5,11 @@ from collections import Counter
 from modelctl.cli import output
 from modelctl.cli.explain_view import show_record
 from modelctl.cli.period import parse_time
-from modelctl.endings import record
-from modelctl.endings.names import Ending
-from modelctl.endings.summary import Summary
-from modelctl.endings.tally import Tally
-from modelctl.endings.verdict import Flag
 from modelctl.errors import Exit
+from modelctl.explain.summary import Summary
+from modelctl.records import record
+from modelctl.records.names import Ending, Flag
+from modelctl.records.tally import Tally
 from modelctl.servers.responses.history import read_history
 from modelctl.wording import counted
 

@@ -9,10 +9,10 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from modelctl.endings import in_effect, record, run_log
-from modelctl.endings.alarm import CutAlarm
-from modelctl.endings.in_effect import InEffect
-from modelctl.endings.tracker import Call, engine_row
+from modelctl.records import in_effect, record, run_log
+from modelctl.records.alarm import CutAlarm
+from modelctl.records.in_effect import InEffect
+from modelctl.records.tracker import Call, engine_row
 
 if TYPE_CHECKING:
     from modelctl.plugin.recorder_thinking import ThinkingReader

@@ -5,9 +5,9 @@ import time
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
-from modelctl.endings.tracker import Call
 from modelctl.plugin.recorder import recorder
 from modelctl.plugin.recorder_outputs import current_call, watch_outputs
+from modelctl.records.tracker import Call
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]

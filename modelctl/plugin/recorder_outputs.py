@@ -13,11 +13,11 @@ from typing import Any
 
 from modelctl.budget.profiles import profile_in_force
 from modelctl.budget.requests import BUDGET_ARG, budget_in_worker
-from modelctl.endings.names import Ending
-from modelctl.endings.record import SCORED, Row
-from modelctl.endings.tracker import Call, engine_row, named_stop
 from modelctl.plugin.recorder import logger, recorder
 from modelctl.plugin.recorder_thinking import ThinkingReader
+from modelctl.records.names import Ending
+from modelctl.records.record import SCORED, Row
+from modelctl.records.tracker import Call, engine_row, named_stop
 
 Outputs = AsyncGenerator[Any, None]
 

@@ -4,8 +4,6 @@ import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from modelctl.endings import run_log
-from modelctl.endings.record import REJECTED, Row
 from modelctl.plugin.recorder import recorder
 from modelctl.plugin.recorder_middleware import (
     PROBE_HEADER,
@@ -17,6 +15,8 @@ from modelctl.plugin.recorder_middleware import (
     generates,
     has_header,
 )
+from modelctl.records import run_log
+from modelctl.records.record import REJECTED, Row
 
 RETRIES_HEADER = b"x-modelctl-retries"
 """The router sends a request again when the gate turns it away, so its client loses nothing."""

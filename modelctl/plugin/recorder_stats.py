@@ -6,9 +6,9 @@ from typing import Any
 from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.v1.metrics.loggers import AggregateStatLoggerBase
 
-from modelctl.endings.in_effect import InEffect
 from modelctl.plugin.recorder import logger, recorder
 from modelctl.plugin.recorder_thinking import ThinkingReader
+from modelctl.records.in_effect import InEffect
 
 
 class RecordFinished(AggregateStatLoggerBase):  # type: ignore[misc]

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from aiohttp import web
 
 from modelctl import paths
-from modelctl.endings import record, run_log
+from modelctl.records import record, run_log
 from modelctl.router import bodies, catalog, forwarding, listing, routes
 from modelctl.router.access import Visitor, cors_headers
 from modelctl.router.admission import NotAdmitted, admitted

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 
-from modelctl.endings import run_log
 from modelctl.plugin import gate_files
+from modelctl.records import run_log
 from modelctl.router import catalog
 from modelctl.router.admission import NotAdmitted
 from modelctl.router.upstream import HOP_BY_HOP, Upstream

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import httpx
 
-from modelctl.endings import markup
-from modelctl.endings.values import array, mapping, objects, quoted
 from modelctl.errors import NotReady
+from modelctl.explain import markup
+from modelctl.explain.values import array, mapping, objects, quoted
 from modelctl.servers.live.client import http_client
 from modelctl.servers.live.record import Launch
 from modelctl.tuning.fields import Json

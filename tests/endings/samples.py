@@ -2,10 +2,10 @@
 
 import json
 
-from modelctl.endings.exchanges import read_body
-from modelctl.endings.in_effect import InEffect
-from modelctl.endings.judge import judge
-from modelctl.endings.request import read_request
+from modelctl.explain.exchanges import read_body
+from modelctl.explain.judge import judge
+from modelctl.explain.request import read_request
+from modelctl.records.in_effect import InEffect
 
 CALL = (
     "<tool_call>\n<function=get_weather>\n<parameter=city>\nOslo\n</parameter>\n"

@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 from modelctl.cli import app
-from modelctl.endings import record
+from modelctl.records import record
 from tests.conftest import move_into
 from tests.support.home import temporary_home
 from tests.support.processes import free_port, wait_until

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from modelctl.budget.format import ReasoningFormat
-from modelctl.endings.in_effect import InEffect
+from modelctl.records.in_effect import InEffect
 from modelctl.servers.checks.outcome import Failure
 from modelctl.servers.checks.probe import Probe
 from modelctl.servers.checks.run import LAYERS

@@ -10,8 +10,8 @@ import pytest
 
 from modelctl.cli import exec as verb
 from modelctl.cli import exec_child
-from modelctl.endings import run_log
-from modelctl.endings.record import Row
+from modelctl.records import run_log
+from modelctl.records.record import Row
 from modelctl.router import presence
 from modelctl.servers.definition import store
 from modelctl.servers.responses import runs

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from modelctl.cli.explain import command
 from modelctl.cli.period import parse_time
-from modelctl.endings import documents
-from modelctl.endings.batch import Evidence, explain_file
-from modelctl.endings.summary import Summary
 from modelctl.errors import BadInput
+from modelctl.explain import documents
+from modelctl.explain.batch import Evidence, explain_file
+from modelctl.explain.summary import Summary
 from tests.endings.samples import (
     anthropic,
     calling,

@@ -47,5 +47,5 @@ def test_a_folder_with_no_response_is_bad_input(cli, home):
 
 
 def test_an_array_on_one_line_may_be_longer_than_any_response(explain, monkeypatch):
-    monkeypatch.setattr("modelctl.endings.documents.MAX_CHARACTERS", 100_000)
+    monkeypatch.setattr("modelctl.explain.documents.MAX_CHARACTERS", 100_000)
     assert explain(json.dumps([chat()] * 2000) + lines(chat()), exit=0)["total"] == 2001

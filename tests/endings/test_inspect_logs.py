@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from modelctl.endings.exchanges import read_exchanges
+from modelctl.explain.exchanges import read_exchanges
 from tests.endings.samples import chat, model_output
 
 if sys.version_info >= (3, 14):

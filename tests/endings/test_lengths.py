@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from modelctl.endings.lengths import PERCENTILES, Distribution, Percentile, recommend_context
+from modelctl.records.lengths import PERCENTILES, Distribution, Percentile, recommend_context
 
 samples = st.lists(st.tuples(st.integers(0, 300), st.booleans()), min_size=1, max_size=30)
 

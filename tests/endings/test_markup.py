@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from modelctl.endings import markup
+from modelctl.explain import markup
 from tests.endings.samples import TOOLS, calling, chat, flags
 
 BAR = "\uff5c"

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from modelctl.budget.format import ReasoningFormat
-from modelctl.endings.exchanges import read_body
-from modelctl.endings.judge import judge
-from modelctl.endings.request import RequestReader, read_request
+from modelctl.explain.exchanges import read_body
+from modelctl.explain.judge import judge
+from modelctl.explain.request import RequestReader, read_request
 from modelctl.servers.live import record
 from tests.cli.stand_in import launch_at
 from tests.endings.samples import (

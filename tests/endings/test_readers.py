@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from modelctl.endings import open_streams
+from modelctl.explain import open_streams
 from tests.endings.samples import anthropic, chat, chunk, lines, model_output, responses, sse
 
 DONE = "[DONE]"

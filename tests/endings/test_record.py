@@ -10,10 +10,10 @@ import pytest
 from prometheus_client.samples import Sample
 
 from modelctl import paths
-from modelctl.endings import record
-from modelctl.endings.alarm import CutAlarm
-from modelctl.endings.record import Row
 from modelctl.plugin import recorder
+from modelctl.records import record
+from modelctl.records.alarm import CutAlarm
+from modelctl.records.record import Row
 from modelctl.servers.live.truncation import record_path, truncation
 
 

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from modelctl.endings import record, run_log
 from modelctl.plugin import recorder, recorder_middleware, recorder_outputs
 from modelctl.plugin.recorder_middleware import RecordEndings
 from modelctl.plugin.recorder_runs import RETRIES_HEADER, FollowRuns
+from modelctl.records import record, run_log
 from tests.support.processes import wait_until
 
 RUN = "0123456789abcdef"

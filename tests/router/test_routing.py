@@ -7,7 +7,7 @@ import time
 import httpx
 import pytest
 
-from modelctl.endings import run_log
+from modelctl.records import run_log
 from modelctl.router.routes import INFERENCE
 from tests.router.fleet import CHAT, Fleet
 from tests.support.processes import wait_until

@@ -8,8 +8,8 @@ from modelctl.budget.families import family_of
 from modelctl.budget.format import ReasoningFormat, format_in
 from modelctl.budget.report import read_report
 from modelctl.budget.template.tags import TAG
-from modelctl.endings.names import Ending
-from modelctl.endings.values import quoted
+from modelctl.explain.values import quoted
+from modelctl.records.names import Ending
 from modelctl.servers.checks.outcome import Failure
 from modelctl.servers.checks.probe import Probe, Reply
 

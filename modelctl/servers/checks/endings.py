@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any
 
-from modelctl.endings.names import Ending
-from modelctl.endings.values import quoted
+from modelctl.explain.values import quoted
+from modelctl.records.names import Ending
 from modelctl.servers.checks.outcome import Failure, Outcome, Result, inconclusive, passed
 from modelctl.servers.checks.probe import QUESTION, Probe, Reply
 from modelctl.servers.checks.reasoning import Raw

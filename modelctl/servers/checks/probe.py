@@ -11,14 +11,14 @@ from typing import Any
 
 import httpx
 
-from modelctl.endings.choice import Choice
-from modelctl.endings.documents import Document, read_documents
-from modelctl.endings.exchanges import read_body
-from modelctl.endings.in_effect import InEffect
-from modelctl.endings.judge import judge
-from modelctl.endings.request import read_request
-from modelctl.endings.values import Json, Unrecognised, array, mapping, objects, quoted
-from modelctl.endings.verdict import Verdict
+from modelctl.explain.choice import Choice
+from modelctl.explain.documents import Document, read_documents
+from modelctl.explain.exchanges import read_body
+from modelctl.explain.judge import judge
+from modelctl.explain.request import read_request
+from modelctl.explain.values import Json, Unrecognised, array, mapping, objects, quoted
+from modelctl.explain.verdict import Verdict
+from modelctl.records.in_effect import InEffect
 from modelctl.servers.checks.outcome import Failure
 from modelctl.servers.live.record import Launch
 

@@ -6,10 +6,10 @@ from typing import Any
 from modelctl.budget.families import OWN_PARSER
 from modelctl.budget.format import format_in
 from modelctl.budget.policy import EFFORTS
-from modelctl.endings import markup
-from modelctl.endings.findings import WRAP_UP_TOKENS
-from modelctl.endings.names import Ending
-from modelctl.endings.values import Json, quoted
+from modelctl.explain import markup
+from modelctl.explain.findings import WRAP_UP_TOKENS
+from modelctl.explain.values import Json, quoted
+from modelctl.records.names import Ending
 from modelctl.servers.checks.answer import require_clean_answer
 from modelctl.servers.checks.outcome import Failure, Outcome, Result, inconclusive, passed, skipped
 from modelctl.servers.checks.probe import QUESTION, THINKING_ON, Probe, Refused, Reply

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from modelctl.endings.in_effect import InEffect
-from modelctl.endings.values import quoted
+from modelctl.explain.values import quoted
+from modelctl.records.in_effect import InEffect
 from modelctl.servers.checks.outcome import Failure, Outcome, Result, inconclusive, passed
 from modelctl.servers.checks.probe import QUESTION, Probe, Refused
 

@@ -1,9 +1,8 @@
 """The tool layer: a call survives being streamed."""
 
-from modelctl.endings import markup
-from modelctl.endings.names import COMPLETE, Ending
-from modelctl.endings.values import quoted
-from modelctl.endings.verdict import Flag
+from modelctl.explain import markup
+from modelctl.explain.values import quoted
+from modelctl.records.names import COMPLETE, Ending, Flag
 from modelctl.servers.checks.outcome import Failure, Outcome, inconclusive, passed, skipped
 from modelctl.servers.checks.probe import Probe
 from modelctl.servers.checks.reasoning import Raw

@@ -17,7 +17,7 @@ from modelctl import paths
 _CONTENTS = {
     "modelctl": [
         *("__init__.py", "errors.py", "paths.py", "wording.py"),
-        *("plugin/**/*.py", "budget/**/*.py", "endings/**/*.py"),
+        *("plugin/**/*.py", "budget/**/*.py", "records/**/*.py"),
     ],
     "modelctl_kernels": ["**/*.py"],
     "modelctl_emulator": ["**/*.py"],

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from modelctl import paths
-from modelctl.endings import record
-from modelctl.endings.names import TOLERATED_SHARE, Ending, share
+from modelctl.records import record
+from modelctl.records.names import TOLERATED_SHARE, Ending, share
 
 if TYPE_CHECKING:
     from prometheus_client.samples import Sample
 
-    from modelctl.endings.in_effect import InEffect
+    from modelctl.records.in_effect import InEffect
 
 _WHILE_THINKING = "ended while thinking"
 _SEE_THE_RECORD = "See `modelctl explain --since 1d`."
@@ -79,7 +79,7 @@ def truncation(name: str, settings_id: str, samples: "Iterable[Sample] | None") 
 
 def in_effect(name: str, settings_id: str) -> "InEffect | None":
     """None when no recorder has run under these settings."""
-    from modelctl.endings.in_effect import FILE_NAME, InEffect
+    from modelctl.records.in_effect import FILE_NAME, InEffect
 
     server = InEffect.load(paths.state_dir(name) / FILE_NAME)
     return server if server and server.settings_id == settings_id else None

@@ -8,12 +8,12 @@ from functools import partial
 from modelctl.budget.format import format_in
 from modelctl.budget.policy import Ask, Profile, resolve
 from modelctl.budget.profiles import CONTENT_VARIABLE
-from modelctl.endings import record
-from modelctl.endings.batch import Evidence
-from modelctl.endings.in_effect import InEffect
-from modelctl.endings.request import Request
-from modelctl.endings.values import integer
 from modelctl.errors import NotReady
+from modelctl.explain.batch import Evidence
+from modelctl.explain.request import Request
+from modelctl.explain.values import integer
+from modelctl.records import record
+from modelctl.records.in_effect import InEffect
 from modelctl.runtimes.flags import Flags
 from modelctl.servers.definition import store
 from modelctl.servers.live import record as launches

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from modelctl.endings.run_causes import Cause
-from modelctl.endings.tally import Tally
 from modelctl.errors import Exit
+from modelctl.explain.run_causes import Cause
+from modelctl.records.tally import Tally
 from modelctl.servers.responses.runs import Run
 from modelctl.wording import counted
 

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from modelctl import paths
-from modelctl.endings import run_log
-from modelctl.endings.in_effect import InEffect
-from modelctl.endings.run_causes import Cause, likeliest_cause
-from modelctl.endings.tally import Tally
 from modelctl.errors import NotReady
+from modelctl.explain.run_causes import Cause, likeliest_cause
 from modelctl.files import private_dir
+from modelctl.records import run_log
+from modelctl.records.in_effect import InEffect
+from modelctl.records.tally import Tally
 from modelctl.runtimes.vllm.recording import FOLLOW_RUNS
 from modelctl.servers.definition.server import Server
 from modelctl.servers.live import record as launches

@@ -4,10 +4,10 @@ from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from modelctl.endings import lengths, record
-from modelctl.endings.lengths import PERCENTILES, Distribution
-from modelctl.endings.names import Ending
 from modelctl.errors import ModelctlError, NotReady
+from modelctl.records import lengths, record
+from modelctl.records.lengths import PERCENTILES, Distribution
+from modelctl.records.names import Ending
 from modelctl.servers.launch.planning import plan_server
 from modelctl.servers.responses.history import History, settings_in_effect
 from modelctl.wording import counted

@@ -1,1 +1,0 @@
-"""Why a response ended, and length statistics."""

@@ -1,0 +1,1 @@
+"""Reading saved responses, and saying why each one ended."""

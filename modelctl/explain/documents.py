@@ -1,0 +1,201 @@
+"""Split a file into JSON values, holding only one in memory at a time.
+
+JSON Lines, indented JSON, arrays, values run together and server-sent events can all be told apart
+by how a line starts, so no format is guessed and a bad line spoils only itself.
+"""
+
+import io
+import json
+import re
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from typing import Any, TextIO
+
+from modelctl.explain.readers import curl
+from modelctl.explain.values import quoted
+
+MAX_CHARACTERS = 64 * 2**20
+TOO_LARGE = f"larger than {MAX_CHARACTERS // 2**20} MiB, the limit for one line or response"
+TOO_DEEP = "nested too deeply, or holds a number too long to read"
+END_OF_STREAM = "[DONE]"
+
+# The framing of server-sent events, comments, and the fence around something pasted from a chat.
+_CARRY_NOTHING = ("event:", "id:", "retry:", ":", "#", "//", "```")
+_BETWEEN_VALUES = re.compile(r"[\s,\[\]\ufeff]*")
+_decode = json.JSONDecoder().raw_decode
+
+
+@dataclass(slots=True)
+class Document:
+    line: int
+    value: Any
+    is_event: bool = False
+
+
+@dataclass(slots=True)
+class Unreadable:
+    line: int
+    reason: str
+    is_foreign: bool = False
+    """Whether it is sound JSON that is simply not a response."""
+
+
+@dataclass(slots=True)
+class _Bracket:
+    line: int
+    opens: bool
+
+
+_Item = Document | Unreadable | _Bracket
+
+
+def read_documents(file: TextIO, head: str = "") -> Iterator[Document | Unreadable]:
+    """`head` is what has been read from the file already."""
+    unclosed: int | None = None
+    for item in _items(file, head):
+        if isinstance(item, _Bracket):
+            unclosed = item.line if item.opens else None
+            continue
+        if isinstance(item, Unreadable):
+            unclosed = None  # The bad line may hold the bracket, and is reported anyway.
+        yield item
+    if unclosed:
+        yield Unreadable(unclosed, "the array is cut short: it has no closing ]")
+
+
+def _items(file: TextIO, head: str) -> Iterator[_Item]:
+    spread: _Spread | None = None
+    for number, line in curl.bodies(enumerate(_lines(file, head), 1)):
+        if spread and line is not None and spread.takes(line):
+            continue
+        if spread:
+            yield from spread.parse()
+            spread = None
+        if line is None:
+            yield Unreadable(number, TOO_LARGE)
+        elif whole := _one_object(line):
+            yield Document(number, whole)
+        elif (stripped := line.strip()).startswith("data:"):
+            data = stripped.removeprefix("data:").lstrip()
+            if data == END_OF_STREAM:
+                yield Document(number, END_OF_STREAM, is_event=True)
+            elif rest := (yield from _parse(number, data, is_event=True)):
+                spread = _SpreadEvent(number, line, rest)
+        elif not stripped.startswith(_CARRY_NOTHING) and (
+            rest := (yield from _parse(number, line))
+        ):
+            spread = _Spread(number, line, rest)
+    if spread:
+        yield from spread.parse()
+
+
+def _one_object(line: str) -> Any:
+    """A short cut for the commonest line."""
+    if not (line.startswith("{") and line.endswith("}\n")):
+        return None
+    try:
+        value, end = _decode(line)
+    except (RecursionError, ValueError):
+        return None
+    return value if end == len(line) - 1 else None
+
+
+class _Spread:
+    """A value that goes on past its first line."""
+
+    is_event = False
+
+    def __init__(self, number: int, first_line: str, start: str) -> None:
+        self.number, self.lines, self.size = number, [start], len(start)
+        self.indent = _indent(first_line)
+
+    def takes(self, line: str) -> bool:
+        """Keep the line, unless it starts something new."""
+        if _indent(line) <= self.indent and line.lstrip()[:1] not in ("", '"', "}", "]"):
+            return False
+        return self._keep(line)
+
+    def _keep(self, line: str) -> bool:
+        self.size += len(line)
+        if self.size <= MAX_CHARACTERS:
+            self.lines.append(line)
+        return True
+
+    def parse(self) -> Iterator[_Item]:
+        if self.size > MAX_CHARACTERS:
+            yield Unreadable(self.number, TOO_LARGE)
+        elif (yield from _parse(self.number, "".join(self.lines), is_event=self.is_event)):
+            yield Unreadable(self.number, "the JSON is cut short")
+
+
+class _SpreadEvent(_Spread):
+    """An event whose value goes on over several `data:` lines."""
+
+    is_event = True
+
+    def takes(self, line: str) -> bool:
+        field, colon, data = line.strip().partition(":")
+        if field == "data" and data.strip() != END_OF_STREAM:
+            return self._keep(f"\n{data}")
+        return bool(colon) and field in ("", "event", "id", "retry")
+
+
+def _parse(number: int, source: str, *, is_event: bool = False) -> Generator[_Item, None, str]:
+    """Yield each value in `source`, and return the start of one that is still open at its end."""
+    position = 0
+    while True:
+        start = _next_value(source, position)
+        if brackets := source[position:start].rstrip(" \t\r\n,\ufeff"):
+            yield _Bracket(number, opens=brackets.endswith("["))
+        if start == len(source):
+            break
+        try:
+            value, position = _decode(source, start)
+        except json.JSONDecodeError as error:
+            if error.pos == len(source):
+                return source[start:]
+            yield Unreadable(number + error.lineno - 1, _why_not_json(source, error))
+            break
+        except (RecursionError, ValueError):
+            yield Unreadable(number, TOO_DEEP)
+            break
+        if not isinstance(value, dict):
+            shown = quoted(source[start : start + 80].strip())
+            yield Unreadable(number, f"not a JSON object: {shown}", is_foreign=True)
+            break
+        yield Document(number, value, is_event)
+    return ""
+
+
+def _next_value(source: str, position: int) -> int:
+    gap = _BETWEEN_VALUES.match(source, position)
+    return gap.end() if gap else position
+
+
+def _why_not_json(source: str, error: json.JSONDecodeError) -> str:
+    if "\0" in source:
+        return "not UTF-8 text; it may be UTF-16 or compressed"
+    if source.lstrip().startswith("{'"):
+        return "a Python repr, not JSON; save it with json.dumps"
+    if error.msg.startswith("Unterminated") or source[error.pos :] == "\n":
+        return "the JSON is cut short"
+    return f"not JSON at column {error.colno}: {quoted(source[error.pos :][:40].strip())}"
+
+
+def _lines(file: TextIO, head: str) -> Iterator[str | None]:
+    """None stands for a line that is too long."""
+    whole, newline, begun = head.rpartition("\n")
+    for line in io.StringIO(whole + newline):
+        yield line if len(line) < MAX_CHARACTERS else None
+    while line := begun + file.readline(MAX_CHARACTERS):
+        begun = ""
+        if len(line) < MAX_CHARACTERS:
+            yield line
+            continue
+        while line and not line.endswith("\n"):
+            line = file.readline(2**20)
+        yield None
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())

@@ -1,0 +1,191 @@
+"""What else is wrong with a choice, whatever its ending. Each function looks for one thing."""
+
+import re
+
+from modelctl.explain import budgets, calls, delimiters, limits, loops, markup, stop_ids
+from modelctl.explain.budgets import WRAP_UP_TOKENS as WRAP_UP_TOKENS
+from modelctl.explain.case import OPENER_AND_EOS_TOKENS as OPENER_AND_EOS_TOKENS
+from modelctl.explain.case import Case as Case
+from modelctl.explain.usage import EMPTY_ANSWER_TOKENS, most_tokens_in
+from modelctl.explain.values import integer, quoted
+from modelctl.explain.verdict import Finding
+from modelctl.records.names import COMPLETE, CUT_BY_A_LIMIT, Ending, Flag
+
+PARSER_FIX = "Start the server with this model's --reasoning-parser."
+SPACED_LETTER = re.compile(r"[^\W\d_\u0e00-\U0010ffff]")
+"""A letter of a script that puts spaces between its words."""
+
+
+def find_all(case: Case) -> list[Finding]:
+    return [finding for find in FINDERS if (finding := find(case))]
+
+
+def _no_answer(case: Case) -> Finding | None:
+    if case.ending is Ending.UNKNOWN and not case.answer.strip():
+        evidence = "the thinking was never closed" if case.only_thought else "the answer is empty"
+        return Finding(Flag.NO_ANSWER, evidence, _room_for_an_answer(case))
+    if not case.only_thought or _chose_to_say_nothing(case):
+        return None
+    if case.ending in CUT_BY_A_LIMIT:
+        fix = "Set a thinking_token_budget that leaves room for the answer."
+        return Finding(Flag.NO_ANSWER, "all of the output was spent thinking", fix)
+    fix = "If the answer is in the reasoning, check --reasoning-parser."
+    evidence = "it ended with reasoning and no answer"
+    return Finding(Flag.NO_ANSWER, evidence, fix if case.ending is Ending.EOS else None)
+
+
+def _room_for_an_answer(case: Case) -> str:
+    request, limit = case.request, "the limit on output"
+    if request and request.max_tokens:
+        limit = f"{request.limit_field} from {request.max_tokens:,}"
+    fix = f"Raise {limit}, or set a thinking budget below it."
+    if request and request.stop_strings:
+        return f"{fix} Thinking also ends at the stop strings {quoted(list(request.stop_strings))}."
+    return fix
+
+
+def _output_lost(case: Case) -> Finding | None:
+    choice, request = case.choice, case.request
+    if case.answered or case.ending not in COMPLETE:
+        return None
+    counted = choice.output_tokens or 0
+    if case.reasoning.strip() or (request and request.hides_reasoning and choice.reasoning_tokens):
+        # Only its own count can show that the reasoning does not account for them.
+        counted -= choice.reasoning_tokens or counted
+        explained = WRAP_UP_TOKENS
+    else:
+        stops = request.stop_strings if request and not choice.reports_stop else ()
+        stop = choice.stop if isinstance(choice.stop, str) else max(stops, key=len, default="")
+        explained = EMPTY_ANSWER_TOKENS + most_tokens_in(choice.reasoning + choice.content + stop)
+    if counted <= explained:
+        return None
+    evidence = f"{counted:,} tokens were counted that came back as no content, reasoning or call"
+    fix = "Check --reasoning-parser and --tool-call-parser: one of them may have dropped the text."
+    return Finding(Flag.OUTPUT_LOST, evidence, fix)
+
+
+def _chose_to_say_nothing(case: Case) -> bool:
+    """Whether thinking was closed before the EOS, which makes an empty answer the model's own."""
+    return case.ending is Ending.EOS and case.thinking_was_closed
+
+
+def _stop_in_reasoning(case: Case) -> Finding | None:
+    if not case.only_thought:
+        return None
+    unreported = case.request.stop_strings if case.request and not case.choice.reports_stop else ()
+    if case.ending is Ending.STOP_STRING:
+        evidence = f"{quoted(case.choice.stop)} matched inside the reasoning"
+    elif unreported and case.ending is Ending.EOS and not case.thinking_was_closed:
+        evidence = f"one of {quoted(list(unreported))} probably matched inside the reasoning"
+    else:
+        return None
+    return Finding(Flag.STOP_IN_REASONING, evidence, "Remove it from stop: thinking matches too.")
+
+
+def _stop_in_word(case: Case) -> Finding | None:
+    stop = case.choice.stop
+    if case.ending is not Ending.STOP_STRING or not isinstance(stop, str):
+        return None
+    before = (case.answer or case.reasoning).removesuffix(stop)
+    if not (SPACED_LETTER.match(before[-1:]) and SPACED_LETTER.match(stop)):
+        return None
+    # A parser trims the space that reasoning ends in, so "the END" would pass for one word.
+    trimmed = not case.answer and bool(case.choice.reasoning)
+    if trimmed and before[-1].islower() and stop[0].isupper():
+        return None
+    word = before[-30:].split()[-1] + stop
+    evidence = f"{quoted(stop)} {'probably ' if trimmed else ''}matched inside {quoted(word)}"
+    return Finding(Flag.STOP_IN_WORD, evidence, "Begin the stop string with a space or a newline.")
+
+
+def _wrong_parser(case: Case) -> Finding | None:
+    choice, request = case.choice, case.request
+    thinking = request.thinking if request else None
+    if choice.api == "completions":
+        return None
+    leaked = markup.reasoning_start(choice.content) or markup.stray_reasoning(choice.content)
+    if leaked := leaked or _answer_tag_left(case):
+        return Finding(Flag.REASONING_LEAKED, f"the content holds {leaked}", PARSER_FIX)
+    if case.only_thought and (end := markup.reasoning_end(choice.reasoning)):
+        return Finding(Flag.REASONING_LEAKED, f"the reasoning runs on past {end}", PARSER_FIX)
+    if choice.reasoning or not choice.content or (request and request.hides_reasoning):
+        return None
+    if case.ending is Ending.UNKNOWN:  # These formats keep no reasoning either.
+        return None
+    if choice.reasoning_tokens:
+        evidence = f"{choice.reasoning_tokens:,} reasoning tokens were counted, but none returned"
+        return Finding(Flag.EMPTY_REASONING, evidence, "Unless it is hidden, check the parser.")
+    if thinking or (thinking is None and case.server.reasoning_parser):
+        evidence = "thinking was expected, but the reasoning is empty"
+        return Finding(Flag.EMPTY_REASONING, evidence, PARSER_FIX)
+    return None
+
+
+def _answer_tag_left(case: Case) -> str | None:
+    choice, request = case.choice, case.request
+    end = markup.lone_answer_end(choice.content, request.answer_tags if request else ())
+    if not end or choice.reasoning:
+        return end
+    # With no thought before it, the opening tag may be in a prompt that was not saved.
+    family = f"{choice.model} {case.server.reasoning_parser}"
+    return end if delimiters.WRAPS_ITS_ANSWER.search(family) else None
+
+
+def _loop(case: Case) -> Finding | None:
+    shortest = loops.SHORTEST if case.only_thought else loops.TAIL
+    if len(case.reasoning) < shortest or not (passage := loops.repeated_passage(case.reasoning)):
+        return None
+    fix = "Set a thinking budget, or raise temperature or presence_penalty."
+    return Finding(Flag.REASONING_LOOP, f"the thinking keeps repeating {quoted(passage)}", fix)
+
+
+def _bad_stop_id(case: Case) -> Finding | None:
+    fix = "Remove it from stop_token_ids: the model's own EOS ids always apply."
+    size = case.server.vocabulary_size
+    for token_id in case.request.stop_ids if case.request else ():
+        family = stop_ids.foreign_family(token_id, case.choice.model, case.server.eos_ids)
+        if token_id < 0 or (size and token_id >= size):
+            evidence = f"stop id {token_id} is outside the vocabulary"
+            return Finding(Flag.STOP_ID_OUT_OF_RANGE, evidence, fix)
+        if family:
+            evidence = f"stop id {token_id} belongs to the tokenizer of {family} models"
+            return Finding(Flag.FOREIGN_STOP_ID, evidence, fix)
+    if "stop_token_ids contain out-of-vocab" in (case.choice.error or ""):
+        return Finding(Flag.STOP_ID_OUT_OF_RANGE, "a stop id is outside the vocabulary", fix)
+    return None
+
+
+def _completions_default(case: Case) -> Finding | None:
+    if case.ending is Ending.MAX_TOKENS and limits.got_completions_default(
+        case.choice, case.request
+    ):
+        return Finding(Flag.DEFAULT_16_TOKENS, "without max_tokens, a completion gets 16 tokens")
+    return None
+
+
+def _greedy(case: Case) -> Finding | None:
+    request, temperature = case.request, case.choice.temperature
+    if request and temperature is None:
+        default = (case.server.sampling_defaults or {}).get("temperature")
+        temperature = default if request.temperature is None else request.temperature
+    top_one = request is not None and request.top_k == 1
+    if not (integer(temperature) == 0 or top_one) or not case.thought:
+        return None
+    evidence = f"{'top_k 1' if top_one else 'temperature 0'} makes a reasoning model prone to loops"
+    return Finding(Flag.GREEDY, evidence, "Use the temperature on the model's card, often 0.6.")
+
+
+FINDERS = (
+    _stop_in_reasoning,
+    _stop_in_word,
+    _no_answer,
+    _output_lost,
+    calls.bad_call,
+    calls.missing_call,
+    _wrong_parser,
+    budgets.reached_or_ignored,
+    _loop,
+    _bad_stop_id,
+    _completions_default,
+    _greedy,
+)

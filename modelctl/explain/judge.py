@@ -1,0 +1,120 @@
+"""Decide why a choice ended."""
+
+import re
+
+from modelctl.explain import limits, stop_ids
+from modelctl.explain.choice import NOT_KEPT, SCORED, Choice
+from modelctl.explain.findings import Case, find_all
+from modelctl.explain.request import Request
+from modelctl.explain.values import quoted
+from modelctl.explain.verdict import FIXES, Verdict
+from modelctl.records.in_effect import InEffect
+from modelctl.records.names import CUT_BY_A_LIMIT, Ending, Flag
+
+NOTHING_KNOWN = InEffect()
+SGLANG_NAN = "NaN happened"
+
+
+def judge(
+    choice: Choice,
+    request: Request | None = None,
+    server: InEffect = NOTHING_KNOWN,
+    budget: int | None = None,
+    closing_words: str | None = None,
+) -> Verdict:
+    """`budget` and `closing_words` are what the server would enforce, where that is known."""
+    verdict = _ending(choice, request, server)
+    if budget is None and request:
+        budget = request.budget
+    verdict.findings = find_all(
+        Case(choice, verdict.ending, request, server, budget, closing_words)
+    )
+    if verdict.ending in CUT_BY_A_LIMIT and any(
+        each.flag is Flag.REASONING_LOOP for each in verdict.findings
+    ):
+        verdict.fix = None  # A loop fills any limit.
+    elif choice.fix:
+        verdict.fix = choice.fix
+    return verdict
+
+
+def _ending(choice: Choice, request: Request | None, server: InEffect) -> Verdict:
+    if choice.finish == NOT_KEPT:
+        return Verdict(Ending.UNKNOWN, choice.signal)
+    if choice.finish == SCORED or (choice.finish == "length" and request and request.only_scores):
+        return Verdict(Ending.SCORED, "the request only scores its prompt")
+    match choice.finish:
+        case "stop" | "tool_calls" | "function_call":
+            return _stopped(choice, request, server)
+        case "length":
+            return limits.judge_length(choice, request, server)
+        case "context":
+            return _with_usual_fix(Ending.CONTEXT_LIMIT, choice.signal)
+        case "repetition":
+            return _with_usual_fix(Ending.REPETITION, choice.signal)
+        case "abort" if choice.api == "anthropic":
+            return _with_usual_fix(Ending.ABORTED, f"{choice.signal}: an abort, or repetition")
+        case "abort":
+            return _with_usual_fix(Ending.ABORTED, choice.signal)
+        case "content_filter":
+            return Verdict(Ending.ABORTED, f"a content filter ended it: {choice.signal}")
+        case "error" if choice.error:
+            return _failed(choice.error)
+        case "error":
+            return _with_usual_fix(Ending.ERROR, choice.signal or "it failed with no message")
+        case None:
+            evidence = "the response breaks off with no finish reason and no error"
+            return _with_usual_fix(Ending.CONNECTION_LOST, evidence)
+    return _with_usual_fix(Ending.ERROR, f"{choice.signal}, which is no known ending")
+
+
+def _stopped(choice: Choice, request: Request | None, server: InEffect) -> Verdict:
+    if choice.stop == SGLANG_NAN and not (request and SGLANG_NAN in request.stop_strings):
+        evidence = f"SGLang sampled an invalid token, and says so as the stop {SGLANG_NAN!r}"
+        return _with_usual_fix(Ending.ERROR, evidence)
+    if isinstance(choice.stop, str):
+        evidence = f"the stop string {quoted(choice.stop)} matched"
+        return Verdict(
+            Ending.STOP_STRING, evidence, "If that was early, change the request's stop."
+        )
+    if choice.tool_calls or choice.finish != "stop":
+        # Some releases say tool_calls for a call that a limit cut.
+        cut = choice.finish != "stop" and limits.limit_reached(choice, request, server)
+        names = ", ".join(quoted(call.name) for call in choice.tool_calls)
+        return cut or Verdict(Ending.TOOL_CALL, f"it called {names}" if names else choice.signal)
+    if choice.stop is not None:
+        return _stopped_by_id(choice.stop, request, server)
+    if choice.reports_stop:
+        return Verdict(Ending.EOS, f"{choice.signal}, and no stop string or stop id matched")
+    if request and request.has_stop_strings:
+        return Verdict(Ending.EOS, f"{choice.signal}; a stop string would look the same here")
+    return Verdict(Ending.EOS, choice.signal)
+
+
+def _stopped_by_id(token_id: int, request: Request | None, server: InEffect) -> Verdict:
+    fix = "If that was early, change the request's stop_token_ids."
+    if request and token_id in request.stop_ids:
+        return Verdict(Ending.STOP_TOKEN, f"token {token_id} is in stop_token_ids", fix)
+    if token_id in server.eos_ids:
+        return Verdict(Ending.EOS, f"token {token_id} is one of the model's EOS ids")
+    if server.eos_ids:
+        return Verdict(Ending.STOP_TOKEN, f"token {token_id} is none of the model's EOS ids", fix)
+    if request:
+        return Verdict(Ending.EOS, f"token {token_id} is not in the request, so a secondary EOS id")
+    if family := stop_ids.family_of(token_id):
+        return Verdict(Ending.EOS, f"token {token_id} is an EOS id of {family} models")
+    evidence = f"token {token_id} is a stop id or a secondary EOS id; --request would say which"
+    return Verdict(Ending.STOP_TOKEN, evidence)
+
+
+def _failed(message: str) -> Verdict:
+    evidence = f"the error is {quoted(message, limit=240)}"
+    if "context length" in message or "max_model_len" in message:
+        return Verdict(Ending.ERROR, evidence, FIXES[Ending.CONTEXT_LIMIT])
+    if parameter := re.search(r"\(parameter=(\w+)", message):
+        return Verdict(Ending.ERROR, evidence, f"Change {parameter[1]} in the request.")
+    return _with_usual_fix(Ending.ERROR, evidence)
+
+
+def _with_usual_fix(ending: Ending, evidence: str) -> Verdict:
+    return Verdict(ending, evidence, FIXES[ending])

@@ -1,0 +1,101 @@
+"""Which limit cut a response. vLLM says `length` for all of them, so only the counts can tell."""
+
+from modelctl.explain.choice import Choice
+from modelctl.explain.request import Request
+from modelctl.explain.verdict import FIXES, Verdict
+from modelctl.records.in_effect import InEffect
+from modelctl.records.names import Ending
+
+COMPLETIONS_DEFAULT = 16
+
+
+def limit_reached(choice: Choice, request: Request | None, server: InEffect) -> Verdict | None:
+    """The limit that the counts equal, if any. Raising the other would change nothing."""
+    prompt, output = _prompt_tokens(choice, request), choice.output_tokens
+    if output is None:
+        return None
+    if prompt is not None and prompt + output == server.context:
+        evidence = f"{prompt:,} prompt + {output:,} output tokens fill the context"
+        return _context_limit(f"{evidence} of {prompt + output:,}")
+    if request and output == request.max_tokens:
+        evidence = f"{output:,} output tokens equal the request's {request.limit_field}"
+        return Verdict(Ending.MAX_TOKENS, evidence, f"Raise {request.limit_field}.")
+    return None
+
+
+def judge_length(choice: Choice, request: Request | None, server: InEffect) -> Verdict:
+    if verdict := limit_reached(choice, request, server):
+        return verdict
+    if choice.output_tokens is None:
+        return _from_limits_alone(choice, request, server)
+    return _from_other_counts(choice, choice.output_tokens, request, server)
+
+
+def got_completions_default(choice: Choice, request: Request | None) -> bool:
+    return (
+        choice.api == "completions"
+        and choice.finish == "length"
+        and choice.output_tokens == COMPLETIONS_DEFAULT
+        and (request is None or request.max_tokens is None)
+    )
+
+
+def _from_other_counts(
+    choice: Choice, output: int, request: Request | None, server: InEffect
+) -> Verdict:
+    asked = request.max_tokens if request else None
+    prompt, context = _prompt_tokens(choice, request), server.context
+    counted = f"{output:,} output tokens"
+    if got_completions_default(choice, request):
+        evidence = f"{counted} equal the default of /v1/completions"
+        return Verdict(Ending.MAX_TOKENS, evidence, "Set max_tokens in the request.")
+    if output == server.default_max_tokens:
+        evidence = f"{counted} equal the server's max_new_tokens"
+        fix = "Raise max_new_tokens with --override-generation-config."
+        return Verdict(Ending.MAX_TOKENS, evidence, fix)
+    if prompt is None or context is None:
+        if request is None:
+            return _undecided(f"{choice.signal} after {counted}, but no limit is known to match")
+        fix = "Pass --server NAME or --max-model-len N to find the limit."
+        evidence = f"no limit in the request matches {counted}"
+        return Verdict(Ending.LENGTH, f"{evidence}: the context or a server-side cap did it", fix)
+    used = f"{prompt:,} prompt + {counted}"
+    if prompt + output > context:
+        fix = "Pass the --max-model-len that this response was generated with."
+        return Verdict(Ending.LENGTH, f"{used} do not fit in a context of {context:,}", fix)
+    if asked is not None:
+        evidence = f"{used} reach neither the context of {context:,} nor the request's {asked:,}"
+        fix = "Look for max_new_tokens in the server's --override-generation-config."
+        return Verdict(Ending.LENGTH, evidence, fix)
+    return _max_tokens(f"{choice.signal}, and {used} leave room in the context of {context:,}")
+
+
+def _from_limits_alone(choice: Choice, request: Request | None, server: InEffect) -> Verdict:
+    """This choice has no count of its own, but the lowest limit must have come first."""
+    prompt, asked = _prompt_tokens(choice, request), request.max_tokens if request else None
+    if asked is not None and prompt is not None and server.context is not None:
+        room = server.context - prompt
+        if asked < room:
+            return _max_tokens(f"{choice.signal}, and max_tokens is below the {room:,} tokens left")
+        if (server.default_max_tokens or room) >= room:  # A lower one may be a cap.
+            return _context_limit(f"{choice.signal}, and the prompt left only {room:,} tokens")
+    if choice.prompt_tokens is None:
+        fix = "Save the usage: a stream needs stream_options.include_usage."
+        return Verdict(Ending.LENGTH, f"{choice.signal}, with no token counts to say why", fix)
+    return _undecided(f"{choice.signal}, but the usage is summed over several choices")
+
+
+def _prompt_tokens(choice: Choice, request: Request | None) -> int | None:
+    return None if request and request.several_prompts else choice.prompt_tokens
+
+
+def _context_limit(evidence: str) -> Verdict:
+    return Verdict(Ending.CONTEXT_LIMIT, evidence, FIXES[Ending.CONTEXT_LIMIT])
+
+
+def _max_tokens(evidence: str) -> Verdict:
+    return Verdict(Ending.MAX_TOKENS, evidence, FIXES[Ending.MAX_TOKENS])
+
+
+def _undecided(evidence: str) -> Verdict:
+    return Verdict(Ending.LENGTH, evidence, FIXES[Ending.LENGTH])

@@ -1,0 +1,145 @@
+"""Read an Inspect log: every response of the model under test, in each sample and epoch."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from modelctl.explain.choice import Choice
+from modelctl.explain.documents import Document, Unreadable
+from modelctl.explain.long_json import Cursor
+from modelctl.explain.readers.base import Caveat, Exchange
+from modelctl.explain.readers.model_output import read_model_output
+from modelctl.explain.request import RequestReader
+from modelctl.explain.shapes import read_ending
+from modelctl.explain.values import Json, Unrecognised, integer, mapping, objects, quoted, text
+
+ATTACHMENT = "attachment://"
+COUNTED_IN_TURNS = ("message", "turn")
+SCORING_BEGINS = (("span_begin", "scorers"), ("step", "scorers"), ("step", "scorer"))
+
+
+def recognises(value: Json) -> bool:
+    return value.keys() >= {"eval", "version"} or value.keys() >= {"id", "epoch", "output"}
+
+
+def read(line: int, value: Json) -> Iterator[Exchange | Unreadable | Caveat]:
+    """Takes a log, or one sample out of a log."""
+    if "eval" not in value:
+        return _read_sample(line, value, {}, RequestReader())
+    return read_log(value, (Document(line, sample) for sample in objects(value.get("samples"))))
+
+
+def read_json(cursor: Cursor) -> Iterator[Exchange | Unreadable | Caveat]:
+    """Read a log in the JSON format a sample at a time."""
+    header: Json = {}
+
+    def samples() -> Iterator[Document]:
+        for key in cursor.members():
+            if key in ("samples", "reductions") and cursor.peek() == "[":
+                yield from (each for each in cursor.items() if key == "samples")
+            else:
+                header[str(key)] = cursor.value()
+
+    return read_log(header, samples())
+
+
+def read_log(
+    header: Json, samples: Iterable[Document | Unreadable]
+) -> Iterator[Exchange | Unreadable | Caveat]:
+    logged, requests = 0, RequestReader()
+    for sample in samples:
+        logged += 1
+        if isinstance(sample, Unreadable):
+            yield sample
+            continue
+        try:
+            yield from _read_sample(sample.line, mapping(sample.value), header, requests)
+        except (Unrecognised, RecursionError) as error:
+            yield Unreadable(sample.line, str(error))
+    status, results = header.get("status", "started"), mapping(header.get("results"))
+    completed = integer(results.get("completed_samples")) or 0
+    if not logged:
+        why = text(mapping(header.get("error")).get("message"))
+        yield Unreadable(1, f"the log holds no samples{f': {quoted(why, 240)}' if why else ''}")
+    elif status != "success":
+        yield Caveat(f"The run did not finish: its status is {quoted(status)}.", fails=True)
+    elif logged < completed and not results.get("early_stopping"):
+        yield Caveat(f"The log holds {logged:,} of the run's {completed:,} samples.", fails=True)
+
+
+def _read_sample(
+    line: int, sample: Json, header: Json, requests: RequestReader
+) -> Iterator[Exchange]:
+    epoch = integer(sample.get("epoch")) or 1
+    name = f"sample {sample.get('id')}" + (f", epoch {epoch}" if epoch > 1 else "")
+    transcript = mapping(sample.get("transcript"))  # Where early logs have these two.
+    attachments = mapping(sample.get("attachments") or transcript.get("content"))
+    events = list(_model_events(objects(sample.get("events") or transcript.get("events"))))
+    if not events:
+        config = mapping(mapping(header.get("eval")).get("model_generate_config"))
+        config = config | mapping(mapping(header.get("plan")).get("config"))
+        events = [{"output": sample.get("output"), "config": config}]
+    last: list[Choice] = []
+    for event in events:
+        output = mapping(_resolved(event.get("output"), attachments))
+        if choices := read_model_output(output):
+            _refine(choices, mapping(mapping(event.get("call")).get("response")))
+            yield Exchange(line, last := choices, requests.read(_request(event)), name)
+    if failure := _failure(sample, last):
+        yield Exchange(line, [failure], custom_id=name)
+
+
+def _model_events(events: list[Json]) -> Iterator[Json]:
+    """The solver's calls. A failed one is left out: it was retried, or it failed the sample."""
+    for event in events:
+        kind = event.get("event")
+        if (kind, event.get("type")) in SCORING_BEGINS:
+            return
+        failed = event.get("error") or event.get("pending")
+        if kind == "model" and not failed and event.get("origin") != "scorer":
+            yield event
+
+
+def _failure(sample: Json, last: list[Choice]) -> Choice | None:
+    """What ended the sample, if its last response did not."""
+    if error := mapping(sample.get("error")):
+        told = last and last[0].finish == "error"
+        # A rejection is the repr of an error that quotes the whole request first.
+        _, quotes_it, why = text(error.get("message")).rpartition(r"}\n\n")
+        why = why.removesuffix("')").replace(r"\'", "'") if quotes_it else why
+        return None if told else Choice(finish="error", error=why)
+    limit = mapping(sample.get("limit"))
+    kind, finish = limit.get("type"), last[0].finish if last else None
+    accounted_for = (finish == "stop" and kind in COUNTED_IN_TURNS) or finish == kind == "context"
+    if limit and not accounted_for:
+        signal = f"Inspect ended the sample at its {quoted(kind)} limit"
+        return Choice(finish="abort", signal=signal, fix="Raise that limit in the task.")
+    return None if last else Choice(finish="error", error="the sample holds no output")
+
+
+def _refine(choices: list[Choice], response: Json) -> None:
+    """Take the endings from the server's own response, which Inspect keeps for some calls."""
+    raw = objects(response.get("choices"))
+    if len(raw) == len(choices) and all(each.get("finish_reason") for each in raw):
+        for choice, exact in zip(choices, raw, strict=True):
+            read_ending(choice, exact)
+
+
+def _request(event: Json) -> Json:
+    config = mapping(event.get("config"))
+    sent = mapping(mapping(event.get("call")).get("request"))
+    # Inspect's own tool names may differ from those that it sent, and its calls go by its own.
+    tools = {"tools": event.get("tools"), "tool_choice": event.get("tool_choice")}
+    return config | {"stop": config.get("stop_seqs")} | sent | tools
+
+
+def _resolved(value: Any, attachments: Json) -> Any:
+    """Put back the long strings, which a sample stores once and refers to by hash."""
+    if not attachments:
+        return value
+    if isinstance(value, dict):
+        return {key: _resolved(each, attachments) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_resolved(each, attachments) for each in value]
+    if isinstance(value, str) and value.startswith(ATTACHMENT):
+        return attachments.get(value.removeprefix(ATTACHMENT), value)
+    return value

@@ -1,0 +1,194 @@
+"""Read a whole response, in any of the four API shapes, into its choices."""
+
+from typing import Any
+
+from modelctl.explain.choice import Choice, ToolCall
+from modelctl.explain.gateways import correct_finish
+from modelctl.explain.request import required_call
+from modelctl.explain.usage import share_usage
+from modelctl.explain.values import (
+    Json,
+    NotAResponse,
+    Unrecognised,
+    array,
+    integer,
+    mapping,
+    objects,
+    text,
+)
+
+ANTHROPIC_FINISH = {
+    None: "abort",  # vLLM has no Anthropic word for an abort or for repetition.
+    "end_turn": "stop",
+    "pause_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "tool_calls",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "context",
+    "refusal": "content_filter",
+}
+RESPONSES_FINISH = {
+    "completed": "stop",
+    "incomplete": "length",
+    "cancelled": "abort",
+    "failed": "error",
+    "in_progress": None,
+    "queued": None,
+}
+
+
+def read_response(body: Json) -> list[Choice]:
+    if (message := error_message(body)) is not None:
+        return [Choice(finish="error", error=message)]
+    if body.get("choices"):
+        return _read_choices(body)
+    if "status" in body and "output" in body:
+        return [_read_responses(body)]
+    if "content" in body and (body.get("type") == "message" or "stop_reason" in body):
+        return [_read_anthropic(body)]
+    raise NotAResponse("not a chat, completions, Responses or Anthropic response")
+
+
+def error_message(body: Json) -> str | None:
+    error = body.get("error") or body.get("detail")
+    if not error and "error" in (body.get("object"), body.get("type")):
+        error = body
+    if isinstance(error, dict):
+        return error_message(error) if error.get("error") else str(error.get("message", error))
+    return str(error) if error else None
+
+
+def _read_choices(body: Json) -> list[Choice]:
+    model = text(body.get("model"))
+    choices = [_read_choice(each, model) for each in objects(body["choices"])]
+    share_usage(choices, mapping(body.get("usage")))
+    return choices
+
+
+def _read_choice(raw: Json, model: str) -> Choice:
+    if "finish_reason" not in raw:
+        raise Unrecognised("finish_reason was not saved; try --server NAME --since TIME instead")
+    message = mapping(raw.get("message"))
+    choice = Choice(
+        "completions" if "text" in raw and not message else "chat",
+        integer(raw.get("index")) or 0,
+        model,
+    )
+    choice.content = text(message.get("content") or raw.get("text")) or _other_answer(message)
+    choice.reasoning = text(message.get("reasoning") or message.get("reasoning_content"))
+    choice.has_media = has_media(message)
+    if calls := message.get("tool_calls"):
+        choice.tool_calls = [_read_call(call) for call in objects(calls)]
+    elif (call := message.get("function_call")) and any(mapping(call).values()):
+        choice.tool_calls = [_read_call(call)]
+    if token_ids := raw.get("token_ids"):
+        choice.output_tokens = len(array(token_ids))
+    read_ending(choice, raw)
+    return choice
+
+
+def read_ending(choice: Choice, raw: Json) -> None:
+    """Fill in how it ended, from a choice of the chat or completions API."""
+    choice.finish = text(raw["finish_reason"]) or None
+    choice.signal = f"finish_reason is {choice.finish!r}"
+    stop = raw.get("stop_reason", raw.get("matched_stop"))  # The second is SGLang's.
+    choice.stop = stop if isinstance(stop, str) else integer(stop)
+    choice.reports_stop = "stop_reason" in raw or "matched_stop" in raw
+    correct_finish(choice, raw)
+    if raw.get("error"):  # OpenRouter's, for a provider that failed part-way.
+        choice.finish, choice.error = "error", error_message(raw)
+
+
+def has_media(message: Json) -> bool:
+    """Whether a chat message, or a chunk's delta, carries an image or audio."""
+    if isinstance(parts := message.get("content"), list):
+        kinds = (text(part.get("type")) for part in objects(parts))
+        if any("image" in kind or "audio" in kind for kind in kinds):
+            return True
+    audio = message.get("audio")
+    return bool(message.get("images") or (audio and any(mapping(audio).values())))
+
+
+def _other_answer(message: Json) -> str:
+    return text(message.get("refusal") or mapping(message.get("audio")).get("transcript"))
+
+
+def _read_call(call: Json) -> ToolCall:
+    if call.get("custom") or call.get("type") == "custom_tool_call":
+        custom = mapping(call.get("custom")) or call
+        return ToolCall(text(custom.get("name")), custom.get("input"), "custom")
+    if (kind := text(call.get("type"))) != "function" and kind in call:
+        return ToolCall(kind, None, "built-in")
+    function = mapping(call.get("function")) or call
+    return ToolCall(text(function.get("name")), function.get("arguments", function.get("input")))
+
+
+def _with_calls(choice: Choice, items: list[Json]) -> Choice:
+    """Add the calls among a Responses output or an Anthropic content."""
+    built_in: list[ToolCall] = []
+    for item in items:
+        kind = text(item.get("type"))
+        if kind in ("function_call", "custom_tool_call", "tool_use"):
+            choice.tool_calls.append(_read_call(item))
+        elif kind.endswith(("_call", "_tool_use", "_approval_request")):
+            built_in.append(ToolCall(text(item.get("name")) or kind, None, "built-in"))
+        elif kind in ("message", "text", "reasoning", "thinking"):
+            choice.calls_answered += len(built_in)
+            built_in.clear()
+    choice.tool_calls += built_in
+    return choice
+
+
+def _read_responses(body: Json) -> Choice:
+    status, items, usage = text(body["status"]), objects(body["output"]), mapping(body.get("usage"))
+    filtered = mapping(body.get("incomplete_details")).get("reason") == "content_filter"
+    thoughts = _of_type(items, "reasoning")
+    choice = Choice(
+        api="responses",
+        model=text(body.get("model")),
+        finish="content_filter" if filtered else RESPONSES_FINISH.get(status, status),
+        signal=f"status is {status!r}",
+        content="".join(_message_text(item.get("content")) for item in _of_type(items, "message")),
+        reasoning="".join(text(item.get("content") or item.get("summary")) for item in thoughts),
+        prompt_tokens=integer(usage.get("input_tokens")),
+        output_tokens=integer(usage.get("output_tokens")),
+        reasoning_tokens=integer(
+            mapping(usage.get("output_tokens_details")).get("reasoning_tokens")
+        ),
+        # Its max_output_tokens is no evidence: vLLM repeats it after clamping it to the context.
+        temperature=body.get("temperature"),
+        required_call=required_call(body),
+    )
+    return _with_calls(choice, items)
+
+
+def _message_text(content: Any) -> str:
+    return text(content) or "".join(text(part.get("refusal")) for part in objects(content or None))
+
+
+def _read_anthropic(body: Json) -> Choice:
+    reason, blocks = text(body.get("stop_reason")) or None, objects(body["content"])
+    usage = mapping(body.get("usage"))
+    choice = Choice(
+        api="anthropic",
+        model=text(body.get("model")),
+        finish=ANTHROPIC_FINISH.get(reason, reason),
+        signal=f"stop_reason is {reason!r}" if reason else "stop_reason is null",
+        stop=text(body.get("stop_sequence")) if reason == "stop_sequence" else None,
+        reports_stop=True,
+        content=text(_of_type(blocks, "text")),
+        reasoning="".join(text(block.get("thinking")) for block in _of_type(blocks, "thinking")),
+        prompt_tokens=_anthropic_prompt_tokens(usage),
+        output_tokens=integer(usage.get("output_tokens")),
+    )
+    return _with_calls(choice, blocks)
+
+
+def _anthropic_prompt_tokens(usage: Json) -> int | None:
+    """`input_tokens` leaves out what the prefix cache held."""
+    parts = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    return sum(integer(usage.get(part)) or 0 for part in parts) or None
+
+
+def _of_type(items: list[Json], kind: str) -> list[Any]:
+    return [item for item in items if item.get("type") == kind]

@@ -1,0 +1,229 @@
+"""Fold a stream's events into the response that the same request would get unstreamed."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+
+from modelctl.explain.choice import Choice
+from modelctl.explain.gateways import keep_native
+from modelctl.explain.shapes import error_message, has_media, read_response
+from modelctl.explain.streamed_calls import StreamedCalls
+from modelctl.explain.values import Json, integer, mapping, objects, text
+
+ANTHROPIC_EVENTS = ("message_", "content_block_", "ping")
+
+
+class Stream(ABC):
+    def __init__(self) -> None:
+        self.error: str | None = None
+
+    def add(self, event: Json) -> None:
+        if (message := error_message(event)) is not None:
+            self.error = message
+        else:
+            self._fold(event)
+
+    def choices(self) -> list[Choice]:
+        choices = self._choices() or [Choice()]
+        if self.error is not None:
+            for choice in choices:
+                choice.finish, choice.error = "error", self.error
+        return choices
+
+    @property
+    def has_ended(self) -> bool:
+        return self.error is not None
+
+    @abstractmethod
+    def continues_with(self, event: Json) -> bool:
+        """False when the event belongs to the next stream in the file."""
+
+    @abstractmethod
+    def _fold(self, event: Json) -> None: ...
+
+    @abstractmethod
+    def _choices(self) -> list[Choice]: ...
+
+
+def open_stream(event: Json) -> Stream:
+    kind = text(event.get("type"))
+    if kind.startswith("response."):
+        return ResponsesStream()
+    return AnthropicStream() if kind.startswith(ANTHROPIC_EVENTS) else ChatStream()
+
+
+def stream_id(event: Json) -> str:
+    """Empty for an event that does not say: an error, and most outside the chat API."""
+    if "choices" in event:
+        return str(event.get("id") or "")
+    named = event.get("response") or event.get("message")
+    return str(named.get("id") or "") if isinstance(named, dict) else ""
+
+
+def is_event(value: Json, stream: Stream | None) -> bool:
+    """SDKs hand over events without their SSE framing, and people save them one to a line."""
+    kind = value.get("type")
+    if isinstance(kind, str):
+        return kind.startswith(("response.", *ANTHROPIC_EVENTS))
+    if value.get("object") == "text_completion" and value.get("id"):
+        # A chunk is named like a whole completion. The first is unfinished; the rest share its id.
+        follows = isinstance(stream, ChatStream) and stream.head.get("id") == value["id"]
+        choices = objects(value.get("choices"))
+        return follows or any(each.get("finish_reason", "") is None for each in choices)
+    return value.get("object") == "chat.completion.chunk"
+
+
+class Pieces(defaultdict[str, list[str]]):
+    """Text that arrives in parts, by field."""
+
+    def __init__(self) -> None:
+        super().__init__(list)
+
+    def add(self, delta: Json, *names: str) -> None:
+        for name in names:
+            if piece := text(delta.get(name)):
+                self[name].append(piece)
+
+    def joined(self) -> Json:
+        return {name: "".join(pieces) for name, pieces in self.items()}
+
+
+class ChatStream(Stream):
+    """Chat and completions."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.head: Json = {}
+        self.by_index: dict[int | None, ChatChoice] = defaultdict(ChatChoice)
+
+    @property
+    def has_ended(self) -> bool:
+        finishes = [choice.last["finish_reason"] for choice in self.by_index.values()]
+        return super().has_ended or (bool(finishes) and all(finishes))
+
+    def continues_with(self, event: Json) -> bool:
+        if "choices" not in event:
+            return error_message(event) is not None
+        for raw in objects(event["choices"]):
+            earlier = self.by_index.get(integer(raw.get("index")))
+            if earlier and earlier.last["finish_reason"] and _begins_a_message(raw):
+                return False  # Some servers give every stream the same id.
+        return not event.get("id") or self.head.get("id") in (None, event["id"])
+
+    def _fold(self, event: Json) -> None:
+        self.head |= {name: event[name] for name in ("id", "model", "usage") if event.get(name)}
+        for raw in objects(event.get("choices")):
+            self.by_index[integer(raw.get("index"))].add(raw)
+
+    def _choices(self) -> list[Choice]:
+        choices = [choice.whole() for choice in self.by_index.values()]
+        found = read_response(self.head | {"choices": choices}) if choices else []
+        return sorted(found, key=lambda choice: choice.index)
+
+
+def _begins_a_message(raw: Json) -> bool:
+    delta = mapping(raw.get("delta"))
+    return bool(delta.get("content") or raw.get("text")) and not raw.get("finish_reason")
+
+
+class ChatChoice:
+    def __init__(self) -> None:
+        self.last: Json = {"finish_reason": None}
+        self.texts = Pieces()
+        self.calls = StreamedCalls()
+        self.native: Json = {}
+        self.media: Json = {}
+
+    def add(self, raw: Json) -> None:
+        if not self.last["finish_reason"]:
+            self.last |= raw
+        delta = mapping(raw.get("delta"))
+        self.texts.add(raw, "text")
+        self.texts.add(delta, "content", "refusal", "reasoning", "reasoning_content")
+        keep_native(self.native, raw)
+        if not self.media and has_media(delta):
+            self.media = {name: delta.get(name) for name in ("audio", "images", "content")}
+        if any(mapping(delta.get("function_call")).values()):
+            self.calls.add({"index": 0, "function": delta["function_call"]})
+        for call in objects(delta.get("tool_calls")):
+            self.calls.add(call)
+
+    def whole(self) -> Json:
+        # Token ids are dropped: a parser holds some chunks back, so they would undercount.
+        ending = self.last | {"token_ids": None, "provider_specific_fields": self.native}
+        if "text" in ending:
+            return ending | self.texts.joined()
+        message = self.media | self.texts.joined() | {"tool_calls": self.calls.whole()}
+        return ending | {"message": message}
+
+
+class ResponsesStream(Stream):
+    """The last event carries the whole response. Its status is trusted over the event's name."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.response: Json = {}
+
+    @property
+    def has_ended(self) -> bool:
+        running = self.response.get("status") in (None, "queued", "in_progress")
+        return super().has_ended or not running
+
+    def continues_with(self, event: Json) -> bool:
+        kind = text(event.get("type"))
+        if kind.startswith("response."):
+            return kind != "response.created"
+        return error_message(event) is not None
+
+    def _fold(self, event: Json) -> None:
+        self.response = mapping(event.get("response")) or self.response
+
+    def _choices(self) -> list[Choice]:
+        return read_response({"status": "in_progress", "output": []} | self.response)
+
+
+class AnthropicStream(Stream):
+    def __init__(self) -> None:
+        super().__init__()
+        self.message: Json = {"type": "message"}
+        self.usage: Json = {}
+        self.blocks: list[tuple[Json, Pieces]] = []
+        self.finished = False
+        self.whole: Json = {}
+
+    @property
+    def has_ended(self) -> bool:
+        return super().has_ended or self.finished
+
+    def continues_with(self, event: Json) -> bool:
+        kind = text(event.get("type"))
+        if kind.startswith(ANTHROPIC_EVENTS):
+            return kind != "message_start"
+        return error_message(event) is not None
+
+    def _fold(self, event: Json) -> None:
+        delta = mapping(event.get("delta"))
+        match event.get("type"):
+            case "message_start":
+                self.message |= mapping(event.get("message"))
+                self.usage |= mapping(self.message.get("usage"))
+            case "content_block_start":
+                self.blocks.append((mapping(event.get("content_block")), Pieces()))
+            case "content_block_delta" if self.blocks:
+                self.blocks[-1][1].add(delta, "text", "thinking", "partial_json")
+            case "message_delta":
+                self.message |= delta
+                self.usage |= mapping(event.get("usage"))
+                self.finished = True
+            case "message_stop" if event.get("message"):  # The SDK's helper adds it.
+                self.whole, self.finished = mapping(event["message"]), True
+
+    def _choices(self) -> list[Choice]:
+        if self.whole:
+            return read_response(self.whole)
+        blocks = [start | pieces.joined() for start, pieces in self.blocks]
+        for block in blocks:
+            block["input"] = block.get("partial_json", block.get("input"))
+        choices = read_response(self.message | {"content": blocks, "usage": self.usage})
+        if not self.finished:
+            choices[0].finish = choices[0].output_tokens = None
+        return choices

@@ -1,0 +1,1 @@
+"""What a server records about its responses: counts and endings, never text."""

@@ -64,15 +64,6 @@ _RENDERED_IN_PYTHON = r"deepseek_v(32|4.*)|kimi_k3.*"
 _SAYS_IT_THINKS = re.compile("think|reason", re.I)
 _SAYS_IT_DOES_NOT = re.compile("instruct|coder|base|embedding|reranker", re.I)
 
-TOOL_PARSERS = {
-    "gemma4": "gemma4",
-    "glm45": "glm45",
-    "glm47": "glm47",
-    "minimax_m2": "minimax_m2",
-    "muse_glimmer": "muse_glimmer",
-    "openai_gptoss": "openai",
-}
-
 
 @dataclass(frozen=True)
 class Model:
@@ -124,14 +115,6 @@ def splits_at(parser: str, end: str | None) -> bool:
         return True
     bare = re.sub(r":\w+>", ">", end) if parser in SUFFIXED_MARKERS else end
     return FAMILIES[parser].end == bare
-
-
-def tool_parser(model: Model) -> str | None:
-    if own := TOOL_PARSERS.get(reasoning_parser(model) or ""):
-        return own
-    if "<tool_call>" not in model.template or _CHATML not in model.template:
-        return None
-    return "qwen3_coder" if "<function=" in model.template else "hermes"
 
 
 def effort_map(template: str) -> dict[str, str]:

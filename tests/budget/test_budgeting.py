@@ -188,12 +188,6 @@ def test_a_vllm_that_cannot_map_efforts_draws_a_warning(launch, model):
     assert "rejects the efforts minimal, high, max" in additions.warnings[0]
 
 
-def test_tool_flags_are_suggested_until_given(launch, model):
-    checkpoint = model("<function=<tool_call>" + QWEN3)
-    assert launch(checkpoint).notes[0].endswith("--tool-call-parser qwen3_coder")
-    assert launch(checkpoint, {"tool-call-parser": "hermes"}).notes == []
-
-
 def reasoning(additions):
     return format_in(additions.env).as_json()
 

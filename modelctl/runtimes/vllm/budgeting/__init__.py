@@ -38,7 +38,7 @@ def budgeting(
     if setup.pools:
         return advice.nothing_to_cap(profile)
     if setup.was_read and not setup.reasons and not setup.model.reading.error:
-        return advice.nothing_to_cap(profile) + advice.tool_flags(setup)
+        return advice.nothing_to_cap(profile)
 
     obstacle = obstacles.to_any_budget(profile, setup, install, environ)
     why = obstacles.to_our_kernel(flags, install, environ)
@@ -61,7 +61,7 @@ def budgeting(
         additions += Additions(flags={"reasoning-parser": setup.chosen_parser})
     additions += advice.effort_map(profile, setup, install) + advice.unread_template(setup)
     additions += advice.misfit_parser(setup)
-    return additions + advice.forced_recipient(setup) + advice.tool_flags(setup)
+    return additions + advice.forced_recipient(setup)
 
 
 def is_reasoning_model(checkpoint: "Checkpoint | None", flags: Flags) -> bool:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 
-from modelctl.budget import recognition
 from modelctl.budget.policy import Profile
 from modelctl.runtimes.additions import Additions
 from modelctl.runtimes.install import Install
@@ -60,14 +59,6 @@ def misfit_parser(setup: Setup) -> Additions:
         f"{setup.chosen_parser} does not, so reasoning may arrive as the answer. Leave out "
         "--reasoning-parser, and one that fits is chosen."
     )
-
-
-def tool_flags(setup: Setup) -> Additions:
-    parser = recognition.tool_parser(setup.model)
-    if not parser or setup.pools or "tool-call-parser" in setup.flags:
-        return Additions()
-    flags = f"--enable-auto-tool-choice --tool-call-parser {parser}"
-    return Additions(notes=[f"For tool calls, add {flags}"])
 
 
 def forced_recipient(setup: Setup) -> Additions:

@@ -1,5 +1,7 @@
 """vLLM's CPU worker, with stand-ins for what it expects from the compiled library."""
 
+from functools import partial
+
 import psutil
 import torch
 from vllm import _cpu_ops
@@ -30,8 +32,11 @@ layer_utils.dispatch_cpu_unquantized_gemm = _choose_linear_kernel
 torch.ops._C.init_cpu_memory_env = lambda _nodes: None
 # vLLM wants a NUMA node for each worker. Ours share.
 cpu_worker.get_worker_memory_nodes = lambda _assigned: get_visible_memory_node()
-# The Triton top-p kernel crashes the interpreter, and vLLM has a PyTorch path beside it.
+# Triton's top-p kernel crashes the interpreter, and the CPU's is compiled. vLLM has a PyTorch path.
 topk_topp_sampler.HAS_TRITON = False
+topk_topp_sampler.apply_top_k_top_p_cpu = partial(
+    topk_topp_sampler.apply_top_k_top_p_pytorch, allow_cpu_sync=True
+)
 gumbel._gumbel_sample_kernel = quick_steps.OneProgramPerRow(gumbel._gumbel_sample_kernel)
 quick_steps.quicken_interpreter()
 

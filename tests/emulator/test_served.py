@@ -43,6 +43,15 @@ def test_log_probabilities_match_transformers(server, tiny_model):
     assert choice["logprobs"]["token_logprobs"] == pytest.approx(best.values.tolist(), abs=1e-4)
 
 
+@pytest.mark.parametrize("cut", [{"top_k": 1}, {"top_p": 1e-6}, {"top_k": 5, "top_p": 1e-6}])
+def test_top_k_and_top_p_can_leave_only_the_likeliest_token(server, cut):
+    def text(**sampling):
+        reply = server.post("/v1/completions", prompt="Once", max_tokens=6, **sampling)
+        return reply["choices"][0]["text"]
+
+    assert text(temperature=2, **cut) == text(temperature=0)
+
+
 def test_only_the_api_server_holds_the_port(server):
     api_server = psutil.Process(server.process.pid)
 

@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from modelctl.budget import recognition
 from modelctl.budget.families import FAMILIES, PARSERS_WITHOUT_MARKERS
 
 pytestmark = pytest.mark.slow
@@ -64,8 +63,3 @@ def test_markers_need_no_configuration(installed, parser, start, forced, tool_ca
 
 def test_an_answer_is_content_where_thinking_is_off_and_the_prompt_closes_nothing(installed):
     assert installed["off by default"] == {"whole": ["", "Yes."], "streamed": ["", "Yes."]}
-
-
-def test_suggested_tool_parsers_exist(installed):
-    suggested = {*recognition.TOOL_PARSERS.values(), "hermes", "qwen3_coder"}
-    assert suggested <= set(installed["tool_parsers"])

@@ -82,54 +82,55 @@ _modelctl_value_of() {
 
 _modelctl_vllm_value_of() {
     case $1 in
-    --additional-config | --allowed-headers | --allowed-media-domains | \
-        --allowed-methods | --allowed-origins | --api-key | \
-        --api-server-count | -asc | --async-scheduling-depth | \
-        --attention-backend | --attention-config | -ac | \
-        --aux-output-config | --block-size | --cache-aware-admission-threshold | \
-        --cache-aware-admission-window | --code-revision | --cohere-format | \
-        --collect-detailed-traces | --compilation-config | -cc | \
-        --config-format | --cp-kv-cache-interleave-size | --cpu-distributed-timeout-seconds | \
-        --cpu-offload-gb | --cpu-offload-params | --cudagraph-capture-sizes | \
-        --custom-histogram-buckets | --data-parallel-address | -dpa | \
-        --data-parallel-backend | -dpb | --data-parallel-coordinator-startup-timeout-seconds | \
-        --data-parallel-rank | -dpn | --data-parallel-rpc-port | \
-        -dpp | --data-parallel-size | -dp | \
-        --data-parallel-size-local | -dpl | --data-parallel-start-rank | \
-        -dpr | --data-parallel-supervisor-port | --dbo-decode-token-threshold | \
-        --dbo-prefill-token-threshold | --dbo-schedule | --dcp-comm-backend | \
-        --dcp-kv-cache-interleave-size | --decode-context-parallel-size | -dcp | \
-        --default-chat-template-kwargs | --default-mm-loras | --device-ids | \
-        --diffusion-config | -dc | --disable-access-log-for-endpoints | \
-        --distributed-executor-backend | --distributed-timeout-seconds | --dp-supervisor-probe-failure-threshold | \
-        --dp-supervisor-probe-interval-s | --dp-supervisor-probe-timeout-s | --dp-sync-interval | \
-        --ec-events-config | --ec-manager-config | --ec-transfer-config | \
-        --elastic-ep-max-dp-size | --encoder-cache-size | --engram-config | \
-        --eplb-config | --fault-tolerance-config | --fingerprint-value | \
-        --gdn-prefill-backend | --generation-config | --gpu-memory-utilization | \
-        --device-memory-utilization | --grpc-port | --h11-max-header-count | \
-        --h11-max-incomplete-event-size | --headless-client-handshake-address | --hf-overrides | \
-        --host | --ignore-patterns | --ir-op-priority | \
-        --kda-decode-backend | --kda-prefill-backend | --kernel-config | \
-        --kv-cache-dtype-skip-layers | --kv-cache-memory-bytes | --kv-cache-metrics-sample | \
-        --kv-events-config | --kv-offloading-size | --kv-transfer-config | \
-        --limit-mm-per-prompt | --linear-backend | --load-format | \
-        --log-level | --logging-config | --logits-processors | \
-        --long-prefill-token-threshold | --lora-modules | --lora-target-modules | \
-        --mamba-backend | --mamba-block-size | --mamba-cache-philox-rounds | \
-        --mamba-prefill-backend | --mamba-ssu-algorithm | --masked-token-ids | \
-        --master-addr | --master-port | --max-async-kv-loads-per-step | \
-        --max-cpu-loras | --max-cudagraph-capture-size | --max-expert-lora-rank | \
-        --max-log-len | --max-logprobs | --max-lora-cls-labels | \
-        --max-lora-rank | --max-loras | --max-model-len | \
-        --max-num-active-seqs | --max-num-batched-tokens | --max-num-inflight-kv-loads | \
-        --max-num-queued-reqs | --max-num-queued-tokens | --max-num-scheduled-tokens | \
-        --max-num-seqs | --max-parallel-loading-workers | --max-tokenize-tokens | \
-        --media-io-kwargs | --middleware | --mm-encoder-attn-backend | \
-        --mm-encoder-attn-dtype | --mm-encoder-fp8-scale-save-margin | --mm-ipc-gpu-memory-gb | \
-        --mm-processor-cache-gb | --mm-processor-device | --mm-processor-kwargs | \
-        --mm-shm-cache-buffer-name | --mm-shm-cache-max-object-size-mb | --mm-tensor-refs-config | \
-        --model-class-overrides | --model-impl | --model-loader-extra-config | \
+    --additional-config | --all2all-timeout-seconds | --allowed-headers | \
+        --allowed-media-domains | --allowed-methods | --allowed-origins | \
+        --api-key | --api-server-count | -asc | \
+        --async-scheduling-depth | --attention-backend | --attention-config | \
+        -ac | --aux-output-config | --block-size | \
+        --cache-aware-admission-threshold | --cache-aware-admission-window | --code-revision | \
+        --cohere-format | --collect-detailed-traces | --compilation-config | \
+        -cc | --config-format | --cp-kv-cache-interleave-size | \
+        --cpu-distributed-timeout-seconds | --cpu-offload-gb | --cpu-offload-params | \
+        --cudagraph-capture-sizes | --custom-histogram-buckets | --data-parallel-address | \
+        -dpa | --data-parallel-backend | -dpb | \
+        --data-parallel-coordinator-startup-timeout-seconds | --data-parallel-rank | -dpn | \
+        --data-parallel-rpc-port | -dpp | --data-parallel-size | \
+        -dp | --data-parallel-size-local | -dpl | \
+        --data-parallel-start-rank | -dpr | --data-parallel-supervisor-port | \
+        --dbo-decode-token-threshold | --dbo-prefill-token-threshold | --dbo-schedule | \
+        --dcp-comm-backend | --dcp-kv-cache-interleave-size | --decode-context-parallel-size | \
+        -dcp | --default-chat-template-kwargs | --default-mm-loras | \
+        --device-ids | --diffusion-config | -dc | \
+        --disable-access-log-for-endpoints | --distributed-executor-backend | --distributed-timeout-seconds | \
+        --dp-supervisor-probe-failure-threshold | --dp-supervisor-probe-interval-s | --dp-supervisor-probe-timeout-s | \
+        --dp-sync-interval | --ec-events-config | --ec-manager-config | \
+        --ec-transfer-config | --elastic-ep-max-dp-size | --encoder-cache-size | \
+        --endpoint-plugin-stop-timeout | --engram-config | --eplb-config | \
+        --fault-tolerance-config | --fingerprint-value | --gdn-prefill-backend | \
+        --generation-config | --gpu-memory-utilization | --device-memory-utilization | \
+        --grpc-port | --h11-max-header-count | --h11-max-incomplete-event-size | \
+        --headless-client-handshake-address | --hf-overrides | --host | \
+        --ignore-patterns | --ir-op-priority | --kda-decode-backend | \
+        --kda-prefill-backend | --kernel-config | --kv-cache-dtype-skip-layers | \
+        --kv-cache-memory-bytes | --kv-cache-metrics-sample | --kv-events-config | \
+        --kv-offloading-size | --kv-transfer-config | --limit-mm-per-prompt | \
+        --linear-backend | --load-format | --log-level | \
+        --logging-config | --logits-processors | --long-prefill-token-threshold | \
+        --lora-modules | --lora-target-modules | --mamba-backend | \
+        --mamba-block-size | --mamba-cache-philox-rounds | --mamba-prefill-backend | \
+        --mamba-ssu-algorithm | --masked-token-ids | --master-addr | \
+        --master-port | --max-async-kv-loads-per-step | --max-cpu-loras | \
+        --max-cudagraph-capture-size | --max-expert-lora-rank | --max-log-len | \
+        --max-logprobs | --max-lora-cls-labels | --max-lora-rank | \
+        --max-loras | --max-model-len | --max-num-active-seqs | \
+        --max-num-batched-tokens | --max-num-inflight-kv-loads | --max-num-queued-reqs | \
+        --max-num-queued-tokens | --max-num-scheduled-tokens | --max-num-seqs | \
+        --max-parallel-loading-workers | --max-tokenize-tokens | --media-io-kwargs | \
+        --middleware | --mm-encoder-attn-backend | --mm-encoder-attn-dtype | \
+        --mm-encoder-fp8-scale-save-margin | --mm-ipc-gpu-memory-gb | --mm-processor-cache-gb | \
+        --mm-processor-device | --mm-processor-kwargs | --mm-shm-cache-buffer-name | \
+        --mm-shm-cache-max-object-size-mb | --mm-tensor-refs-config | --model-class-overrides | \
+        --model-impl | --model-loader-extra-config | --model-share-config | \
         --moe-backend | --nnodes | -n | \
         --node-rank | -r | --num-gpu-blocks-override | \
         --numa-bind-cpus | --numa-bind-nodes | --offload-group-size | \
@@ -137,23 +138,24 @@ _modelctl_vllm_value_of() {
         --optimization-level | --otlp-traces-endpoint | --override-generation-config | \
         --pipeline-parallel-size | -pp | --pooler-config | \
         --port | --pp-microbatch-min-tokens | --prefill-context-parallel-size | \
-        -pcp | --prefill-schedule-interval | --prefix-cache-retention-interval | \
-        --prefix-match-unit | --profiler-config | --pt-load-map-location | \
-        --quantization | -q | --quantization-config | \
-        --reasoning-config | --reasoning-effort-map | --reasoning-parser | \
-        --renderer-num-workers | --replayssm-buffer-len | --response-role | \
-        --revision | --safetensors-load-strategy | --safetensors-prefetch-block-size | \
-        --safetensors-prefetch-num-threads | --scheduler-cls | --seed | \
-        --served-model-name | --show-hidden-metrics-for-version | --shutdown-timeout | \
-        --sleep-mode-backend | --sleep-preserve-parameter-names | --sparse-indexer-topk-backend | \
-        --spec-method | --spec-tokens | --speculative-config | \
-        -sc | --sse-keep-alive-interval | --ssl-cert-reqs | \
-        --ssl-ciphers | --stream-interval | --structured-outputs-config | \
-        --tensor-parallel-size | -tp | --tokenizer-mode | \
-        --tokenizer-revision | --tool-call-parser | --tool-server | \
-        --tool-strict-level | --ubatch-size | --video-pruning-rate | \
-        --watchdog-config | --watermark | --watermark-config | \
-        --weight-transfer-config | --worker-cls | --worker-extension-cls)
+        -pcp | --prefill-hold-max-wait | --prefill-hold-ttft-weight | \
+        --prefill-schedule-interval | --prefix-cache-retention-interval | --prefix-match-unit | \
+        --profiler-config | --pt-load-map-location | --quantization | \
+        -q | --quantization-config | --reasoning-config | \
+        --reasoning-effort-map | --reasoning-parser | --renderer-num-workers | \
+        --replayssm-buffer-len | --response-role | --revision | \
+        --safetensors-load-strategy | --safetensors-prefetch-block-size | --safetensors-prefetch-num-threads | \
+        --scheduler-cls | --seed | --served-model-name | \
+        --show-hidden-metrics-for-version | --shutdown-timeout | --sleep-mode-backend | \
+        --sleep-preserve-parameter-names | --sparse-indexer-topk-backend | --spec-method | \
+        --spec-tokens | --speculative-config | -sc | \
+        --sse-keep-alive-interval | --ssl-cert-reqs | --ssl-ciphers | \
+        --stream-interval | --structured-outputs-config | --tensor-parallel-size | \
+        -tp | --tokenizer-mode | --tokenizer-revision | \
+        --tool-call-parser | --tool-server | --tool-strict-level | \
+        --ubatch-size | --video-pruning-rate | --watchdog-config | \
+        --watermark | --watermark-config | --weight-transfer-config | \
+        --worker-cls | --worker-extension-cls)
         value='%nothing' ;;
     --all2all-backend)
         value='allgather_reducescatter alltoall_batched auto deepep_high_throughput deepep_low_latency deepep_v2 flashinfer_all2allv flashinfer_nvlink_one_sided flashinfer_nvlink_two_sided mooncake_ep moonep mori mori_high_throughput mori_low_latency naive nixl_ep pplx' ;;
@@ -187,8 +189,10 @@ _modelctl_vllm_value_of() {
         value='auto bfloat16 float16' ;;
     --lora-split-k-reduction)
         value='atomic kernel' ;;
-    --mamba-cache-dtype | --mamba-ssm-cache-dtype)
+    --mamba-cache-dtype)
         value='auto bfloat16 float16 float32' ;;
+    --mamba-ssm-cache-dtype)
+        value='auto bfloat16 float16 float32 fp8 int8' ;;
     --mm-encoder-tp-mode)
         value='data weights' ;;
     --mm-hasher-algorithm)
@@ -219,11 +223,11 @@ _modelctl_vllm_value_of() {
 }
 
 _modelctl_vllm_flags='--additional-config --aggregate-engine-logging --all2all-backend
-    --allow-credentials --no-allow-credentials --allow-deprecated-quantization
-    --no-allow-deprecated-quantization --allowed-headers
-    --allowed-local-media-path --allowed-media-domains --allowed-methods
-    --allowed-origins --anthropic-disabled-thinking-effort --api-key
-    --api-server-count --async-scheduling --no-async-scheduling
+    --all2all-timeout-seconds --allow-credentials --no-allow-credentials
+    --allow-deprecated-quantization --no-allow-deprecated-quantization
+    --allowed-headers --allowed-local-media-path --allowed-media-domains
+    --allowed-methods --allowed-origins --anthropic-disabled-thinking-effort
+    --api-key --api-server-count --async-scheduling --no-async-scheduling
     --async-scheduling-depth --attention-backend --attention-config
     --aux-output-config --block-size --cache-aware-admission-threshold
     --cache-aware-admission-window --chat-template
@@ -304,9 +308,11 @@ _modelctl_vllm_flags='--additional-config --aggregate-engine-logging --all2all-b
     --no-enable-nccl-comm-suspend --disable-nccl-comm-suspend
     --enable-offline-docs --no-enable-offline-docs --disable-offline-docs
     --enable-per-request-metrics --no-enable-per-request-metrics
-    --disable-per-request-metrics --enable-prefix-caching
-    --no-enable-prefix-caching --disable-prefix-caching --enable-prompt-embeds
-    --no-enable-prompt-embeds --disable-prompt-embeds
+    --disable-per-request-metrics --enable-prefill-hold --no-enable-prefill-hold
+    --disable-prefill-hold --enable-prefix-caching --no-enable-prefix-caching
+    --disable-prefix-caching --enable-prompt-embeds --no-enable-prompt-embeds
+    --disable-prompt-embeds --enable-prompt-token-ids
+    --no-enable-prompt-token-ids --disable-prompt-token-ids
     --enable-prompt-tokens-details --no-enable-prompt-tokens-details
     --disable-prompt-tokens-details --enable-request-id-headers
     --no-enable-request-id-headers --disable-request-id-headers
@@ -322,8 +328,8 @@ _modelctl_vllm_flags='--additional-config --aggregate-engine-logging --all2all-b
     --enable-tower-connector-lora --no-enable-tower-connector-lora
     --disable-tower-connector-lora --enable-trace-replay
     --no-enable-trace-replay --disable-trace-replay --encoder-cache-size
-    --enforce-eager --no-enforce-eager --engram-config --eplb-config
-    --exclude-tools-when-tool-choice-none
+    --endpoint-plugin-stop-timeout --enforce-eager --no-enforce-eager
+    --engram-config --eplb-config --exclude-tools-when-tool-choice-none
     --no-exclude-tools-when-tool-choice-none --expert-placement-strategy
     --fail-on-environ-validation --no-fail-on-environ-validation
     --fault-tolerance-config --fingerprint-mode --fingerprint-value
@@ -356,26 +362,29 @@ _modelctl_vllm_flags='--additional-config --aggregate-engine-logging --all2all-b
     --max-tokenize-tokens --media-io-kwargs --middleware
     --mm-device-do-normalize --no-mm-device-do-normalize
     --mm-encoder-attn-backend --mm-encoder-attn-dtype
-    --mm-encoder-fp8-scale-path --mm-encoder-fp8-scale-save-margin
+    --mm-encoder-fp8-scale-path --mm-encoder-fp8-scale-save-every-wrap
+    --no-mm-encoder-fp8-scale-save-every-wrap --mm-encoder-fp8-scale-save-margin
     --mm-encoder-fp8-scale-save-path --mm-encoder-only --no-mm-encoder-only
     --mm-encoder-tp-mode --mm-hasher-algorithm --mm-ipc-gpu-memory-gb
     --mm-processor-cache-gb --mm-processor-cache-type --mm-processor-device
     --mm-processor-kwargs --mm-shm-cache-buffer-name
     --mm-shm-cache-max-object-size-mb --mm-tensor-ipc --mm-tensor-refs-config
     --model --model-class-overrides --model-impl --model-loader-extra-config
-    --moe-backend --monokernel --no-monokernel --nnodes --node-rank
-    --num-gpu-blocks-override --numa-bind --no-numa-bind --numa-bind-cpus
-    --numa-bind-nodes --offload-backend --offload-group-size
+    --model-share-config --moe-backend --monokernel --no-monokernel --nnodes
+    --node-rank --num-gpu-blocks-override --numa-bind --no-numa-bind
+    --numa-bind-cpus --numa-bind-nodes --offload-backend --offload-group-size
     --offload-num-in-group --offload-params --offload-prefetch-step
     --optimization-level --otlp-traces-endpoint --override-generation-config
     --per-request-spec-decode-metrics --performance-mode
     --pipeline-parallel-size --pooler-config --port --pp-microbatch-min-tokens
-    --prefill-context-parallel-size --prefill-schedule-interval
+    --prefill-context-parallel-size --prefill-hold-max-wait
+    --prefill-hold-ttft-weight --prefill-schedule-interval
     --prefix-cache-retention-interval --prefix-caching-hash-algo
     --prefix-match-unit --profiler-config --pt-load-map-location --quantization
     --quantization-config --ray-workers-use-nsight --no-ray-workers-use-nsight
     --reasoning-config --reasoning-effort-map --reasoning-parser
-    --reasoning-parser-plugin --renderer-num-workers --replayssm-buffer-len
+    --reasoning-parser-plugin --release-weight-page-cache
+    --no-release-weight-page-cache --renderer-num-workers --replayssm-buffer-len
     --response-role --return-sampling-mask --no-return-sampling-mask
     --return-tokens-as-token-ids --no-return-tokens-as-token-ids --revision
     --root-path --runner --safetensors-load-strategy

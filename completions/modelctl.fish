@@ -255,6 +255,7 @@ set -l vllm -c modelctl -n '__modelctl_verb_is add plan-memory restart start' -d
 complete $vllm -l additional-config -x
 complete $vllm -l aggregate-engine-logging
 complete $vllm -l all2all-backend -x -a 'allgather_reducescatter alltoall_batched auto deepep_high_throughput deepep_low_latency deepep_v2 flashinfer_all2allv flashinfer_nvlink_one_sided flashinfer_nvlink_two_sided mooncake_ep moonep mori mori_high_throughput mori_low_latency naive nixl_ep pplx'
+complete $vllm -l all2all-timeout-seconds -x
 complete $vllm -l allow-credentials -l no-allow-credentials
 complete $vllm -l allow-deprecated-quantization -l no-allow-deprecated-quantization
 complete $vllm -l allowed-headers -x
@@ -366,8 +367,10 @@ complete $vllm -l enable-moe-shared-loras -l no-enable-moe-shared-loras -l disab
 complete $vllm -l enable-nccl-comm-suspend -l no-enable-nccl-comm-suspend -l disable-nccl-comm-suspend
 complete $vllm -l enable-offline-docs -l no-enable-offline-docs -l disable-offline-docs
 complete $vllm -l enable-per-request-metrics -l no-enable-per-request-metrics -l disable-per-request-metrics
+complete $vllm -l enable-prefill-hold -l no-enable-prefill-hold -l disable-prefill-hold
 complete $vllm -l enable-prefix-caching -l no-enable-prefix-caching -l disable-prefix-caching
 complete $vllm -l enable-prompt-embeds -l no-enable-prompt-embeds -l disable-prompt-embeds
+complete $vllm -l enable-prompt-token-ids -l no-enable-prompt-token-ids -l disable-prompt-token-ids
 complete $vllm -l enable-prompt-tokens-details -l no-enable-prompt-tokens-details -l disable-prompt-tokens-details
 complete $vllm -l enable-request-id-headers -l no-enable-request-id-headers -l disable-request-id-headers
 complete $vllm -l enable-return-routed-experts -l no-enable-return-routed-experts -l disable-return-routed-experts
@@ -380,6 +383,7 @@ complete $vllm -l enable-tokenizer-info-endpoint -l no-enable-tokenizer-info-end
 complete $vllm -l enable-tower-connector-lora -l no-enable-tower-connector-lora -l disable-tower-connector-lora
 complete $vllm -l enable-trace-replay -l no-enable-trace-replay -l disable-trace-replay
 complete $vllm -l encoder-cache-size -x
+complete $vllm -l endpoint-plugin-stop-timeout -x
 complete $vllm -l enforce-eager -l no-enforce-eager
 complete $vllm -l engram-config -x
 complete $vllm -l eplb-config -x
@@ -442,7 +446,7 @@ complete $vllm -l mamba-block-size -x
 complete $vllm -l mamba-cache-dtype -x -a 'auto bfloat16 float16 float32'
 complete $vllm -l mamba-cache-philox-rounds -x
 complete $vllm -l mamba-prefill-backend -x
-complete $vllm -l mamba-ssm-cache-dtype -x -a 'auto bfloat16 float16 float32'
+complete $vllm -l mamba-ssm-cache-dtype -x -a 'auto bfloat16 float16 float32 fp8 int8'
 complete $vllm -l mamba-ssu-algorithm -x
 complete $vllm -l masked-token-ids -x
 complete $vllm -l master-addr -x
@@ -472,6 +476,7 @@ complete $vllm -l mm-device-do-normalize -l no-mm-device-do-normalize
 complete $vllm -l mm-encoder-attn-backend -x
 complete $vllm -l mm-encoder-attn-dtype -x
 complete $vllm -l mm-encoder-fp8-scale-path -r -F
+complete $vllm -l mm-encoder-fp8-scale-save-every-wrap -l no-mm-encoder-fp8-scale-save-every-wrap
 complete $vllm -l mm-encoder-fp8-scale-save-margin -x
 complete $vllm -l mm-encoder-fp8-scale-save-path -r -F
 complete $vllm -l mm-encoder-only -l no-mm-encoder-only
@@ -490,6 +495,7 @@ complete $vllm -l model -r -F -a '(__modelctl_models)'
 complete $vllm -l model-class-overrides -x
 complete $vllm -l model-impl -x
 complete $vllm -l model-loader-extra-config -x
+complete $vllm -l model-share-config -x
 complete $vllm -l moe-backend -x
 complete $vllm -l monokernel -l no-monokernel
 complete $vllm -l nnodes -s n -x
@@ -513,6 +519,8 @@ complete $vllm -l pooler-config -x
 complete $vllm -l port -x
 complete $vllm -l pp-microbatch-min-tokens -x
 complete $vllm -l prefill-context-parallel-size -o pcp -x
+complete $vllm -l prefill-hold-max-wait -x
+complete $vllm -l prefill-hold-ttft-weight -x
 complete $vllm -l prefill-schedule-interval -x
 complete $vllm -l prefix-cache-retention-interval -x
 complete $vllm -l prefix-caching-hash-algo -x -a 'sha256 sha256_cbor xxhash xxhash_cbor'
@@ -526,6 +534,7 @@ complete $vllm -l reasoning-config -x
 complete $vllm -l reasoning-effort-map -x
 complete $vllm -l reasoning-parser -x
 complete $vllm -l reasoning-parser-plugin -r -F
+complete $vllm -l release-weight-page-cache -l no-release-weight-page-cache
 complete $vllm -l renderer-num-workers -x
 complete $vllm -l replayssm-buffer-len -x
 complete $vllm -l response-role -x

@@ -167,7 +167,7 @@ def test_without_our_processor_start_says_what_is_enforced(launch, model, settin
 def test_a_newer_vllm_draws_a_warning(launch, model):
     checkpoint = model()
     assert launch(checkpoint, version="0.35.2").warnings == []
-    assert "tested on vLLM 0.35" in launch(checkpoint, version="0.36.0").warnings[0]
+    assert "tested on vLLM 0.36" in launch(checkpoint, version="0.37.0").warnings[0]
 
 
 def test_a_forced_recipient_draws_a_warning(launch, model):

@@ -33,7 +33,7 @@ def engines(home, stand_in, monkeypatch):
         home.write(f"engines/{name}.info", json.dumps(info))
     (home.root / "engines/cat").symlink_to("/bin/cat")
     packages = home.root / "env/lib/python3/site-packages"
-    home.write(packages / "vllm-0.35.0.dist-info/METADATA", "Name: vllm\nVersion: 0.35.0")
+    home.write(packages / "vllm-0.36.0.dist-info/METADATA", "Name: vllm\nVersion: 0.36.0")
     monkeypatch.setenv("PATH", str(home.root / "engines"))
     monkeypatch.setenv("HF_HOME", str(home.root / "hf"))
     monkeypatch.setattr(gpus, "CDI_FOLDERS", [home.root / "cdi"])
@@ -163,7 +163,7 @@ def test_doctor_reads_the_image_and_looks_for_the_toolkit(cli, home, nvml):
     home.write(home.server_file("s"), 'model = "m"\nimage = "i"\nengine = "podman"')
     checks = {check["check"]: check for check in cli("doctor", "--json", exit=7).json()["checks"]}
     assert "nvidia-ctk cdi generate" in checks["GPU toolkit"]["fix"]
-    assert "vLLM 0.35.0" in checks["image"]["detail"]
+    assert "vLLM 0.36.0" in checks["image"]["detail"]
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,7 @@ class StandIn(Served):
         python.symlink_to(Path(sys.executable).resolve())
         python.with_name("EngineCore").symlink_to(shutil.which("cat"))
         home.write(f"{packages}/vllm/__init__.py", "")
-        home.write(f"{packages}/vllm-0.35.0.dist-info/METADATA", "Name: vllm\nVersion: 0.35.0\n")
+        home.write(f"{packages}/vllm-0.36.0.dist-info/METADATA", "Name: vllm\nVersion: 0.36.0\n")
         home.write(f"{packages}/libraries.pth", str(Path(starlette.__file__).parents[1]))
         as_virtual_environment(home.root / "env")
         home.write("model/pytorch_model.bin", "")

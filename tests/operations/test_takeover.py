@@ -45,7 +45,7 @@ def inherited(server):
     }
     record = {
         **{"format": 1, "server": definition, "settings_id": "0a1b2c3d", "supervisor": "detached"},
-        **{"runtime_version": "0.35.0", "argv": argv, "flags": flags, "env": env, "shell_env": {}},
+        **{"runtime_version": "0.36.0", "argv": argv, "flags": flags, "env": env, "shell_env": {}},
         **{"directory": "/", "endpoint": ["127.0.0.1", server.port, False, None], "api_key": KEY},
         **{"gate": str(gate), "bundle": None, "gpus": [], "plan": None, "secret_files": {}},
     }

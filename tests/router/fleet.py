@@ -97,6 +97,6 @@ class Fleet:
         (env / "bin/python").symlink_to(Path(sys.executable).resolve())
         packages = env / "lib/python3/site-packages"
         self.home.write(packages / "vllm/__init__.py", "")  # which hides the real one
-        (packages / "vllm-0.35.0.dist-info").mkdir()
+        (packages / "vllm-0.36.0.dist-info").mkdir()
         (packages / "libraries.pth").write_text("\n".join(site.getsitepackages()))
         as_virtual_environment(env)

@@ -35,12 +35,12 @@ def seven_b(home, model):
 
 @pytest.fixture
 def stand_in(home, monkeypatch):
-    """Puts stand_in.py on PATH as vLLM 0.35.0, and returns the folder that scripts it."""
+    """Puts stand_in.py on PATH as vLLM 0.36.0, and returns the folder that scripts it."""
     script = Path(__file__).with_name("stand_in.py").read_text()
     python = home.root / "env/bin/python"
     home.write("env/bin/vllm", f"#!{python}\n{script}").chmod(0o755)
     python.symlink_to(Path(sys.executable).resolve())
-    for folder in ("vllm", "vllm-0.35.0.dist-info"):
+    for folder in ("vllm", "vllm-0.36.0.dist-info"):
         (home.root / "env/lib/python3/site-packages" / folder).mkdir(parents=True)
     as_virtual_environment(home.root / "env")
     (moods := home.root / "moods").mkdir()

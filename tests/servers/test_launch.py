@@ -91,7 +91,7 @@ def test_exposure_without_a_key_draws_a_warning(dry_run):
 
 
 def test_a_flag_of_another_release_is_passed_on(dry_run, home):
-    info = home.root / "env/lib/python3/site-packages/vllm-0.35.0.dist-info"
+    info = home.root / "env/lib/python3/site-packages/vllm-0.36.0.dist-info"
     info.rename(info.with_name("vllm-0.40.0.dist-info"))
     assert values(dry_run("--brand-new", "7")["command"], "--brand-new") == ["7"]
 

@@ -139,7 +139,7 @@ def mount_options(*mounts):
     return [word for mount in (*SYSTEM_MOUNTS, *mounts) for word in ("--mount", mount)]
 
 
-def stand_in_files(script, *, version="0.35.0", package=""):
+def stand_in_files(script, *, version="0.36.0", package=""):
     """A Python environment at /opt/env, whose `vllm` is this script."""
     packages = "opt/env/lib/python{}.{}/site-packages".format(*sys.version_info)
     return {

@@ -9,7 +9,8 @@ from typing import Any
 from modelctl.errors import BadInput
 from modelctl.runtimes.known_flags import Flag, KnownFlags
 
-TESTED_RELEASE = (0, 35)
+TESTED_RELEASE = (0, 36)
+TESTED_VERSION = ".".join(map(str, TESTED_RELEASE))
 FLAGS = KnownFlags(Path(__file__).with_name("flags.tsv"))
 MAX_JSON_NESTING = 32
 

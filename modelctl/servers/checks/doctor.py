@@ -15,7 +15,7 @@ from modelctl.runtimes import runtime_named
 from modelctl.runtimes.install import Install, find_install
 from modelctl.runtimes.toolchain import MissingTool, missing_tools
 from modelctl.runtimes.vllm.abilities import has_v2_processors
-from modelctl.runtimes.vllm.flag_table import TESTED_RELEASE
+from modelctl.runtimes.vllm.flag_table import TESTED_RELEASE, TESTED_VERSION
 from modelctl.servers.checks.finding import Finding
 from modelctl.servers.checks.images import examine_image
 from modelctl.servers.definition import store
@@ -98,11 +98,10 @@ def _runtimes(
         if runtime != "vllm":
             yield Finding(title, "ok", found)
             continue
-        tested = ".".join(map(str, TESTED_RELEASE))
         if install.release[:2] == TESTED_RELEASE:
             yield Finding(title, "ok", found)
         else:
-            yield Finding(title, "warning", f"{found}. modelctl is tested with {tested}.")
+            yield Finding(title, "warning", f"{found}. modelctl is tested with {TESTED_VERSION}.")
         progress(f"Loading the plugin into {install.python}")
         yield _plugin(install)
 
@@ -125,7 +124,7 @@ def _plugin(install: Install) -> Finding:
     if done.returncode == 0:
         return Finding("plugin", "ok", "The kernel, gate and recorder import in vLLM's Python.")
     cause = (done.stderr.strip().splitlines() or [f"exit status {done.returncode}"])[-1]
-    fix = "Install vLLM 0.35 afresh, or start servers with --plain."
+    fix = f"Install vLLM {TESTED_VERSION} afresh, or start servers with --plain."
     return Finding("plugin", "problem", f"It does not import: {cause}", fix)
 
 

@@ -8,7 +8,7 @@ from modelctl.runtimes.additions import Additions
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.reasoning import Setup, json_flag
 from modelctl.runtimes.vllm import abilities
-from modelctl.runtimes.vllm.flag_table import TESTED_RELEASE
+from modelctl.runtimes.vllm.flag_table import TESTED_RELEASE, TESTED_VERSION
 
 _HARMONY_EFFORTS = {"none": "low", "minimal": "low", "xhigh": "high", "max": "high"}
 """vLLM writes gpt-oss's prompts itself, and rejects these whatever the template says."""
@@ -76,7 +76,7 @@ def untested_release(install: Install) -> Additions:
     if install.release[:2] <= TESTED_RELEASE:
         return Additions()
     return _warning(
-        f"The thinking budget is tested on vLLM 0.35, and this is {install.version}. "
+        f"The thinking budget is tested on vLLM {TESTED_VERSION}, and this is {install.version}. "
         "Once the server runs, `modelctl check` shows whether budgets are enforced."
     )
 

@@ -10,6 +10,7 @@ from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.reasoning import Setup, json_flag
 from modelctl.runtimes.vllm import abilities
+from modelctl.runtimes.vllm.flag_table import TESTED_VERSION
 
 V2_VARIABLE = "VLLM_USE_V2_MODEL_RUNNER"
 
@@ -18,7 +19,7 @@ _GIVE_MARKERS = (
     "Give the model's own, as in --reasoning-config "
     """'{"reasoning_start_str": "<think>", "reasoning_end_str": "</think>"}'"""
 )
-_UPGRADE = "Install vLLM 0.35"
+_UPGRADE = f"Install vLLM {TESTED_VERSION}"
 
 
 class Obstacle(NamedTuple):

@@ -48,3 +48,8 @@ def has_v1_runner(install: Install) -> bool:
 def lacks_parser(install: Install, name: str) -> bool:
     registry = install.source("reasoning/__init__.py")
     return bool(registry) and f'"{name}"' not in str(registry)
+
+
+def lacks_tool_parser(install: Install, name: str) -> bool:
+    registry = install.source("tool_parsers/__init__.py")
+    return bool(registry) and f'"{name}"' not in str(registry)

@@ -1,5 +1,8 @@
 """modelctl's budget kernel beside vLLM's, in one run. Needs only torch and Triton.
 
+vLLM's kernel is read from the installed vLLM, or else from its wheel, which pip downloads into
+build/. On a machine with no network, name its file with --baseline.
+
 On a GPU it times both and exits 1 if a target is missed. Without one it counts launches and
 loads under Triton's interpreter, and times nothing.
 """
@@ -7,8 +10,11 @@ loads under Triton's interpreter, and times nothing.
 import argparse
 import ast
 import os
+import subprocess
 import sys
 import time
+import tomllib
+import zipfile
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
@@ -39,6 +45,8 @@ QWEN3 = Markers(
     turn_tokens=frozenset({TURN}),
     utf8={LEAD: 1},
 )
+BASELINE = "v1/worker/gpu/sample/thinking_budget.py"
+ROOT = Path(__file__).parents[1]
 BUDGET = 2**20
 SHORT, LONG = 1024, 131072
 ROUNDS, STEPS = 7, 100
@@ -179,9 +187,20 @@ def report_counts(cases, baseline):
         print(f"admit 128k tokens and step, {name}: {launches} launches, {loads} loads")
 
 
-def installed_baseline():
-    spec = find_spec("vllm")
-    return spec and Path(spec.origin).parent / "v1/worker/gpu/sample/thinking_budget.py"
+def find_baseline():
+    if spec := find_spec("vllm"):
+        return Path(spec.origin).parent / BASELINE
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    pin = project["optional-dependencies"]["vllm"][0]
+    folder = ROOT / "build" / pin.replace("==", "-")
+    if not (folder / "vllm" / BASELINE).exists():
+        download = ["download", "--quiet", "--no-deps", "--only-binary=:all:", "--dest", folder]
+        subprocess.run([sys.executable, "-m", "pip", *download, "--retries=1", pin])
+        for wheel in folder.glob("*.whl"):
+            with zipfile.ZipFile(wheel) as archive:
+                archive.extract(f"vllm/{BASELINE}", folder)
+            wheel.unlink()
+    return folder / "vllm" / BASELINE
 
 
 def main():
@@ -189,9 +208,9 @@ def main():
     parser.add_argument("--baseline", type=Path, help="vLLM's thinking_budget.py")
     parser.add_argument("--requests", type=int, nargs="+", default=[1, 64, 256])
     arguments = parser.parse_args()
-    file = arguments.baseline or installed_baseline()
-    if not file or not file.is_file():
-        parser.error("give vLLM's v1/worker/gpu/sample/thinking_budget.py with --baseline")
+    file = arguments.baseline or find_baseline()
+    if not file.is_file():
+        parser.error(f"give vLLM's {BASELINE} with --baseline")
 
     cases = list(product(arguments.requests, (0, 3), (SHORT, LONG)))
     missed = (report_times if ON_GPU else report_counts)(cases, load_baseline(file))

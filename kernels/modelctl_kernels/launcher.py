@@ -1,8 +1,8 @@
 """The host's side of the budget kernels. It never reads from the device, so it never waits."""
 
+from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import torch
 
 from modelctl_kernels.admit import admit_kernel
@@ -31,13 +31,11 @@ class ThinkingBudget:
         self._markers = markers
         self._device = device
         self.layout, words, tail = compile_markers(markers, vocab_size)
-        table = np.zeros(vocab_size + len(tail), dtype=np.int64)
-        table[list(words)] = list(words.values())
-        table[vocab_size:] = tail
-        self._table = torch.from_numpy(table).to(device)
+        table = [*(words.get(token, 0) for token in range(vocab_size)), *tail]
+        self._table = torch.tensor(table, dtype=torch.int64, device=device)
         shape = (max_requests, SLOT_WORDS.value)
         self._slots = torch.full(shape, Phase.OFF.value, dtype=torch.int64, device=device)
-        self._has_budget = np.zeros(max_requests, dtype=bool)
+        self._has_budget = bytearray(max_requests)
         self._arrivals: dict[int, tuple[int, int, int, int]] = {}
         self._step_binaries: dict[tuple[torch.dtype, ...], Any] = {}
 
@@ -55,9 +53,9 @@ class ThinkingBudget:
     def text_length(self, structured: bool) -> int:
         return self._markers.forced_through_end if structured else len(self._markers.forced)
 
-    def acts_on(self, slots: np.ndarray) -> bool:
+    def acts_on(self, slots: Iterable[int]) -> bool:
         """Where this is false of a batch, `apply` need not be called."""
-        return bool(self._has_budget[slots].any())
+        return any(map(self._has_budget.__getitem__, slots))
 
     def apply(self, logits: torch.Tensor, rows: Rows, history: History) -> None:
         """Force and forbid tokens, in place."""

@@ -77,7 +77,7 @@ class BudgetProcessor(LogitsProcessor):  # type: ignore[misc]
         return budget is not None
 
     def apply(self, logits: Any, ctx: Any) -> Any:
-        if self._budget.acts_on(ctx.idx_mapping_np):
+        if self._budget.acts_on(ctx.idx_mapping_np.tolist()):
             rows = (ctx.expanded_idx_mapping, ctx.expanded_local_pos, ctx.input_ids)
             self._budget.apply(logits, rows, self._history())
         return logits

@@ -4,8 +4,8 @@ import typer
 
 from modelctl.cli import options, output, server_line
 from modelctl.importing.importer import Imported, import_launch
+from modelctl.runtimes.secrets import masked_value
 from modelctl.servers.definition import server_file, store
-from modelctl.servers.definition.secrets import masked_value
 
 
 def command(

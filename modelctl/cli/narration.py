@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from modelctl.budget.format import format_in
 from modelctl.cli import output
-from modelctl.servers.definition.secrets import masked, masked_command, masked_text
+from modelctl.runtimes.secrets import masked, masked_command, masked_text
 from modelctl.servers.definition.server import Change
 from modelctl.servers.live.record import Launch
 from modelctl.servers.locks import Progress

@@ -9,7 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from modelctl.errors import ModelctlError
-from modelctl.servers.definition.secrets import masked_text
+from modelctl.runtimes.secrets import masked_text
 
 if TYPE_CHECKING:
     from rich.console import Console

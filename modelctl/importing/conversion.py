@@ -10,9 +10,9 @@ from modelctl.importing.executable import executable_of
 from modelctl.importing.mistakes import require_no_strays
 from modelctl.importing.unknown import first_unknown, require_known
 from modelctl.runtimes import runtime_named
+from modelctl.runtimes.secrets import is_secret
 from modelctl.servers.definition.edits import holds_relative_path
 from modelctl.servers.definition.endpoint import Endpoint
-from modelctl.servers.definition.secrets import is_secret
 from modelctl.servers.definition.server import SCALAR_KEYS, Server, gpu_list, name_for
 
 _VLLM = runtime_named("vllm")

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 
 from modelctl.errors import BadInput
-from modelctl.servers.definition.secrets import masked_text
+from modelctl.runtimes.secrets import masked_text
 
 _MARK = re.compile("\0([0-9a-f]*)\0")  # No file that we accept holds a NUL.
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from modelctl.servers.definition.secrets import masked, masked_command
+from modelctl.runtimes.secrets import masked, masked_command
 from modelctl.servers.live import failure, logfile
 from tests.cli.stand_in import launch_at
 

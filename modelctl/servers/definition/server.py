@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from modelctl.errors import BadInput
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.flags import Flags, as_word
+from modelctl.runtimes.secrets import MASK, is_secret, masked_value
 from modelctl.servers.definition.mounts import Mount
-from modelctl.servers.definition.secrets import MASK, is_secret, masked_value
 
 # Safe as a file name, as a systemd instance without escaping, and as an argument.
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")

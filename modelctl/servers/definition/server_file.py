@@ -11,7 +11,7 @@ from modelctl.errors import BadInput
 from modelctl.files import read_settings
 from modelctl.runtimes import RUNTIMES, runtime_named
 from modelctl.runtimes.flags import Flags, as_word
-from modelctl.servers.definition.secrets import is_secret, masked_value
+from modelctl.runtimes.secrets import is_secret, masked_value
 from modelctl.servers.definition.server import SCALAR_KEYS, Server
 from modelctl.wording import did_you_mean
 

@@ -6,7 +6,7 @@ from textwrap import shorten
 
 from modelctl import paths
 from modelctl.runtimes.logs import Circumstances, Failure, first_failure
-from modelctl.servers.definition.secrets import MASK, is_secret, masked_text
+from modelctl.runtimes.secrets import MASK, is_secret, masked_text
 from modelctl.servers.live import gpus, logfile
 from modelctl.servers.live.record import Launch
 

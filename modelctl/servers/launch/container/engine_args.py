@@ -1,7 +1,7 @@
 """The words that a server's file adds to the engine's `run`."""
 
 from modelctl.errors import BadInput
-from modelctl.servers.definition.secrets import is_secret
+from modelctl.runtimes.secrets import is_secret
 
 _HOSTS_NETWORK = (
     "The container shares the host's network. Choose its address with --host and --port."

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from modelctl.errors import BadInput
-from modelctl.servers.definition.secrets import is_secret
+from modelctl.runtimes.secrets import is_secret
 from modelctl.supervisors.engine import is_client_variable
 
 CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")

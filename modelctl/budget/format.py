@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 FORMAT_VARIABLE = "MODELCTL_REASONING"
+_CLOSING_TAG = re.compile(r"</[^<>\s]+>|\[/[^][\s]+\]")
 
 
 @dataclass(frozen=True)
@@ -70,3 +72,40 @@ def format_in(environment: Mapping[str, str]) -> ReasoningFormat | None:
         return None
     stored = json.loads(content)
     return ReasoningFormat(**stored | {"switch": stored["switch"] and Switch(**stored["switch"])})
+
+
+def natural_end(configured: str) -> str:
+    """With no parser to say so: the closing tag in the forced text, or else all of it."""
+    tag = _CLOSING_TAG.search(configured)
+    return tag[0] if tag else configured
+
+
+class Split(NamedTuple):
+    reasoning: str = ""
+    answer: str | None = None
+    """None until reasoning has ended."""
+
+
+def split(
+    text: str, start: str, end: str, *, opened: bool, finished: bool, lead: str = ""
+) -> Split:
+    """What is certain so far. As `text` grows, each part only grows.
+
+    Unless the prompt has `opened` reasoning, it counts only if the text begins with it. `lead` is
+    markup that may stand before the answer, and is dropped.
+    """
+    bare = text.lstrip()
+    if bare.startswith(start):
+        text = bare.removeprefix(start)
+    elif not finished and (start.startswith(bare) or end.startswith(bare)):
+        return Split()
+    elif not opened:
+        return Split("", bare.removeprefix(end) if bare.startswith(end) else text)
+    reasoning, has_ended, answer = text.partition(end)
+    if has_ended:
+        if lead and not finished and lead.startswith(answer.lstrip()):
+            return Split(reasoning)
+        has_lead = lead and answer.lstrip().startswith(lead)
+        return Split(reasoning, answer.lstrip().removeprefix(lead) if has_lead else answer)
+    begun = (length for length in range(len(end) - 1, 0, -1) if text.endswith(end[:length]))
+    return Split(text if finished else text[: len(text) - next(begun, 0)])

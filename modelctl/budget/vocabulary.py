@@ -1,14 +1,19 @@
 """A family's markers in one tokenizer's vocabulary: every way that the model may write them."""
 
-from collections.abc import Iterable
+import codecs
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any
 
 from modelctl.budget.families import Family, Spelling
-from modelctl.budget.markers import forced_tokens, spellings, turn_tokens
 from modelctl_kernels.reference import Markers, Tokens
 
+Encode = Callable[[str], Sequence[int]]
+
+_CONTROL_TOKEN = re.compile(r"<.+>|\[.+\]")
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _NEIGHBOURS = tuple(product(("", "\n", " ", "."), ("", "\n")))
 _SPACE = " Ġ▁"
 """A space, as the usual tokenizers write it in their vocabularies."""
@@ -113,6 +118,42 @@ class Vocabulary:
 
     def _decode(self, tokens: Tokens) -> str:
         return str(self._tokenizer.decode(list(tokens), skip_special_tokens=False))
+
+
+def spellings(marker: Spelling, encode: Encode) -> tuple[Tokens, ...]:
+    """Whole and in pieces: with `=self` forbidden, a model could otherwise write `=`, `self`."""
+    whole = tuple(encode("".join(marker)))
+    in_pieces = tuple(token for piece in marker for token in encode(piece))
+    return tuple(dict.fromkeys([whole, in_pieces]))
+
+
+def forced_tokens(text: str, end: str, encode: Encode) -> Tokens:
+    """The forced text, with the natural end in it exactly as the parser expects to see it."""
+    whole, marker = tuple(encode(text)), tuple(encode(end))
+    if any(whole[at : at + len(marker)] == marker for at in range(len(whole))):
+        return whole
+    # The end has merged with a neighbour or is missing, and reasoning would never close.
+    before, _, after = text.partition(end)
+    return (*encode(before), *marker, *encode(after))
+
+
+def turn_tokens(added_vocabulary: Mapping[str, int], markers: Iterable[Tokens]) -> frozenset[int]:
+    """Control tokens, such as `<|im_start|>`. Every chat template puts one before a new turn."""
+    control = {token for text, token in added_vocabulary.items() if _CONTROL_TOKEN.fullmatch(text)}
+    return frozenset(control.difference(*markers))
+
+
+def utf8_effect(token: bytes) -> int:
+    """The bytes that the token's last character lacks or, if negative, the bytes it supplies."""
+    if not token.lstrip(_CONTINUATION_BYTES):
+        return -min(len(token), 3)
+    decoder = codecs.getincrementaldecoder("utf-8")(errors="ignore")
+    decoder.decode(token)
+    begun, _ = decoder.getstate()
+    if not begun:
+        return 0
+    width = 4 if begun[0] >= 0xF0 else 3 if begun[0] >= 0xE0 else 2
+    return width - len(begun)
 
 
 def _holds(tokens: Tokens, markers: list[Tokens], merging: Markers) -> bool:

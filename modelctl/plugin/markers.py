@@ -9,9 +9,8 @@ from vllm.tokenizers import cached_tokenizer_from_config
 
 import modelctl.plugin.parsers  # noqa: F401  (a worker may not have registered them yet)
 from modelctl.budget.families import Family, family_of
-from modelctl.budget.format import format_in_force
-from modelctl.budget.markers import natural_end, utf8_effect
-from modelctl.budget.vocabulary import Vocabulary
+from modelctl.budget.format import format_in_force, natural_end
+from modelctl.budget.vocabulary import Vocabulary, utf8_effect
 from modelctl_kernels.reference import Markers
 
 logger = init_logger("vllm.modelctl")

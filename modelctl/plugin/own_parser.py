@@ -7,8 +7,7 @@ from typing import Any
 from vllm.reasoning import ReasoningParser
 
 from modelctl.budget.families import Family
-from modelctl.budget.format import format_in_force
-from modelctl.budget.splitting import Split, split
+from modelctl.budget.format import Split, format_in_force, split
 from modelctl.budget.vocabulary import Vocabulary
 from modelctl.plugin.following import delta_message
 from modelctl_kernels.reference import Markers, Phase, Progress, phase_after_prompt

@@ -13,8 +13,7 @@ from modelctl.budget.families import (
     PARSERS_WITHOUT_MARKERS,
     family_of,
 )
-from modelctl.budget.format import ReasoningFormat
-from modelctl.budget.markers import natural_end
+from modelctl.budget.format import ReasoningFormat, natural_end
 from modelctl.runtimes.chat_template import chat_template
 from modelctl.runtimes.flags import Flags
 
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Setup:
+class ReasoningSetup:
     model: recognition.Model
     flags: Flags
     was_read: bool
@@ -98,16 +97,18 @@ class Setup:
         return "".join(family.start), family.end, family.forced
 
 
-def read_setup(checkpoint: "Checkpoint | None", flags: Flags) -> Setup:
+def read_setup(checkpoint: "Checkpoint | None", flags: Flags) -> ReasoningSetup:
     template, tokens = chat_template(checkpoint, flags)
     runner = flags.get("runner", "auto")
     if checkpoint is None:
-        return Setup(recognition.Model(template=template), flags, False, runner == "pooling")
+        return ReasoningSetup(
+            recognition.Model(template=template), flags, False, runner == "pooling"
+        )
     config = checkpoint.read_json("config.json") or {}
     outer, inner = (str(each.get("model_type", "")) for each in (config, _text_config(config)))
     model = recognition.Model(checkpoint.name, outer, template, tokens, inner)
     pools = _looks_like_pooling(checkpoint, config) if runner == "auto" else runner == "pooling"
-    return Setup(model, flags, was_read=True, pools=pools)
+    return ReasoningSetup(model, flags, was_read=True, pools=pools)
 
 
 def json_flag(flags: Flags, name: str) -> dict[str, Any]:

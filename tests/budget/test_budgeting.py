@@ -10,7 +10,7 @@ from modelctl.budget.profiles import load_profile
 from modelctl.checkpoint import open_checkpoint
 from modelctl.errors import BadInput
 from modelctl.runtimes.install import Install
-from modelctl.runtimes.vllm.budgeting import PROCESSOR, SPELLINGS, budgeting, is_reasoning_model
+from modelctl.runtimes.vllm.budgeting import PROCESSOR, VENDOR_FIELDS, budgeting, is_reasoning_model
 from tests.budget.templates import ALWAYS_OPENS, DEEPSEEK, INSTRUCT, PICKY, QWEN3, SHAPES
 
 MARKERS = {"reasoning-config": {"reasoning_start_str": "[", "reasoning_end_str": "]"}}
@@ -68,7 +68,7 @@ def test_a_reasoning_model_gets_its_parser_and_our_kernel(
     additions = launch(checkpoint)
     assert is_reasoning_model(checkpoint, {})
     assert additions.flags["reasoning-parser"] == f"{parser}_budgeted"
-    assert additions.appended == {"logits-processors": [PROCESSOR], "middleware": [SPELLINGS]}
+    assert additions.appended == {"logits-processors": [PROCESSOR], "middleware": [VENDOR_FIELDS]}
     assert json.loads(additions.env["MODELCTL_PROFILE_JSON"])["ceiling"] == 2048
     assert additions.warnings == []
 

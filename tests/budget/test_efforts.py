@@ -7,7 +7,7 @@ import pytest
 from modelctl.budget.profiles import load_profile
 from modelctl.budget.recognition import Model
 from modelctl.runtimes.install import Install
-from modelctl.runtimes.reasoning import Setup
+from modelctl.runtimes.reasoning import ReasoningSetup
 from modelctl.runtimes.vllm.budgeting import advice
 from tests.budget.templates import MARKERS_BY_EFFORT
 
@@ -28,7 +28,9 @@ def test_an_effort_is_capped_or_warned_of(tmp_path, profile, users_own, can_map,
     (tmp_path / "renderers").mkdir()
     (tmp_path / "renderers/params.py").write_text("map_reasoning_effort" if can_map else "")
     install = Install(Path("vllm"), Path("python"), "0.35.0", tmp_path)
-    setup = Setup(Model(template=MARKERS_BY_EFFORT), {MAP: users_own}, was_read=True, pools=False)
+    setup = ReasoningSetup(
+        Model(template=MARKERS_BY_EFFORT), {MAP: users_own}, was_read=True, pools=False
+    )
     additions = advice.effort_map(load_profile(profile), setup, install)
     assert additions.flags.get(MAP) == renamed
     expected = ["No budget acts at the efforts low"] if warns else []

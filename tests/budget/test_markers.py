@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from modelctl.budget.markers import forced_tokens, natural_end, spellings, turn_tokens, utf8_effect
+from modelctl.budget.format import natural_end
+from modelctl.budget.vocabulary import forced_tokens, spellings, turn_tokens, utf8_effect
 
 
 def encode(text):

@@ -6,12 +6,12 @@ from modelctl.budget import recognition
 from modelctl.budget.format import Switch
 from modelctl.budget.recognition import Model
 from modelctl.budget.template import MAX_CHARACTERS, read_template
-from modelctl.runtimes.reasoning import Setup
+from modelctl.runtimes.reasoning import ReasoningSetup
 from tests.budget.templates import DO_NOT_REASON, QWEN3, SHAPES, choice, template
 
 
 def reasoning(text, model_type, name="model"):
-    found = Setup(Model(name, model_type, text), {}, was_read=True, pools=False).format
+    found = ReasoningSetup(Model(name, model_type, text), {}, was_read=True, pools=False).format
     return found and tuple(found.as_json().values())
 
 

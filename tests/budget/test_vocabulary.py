@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from modelctl.budget.families import Family
-from modelctl.budget.splitting import split
+from modelctl.budget.format import split
 from modelctl.budget.vocabulary import Vocabulary
 from modelctl_kernels.reference import Phase, Progress, phase_after_prompt
 

@@ -8,7 +8,7 @@ from modelctl.budget.policy import Profile
 from modelctl.errors import BadInput
 from modelctl.runtimes.additions import Additions
 from modelctl.runtimes.flags import Flags
-from modelctl.runtimes.reasoning import Setup, read_setup
+from modelctl.runtimes.reasoning import ReasoningSetup, read_setup
 from modelctl.runtimes.vllm.budgeting.advice import nothing_to_cap
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def _under(profile: Profile, parser: str | None, flags: Flags) -> Additions:
     )
 
 
-def _parser(setup: Setup) -> str | None:
+def _parser(setup: ReasoningSetup) -> str | None:
     """SGLang's `auto` may find none, and strict thinking then does nothing without a word."""
     if setup.chosen_parser not in (None, "auto"):
         return setup.chosen_parser

@@ -13,7 +13,7 @@ from modelctl.errors import BadInput
 from modelctl.runtimes.additions import Additions
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
-from modelctl.runtimes.reasoning import Setup, json_flag, read_setup
+from modelctl.runtimes.reasoning import ReasoningSetup, json_flag, read_setup
 from modelctl.runtimes.vllm import abilities
 from modelctl.runtimes.vllm.budgeting import advice, obstacles
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from modelctl.checkpoint import Checkpoint
 
 PROCESSOR = "modelctl.plugin.processor:BudgetProcessor"
-SPELLINGS = "modelctl.plugin.spellings.OtherSpellings"
+VENDOR_FIELDS = "modelctl.plugin.vendor_fields.VendorFields"
 _PARSERS_PLUGIN = {"vllm.general_plugins": {"modelctl_budget": "modelctl.plugin.parsers:register"}}
 
 
@@ -68,13 +68,13 @@ def is_reasoning_model(checkpoint: "Checkpoint | None", flags: Flags) -> bool:
     return read_setup(checkpoint, flags).reasons
 
 
-def _with_our_kernel(profile: Profile, setup: Setup) -> Additions:
+def _with_our_kernel(profile: Profile, setup: ReasoningSetup) -> Additions:
     additions = _with_policy(profile, setup) + _markers(setup, whole_text=True)
     return additions + _once(setup, "logits-processors", PROCESSOR)
 
 
 def _with_vllms_kernel(
-    profile: Profile, setup: Setup, install: Install, environ: Mapping[str, str]
+    profile: Profile, setup: ReasoningSetup, install: Install, environ: Mapping[str, str]
 ) -> Additions:
     # Before vLLM told the two apart, it knew a natural end only by the whole forced text.
     markers = _markers(setup, whole_text=abilities.NATURAL_END.of(install))
@@ -86,7 +86,7 @@ def _with_vllms_kernel(
 
 
 def _without_budgets(
-    profile: Profile, setup: Setup, install: Install, obstacle: obstacles.Obstacle
+    profile: Profile, setup: ReasoningSetup, install: Install, obstacle: obstacles.Obstacle
 ) -> Additions:
     if profile.caps_unasked:
         message = f"Profile {profile.name} could not be enforced: {obstacle.why}."
@@ -100,10 +100,10 @@ def _without_budgets(
     )
 
 
-def _with_policy(profile: Profile, setup: Setup) -> Additions:
+def _with_policy(profile: Profile, setup: ReasoningSetup) -> Additions:
     policy = Additions(env=as_environment(profile), entry_points=_PARSERS_PLUGIN)
     if not setup.flags.get("headless"):
-        policy += _once(setup, "middleware", SPELLINGS)
+        policy += _once(setup, "middleware", VENDOR_FIELDS)
     if not setup.has_vllms_parser:
         return policy + advice.efforts_unread(profile)
     if setup.chosen_parser:
@@ -114,7 +114,7 @@ def _with_policy(profile: Profile, setup: Setup) -> Additions:
     return policy + Additions(flags={"reasoning-parser": parser + BUDGETED})
 
 
-def _markers(setup: Setup, *, whole_text: bool) -> Additions:
+def _markers(setup: ReasoningSetup, *, whole_text: bool) -> Additions:
     if (reasoning := setup.format) is None:
         return Additions()
     own = {key: value for key, value in json_flag(setup.flags, "reasoning-config").items() if value}
@@ -123,5 +123,5 @@ def _markers(setup: Setup, *, whole_text: bool) -> Additions:
     return Additions(flags={"reasoning-config": config})
 
 
-def _once(setup: Setup, flag: str, value: str) -> Additions:
+def _once(setup: ReasoningSetup, flag: str, value: str) -> Additions:
     return Additions(appended={} if value in setup.flags.get(flag, []) else {flag: [value]})

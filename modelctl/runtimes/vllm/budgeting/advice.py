@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from modelctl.budget.policy import Profile
 from modelctl.runtimes.additions import Additions
 from modelctl.runtimes.install import Install
-from modelctl.runtimes.reasoning import Setup, json_flag
+from modelctl.runtimes.reasoning import ReasoningSetup, json_flag
 from modelctl.runtimes.vllm import abilities
 from modelctl.runtimes.vllm.flag_table import TESTED_RELEASE, TESTED_VERSION
 
@@ -14,7 +14,7 @@ _HARMONY_EFFORTS = {"none": "low", "minimal": "low", "xhigh": "high", "max": "hi
 """vLLM writes gpt-oss's prompts itself, and rejects these whatever the template says."""
 
 
-def effort_map(profile: Profile, setup: Setup, install: Install) -> Additions:
+def effort_map(profile: Profile, setup: ReasoningSetup, install: Install) -> Additions:
     reading = setup.model.reading
     rejected = _HARMONY_EFFORTS if setup.model.model_type == "gpt_oss" else reading.efforts
     if not rejected and not reading.other_markers:
@@ -32,7 +32,7 @@ def effort_map(profile: Profile, setup: Setup, install: Install) -> Additions:
     return additions + _efforts_without_budgets(setup, renamed)
 
 
-def _efforts_without_budgets(setup: Setup, renamed: Mapping[str, str]) -> Additions:
+def _efforts_without_budgets(setup: ReasoningSetup, renamed: Mapping[str, str]) -> Additions:
     others = setup.model.reading.other_markers
     if not (left := [effort for effort in others if renamed.get(effort, effort) in others]):
         return Additions()
@@ -42,7 +42,7 @@ def _efforts_without_budgets(setup: Setup, renamed: Mapping[str, str]) -> Additi
     )
 
 
-def unread_template(setup: Setup) -> Additions:
+def unread_template(setup: ReasoningSetup) -> Additions:
     if not (error := setup.model.reading.error):
         return Additions()
     return _warning(
@@ -51,7 +51,7 @@ def unread_template(setup: Setup) -> Additions:
     )
 
 
-def misfit_parser(setup: Setup) -> Additions:
+def misfit_parser(setup: ReasoningSetup) -> Additions:
     if not setup.parser_misfits:
         return Additions()
     return _warning(
@@ -61,7 +61,7 @@ def misfit_parser(setup: Setup) -> Additions:
     )
 
 
-def forced_recipient(setup: Setup) -> Additions:
+def forced_recipient(setup: ReasoningSetup) -> Additions:
     forced = str(json_flag(setup.flags, "reasoning-config").get("reasoning_end_str", ""))
     recipient = re.search(r"\bto=[^\s<]+", forced)
     if not recipient:

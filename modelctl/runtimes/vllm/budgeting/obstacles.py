@@ -8,7 +8,7 @@ from modelctl.budget.policy import Profile
 from modelctl.budget.report import KERNEL_VARIABLE
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
-from modelctl.runtimes.reasoning import Setup, json_flag
+from modelctl.runtimes.reasoning import ReasoningSetup, json_flag
 from modelctl.runtimes.vllm import abilities
 from modelctl.runtimes.vllm.flag_table import TESTED_VERSION
 
@@ -28,7 +28,7 @@ class Obstacle(NamedTuple):
 
 
 def to_any_budget(
-    profile: Profile, setup: Setup, install: Install, environ: Mapping[str, str]
+    profile: Profile, setup: ReasoningSetup, install: Install, environ: Mapping[str, str]
 ) -> Obstacle | None:
     if not abilities.BUDGET.of(install):
         return Obstacle(f"vLLM {install.version} has no thinking budget", _UPGRADE)
@@ -77,7 +77,11 @@ def to_our_kernel(flags: Flags, install: Install, environ: Mapping[str, str]) ->
 
 
 def to_vllms_kernel(
-    profile: Profile, setup: Setup, install: Install, environ: Mapping[str, str], why_not_ours: str
+    profile: Profile,
+    setup: ReasoningSetup,
+    install: Install,
+    environ: Mapping[str, str],
+    why_not_ours: str,
 ) -> Obstacle | None:
     """That kernel has only the budget which our parser writes into a request."""
     vllm, speculation = f"vLLM {install.version}", json_flag(setup.flags, "speculative-config")
@@ -103,7 +107,7 @@ def to_vllms_kernel(
     return None
 
 
-def guessed_parser_is_missing(setup: Setup, install: Install) -> bool:
+def guessed_parser_is_missing(setup: ReasoningSetup, install: Install) -> bool:
     guess = None if setup.chosen_parser or setup.parser == OWN_PARSER else setup.parser
     return guess is not None and abilities.lacks_parser(install, guess)
 

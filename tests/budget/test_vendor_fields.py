@@ -8,7 +8,7 @@ from modelctl.budget import requests
 from modelctl.budget.format import ReasoningFormat, Switch
 from modelctl.budget.profiles import load_profile
 from modelctl.budget.requests import NO_CAP, budget_in_parser
-from modelctl.budget.spellings import on_chat, on_messages
+from modelctl.budget.vendor_fields import on_chat, on_messages
 
 ON, OFF = ({"chat_template_kwargs": {"enable_thinking": value}} for value in (True, False))
 

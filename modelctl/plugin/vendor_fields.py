@@ -6,20 +6,22 @@ from collections.abc import Callable
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from modelctl.budget import spellings
+from modelctl.budget import vendor_fields
 from modelctl.budget.format import Switch, format_in_force
 
-Rewrite = Callable[[spellings.Body, Switch | None], spellings.Body]
+Rewrite = Callable[[vendor_fields.Body, Switch | None], vendor_fields.Body]
 
 _ROUTES: dict[str, Rewrite] = {
-    "/v1/chat/completions": spellings.on_chat,
-    "/v1/messages": spellings.on_messages,
-    **dict.fromkeys(("/v1/completions", "/v1/responses"), lambda body, _: spellings.bounded(body)),
+    "/v1/chat/completions": vendor_fields.on_chat,
+    "/v1/messages": vendor_fields.on_messages,
+    **dict.fromkeys(
+        ("/v1/completions", "/v1/responses"), lambda body, _: vendor_fields.bounded(body)
+    ),
 }
 _A_FIELD = re.compile(rb'"(reasoning|(enable_)?thinking|thinking_(token_)?budget)"\s*:')
 
 
-class OtherSpellings:
+class VendorFields:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 

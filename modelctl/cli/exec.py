@@ -10,8 +10,10 @@ from modelctl.cli.exec_view import EarlyWarning, show_report
 from modelctl.errors import BadInput, NotReady
 from modelctl.router import catalog, presence
 from modelctl.servers.definition import store
+from modelctl.servers.responses.harness import Harness
+from modelctl.servers.responses.relay import relaying
 from modelctl.servers.responses.run_report import judge_run
-from modelctl.servers.responses.runs import Address, Run, direct_run, routed_run
+from modelctl.servers.responses.runs import Destination, Run, direct_run, routed_run
 
 EXAMPLE = "modelctl exec qwen -- inspect eval gsm8k.py --model openai/Qwen/Qwen3-8B"
 
@@ -38,18 +40,21 @@ def command(
 ) -> int:
     """Run an evaluation harness against a server, and judge that run's responses alone.
 
-    The command gets OPENAI_BASE_URL, OPENAI_API_KEY and Anthropic's equivalents, and {url} in
-    an argument becomes the base URL. Options go before the --.
+    The command gets OPENAI_BASE_URL and Anthropic's equivalent, and {url} in an argument becomes
+    the base URL. It keeps your own keys for a grader, and never gets the server's.
+    Options go before the --.
 
     Exits with the command's status if it failed, or else with 7 if a response was cut, lost or
-    rejected, or ended while still thinking.
+    rejected, ended while still thinking or was left empty by a budget, or if every answer was empty.
     """
-    name, harness = _split(words or [])
+    name, argv = _split(words or [])
     tolerated = _share(tolerate or "0")
     if report:  # An earlier pass must not outlive this run, nor a wrong path be found after it.
         _save(report, "")
     with _open_run(store.resolve_name(name), router=router) as run:
-        status = run_harness(harness, run.address, EarlyWarning(run).check)
+        harness = Harness(argv, run.destination.lasting_keys)
+        with relaying(run, harness) as url:
+            status = run_harness(harness.argv(url), harness.environ(url), EarlyWarning(run).check)
         judged = judge_run(run, status, tolerated)
     show_report(judged)
     if report:
@@ -61,14 +66,19 @@ def _open_run(name: str, *, router: bool) -> AbstractContextManager[Run]:
     address = presence.address()
     if address is None and router:
         raise NotReady("The router is not running.", "modelctl router start")
-    entry = catalog.read_all().get(name) if address else None
+    entries = catalog.read_all()
+    entry = entries.get(name)
     if router and entry is None:
         raise NotReady(f"The router does not serve {name}.", f"modelctl status {name}")
-    if not (address and entry and (router or entry.on_demand)):
-        return direct_run(name)
-    url, routers_key = address
+    url, routers_key = address or (None, None)
+    own_keys = entry.keys if entry else []
+    keys = frozenset(filter(None, [*own_keys, routers_key]))
+    if not (url and entry and (router or entry.on_demand)):
+        return direct_run(name, frozenset([name, *(entry.models if entry else [])]), keys)
+    models = frozenset(model for each in entries.values() for model in (each.name, *each.models))
     # The server's own key opens less than the router's does.
-    return routed_run(store.load(name), Address(url, next(iter(entry.keys), routers_key)))
+    key = next(iter(own_keys), routers_key)
+    return routed_run(store.load(name), Destination(url, key, models, keys))
 
 
 def _split(words: list[str]) -> tuple[str | None, list[str]]:

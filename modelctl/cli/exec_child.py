@@ -3,39 +3,17 @@
 import os
 import signal
 from collections.abc import Callable
-from urllib.parse import urlsplit
 
 from modelctl.errors import BadInput
-from modelctl.servers.responses.runs import Address
 
 POLL_SECONDS = 0.25
-NO_KEY = "EMPTY"
-"""Clients refuse to start without a key, and the user's real ones must not go to this server."""
 _FROM_THE_KEYBOARD = {signal.SIGINT, signal.SIGQUIT}
 _PASSED_ON = {*_FROM_THE_KEYBOARD, signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
-def client_variables(address: Address) -> dict[str, str]:
-    """What the OpenAI and Anthropic clients read, and the harnesses that are built on them."""
-    urls = ("OPENAI_BASE_URL", "OPENAI_API_BASE", "VLLM_BASE_URL")
-    # vLLM takes only a bearer token, which is what Anthropic's clients make of AUTH_TOKEN.
-    keys = ("OPENAI_API_KEY", "VLLM_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
-    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-    if direct != "*":  # A proxy cannot reach this machine's loopback.
-        direct = ",".join(filter(None, [direct, urlsplit(address.url).hostname]))
-    return {
-        **dict.fromkeys(urls, f"{address.url}/v1"),
-        "ANTHROPIC_BASE_URL": address.url,
-        **dict.fromkeys(keys, address.key or NO_KEY),
-        **dict.fromkeys(("no_proxy", "NO_PROXY"), direct),
-    }
-
-
-def run_harness(command: list[str], address: Address, meanwhile: Callable[[], None]) -> int:
-    """Return its exit status, or 128 plus the signal that ended it."""
-    env = {**os.environ, **client_variables(address)}
-    argv = [word.replace("{url}", env["OPENAI_BASE_URL"]) for word in command]
+def run_harness(argv: list[str], env: dict[str, str], meanwhile: Callable[[], None]) -> int:
+    """Run the harness, and return its exit status or 128 plus the signal that ended it."""
     awaited = {*_PASSED_ON, signal.SIGCHLD}
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If ignored, it would take the status with it.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)

@@ -47,6 +47,8 @@ def show_report(report: RunReport) -> None:
     for label, count, colour in shown:
         figures = f"{count:>{len(f'{tally.total:,}')},}  {share(count, tally.total):>6}"
         _say(Text.assemble(f"  {figures}  ", (label, colour)))
+    for (model, host), count in report.sent_elsewhere.items():
+        _say(Text(f"Not judged: {counted(count, 'request')} for {model!r}, passed on to {host}."))
     for warning in report.warnings:
         output.warn(warning)
     _say(Text(_verdict(report), "bold red" if report.exit else "bold green"))

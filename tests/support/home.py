@@ -19,6 +19,8 @@ from tests.support.systemd import manager_for
 MODELCTL = Path(sys.executable).with_name("modelctl")
 # What a developer's shell may hold that would reach past the temporary home or change the output.
 UNWANTED = ("DBUS_SESSION_BUS_ADDRESS", "FORCE_COLOR", "NO_COLOR", "VLLM_API_KEY", "VLLM_PLUGINS")
+UNWANTED += ("OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_API_BASE", "VLLM_BASE_URL")
+UNWANTED += ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL")
 
 
 @dataclass

@@ -19,6 +19,7 @@ class RunReport:
     judged: bool
     """False when the rows may not be the whole run."""
     cause: Cause | None
+    sent_elsewhere: dict[tuple[str, str], int]
 
     @property
     def fit_to_score(self) -> bool:
@@ -57,6 +58,10 @@ class RunReport:
             "rejected": tally.rejected,
             "scored": tally.scored,
             **tally.thinking_counts,
+            "sent_elsewhere": [
+                {"model": model, "host": host, "requests": count}
+                for (model, host), count in self.sent_elsewhere.items()
+            ],
             "cause": self.cause and self.cause._asdict(),
             "warnings": self.warnings,
         }
@@ -66,4 +71,5 @@ def judge_run(run: Run, command_exit: int, tolerate: float) -> RunReport:
     run.wait_for_last_rows()
     unjudged = run.why_unjudged()
     cause = unjudged or run.cause()
-    return RunReport(run.name, run.tally, command_exit, tolerate, unjudged is None, cause)
+    judged = unjudged is None
+    return RunReport(run.name, run.tally, command_exit, tolerate, judged, cause, run.sent_elsewhere)

@@ -1,6 +1,7 @@
 """One run of a harness against a server: the address that it gets, and the rows that come back."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -25,15 +26,24 @@ LAST_ROWS_SECONDS = 10.0
 PROBE_SECONDS = 30.0
 
 
-class Address(NamedTuple):
+class Destination(NamedTuple):
+    """Where a run's requests go: to the server itself, or to the router."""
+
     url: str
     key: str | None
+    models: frozenset[str]
+    """The names that are served there, and so are no grader's."""
+    lasting_keys: frozenset[str]
+    """Every key of the server and of the router. A harness is given none of them."""
 
 
 class Run:
-    def __init__(self, name: str, address: Address, pid: int | None) -> None:
-        self.name, self.id = name, run_log.new_id()
-        self.address = address._replace(url=address.url + run_log.prefix(self.id))
+    """One run of a harness, and the rows that the server has reported for it."""
+
+    def __init__(self, name: str, destination: Destination, pid: int | None) -> None:
+        self.name, self.id, self.destination = name, run_log.new_id(), destination
+        self.sent_elsewhere: Counter[tuple[str, str]] = Counter()
+        """The requests that went to a grader, by model and host."""
         self.path = run_log.path_of(paths.state_dir(name), self.id)
         self.tally = Tally()
         self._log = run_log.Reader(self.path)
@@ -73,12 +83,14 @@ class Run:
             return Cause("rows-dropped", f"The server never said how {requests} ended.", see_log)
         if not self.tally.total:
             fix = "Let the harness read OPENAI_BASE_URL, or give it {url} as its address."
+            if self.sent_elsewhere:
+                fix = f"Give the harness {self.name} as its model."
             return Cause("no-requests", f"No request of this run reached {self.name}.", fix)
         return None
 
 
 @contextmanager
-def direct_run(name: str) -> Iterator[Run]:
+def direct_run(name: str, models: frozenset[str], keys: frozenset[str]) -> Iterator[Run]:
     """A run straight to the server. Raises NotReady unless it answers and can record one."""
     current = status.process_status(name)
     launch = current.launch
@@ -89,7 +101,8 @@ def direct_run(name: str) -> Iterator[Run]:
     if launch.endpoint is None or launch.endpoint.socket_path:
         message = f"{name} has no TCP address to give to a harness."
         raise NotReady(message, "Go through the router: modelctl router start, then add --router.")
-    with _logged(Run(name, Address(launch.endpoint.http_url, launch.api_key), current.pid)) as run:
+    destination = Destination(launch.endpoint.http_url, launch.api_key, models, keys)
+    with _logged(Run(name, destination, current.pid)) as run:
         # A probe leaves a mark in the log, so a server that cannot write fails now, not by morning.
         Client(launch, PROBE_SECONDS).get(run_log.prefix(run.id) + launch.runtime.health_path)
         if not run.path.exists() or not run.path.stat().st_size:
@@ -98,7 +111,7 @@ def direct_run(name: str) -> Iterator[Run]:
 
 
 @contextmanager
-def routed_run(server: Server, router: Address) -> Iterator[Run]:
+def routed_run(server: Server, router: Destination) -> Iterator[Run]:
     """A run through the router, whose first request wakes the server if it sleeps."""
     current = status.process_status(server.name)
     launch = current.launch if current.pid else None

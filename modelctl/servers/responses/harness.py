@@ -1,0 +1,127 @@
+"""The addresses and keys that a harness is given, and where its graders are.
+
+A harness reads one address and one key for each provider, and may use them both for the model under
+test and for a grader. So it keeps the user's own keys, and its addresses lead to a relay that tells
+the two apart. It never gets the key of a server or of the router.
+"""
+
+import os
+import secrets
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import NamedTuple
+
+from dotenv import dotenv_values, find_dotenv
+
+URL_PLACEHOLDER = "{url}"
+_CREDENTIAL_WORDS = ("KEY", "TOKEN", "SECRET")
+
+
+class Provider(NamedTuple):
+    """The variables that one provider's clients read."""
+
+    name: str
+    url_variables: tuple[str, ...]
+    key_variables: tuple[str, ...]
+    version: str
+    """The part of each route that its clients expect at the end of the address."""
+    default_url: str | None = None
+
+
+PROVIDERS = (
+    Provider(
+        "openai",
+        ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
+        ("OPENAI_API_KEY",),
+        "/v1",
+        "https://api.openai.com/v1",
+    ),
+    Provider(
+        "anthropic",
+        ("ANTHROPIC_BASE_URL",),
+        ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+        "",
+        "https://api.anthropic.com",
+    ),
+    Provider("vllm", ("VLLM_BASE_URL",), ("VLLM_API_KEY",), "/v1"),
+)
+
+
+@dataclass(frozen=True)
+class Grader:
+    """Where a provider's clients would have sent their requests without `exec`."""
+
+    provider: Provider
+    url: str
+
+    def takes(self, model: str, served: Collection[str]) -> bool:
+        """Whether a request for this model is the grader's, given the models served here."""
+        if model in served:
+            return False
+        if self.url != self.provider.default_url:
+            return True
+        # A mistyped name must not send an evaluation's prompts off the machine.
+        return "/" not in model and not get_close_matches(model, served, cutoff=0.8)
+
+    def url_of(self, route: str) -> str:
+        return self.url.rstrip("/") + route.removeprefix(self.provider.version)
+
+
+class Harness:
+    """A command to run, with the user's own variables and a key that is made for this run."""
+
+    def __init__(self, command: list[str], lasting_keys: Collection[str]) -> None:
+        self._command = command
+        self._run_key = f"modelctl-run-{secrets.token_hex(16)}"
+        found = {**_provider_variables_in_dotenv(), **os.environ}
+        self._withheld = [
+            name
+            for name, value in found.items()
+            if value in lasting_keys and any(word in name.upper() for word in _CREDENTIAL_WORDS)
+        ]
+        self._own = {name: value for name, value in found.items() if name not in self._withheld}
+        self.keys = {self._run_key}
+        """Those that the harness may present to the relay."""
+        self.graders: dict[str, Grader] = {}
+        """By the name of their provider."""
+        for provider in PROVIDERS:
+            urls, keys = self._values(provider.url_variables), self._values(provider.key_variables)
+            self.keys.update(keys)
+            if url := urls[0] if urls else provider.default_url if keys else None:
+                self.graders[provider.name] = Grader(provider, url)
+
+    def argv(self, run_url: str) -> list[str]:
+        return [word.replace(URL_PLACEHOLDER, f"{run_url}/v1") for word in self._command]
+
+    def environ(self, run_url: str) -> dict[str, str]:
+        """Return the harness's environment. An address that may lead to a grader names it."""
+        env = self._own | dict.fromkeys(self._withheld, self._run_key)
+        has_the_url = any(URL_PLACEHOLDER in word for word in self._command)
+        for provider in PROVIDERS:
+            if not self._values(provider.key_variables):  # Clients refuse to start without one.
+                env |= dict.fromkeys(provider.key_variables, self._run_key)
+            if not (has_the_url and self._values(provider.url_variables)):
+                named = f"/{provider.name}" if provider.name in self.graders else ""
+                env |= dict.fromkeys(provider.url_variables, run_url + named + provider.version)
+        return env | _without_proxy_for_loopback(env)
+
+    def _values(self, names: tuple[str, ...]) -> list[str]:
+        return [self._own[name] for name in names if self._own.get(name)]
+
+
+def _provider_variables_in_dotenv() -> dict[str, str]:
+    """Read what Inspect would from the nearest `.env`, which a variable of ours would hide."""
+    wanted = {name for each in PROVIDERS for name in (*each.url_variables, *each.key_variables)}
+    with suppress(OSError, UnicodeError):
+        saved = dotenv_values(find_dotenv(usecwd=True), encoding="utf-8-sig")
+        return {name: value for name, value in saved.items() if name in wanted and value}
+    return {}
+
+
+def _without_proxy_for_loopback(env: Mapping[str, str]) -> dict[str, str]:
+    direct = env.get("no_proxy") or env.get("NO_PROXY")
+    if direct != "*":
+        direct = ",".join(filter(None, [direct, "127.0.0.1"]))
+    return dict.fromkeys(("no_proxy", "NO_PROXY"), direct)

@@ -83,7 +83,8 @@ async def cpu_per_token(app: App, scope: Message) -> float:
 def recorders_time(folder: str) -> float:
     os.environ |= {FOLDER_VARIABLE: folder, SETTINGS_VARIABLE: "benchmark"}
     markers = Markers(((START,),), (END,), (END,), turn_tokens=frozenset({TURN}))
-    recorder().thinking = ThinkingReader(markers, str)
+    recorder().thinking = ThinkingReader(markers)
+    recorder().decode = lambda tokens, **_: str(tokens)
     run, inner = run_log.new_id(), Application()
     log = run_log.path_of(recorder().folder, run)
     log.parent.mkdir()

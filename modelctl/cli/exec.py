@@ -45,7 +45,7 @@ def command(
     Options go before the --.
 
     Exits with the command's status if it failed, or else with 7 if a response was cut, lost or
-    rejected, ended while still thinking or was left empty by a budget, or if every answer was empty.
+    rejected, ended while thinking or was left empty by a budget, or if every answer was empty.
     """
     name, argv = _split(words or [])
     tolerated = _share(tolerate or "0")

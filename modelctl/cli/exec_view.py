@@ -21,7 +21,7 @@ class EarlyWarning:
     def check(self) -> None:
         self._run.catch_up()
         tally = self._run.tally
-        if self._given or tally.problems <= TOLERATED_SHARE * tally.total:
+        if self._given or tally.faults.total() <= TOLERATED_SHARE * tally.total:
             return
         self._given = True
         with suppress(ModelctlError, OSError):  # A warning is not worth leaving the harness alone.
@@ -40,6 +40,7 @@ def show_report(report: RunReport) -> None:
         ("lost", tally.lost, "red"),
         ("rejected", tally.rejected, "red"),
         ("ended while thinking", tally.ended_while_thinking, "red"),
+        ("empty", tally.unfit_for_being_empty, "red"),
     ]
     shown = [each for each in counts if each[1]]
     if tally.with_thinking:

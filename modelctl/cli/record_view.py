@@ -25,12 +25,16 @@ def explain_record(
     tally.add(history.rows)
     endings = Counter(_AS_ENDING.get(each) or Ending(each) for each in tally.outcomes.elements())
     flags = {
-        Flag.NO_ANSWER: tally.ended_while_thinking,
+        Flag.NO_ANSWER: tally.ended_while_thinking + tally.unfit_for_being_empty,
         Flag.STOP_IN_REASONING: tally.faults[Flag.STOP_IN_REASONING],
         Flag.BUDGET_REACHED: tally.ended_by_budget,
     }
-    summary = Summary(keep=0, endings=endings, flags=+Counter(flags), problems=tally.problems)
+    summary = Summary(keep=0, endings=endings, flags=+Counter(flags), unfit=tally.problems)
     notes = list(history.notes)
+    if tally.unfit_for_being_empty:
+        empty = counted(tally.unfit_for_being_empty, "response")
+        why = "No response has an answer" if tally.all_empty else "A budget ended their thinking"
+        notes.append(f"The answer was empty in {empty}. {why}.")
     if tally.scored:
         notes.append(f"eos includes {counted(tally.scored, 'request')} that only scored a prompt.")
     result = summary.as_json() | {

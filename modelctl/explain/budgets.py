@@ -33,6 +33,16 @@ def reached_or_ignored(case: Case) -> Finding | None:
     return Finding(Flag.BUDGET_REACHED, evidence, "For more, raise thinking_token_budget.")
 
 
+def ended_the_thinking(case: Case) -> bool:
+    """Whether a budget forced the end of the thinking, as far as the response shows."""
+    if case.closing_words and case.reasoning.rstrip().endswith(case.closing_words):
+        return True
+    if case.budget == 0:
+        return (case.choice.output_tokens or 0) > 1  # More than an EOS, so a marker was forced.
+    finding = reached_or_ignored(case)
+    return finding is not None and finding.flag is Flag.BUDGET_REACHED
+
+
 def _room_to_close(case: Case, budget: int) -> int:
     """How many tokens past the budget the forced text may account for."""
     words = case.closing_words

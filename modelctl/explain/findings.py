@@ -24,6 +24,9 @@ def _no_answer(case: Case) -> Finding | None:
     if case.ending is Ending.UNKNOWN and not case.answer.strip():
         evidence = "the thinking was never closed" if case.only_thought else "the answer is empty"
         return Finding(Flag.NO_ANSWER, evidence, _room_for_an_answer(case))
+    if case.ending in COMPLETE and not case.answered and budgets.ended_the_thinking(case):
+        evidence = "a budget ended the thinking, and no answer followed"
+        return Finding(Flag.NO_ANSWER, evidence, "Raise thinking_token_budget.")
     if not case.only_thought or _chose_to_say_nothing(case):
         return None
     if case.ending in CUT_BY_A_LIMIT:

@@ -26,9 +26,8 @@ def judge(
     verdict = _ending(choice, request, server)
     if budget is None and request:
         budget = request.budget
-    verdict.findings = find_all(
-        Case(choice, verdict.ending, request, server, budget, closing_words)
-    )
+    case = Case(choice, verdict.ending, request, server, budget, closing_words)
+    verdict.findings, verdict.answered = find_all(case), case.answered
     if verdict.ending in CUT_BY_A_LIMIT and any(
         each.flag is Flag.REASONING_LOOP for each in verdict.findings
     ):

@@ -8,7 +8,7 @@ from modelctl.explain.verdict import FIXES
 from modelctl.records.in_effect import InEffect
 from modelctl.records.names import Ending, Flag
 from modelctl.records.record import REJECTED
-from modelctl.records.tally import Tally
+from modelctl.records.tally import EMPTY_AFTER_BUDGET, Tally
 from modelctl.wording import counted
 
 
@@ -21,6 +21,8 @@ class Cause(NamedTuple):
 def likeliest_cause(
     tally: Tally, refusals: Counter[str], name: str, server: InEffect
 ) -> Cause | None:
+    if tally.all_empty and tally.empty >= max(tally.faults.values(), default=0):
+        return _all_empty(tally, name)
     if not tally.faults:
         return None
     [(fault, count)] = tally.faults.most_common(1)
@@ -41,6 +43,10 @@ def likeliest_cause(
             f"The model ended {these} without closing its thinking.",
             f"Check the chat template and --reasoning-parser: modelctl check {name}",
         ),
+        EMPTY_AFTER_BUDGET: (
+            f"A budget ended the thinking of {these}, and no answer followed.",
+            "Raise the thinking budget, or give the profile a sentence that leads into the answer.",
+        ),
         Ending.CONNECTION_LOST: (
             f"The client hung up on {these}.",
             "Raise the harness's timeout, or lower its concurrency.",
@@ -50,6 +56,16 @@ def likeliest_cause(
     }
     failed = (f"The server failed on {these}.", f"Read its log: modelctl logs {name}")
     return Cause(fault, *others.get(fault, failed))
+
+
+def _all_empty(tally: Tally, name: str) -> Cause:
+    stopped = tally.outcomes[Ending.STOP_STRING] + tally.outcomes[Ending.STOP_TOKEN]
+    if 2 * stopped >= tally.empty:
+        evidence = "Every answer is empty: a stop string or stop id came before any text."
+        fix = "Take it out of the harness's stop (until, in lm-evaluation-harness)."
+        return Cause("all-empty", evidence, fix)
+    fix = f"Check the harness's prompt and the chat template: modelctl check {name}"
+    return Cause("all-empty", "Every answer is empty: the model ended each without a word.", fix)
 
 
 def _max_tokens(tally: Tally, server: InEffect) -> Cause:

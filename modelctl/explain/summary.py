@@ -42,7 +42,10 @@ class Summary:
     keep: int
     endings: Counter[Ending] = field(default_factory=Counter)
     flags: Counter[Flag] = field(default_factory=Counter)
-    problems: int = 0
+    unfit: int = 0
+    empty: int = 0
+    """Complete and with no other fault, but with no answer."""
+    answered: int = 0
     unreadable: int = 0
     unreadable_lines: list[dict[str, Any]] = field(default_factory=list)
     unanswered: set[str | None] = field(default_factory=set)
@@ -54,6 +57,14 @@ class Summary:
     """A sentence for each log of a run that did not get to its end."""
     notes: dict[str, None] = field(default_factory=dict)
     """What the files cannot show, each said once."""
+
+    @property
+    def all_empty(self) -> bool:
+        return bool(self.empty) and not self.answered
+
+    @property
+    def problems(self) -> int:
+        return self.unfit + self.empty * self.all_empty
 
     @property
     def passed(self) -> bool:
@@ -72,7 +83,8 @@ class Summary:
 
     @property
     def warnings(self) -> list[str]:
-        return self._distortion() + self._missing() + self.unfinished
+        empty = ["No response has an answer. Check the stop strings and the chat template."]
+        return empty * self.all_empty + self._distortion() + self._missing() + self.unfinished
 
     def _missing(self) -> list[str]:
         if not self.unanswered:
@@ -96,8 +108,11 @@ class Summary:
         for finding in verdict.findings:
             self.flags[finding.flag] += 1
         self._remember(self._first, explained)
+        if verdict.ending is not Ending.SCORED:
+            self.answered += verdict.answered
+            self.empty += not (verdict.answered or verdict.is_problem)
         if verdict.is_problem:
-            self.problems += 1
+            self.unfit += 1
             self._remember(self._spoiled, explained)
         elif verdict.findings:
             self._remember(self._advised, explained)

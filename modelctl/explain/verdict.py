@@ -43,6 +43,7 @@ class Verdict:
     evidence: str
     fix: str | None = None
     findings: list[Finding] = field(default_factory=list)
+    answered: bool = True
 
     @property
     def is_problem(self) -> bool:

@@ -36,6 +36,8 @@ class Recorder:
         self.server = InEffect()
         self.thinking: ThinkingReader | None = None
         """None where the model's markers are unknown."""
+        self.decode: Callable[..., str] | None = None
+        """The tokenizer's. None if the server has none."""
         self.reads_outputs = False
         self._calls: dict[Call, None] = {}  # Oldest first, which is the order they tend to end in.
         self._alarm = CutAlarm()

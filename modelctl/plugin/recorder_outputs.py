@@ -21,6 +21,9 @@ from modelctl.records.tracker import Call, engine_row, named_stop
 
 Outputs = AsyncGenerator[Any, None]
 
+FIRST_TOKENS = 16
+"""Nearly every answer shows text within these, so the rest need not be decoded."""
+
 current_call: ContextVar[Call | None] = ContextVar("modelctl_call", default=None)
 _profile = cache(profile_in_force)
 
@@ -108,19 +111,49 @@ class _Generation:
             row = row._replace(outcome=SCORED)
         elif reader := recorder().thinking:
             row = self._with_thinking(row, reader, prompt, tokens, stop)
+        else:
+            row = row._replace(answered=self._has_text(self._returned(row, tokens), stop))
         self._call.watched.append(row)
+
+    def _returned(self, row: Row, tokens: Sequence[int]) -> Sequence[int]:
+        """Leave out the token that ended a choice, unless the request asked to have it."""
+        included = row.outcome == Ending.STOP_TOKEN and self._params.include_stop_str_in_output
+        ended_by_a_token = row.outcome in (Ending.EOS, Ending.STOP_TOKEN)
+        return tokens[:-1] if ended_by_a_token and not included else tokens
+
+    def _has_text(self, answer: Sequence[int], stop: Any) -> bool | None:
+        """Whether the client gets anything but white space from these tokens."""
+        params, decode = self._params, recorder().decode
+        if decode is None:
+            return None
+        text = ""
+        for end in (FIRST_TOKENS, len(answer)):
+            text = decode(list(answer[:end]), skip_special_tokens=params.skip_special_tokens)
+            if isinstance(stop, str):
+                if len(text.strip()) > len(stop) and stop not in text:
+                    return True
+                if end < len(answer):  # What has shown so far may be the stop string's beginning.
+                    continue
+                # Before min_tokens, a stop string is text like any other.
+                at = text.rfind(stop) if params.min_tokens else text.find(stop)
+                if at >= 0:
+                    text = text[: at + len(stop) * params.include_stop_str_in_output]
+            if text.strip():
+                break
+        return bool(text.strip())
 
     def _with_thinking(
         self, row: Row, reader: ThinkingReader, prompt: Sequence[int], tokens: list[int], stop: Any
     ) -> Row:
+        returned = self._returned(row, tokens)
         if row.outcome in (Ending.EOS, Ending.STOP_TOKEN):
-            tokens = tokens[:-1]  # The token that ended it is neither thought nor answer.
+            tokens = tokens[:-1]  # The token that ended it is no thought.
         structured = self._params.structured_outputs is not None
         budget = self._budget(reader, prompt, structured=structured)
         thinking = reader.read(prompt, tokens, budget, structured=structured)
-        answer = () if thinking.still_open else tokens[thinking.answer_from :]
-        answered = reader.has_text(answer, stop if isinstance(stop, str) else None)
-        # An EOS after closed thinking is the model's own empty answer. A stop is the client's.
+        answer = () if thinking.still_open else returned[thinking.answer_from :]
+        answered = self._has_text(answer, stop)
+        # A stop string or id before any answer is the client's doing, unlike an EOS.
         stopped = row.outcome in (Ending.STOP_STRING, Ending.STOP_TOKEN)
         return row._replace(
             thinking_tokens=thinking.tokens,

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable
 from concurrent.futures import ThreadPoolExecutor
 
 from modelctl.plugin.recorder import recorder
@@ -42,9 +43,17 @@ class FollowRuns:
         log = scope[RUN_LOG_KEY] = run_log.path_of(recorder().folder, run)
         # Noted before it is served, so that no reply can reach a client unnoticed.
         await asyncio.wrap_future(self._disk.submit(run_log.begin, log))
+        status = 503
+
+        def noting_the_status(message: Message) -> Awaitable[None]:
+            nonlocal status
+            status = message.get("status", status)
+            return send(message)
+
         try:
-            return await self.app(scope, receive, send)
+            return await self.app(scope, receive, noting_the_status)
         finally:
-            if RUN_LOG_KEY in scope:  # The recorder never saw it: the gate turned it away.
-                excused = is_probe or has_header(scope, RETRIES_HEADER)
-                self._disk.submit(run_log.end, log, [] if excused else [Row(time.time(), REJECTED)])
+            if RUN_LOG_KEY in scope:  # The key check or the gate turned it away, unrecorded.
+                excused = is_probe or (status == 503 and has_header(scope, RETRIES_HEADER))
+                rows = [] if excused else [Row(time.time(), REJECTED)]
+                self._disk.submit(run_log.end, log, rows, str(status))

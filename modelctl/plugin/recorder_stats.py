@@ -1,6 +1,5 @@
 """The recorder's view of the engine: a stat logger, which vLLM tells of each finished sequence."""
 
-from functools import partial
 from typing import Any
 
 from vllm.tokenizers import cached_tokenizer_from_config
@@ -25,6 +24,8 @@ class RecordFinished(AggregateStatLoggerBase):  # type: ignore[misc]
             server = InEffect(recorder().settings_id, self._config.model_config.max_model_len)
         recorder().describe(server)
         try:
+            tokenizer = cached_tokenizer_from_config(self._config.model_config)
+            recorder().decode = getattr(tokenizer, "decode", None)
             recorder().thinking = _thinking_reader(self._config)
         except Exception as error:
             logger.warning("modelctl: Thinking will not be recorded: %s", error)
@@ -51,9 +52,7 @@ def _thinking_reader(config: Any) -> ThinkingReader | None:
         return None
     from modelctl.plugin.markers import server_markers
 
-    tokenizer = cached_tokenizer_from_config(config.model_config)
-    decode = partial(tokenizer.decode, skip_special_tokens=False)
-    return ThinkingReader(server_markers(config), decode)
+    return ThinkingReader(server_markers(config))
 
 
 def _in_effect(config: Any) -> InEffect:

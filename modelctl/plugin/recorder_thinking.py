@@ -1,11 +1,10 @@
 """How a finished choice's thinking went, by the same rules that the budget kernel follows."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from modelctl_kernels.reference import UTF8_PATIENCE, Markers, Phase, Progress, Tokens
 
-LONGEST_BLANK_ANSWER = 64
 _IN_A_SECTION = (Phase.THINKING, Phase.FORCING)
 
 
@@ -22,8 +21,8 @@ class Thinking:
 class ThinkingReader:
     """Stepping through every token would cost too much, so it steps only near a possible marker."""
 
-    def __init__(self, markers: Markers, decode: Callable[[list[int]], str]) -> None:
-        self.markers, self._decode = markers, decode
+    def __init__(self, markers: Markers) -> None:
+        self.markers = markers
         watched = (*markers.starts, *markers.closers)
         self._in_output = self._last_tokens(watched)
         self._in_prompt = self._in_output | self._last_tokens(markers.headers) | markers.turn_tokens
@@ -60,13 +59,6 @@ class ThinkingReader:
         thinking.tokens = max(progress.spent - closing_tokens, 0)
         thinking.still_open = progress.phase in _IN_A_SECTION
         return thinking
-
-    def has_text(self, tokens: Sequence[int], stop_string: str | None) -> bool:
-        """Whether anything but white space comes before the stop string."""
-        if len(tokens) > LONGEST_BLANK_ANSWER:
-            return True
-        text = self._decode(list(tokens))
-        return bool((text.partition(stop_string)[0] if stop_string else text).strip())
 
     def thought_in_prompt(self, prompt: Sequence[int]) -> int:
         """Count the tokens after the last start marker, which vLLM's own kernel charges."""

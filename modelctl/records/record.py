@@ -47,6 +47,7 @@ class Row(NamedTuple):
     """Those that a budget is charged for, which leaves out the markers and the forced text."""
     ended_by_budget: bool | None = None
     answered: bool | None = None
+    """A tool call, or anything but white space, came after any thinking."""
     ended_while_thinking: bool | None = None
     """Its thinking was still open, or a stop string or id came before any answer to it."""
 
@@ -101,11 +102,12 @@ def oldest_kept(path: Path) -> float:
     return float(max(starts, default=0))
 
 
-def _row(time: float, code: int, prompt: int, output: int, *thinking: int) -> Row:
-    if not thinking or thinking[0] == _UNKNOWN:
+def _row(time: float, code: int, prompt: int, output: int, *later: int) -> Row:
+    if not later:
         return Row(time, OUTCOMES[code], prompt, output)
-    facts = (None if fact == _UNKNOWN else bool(fact) for fact in thinking[1:])
-    return Row(time, OUTCOMES[code], prompt, output, thinking[0], *facts)
+    thinking = None if later[0] == _UNKNOWN else later[0]
+    facts = (None if fact == _UNKNOWN else bool(fact) for fact in later[1:])
+    return Row(time, OUTCOMES[code], prompt, output, thinking, *facts)
 
 
 def _column(path: Path, settings_id: str, offset: int) -> bytes:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from modelctl.records.names import COMPLETE, CUT_BY_A_LIMIT, Ending, Flag
 from modelctl.records.record import REJECTED, SCORED, Row
 
+EMPTY_AFTER_BUDGET = "empty-after-budget"
+
 
 @dataclass
 class Tally:
@@ -20,8 +22,11 @@ class Tally:
     """The rows that know how thinking ended, which the counts below are taken from."""
     ended_while_thinking: int = 0
     ended_by_budget: int = 0
+    answered: int = 0
+    unread: int = 0
+    """Complete, but the recorder could not see whether there was an answer."""
     empty: int = 0
-    """Complete, with an answer that the model chose to leave empty."""
+    """Complete, with an empty answer that no budget caused."""
 
     def add(self, rows: Iterable[Row]) -> None:
         for row in rows:
@@ -35,15 +40,28 @@ class Tally:
                 self.ended_while_thinking += bool(row.ended_while_thinking)
                 self.cut_while_thinking += fault in CUT_BY_A_LIMIT and not row.answered
                 self.ended_by_budget += bool(row.ended_by_budget)
-                self.empty += not fault and not row.answered
+            if row.answered or row.outcome == Ending.TOOL_CALL:
+                self.answered += 1
+            elif not fault and row.outcome != SCORED:
+                self.empty += row.answered is False
+                self.unread += row.answered is None
 
     @property
     def total(self) -> int:
         return self.outcomes.total()
 
     @property
+    def all_empty(self) -> bool:
+        """Whether no response has an answer. One empty answer may be the model's own choice."""
+        return bool(self.empty) and not (self.answered or self.unread)
+
+    @property
     def problems(self) -> int:
-        return self.faults.total()
+        return self.faults.total() + self.empty * self.all_empty
+
+    @property
+    def unfit_for_being_empty(self) -> int:
+        return self.faults[EMPTY_AFTER_BUDGET] + self.empty * self.all_empty
 
     @property
     def cut(self) -> int:
@@ -75,5 +93,5 @@ def _fault(row: Row) -> str | None:
     if row.outcome not in COMPLETE and row.outcome != SCORED:
         return row.outcome
     if not row.ended_while_thinking:
-        return None
+        return EMPTY_AFTER_BUDGET if row.ended_by_budget and row.answered is False else None
     return Flag.NO_ANSWER if row.outcome == Ending.EOS else Flag.STOP_IN_REASONING

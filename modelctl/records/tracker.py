@@ -128,5 +128,5 @@ def _with_tool_calls(rows: list[Row], calls: int) -> list[Row]:
 
 def _as_tool_call(row: Row) -> Row:
     if row.thinking_tokens is None:
-        return row._replace(outcome=Ending.TOOL_CALL)
+        return row._replace(outcome=Ending.TOOL_CALL, answered=True)
     return row._replace(outcome=Ending.TOOL_CALL, answered=True, ended_while_thinking=False)

@@ -96,6 +96,33 @@ def test_a_response_that_ended_while_thinking_fails(execute, outcome, code):
     assert "ended while thinking" in result.stderr
 
 
+EMPTY = WHOLE._replace(answered=False)
+STOPPED_AT_ONCE = Row(1, "stop-string", 9, 1, answered=False)
+SCORED = Row(1, "scored", 9, 1)
+
+
+@pytest.mark.parametrize(
+    ("rows", "problems", "code"),
+    [
+        ([WHOLE, WHOLE, EMPTY._replace(ended_by_budget=True)], 1, "empty-after-budget"),
+        ([STOPPED_AT_ONCE] * 2, 2, "all-empty"),
+        ([EMPTY, SCORED], 1, "all-empty"),
+        ([EMPTY, WHOLE], 0, None),
+        ([EMPTY, Row(1, "tool-call", 9, 9)], 0, None),
+        ([SCORED], 0, None),
+    ],
+)
+def test_which_empty_answers_fail_a_run(execute, rows, problems, code):
+    result, report = execute(answering(*rows), "--", "true", exit=7 if problems else 0)
+    assert (report["problems"], (report["cause"] or {}).get("code")) == (problems, code)
+    assert ("empty" in result.stderr) == (rows != [SCORED])
+
+
+def test_an_earlier_bundle_that_cannot_see_answers_is_named(execute):
+    result, _ = execute(answering(Row(1, "eos", 9, 9)), "--", "true", exit=0)
+    assert "modelctl restart q" in result.stderr
+
+
 def test_a_server_that_stopped_is_never_a_pass(cli, home):
     with stand_in(home, "one") as process:
         run = runs.Run("one", runs.Destination(*ADDRESS, frozenset(), frozenset()), process.pid)

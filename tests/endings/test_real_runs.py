@@ -1,5 +1,6 @@
 """What a real server records of thinking, and `exec` against it."""
 
+import json
 import subprocess
 import sys
 
@@ -22,6 +23,8 @@ pytestmark = [pytest.mark.vllm, pytest.mark.xdist_group("served")]
 OPENED = {"chat_template_kwargs": {"open_think": True}}
 SCORING = {"max_tokens": 1, "logprobs": 1, "echo": True}
 BUDGET = {"thinking_token_budget": 3}
+INCLUDED = {"stop": ["42"], "include_stop_str_in_output": True}
+NOTHING_AFTER_ITS_BUDGET = "<think>zzz</think>"
 
 # name: script, settings, then thinking tokens, ended by budget, answered, ended while thinking
 THOUGHTS = {
@@ -33,6 +36,14 @@ THOUGHTS = {
     "blank-answer": ("<think>ab</think>\n", {}, (2, False, False, False)),
     "eos-inside": ("<think>abc", {}, (3, False, False, True)),
     "stop-after": ("<think>ab</think>\n\nok", {"stop": ["\n\n"]}, (2, False, False, True)),
+    "included-stop": ("<think>ab</think>42!", INCLUDED, (2, False, True, False)),
+    "long-blank": ("<think>ab</think>" + " " * 70, {}, (2, False, False, False)),
+    "late-text": ("<think>ab</think>" + " " * 20 + "ok", {}, (2, False, True, False)),
+    "long-stop": (
+        "Question number two:",
+        {"stop": ["Question number two"]},
+        (0, False, False, False),
+    ),
 }
 
 
@@ -100,6 +111,32 @@ def test_a_spoiled_run_fails_with_its_cause(served, script, settings, cause, fix
     said, report = served.exec(NAME, *harness(served.step(script, CHAT, **settings)), exit=7)
     assert (report["problems"], report["cause"]["code"]) == (1, cause)
     assert fix in said
+
+
+def test_an_answer_left_empty_by_a_budget_fails_everywhere(served):
+    since = after_a_pause()
+    steps = [served.step(THINK + "ok"), served.step(NOTHING_AFTER_ITS_BUDGET, **BUDGET)]
+    _, report = served.exec(*harness(*steps), exit=7)
+    assert (report["problems"], report["cause"]["code"]) == (1, "empty-after-budget")
+    assert served.recorded(since, 2)["problems"] == 1
+    replies = [served.http.post(path, json=body).content for path, body in steps]
+    request = served.home.write("request.json", json.dumps(steps[1][1]))
+    assert served.explain(b"\n".join(replies), "--request", request)["flags"]["no-answer"] == 1
+
+
+def test_a_run_of_empty_answers_fails_everywhere(served):
+    since, stop = after_a_pause(), {"stop": ["ok"]}
+    steps = [
+        served.step(" ok", n=2, **stop),
+        served.step(" ok", COMPLETIONS, stream=True, **stop),
+        served.step(" ok", MESSAGES, max_tokens=9, stop_sequences=["ok"]),
+        served.step(" ", RESPONSES),
+    ]
+    _, report = served.exec(*harness(*steps), exit=7)
+    assert (report["problems"], report["cause"]["code"]) == (5, "all-empty")
+    assert served.recorded(since, 5)["problems"] == 5
+    replies = [served.http.post(path, json=body).content for path, body in steps]
+    assert served.explain(b"\n".join(replies))["problems"] == 5
 
 
 def test_runs_and_colleagues_stay_apart(served):

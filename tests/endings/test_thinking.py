@@ -25,7 +25,7 @@ MARKERS = Markers(
 
 
 def read(prompt, output, budget=None, markers=MARKERS):
-    return ThinkingReader(markers, None).read(tokens(prompt), tokens(output), budget)
+    return ThinkingReader(markers).read(tokens(prompt), tokens(output), budget)
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_a_budget_that_nothing_enforced_ended_nothing():
 
 
 def test_vllms_kernel_charges_what_the_prompt_thought():
-    reader = ThinkingReader(MARKERS, None)
+    reader = ThinkingReader(MARKERS)
     counts = [reader.thought_in_prompt(tokens(each)) for each in ("<t>a>b", "<t>a</t>", "a")]
     assert counts == [3, 0, 0]
 
@@ -69,7 +69,7 @@ def test_it_agrees_with_stepping_through_every_token(prompt, script, budget, rec
         if progress.phase is not before and progress.phase in (Phase.AFTER, Phase.OFF):
             answer_from = len(output)
             in_markers += 3 * (before is Phase.THINKING and wanted == ord(">"))
-    found = ThinkingReader(markers, None).read(prompt, output, budget)
+    found = ThinkingReader(markers).read(prompt, output, budget)
     assert found.tokens == max(progress.spent - in_markers, 0)
     assert (found.ended_by_budget, found.answer_from) == (forced, answer_from)
     assert found.still_open == (progress.phase in (Phase.THINKING, Phase.FORCING))

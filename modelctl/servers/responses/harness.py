@@ -63,7 +63,8 @@ class Grader:
         if self.url != self.provider.default_url:
             return True
         # A mistyped name must not send an evaluation's prompts off the machine.
-        return "/" not in model and not get_close_matches(model, served, cutoff=0.8)
+        names = [name.rpartition("/")[2].lower() for name in served]
+        return "/" not in model and not get_close_matches(model.lower(), names, cutoff=0.8)
 
     def url_of(self, route: str) -> str:
         return self.url.rstrip("/") + route.removeprefix(self.provider.version)

@@ -5,7 +5,7 @@ from typing import Any
 
 from modelctl.errors import Exit
 from modelctl.explain.run_causes import Cause
-from modelctl.records.tally import Tally
+from modelctl.records.tally import EMPTY_AFTER_BUDGET, Tally
 from modelctl.servers.responses.runs import Run
 from modelctl.wording import counted
 
@@ -32,9 +32,14 @@ class RunReport:
     @property
     def warnings(self) -> list[str]:
         tally, warnings = self.tally, []
-        if tally.empty:
+        if tally.empty and not tally.all_empty:
             empty = counted(tally.empty, "complete response")
             warnings.append(f"The answer was empty in {empty}.")
+        if tally.unread:
+            warnings.append(
+                f"{self.name} did not say whether {counted(tally.unread, 'answer')} had any text. "
+                f"If an earlier modelctl launched it: modelctl restart {self.name}"
+            )
         if not tally.with_thinking and tally.total > tally.scored + tally.rejected + tally.lost:
             warnings.append(
                 f"{self.name} knows no reasoning markers, or could not read its outputs, so "
@@ -57,6 +62,7 @@ class RunReport:
             "lost": tally.lost,
             "rejected": tally.rejected,
             "scored": tally.scored,
+            "empty": tally.empty + tally.faults[EMPTY_AFTER_BUDGET],
             **tally.thinking_counts,
             "sent_elsewhere": [
                 {"model": model, "host": host, "requests": count}

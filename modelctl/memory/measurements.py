@@ -5,8 +5,12 @@ from typing import NamedTuple
 
 from modelctl.memory.cards import squeezed
 from modelctl.memory.model.attention import LatentAttention
+from modelctl.memory.model.parts import Split
 from modelctl.memory.overhead import Overhead
+from modelctl.memory.parallel import Parallel
 from modelctl.memory.settings import Settings
+from modelctl.memory.settings.adapters import Adapters
+from modelctl.memory.settings.batching import Batch, Graphs
 from modelctl.memory.settings.conditions import Measurement
 from modelctl.memory.subject import Subject
 from modelctl.memory.uncertainty import Spread
@@ -15,6 +19,15 @@ from modelctl.memory.units import GIB, MIB
 REPEATED = Spread(32 * MIB, 32 * MIB)
 RESIZED = Spread(96 * MIB, 96 * MIB)
 """For the same launch with another context or fraction."""
+
+# Users' measurements.json files hold digests of this text, so it must outlive any renaming.
+HASHED_AS: dict[type, str] = {
+    Parallel: "Parallel(tensor={}, pipeline={}, data={}, context={}, local_workers={})",
+    Split: "Split(tensor={}, data={}, whole_experts={}, spare_experts={})",
+    Batch: "Batch(tokens={}, sequences={})",
+    Graphs: "Graphs(sizes={}, whole_model={}, recorded={}, largest={})",
+    Adapters: "Adapters(slots={}, rank={}, expert_rank={}, targets={}, shards={})",
+}
 
 
 class Correction(NamedTuple):
@@ -81,4 +94,13 @@ def find_correction(subject: Subject, settings: Settings, now: Measurement) -> C
 
 
 def _digest(*facts: object) -> str:
-    return f"{zlib.crc32(repr(facts).encode()):08x}"
+    return f"{zlib.crc32(_hashed_text(facts).encode()):08x}"
+
+
+def _hashed_text(fact: object) -> str:
+    if not isinstance(fact, tuple):
+        return repr(fact)
+    words = list(map(_hashed_text, fact))
+    if type(fact) in HASHED_AS:
+        return HASHED_AS[type(fact)].format(*words)
+    return f"({', '.join(words)}{',' * (len(words) == 1)})"

@@ -19,6 +19,8 @@ from modelctl.runtimes.vllm.flag_table import FLAGS
 from modelctl.servers.launch import planning
 from modelctl.wording import did_you_mean
 
+OLDEST_IN_FLAG_TABLE = (0, 35)  # Older releases have flags that have since been removed.
+
 
 class CompileCache(StrEnum):
     cold = "cold"
@@ -75,7 +77,7 @@ def command(
         emulated=emulate,
     )
     plan = _plan(target, flags, assumed)
-    if plan.release[:2] == NEWEST_RELEASE[:2]:
+    if OLDEST_IN_FLAG_TABLE <= plan.release[:2] <= NEWEST_RELEASE[:2]:
         _require_known(flags)
 
     def render() -> None:
@@ -114,7 +116,7 @@ def _server_named(target: str | None) -> str | None:
 def _release(version: str) -> tuple[int, ...]:
     found = re.match(r"v?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?", version)
     if found is None:
-        raise BadInput(f"--vllm-version {version!r} is not a version.", "Write it like 0.35.0.")
+        raise BadInput(f"--vllm-version {version!r} is not a version.", "Write it like 0.36.0.")
     return tuple(int(number or 0) for number in found.groups())
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from modelctl.memory.fields import Unsizable
 from modelctl.memory.groups import Page, even_groups, packed_bound, packed_groups
 from modelctl.memory.model import Model
-from modelctl.memory.model.attention import LatentAttention
+from modelctl.memory.model.attention import Attention, LatentAttention
 from modelctl.memory.model.compressed import CompressedAttention
 from modelctl.memory.model.parts import Cache
 from modelctl.memory.model.recurrent import GatedDelta, Mamba2
@@ -20,6 +20,7 @@ from modelctl.memory.units import ceil_div, round_up
 
 DELTA_CHUNK = 64  # Gated-delta kernels can save their state only this often.
 MAMBA_CHUNK = 128
+SMALLEST_KERNEL_BLOCK = 16
 
 
 class Placed(NamedTuple):
@@ -36,7 +37,11 @@ class Layout:
         self.checkpoints = settings.prefix_caching and _saves_mid_prompt(model, settings)
         own = [cache for _, cache, drafts in caches if settings.rules.aligns_to_draft or not drafts]
         self.block_size = self._aligned_block_size(model, own)
+        if settings.cache_format.fp8_windows:
+            self.block_size = max(self.block_size, 2 * SMALLEST_KERNEL_BLOCK)
         pages = _pages(caches, self.block_size)
+        if settings.cache_format.fp8_windows:
+            pages = _with_fp8_windows(pages, model, settings, self.block_size)
         packed = model.has(CompressedAttention)
         groups = packed_groups(pages) if packed else even_groups(pages, settings.rules)
         self.groups = [group[0] for group in groups]
@@ -128,6 +133,38 @@ def _caches(model: Model, settings: Settings, stages: list[range]) -> list[Place
     if settings.one_kind_of_block and "full" in kinds:
         return [placed._replace(cache=_without_window(placed.cache)) for placed in caches]
     return caches
+
+
+def _with_fp8_windows(
+    pages: list[Page], model: Model, settings: Settings, block_size: int
+) -> list[Page]:
+    """Refill the sliding layers' pages in fp8, with the largest FlashInfer block that fits in one.
+
+    vLLM sizes those pages as if the layers were packed like the rest, at the widest head size.
+    """
+    parts = [p for p in model.distinct_parts(range(len(model.layers))) if isinstance(p, Attention)]
+    sliding = next((part for part in parts if part.layer_type == "sliding_attention"), None)
+    drafted = any(page.drafts and page.kind == "sliding" for page in pages)
+    if sliding is None and not drafted:
+        return pages
+    if sliding is None or drafted or settings.one_kind_of_block:
+        raise Unsizable(
+            f"modelctl cannot size a {settings.cache_dtype} cache with a draft's sliding layers, "
+            "or without the hybrid cache manager."
+        )
+    packed = settings.cache_format.head_bytes(max(part.head_size for part in parts))
+    room = block_size * packed // (2 * sliding.head_size)
+    large_pages = settings.gpu.capability[0] == 10 and sliding.heads > sliding.kv_heads
+    tokens = min(1 << room.bit_length() - 1, 1024 if large_pages else 64)
+    size = block_size * packed * settings.split.share_or_copy(sliding.kv_heads, "KV heads")
+    return [
+        page._replace(tokens=tokens, size=size)
+        if page.kind == "sliding"
+        else page._replace(
+            tokens=page.tokens * max(1, size // page.size), size=max(size, page.size)
+        )
+        for page in pages
+    ]
 
 
 def _without_window(cache: Cache) -> Cache:

@@ -34,6 +34,11 @@ def missing_method(allocation: Allocation) -> Iterator[str]:
         and not settings.rules.has_bitsandbytes
     ):
         yield "This release of vLLM has no bitsandbytes, and starts only if a plugin adds it."
+    if settings.cache_format.ssm_bytes == 1:
+        yield (
+            "vLLM keeps a recurrent state in 8 bits only for Mamba 2 layers, and only with "
+            "--use-replayssm and --mamba-backend flashinfer."
+        )
 
 
 def first_launch(cold: Allocation, warm: Allocation) -> Iterator[str]:

@@ -39,7 +39,7 @@ def allocate(
 def free_limit(flags: Mapping[str, Any], gpus: list[Gpu], conditions: Conditions) -> dict[str, Any]:
     """Where memory is shared and the flags give no fraction, one that fits in what is free."""
     shared = conditions.shared or any(gpu.unified for gpu in gpus)
-    if not shared or not gpus or conditions.emulated or read_fraction(flags):
+    if not shared or not gpus or conditions.emulated or flags.get(FRACTION) is not None:
         return {}
     return {FRACTION: min(free_fraction(gpus), rules_of(conditions.release).fraction)}
 

@@ -31,7 +31,7 @@ def running_peak(model: Model, settings: Settings, stage: range, parts: list[Par
 
 def compile_peak(model: Model, settings: Settings, stage: range) -> int:
     """Tuning a kernel copies its inputs, and the embedding is the largest of them."""
-    if not settings.compiles or stage.start:
+    if not (settings.compiles and settings.counts_compile_peak) or stage.start:
         return 0
     rows = model.vocabulary // settings.split.tensor + 2 * settings.batch.tokens
     return rows * model.hidden * settings.float_bytes + _encoded(model, settings, stage)

@@ -3,19 +3,20 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from modelctl.errors import BadInput
 from modelctl.memory import cautions
 from modelctl.memory.allocation import Allocation
 from modelctl.memory.changes import Search
-from modelctl.memory.fields import Unsizable
+from modelctl.memory.fields import BadCheckpoint, Unsizable
 from modelctl.memory.gpus import Gpu
-from modelctl.memory.limits import allocate, free_fraction, free_limit, is_squeezed
+from modelctl.memory.limits import allocate, free_limit, is_squeezed
 from modelctl.memory.parallel import read_parallel
 from modelctl.memory.plan import Plan, Verdict
-from modelctl.memory.releases import rules_of
-from modelctl.memory.settings import FRACTION, read_fraction
+from modelctl.memory.releases import NEWEST_RELEASE, is_newer
 from modelctl.memory.settings.conditions import Conditions
+from modelctl.memory.settings.dtypes import UnknownDtype
 from modelctl.memory.subject import Subject
-from modelctl.memory.verdict import judge
+from modelctl.memory.verdict import NEWER_MAY_ACCEPT, judge
 
 RESTS_ON_A_START = "This rests on a start that was measured on this machine."
 
@@ -23,7 +24,12 @@ RESTS_ON_A_START = "This rests on a start that was measured on this machine."
 def unknown_plan(
     model: str, flags: Mapping[str, Any], gpus: list[Gpu], conditions: Conditions, reason: str
 ) -> Plan:
-    used = gpus[: max(1, read_parallel(flags).local_workers)]
+    try:
+        used = gpus[: max(1, read_parallel(flags).local_workers)]
+    except BadInput:
+        if not is_newer(conditions.release):
+            raise
+        used = gpus[:1]
     return Plan(
         model,
         flags,
@@ -51,6 +57,11 @@ def make_plan(
         allocation, limit = allocate(read(), flags, blank.gpus, conditions)
     except Unsizable as error:
         return blank._replace(reason=str(error))
+    except BadInput as error:
+        new_dtype = isinstance(error, UnknownDtype) and conditions.release > NEWEST_RELEASE
+        if error.code == BadCheckpoint.code or not (new_dtype or is_newer(conditions.release)):
+            raise
+        return blank._replace(reason=f"{error.message} {NEWER_MAY_ACCEPT}")
     verdict, reason = judge(allocation)
     plan = blank._replace(
         verdict=verdict,
@@ -88,11 +99,3 @@ def _warnings(
         yield from cautions.first_launch(allocation, warm)
     if allocation.context < cautions.REASONING_CONTEXT and reasons():
         yield cautions.short_context(allocation.context)
-
-
-def explicit_limit(plan: Plan) -> dict[str, Any]:
-    """A fraction that fits in what is free, unless the flags give one."""
-    if plan.emulated or not plan.gpus or read_fraction(plan.flags):
-        return {}
-    fraction = min(free_fraction(plan.gpus), rules_of(plan.release).fraction)
-    return {FRACTION: fraction}

@@ -4,7 +4,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 OLDEST_READ = (0, 17)
-NEWEST_RELEASE = (0, 35, 0)
+NEWEST_RELEASE = (0, 36, 0)
 
 
 class Rules(NamedTuple):
@@ -81,6 +81,13 @@ class Rules(NamedTuple):
     """The --quantization that converts each layer as it is read."""
     offloads_quantized_at_load: bool = True
     text_only_flag: bool = False
+    tower_lora_enables_lora: bool = False
+    counts_compile_peak: bool = True
+    """What compiling holds for a moment counts towards the peak that vLLM measures."""
+    fp8_window_caches: bool = False
+    """A cache type can keep the sliding layers in fp8 and the others in NVFP4."""
+    scaled_ssm_state: bool = False
+    """A Mamba 2 state can be kept in 8 bits."""
 
 
 # Read from the last wheel of each minor release since OLDEST_READ.
@@ -135,6 +142,12 @@ CHANGES: dict[tuple[int, ...], dict[str, Any]] = {
         "video_fills_context": True,
         "offloads_quantized_at_load": False,
     },
+    (0, 36): {
+        "tower_lora_enables_lora": True,
+        "counts_compile_peak": False,
+        "fp8_window_caches": True,
+        "scaled_ssm_state": True,
+    },
 }
 
 
@@ -145,6 +158,11 @@ def rules_of(release: tuple[int, ...]) -> Rules:
         if release >= since:
             rules = rules._replace(**changed)
     return rules
+
+
+def is_newer(release: tuple[int, ...]) -> bool:
+    """Whether this release may accept what every known one refuses."""
+    return release[:2] > NEWEST_RELEASE[:2]
 
 
 def was_read(release: tuple[int, ...]) -> bool:

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from modelctl.memory.allocation import Allocation, Worker
 from modelctl.memory.plan import Verdict
 from modelctl.memory.refusals import refusals
+from modelctl.memory.releases import is_newer
 from modelctl.memory.units import MIB
 from modelctl.wording import counted, size
 
+NEWER_MAY_ACCEPT = "This vLLM is newer than any that modelctl knows, and may accept it."
 CONTEXT_ERROR = 200 * MIB
 
 Finding = tuple[Verdict, str]
@@ -15,6 +17,8 @@ Finding = tuple[Verdict, str]
 
 def judge(allocation: Allocation) -> Finding:
     if refusal := next(refusals(allocation.subject.model, allocation.settings), None):
+        if is_newer(allocation.settings.conditions.release):
+            return "unknown", f"{refusal} {NEWER_MAY_ACCEPT}"
         return "does-not-fit", refusal
     if allocation.settings.doubt:
         return "unknown", allocation.settings.doubt

@@ -112,6 +112,7 @@ def _tensors(model: Model, section: str, split: Split) -> Iterable[Tensor]:
     per_layer_rows = (model.per_layer_vocabulary + model.hidden) // split.tensor
     return [
         Tensor("embed_tokens", words, model.hidden, "plain"),
+        Tensor("widened", words * model.float32_embedding, model.hidden, "derived"),
         Tensor("embed_tokens_per_layer", per_layer_rows, model.per_layer_width, "plain"),
     ]
 

@@ -79,6 +79,19 @@ SINKS = like(
     sliding_window=128,
     layer_types=["sliding_attention", "full_attention"] * 5,
 )
+ERGO = like(
+    "ergo",
+    "ErgoForCausalLM",
+    intermediate_size=...,
+    num_hidden_layers=12,
+    local_attention_window=1024,
+    num_experts=32,
+    num_experts_per_tok=4,
+    first_dense_intermediate_size=8192,
+    moe_intermediate_size=1024,
+    shared_intermediate_size=2048,
+    moe_routed_scaling_factor=1.0,
+)
 CHUNKED = like(
     "llama4_text",
     "Llama4ForCausalLM",

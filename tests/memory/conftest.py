@@ -20,12 +20,12 @@ def folder(tmp_path):
 
 @pytest.fixture
 def plan(cli, folder):
-    """`plan(config, "flags")` is the JSON of plan-memory for vLLM 0.35, by default on a 4090."""
+    """`plan(config, "flags")` is the JSON of plan-memory for vLLM 0.36, by default on a 4090."""
 
     def run(model, flags="", *words, exit=None, gpu="rtx4090"):
         model = folder(model) if isinstance(model, dict) else model
         card = ["--gpu", gpu] if gpu else []
-        given = [*card, "--vllm-version", "0.35", *flags.split(), *words]
+        given = [*card, "--vllm-version", "0.36", *flags.split(), *words]
         return cli("plan-memory", model, "--json", *given, exit=exit).json()
 
     return run

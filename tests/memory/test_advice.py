@@ -20,7 +20,7 @@ def offers(plan):
 
 
 def test_what_keeps_the_card_and_the_context_comes_first_and_a_higher_fraction_last_of_those(plan):
-    flags = "--gpu-memory-utilization 0.85"
+    flags = "--gpu-memory-utilization 0.85 --vllm-version 0.35"
     context = plan(LARGE, flags)["longest_context"] + 1000
     assert [
         words.split()[0] for words in offers(plan(LARGE, f"{flags} --max-model-len {context}"))

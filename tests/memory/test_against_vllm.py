@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from modelctl.memory.cards import card
+from modelctl.memory.releases import NEWEST_RELEASE
 from modelctl.memory.units import GIB
 from modelctl.runtimes.vllm.emulation import ENV
 from modelctl.servers.launch.planning import PlanOverrides, plan_model
@@ -116,6 +117,13 @@ LAUNCHES = {
     "per-token int4": (configs.DENSE, cached("int4_per_token_head")),
     "per-token fp8, gated delta": (configs.DELTA_EXPERTS, cached("fp8_per_token_head")),
     "turboquant": (configs.DENSE, cached("turboquant_k3v4_nc")),
+    "nvfp4": (configs.DENSE, cached("nvfp4")),
+    "fp8 windows": (configs.SINKS, cached("nvfp4_swa_fp8")),
+    "fp8 windows, small blocks": (configs.GEMMA3, cached("nvfp4_swa_fp8") | {"block-size": 16}),
+    "fp8 windows, two head sizes": (configs.GEMMA4, cached("nvfp4_4over6_swa_fp8")),
+    "fp8 windows, two head sizes, copied": (configs.GEMMA4, cached("nvfp4_swa_fp8") | tp(4)),
+    "fp8 windows only": (configs.WINDOWED, cached("nvfp4_swa_fp8")),
+    "ergo": (configs.ERGO, tp(2)),
     "lora": (configs.DENSE, ADAPTERS | tp(2)),
     "lora, fully sharded": (configs.DENSE, ADAPTERS | {"fully-sharded-loras": True} | tp(4)),
     "layers kept in 16 bits": (configs.DENSE, FP8 | {"kv-cache-dtype-skip-layers": ["0", "9"]}),
@@ -169,7 +177,7 @@ def test_blocks_are_equal_and_weights_are_within_a_percent(name, launches, answe
     weights = expected.pop("weights_bytes")
 
     planned = plan_model(
-        *launches[name], PlanOverrides(card("l40s", None), release=(0, 35, 0))
+        *launches[name], PlanOverrides(card("l40s", None), release=NEWEST_RELEASE)
     ).to_json()
 
     assert {key: planned[key] for key in expected} == expected

@@ -77,9 +77,10 @@ def test_a_config_can_stand_alone_under_any_name_and_with_a_bom(plan, tmp_path):
         ("--gpu-memory-utilization 0", "above 0"),
         ("--kv-cache-dtype fp7", "--kv-cache-dtype must be"),
         ("--max-modle-len 8k", "Did you mean --max-model-len?"),
+        ("--max-modle-len 8k --vllm-version 0.35", "Did you mean --max-model-len?"),
         ("--gpu rtx490", "Did you mean rtx4090?"),
         ("--gpu-memory lots", "24GiB"),
-        ("--vllm-version latest", "0.35.0"),
+        ("--vllm-version latest", "0.36.0"),
     ],
 )
 def test_a_bad_flag_is_named(plan, flags, named):

@@ -72,7 +72,8 @@ def test_eager_mode_lifts_a_hybrids_limit_on_sequences(plan):
 
 def test_a_first_launch_needs_more_and_says_so(plan):
     wordy = LARGE | {"vocab_size": 200_000}
-    flags = f"--max-model-len {plan(wordy, '--compile-cache warm')['longest_context'] - 1000}"
+    longest = plan(wordy, "--vllm-version 0.35 --compile-cache warm")["longest_context"]
+    flags = f"--vllm-version 0.35 --max-model-len {longest - 1000}"
     assert plan(wordy, f"{flags} --compile-cache warm", exit=0)["verdict"] == "tight"
     assert "A first launch compiles" in plan(wordy, flags)["warnings"][0]
 

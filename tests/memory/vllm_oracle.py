@@ -37,6 +37,8 @@ class GpuRules(CpuPlatform):
 
         if "turboquant" in str(attn_selector_config.kv_cache_dtype):
             return Backend.TURBOQUANT.get_path()
+        if get_current_vllm_config().cache_config.cache_dtype.startswith("nvfp4"):
+            return Backend.FLASHINFER.get_path()
         if attn_selector_config.use_sparse:
             return Backend.FLASHMLA_SPARSE.get_path()
         return (
@@ -47,7 +49,7 @@ class GpuRules(CpuPlatform):
 vllm.platforms._current_platform = GpuRules()
 
 from vllm import distributed
-from vllm.config import set_current_vllm_config
+from vllm.config import get_current_vllm_config, set_current_vllm_config
 from vllm.engine.arg_utils import EngineArgs
 from vllm.lora.utils import from_layer
 from vllm.model_executor.layers.linear import LinearBase
@@ -58,6 +60,7 @@ from vllm.third_party.flash_linear_attention.ops.utils import FLA_CHUNK_SIZE
 from vllm.usage.usage_lib import UsageContext
 from vllm.utils.torch_utils import set_default_torch_dtype
 from vllm.v1.attention.backends import utils as layouts
+from vllm.v1.attention.backends.flashinfer import FlashInferImpl
 from vllm.v1.core import kv_cache_planning as planning
 from vllm.v1.core.kv_cache_utils import get_kv_cache_capacity
 from vllm.v1.worker.gpu.attn_utils import get_kv_cache_layer_configs
@@ -70,6 +73,7 @@ GpuRules.num_compute_units = classmethod(lambda *_: 132)
 torch.accelerator.current_device_index = lambda: 0
 ShortConv.get_cache_checkpoint_alignment = lambda _: 1
 torch.cuda.Stream = torch.cuda.Event = type("Inert", (), {"__init__": lambda *_, **__: None})
+FlashInferImpl.__init__ = lambda self, heads, *_, **__: setattr(self, "num_heads", heads)
 registry._run_in_subprocess = lambda inspect: inspect()
 
 
@@ -156,7 +160,7 @@ def answer(folder, flags):
     layouts.resolve_kv_cache_layout(config, [supported], layers[0].values())
     groups = planning.get_global_kv_cache_groups(config, layers)
     pools = [flags["kv-cache-memory-bytes"]] * count
-    cache = planning.get_kv_cache_configs(config, layers, pools, groups)[0]
+    cache = planning.plan_kv_cache(config, layers, pools, groups)[1][0]
     tokens, concurrency = get_kv_cache_capacity(config, cache)
     return {
         "weights_bytes": max(weights),

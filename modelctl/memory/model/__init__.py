@@ -18,7 +18,7 @@ LISTED_SIZES = ("intermediate_size", "moe_intermediate_size", "moe_topk", "num_s
 # Words in a config that mark layers or caches beyond a plain transformer's.
 UNUSUAL = re.compile(
     "mamba|ssm|conv|linear_|recurr|hybrid|compress_r|sparse_att|cross_att|encoder_l|attn_type"
-    "|multi_query|kv_heads|query_groups|swa_"
+    "|multi_query|kv_heads|query_groups|swa_|local_att|ngram|^hc_"
 )
 
 
@@ -29,6 +29,7 @@ class Model:
         self.hidden = text.count("hidden_size", most=2**17)
         self.vocabulary = text.count("vocab_size")
         self.tied = whole.switch("tie_word_embeddings", default=text.switch("tie_word_embeddings"))
+        self.float32_embedding = text.switch("float32_embedding")
         self.layers = read_layers(text)
         self.draft_layers = read_draft_layers(text, self.layers[-1])
         self.names_drafts_apart = text.has("mtp_num_hidden_layers", "mtp_hybrid_override_pattern")
@@ -76,7 +77,9 @@ def read_model(config: Fields) -> Model:
     if not model_type:
         raise config.invalid("model_type", "is missing")
     if (defaults := FAMILIES.get(family_of(model_type))) is not None:
-        return Model(config, text.with_defaults(defaults), doubt=None)
+        unsized = defaults.get("unsized_parts")
+        doubt = unsized and f"These figures leave out this hybrid's {unsized}."
+        return Model(config, text.with_defaults(defaults), doubt)
     unknown = f"modelctl does not know the {model_type!r} architecture"
     strange = next((key for key in text.values if text.has(key) and UNUSUAL.search(key)), None)
     doubt = f"{unknown}, whose config has {strange}. These figures leave that out."

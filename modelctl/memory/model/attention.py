@@ -6,6 +6,7 @@ from modelctl.memory.fields import Fields, Unsizable
 from modelctl.memory.model.parts import Cache, CacheFormat, Packing, Part, Split, Tensor
 from modelctl.memory.model.positions import LONGEST_CONTEXT, read_rope
 
+WINDOW_KEYS = ("sliding_window", "local_attention_window")
 SPARSE_FP8_TOKEN_BYTES = 656  # Its rotary part stays in 16 bits, and it carries scales.
 
 
@@ -130,5 +131,5 @@ class LatentAttention(Part):
 
 
 def _window(config: Fields, layer_type: str) -> int:
-    key = {"sliding_attention": "sliding_window", "chunked_attention": "attention_chunk_size"}
-    return config.count_or_zero(key.get(layer_type, ""), most=LONGEST_CONTEXT)
+    keys = {"sliding_attention": WINDOW_KEYS, "chunked_attention": ("attention_chunk_size",)}
+    return config.count_or_zero(*keys.get(layer_type, ()), most=LONGEST_CONTEXT)

@@ -4,11 +4,13 @@ An entry holds defaults for a `model_type`. Most are those of its Transformers c
 what is fixed in the model's code:
 
     attention_sinks        attention has a learned sink, which not every kernel supports
+    float32_embedding      vLLM widens the embedding as it loads it
     gated_mlp              false when the MLP has two matrices, not three
     mamba_beside_attention every layer has both
     uses_rope              false when attention has no rotary table
     positions_are_scaled   max_position_embeddings already includes the rotary scaling
     largest_graph          the largest CUDA graph, in tokens, where vLLM sets one for the model
+    unsized_parts          what the planner leaves out, which makes the verdict `unknown`
     *_name                 a module's name in checkpoints, for matching quantisation exclusions
 """
 
@@ -20,6 +22,15 @@ TIED: Defaults = {"tie_word_embeddings": True}
 UNGATED: Defaults = {"gated_mlp": False}
 QWEN: Defaults = {"use_sliding_window": False, "shared_expert_name": "shared_expert"}
 QWEN_HYBRID: Defaults = QWEN | {"full_attention_interval": 4, "attn_output_gate": True}
+QWEN4: Defaults = QWEN_HYBRID | {
+    "head_dim": 256,
+    "linear_conv_kernel_dim": 4,
+    "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128,
+    "linear_num_key_heads": 16,
+    "linear_num_value_heads": 32,
+    "unsized_parts": "n-gram embeddings, hyper-connections and sparse-attention index",
+}
 GEMMA: Defaults = TIED | {"head_dim": 256}
 MIXTRAL: Defaults = {"mlp_name": "block_sparse_moe"}
 
@@ -36,6 +47,17 @@ FAMILIES: dict[str, Defaults] = {
     **dict.fromkeys(("qwen3", "qwen3_vl"), QWEN | {"head_dim": 128}),
     **dict.fromkeys(("qwen3_5", "qwen3_5_moe"), QWEN_HYBRID),
     "qwen3_next": QWEN_HYBRID | {"in_proj_name": "in_proj_qkvz"},
+    **dict.fromkeys(("qwen4_moe", "qwen4_exp"), QWEN4),
+    "ergo": UNGATED
+    | {
+        "float32_embedding": True,
+        "head_dim": 128,
+        "num_experts_per_tok": 8,
+        "num_dense_blocks": 1,
+        "global_attention_every_n_layers": 4,
+        "local_attention_window": 512,
+        "mlp_name": "feed_forward",
+    },
     **dict.fromkeys(("mixtral", "phimoe", "minimax_m2", "granitemoe"), MIXTRAL),
     **dict.fromkeys(("apertus", "arcee", "nemotron", "phi"), UNGATED),
     "starcoder2": TIED | UNGATED,

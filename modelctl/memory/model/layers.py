@@ -1,7 +1,7 @@
 """Which parts each layer has. Configs say so in many ways."""
 
 from modelctl.memory.fields import Fields, T, Unsizable
-from modelctl.memory.model.attention import Attention, LatentAttention
+from modelctl.memory.model.attention import WINDOW_KEYS, Attention, LatentAttention
 from modelctl.memory.model.compressed import CompressedAttention
 from modelctl.memory.model.feedforward import EXPERT_COUNT, Experts, Mlp, PerLayerInput
 from modelctl.memory.model.parts import Part
@@ -70,9 +70,11 @@ def _layer_types(config: Fields, count: int) -> list[str]:
         local, period = "linear_attention", config.count("full_attention_interval")
     elif config.has("attention_chunk_size"):
         local, period = "chunked_attention", config.count("no_rope_layer_interval", default=4)
-    elif config.has("sliding_window") and config.switch("use_sliding_window", default=True):
+    elif config.has(*WINDOW_KEYS) and config.switch("use_sliding_window", default=True):
         local = "sliding_attention"
-        period = config.count("sliding_window_pattern", default=count + 1)
+        period = config.count(
+            "sliding_window_pattern", "global_attention_every_n_layers", default=count + 1
+        )
     else:
         return ["full_attention"] * count
     return [local if (index + 1) % period else "full_attention" for index in range(count)]
@@ -106,7 +108,12 @@ def _feedforward(config: Fields, index: int, *, borrows_cache: bool) -> Layer:
 
 
 def _dense_width(config: Fields) -> int:
-    keys = ("intermediate_size_mlp", "shared_intermediate_size", "block_ff_dim")
+    keys = (
+        "intermediate_size_mlp",
+        "first_dense_intermediate_size",
+        "shared_intermediate_size",
+        "block_ff_dim",
+    )
     width = config.count_or_zero(*keys) or config.count("intermediate_size", "ffn_dim")
     if not config.switch("block_auto_adjust_ff_dim"):
         return width
@@ -120,7 +127,7 @@ def _has_experts(config: Fields, index: int) -> bool:
     if config.has("mlp_layer_types"):
         return _listed(config, "mlp_layer_types", str)[index] == "sparse"
     first = config.count_or_zero(
-        "first_k_dense_replace", "moe_layer_start_index", "num_dense_layers"
+        "first_k_dense_replace", "moe_layer_start_index", "num_dense_layers", "num_dense_blocks"
     )
     step_keys = ("decoder_sparse_step", "interleave_moe_layer_step", "moe_layer_interval")
     return (

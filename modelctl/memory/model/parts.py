@@ -67,6 +67,8 @@ class CacheFormat(NamedTuple):
     speculative_tokens: int
     packing: Packing | None = None
     block_size: int = 0
+    fp8_windows: bool = False
+    """Sliding layers are kept in fp8, whatever the packing of the others."""
 
     def head_bytes(self, head_size: int) -> int:
         """One token's key and value, for one head."""
@@ -87,7 +89,7 @@ class Cache(NamedTuple):
     index_size: int = 0
     """Bytes per token of a sparse-attention index, which is kept beside the page."""
     tokens: int = 0
-    """For a compressed cache, the tokens in its own page. `size` is then that page's bytes."""
+    """The tokens in a page, where the layer sizes its own. `size` is then that page's bytes."""
 
 
 class Rope(NamedTuple):

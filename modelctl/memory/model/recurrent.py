@@ -103,6 +103,10 @@ class Mamba2(Recurrent):
     def state_values(self, split: Split) -> int:
         return self._width(split) * self.state_size
 
+    def state_bytes(self, split: Split, form: CacheFormat) -> int:
+        scales = 4 * self._width(split) if form.ssm_bytes == 1 else 0  # One for each 8-bit row.
+        return super().state_bytes(split, form) + scales
+
     def tensors(self, split: Split) -> Iterator[Tensor]:
         channels, width = self.channels(split), self._width(split)
         inputs = width + channels + self.heads // split.tensor

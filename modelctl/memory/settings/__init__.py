@@ -58,7 +58,7 @@ class Settings:
         self.float_bytes = dtypes.model_float_bytes(flags)
         self.quantizes_at_load = self.quantization is not subject.quantization
         self.balances_experts = flags.switch("enable-eplb")
-        self.adapters = read_adapters(flags, self.parallel.tensor)
+        self.adapters = read_adapters(flags, self.parallel.tensor, self.rules)
         self.audio = subject.model.audio if media.accepts(flags, "audio") else None
         self.profiles_vision = not flags.switch("skip-mm-profiling")
         self.splits_vision = flags.text("mm-encoder-tp-mode") != "data"
@@ -90,7 +90,9 @@ class Settings:
         if model.has(CompressedAttention) and self.cache_dtype == "auto":
             self.cache_dtype = "fp8_ds_mla"
         self.block_size = flags.count("block-size", default=self._default_block_size(model))
-        form = dtypes.read_cache_format(flags, self.cache_dtype, self.speculation.tokens)
+        form = dtypes.read_cache_format(
+            flags, self.cache_dtype, self.speculation.tokens, self.rules
+        )
         if model.has(Mamba2) and not self.rules.reads_state_dtype:
             form = form._replace(ssm_bytes=form.ssm_bytes or form.conv_bytes)
         self.cache_format = form._replace(block_size=self.block_size)
@@ -119,6 +121,10 @@ class Settings:
         rules, environ, quantized = self.rules, self.conditions.environ, self.quantization.method
         v2 = uses_v2_runner(model, self.speculation, rules, environ, quantized=bool(quantized))
         self.v2_runner = v2
+        uncached = environ.get("VLLM_DISABLE_COMPILE_CACHE") == "1"
+        ahead = environ.get("VLLM_USE_AOT_COMPILE", "0" if uncached else "1") == "1"
+        # Only a compile that runs ahead of the profiling run can be left out of its peak.
+        self.counts_compile_peak = rules.counts_compile_peak or not ahead
         self.gives_logprobs = flags.values.get("max-logprobs") != 0
         default = "1" if rules.graphs_counted else "0"
         estimated = environ.get("VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS", default) != "0"

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from modelctl.memory.fields import Fields
 from modelctl.memory.model.parts import Tensor
+from modelctl.memory.releases import Rules
 
 # A fused projection goes by its first part's name here, and vLLM takes any of these for it.
 FUSED_NAMES = {
@@ -39,8 +40,9 @@ class Adapters(NamedTuple):
         return not self.targets or not {name, *FUSED_NAMES.get(name, ())}.isdisjoint(self.targets)
 
 
-def read_adapters(flags: Fields, tensor_parallel: int = 1) -> Adapters | None:
-    if not flags.switch("enable-lora"):
+def read_adapters(flags: Fields, tensor_parallel: int, rules: Rules) -> Adapters | None:
+    implied = rules.tower_lora_enables_lora and flags.switch("enable-tower-connector-lora")
+    if not flags.switch("enable-lora", default=implied):
         return None
     rank = flags.count("max-lora-rank", default=16)
     return Adapters(

@@ -4,7 +4,7 @@ from modelctl.memory.fields import Fields
 from modelctl.memory.model.drafts import speculative_config
 from modelctl.memory.model.recurrent import Recurrent
 from modelctl.memory.quantization import Quantization
-from modelctl.memory.settings.dtypes import PACKINGS, SKIPPED_LAYERS, read_cache_dtype
+from modelctl.memory.settings.dtypes import FP8_WINDOWS, PACKINGS, SKIPPED_LAYERS, read_cache_dtype
 from modelctl.memory.settings.speculation import Speculation
 from modelctl.memory.subject import Subject
 
@@ -40,7 +40,7 @@ def first_doubt(
             return "The config names no MTP layers to draft with. These figures leave them out."
         return "These figures leave out the draft model, which modelctl cannot read or size."
     used = [name for name in UNMODELLED_FLAGS if flags.values.get(name)]
-    packed = read_cache_dtype(flags, quantization) in PACKINGS
+    packed = read_cache_dtype(flags, quantization) in (*PACKINGS, *FP8_WINDOWS)
     if flags.values.get(SKIPPED_LAYERS) and (packed or subject.model.has(Recurrent)):
         used.append(SKIPPED_LAYERS)  # vLLM then pads pages by other rules.
     if flags.count("prefill-context-parallel-size", default=1) > 1:

@@ -1,5 +1,6 @@
 """How wide the weights and each kind of cache are."""
 
+from modelctl.errors import BadInput
 from modelctl.memory.fields import Fields, FlagFields, Unsizable
 from modelctl.memory.gpus import AMPERE, Gpu
 from modelctl.memory.model import Model
@@ -7,6 +8,7 @@ from modelctl.memory.model.attention import Attention
 from modelctl.memory.model.parts import CacheFormat, Packing, Part
 from modelctl.memory.model.recurrent import Recurrent
 from modelctl.memory.quantization import Quantization, quantized_at_load
+from modelctl.memory.releases import Rules
 from modelctl.memory.units import FLOAT_BYTES
 
 FP8_CACHES = ("fp8", "fp8_e4m3", "fp8_e5m2", "fp8_inc", "fp8_ds_mla")
@@ -23,8 +25,14 @@ PACKINGS = {
     "turboquant_3bit_nc": Packing(3, 3, 6),
 }
 PACKED_CACHES = ("nvfp4_ds_mla", "mxfp4", "octave")  # The ones whose layout is not known here.
+FP8_WINDOWS = ("nvfp4_swa_fp8", "nvfp4_4over6_swa_fp8")
+SCALED_STATES = ("int8", "fp8")
 SPARED_AT_EACH_END = 2
 SKIPPED_LAYERS = "kv-cache-dtype-skip-layers"
+
+
+class UnknownDtype(BadInput):
+    """A number format that no known release has. Even a patch release or a nightly may add it."""
 
 
 def with_usable_dtype(flags: Fields, model: Model, gpu: Gpu) -> Fields:
@@ -49,19 +57,25 @@ def read_cache_dtype(flags: Fields, quantization: Quantization) -> str:
     return quantization.cache_dtype if asked == "auto" else asked
 
 
-def read_cache_format(flags: Fields, dtype: str, speculative_tokens: int) -> CacheFormat:
+def read_cache_format(
+    flags: Fields, dtype: str, speculative_tokens: int, rules: Rules
+) -> CacheFormat:
+    fp8_windows = rules.fp8_window_caches and dtype in FP8_WINDOWS
+    dtype = dtype.removesuffix("_swa_fp8") if fp8_windows else dtype
+    scaled = rules.scaled_ssm_state and flags.text("mamba-ssm-cache-dtype") in SCALED_STATES
     if dtype.startswith(PACKED_CACHES):
         raise Unsizable(f"modelctl does not know the layout of a {dtype} cache.")
     float_bytes = model_float_bytes(flags)
     widths = {"auto": float_bytes, **FLOAT_BYTES, **dict.fromkeys((*FP8_CACHES, *PACKINGS), 1)}
     if dtype not in widths:
-        raise flags.unexpected("kv-cache-dtype", "a cache type, such as auto or fp8")
+        raise _unknown_dtype(flags, "kv-cache-dtype", "a cache type, such as auto or fp8")
     return CacheFormat(
         kv_bytes=widths[dtype],
         conv_bytes=_float_bytes(flags, "mamba-cache-dtype") or float_bytes,
-        ssm_bytes=_float_bytes(flags, "mamba-ssm-cache-dtype"),
+        ssm_bytes=1 if scaled else _float_bytes(flags, "mamba-ssm-cache-dtype"),
         speculative_tokens=speculative_tokens,
         packing=PACKINGS.get(dtype),
+        fp8_windows=fp8_windows,
     )
 
 
@@ -84,5 +98,10 @@ def _slides(part: Part) -> bool:
 def _float_bytes(flags: Fields, name: str) -> int | None:
     dtype = flags.text(name, default="auto")
     if dtype != "auto" and dtype not in FLOAT_BYTES:
-        raise flags.unexpected(name, "auto, bfloat16, float16 or float32")
+        raise _unknown_dtype(flags, name, "auto, bfloat16, float16 or float32")
     return FLOAT_BYTES.get(dtype)
+
+
+def _unknown_dtype(flags: Fields, name: str, wanted: str) -> UnknownDtype:
+    error = flags.unexpected(name, wanted)
+    return UnknownDtype(error.message, error.hint)

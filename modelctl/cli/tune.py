@@ -1,22 +1,24 @@
 import asyncio
 import os
 import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.text import Text
 
 from modelctl.cli import output
+from modelctl.cli.layout import paragraph, styled
 from modelctl.cli.options import Json
-from modelctl.cli.tune_view import show_result
 from modelctl.errors import BadInput, Exit
 from modelctl.servers.definition import store
+from modelctl.tuning.curve import CONFIDENCE, BudgetPoint
 from modelctl.tuning.prompts import read_prompts
-from modelctl.tuning.result import Result
+from modelctl.tuning.result import TuneResult, profile_path, save_profile
 from modelctl.tuning.run import RunOptions, run
-from modelctl.tuning.saving import profile_path, save_profile
 from modelctl.tuning.scoring import Scorer
-from modelctl.tuning.target import target_named
+from modelctl.tuning.server import tuned_server
 from modelctl.wording import counted
 
 MOST_BUDGETS = 64
@@ -83,23 +85,23 @@ def command(
         _check_writable(results, file)
     if save is not None:
         profile_path(save, overwrite=force)
-    target = target_named(store.resolve_name(name))
+    server = tuned_server(store.resolve_name(name))
     try:
         with output.progress() as announce:
-            tally = asyncio.run(run(target, prompts, scoring, options, announce))
+            record = asyncio.run(run(server, prompts, scoring, options, announce))
     except KeyboardInterrupt:
         output.note("The finished work is kept. The same command goes on from here.")
         raise
 
-    result = Result.of(target.name, scoring.measure, tolerance, tally)
+    result = TuneResult.of(server.name, scoring.measure, tolerance, record)
     warnings, notes = list(result.warnings()), list(result.notes())
     if unanswered := len(rows) - len(prompts):
         warnings.append(f"Left out for having no answer: {counted(unanswered, 'row')}.")
     saved = None
     if save is not None and (best := result.verdict.recommended):
-        description = f"Tuned for {target.name} on {counted(result.prompts, 'prompt')}"
+        description = f"Tuned for {server.name} on {counted(result.prompts, 'prompt')}"
         path = save_profile(save, best, description, overwrite=force)
-        saved = {"path": str(path), "command": f"modelctl restart {target.name} --profile {save}"}
+        saved = {"path": str(path), "command": f"modelctl restart {server.name} --profile {save}"}
     elif save is not None:
         notes.append(f"With no recommendation, the profile {save} was not saved.")
     fields = result.as_json() | {"saved": saved, "warnings": warnings, "notes": notes}
@@ -137,3 +139,80 @@ def _check_writable(results: Path, prompts: Path) -> None:
     place = results if results.exists() else results.parent
     if results.is_dir() or not results.parent.is_dir() or not os.access(place, os.W_OK):
         raise BadInput(f"Cannot write to {results}.", "Name a file in a folder that exists.")
+
+
+WIDEST_PLOT = 61
+LABEL_WIDTH = len("unlimited")
+
+
+def show_result(
+    result: TuneResult, saved: Mapping[str, str] | None, warnings: list[str], notes: list[str]
+) -> None:
+    verdict = result.verdict
+    if result.points:
+        output.say(paragraph(_heading(result)))
+        output.say("\n" + "\n".join(_table(result)) + "\n")
+        for line in _plot(result.points, verdict.recommended):
+            output.console().print(line, soft_wrap=True)
+        output.say("")
+    output.say(paragraph(verdict.message))
+    if verdict.hint:
+        output.say(verdict.hint)
+    if saved and (best := verdict.recommended):
+        output.say(f"Saved {saved['path']}, with {best.reserve:,} tokens kept for the answer.")
+        output.say(f"To apply it: {saved['command']}")
+    for warning in warnings:
+        output.warn(warning)
+    for note in notes:
+        output.note(note)
+
+
+def _heading(result: TuneResult) -> str:
+    what = "Accuracy" if result.measure == "accuracy" else "Agreement with the unlimited answer"
+    size, samples = counted(result.prompts, "prompt"), len(result.record.samples)
+    size += f" ({samples:,} samples)" if samples > result.prompts else ""
+    return f"{what} on {size} from {result.name}, with {CONFIDENCE:.0%} intervals"
+
+
+def _table(result: TuneResult) -> Iterator[str]:
+    headings = ["Budget", result.measure.title(), "Interval", "Change", "Interval", "Cut", "Tokens"]
+    rows = [headings, *map(_cells, result.points)]
+    if output.console().width < 72:  # The plot still shows the accuracy's interval.
+        rows = [row[:2] + row[3:] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for number, row in enumerate(rows):
+        yield styled("  ".join(map(str.rjust, row, widths)), bold=number == 0)
+
+
+def _cells(point: BudgetPoint) -> list[str]:
+    low, high = (100 * edge for edge in point.difference_interval)
+    change = [f"{100 * point.paired.difference:+.1f}", f"{low:+.1f} to {high:+.1f}"]
+    return [
+        _label(point),
+        f"{point.accuracy:.1%}",
+        " to ".join(f"{100 * edge:.0f}" for edge in point.interval),
+        *(["", ""] if point.budget is None else change),
+        f"{point.cut:.0%}",
+        f"{point.mean_tokens:,.0f}",
+    ]
+
+
+def _plot(points: list[BudgetPoint], recommended: BudgetPoint | None) -> Iterator[Text]:
+    """A row for each budget: its interval as a line, against a mark at the unlimited score."""
+    dot, dash, mark, tick = "o-:+" if output.console().options.ascii_only else "●─┊┬"
+    steps = max(16, min(WIDEST_PLOT, output.console().width - LABEL_WIDTH - 3) - 1) // 4 * 4
+    for point in points:
+        cells = [" "] * (steps + 1)
+        low, high = (round(edge * steps) for edge in point.interval)
+        cells[low : high + 1] = dash * (high + 1 - low)
+        cells[round(points[-1].accuracy * steps)] = mark
+        cells[round(point.accuracy * steps)] = dot
+        colour = "bold green" if point is recommended else "cyan"
+        yield Text.assemble(f"{_label(point):>{LABEL_WIDTH}}  ", ("".join(cells).rstrip(), colour))
+    indent, quarter = " " * (LABEL_WIDTH + 2), steps // 4
+    yield Text(indent + (tick + dash * (quarter - 1)) * 4 + tick, "dim")
+    yield Text(indent + "0%" + "50%".rjust(2 * quarter) + "100%".rjust(2 * quarter - 1), "dim")
+
+
+def _label(point: BudgetPoint) -> str:
+    return "unlimited" if point.budget is None else f"{point.budget:,}"

@@ -13,8 +13,8 @@ from modelctl.explain import markup
 from modelctl.explain.values import array, mapping, objects, quoted
 from modelctl.servers.live.client import http_client
 from modelctl.servers.live.record import Launch
-from modelctl.tuning.fields import Json
-from modelctl.tuning.replay import Tokens
+from modelctl.tuning.prompts import Json
+from modelctl.tuning.replay import OutputTokens
 
 RETRY_SECONDS = (0.5, 2.0)
 _TRUNCATED = {"stop": False, "tool_calls": False, "length": True, "repetition": True}
@@ -24,13 +24,13 @@ class RequestFailed(Exception):
     """One request gave no response to score. The run goes on without its sample."""
 
 
-class Rejected(RequestFailed):
+class RequestRejected(RequestFailed):
     """With a 4xx, which another try would not change."""
 
 
-class Reply(NamedTuple):
+class ChatReply(NamedTuple):
     prompt_ids: list[int]
-    output: Tokens
+    output: OutputTokens
     reasoning: str
     content: str
     """With any tool calls after it, a JSON object a line."""
@@ -43,7 +43,7 @@ class Api:
         self.generated = 0
         """Tokens that the server has generated for this client."""
 
-    async def chat(self, request: Json) -> Reply:
+    async def chat(self, request: Json) -> ChatReply:
         body, choice, output = await self._generate("/v1/chat/completions", request)
         message = mapping(choice.get("message"))
         reasoning, content = message.get("reasoning"), message.get("content") or ""
@@ -52,9 +52,9 @@ class Api:
         calls = (call.get("function") for call in objects(message.get("tool_calls")))
         lines = [content.strip(), *(json.dumps(call, ensure_ascii=False) for call in calls)]
         prompt_ids = array(body.get("prompt_token_ids"))
-        return Reply(prompt_ids, output, reasoning, "\n".join(lines).strip())
+        return ChatReply(prompt_ids, output, reasoning, "\n".join(lines).strip())
 
-    async def complete(self, prompt_ids: list[int], settings: Json) -> Tokens:
+    async def complete(self, prompt_ids: list[int], settings: Json) -> OutputTokens:
         _, _, output = await self._generate("/v1/completions", settings | {"prompt": prompt_ids})
         return output
 
@@ -65,7 +65,7 @@ class Api:
         body = {"prompt": text, "add_special_tokens": False}
         return len(array((await self._post("/tokenize", body)).get("tokens"))) if text else 0
 
-    async def _generate(self, path: str, request: Json) -> tuple[Json, Json, Tokens]:
+    async def _generate(self, path: str, request: Json) -> tuple[Json, Json, OutputTokens]:
         async with self._slots:
             body = await self._post(path, request | {"return_token_ids": True})
         choice = next(iter(objects(body.get("choices"))), {})
@@ -73,13 +73,13 @@ class Api:
         self.generated += len(ids)
         if reason not in _TRUNCATED or not ids:
             raise RequestFailed(f"{path} gave {len(ids)} token ids, and ended with {reason}")
-        return body, choice, Tokens(ids, _TRUNCATED[reason])
+        return body, choice, OutputTokens(ids, _TRUNCATED[reason])
 
     async def _post(self, path: str, body: Json) -> Json:
         for pause in RETRY_SECONDS:
             try:
                 return await self._post_once(path, body)
-            except Rejected:
+            except RequestRejected:
                 raise
             except (RequestFailed, NotReady):
                 await asyncio.sleep(pause)
@@ -91,7 +91,7 @@ class Api:
         except httpx.ConnectError:
             raise self._lost("no longer answers") from None
         except httpx.TimeoutException:
-            raise Rejected(f"{path} did not answer in time; raise --timeout") from None
+            raise RequestRejected(f"{path} did not answer in time; raise --timeout") from None
         except httpx.HTTPError as error:
             # Only the kind: a protocol error's text can quote the API key.
             raise RequestFailed(f"{path} failed ({type(error).__name__})") from None
@@ -105,7 +105,7 @@ class Api:
             return answer
         told = answer.get("error")
         reason = quoted(told.get("message") if isinstance(told, dict) else response.text, 240)
-        kind = Rejected if response.is_client_error else RequestFailed
+        kind = RequestRejected if response.is_client_error else RequestFailed
         raise kind(f"{path} answered HTTP {response.status_code}: {reason}")
 
     def _lost(self, how: str) -> NotReady:

@@ -2,17 +2,74 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from math import ceil
-from statistics import fmean
+from math import ceil, sqrt
+from statistics import NormalDist, fmean
 from typing import NamedTuple
 
-from modelctl.tuning.intervals import Interval, Paired, wilson
+CONFIDENCE = 0.95
+MOST_PROMPTS = 10**6
+_Z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
+
+Interval = tuple[float, float]
+
+
+def wilson(mean: float, count: int) -> Interval:
+    weight = _Z**2 / count
+    centre = (mean + weight / 2) / (1 + weight)
+    half = _Z * sqrt((mean * (1 - mean) + weight / 4) / count) / (1 + weight)
+    return max(0.0, min(mean, centre - half)), min(1.0, max(mean, centre + half))
+
+
+@dataclass(frozen=True)
+class PairedChange:
+    """The shares of prompts on which a budget did better, and worse, than no limit."""
+
+    gained: float
+    lost: float
+
+    @classmethod
+    def of(cls, scores: Sequence[float], baseline: Sequence[float]) -> "PairedChange":
+        changes = [score - base for score, base in zip(scores, baseline, strict=True)]
+        gained = sum(change for change in changes if change > 0)
+        lost = sum(-change for change in changes if change < 0)
+        return cls(gained / len(changes), lost / len(changes))
+
+    @property
+    def difference(self) -> float:
+        return self.gained - self.lost
+
+    def interval(self, count: int) -> Interval:
+        """Tango's: every difference that his score test does not reject."""
+        return self._edge(-1.0, count), self._edge(1.0, count)
+
+    def prompts_to_show(self, tolerance: float) -> int | None:
+        """How many prompts like these would put the loss within the tolerance, if any would."""
+        if self.difference <= -tolerance:
+            return None
+        needed = _Z**2 * self._variance(-tolerance) / (self.difference + tolerance) ** 2
+        return int(needed) + 1 if needed < MOST_PROMPTS else None
+
+    def _edge(self, outside: float, count: int) -> float:
+        inside = self.difference
+        for _ in range(50):
+            middle = (inside + outside) / 2
+            rejected = count * (self.difference - middle) ** 2 > _Z**2 * self._variance(middle)
+            inside, outside = (inside, middle) if rejected else (middle, outside)
+        return inside
+
+    def _variance(self, supposed: float) -> float:
+        """Of one prompt's change, at the likeliest share of losses for a supposed difference."""
+        linear = supposed * (2 - self.difference) - self.gained - self.lost
+        constant = -self.lost * supposed * (1 - supposed)
+        lost = (sqrt(max(0.0, linear**2 - 8 * constant)) - linear) / 4
+        return 2 * lost + supposed * (1 - supposed)
+
 
 RESERVE_MARGIN = 1.25
 _QUANTILES = (0.25, 0.5, 0.75, 0.9, 1.0)
 
 
-class Scored(NamedTuple):
+class ScoredAnswer(NamedTuple):
     """All that stays in memory of one answer."""
 
     score: float
@@ -23,16 +80,16 @@ class Scored(NamedTuple):
     blank: bool
 
 
-Sample = dict[int | None, Scored]
+Sample = dict[int | None, ScoredAnswer]
 """By budget. None is unlimited."""
 
 
 @dataclass(frozen=True)
-class Point:
+class BudgetPoint:
     budget: int | None
     accuracy: float
     interval: Interval
-    paired: Paired
+    paired: PairedChange
     difference_interval: Interval
     cut: float
     truncated: float
@@ -44,23 +101,23 @@ class Point:
         return round_up(ceil(RESERVE_MARGIN * self.longest_answer))
 
 
-def curve(prompts: Sequence[Sequence[Sample]], budgets: Sequence[int]) -> list[Point]:
+def curve(prompts: Sequence[Sequence[Sample]], budgets: Sequence[int]) -> list[BudgetPoint]:
     """A prompt's samples are averaged first: they are not independent evidence."""
     return [_point(prompts, budget) for budget in (*budgets, None)]
 
 
-def smallest_within(points: Sequence[Point], tolerance: float) -> Point | None:
+def smallest_within(points: Sequence[BudgetPoint], tolerance: float) -> BudgetPoint | None:
     return next((p for p in points[:-1] if p.difference_interval[0] >= -tolerance), None)
 
 
-def all_lose(points: Sequence[Point], tolerance: float) -> bool:
+def all_lose(points: Sequence[BudgetPoint], tolerance: float) -> bool:
     return all(point.difference_interval[1] < -tolerance for point in points[:-1])
 
 
-def prompts_needed(points: Sequence[Point], tolerance: float) -> int | None:
+def prompts_needed(points: Sequence[BudgetPoint], tolerance: float) -> int | None:
     """To settle the most promising budget or, if each looks too small, one that loses nothing."""
     counts = [point.paired.prompts_to_show(tolerance) for point in points[:-1]]
-    needed = min(filter(None, counts), default=Paired(0, 0).prompts_to_show(tolerance))
+    needed = min(filter(None, counts), default=PairedChange(0, 0).prompts_to_show(tolerance))
     return needed and round_up(needed)
 
 
@@ -79,14 +136,14 @@ def round_up(count: int) -> int:
     return -(-count // step) * step
 
 
-def _point(prompts: Sequence[Sequence[Sample]], budget: int | None) -> Point:
-    def each(value: Callable[[Scored], float], at: int | None = budget) -> list[float]:
+def _point(prompts: Sequence[Sequence[Sample]], budget: int | None) -> BudgetPoint:
+    def each(value: Callable[[ScoredAnswer], float], at: int | None = budget) -> list[float]:
         return [fmean(value(sample[at]) for sample in samples) for samples in prompts]
 
     scores = each(lambda scored: scored.score)
-    paired = Paired.of(scores, each(lambda scored: scored.score, None))
+    paired = PairedChange.of(scores, each(lambda scored: scored.score, None))
     answers = [sample[budget] for samples in prompts for sample in samples]
-    return Point(
+    return BudgetPoint(
         budget=budget,
         accuracy=fmean(scores),
         interval=wilson(fmean(scores), len(prompts)),

@@ -1,18 +1,18 @@
 """A sample's unlimited trace and its answer at each budget, from the store or from the server."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from modelctl.budget.policy import UNLIMITED
+from modelctl.errors import BadInput
 from modelctl.tuning import replay
-from modelctl.tuning.api import Api, Reply
-from modelctl.tuning.fields import LIMITS, SAMPLING, Json, why_no_replay
-from modelctl.tuning.prompts import Prompt
-from modelctl.tuning.replay import Tokens
-from modelctl.tuning.store import Store, digest
-from modelctl.tuning.target import Target
+from modelctl.tuning.api import Api, ChatReply, RequestFailed, RequestRejected
+from modelctl.tuning.prompts import LIMITS, SAMPLING, Json, PromptRow, why_no_replay
+from modelctl.tuning.replay import OutputTokens
+from modelctl.tuning.server import TunedServer
+from modelctl.tuning.store import WorkStore, digest
 
 RETOKENISING_ERROR = 4
 """How far a count of the reasoning's text can be from the kernel's count of its tokens."""
@@ -24,10 +24,10 @@ Limit = Literal["ceiling", "reserve", "server", "context", "row", "option"]
 
 
 @dataclass(frozen=True)
-class Job:
+class SampleJob:
     """One sample of one prompt."""
 
-    prompt: Prompt
+    prompt: PromptRow
     sample: int
     request: Json
     key: str
@@ -35,7 +35,7 @@ class Job:
     """Why each budget takes a real request."""
 
 
-class Answer(NamedTuple):
+class BudgetAnswer(NamedTuple):
     text: str
     cut: bool
     truncated: bool
@@ -47,47 +47,47 @@ class Answer(NamedTuple):
 class Trace(NamedTuple):
     prompt_ids: list[int]
     ids: list[int]
-    answer: Answer
+    answer: BudgetAnswer
 
 
 def jobs_for(
-    prompts: Iterable[Prompt], target: Target, samples: int, max_tokens: int | None
-) -> Iterator[Job]:
+    prompts: Iterable[PromptRow], server: TunedServer, samples: int, max_tokens: int | None
+) -> Iterator[SampleJob]:
     seen: Counter[str] = Counter()
     for prompt in prompts:
         own = next((prompt.request[name] for name in LIMITS if name in prompt.request), None)
         request = {name: prompt.request[name] for name in sorted(prompt.request.keys() - LIMITS)}
         # vLLM lowers this to the rest of the context. Left out, the model's default would apply.
-        request["max_tokens"] = min(filter(None, (own, max_tokens, target.context)))
+        request["max_tokens"] = min(filter(None, (own, max_tokens, server.context)))
         no_replay: str | None = "a server that reports no kernel of modelctl's"
-        if target.markers:
-            no_replay = why_no_replay(request, target.sampling_defaults, target.markers.forced)
+        if server.markers:
+            no_replay = why_no_replay(request, server.sampling_defaults, server.markers.forced)
         for sample in range(samples):
             seeded = request | ({"seed": request["seed"] + sample} if "seed" in request else {})
-            key = digest(target.identity, seeded)
+            key = digest(server.identity, seeded)
             seen[key] += 1
-            yield Job(prompt, sample, seeded, f"{key}/{seen[key]}", no_replay)
+            yield SampleJob(prompt, sample, seeded, f"{key}/{seen[key]}", no_replay)
 
 
-class Generator:
-    def __init__(self, target: Target, api: Api, store: Store) -> None:
-        self._target, self._markers, self._api, self._store = target, target.markers, api, store
+class AnswerSource:
+    def __init__(self, server: TunedServer, api: Api, store: WorkStore) -> None:
+        self._server, self._markers, self._api, self._store = server, server.markers, api, store
 
-    async def trace(self, job: Job) -> Trace:
+    async def trace(self, job: SampleJob) -> Trace:
         if stored := self._store.get(job.key):
-            return Trace(stored[0], stored[1], Answer(*stored[2]))
+            return Trace(stored[0], stored[1], BudgetAnswer(*stored[2]))
         reply = await self._api.chat(job.request | {"thinking_token_budget": UNLIMITED})
         trace = Trace(reply.prompt_ids, reply.output.ids, await self._read_reply(job, reply))
         self._store.put(job.key, trace)
         return trace
 
-    def limit_met(self, job: Job, trace: Trace) -> Limit | None:
+    def limit_met(self, job: SampleJob, trace: Trace) -> Limit | None:
         """What ended the trace or its thought, unless the model did."""
         room = self._room(job, trace)
-        cap = self._target.in_force(None, room)
+        cap = self._server.in_force(None, room)
         error = 0 if self._markers else RETOKENISING_ERROR
         if cap is not None and trace.answer.thought_tokens + error >= cap:
-            return "ceiling" if cap == self._target.profile.ceiling else "reserve"
+            return "ceiling" if cap == self._server.profile.ceiling else "reserve"
         if not trace.answer.truncated:
             return None
         if len(trace.ids) < room:
@@ -96,14 +96,14 @@ class Generator:
             return "context"
         return "row" if room in map(job.prompt.request.get, LIMITS) else "option"
 
-    async def answer(self, job: Job, trace: Trace, budget: int) -> Answer:
-        in_force = self._target.in_force(budget, self._room(job, trace))
+    async def answer(self, job: SampleJob, trace: Trace, budget: int) -> BudgetAnswer:
+        in_force = self._server.in_force(budget, self._room(job, trace))
         assert in_force is not None
         if not self._may_cut(trace, in_force):
             return trace.answer
         key = f"{job.key}/{budget}"
         if stored := self._store.get(key):
-            return Answer(*stored)
+            return BudgetAnswer(*stored)
         if job.no_replay:
             reply = await self._api.chat(job.request | {"thinking_token_budget": budget})
             answer = await self._read_reply(job, reply)
@@ -115,10 +115,10 @@ class Generator:
         self._store.put(key, answer)
         return answer
 
-    async def replayed(self, job: Job, trace: Trace, budget: int) -> Tokens:
+    async def replayed(self, job: SampleJob, trace: Trace, budget: int) -> OutputTokens:
         sampling = {name: value for name, value in job.request.items() if name in SAMPLING}
 
-        async def go_on(output: list[int], room: int, banned: frozenset[int]) -> Tokens:
+        async def go_on(output: list[int], room: int, banned: frozenset[int]) -> OutputTokens:
             bias = sampling.get("logit_bias", {}) | {str(token): _BAN for token in banned}
             settings = {
                 "max_tokens": room,
@@ -129,12 +129,12 @@ class Generator:
             return await self._api.complete(trace.prompt_ids + output, sampling | settings)
 
         assert self._markers
-        whole = Tokens(trace.ids, trace.answer.truncated)
+        whole = OutputTokens(trace.ids, trace.answer.truncated)
         limit = self._room(job, trace)
         return await replay.replay(self._markers, trace.prompt_ids, whole, budget, limit, go_on)
 
-    def _room(self, job: Job, trace: Trace) -> int:
-        return min(int(job.request["max_tokens"]), self._target.context - len(trace.prompt_ids))
+    def _room(self, job: SampleJob, trace: Trace) -> int:
+        return min(int(job.request["max_tokens"]), self._server.context - len(trace.prompt_ids))
 
     def _may_cut(self, trace: Trace, budget: int) -> bool:
         if budget > trace.answer.thought_tokens + RETOKENISING_ERROR:
@@ -143,7 +143,7 @@ class Generator:
             self._markers, trace.prompt_ids, trace.ids, budget
         )
 
-    async def _read_reply(self, job: Job, reply: Reply) -> Answer:
+    async def _read_reply(self, job: SampleJob, reply: ChatReply) -> BudgetAnswer:
         if not job.no_replay:  # As its replays are read, so that the two can be compared.
             return await self._read_tokens(reply.prompt_ids, reply.output)
         ids, truncated = reply.output
@@ -153,12 +153,68 @@ class Generator:
             thought = max(0, len(ids) - await self._api.count_tokens(reply.content))
         else:
             thought = await self._api.count_tokens(reply.reasoning)
-        return Answer(reply.content, False, truncated, len(ids), thought)
+        return BudgetAnswer(reply.content, False, truncated, len(ids), thought)
 
-    async def _read_tokens(self, prompt_ids: list[int], output: Tokens) -> Answer:
+    async def _read_tokens(self, prompt_ids: list[int], output: OutputTokens) -> BudgetAnswer:
         assert self._markers
         thought, start = replay.split(self._markers, prompt_ids, output.ids)
         text = await self._api.detokenize(output.ids[start : None if output.truncated else -1])
         # gpt-oss and Muse-Glimmer put a header, which names the recipient, before the answer.
         text = text.rpartition(_HEADER_END)[2].strip()
-        return Answer(text, False, output.truncated, len(output.ids), thought)
+        return BudgetAnswer(text, False, output.truncated, len(output.ids), thought)
+
+
+PROMPTS_TRIED = 8
+_BUDGET = 4
+_TO_OPEN = 12
+_TO_ANSWER = 96
+
+
+async def require_budgets(
+    server: TunedServer, api: Api, store: WorkStore, jobs: Sequence[SampleJob]
+) -> None:
+    """The user's own prompts are tried, since it is they that switch thinking on or off."""
+    tried = jobs[:: -(-len(jobs) // PROMPTS_TRIED)]
+    key = digest("reasons", [job.key for job in tried])
+    if store.get(key):
+        return
+    if not server.markers:
+        await _require_the_field(server, api)
+    answered = False
+    for job in tried:
+        try:
+            if await _thinks(server, api, job.request):
+                store.put(key, True)
+                return
+            answered = True
+        except RequestFailed:
+            continue  # The run reports it, with its line.
+    if answered:
+        what = "no thought" if server.markers else "no thought that a budget could end"
+        message = f"{server.name} wrote {what} for the prompts tried: its model does not reason."
+        hint = "If thinking has a switch, turn it on with chat_template_kwargs in the rows."
+        raise BadInput(message, hint, code="does-not-reason")
+
+
+async def _require_the_field(server: TunedServer, api: Api) -> None:
+    request = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
+    try:
+        await api.chat(request | {"thinking_token_budget": _BUDGET})
+    except RequestRejected as refusal:
+        message = (
+            f"{server.name} cannot do thinking budgets: its model does not reason, or its "
+            f"markers are unknown. {refusal}"
+        )
+        hint = f"If it does reason: modelctl restart {server.name} --reasoning-parser PARSER"
+        raise BadInput(message, hint, code="no-budgets") from None
+    except RequestFailed:
+        return  # That says nothing about what it supports.
+
+
+async def _thinks(server: TunedServer, api: Api, request: Json) -> bool:
+    limit = min(_TO_OPEN if server.markers else _TO_ANSWER, server.context)
+    settings = {"thinking_token_budget": _BUDGET, "max_tokens": limit, "min_tokens": 0}
+    reply = await api.chat(request | settings | {"include_reasoning": True})
+    if server.markers:
+        return replay.split(server.markers, reply.prompt_ids, reply.output.ids).answer_start > 0
+    return bool(reply.reasoning.strip() and reply.content)

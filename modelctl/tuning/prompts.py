@@ -5,14 +5,72 @@ import io
 import json
 import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from modelctl.errors import BadInput
-from modelctl.tuning.fields import LIMITS, SENT, Json
 from modelctl.wording import size
+
+Json = dict[str, Any]
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+SAMPLING = _names("""
+    seed temperature top_p top_k min_p repetition_penalty logit_bias allowed_token_ids min_tokens
+    ignore_eos stop_token_ids priority cache_salt user
+""")
+"""These act the same on a token whether the tokens before it are prompt or output."""
+
+LIMITS = ("max_completion_tokens", "max_tokens")
+
+_SPENT_ON_THE_PROMPT = _names("""
+    messages chat_template chat_template_kwargs reasoning_effort enable_thinking documents
+    add_generation_prompt continue_final_message add_special_tokens truncate_prompt_tokens
+    truncation_side
+""")
+_OF_NO_EFFECT = _names("""
+    tool_choice parallel_tool_calls include_stop_str_in_output skip_special_tokens
+    spaces_between_special_tokens media_io_kwargs mm_processor_kwargs
+""")
+"""Without tools, stop strings or media, each of which rules a replay out by itself."""
+
+_NO_REPLAY = {
+    "tools": "tools",
+    "response_format": "a grammar",
+    "structured_outputs": "a grammar",
+    "presence_penalty": "a presence penalty",
+    "frequency_penalty": "a frequency penalty",
+    "stop": "stop strings",
+    "bad_words": "bad_words",
+    "repetition_detection": "repetition_detection",
+    "watermarking": "watermarking",
+    "vllm_xargs": "vllm_xargs",
+}
+
+SENT = SAMPLING | _SPENT_ON_THE_PROMPT | _OF_NO_EFFECT | {*LIMITS, *_NO_REPLAY, "include_reasoning"}
+"""Any other field of a row is only kept for the results."""
+
+
+def why_no_replay(
+    request: Json, defaults: Mapping[str, Any], forced: Collection[int]
+) -> str | None:
+    """What in the request, or in the server's defaults, a continuation could not reproduce."""
+    for name, reason in _NO_REPLAY.items():
+        if request.get(name, defaults.get(name)) not in (None, 0, [], {}, "", {"type": "text"}):
+            return reason
+    if any(token in forced for token in request.get("stop_token_ids", ())):
+        return "a stop token in the forced text"
+    contents = (message.get("content") for message in request["messages"])
+    parts = (part for content in contents if isinstance(content, list) for part in content)
+    if any(isinstance(part, dict) and "text" not in part for part in parts):
+        return "images or other media"
+    return None
+
 
 MAX_FILE_BYTES = 256 * 2**20
 MAX_DEPTH = 64
@@ -31,7 +89,7 @@ _KINDS: dict[str, tuple[tuple[type, ...], str]] = {
 
 
 @dataclass(frozen=True)
-class Prompt:
+class PromptRow:
     line: int
     request: Json
     answer: Any
@@ -44,7 +102,7 @@ class Prompt:
         return str(self.request["messages"][-1].get("content"))
 
 
-def read_prompts(path: Path) -> list[Prompt]:
+def read_prompts(path: Path) -> list[PromptRow]:
     text = _text_of(path)
     is_json = path.suffix.lower() != ".csv" and text.lstrip().startswith(("{", "["))
     is_json |= path.suffix.lower() in (".jsonl", ".ndjson")
@@ -149,7 +207,7 @@ def _is_deeper(value: Any, levels: int) -> bool:
     return levels == 0 or any(_is_deeper(each, levels - 1) for each in inner)
 
 
-def _prompt(line: int, row: Any, sent: Collection[str]) -> Prompt:
+def _prompt(line: int, row: Any, sent: Collection[str]) -> PromptRow:
     if not isinstance(row, dict):
         raise ValueError("it is not a JSON object; each line must be one")
     row = {name: value for name, value in row.items() if value is not None}
@@ -160,7 +218,7 @@ def _prompt(line: int, row: Any, sent: Collection[str]) -> Prompt:
     kept = {name: value for name, value in row.items() if name not in sent}
     # A data frame writes a missing answer as NaN.
     missing = not str(answer).strip() or (isinstance(answer, float) and math.isnan(answer))
-    return Prompt(line, request, None if missing else answer, kept)
+    return PromptRow(line, request, None if missing else answer, kept)
 
 
 def _messages(prompt: Any, messages: Any) -> list[Json]:

@@ -10,19 +10,24 @@ from typing import NamedTuple
 from modelctl_kernels.reference import Markers, Phase, Progress
 
 
-class Tokens(NamedTuple):
+class OutputTokens(NamedTuple):
     ids: list[int]
     truncated: bool
     """A limit ended them, and not the model."""
 
 
-Continue = Callable[[list[int], int, frozenset[int]], Awaitable[Tokens]]
+Continue = Callable[[list[int], int, frozenset[int]], Awaitable[OutputTokens]]
 """Given the output so far, generate at most so many tokens, none of them from the set."""
 
 
 async def replay(
-    markers: Markers, prompt: list[int], trace: Tokens, budget: int, limit: int, go_on: Continue
-) -> Tokens:
+    markers: Markers,
+    prompt: list[int],
+    trace: OutputTokens,
+    budget: int,
+    limit: int,
+    go_on: Continue,
+) -> OutputTokens:
     progress = Progress(markers, prompt, budget)
     output = _accepted(progress, trace.ids)
     if len(output) == len(trace.ids):
@@ -40,20 +45,20 @@ async def replay(
         kept = [draft.ids[0], *_accepted(progress, draft.ids[1:])]
         output += kept
         if kept == draft.ids and (not draft.truncated or len(kept) < room):
-            return Tokens(output, draft.truncated)
-    return Tokens(output, truncated=True)
+            return OutputTokens(output, draft.truncated)
+    return OutputTokens(output, truncated=True)
 
 
 def is_cut(markers: Markers, prompt: list[int], output: list[int], budget: int) -> bool:
     return len(_accepted(Progress(markers, prompt, budget), output)) < len(output)
 
 
-class Split(NamedTuple):
+class ThoughtSplit(NamedTuple):
     thought_tokens: int
     answer_start: int
 
 
-def split(markers: Markers, prompt: list[int], output: list[int]) -> Split:
+def split(markers: Markers, prompt: list[int], output: list[int]) -> ThoughtSplit:
     """Count the thought as the kernel does, and find what follows its last section."""
     progress, start = Progress(markers, prompt, None), 0
     for length, token in enumerate(output, 1):
@@ -61,7 +66,7 @@ def split(markers: Markers, prompt: list[int], output: list[int]) -> Split:
         progress.advance(token)
         if was_thinking or progress.phase is Phase.THINKING:
             start = length
-    return Split(progress.spent, start)
+    return ThoughtSplit(progress.spent, start)
 
 
 def _accepted(progress: Progress, draft: Sequence[int]) -> list[int]:

@@ -1,16 +1,68 @@
 """What a run shows, what it cannot show, and what to do next."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import tomlkit
+
+from modelctl import paths
+from modelctl.budget.profiles import profile_files
+from modelctl.errors import BadInput
+from modelctl.files import write_atomically
 from modelctl.tuning import curve
-from modelctl.tuning.curve import Point
-from modelctl.tuning.generation import Limit
+from modelctl.tuning.curve import BudgetPoint, Sample
+from modelctl.tuning.generation import Limit, SampleJob
 from modelctl.tuning.store import digest
-from modelctl.tuning.tally import LIMIT_NAMES, MOST_LEFT_OUT, Tally
 from modelctl.wording import counted
+
+MOST_LEFT_OUT = 0.05
+"""The share of samples that limits may cut, and the share that may fail, in a run that counts."""
+
+LIMIT_NAMES: dict[Limit, str] = {
+    "ceiling": "the profile's ceiling",
+    "reserve": "the profile's answer reserve",
+    "server": "the server's own limit on output",
+    "context": "the context",
+    "row": "the row's max_tokens",
+    "option": "--max-tokens",
+}
+
+
+@dataclass
+class RunRecord:
+    """Its mappings are by a job's key, and each finished job is in one of them."""
+
+    jobs: list[SampleJob]
+    budgets: list[int]
+    samples: dict[str, Sample] = field(default_factory=dict)
+    limited: dict[str, Limit] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)
+    generated: int = 0
+
+    @property
+    def has_baseline(self) -> bool:
+        return len(self.limited) <= MOST_LEFT_OUT * len(self.jobs)
+
+    @property
+    def failed_too_often(self) -> bool:
+        return len(self.failed) > MOST_LEFT_OUT * len(self.jobs)
+
+    def why_left_out(self, job: SampleJob) -> str | None:
+        if limit := self.limited.get(job.key):
+            return f"its unlimited trace was cut by {LIMIT_NAMES[limit]}"
+        return self.failed.get(job.key)
+
+    def by_prompt(self) -> list[list[Sample]]:
+        grouped = defaultdict(list)
+        for job in self.jobs:
+            if job.key in self.samples:
+                grouped[job.prompt.line].append(self.samples[job.key])
+        return list(grouped.values())
+
 
 HOPELESS = 0.05
 """An unlimited accuracy up to this leaves a budget nothing to lose, so that any would pass."""
@@ -26,13 +78,13 @@ _RAISE: dict[Limit, str] = {
 }
 
 
-class Verdict(NamedTuple):
+class Recommendation(NamedTuple):
     code: Literal[
         "recommended", "too-few-prompts", "all-lose", "all-wrong", "no-baseline", "requests-failed"
     ]
     message: str
     hint: str | None = None
-    recommended: Point | None = None
+    recommended: BudgetPoint | None = None
     prompts_needed: int | None = None
 
     @property
@@ -41,37 +93,37 @@ class Verdict(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Result:
+class TuneResult:
     name: str
     measure: str
     tolerance: float
-    tally: Tally
+    record: RunRecord
     prompts: int
-    points: list[Point]
+    points: list[BudgetPoint]
 
     @classmethod
-    def of(cls, name: str, measure: str, tolerance: float, tally: Tally) -> "Result":
-        prompts = tally.by_prompt()
-        points = curve.curve(prompts, tally.budgets) if prompts else []
-        return cls(name, measure, tolerance, tally, len(prompts), points)
+    def of(cls, name: str, measure: str, tolerance: float, record: RunRecord) -> "TuneResult":
+        prompts = record.by_prompt()
+        points = curve.curve(prompts, record.budgets) if prompts else []
+        return cls(name, measure, tolerance, record, len(prompts), points)
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Recommendation:
         if problem := self._problem():
             return problem
         within = f"{100 * self.tolerance:g} points of {self.measure}"
         if best := curve.smallest_within(self.points, self.tolerance):
             if hopeless := self._hopeless():
-                return Verdict("all-wrong", f"No recommendation. {hopeless}", _CHECK_SCORING)
+                return Recommendation("all-wrong", f"No recommendation. {hopeless}", _CHECK_SCORING)
             message = (
                 f"Recommended: a budget of {best.budget:,}, the smallest shown to lose at most "
                 f"{within}. It generates {best.mean_tokens / self.points[-1].mean_tokens:.0%} "
                 "of the tokens."
             )
-            return Verdict("recommended", message, recommended=best)
+            return Recommendation("recommended", message, recommended=best)
         if curve.all_lose(self.points, self.tolerance):
             message = f"No recommendation: every budget loses more than {within}."
-            return Verdict("all-lose", message, "Try larger --budgets. The traces are kept.")
+            return Recommendation("all-lose", message, "Try larger --budgets. The traces are kept.")
         message = (
             f"No recommendation: with {counted(self.prompts, 'prompt')}, too few to tell, no "
             f"budget is shown to lose at most {within}."
@@ -82,21 +134,21 @@ class Result:
             promising = any(p.paired.difference > -self.tolerance for p in self.points[:-1])
             hint = f"Roughly {needed:,} prompts would do"
             hint += ", if they are like these." if promising else ", with larger --budgets."
-            return Verdict("too-few-prompts", message, hint, prompts_needed=needed)
-        return Verdict("too-few-prompts", message, hint)
+            return Recommendation("too-few-prompts", message, hint, prompts_needed=needed)
+        return Recommendation("too-few-prompts", message, hint)
 
     def warnings(self) -> Iterator[str]:
-        tally = self.tally
+        record = self.record
         if not self.points:
             return
-        left_out = [(job, why) for job in tally.jobs if (why := tally.why_left_out(job))]
-        for keys, fate in ((tally.limited, "had no baseline"), (tally.failed, "failed")):
+        left_out = [(job, why) for job in record.jobs if (why := record.why_left_out(job))]
+        for keys, fate in ((record.limited, "had no baseline"), (record.failed, "failed")):
             if first := next(((job, why) for job, why in left_out if job.key in keys), None):
                 yield (
-                    f"{counted(len(keys), 'sample')} of {len(tally.jobs):,} {fate}, and every "
+                    f"{counted(len(keys), 'sample')} of {len(record.jobs):,} {fate}, and every "
                     f"budget is scored without them. Line {first[0].prompt.line}: {first[1]}"
                 )
-        if blank := sum(sample[None].blank for sample in tally.samples.values()):
+        if blank := sum(sample[None].blank for sample in record.samples.values()):
             yield (
                 f"With no limit, the model stopped without an answer in {counted(blank, 'sample')}"
                 ". That lowers the baseline, and flatters every budget."
@@ -108,7 +160,7 @@ class Result:
                 f"At a budget of {', '.join(short)}, some answers ran into the token limit. "
                 "They are scored as they stand."
             )
-        rows = [digest(job.request) for job in tally.jobs if job.sample == 0]
+        rows = [digest(job.request) for job in record.jobs if job.sample == 0]
         if repeats := len(rows) - len(set(rows)):
             yield (
                 f"The intervals are too narrow: they count {counted(repeats, 'repeated row')} as "
@@ -116,14 +168,14 @@ class Result:
             )
 
     def notes(self) -> Iterator[str]:
-        reasons = Counter(job.no_replay for job in self.tally.jobs if job.sample == 0)
+        reasons = Counter(job.no_replay for job in self.record.jobs if job.sample == 0)
         for reason, count in reasons.items():
             if reason:
                 yield (
                     f"A replay cannot be faithful with {reason}, so {counted(count, 'prompt')} "
                     "took a real request for each budget."
                 )
-        if kept := sorted({name for job in self.tally.jobs for name in job.prompt.kept} - {"id"}):
+        if kept := sorted({name for job in self.record.jobs for name in job.prompt.kept} - {"id"}):
             yield f"Kept for the results, and not sent: {', '.join(kept)}."
 
     def as_json(self) -> dict[str, Any]:
@@ -140,9 +192,9 @@ class Result:
             "message": verdict.message,
             "hint": verdict.hint,
             "prompts_needed": verdict.prompts_needed,
-            "limited": len(self.tally.limited),
-            "failed": len(self.tally.failed),
-            "generated_tokens": self.tally.generated,
+            "limited": len(self.record.limited),
+            "failed": len(self.record.failed),
+            "generated_tokens": self.record.generated,
         }
 
     def _hopeless(self) -> str | None:
@@ -150,30 +202,31 @@ class Result:
             return None
         return f"With no limit the accuracy is {accuracy:.0%}, so a budget has nothing to lose."
 
-    def _problem(self) -> Verdict | None:
-        tally, allowed = self.tally, f"more than the {MOST_LEFT_OUT:.0%} allowed"
-        if not tally.has_baseline:
-            limits = [limit for limit, _ in Counter(tally.limited.values()).most_common()]
+    def _problem(self) -> Recommendation | None:
+        record, allowed = self.record, f"more than the {MOST_LEFT_OUT:.0%} allowed"
+        if not record.has_baseline:
+            limits = [limit for limit, _ in Counter(record.limited.values()).most_common()]
+            traces = counted(len(record.jobs), "unlimited trace")
             message = (
                 f"There is no baseline: {' and '.join(LIMIT_NAMES[each] for each in limits)} cut "
-                f"at least {len(tally.limited):,} of {counted(len(tally.jobs), 'unlimited trace')}"
+                f"at least {len(record.limited):,} of {traces}"
                 f", which is {allowed}."
             )
-            return Verdict("no-baseline", message, _RAISE[limits[0]].format(name=self.name))
-        if tally.failed_too_often:
-            first = next(job for job in tally.jobs if job.key in tally.failed)
+            return Recommendation("no-baseline", message, _RAISE[limits[0]].format(name=self.name))
+        if record.failed_too_often:
+            first = next(job for job in record.jobs if job.key in record.failed)
             message = (
-                f"No recommendation: {len(tally.failed):,} of {counted(len(tally.jobs), 'sample')} "
-                f"failed, which is {allowed}."
+                f"No recommendation: {len(record.failed):,} of "
+                f"{counted(len(record.jobs), 'sample')} failed, which is {allowed}."
             )
             if not self.points:
-                message += f" Line {first.prompt.line}: {tally.failed[first.key]}"
+                message += f" Line {first.prompt.line}: {record.failed[first.key]}"
             hint = "Mend the cause. The same command then tries only those again."
-            return Verdict("requests-failed", message, hint)
+            return Recommendation("requests-failed", message, hint)
         return None
 
 
-def _point_as_json(point: Point) -> dict[str, Any]:
+def _point_as_json(point: BudgetPoint) -> dict[str, Any]:
     return {
         "budget": point.budget,
         "accuracy": point.accuracy,
@@ -184,3 +237,24 @@ def _point_as_json(point: Point) -> dict[str, Any]:
         "truncated": point.truncated,
         "mean_tokens": point.mean_tokens,
     }
+
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+
+
+def profile_path(name: str, *, overwrite: bool) -> Path:
+    if not _NAME.fullmatch(name):
+        hint = "Use up to 64 letters, digits, dots, dashes and underscores."
+        raise BadInput(f"{name!r} cannot be a profile's name.", hint)
+    if not overwrite and (existing := profile_files().get(name)):
+        message = f"There is already a profile named {name}, in {existing}."
+        raise BadInput(message, "Choose another name, or add --force.", code="profile-exists")
+    return paths.profiles_dir() / f"{name}.toml"
+
+
+def save_profile(name: str, point: BudgetPoint, description: str, *, overwrite: bool) -> Path:
+    """It has no ceiling: a request can still ask for more, as the next run of `tune` does."""
+    path = profile_path(name, overwrite=overwrite)
+    table = {"description": description, "default": point.budget, "answer_reserve": point.reserve}
+    write_atomically(path, tomlkit.dumps(table), mode=0o644)
+    return path

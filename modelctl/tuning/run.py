@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,14 +10,20 @@ from typing import Any, TypeVar
 
 from modelctl.tuning import store
 from modelctl.tuning.api import Api, RequestFailed, connected
-from modelctl.tuning.curve import Scored, spread_over
-from modelctl.tuning.generation import Answer, Generator, Job, Trace, jobs_for
-from modelctl.tuning.pace import Pace
-from modelctl.tuning.prompts import Prompt
-from modelctl.tuning.readiness import require_budgets
+from modelctl.tuning.curve import ScoredAnswer, spread_over
+from modelctl.tuning.generation import (
+    AnswerSource,
+    BudgetAnswer,
+    SampleJob,
+    Trace,
+    jobs_for,
+    require_budgets,
+)
+from modelctl.tuning.prompts import PromptRow
+from modelctl.tuning.result import RunRecord
 from modelctl.tuning.scoring import Scorer
-from modelctl.tuning.tally import Tally
-from modelctl.tuning.target import Target
+from modelctl.tuning.server import TunedServer
+from modelctl.wording import duration
 
 T = TypeVar("T")
 Announce = Callable[[str], None]
@@ -38,63 +45,69 @@ class _NoBaseline(Exception):
 
 
 async def run(
-    target: Target, prompts: list[Prompt], scorer: Scorer, options: RunOptions, announce: Announce
-) -> Tally:
-    jobs = list(jobs_for(prompts, target, options.samples, options.max_tokens))
-    with store.opened(target.name, fresh=options.fresh) as work:
-        async with connected(target.launch, options.concurrency, options.timeout) as api:
-            announce(f"Checking that {target.name} reasons")
-            await require_budgets(target, api, work, jobs)
-            tally = Tally(jobs, options.budgets or [])
-            runner = _Runner(Generator(target, api, work), api, scorer, tally, options, announce)
+    server: TunedServer,
+    prompts: list[PromptRow],
+    scorer: Scorer,
+    options: RunOptions,
+    announce: Announce,
+) -> RunRecord:
+    jobs = list(jobs_for(prompts, server, options.samples, options.max_tokens))
+    with store.opened(server.name, fresh=options.fresh) as work:
+        async with connected(server.launch, options.concurrency, options.timeout) as api:
+            announce(f"Checking that {server.name} reasons")
+            await require_budgets(server, api, work, jobs)
+            record = RunRecord(jobs, options.budgets or [])
+            runner = _Runner(
+                AnswerSource(server, api, work), api, scorer, record, options, announce
+            )
             try:
                 await runner.measure()
             except _NoBaseline:
-                tally.samples.clear()
-            if options.output and tally.samples:
+                record.samples.clear()
+            if options.output and record.samples:
                 await runner.write(options.output)
-            tally.generated = api.generated
-    return tally
+            record.generated = api.generated
+    return record
 
 
 @dataclass
 class _Runner:
-    generator: Generator
+    generator: AnswerSource
     api: Api
     scorer: Scorer
-    tally: Tally
+    record: RunRecord
     options: RunOptions
     announce: Announce
 
     async def measure(self) -> None:
-        if not self.tally.budgets:
+        if not self.record.budgets:
             thoughts: list[int] = []
 
-            async def note_length(job: Job, trace: Trace) -> None:
+            async def note_length(job: SampleJob, trace: Trace) -> None:
                 thoughts.append(trace.answer.thought_tokens)
 
             await self._for_each_trace("Traces", note_length)
-            self.tally.budgets = spread_over(thoughts) if thoughts else []
+            self.record.budgets = spread_over(thoughts) if thoughts else []
         await self._for_each_trace("Samples", self._score)
 
     async def write(self, path: Path) -> None:
         """Read the answers back from the store, in the order of the file."""
         with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
-            for job in self.tally.jobs:
+            for job in self.record.jobs:
                 row = job.prompt.kept | {"line": job.prompt.line, "sample": job.sample}
                 row["answer"] = job.prompt.answer
-                lines = [{"score": None, "error": self.tally.why_left_out(job)}]
-                if sample := self.tally.samples.get(job.key):
+                lines = [{"score": None, "error": self.record.why_left_out(job)}]
+                if sample := self.record.samples.get(job.key):
                     answers = await self._answers(job, await self.generator.trace(job))
                     lines = [_result(b, answers[b], sample[b].score) for b in sample]
                 file.writelines(json.dumps(row | each, ensure_ascii=False) + "\n" for each in lines)
 
     async def _for_each_trace(
-        self, label: str, use: Callable[[Job, Trace], Awaitable[None]]
+        self, label: str, use: Callable[[SampleJob, Trace], Awaitable[None]]
     ) -> None:
-        tally = self.tally
-        jobs = [job for job in tally.jobs if not tally.why_left_out(job)]
-        pending, pace, before = iter(jobs), Pace(label, len(jobs)), self.api.generated
+        record = self.record
+        jobs = [job for job in record.jobs if not record.why_left_out(job)]
+        pending, pace, before = iter(jobs), TimeEstimate(label, len(jobs)), self.api.generated
 
         async def work() -> None:
             for job in pending:
@@ -102,45 +115,45 @@ class _Runner:
                     if trace := await self._baseline(job):
                         await use(job, trace)
                 except RequestFailed as failure:
-                    tally.failed[job.key] = str(failure)
+                    record.failed[job.key] = str(failure)
                 pace.advance(generating=self.api.generated > before)
                 self.announce(pace.describe())
 
         self.announce(pace.describe())
         await _together(work() for _ in range(min(self.options.concurrency, len(jobs))))
 
-    async def _baseline(self, job: Job) -> Trace | None:
+    async def _baseline(self, job: SampleJob) -> Trace | None:
         trace = await self.generator.trace(job)
         if limit := self.generator.limit_met(job, trace):
-            self.tally.limited[job.key] = limit
-        if not self.tally.has_baseline:
+            self.record.limited[job.key] = limit
+        if not self.record.has_baseline:
             raise _NoBaseline
         return None if limit else trace
 
-    async def _answers(self, job: Job, trace: Trace) -> dict[int | None, Answer]:
-        budgets = self.tally.budgets
+    async def _answers(self, job: SampleJob, trace: Trace) -> dict[int | None, BudgetAnswer]:
+        budgets = self.record.budgets
         answers = await _together(self.generator.answer(job, trace, each) for each in budgets)
         return dict(zip([*budgets, None], [*answers, trace.answer], strict=True))
 
-    async def _score(self, job: Job, trace: Trace) -> None:
+    async def _score(self, job: SampleJob, trace: Trace) -> None:
         answers = await self._answers(job, trace)
         scores = {
             text: await asyncio.to_thread(self.scorer.score, job.prompt, text, trace.answer.text)
             for text in dict.fromkeys(answer.text for answer in answers.values())
         }
-        self.tally.samples[job.key] = {
+        self.record.samples[job.key] = {
             budget: _scored(answer, scores[answer.text]) for budget, answer in answers.items()
         }
 
 
-def _scored(answer: Answer, score: float) -> Scored:
+def _scored(answer: BudgetAnswer, score: float) -> ScoredAnswer:
     answer_tokens = answer.tokens - answer.thought_tokens
-    return Scored(
+    return ScoredAnswer(
         score, answer.cut, answer.truncated, answer.tokens, answer_tokens, not answer.text
     )
 
 
-def _result(budget: int | None, answer: Answer, score: float) -> dict[str, Any]:
+def _result(budget: int | None, answer: BudgetAnswer, score: float) -> dict[str, Any]:
     details = answer._asdict()
     return {"budget": budget, "response": details.pop("text"), "score": score, **details}
 
@@ -153,3 +166,23 @@ async def _together(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
     return [task.result() for task in tasks]
+
+
+class TimeEstimate:
+    def __init__(self, label: str, total: int, clock: Callable[[], float] = time.monotonic) -> None:
+        self._label, self._total, self._clock = label, total, clock
+        self._started = clock()
+        self._done = self._timed = 0
+
+    def advance(self, *, generating: bool) -> None:
+        """Until the server generates, work comes from the store and says nothing of the pace."""
+        self._done += 1
+        if generating:
+            self._timed += 1
+
+    def describe(self) -> str:
+        done = f"{self._label}: {self._done:,} of {self._total:,}"
+        if not self._timed:
+            return done
+        each = (self._clock() - self._started) / self._timed
+        return f"{done}, about {duration(each * (self._total - self._done))} left"

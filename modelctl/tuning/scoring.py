@@ -10,7 +10,7 @@ from typing import Literal
 
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.tuning.matching import agree, matches
-from modelctl.tuning.prompts import Prompt, bad_line
+from modelctl.tuning.prompts import PromptRow, bad_line
 
 SCORER_SECONDS = 300
 _CONTRACT = "A scorer reads one JSON object on stdin, prints a score from 0 to 1, and exits 0."
@@ -22,7 +22,7 @@ class Scorer:
     command: list[str] | None = None
 
     @classmethod
-    def choose(cls, path: Path, prompts: list[Prompt], command: str | None) -> "Scorer":
+    def choose(cls, path: Path, prompts: list[PromptRow], command: str | None) -> "Scorer":
         if command is not None:
             return cls("accuracy", _words(command))
         for prompt in prompts:
@@ -31,10 +31,10 @@ class Scorer:
                 raise bad_line(path, prompt.line, why, "For any other kind, give --scorer.")
         return cls("accuracy" if any(map(_accepted, prompts)) else "agreement")
 
-    def can_score(self, prompt: Prompt) -> bool:
+    def can_score(self, prompt: PromptRow) -> bool:
         return bool(self.command or self.measure == "agreement" or _accepted(prompt))
 
-    def score(self, prompt: Prompt, response: str, unlimited: str) -> float:
+    def score(self, prompt: PromptRow, response: str, unlimited: str) -> float:
         if self.command:
             return _run(self.command, prompt, response)
         if self.measure == "agreement":
@@ -42,7 +42,7 @@ class Scorer:
         return float(any(matches(response, each, prompt.question) for each in _accepted(prompt)))
 
 
-def _accepted(prompt: Prompt) -> list[str | float]:
+def _accepted(prompt: PromptRow) -> list[str | float]:
     if isinstance(prompt.answer, list):
         return prompt.answer
     return [] if prompt.answer is None else [prompt.answer]
@@ -59,7 +59,7 @@ def _words(command: str) -> list[str]:
     return words
 
 
-def _run(command: list[str], prompt: Prompt, response: str) -> float:
+def _run(command: list[str], prompt: PromptRow, response: str) -> float:
     case = prompt.kept | {
         "messages": prompt.request["messages"],
         "answer": prompt.answer,
@@ -91,6 +91,6 @@ def _last_line(text: str) -> str:
     return text.strip().rpartition("\n")[2][:200]
 
 
-def _failed(prompt: Prompt, how: str) -> ModelctlError:
+def _failed(prompt: PromptRow, how: str) -> ModelctlError:
     message = f"On the prompt of line {prompt.line}, the scorer {how}."
     return ModelctlError(message, f"{_CONTRACT} The answers so far are kept.", code="scorer-failed")

@@ -22,7 +22,7 @@ def path_of(name: str) -> Path:
     return paths.state_dir(name) / "tuning-v1.sqlite"
 
 
-class Store:
+class WorkStore:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
         # No wait for the disk at each write. A power cut then loses the last few, and no more.
@@ -39,7 +39,7 @@ class Store:
 
 
 @contextmanager
-def opened(name: str, *, fresh: bool) -> Iterator[Store]:
+def opened(name: str, *, fresh: bool) -> Iterator[WorkStore]:
     path = path_of(name)
     private_dir(path.parent)
     if fresh:
@@ -47,7 +47,7 @@ def opened(name: str, *, fresh: bool) -> Iterator[Store]:
             file.unlink()
     try:
         with closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as database:
-            yield Store(database)
+            yield WorkStore(database)
     except sqlite3.Error as error:
         message = f"The work kept in {path} cannot be used: {error}."
         raise ModelctlError(message, "If it is damaged, add --fresh.", code="bad-store") from None

@@ -6,7 +6,7 @@ import pytest
 
 from modelctl.servers.definition.endpoint import Endpoint
 from modelctl.tuning import api
-from modelctl.tuning.target import Target
+from modelctl.tuning.server import TunedServer
 from tests.cli.stand_in import launch_at
 from tests.tuning.simulated import CONTEXT, MARKERS, Simulated
 
@@ -18,13 +18,13 @@ def server(home, monkeypatch):
     simulated.changes = {}
     launch = launch_at(Endpoint("127.0.0.1", 1))
 
-    def target_named(_name):
-        target = Target(launch, CONTEXT, simulated.profile, MARKERS, {}, "identity")
+    def tuned_server(_name):
+        target = TunedServer(launch, CONTEXT, simulated.profile, MARKERS, {}, "identity")
         return replace(target, **simulated.changes)
 
     home.write(home.server_file("one"), 'model = "Org/Model"')
     monkeypatch.chdir(home.root)
-    monkeypatch.setattr("modelctl.cli.tune.target_named", target_named)
+    monkeypatch.setattr("modelctl.cli.tune.tuned_server", tuned_server)
     monkeypatch.setattr(httpx, "AsyncHTTPTransport", lambda **_: httpx.MockTransport(simulated))
     monkeypatch.setattr(api, "RETRY_SECONDS", (0, 0))
     return simulated

@@ -9,9 +9,9 @@ import pytest
 
 from modelctl.tuning import store
 from modelctl.tuning.api import connected
-from modelctl.tuning.generation import Generator, jobs_for
-from modelctl.tuning.prompts import Prompt
-from modelctl.tuning.target import target_named
+from modelctl.tuning.generation import AnswerSource, jobs_for
+from modelctl.tuning.prompts import PromptRow
+from modelctl.tuning.server import tuned_server
 from tests.conftest import move_into
 from tests.support.models import TOKEN_IDS
 from tests.support.processes import free_port
@@ -48,8 +48,8 @@ def served(module_home, tiny_model):
 
 def test_a_replay_gives_the_tokens_of_a_request_with_that_budget(served, monkeypatch):
     move_into(served.root, monkeypatch)
-    target = target_named("tiny")
-    jobs = list(jobs_for([Prompt(1, each, None, {}) for each in REQUESTS], target, 1, None))
+    server = tuned_server("tiny")
+    jobs = list(jobs_for([PromptRow(1, each, None, {}) for each in REQUESTS], server, 1, None))
     assert not any(job.no_replay for job in jobs)
 
     async def compare(generator, api, job, budget):
@@ -59,8 +59,8 @@ def test_a_replay_gives_the_tokens_of_a_request_with_that_budget(served, monkeyp
         assert real.output.ids != trace.ids
 
     async def compare_all(work):
-        async with connected(target.launch, 16, 300) as api:
-            generator = Generator(target, api, work)
+        async with connected(server.launch, 16, 300) as api:
+            generator = AnswerSource(server, api, work)
             await asyncio.gather(*(compare(generator, api, j, b) for j in jobs for b in (0, 5)))
 
     with store.opened("tiny", fresh=True) as work:
@@ -89,7 +89,7 @@ def test_a_run_resumes_and_leaves_no_record(served):
 
 def test_new_weights_in_the_same_folder_are_another_model(served, monkeypatch):
     move_into(served.root, monkeypatch)
-    before, weights = target_named("tiny").identity, served.root / "model/model.safetensors"
-    assert target_named("tiny").identity == before
+    before, weights = tuned_server("tiny").identity, served.root / "model/model.safetensors"
+    assert tuned_server("tiny").identity == before
     os.utime(weights, (0, weights.stat().st_mtime - 1))
-    assert target_named("tiny").identity != before
+    assert tuned_server("tiny").identity != before

@@ -6,7 +6,7 @@ import random
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from modelctl.tuning.replay import Tokens, replay
+from modelctl.tuning.replay import OutputTokens, replay
 from modelctl_kernels.reference import Markers, decide
 
 END, LIMIT = 0, 40
@@ -26,7 +26,7 @@ def generate(model, markers, prompt, budget, room, banned=frozenset()):
         decision = decide(markers, prompt, output, budget)
         allowed = (token for token in ranking if token not in decision.forbidden | banned)
         output.append(decision.forced or next(allowed))
-    return Tokens(output, END not in output)
+    return OutputTokens(output, END not in output)
 
 
 @settings(max_examples=150)

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from modelctl.tuning.intervals import Paired, wilson
-from modelctl.tuning.pace import Pace
+from modelctl.tuning.curve import PairedChange, wilson
+from modelctl.tuning.run import TimeEstimate
 
 
 def test_wilsons_interval():
@@ -13,7 +13,7 @@ def test_wilsons_interval():
 
 def test_no_change_on_a_few_prompts_proves_little():
     edge = 1.96**2 / (16 + 1.96**2)
-    assert Paired(0, 0).interval(16) == pytest.approx((-edge, edge), abs=1e-4)
+    assert PairedChange(0, 0).interval(16) == pytest.approx((-edge, edge), abs=1e-4)
 
 
 @pytest.mark.parametrize(("gained", "lost"), [(0, 0.06), (0.1, 0.16), (0.3, 0.1)])
@@ -21,23 +21,25 @@ def test_the_paired_interval_covers_the_truth(gained, lost):
     dice, covered = random.Random(0), 0
     for _ in range(400):
         changes = dice.choices([1, -1, 0], [gained, lost, 1 - gained - lost], k=60)
-        low, high = Paired.of(changes, [0] * 60).interval(60)
+        low, high = PairedChange.of(changes, [0] * 60).interval(60)
         covered += low <= gained - lost <= high
     assert 0.93 <= covered / 400 <= 0.99
 
 
-@pytest.mark.parametrize("paired", [Paired(0, 0), Paired(0.02, 0.05), Paired(0.1, 0)])
+@pytest.mark.parametrize(
+    "paired", [PairedChange(0, 0), PairedChange(0.02, 0.05), PairedChange(0.1, 0)]
+)
 def test_the_prompts_needed_are_just_enough(paired):
     needed = paired.prompts_to_show(0.05)
     assert paired.interval(needed - 1)[0] < -0.05 <= paired.interval(needed)[0]
 
 
 def test_no_number_of_prompts_hides_a_real_loss():
-    assert Paired(0, 0.05).prompts_to_show(0.05) is None
+    assert PairedChange(0, 0.05).prompts_to_show(0.05) is None
 
 
 def test_the_time_left_ignores_stored_work():
-    pace = Pace("Samples", 10, clock=iter([0, 30]).__next__)
+    pace = TimeEstimate("Samples", 10, clock=iter([0, 30]).__next__)
     for generating in [False] * 5 + [True]:
         pace.advance(generating=generating)
     assert pace.describe() == "Samples: 6 of 10, about 2m 0s left"

@@ -21,7 +21,7 @@ from modelctl_kernels.reference import Markers
 
 
 @dataclass(frozen=True)
-class Target:
+class TunedServer:
     launch: Launch
     context: int
     profile: Profile
@@ -44,7 +44,7 @@ class Target:
         return resolve(self.profile, Ask(budget, max_tokens=max_tokens), forced_tokens=forced)
 
 
-def target_named(name: str) -> Target:
+def tuned_server(name: str) -> TunedServer:
     status = probed_status(name)
     launch = status.launch
     if status.state != "ready" or launch is None:
@@ -68,7 +68,7 @@ def target_named(name: str) -> Target:
         # A file that was written after the start is not the one that the server has loaded.
         status.pid if any(modified > started + 1 for *_, modified in files) else None,
     )
-    return Target(launch, context, profile, markers, defaults, identity)
+    return TunedServer(launch, context, profile, markers, defaults, identity)
 
 
 def _local_files(launch: Launch) -> Iterator[tuple[str, int, float]]:

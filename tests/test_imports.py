@@ -10,7 +10,7 @@ import pytest
 from modelctl.servers.launch.bundle import bundle_with
 
 ROOT = Path(__file__).parents[1]
-COMMON = ("errors", "files", "paths", "wording")
+COMMON = ("access", "errors", "files", "paths", "wording")
 ON_SERVERS = ("router", "importing", "tuning")
 UNDER_SERVERS = {
     *("supervisors", "runtimes", "memory", "checkpoint", "budget", "explain", "records"),

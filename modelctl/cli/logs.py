@@ -7,7 +7,8 @@ import typer
 from modelctl.cli import options
 from modelctl.errors import BadInput, NotReady
 from modelctl.servers.definition import store
-from modelctl.servers.live import logfile
+from modelctl.servers.live import logfile, record
+from modelctl.servers.live.record import Launch
 
 _LINES_BEFORE_FOLLOWING = 20
 
@@ -31,11 +32,12 @@ def command(
     path = logfile.path_of(name, previous=previous)
     if not path.exists():
         raise NotReady(f"{name} has no {'previous log' if previous else 'log'} on this machine.")
-    print_log(path, lines, follow=follow)
+    print_log(path, lines, follow=follow, launch=record.read_if_sound(name))
 
 
-def print_log(path: Path, lines: int | None, *, follow: bool) -> None:
+def print_log(path: Path, lines: int | None, *, follow: bool, launch: Launch | None = None) -> None:
+    redact = logfile.redactor(launch)
     last = _LINES_BEFORE_FOLLOWING if follow and lines is None else lines
     for line in logfile.lines(path, last=last, follow=follow):
-        sys.stdout.buffer.write(line)
+        sys.stdout.buffer.write(redact(line))
         sys.stdout.buffer.flush()

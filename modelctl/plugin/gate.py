@@ -20,6 +20,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from modelctl import access
 from modelctl.plugin import gate_files
 
 ALWAYS_OPEN = frozenset(
@@ -47,7 +48,7 @@ class Gate:
         path = get_route_path(scope).rstrip("/") if "path" in scope else ""
         if scope["type"] == "lifespan" or path in ALWAYS_OPEN:
             await self.app(scope, receive, send)
-        elif path == gate_files.PING_PATH:
+        elif path == gate_files.PING_PATH and scope.get("method") == "GET":
             await (await self._ping(scope))(scope, receive, send)
         elif path == gate_files.RESET_PREFIXES_PATH and scope.get("method") == "POST":
             await (await self._reset_prefixes(scope))(scope, receive, send)
@@ -62,7 +63,7 @@ class Gate:
             await send({"type": "websocket.close", "code": 1013})
         else:
             await _discard_body(scope, receive)
-            await _turned_away()(scope, receive, send)
+            await _turned_away(access.api_of(path, Headers(scope=scope)))(scope, receive, send)
 
     def _join(self, scope: Scope, path: str) -> bool:
         """Admit a poll or a cancellation while a background response runs, even in a drain."""
@@ -152,8 +153,9 @@ async def _discard_body(scope: Scope, receive: Receive) -> None:
             await asyncio.wait_for(read(), LONGEST_UPLOAD_SECONDS)
 
 
-def _turned_away() -> Response:
+def _turned_away(api: access.Api) -> Response:
     message = gate_files.TURNED_AWAY
     error = {"message": message, "type": "ServiceUnavailableError", "param": None, "code": 503}
+    body = {"error": error} if api == "openai" else access.error_body(api, 503, "draining", message)
     headers = {"Retry-After": str(RETRY_AFTER_SECONDS), "Connection": "close"}
-    return JSONResponse({"error": error}, status_code=503, headers=headers)
+    return JSONResponse(body, status_code=503, headers=headers)

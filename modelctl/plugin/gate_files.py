@@ -1,6 +1,11 @@
-"""The names that the gate's two halves agree on. Running servers keep them across upgrades."""
+"""The names that the CLI and the middleware agree on. Running servers keep them across upgrades."""
 
 FOLDER_VARIABLE = "MODELCTL_GATE"
+
+OTHER_KEYS_VARIABLE = "MODELCTL_OTHER_API_KEYS"
+"""The keys after the first, in JSON, since vLLM's variable holds only one."""
+
+ORIGINS_VARIABLE = "MODELCTL_ALLOWED_ORIGINS"
 
 ADMISSION = "admission"
 """Locked: closed. Locked and not empty: draining, so requests are turned away, not held."""

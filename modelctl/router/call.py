@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 
 from aiohttp import web
 
-from modelctl import paths
+from modelctl import access, paths
 from modelctl.records import record, run_log
 from modelctl.router import bodies, catalog, forwarding, listing, routes
 from modelctl.router.access import Visitor, cors_headers
@@ -34,7 +34,7 @@ class Call:
 
     @property
     def anthropic(self) -> bool:
-        return self.route.startswith("/v1/messages") or "anthropic-version" in self.request.headers
+        return access.api_of(self.route, self.request.headers) == "anthropic"
 
     async def answer(self) -> web.StreamResponse:
         status = 503
@@ -42,7 +42,8 @@ class Call:
             return await self._answer()
         except Refusal as refusal:
             status = refusal.status
-            body = refusal.body(self.route, anthropic=self.anthropic)
+            api = access.api_of(self.route, self.request.headers)
+            body = access.error_body(api, status, refusal.code, refusal.message)
             return self._own(
                 web.json_response(body, status=refusal.status, headers=refusal.headers)
             )
@@ -52,7 +53,7 @@ class Call:
 
     async def _answer(self) -> web.StreamResponse:
         method, route = self.request.method, self.route
-        self.cors = cors_headers(self.request.headers, self.settings)
+        self.cors = cors_headers(method, self.request.headers, self.settings)
         if method == "OPTIONS" or (method, route) == ("GET", routes.HEALTH):
             return self._own(web.Response())
         if method == "POST" and route in routes.INFERENCE:

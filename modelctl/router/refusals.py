@@ -1,20 +1,9 @@
-"""The router's own error replies, in the shape of the API that was called."""
+"""The router's own error replies."""
 
 import math
-from typing import Any
 
 from modelctl.errors import ModelctlError
 
-_TYPES = {
-    400: "invalid_request_error",
-    401: "authentication_error",
-    403: "permission_error",
-    404: "not_found_error",
-    405: "invalid_request_error",
-    413: "request_too_large",
-    502: "api_error",
-    503: "api_error",
-}
 RETRY_AFTER_SECONDS = 10.0
 
 
@@ -36,11 +25,3 @@ class Refusal(Exception):
         if self.retry_after is not None:
             return {"Retry-After": str(math.ceil(self.retry_after))}
         return {"WWW-Authenticate": "Bearer"} if self.status == 401 else {}
-
-    def body(self, route: str, *, anthropic: bool) -> dict[str, Any]:
-        error = {"type": _TYPES[self.status], "message": self.message}
-        if anthropic:
-            return {"type": "error", "error": error}
-        if route.startswith(("/cohere/", "/v2/")):
-            return {"message": self.message}
-        return {"error": error | {"param": None, "code": self.code}}

@@ -16,7 +16,7 @@ _SPARE_SECONDS = 10
 # The body has been read and decoded, and keys and origins have been checked.
 _NOT_SENT = HOP_BY_HOP | {
     *("host", "content-length", "content-encoding", "expect"),
-    *("authorization", "x-api-key", "origin", gate_files.TOKEN_HEADER.lower()),
+    *("authorization", "x-api-key", "origin", "sec-fetch-site", gate_files.TOKEN_HEADER.lower()),
 }
 _FOLLOWS_RUNS = "modelctl.plugin.recorder_runs.FollowRuns"
 
@@ -31,6 +31,7 @@ class Target:
         self._own_headers = [
             f"Host: {launch.endpoint.http_url.partition('//')[2]}",
             *([f"Authorization: Bearer {launch.api_key}"] if launch.api_key else []),
+            "Sec-Fetch-Site: none",  # a page that the router allows is no page to the server
             "X-Modelctl-Retries: 1",
             "Connection: close",
         ]

@@ -23,6 +23,23 @@ class Command(NamedTuple):
     secret_files: dict[str, str]
     """By path: the same, for a runtime that reads them from no variable."""
 
+    def with_config(self, secrets: Mapping[str, Any], private_dir: Path) -> "Command":
+        """The command, reading these flags from a --config file that only its owner can read."""
+        if not secrets:
+            return self
+        import yaml
+
+        path = str(private_dir / "secret-flags.yaml")
+        text = yaml.safe_dump(dict(secrets), sort_keys=False)
+        return Command([*self.argv, "--config", path], self.secret_env, {path: text})
+
+
+class Opening(NamedTuple):
+    """A way into a server that modelctl cannot close, and what its owner can do about it."""
+
+    detail: str
+    fix: str
+
 
 class Rank(NamedTuple):
     """A node that serves no HTTP, and the port on which it joins its head."""
@@ -102,6 +119,10 @@ class Runtime(ABC):
 
     @abstractmethod
     def api_key(self, flags: Flags, env: Mapping[str, str]) -> str | None: ...
+
+    @abstractmethod
+    def opening(self, environ: Mapping[str, str], *, plain: bool, keyed: bool) -> Opening | None:
+        """What such a launch leaves open. None if it asks every request for its key."""
 
     @abstractmethod
     def rank(self, flags: Flags) -> Rank | None: ...

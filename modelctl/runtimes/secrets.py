@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
+from urllib.parse import unquote
 
 MASK = "********"
 
@@ -14,7 +15,8 @@ _SECRET_VARIABLE = re.compile(
 # Stricter, since settings speak of a model's tokens all the time: eos_token_id, max-tokens.
 _SECRET_SETTING = re.compile(
     r"secret|passw(or)?d|passphrase|credential|authorization|cookie|(api|access|private).?key"
-    r"|(?<![be]os_)(?<!pad_)(?<!per.)token$|(key|signature|headers|(^|[\W_])(pass|pwd|auth|sig))$",
+    r"|(?<![be]os_)(?<!pad_)(?<!per.)token$|(?<!allowed.)headers$"
+    r"|(key|signature|(^|[\W_])(pass|pwd|auth|sig))$",
     re.I,
 )
 _BARE_LOGIN = re.compile(r"^[^/@:\s]+:[^/@\s]+(?=@)")
@@ -25,13 +27,35 @@ _INSIDE_TEXT = re.compile(
 )
 _QUERY_PAIR = re.compile(r"""(?<=[?&;])(?P<name>[\w.-]+)=(?P<value>[^&;\s"']+)""")
 _QUOTED_PAIR = re.compile(
-    r"""(?<![\w.-])(?P<name>[\w.-]+)\\?["']?\s*:\s*\\?["'](?P<value>(?:[^"'\\]|\\[^"'])+)"""
+    r"""(?<![\w.-])(?P<name>[\w.-]+)\\?["']?\s*[:=]\s*\\?["'](?P<value>(?:[^"'\\]|\\[^"'])+)"""
 )
 _LISTED_PAIR = re.compile(r"(?<![^,\s])(?P<name>[\w.-]+)=(?P<value>[^,]+)")
 
 
 def is_secret(variable: str, value: str) -> bool:
     return bool(_SECRET_VARIABLE.search(variable)) or masked_value(variable, value) != value
+
+
+def holds_secret(flag: str, value: Any) -> bool:
+    return bool(masked_value(flag, value) != value)
+
+
+def secrets_in(name: str, value: Any, *, all_secret: bool = False) -> Iterator[str]:
+    """The very texts that `masked_value` hides, to be looked for where nothing else marks them."""
+    all_secret |= bool(_SECRET_SETTING.search(name))
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    if isinstance(value, dict):
+        for key, child in value.items():
+            yield from secrets_in(str(key), child, all_secret=all_secret)
+    elif isinstance(value, list):
+        for child in value:
+            yield from secrets_in(name, child, all_secret=all_secret)
+    elif value is not None and not isinstance(value, bool):
+        yield from _secrets_in_text(str(value))
+        if all_secret:
+            yield str(value)
 
 
 def masked(env: Mapping[str, str]) -> dict[str, str]:
@@ -67,6 +91,15 @@ def masked_text(text: str) -> str:
     for pair in (_QUERY_PAIR, _QUOTED_PAIR):
         text = pair.sub(_masked_pair, text)
     return _INSIDE_TEXT.sub(MASK, text)
+
+
+def _secrets_in_text(text: str) -> Iterator[str]:
+    for pattern in (_QUERY_PAIR, _QUOTED_PAIR, _LISTED_PAIR):
+        pairs = pattern.finditer(text)
+        yield from (pair["value"] for pair in pairs if _SECRET_SETTING.search(pair["name"]))
+    for found in (*_INSIDE_TEXT.findall(text), *_BARE_LOGIN.findall(text)):
+        password = found.partition(":")[2] or found
+        yield from (password, unquote(password))
 
 
 def _masked_word(word: str) -> str:

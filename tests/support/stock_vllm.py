@@ -57,6 +57,7 @@ def stock_vllm(model, flags=None, *, env=None, entry_points=None, wait=True):
         _declare(Path(scratch), emulated.entry_points, entry_points or {})
         own_folders = {"VLLM_CACHE_ROOT": scratch, "TMPDIR": scratch}
         environ = {**os.environ, **emulated.env, **own_folders, **(env or {})}
+        environ["VLLM_NO_USAGE_STATS"] = "1"
         environ["PYTHONPATH"] = os.pathsep.join(filter(None, [scratch, environ.get("PYTHONPATH")]))
         command = [VLLM, "serve", model, *_words(flags | emulated.flags)]
         log_file = Path(scratch, "log")

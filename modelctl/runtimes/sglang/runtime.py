@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from modelctl.errors import BadInput
-from modelctl.runtimes.base import Command, GpuNeeds, Rank, Runtime
+from modelctl.runtimes.base import Command, GpuNeeds, Opening, Rank, Runtime
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.inputs import TLS_FILES, Input, always_paths, maybe_paths
 from modelctl.runtimes.install import Install
+from modelctl.runtimes.secrets import holds_secret
 from modelctl.runtimes.sglang import arguments
 from modelctl.runtimes.sglang.failures import FAILURES
 from modelctl.runtimes.sglang.flag_table import FLAGS, TESTED_VERSION
@@ -67,7 +68,7 @@ class Sglang(Runtime):
         for name, value in flags.items():
             if name in _REFUSED and value:
                 raise BadInput(f"--{name} cannot be used here.", _REFUSED[name])
-            if name in self.secret_flags and str(value).startswith("-"):
+            if self._is_secret(name, value) and str(value).startswith("-"):
                 message = f"SGLang would take a --{name} that begins with a hyphen for a flag."
                 raise BadInput(message, "Choose another.")
             if install.version == TESTED_VERSION:
@@ -90,16 +91,10 @@ class Sglang(Runtime):
 
     def command(self, install: Install, model: str, flags: Flags, private_dir: Path) -> Command:
         """No variable holds the API key, so the secret flags go through a --config file."""
-        import yaml
-
-        secrets = {name: value for name, value in flags.items() if name in self.secret_flags}
-        public = {name: value for name, value in flags.items() if name not in secrets}
+        secret = {name: value for name, value in flags.items() if self._is_secret(name, value)}
+        public = {name: value for name, value in flags.items() if name not in secret}
         argv = [str(install.executable), "serve", "--model-path", model]
-        argv += arguments.to_words(public)
-        if not secrets:
-            return Command(argv, {}, {})
-        config = str(private_dir / "secret-flags.yaml")
-        return Command([*argv, "--config", config], {}, {config: yaml.safe_dump(secrets)})
+        return Command(argv + arguments.to_words(public), {}, {}).with_config(secret, private_dir)
 
     def inputs(self, flags: Flags, environ: Mapping[str, str]) -> Iterator[Input]:
         yield from always_paths(flags, *TLS_FILES)
@@ -111,6 +106,16 @@ class Sglang(Runtime):
 
     def api_key(self, flags: Flags, env: Mapping[str, str]) -> str | None:
         return flags.get("api-key") or None
+
+    def opening(self, environ: Mapping[str, str], *, plain: bool, keyed: bool) -> Opening:
+        if not keyed:
+            detail = "SGLang allows every origin, so any web page that you open can use it."
+            return Opening(detail, "Give it a key with --api-key.")
+        detail = (
+            "SGLang takes its key only as a bearer token, and asks for none on paths that begin "
+            "/metrics, /ready, /liveness or /health, where /health_generate runs the model."
+        )
+        return Opening(detail, "Beyond loopback, close them in a proxy.")
 
     def flush_headers(self, flags: Flags, env: Mapping[str, str]) -> dict[str, str]:
         key = flags.get("admin-api-key") or env.get("SGLANG_ADMIN_API_KEY")
@@ -131,6 +136,9 @@ class Sglang(Runtime):
         placed_here = flags.get("device") != "cpu" and not flags.get("use-ray")
         gpus = max(workers // max(flags.get("nnodes", 1), 1), 1) if placed_here else 0
         return GpuNeeds(gpus, "mem-fraction-static")
+
+    def _is_secret(self, name: str, value: object) -> bool:
+        return name in self.secret_flags or holds_secret(name, value)
 
 
 def _require_known(name: str, install: Install) -> None:

@@ -64,6 +64,23 @@ def to_words(flags: Flags) -> list[str]:
     return [word for name, value in flags.items() for word in _words(name, value)]
 
 
+def to_config(flags: Flags) -> dict[str, Any]:
+    """The table of a --config file that vLLM turns into the very words of `to_words`.
+
+    Every value is given as its word, since releases differ in how they spell a YAML table or list.
+    """
+    config: dict[str, Any] = {}
+    for name, value in flags.items():
+        if name.startswith("-"):
+            raise BadInput(f"{name} could reach vLLM only on a command line.", "Use its long name.")
+        spelling, *words = _words(name, value)
+        if FLAGS.look_up(f"--{name}")[0].kind == "repeated":
+            config |= {f"{name}={item}": True for item in value}
+        else:  # a key that is true stands for itself, as --flag=-value must
+            config[spelling.removeprefix("--")] = words if words[1:] else next(iter(words), True)
+    return config
+
+
 def canonical_name(spelling: str) -> str:
     dashed = spelling if spelling.startswith("-") else f"--{spelling}"
     return FLAGS.look_up(dashed.replace("_", "-"))[0].name

@@ -15,7 +15,6 @@ ENV = {
     "OMP_WAIT_POLICY": "PASSIVE",  # Threads that spin would starve the API server.
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
-    "VLLM_NO_USAGE_STATS": "1",
 }
 
 # Flags that need a GPU, and the value that turns each off.

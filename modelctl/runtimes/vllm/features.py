@@ -1,5 +1,6 @@
 """Everything that modelctl adds to a launch of vLLM."""
 
+import json
 from dataclasses import replace
 
 from modelctl.budget.families import OWN_PARSER
@@ -10,6 +11,7 @@ from modelctl.runtimes.reasoning import read_setup
 from modelctl.runtimes.vllm import abilities
 from modelctl.runtimes.vllm.budgeting import budgeting
 from modelctl.runtimes.vllm.emulation import emulation
+from modelctl.runtimes.vllm.exposure import AUTHENTICATE, allowed_origins, uses_rust_front_end
 from modelctl.runtimes.vllm.recording import FOLLOW_RUNS, recording
 
 _NO_ORPHANS = {"modelctl_orphans": "modelctl.plugin.orphans:exit_with_parent"}
@@ -17,6 +19,8 @@ _NO_ORPHANS = {"modelctl_orphans": "modelctl.plugin.orphans:exit_with_parent"}
 
 def features(context: LaunchContext) -> Additions:
     additions = _emulated(context) if context.emulate else Additions()
+    if context.environ.get("VLLM_NO_USAGE_STATS") != "0":  # vLLM reports for any value but 1
+        additions += Additions(env={"VLLM_NO_USAGE_STATS": "1"})
     flags = additions.applied_to(context.flags)
     if context.plain:
         return additions + _plain(context)
@@ -31,17 +35,19 @@ def features(context: LaunchContext) -> Additions:
     additions += Additions(entry_points={"vllm.general_plugins": _NO_ORPHANS})
     if flags.get("headless"):
         return additions  # No API process runs here; the first node has the gate and the record.
-    if context.environ.get("VLLM_USE_RUST_FRONTEND", "0") != "0":
+    if uses_rust_front_end(context.environ):
         _require_one_key(context, "vLLM's Rust front end", "unset VLLM_USE_RUST_FRONTEND")
         warning = "vLLM's Rust front end runs neither the gate nor the recorder."
         return additions + Additions(warnings=[warning])
     additions += recording(context)
-    if len(flags.get("api-key", [])) > 1:
-        additions += Additions(appended={"middleware": ["modelctl.plugin.api_keys.OtherApiKeys"]})
-    # The last middleware is the outermost, so the gate counts a request until the others are done.
+    # The last middleware is the outermost. So the gate counts a request until the others are done,
+    # and a request with no key reaches neither the gate nor the user's own middleware.
     return additions + Additions(
-        appended={"middleware": ["modelctl.plugin.gate.Gate", FOLLOW_RUNS]},
-        env={gate_files.FOLDER_VARIABLE: str(context.gate_dir)},
+        appended={"middleware": ["modelctl.plugin.gate.Gate", AUTHENTICATE, FOLLOW_RUNS]},
+        env={
+            gate_files.FOLDER_VARIABLE: str(context.gate_dir),
+            gate_files.ORIGINS_VARIABLE: json.dumps(allowed_origins(flags)),
+        },
     )
 
 

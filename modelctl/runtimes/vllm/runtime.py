@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from modelctl.errors import BadInput
-from modelctl.runtimes.base import Command, Rank, Runtime
+from modelctl.plugin.gate_files import OTHER_KEYS_VARIABLE
+from modelctl.runtimes.base import Command, Opening, Rank, Runtime
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.inputs import TLS_FILES, Input, always_paths, maybe_paths
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.metrics import Load, Metrics
-from modelctl.runtimes.vllm import arguments
+from modelctl.runtimes.secrets import holds_secret
+from modelctl.runtimes.vllm import arguments, exposure
 from modelctl.runtimes.vllm.failures import FAILURES
 from modelctl.runtimes.vllm.flag_table import FLAGS, TESTED_RELEASE
 from modelctl.wording import did_you_mean
@@ -19,7 +21,6 @@ from modelctl.wording import did_you_mean
 if TYPE_CHECKING:
     from modelctl.runtimes.additions import Additions, LaunchContext
 
-OTHER_API_KEYS = "MODELCTL_OTHER_API_KEYS"
 _CERTIFICATE_REQUIRED = 2
 
 
@@ -81,12 +82,14 @@ class Vllm(Runtime):
         public, secret_env = dict(flags), {}
         if keys := public.pop("api-key", None):
             secret_env["VLLM_API_KEY"] = keys[0]
-            if keys[1:]:  # vLLM's variable holds one key; plugin/api_keys.py admits the others
-                secret_env[OTHER_API_KEYS] = json.dumps(keys[1:])
+            if keys[1:]:  # vLLM's variable holds one key; the plugin admits the others
+                secret_env[OTHER_KEYS_VARIABLE] = json.dumps(keys[1:])
         if isinstance(public.get("hf-token"), str):
             secret_env["HF_TOKEN"] = public.pop("hf-token")
+        secret = {name: value for name, value in public.items() if holds_secret(name, value)}
+        public = {name: value for name, value in public.items() if name not in secret}
         argv = [str(install.executable), "serve", model, *arguments.to_words(public)]
-        return Command(argv, secret_env, {})
+        return Command(argv, secret_env, {}).with_config(arguments.to_config(secret), private_dir)
 
     def inputs(self, flags: Flags, environ: Mapping[str, str]) -> Iterator[Input]:
         yield from always_paths(flags, *TLS_FILES, "log-config-file", "mm-encoder-fp8-scale-path")
@@ -103,6 +106,9 @@ class Vllm(Runtime):
 
     def api_key(self, flags: Flags, env: Mapping[str, str]) -> str | None:
         return env.get("VLLM_API_KEY") or None
+
+    def opening(self, environ: Mapping[str, str], *, plain: bool, keyed: bool) -> Opening | None:
+        return exposure.opening(environ, plain=plain, keyed=keyed)
 
     def model_names(self, model: str, flags: Flags) -> list[str]:
         adapters = map(arguments.adapter_name, flags.get("lora-modules", []))

@@ -12,9 +12,11 @@ from modelctl import paths
 from modelctl.errors import ModelctlError
 from modelctl.memory.gpus import driver_version, visible_gpus
 from modelctl.runtimes import runtime_named
+from modelctl.runtimes.base import Opening
 from modelctl.runtimes.install import Install, find_install
 from modelctl.runtimes.toolchain import MissingTool, missing_tools
 from modelctl.runtimes.vllm.abilities import has_v2_processors
+from modelctl.runtimes.vllm.exposure import AUTHENTICATE
 from modelctl.runtimes.vllm.flag_table import TESTED_RELEASE, TESTED_VERSION
 from modelctl.servers.checks.finding import Finding
 from modelctl.servers.checks.images import examine_image
@@ -60,6 +62,7 @@ def examine(executable: str | None, progress: Progress) -> Iterator[Finding]:
     yield from _disks()
     yield from _port_clashes(servers)
     yield from _exposure(servers)
+    yield from filter(None, map(_open_routes, servers))
 
 
 def _user_manager() -> Iterator[Finding]:
@@ -208,6 +211,34 @@ def _exposure(servers: list[Server]) -> list[Finding]:
         if (host := _open_host(server))
     ]
     return findings or [Finding("exposure", "ok", "No server is beyond loopback without a key.")]
+
+
+def _open_routes(server: Server) -> Finding | None:
+    """What modelctl cannot guard in a server, as it runs now or else as its file would start it."""
+    launch = (running := Instance.of(server.name)) and running.launch
+    server = launch.server if launch else server
+    runtime, environ = (
+        runtime_named(server.runtime),
+        launch.env if launch else os.environ | server.env,
+    )
+    if runtime.rank(server.flags):
+        return None
+    keyed = bool(
+        launch.api_key if launch else server.flags.get("api-key") or environ.get("VLLM_API_KEY")
+    )
+    opening = runtime.opening(environ, plain=server.plain, keyed=keyed)
+    if (
+        not opening
+        and launch
+        and launch.gate
+        and AUTHENTICATE not in launch.flags.get("middleware", [])
+    ):
+        gap = "/invocations and others need no key" if keyed else "web pages are not kept out"
+        detail = f"An older modelctl launched it, so {gap}."
+        opening = Opening(detail, f"modelctl restart {server.name}")
+    return opening and Finding(
+        "open routes", "warning", f"{server.name}: {opening.detail}", opening.fix
+    )
 
 
 def _open_host(server: Server) -> str | None:

@@ -11,7 +11,7 @@ from modelctl.errors import BadInput
 from modelctl.files import read_settings
 from modelctl.runtimes import RUNTIMES, runtime_named
 from modelctl.runtimes.flags import Flags, as_word
-from modelctl.runtimes.secrets import is_secret, masked_value
+from modelctl.runtimes.secrets import holds_secret, is_secret
 from modelctl.servers.definition.server import SCALAR_KEYS, Server
 from modelctl.wording import did_you_mean
 
@@ -54,7 +54,7 @@ def tables(server: Server) -> tuple[Table, Table]:
     secret: Table = {}
     secret_flags = runtime_named(server.runtime).secret_flags
     for name, value in server.flags.items():
-        if name in secret_flags or masked_value("", value) != value:
+        if name in secret_flags or holds_secret(name, value):
             as_text = isinstance(value, dict)  # TOML has no null
             secret.setdefault(server.runtime, {})[name] = as_word(value) if as_text else value
         else:

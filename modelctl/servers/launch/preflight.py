@@ -131,6 +131,8 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
     launch, more = target.complete(launch)
     warnings += doubts + additions.warnings + more + _key_warnings(launch)
     warnings += _hub_warnings(checkpoint)
+    if endpoint and (gap := runtime.opening(env, plain=server.plain, keyed=bool(launch.api_key))):
+        warnings.append(f"{gap.detail} {gap.fix}")
     if options.force or not fitted.refusal:
         progress(f"Checking {runtime.title} {install.version}")
         warnings += target.try_out(launch, replacing=replacing, dry_run=options.dry_run)

@@ -6,17 +6,15 @@ from textwrap import shorten
 
 from modelctl import paths
 from modelctl.runtimes.logs import Circumstances, Failure, first_failure
-from modelctl.runtimes.secrets import MASK, is_secret, masked_text
+from modelctl.runtimes.secrets import masked_text
 from modelctl.servers.live import gpus, logfile
+from modelctl.servers.live.log_filter import masker
 from modelctl.servers.live.record import Launch
-
-_SHORTEST_SECRET = 8
-"""A shorter value is as likely to be an ordinary word or number of the log."""
 
 
 def diagnose(launch: Launch, detail: str | None = None) -> Failure:
     """Find in its log why a launch ended. `detail` is what the supervisor knows."""
-    log = _without_secrets(logfile.tail(launch.name), launch)
+    log = masker(logfile.secrets_of(launch))(logfile.tail(launch.name).encode()).decode()
     circumstances = Circumstances(launch.server.emulate, launch.server.flags, launch.env)
     failure = first_failure(log, launch.runtime.failures, launch.name, circumstances)
     failure = failure or _unexplained(launch)
@@ -40,16 +38,6 @@ def clear(name: str) -> None:
 
 def is_marked(name: str) -> bool:
     return _mark_file(name).exists()
-
-
-def _without_secrets(log: str, launch: Launch) -> str:
-    """Mask the launch's own keys and tokens, which an error may quote with nothing to mark them."""
-    secrets = [value for name, value in launch.env.items() if is_secret(name, value)]
-    secrets += launch.runtime.api_keys(launch.server.flags, launch.env)
-    for secret in sorted(map(str.strip, secrets), key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
-            log = log.replace(secret, MASK)
-    return log
 
 
 def _unexplained(launch: Launch) -> Failure:

@@ -3,10 +3,13 @@
 import os
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from modelctl import paths
+from modelctl.runtimes.secrets import is_secret, masked_text, secrets_in
+from modelctl.servers.live.log_filter import masker
+from modelctl.servers.live.record import Launch
 
 _SCANNED_BYTES = 4 * 2**20
 
@@ -14,6 +17,29 @@ _SCANNED_BYTES = 4 * 2**20
 def path_of(name: str, *, previous: bool = False) -> Path:
     path = paths.log_file(name)
     return path.with_name("previous.log") if previous else path
+
+
+def secrets_of(launch: Launch) -> set[str]:
+    """The keys, tokens and passwords of a launch, which no log may show."""
+    server = launch.server
+    found = {*secrets_in("", server.model), *filter(None, [launch.api_key])}
+    for name, value in server.flags.items():
+        found.update(secrets_in(name, value))
+    for name, value in launch.env.items():
+        if is_secret(name, value) and not os.access(value, os.F_OK):  # as HF_TOKEN_PATH is a file
+            found.update(set(secrets_in(name, value)) or [value])
+    return found
+
+
+def redactor(launch: Launch | None) -> Callable[[bytes], bytes]:
+    """Masks a log as it is read: one from an older modelctl was written as it came."""
+    mask = masker(secrets_of(launch) if launch else [])
+
+    def redact(text: bytes) -> bytes:
+        shown = masked_text(mask(text).decode(errors="surrogateescape"))
+        return shown.encode(errors="surrogateescape")
+
+    return redact
 
 
 def rotate(name: str) -> None:

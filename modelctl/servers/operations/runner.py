@@ -1,5 +1,6 @@
 """Becoming the runtime: the last step of every start, under any supervisor."""
 
+import json
 import os
 import signal
 import sys
@@ -12,7 +13,7 @@ from modelctl.errors import BadInput, ModelctlError
 from modelctl.files import write_atomically
 from modelctl.servers import gate
 from modelctl.servers.launch import environment
-from modelctl.servers.live import failure, logfile, neighbours, record
+from modelctl.servers.live import failure, log_filter, logfile, neighbours, record
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.live.record import Launch
 from modelctl.servers.operations import container
@@ -59,7 +60,10 @@ def exec_runtime(launch: Launch, *, echo: bool) -> NoReturn:
     """Become the runtime. With `echo`, its log also goes to the journal or the terminal."""
     if echo:
         logfile.rotate(launch.name)
-        _tee_output_to(logfile.path_of(launch.name))
+    of_drop_ins = environment.inherited(_environ(launch))
+    secrets = logfile.secrets_of(replace(launch, env=launch.env | of_drop_ins))
+    if echo or secrets:  # without `echo`, this process's output is the log already
+        _filter_output(secrets, [logfile.path_of(launch.name)] if echo else [])
     for path, text in launch.secret_files.items():
         write_atomically(Path(path), text)
     if launch.gate:
@@ -87,14 +91,15 @@ def _environ(launch: Launch) -> dict[str, str]:
     return ambient | launch.env | {k: v for k, v in keys.items() if not launch.env.get(k)}
 
 
-def _tee_output_to(path: Path) -> None:
+def _filter_output(secrets: set[str], also_to: list[Path]) -> None:
     sys.stdout.flush()
     sys.stderr.flush()
     reader, writer = os.pipe()
-    os.posix_spawnp(
-        "tee",
-        ["tee", "-a", str(path)],
-        {"PATH": os.defpath},
+    loader = {k: v for k, v in os.environ.items() if k == "LD_LIBRARY_PATH"}  # Python may need it
+    os.posix_spawn(
+        sys.executable,
+        [sys.executable, "-I", "-S", log_filter.__file__, *also_to],
+        {log_filter.SECRETS_VARIABLE: json.dumps(sorted(secrets)), **loader},
         file_actions=[(os.POSIX_SPAWN_DUP2, reader, 0)],
         # It must outlast the runtime's last words. It ends when the pipe closes.
         setsigmask=[signal.SIGINT, signal.SIGTERM, signal.SIGHUP],

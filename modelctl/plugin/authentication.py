@@ -1,0 +1,99 @@
+"""ASGI middleware that asks every request for the server's key, or keeps web pages out without one.
+
+vLLM's own check covers a list of path prefixes, and /invocations, for one, runs the model from
+outside it. This one lists what is open instead, so a route that a release adds is closed.
+"""
+
+import json
+import os
+import shlex
+
+from starlette._utils import get_route_path
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from modelctl import access
+from modelctl.plugin import gate_files
+
+_FORWARDING_HEADERS = ("forwarded", "via", "x-forwarded-", "x-real-ip", "cf-connecting-ip")
+
+
+class Authenticate:
+    def __init__(self, app: ASGIApp) -> None:
+        self.app = app
+        others = json.loads(os.environ.get(gate_files.OTHER_KEYS_VARIABLE, "[]"))
+        self.keys = [key for key in (os.environ.get("VLLM_API_KEY"), *others) if key]
+        # Not from vLLM's arguments: in older releases they allow every origin by default.
+        self.origins = json.loads(os.environ.get(gate_files.ORIGINS_VARIABLE, "[]"))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self.app(scope, receive, send)
+        headers = Headers(scope=scope)
+        offered = access.offered_keys(headers)
+        if access.any_matches(offered, self.keys):
+            return await self.app(self._with_first_key(scope), receive, send)
+        page = access.page_of(scope.get("method", "GET"), headers)
+        allowed = page is not None and access.is_allowed(page, self.origins)
+        stranger = page is not None and not (allowed or access.is_own_page(page, headers))
+        if self.keys and not _needs_no_key(scope, headers):
+            reply_headers = {"WWW-Authenticate": "Bearer"}
+            if allowed and "origin" in headers:  # or the page could not read why
+                reply_headers["Access-Control-Allow-Origin"] = headers["origin"]
+            message = access.key_refusal(offered, "this server")
+            answer = _refusal(scope, 401, "invalid_api_key", message, reply_headers)
+        elif stranger:
+            answer = _refusal(scope, 403, "origin-not-allowed", _how_to_allow(str(page)), {})
+        else:
+            answer = self.app
+        return await answer(scope, receive, send)
+
+    def _with_first_key(self, scope: Scope) -> Scope:
+        """vLLM's own check comes later, and knows only the first key, as a bearer token."""
+        others = [header for header in scope["headers"] if header[0] != b"authorization"]
+        # In place, since FollowRuns reads what the recorder leaves in this very scope.
+        scope["headers"] = [*others, (b"authorization", f"Bearer {self.keys[0]}".encode())]
+        return scope
+
+
+def _needs_no_key(scope: Scope, headers: Headers) -> bool:
+    method, route = scope.get("method"), get_route_path(scope)
+    if method == "OPTIONS":  # a preflight has no key, and vLLM answers it before any route
+        return "origin" in headers and "access-control-request-method" in headers
+    if method not in ("GET", "HEAD"):
+        return False
+    return route == "/health" or (route in ("/metrics", "/metrics/") and _is_local(scope, headers))
+
+
+def _is_local(scope: Scope, headers: Headers) -> bool:
+    """Whether the client is on this machine, and no proxy that speaks for another.
+
+    A forwarding header is never believed, only held against the request: uvicorn has already put
+    its value in `client`. nginx adds none unless told to, but by default speaks HTTP/1.0.
+    """
+    peer, _ = scope.get("client") or ("", 0)
+    forwarded = any(name.startswith(_FORWARDING_HEADERS) for name in headers)
+    direct = not forwarded and scope.get("http_version") != "1.0"
+    return direct and access.is_loopback(peer) and access.is_loopback(headers.get("host", ""))
+
+
+def _how_to_allow(page: str) -> str:
+    origin = "ORIGIN" if page == access.HIDDEN_ORIGIN else page[:200]
+    return (
+        "Web pages cannot use this server unless they are allowed. If you trust this one: "
+        f"modelctl restart NAME --allowed-origins {shlex.quote(json.dumps([origin]))}"
+    )
+
+
+def _refusal(
+    scope: Scope, status: int, code: str, message: str, headers: dict[str, str]
+) -> ASGIApp:
+    if scope["type"] == "websocket":
+        return _refuse_handshake
+    api = access.api_of(get_route_path(scope), Headers(scope=scope))
+    return JSONResponse(access.error_body(api, status, code, message), status, headers)
+
+
+async def _refuse_handshake(scope: Scope, receive: Receive, send: Send) -> None:
+    await send({"type": "websocket.close", "code": 1008})

@@ -1,0 +1,72 @@
+"""Copies a server's output to its logs, without the secrets that it was launched with.
+
+vLLM logs its arguments, and an error may quote a URL's login. This file runs beside the server as
+`python log_filter.py [FILE]`, and so imports nothing of modelctl's. It is also `tee`.
+"""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+SECRETS_VARIABLE = "MODELCTL_LOG_SECRETS"
+
+_MASK = b"********"
+_SHORTEST_ANYWHERE = 8
+"""A shorter secret may be a word or a number of the log, so it is masked only as a quoted value."""
+
+_SHORTEST = 3
+_CHUNK_BYTES = 2**16
+
+
+def masker(secrets: Iterable[str]) -> Callable[[bytes], bytes]:
+    """A function that masks these secrets in whole lines, also as Python and JSON escape them."""
+    spellings = {
+        spelling.encode(errors="replace")
+        for secret in secrets
+        for line in map(str.strip, secret.splitlines())
+        for once in _escaped(line)
+        for spelling in _escaped(once)  # JSON inside a repr
+        if len(line) >= _SHORTEST
+    }
+    patterns = [
+        re.escape(text)
+        if len(text) >= _SHORTEST_ANYWHERE
+        else rb"""(?<=["':=/ ])%b(?=["'@&\\])""" % re.escape(text)
+        for text in sorted(spellings, key=len, reverse=True)
+    ]
+    pattern = re.compile(b"|".join(patterns))
+    return lambda text: pattern.sub(_MASK, text) if patterns else text
+
+
+def _escaped(text: str) -> set[str]:
+    among_quotes = repr(f'{text}"')[1:-2]  # a repr escapes ' only in a text that also has "
+    return {text, repr(text)[1:-1], among_quotes, json.dumps(text)[1:-1]}
+
+
+def _copy(outputs: list[int], mask: Callable[[bytes], bytes]) -> None:
+    held = b""
+    while chunk := os.read(0, _CHUNK_BYTES):
+        held += chunk
+        end = max(held.rfind(b"\n"), held.rfind(b"\r")) + 1  # a read can end inside a secret
+        _write(outputs, mask(held[:end]))
+        held = held[end:]
+    _write(outputs, mask(held))
+
+
+def _write(outputs: list[int], text: bytes) -> None:
+    for output in outputs:
+        rest = text
+        with suppress(OSError):  # a full disk or a closed terminal must not end the server
+            while rest:
+                rest = rest[os.write(output, rest) :]
+
+
+if __name__ == "__main__":
+    _outputs = [1]
+    for _path in sys.argv[1:]:
+        with suppress(OSError):
+            _outputs.append(os.open(_path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600))
+    _copy(_outputs, masker(json.loads(os.environ[SECRETS_VARIABLE])))

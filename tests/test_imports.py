@@ -37,7 +37,7 @@ MAY_IMPORT = {
 OF_VLLM = {"numpy", "starlette", "torch", "transformers", "triton", "vllm", "xgrammar"}
 LIBRARIES = {
     "budget": {"jinja2"},
-    "explain": set(),
+    "explain": {"backports", "compression"},
     "records": set(),
     "plugin": OF_VLLM,
     "modelctl_kernels": {"numpy", "torch", "triton"},

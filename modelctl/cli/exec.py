@@ -1,19 +1,23 @@
+"""The `exec` verb. It prints only to stderr, since stdout is the harness's."""
+
 import json
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.text import Text
 
-from modelctl.cli.exec_child import run_harness
-from modelctl.cli.exec_view import EarlyWarning, show_report
-from modelctl.errors import BadInput, NotReady
+from modelctl.cli import output
+from modelctl.errors import BadInput, ModelctlError, NotReady
+from modelctl.records.endings import TOLERATED_SHARE, share
 from modelctl.router import catalog, presence
 from modelctl.servers.definition import store
-from modelctl.servers.responses.harness import Harness
+from modelctl.servers.responses.harness import Harness, run_harness
 from modelctl.servers.responses.relay import relaying
-from modelctl.servers.responses.run_report import judge_run
-from modelctl.servers.responses.runs import Destination, Run, direct_run, routed_run
+from modelctl.servers.responses.run_report import RunReport, cause_so_far, judge_run
+from modelctl.servers.responses.runs import Destination, HarnessRun, direct_run, routed_run
+from modelctl.wording import counted
 
 EXAMPLE = "modelctl exec qwen -- inspect eval gsm8k.py --model openai/Qwen/Qwen3-8B"
 
@@ -54,15 +58,15 @@ def command(
     with _open_run(store.resolve_name(name), router=router) as run:
         harness = Harness(argv, run.destination.lasting_keys)
         with relaying(run, harness) as url:
-            status = run_harness(harness.argv(url), harness.environ(url), EarlyWarning(run).check)
+            status = run_harness(harness.argv(url), harness.environ(url), _EarlyWarning(run).check)
         judged = judge_run(run, status, tolerated)
-    show_report(judged)
+    _show_report(judged)
     if report:
         _save(report, json.dumps(judged.as_json(), indent=2) + "\n")
     return judged.exit
 
 
-def _open_run(name: str, *, router: bool) -> AbstractContextManager[Run]:
+def _open_run(name: str, *, router: bool) -> AbstractContextManager[HarnessRun]:
     address = presence.address()
     if address is None and router:
         raise NotReady("The router is not running.", "modelctl router start")
@@ -103,3 +107,67 @@ def _save(path: Path, text: str) -> None:
         path.write_text(text, encoding="utf-8")
     except OSError as error:
         raise BadInput(f"Cannot write {path}: {error.strerror}.") from None
+
+
+class _EarlyWarning:
+    """Warns once, as soon as too many of a run's responses are unfit to score."""
+
+    def __init__(self, run: HarnessRun) -> None:
+        self._run, self._given = run, False
+
+    def check(self) -> None:
+        self._run.catch_up()
+        tally = self._run.tally
+        if self._given or tally.faults.total() <= TOLERATED_SHARE * tally.total:
+            return
+        self._given = True
+        with suppress(ModelctlError, OSError):  # A warning is not worth leaving the harness alone.
+            if cause := cause_so_far(self._run):
+                so_far = f"{tally.problems:,} of {counted(tally.total, 'response')} so far"
+                output.warn(f"{so_far} cannot be scored. {cause.evidence} {cause.fix}")
+
+
+def _show_report(report: RunReport) -> None:
+    tally = report.tally
+    _say(Text(f"\n{counted(tally.total, 'response')} from {report.name}", "bold"))
+    counts = [
+        ("complete", tally.total - tally.problems - tally.scored, "green"),
+        ("only scored a prompt", tally.scored, "green"),
+        ("cut", tally.cut, "red"),
+        ("lost", tally.lost, "red"),
+        ("rejected", tally.rejected, "red"),
+        ("ended while thinking", tally.ended_while_thinking, "red"),
+        ("empty", tally.unfit_for_being_empty, "red"),
+    ]
+    shown = [each for each in counts if each[1]]
+    if tally.with_thinking:
+        shown.append(("had their thinking ended by a budget", tally.ended_by_budget, ""))
+    for label, count, colour in shown:
+        figures = f"{count:>{len(f'{tally.total:,}')},}  {share(count, tally.total):>6}"
+        _say(Text.assemble(f"  {figures}  ", (label, colour)))
+    for (model, host), count in report.sent_elsewhere.items():
+        _say(Text(f"Not judged: {counted(count, 'request')} for {model!r}, passed on to {host}."))
+    for warning in report.warnings:
+        output.warn(warning)
+    _say(Text(_verdict(report), "bold red" if report.exit else "bold green"))
+    if report.cause:
+        _say(Text(f"{'Likeliest cause: ' * report.judged}{report.cause.evidence}"))
+        _say(Text(report.cause.fix, "cyan"))
+
+
+def _verdict(report: RunReport) -> str:
+    tally = report.tally
+    unfit = f"{tally.problems:,} of {tally.total:,} cannot be scored"
+    if report.command_exit:
+        return f"Failed: the command exited with status {report.command_exit}."
+    if not report.judged:
+        return "Failed: the run cannot be judged."
+    if not report.fit_to_score:
+        return f"Failed: {unfit}."
+    if tally.problems:
+        return f"Passed: {unfit}, which --tolerate allows."
+    return "Passed."
+
+
+def _say(line: Text) -> None:
+    output.console(stderr=True).print(line, soft_wrap=True)

@@ -1,27 +1,36 @@
+"""The `explain` verb. It shows the summary first, and then the choices that need attention."""
+
 import sys
+from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
 
 from modelctl.cli import output
-from modelctl.cli.explain_files import (
-    STDIN,
-    files_in,
-    holds_something_else,
-    open_text,
-    responses_in,
-)
-from modelctl.cli.explain_view import show_batch
 from modelctl.cli.options import Json
-from modelctl.cli.period import AllSettings, Since
+from modelctl.cli.period import AllSettings, Since, parse_time
 from modelctl.errors import BadInput, Exit
-from modelctl.explain.batch import Evidence, explain_all, read_requests
-from modelctl.explain.summary import Summary
+from modelctl.explain.batch import (
+    ExplainedChoice,
+    OutsideEvidence,
+    Summary,
+    explain_all,
+    read_requests,
+)
+from modelctl.explain.files import STDIN, files_in, holds_something_else, open_text, responses_in
 from modelctl.explain.values import quoted
+from modelctl.explain.verdict import FIXES, SPOILING
+from modelctl.records import record
+from modelctl.records.endings import PASSING, Ending, Flag, share
 from modelctl.runtimes.vllm.flag_table import scaled_int
+from modelctl.wording import counted
 
 SHOWN = 10
 WHAT_IT_READS = (
@@ -72,9 +81,7 @@ def command(
         raise BadInput(message, "Use --server NAME --since TIME on its own.", code="usage")
     at_a_prompt = not files and (sys.stdin is None or sys.stdin.isatty())
     if asks_for_record or (server and at_a_prompt):
-        from modelctl.cli.record_view import explain_record
-
-        return explain_record(server, since, all_settings=all_settings, as_json=as_json)
+        return _explain_record(server, since, all_settings=all_settings, as_json=as_json)
     if at_a_prompt:
         hint = "Name a file, pipe a response in, or use --server NAME --since 1h."
         raise BadInput("There is nothing to explain.", hint, code="usage")
@@ -88,12 +95,12 @@ def command(
         first = summary.unreadable_lines[0]
         message = f"No response could be read. {first['file']}:{first['line']}: {first['reason']}."
         raise BadInput(message, WHAT_IT_READS, code="no-responses")
-    output.report(summary.as_json(), lambda: show_batch(summary), as_json=as_json)
+    output.report(summary.as_json(), lambda: _show_batch(summary), as_json=as_json)
     return Exit.DONE if summary.passed else Exit.PROBLEM_FOUND
 
 
-def _gather(server: str | None, max_model_len: str | None, request: str | None) -> Evidence:
-    evidence = Evidence()
+def _gather(server: str | None, max_model_len: str | None, request: str | None) -> OutsideEvidence:
+    evidence = OutsideEvidence()
     if server is not None:
         from modelctl.servers.responses.history import evidence_from
 
@@ -115,7 +122,7 @@ def _tokens(word: str) -> int:
     raise BadInput(f"--max-model-len takes a number of tokens, such as 32768, not {word!r}.")
 
 
-def _explain(name: str, evidence: Evidence, summary: Summary) -> None:
+def _explain(name: str, evidence: OutsideEvidence, summary: Summary) -> None:
     if name == STDIN or not Path(name).is_dir():
         explain_all("stdin" if name == STDIN else name, responses_in(name), evidence, summary)
         return
@@ -130,3 +137,137 @@ def _explain(name: str, evidence: Evidence, summary: Summary) -> None:
     for path in paths:
         if path not in others:
             _explain(str(path), evidence, summary)
+
+
+# The client of a rejected request saw an error, and one that scored a prompt got all it asked for.
+_AS_ENDING = {record.REJECTED: Ending.ERROR, record.SCORED: Ending.EOS}
+
+
+def _explain_record(
+    server: str | None, since: str | None, *, all_settings: bool, as_json: bool
+) -> Exit:
+    """Summarise how the responses in a server's own record ended."""
+    from modelctl.servers.responses.history import read_history
+    from modelctl.servers.responses.tally import RowTally
+
+    history = read_history(server, parse_time(since), all_settings=all_settings)
+    tally = RowTally()
+    tally.add(history.rows)
+    endings = Counter(_AS_ENDING.get(each) or Ending(each) for each in tally.outcomes.elements())
+    flags = {
+        Flag.NO_ANSWER: tally.ended_while_thinking + tally.unfit_for_being_empty,
+        Flag.STOP_IN_REASONING: tally.faults[Flag.STOP_IN_REASONING],
+        Flag.BUDGET_REACHED: tally.ended_by_budget,
+    }
+    summary = Summary(keep=0, endings=endings, flags=+Counter(flags), unfit=tally.problems)
+    notes = list(history.notes)
+    if tally.unfit_for_being_empty:
+        empty = counted(tally.unfit_for_being_empty, "response")
+        why = "No response has an answer" if tally.all_empty else "A budget ended their thinking"
+        notes.append(f"The answer was empty in {empty}. {why}.")
+    if tally.scored:
+        notes.append(f"eos includes {counted(tally.scored, 'request')} that only scored a prompt.")
+    result = summary.as_json() | {
+        "server": history.name,
+        "abandoned": tally.outcomes[record.ABANDONED],
+        "rejected": tally.rejected,
+        **tally.thinking_counts,
+        "notes": notes,
+    }
+
+    def render() -> None:
+        _show_record(history.name, summary, notes)
+        if tally.with_thinking:
+            output.say(
+                f"{tally.ended_while_thinking:,} ended while thinking, "
+                f"and a budget ended the thinking of {tally.ended_by_budget:,}."
+            )
+
+    output.report(result, render, as_json=as_json)
+    return Exit.PROBLEM_FOUND if tally.problems else Exit.DONE
+
+
+def _show_batch(summary: Summary) -> None:
+    if summary.total > 1:
+        output.say(counted(summary.total, "response"))
+        _show_counts(summary.endings, summary.flags)
+    for warning in summary.warnings:
+        output.warn(warning)
+    for explained in summary.shown:
+        if summary.total > 1:
+            output.say("")
+        _show_choice(explained, located=summary.total > 1 or bool(summary.unreadable))
+    if 0 < len(summary.shown) < summary.total:
+        output.say(f"\nShowing {len(summary.shown)} of {summary.total:,}; --all shows every one.")
+    _show_unreadable(summary)
+    for note in summary.notes:
+        output.note(note)
+
+
+def _show_record(name: str, summary: Summary, notes: list[str]) -> None:
+    output.say(f"{counted(summary.total, 'request')} to {name}")
+    _show_counts(summary.endings, fixes=True)
+    for warning in summary.warnings:
+        output.warn(warning)
+    for note in notes:
+        output.note(note)
+
+
+def _show_counts(
+    endings: Mapping[Ending, int], flags: Mapping[Flag, int] | None = None, *, fixes: bool = False
+) -> None:
+    total = sum(endings.values())
+    table = Table.grid(padding=(0, 2))
+    table.add_column(no_wrap=True)
+    table.add_column(justify="right", no_wrap=True)
+    table.add_column(justify="right", no_wrap=True)
+    table.add_column()
+    for ending, count in sorted(endings.items(), key=lambda item: -item[1]):
+        fix = FIXES.get(ending, "") if fixes else ""
+        table.add_row(_ending(ending), f"{count:,}", share(count, total), fix)
+    for flag, count in sorted((flags or {}).items(), key=lambda item: -item[1]):
+        table.add_row(Text("flagged ") + _flag(flag), f"{count:,}", share(count, total))
+    output.console().print(Padding.indent(table, 2))
+
+
+def _show_choice(explained: ExplainedChoice, *, located: bool) -> None:
+    verdict = explained.verdict
+    if located:
+        output.console().print(Text(_location(explained), "bold"), soft_wrap=True)
+    rows = [(_ending(verdict.ending), verdict.evidence, verdict.fix)]
+    rows += [(_flag(each.flag), each.evidence, each.fix) for each in verdict.findings]
+    table = Table.grid(padding=(0, 2))
+    table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    for name, evidence, fix in rows:
+        table.add_row(name, Text(evidence) + Text(f"\n{fix}" if fix else "", "cyan"))
+    output.console().print(Padding.indent(table, 2 if located else 0))
+
+
+def _show_unreadable(summary: Summary) -> None:
+    if not summary.unreadable:
+        return
+    output.say(f"\n{counted(summary.unreadable, 'line')} could not be read:")
+    for each in summary.unreadable_lines:
+        output.say(f"  {each['file']}:{each['line']}: {each['reason']}")
+    if more := summary.unreadable - len(summary.unreadable_lines):
+        output.say(f"  and {more:,} more")
+
+
+def _location(explained: ExplainedChoice) -> str:
+    parts = [f"{explained.file}:{explained.line}"]
+    if explained.custom_id is not None:
+        parts.append(quoted(explained.custom_id))
+    if explained.index is not None:
+        parts.append(f"choice {explained.index}")
+    return " ".join(parts)
+
+
+def _ending(ending: Ending) -> Text:
+    if ending is Ending.UNKNOWN:
+        return Text(ending, "yellow")
+    return Text(ending, "green" if ending in PASSING else "red")
+
+
+def _flag(flag: Flag) -> Text:
+    return Text(flag, "red" if flag in SPOILING else "yellow")

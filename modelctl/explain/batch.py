@@ -1,18 +1,152 @@
-"""Explain files of responses, with whatever is known about their requests and their server."""
+"""Explain files of responses, and add the verdicts up in bounded memory."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import TextIO
+from typing import Any, TextIO
 
 from modelctl.errors import BadInput
+from modelctl.explain.choice import Caveat, Exchange
 from modelctl.explain.documents import Unreadable, read_documents
-from modelctl.explain.exchanges import Exchange, Found, read_file
+from modelctl.explain.exchanges import Found, read_file
 from modelctl.explain.judge import judge
-from modelctl.explain.readers.base import Caveat
 from modelctl.explain.request import Request, read_request
-from modelctl.explain.summary import Explained, Summary
-from modelctl.explain.values import Json, Unrecognised, mapping
-from modelctl.records.in_effect import InEffect
+from modelctl.explain.values import Json, Unrecognised, mapping, quoted
+from modelctl.explain.verdict import Verdict
+from modelctl.records.endings import PASSING, TOLERATED_SHARE, Ending, Flag, share
+from modelctl.records.engine_settings import EngineSettings
+from modelctl.wording import counted
+
+
+@dataclass(slots=True)
+class ExplainedChoice:
+    file: str
+    line: int
+    custom_id: str | None
+    index: int | None
+    """None for the only choice of its response."""
+    verdict: Verdict
+
+    def as_json(self) -> dict[str, Any]:
+        verdict = self.verdict
+        return {
+            "file": self.file,
+            "line": self.line,
+            "custom_id": self.custom_id,
+            "index": self.index or 0,
+            "ending": verdict.ending,
+            "evidence": verdict.evidence,
+            "fix": verdict.fix,
+            "problem": verdict.is_problem,
+            "flags": [
+                {"flag": each.flag, "evidence": each.evidence, "fix": each.fix}
+                for each in verdict.findings
+            ],
+        }
+
+
+@dataclass
+class Summary:
+    keep: int
+    endings: Counter[Ending] = field(default_factory=Counter)
+    flags: Counter[Flag] = field(default_factory=Counter)
+    unfit: int = 0
+    empty: int = 0
+    """Complete and with no other fault, but with no answer."""
+    answered: int = 0
+    unreadable: int = 0
+    unreadable_lines: list[dict[str, Any]] = field(default_factory=list)
+    unanswered: set[str | None] = field(default_factory=set)
+    """The `custom_id` of each request that no response has matched yet."""
+    _first: list[ExplainedChoice] = field(default_factory=list)
+    _spoiled: list[ExplainedChoice] = field(default_factory=list)
+    _advised: list[ExplainedChoice] = field(default_factory=list)
+    unfinished: list[str] = field(default_factory=list)
+    """A sentence for each log of a run that did not get to its end."""
+    notes: dict[str, None] = field(default_factory=dict)
+    """What the files cannot show, each said once."""
+
+    @property
+    def all_empty(self) -> bool:
+        return bool(self.empty) and not self.answered
+
+    @property
+    def problems(self) -> int:
+        return self.unfit + self.empty * self.all_empty
+
+    @property
+    def passed(self) -> bool:
+        return not (self.problems or self.unreadable or self.unanswered or self.unfinished)
+
+    @property
+    def total(self) -> int:
+        return self.endings.total()
+
+    @property
+    def shown(self) -> list[ExplainedChoice]:
+        """Every choice of a small batch; of a large one, those that most need attention."""
+        if self.total <= self.keep:
+            return self._first
+        return (self._spoiled + self._advised)[: self.keep]
+
+    @property
+    def warnings(self) -> list[str]:
+        empty = ["No response has an answer. Check the stop strings and the chat template."]
+        return empty * self.all_empty + self._distortion() + self._missing() + self.unfinished
+
+    def _missing(self) -> list[str]:
+        if not self.unanswered:
+            return []
+        count, example = counted(len(self.unanswered), "request"), min(self.unanswered, key=str)
+        return [f"No response matches {count} of --request, such as {quoted(example)}."]
+
+    def _distortion(self) -> list[str]:
+        incomplete = sum(count for ending, count in self.endings.items() if ending not in PASSING)
+        if self.total < 2 or self.problems <= TOLERATED_SHARE * self.total:
+            return []
+        what = "were cut short or lost" if incomplete == self.problems else "are unfit to score"
+        count = f"{self.problems:,} of {counted(self.total, 'response')}"
+        warning = f"{count} ({share(self.problems, self.total)}) {what}"
+        bias = " The longest traces are the likeliest to be cut." if incomplete else ""
+        return [f"{warning}, which is enough to distort an evaluation.{bias}"]
+
+    def add(self, explained: ExplainedChoice) -> None:
+        verdict = explained.verdict
+        self.endings[verdict.ending] += 1
+        for finding in verdict.findings:
+            self.flags[finding.flag] += 1
+        self._remember(self._first, explained)
+        if verdict.ending is not Ending.SCORED:
+            self.answered += verdict.answered
+            self.empty += not (verdict.answered or verdict.is_problem)
+        if verdict.is_problem:
+            self.unfit += 1
+            self._remember(self._spoiled, explained)
+        elif verdict.findings:
+            self._remember(self._advised, explained)
+
+    def add_unreadable(self, file: str, line: int, reason: str) -> None:
+        self.unreadable += 1
+        self._remember(self.unreadable_lines, {"file": file, "line": line, "reason": reason})
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "total": self.total,
+            "endings": dict(self.endings.most_common()),
+            "flags": dict(self.flags.most_common()),
+            "problems": self.problems,
+            "unreadable": self.unreadable,
+            "unreadable_lines": self.unreadable_lines,
+            "unanswered": len(self.unanswered),
+            "warnings": self.warnings,
+            "notes": list(self.notes),
+            "choices": [each.as_json() for each in self.shown],
+        }
+
+    def _remember(self, kept: list[Any], item: Any) -> None:
+        if len(kept) < self.keep:
+            kept.append(item)
+
 
 Requests = dict[str | None, Request]
 """By `custom_id`. The request under None stands for every response."""
@@ -22,10 +156,10 @@ RESPONSE_FIELDS = {"choices", "output", "response", "stop_reason"}
 
 
 @dataclass(frozen=True)
-class Evidence:
+class OutsideEvidence:
     """What a file of responses may lack."""
 
-    server: InEffect = field(default_factory=InEffect)
+    server: EngineSettings = field(default_factory=EngineSettings)
     requests: Requests = field(default_factory=dict)
     budget_for: Callable[[Request], int | None] = lambda request: request.budget
     closing_words: str | None = None
@@ -35,11 +169,13 @@ class Evidence:
         return exchange.request or self.requests.get(exchange.custom_id) or self.requests.get(None)
 
 
-def explain_file(name: str, file: TextIO, evidence: Evidence, summary: Summary) -> None:
+def explain_file(name: str, file: TextIO, evidence: OutsideEvidence, summary: Summary) -> None:
     explain_all(name, read_file(name, file), evidence, summary)
 
 
-def explain_all(name: str, found: Iterable[Found], evidence: Evidence, summary: Summary) -> None:
+def explain_all(
+    name: str, found: Iterable[Found], evidence: OutsideEvidence, summary: Summary
+) -> None:
     before = summary.total + summary.unreadable
     for exchange in found:
         if isinstance(exchange, Caveat):
@@ -57,7 +193,7 @@ def explain_all(name: str, found: Iterable[Found], evidence: Evidence, summary: 
         for choice in exchange.choices:
             index = choice.index if len(exchange.choices) > 1 else None
             verdict = judge(choice, request, evidence.server, budget, evidence.closing_words)
-            summary.add(Explained(name, exchange.line, exchange.custom_id, index, verdict))
+            summary.add(ExplainedChoice(name, exchange.line, exchange.custom_id, index, verdict))
     if summary.total + summary.unreadable == before:
         summary.add_unreadable(name, 1, "it is empty")
 

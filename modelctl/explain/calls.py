@@ -6,14 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from modelctl.explain import markup
-from modelctl.explain.arguments import delimiter_left_in
-from modelctl.explain.case import Case
 from modelctl.explain.choice import ToolCall
-from modelctl.explain.quoting import unquoted
+from modelctl.explain.markup import delimiter_left_in, unquoted
 from modelctl.explain.request import Request
 from modelctl.explain.values import quoted
-from modelctl.explain.verdict import Finding
-from modelctl.records.names import PASSING, Ending, Flag
+from modelctl.explain.verdict import ChoiceFacts, Finding
+from modelctl.records.endings import PASSING, Ending, Flag
 
 PARSER_FIX = "Check --tool-call-parser."
 _BARE_CALL = re.compile(
@@ -29,7 +27,7 @@ _BARE_CALL = re.compile(
 """Llama, xLAM and the pythonic families have no delimiter. Others lose theirs as special tokens."""
 
 
-def bad_call(case: Case) -> Finding | None:
+def bad_call(case: ChoiceFacts) -> Finding | None:
     choice = case.choice
     unparsed = None if choice.api == "completions" else _unparsed(choice.content, case)
     if case.ending not in PASSING and (choice.tool_calls or unparsed):
@@ -51,7 +49,7 @@ def bad_call(case: Case) -> Finding | None:
     return None
 
 
-def missing_call(case: Case) -> Finding | None:
+def missing_call(case: ChoiceFacts) -> Finding | None:
     choice = case.choice
     required = case.request.required_call if case.request else None
     required = choice.required_call if required is None else required
@@ -68,7 +66,7 @@ def missing_call(case: Case) -> Finding | None:
     return Finding(Flag.MISSING_TOOL_CALL, f"{what} was required, but none came back", PARSER_FIX)
 
 
-def _unparsed(text: str, case: Case) -> str | None:
+def _unparsed(text: str, case: ChoiceFacts) -> str | None:
     if start := markup.tool_call_start(text):
         return quoted(start)
     if case.request and case.request.tool_names and not case.called:

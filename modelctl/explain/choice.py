@@ -1,7 +1,9 @@
-"""One generated sequence, in the same terms whichever API it came through."""
+"""What a saved response is read into, in the same terms whichever API or tool it came through."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from modelctl.explain.request import Request
 
 Api = Literal["chat", "completions", "responses", "anthropic"]
 
@@ -56,3 +58,26 @@ class Choice:
     """What to change, where only the format's reader knows."""
     has_media: bool = False
     """Whether an image or audio came back, which is an answer too."""
+
+
+@dataclass(slots=True)
+class Exchange:
+    line: int
+    choices: list[Choice]
+    request: Request | None = None
+    custom_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Caveat:
+    """Something that holds for a whole file."""
+
+    text: str
+    fails: bool = False
+
+
+def keeps_no_finish_reason(tool: str) -> Caveat:
+    return Caveat(
+        f"{tool} keeps no finish reason, so an answer that was cut part-way cannot be told from "
+        "a whole one here. `modelctl exec -- COMMAND` can tell."
+    )

@@ -7,12 +7,12 @@ by how a line starts, so no format is guessed and a bad line spoils only itself.
 import io
 import json
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TextIO
 
-from modelctl.explain.readers import curl
-from modelctl.explain.values import quoted
+from modelctl.explain.values import Unrecognised, quoted
 
 MAX_CHARACTERS = 64 * 2**20
 TOO_LARGE = f"larger than {MAX_CHARACTERS // 2**20} MiB, the limit for one line or response"
@@ -65,7 +65,7 @@ def read_documents(file: TextIO, head: str = "") -> Iterator[Document | Unreadab
 
 def _items(file: TextIO, head: str) -> Iterator[_Item]:
     spread: _Spread | None = None
-    for number, line in curl.bodies(enumerate(_lines(file, head), 1)):
+    for number, line in bodies(enumerate(_lines(file, head), 1)):
         if spread and line is not None and spread.takes(line):
             continue
         if spread:
@@ -199,3 +199,135 @@ def _lines(file: TextIO, head: str) -> Iterator[str | None]:
 
 def _indent(line: str) -> int:
     return len(line) - len(line.lstrip())
+
+
+CHUNK = 2**18
+_SPACE = re.compile(r"[\s\ufeff]*")
+_PUNCTUATION = frozenset('{}[],:"')
+
+
+class JsonCursor:
+    """Streaming parsers refuse the NaN that Python writes, and Inspect's scores often hold one."""
+
+    def __init__(self, file: TextIO, head: str) -> None:
+        self._file, self._text, self._at = file, head, 0
+        self.line = 1
+
+    def rest(self) -> str:
+        """What has been read from the file but not used."""
+        return self._text[self._at :]
+
+    def peek(self) -> str:
+        """The next character that is not white space."""
+        while True:
+            if (character := self._text[self._at : self._at + 1]) in _PUNCTUATION:
+                return character
+            space = _SPACE.match(self._text, self._at)
+            self._move(space.end() if space else self._at)
+            if self._at < len(self._text) or not self._read_more():
+                return self._text[self._at : self._at + 1]
+
+    def value(self) -> Any:
+        self.peek()
+        while True:
+            try:
+                value, end = _decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                if not self._read_more():
+                    raise Unrecognised(f"the JSON is damaged or cut short: {error.msg}") from None
+            except (RecursionError, ValueError):
+                raise Unrecognised(TOO_DEEP) from None
+            else:
+                # A number may go on in the next chunk.
+                if len(self._text) - end > len("e+") or not self._read_more():
+                    self._move(end)
+                    return value
+
+    def items(self) -> Iterator[Document]:
+        """The items of an array."""
+        for _ in self._entries("[", "]"):
+            yield Document(self.line, self.value())
+
+    def members(self) -> Iterator[Any]:
+        """Stop at each value of an object, for the caller to read."""
+        for _ in self._entries("{", "}"):
+            key = self.value()
+            self._expect(":")
+            yield key
+
+    def _entries(self, opener: str, closer: str) -> Iterator[None]:
+        self._expect(opener)
+        while self.peek() != closer:
+            yield
+            if self.peek() != closer:
+                self._expect(",")
+        self._expect(closer)
+
+    def _expect(self, character: str) -> None:
+        if self.peek() != character:
+            raise Unrecognised(f"the JSON is damaged or cut short: expected {character}")
+        self._move(self._at + 1)
+
+    def _move(self, to: int) -> None:
+        self.line += self._text.count("\n", self._at, to)
+        self._at = to
+
+    def _read_more(self) -> bool:
+        held = len(self._text) - self._at
+        if held > MAX_CHARACTERS:
+            raise Unrecognised(TOO_LARGE)
+        if more := self._file.read(max(CHUNK, held)):
+            self._text, self._at = self.rest() + more, 0
+        return bool(more)
+
+
+# It may follow the previous body on the same line, since few bodies end in a newline.
+STATUS = re.compile(r"HTTP/\d(?:\.\d)? ([1-5]\d\d)\b([^\"\n]*)$")
+HEADER = re.compile(r"(?!data:|event:)[\w-]+:")
+KEPT_OF_A_FAILURE = 2**16
+
+Line = tuple[int, str | None]
+"""Its number and its text, which is None if it is too long."""
+
+
+@dataclass
+class _Response:
+    line: int
+    status: int
+    reason: str
+    in_headers: bool = True
+    body: str = ""
+
+    def stand_in(self, *, is_last: bool) -> Iterator[Line]:
+        """A batch line for a failure, whose body need not be JSON, or for a missing body."""
+        is_interim = self.status // 100 in (1, 3) or "established" in self.reason.lower()
+        if (is_interim and not is_last) or (self.status < 300 and self.body):
+            return
+        response: object = None
+        if self.status >= 300:
+            body = None
+            with suppress(ValueError, RecursionError):
+                body = json.loads(self.body)
+            response = {"status_code": self.status, "body": body if isinstance(body, dict) else {}}
+        yield self.line, json.dumps({"response": response})
+
+
+def bodies(lines: Iterable[Line]) -> Iterator[Line]:
+    response: _Response | None = None
+    for number, line in lines:
+        if line is None or not (response or line.startswith("HTTP/")):
+            yield number, line
+            continue
+        status = STATUS.search(line, max(line.rfind("HTTP/"), 0))
+        line = line[: status.start()] if status else line
+        if response and not (response.in_headers and HEADER.match(line)):
+            response.in_headers = False
+            if len(response.body) < KEPT_OF_A_FAILURE:
+                response.body += line.strip()
+            if response.status < 300:
+                yield number, line
+        if status:
+            yield from response.stand_in(is_last=False) if response else ()
+            response = _Response(number, int(status[1]), status[2])
+    if response:
+        yield from response.stand_in(is_last=True)

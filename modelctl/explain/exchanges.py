@@ -4,28 +4,32 @@ import io
 import json
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, zip_longest
 from typing import TextIO
 
-from modelctl.explain.choice import Choice
-from modelctl.explain.documents import END_OF_STREAM, Document, Unreadable, read_documents
-from modelctl.explain.long_json import Cursor
-from modelctl.explain.open_streams import OpenStreams
-from modelctl.explain.readers import (
-    anthropic_batch,
-    bench_serve,
-    evalscope,
-    inspect_log,
-    lm_eval,
-    offline,
-    sdk_events,
+from modelctl.explain import inspect_log, lm_eval, markup
+from modelctl.explain.choice import NOT_KEPT, Caveat, Choice, Exchange, keeps_no_finish_reason
+from modelctl.explain.documents import (
+    END_OF_STREAM,
+    Document,
+    JsonCursor,
+    Unreadable,
+    read_documents,
 )
-from modelctl.explain.readers.base import Caveat
-from modelctl.explain.readers.base import Exchange as Exchange
 from modelctl.explain.request import RequestReader
-from modelctl.explain.shapes import error_message, read_response
-from modelctl.explain.streams import is_event
-from modelctl.explain.values import Json, NotAResponse, Unrecognised, integer, mapping
+from modelctl.explain.response import error_message, read_response
+from modelctl.explain.streams import OpenStreams, is_event
+from modelctl.explain.values import (
+    Json,
+    NotAResponse,
+    Unrecognised,
+    array,
+    integer,
+    mapping,
+    objects,
+    quoted,
+    text,
+)
 
 HEAD = 2**16
 _INSPECT_LOG = re.compile(r'\s*\{\s*"version":\s*\d+,\s*"(?:status|eval)"')
@@ -43,7 +47,7 @@ def read_file(name: str, file: TextIO) -> Iterator[Found]:
     reader, head = _Reader(name), file.read(HEAD)
     # These two may be far larger than any one response, so they are not parsed whole.
     while (is_log := _INSPECT_LOG.match(head)) or _ARRAY_ON_ONE_LINE.match(head):
-        cursor = Cursor(file, head)
+        cursor = JsonCursor(file, head)
         try:
             yield from inspect_log.read_json(cursor) if is_log else reader.read(cursor.items())
         except Unrecognised as error:
@@ -68,13 +72,14 @@ def read_body(body: str) -> list[Choice]:
 class _Reader:
     def __init__(self, name: str) -> None:
         self._streams = OpenStreams()
+        samples = lm_eval.LmEvalSamples(name)
         self._formats = (
-            lm_eval.Samples(name),
-            evalscope,
-            inspect_log,
-            offline,
-            bench_serve,
-            anthropic_batch,
+            (samples.recognises, samples.read),
+            (inspect_log.is_evalscope_prediction, inspect_log.read_evalscope_prediction),
+            (inspect_log.is_inspect_log, inspect_log.read_inspect_log),
+            (_is_offline_output, _read_offline_output),
+            (_is_benchmark_result, _read_benchmark_result),
+            (_is_anthropic_batch_result, _read_anthropic_batch_result),
         )
         self._requests = RequestReader()
         self._first_repeat: int | None = None
@@ -92,13 +97,13 @@ class _Reader:
     def finish(self) -> Iterator[Found]:
         yield from self._streams.close_all()
         if self._first_repeat and not self._streams.any_seen:
-            yield Unreadable(self._first_repeat, sdk_events.ONLY_REPEATS)
+            yield Unreadable(self._first_repeat, ONLY_REPEATS)
 
     def _read(self, document: Document) -> Iterable[Found]:
         line, streams = document.line, self._streams
         if document.value == END_OF_STREAM:
             return streams.end_latest()
-        if (value := sdk_events.api_event(mapping(document.value))) is None:
+        if (value := api_event(mapping(document.value))) is None:
             self._first_repeat = self._first_repeat or line
             return ()
         if document.is_event or is_event(value, streams.get(value)):
@@ -109,9 +114,9 @@ class _Reader:
 
     def _read_whole(self, line: int, value: Json) -> Iterable[Found]:
         if "choices" not in value and "response" not in value:
-            for each in self._formats:
-                if each.recognises(value):
-                    return each.read(line, value)
+            for recognises, read in self._formats:
+                if recognises(value):
+                    return read(line, value)
         return [_unwrap(line, value, self._requests)]
 
 
@@ -140,3 +145,77 @@ def _wrapped_choices(wrapper: Json) -> list[Choice]:
     if status >= 300:
         return [Choice(finish="error", error=error_message(body) or f"HTTP {status}")]
     return read_response(body or response)
+
+
+def _is_offline_output(value: Json) -> bool:
+    return "outputs" in value and not value.keys().isdisjoint(("request_id", "prompt", "finished"))
+
+
+def _read_offline_output(line: int, output: Json) -> Iterator[Exchange]:
+    if not (outputs := objects(output["outputs"])):
+        raise Unrecognised("it has no outputs")
+    # A `CompletionOutput` has the same fields as a choice of /v1/completions.
+    usage = {"prompt_tokens": len(array(output.get("prompt_token_ids"))) or None}
+    choices = read_response({"choices": outputs, "usage": usage})
+    if markup.left_open(text(output.get("prompt"))):
+        for choice in choices:
+            choice.starts_thinking = True
+    name = output.get("request_id")
+    yield Exchange(line, choices, None, None if name is None else str(name))
+
+
+BENCHMARK_COLUMNS = ("generated_texts", "errors", "input_lens", "output_lens")
+
+
+def _is_benchmark_result(value: Json) -> bool:
+    return "generated_texts" in value or ("request_throughput" in value and "completed" in value)
+
+
+def _read_benchmark_result(line: int, result: Json) -> Iterator[Exchange | Caveat]:
+    if "generated_texts" not in result:
+        raise Unrecognised("this result holds no responses; run the benchmark with --save-detailed")
+    yield keeps_no_finish_reason("`vllm bench serve`")
+    rows = zip_longest(*(array(result.get(column)) for column in BENCHMARK_COLUMNS))
+    for number, (generated, error, prompt_tokens, output_tokens) in enumerate(rows):
+        choice = Choice(
+            api="completions" if result.get("backend") in ("openai", "vllm") else "chat",
+            finish="error" if error else NOT_KEPT,
+            signal="the benchmark keeps no finish reason",
+            error=text(error).strip().rpartition("\n")[2] or None,  # It may be a traceback.
+            content=text(generated),
+            prompt_tokens=integer(prompt_tokens),
+            output_tokens=integer(output_tokens),
+        )
+        yield Exchange(line, [choice], custom_id=f"request {number}")
+
+
+def _is_anthropic_batch_result(value: Json) -> bool:
+    return "custom_id" in value and "result" in value
+
+
+def _read_anthropic_batch_result(line: int, entry: Json) -> Iterator[Exchange]:
+    result = mapping(entry["result"])
+    signal = f"the result is {quoted(result.get('type'))}"
+    match result.get("type"):
+        case "succeeded":
+            choices = read_response(mapping(result.get("message")))
+        case "canceled" | "expired":
+            choices = [Choice(finish="abort", signal=signal, fix="Send it again.")]
+        case _:
+            choices = [Choice(finish="error", signal=signal, error=error_message(result))]
+    yield Exchange(line, choices, custom_id=str(entry["custom_id"]))
+
+
+OPENAI_REPEATS = ("content.", "refusal.", "tool_calls.function.", "logprobs.")
+ANTHROPIC_REPEATS = ("text", "thinking", "signature", "citation", "input_json", "compaction")
+ONLY_REPEATS = "only a stream helper's text events were saved; save every event, or the response"
+
+
+def api_event(value: Json) -> Json | None:
+    """The value as the API sent it, or None for a repeat."""
+    kind = value.get("type")
+    if not isinstance(kind, str):
+        return value
+    if kind == "chunk":
+        return mapping(value.get("chunk"))
+    return None if kind in ANTHROPIC_REPEATS or kind.startswith(OPENAI_REPEATS) else value

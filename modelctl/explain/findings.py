@@ -1,30 +1,27 @@
-"""What else is wrong with a choice, whatever its ending. Each function looks for one thing."""
+"""Find what else is wrong with a choice, whatever its ending. Each finder looks for one thing."""
 
 import re
 
-from modelctl.explain import budgets, calls, delimiters, limits, loops, markup, stop_ids
-from modelctl.explain.budgets import WRAP_UP_TOKENS as WRAP_UP_TOKENS
-from modelctl.explain.case import OPENER_AND_EOS_TOKENS as OPENER_AND_EOS_TOKENS
-from modelctl.explain.case import Case as Case
-from modelctl.explain.usage import EMPTY_ANSWER_TOKENS, most_tokens_in
+from modelctl.explain import calls, limits, markup
+from modelctl.explain.response import EMPTY_ANSWER_TOKENS, most_tokens_in
 from modelctl.explain.values import integer, quoted
-from modelctl.explain.verdict import Finding
-from modelctl.records.names import COMPLETE, CUT_BY_A_LIMIT, Ending, Flag
+from modelctl.explain.verdict import ChoiceFacts, Finding
+from modelctl.records.endings import COMPLETE, CUT_BY_A_LIMIT, Ending, Flag
 
 PARSER_FIX = "Start the server with this model's --reasoning-parser."
 SPACED_LETTER = re.compile(r"[^\W\d_\u0e00-\U0010ffff]")
 """A letter of a script that puts spaces between its words."""
 
 
-def find_all(case: Case) -> list[Finding]:
+def find_all(case: ChoiceFacts) -> list[Finding]:
     return [finding for find in FINDERS if (finding := find(case))]
 
 
-def _no_answer(case: Case) -> Finding | None:
+def _no_answer(case: ChoiceFacts) -> Finding | None:
     if case.ending is Ending.UNKNOWN and not case.answer.strip():
         evidence = "the thinking was never closed" if case.only_thought else "the answer is empty"
         return Finding(Flag.NO_ANSWER, evidence, _room_for_an_answer(case))
-    if case.ending in COMPLETE and not case.answered and budgets.ended_the_thinking(case):
+    if case.ending in COMPLETE and not case.answered and ended_the_thinking(case):
         evidence = "a budget ended the thinking, and no answer followed"
         return Finding(Flag.NO_ANSWER, evidence, "Raise thinking_token_budget.")
     if not case.only_thought or _chose_to_say_nothing(case):
@@ -37,7 +34,7 @@ def _no_answer(case: Case) -> Finding | None:
     return Finding(Flag.NO_ANSWER, evidence, fix if case.ending is Ending.EOS else None)
 
 
-def _room_for_an_answer(case: Case) -> str:
+def _room_for_an_answer(case: ChoiceFacts) -> str:
     request, limit = case.request, "the limit on output"
     if request and request.max_tokens:
         limit = f"{request.limit_field} from {request.max_tokens:,}"
@@ -47,7 +44,7 @@ def _room_for_an_answer(case: Case) -> str:
     return fix
 
 
-def _output_lost(case: Case) -> Finding | None:
+def _output_lost(case: ChoiceFacts) -> Finding | None:
     choice, request = case.choice, case.request
     if case.answered or case.ending not in COMPLETE:
         return None
@@ -67,12 +64,12 @@ def _output_lost(case: Case) -> Finding | None:
     return Finding(Flag.OUTPUT_LOST, evidence, fix)
 
 
-def _chose_to_say_nothing(case: Case) -> bool:
+def _chose_to_say_nothing(case: ChoiceFacts) -> bool:
     """Whether thinking was closed before the EOS, which makes an empty answer the model's own."""
     return case.ending is Ending.EOS and case.thinking_was_closed
 
 
-def _stop_in_reasoning(case: Case) -> Finding | None:
+def _stop_in_reasoning(case: ChoiceFacts) -> Finding | None:
     if not case.only_thought:
         return None
     unreported = case.request.stop_strings if case.request and not case.choice.reports_stop else ()
@@ -85,7 +82,7 @@ def _stop_in_reasoning(case: Case) -> Finding | None:
     return Finding(Flag.STOP_IN_REASONING, evidence, "Remove it from stop: thinking matches too.")
 
 
-def _stop_in_word(case: Case) -> Finding | None:
+def _stop_in_word(case: ChoiceFacts) -> Finding | None:
     stop = case.choice.stop
     if case.ending is not Ending.STOP_STRING or not isinstance(stop, str):
         return None
@@ -101,7 +98,7 @@ def _stop_in_word(case: Case) -> Finding | None:
     return Finding(Flag.STOP_IN_WORD, evidence, "Begin the stop string with a space or a newline.")
 
 
-def _wrong_parser(case: Case) -> Finding | None:
+def _wrong_parser(case: ChoiceFacts) -> Finding | None:
     choice, request = case.choice, case.request
     thinking = request.thinking if request else None
     if choice.api == "completions":
@@ -124,29 +121,29 @@ def _wrong_parser(case: Case) -> Finding | None:
     return None
 
 
-def _answer_tag_left(case: Case) -> str | None:
+def _answer_tag_left(case: ChoiceFacts) -> str | None:
     choice, request = case.choice, case.request
     end = markup.lone_answer_end(choice.content, request.answer_tags if request else ())
     if not end or choice.reasoning:
         return end
     # With no thought before it, the opening tag may be in a prompt that was not saved.
     family = f"{choice.model} {case.server.reasoning_parser}"
-    return end if delimiters.WRAPS_ITS_ANSWER.search(family) else None
+    return end if markup.WRAPS_ITS_ANSWER.search(family) else None
 
 
-def _loop(case: Case) -> Finding | None:
-    shortest = loops.SHORTEST if case.only_thought else loops.TAIL
-    if len(case.reasoning) < shortest or not (passage := loops.repeated_passage(case.reasoning)):
+def _loop(case: ChoiceFacts) -> Finding | None:
+    shortest = SHORTEST if case.only_thought else TAIL
+    if len(case.reasoning) < shortest or not (passage := repeated_passage(case.reasoning)):
         return None
     fix = "Set a thinking budget, or raise temperature or presence_penalty."
     return Finding(Flag.REASONING_LOOP, f"the thinking keeps repeating {quoted(passage)}", fix)
 
 
-def _bad_stop_id(case: Case) -> Finding | None:
+def _bad_stop_id(case: ChoiceFacts) -> Finding | None:
     fix = "Remove it from stop_token_ids: the model's own EOS ids always apply."
     size = case.server.vocabulary_size
     for token_id in case.request.stop_ids if case.request else ():
-        family = stop_ids.foreign_family(token_id, case.choice.model, case.server.eos_ids)
+        family = foreign_family(token_id, case.choice.model, case.server.eos_ids)
         if token_id < 0 or (size and token_id >= size):
             evidence = f"stop id {token_id} is outside the vocabulary"
             return Finding(Flag.STOP_ID_OUT_OF_RANGE, evidence, fix)
@@ -158,7 +155,7 @@ def _bad_stop_id(case: Case) -> Finding | None:
     return None
 
 
-def _completions_default(case: Case) -> Finding | None:
+def _completions_default(case: ChoiceFacts) -> Finding | None:
     if case.ending is Ending.MAX_TOKENS and limits.got_completions_default(
         case.choice, case.request
     ):
@@ -166,7 +163,7 @@ def _completions_default(case: Case) -> Finding | None:
     return None
 
 
-def _greedy(case: Case) -> Finding | None:
+def _greedy(case: ChoiceFacts) -> Finding | None:
     request, temperature = case.request, case.choice.temperature
     if request and temperature is None:
         default = (case.server.sampling_defaults or {}).get("temperature")
@@ -178,6 +175,109 @@ def _greedy(case: Case) -> Finding | None:
     return Finding(Flag.GREEDY, evidence, "Use the temperature on the model's card, often 0.6.")
 
 
+CLOSING_TOKENS = 6
+"""What an enforced budget may run over by: the rest of a character, a newline and the markers."""
+WRAP_UP_TOKENS = 64
+"""A budget may force a closing sentence before the end marker, and that counts as reasoning."""
+SHORT_WRAP_UP_TOKENS = 32
+
+
+def reached_or_ignored(case: ChoiceFacts) -> Finding | None:
+    budget, spent = case.budget, case.choice.reasoning_tokens
+    if budget is None or budget < 0:
+        return None
+    closed = case.thinking_was_closed
+    if not spent and not closed:
+        spent = case.choice.output_tokens
+    if not spent or spent < budget - 1:
+        return None
+    over, words = spent - budget, case.closing_words
+    if over > _room_to_close(case, budget):
+        evidence = f"the budget of {budget:,} was ignored: thinking ran to {spent:,} tokens"
+        fix = "Run `modelctl check` to see whether this server enforces budgets."
+        return Finding(Flag.BUDGET_IGNORED, evidence, fix)
+    forced = words in case.reasoning if words and case.reasoning else over <= CLOSING_TOKENS
+    if not (budget and closed and forced):
+        return None
+    evidence = f"the budget of {budget:,} probably ended thinking, after {spent:,} tokens"
+    return Finding(Flag.BUDGET_REACHED, evidence, "For more, raise thinking_token_budget.")
+
+
+def ended_the_thinking(case: ChoiceFacts) -> bool:
+    """Whether a budget forced the end of the thinking, as far as the response shows."""
+    if case.closing_words and case.reasoning.rstrip().endswith(case.closing_words):
+        return True
+    if case.budget == 0:
+        return (case.choice.output_tokens or 0) > 1  # More than an EOS, so a marker was forced.
+    finding = reached_or_ignored(case)
+    return finding is not None and finding.flag is Flag.BUDGET_REACHED
+
+
+def _room_to_close(case: ChoiceFacts, budget: int) -> int:
+    """How many tokens past the budget the forced text may account for."""
+    words = case.closing_words
+    if words is None:
+        # Thinking that ends by itself just past a large budget is rare; past a small one it is not.
+        return min(max(budget // 4, SHORT_WRAP_UP_TOKENS), WRAP_UP_TOKENS)
+    if case.reasoning and case.thinking_was_closed and words not in case.reasoning:
+        return CLOSING_TOKENS
+    return CLOSING_TOKENS + most_tokens_in(words)
+
+
+SHORTEST = 1000
+TAIL = 4000
+SAMPLES = 32
+PASSAGE = 32
+NEW_PASSAGES = 6
+"""As many samples as may be new in a loop."""
+ARITHMETIC = 0.1
+"""Above this share of digits the numbers are the work, and not a counter of rounds."""
+
+
+def repeated_passage(thinking: str) -> str | None:
+    """A passage that the thinking keeps coming back to at its end, if it loops."""
+    if len(thinking) < SHORTEST:
+        return None
+    written = thinking.encode(errors="replace")
+    text = written.translate(None, b"0123456789")
+    tail = min(TAIL, len(text) // 2)
+    ending = written[-TAIL:]
+    if len(ending.translate(None, b"0123456789")) < (1 - ARITHMETIC) * len(ending):
+        text, tail = written, min(TAIL, len(written) // 2)
+    new, last = 0, len(text) - PASSAGE
+    for at in range(last, last - tail, -(tail // SAMPLES + 1)):
+        if text.find(text[at : at + PASSAGE], 0, at) < 0:
+            new += 1
+            if new > NEW_PASSAGES:
+                return None
+    return thinking[-2 * PASSAGE :].partition(" ")[2].strip() or thinking[-PASSAGE:]
+
+
+# Each family's end-of-text and end-of-turn ids, from its generation config. Families whose ids are
+# small are left out, since a small id says nothing about where it came from.
+FAMILIES = {
+    "Llama": {128001, 128008, 128009, 200001, 200007, 200008},
+    "Qwen": {151643, 151645, 248044, 248046},
+    "gpt-oss": {199999, 200002, 200012},
+}
+
+
+def family_of(token_id: int) -> str | None:
+    return next((family for family, ids in FAMILIES.items() if token_id in ids), None)
+
+
+def foreign_family(token_id: int, model: str, eos_ids: list[int]) -> str | None:
+    """The family that `token_id` ends a turn in, if this model is known not to be of it."""
+    family = family_of(token_id)
+    if family is None:
+        return None
+    if eos_ids:
+        # Special tokens sit together, so an id far from every EOS id is from another vocabulary.
+        return family if all(abs(token_id - eos_id) > 256 for eos_id in eos_ids) else None
+    named = [name for name in FAMILIES if name.lower() in model.lower()]
+    return family if named and family not in named else None
+
+
 FINDERS = (
     _stop_in_reasoning,
     _stop_in_word,
@@ -186,7 +286,7 @@ FINDERS = (
     calls.bad_call,
     calls.missing_call,
     _wrong_parser,
-    budgets.reached_or_ignored,
+    reached_or_ignored,
     _loop,
     _bad_stop_id,
     _completions_default,

@@ -2,23 +2,23 @@
 
 import re
 
-from modelctl.explain import limits, stop_ids
+from modelctl.explain import findings, limits
 from modelctl.explain.choice import NOT_KEPT, SCORED, Choice
-from modelctl.explain.findings import Case, find_all
+from modelctl.explain.findings import find_all
 from modelctl.explain.request import Request
 from modelctl.explain.values import quoted
-from modelctl.explain.verdict import FIXES, Verdict
-from modelctl.records.in_effect import InEffect
-from modelctl.records.names import CUT_BY_A_LIMIT, Ending, Flag
+from modelctl.explain.verdict import FIXES, ChoiceFacts, Verdict
+from modelctl.records.endings import CUT_BY_A_LIMIT, Ending, Flag
+from modelctl.records.engine_settings import EngineSettings
 
-NOTHING_KNOWN = InEffect()
+NOTHING_KNOWN = EngineSettings()
 SGLANG_NAN = "NaN happened"
 
 
 def judge(
     choice: Choice,
     request: Request | None = None,
-    server: InEffect = NOTHING_KNOWN,
+    server: EngineSettings = NOTHING_KNOWN,
     budget: int | None = None,
     closing_words: str | None = None,
 ) -> Verdict:
@@ -26,7 +26,7 @@ def judge(
     verdict = _ending(choice, request, server)
     if budget is None and request:
         budget = request.budget
-    case = Case(choice, verdict.ending, request, server, budget, closing_words)
+    case = ChoiceFacts(choice, verdict.ending, request, server, budget, closing_words)
     verdict.findings, verdict.answered = find_all(case), case.answered
     if verdict.ending in CUT_BY_A_LIMIT and any(
         each.flag is Flag.REASONING_LOOP for each in verdict.findings
@@ -37,7 +37,7 @@ def judge(
     return verdict
 
 
-def _ending(choice: Choice, request: Request | None, server: InEffect) -> Verdict:
+def _ending(choice: Choice, request: Request | None, server: EngineSettings) -> Verdict:
     if choice.finish == NOT_KEPT:
         return Verdict(Ending.UNKNOWN, choice.signal)
     if choice.finish == SCORED or (choice.finish == "length" and request and request.only_scores):
@@ -67,7 +67,7 @@ def _ending(choice: Choice, request: Request | None, server: InEffect) -> Verdic
     return _with_usual_fix(Ending.ERROR, f"{choice.signal}, which is no known ending")
 
 
-def _stopped(choice: Choice, request: Request | None, server: InEffect) -> Verdict:
+def _stopped(choice: Choice, request: Request | None, server: EngineSettings) -> Verdict:
     if choice.stop == SGLANG_NAN and not (request and SGLANG_NAN in request.stop_strings):
         evidence = f"SGLang sampled an invalid token, and says so as the stop {SGLANG_NAN!r}"
         return _with_usual_fix(Ending.ERROR, evidence)
@@ -90,7 +90,7 @@ def _stopped(choice: Choice, request: Request | None, server: InEffect) -> Verdi
     return Verdict(Ending.EOS, choice.signal)
 
 
-def _stopped_by_id(token_id: int, request: Request | None, server: InEffect) -> Verdict:
+def _stopped_by_id(token_id: int, request: Request | None, server: EngineSettings) -> Verdict:
     fix = "If that was early, change the request's stop_token_ids."
     if request and token_id in request.stop_ids:
         return Verdict(Ending.STOP_TOKEN, f"token {token_id} is in stop_token_ids", fix)
@@ -100,7 +100,7 @@ def _stopped_by_id(token_id: int, request: Request | None, server: InEffect) -> 
         return Verdict(Ending.STOP_TOKEN, f"token {token_id} is none of the model's EOS ids", fix)
     if request:
         return Verdict(Ending.EOS, f"token {token_id} is not in the request, so a secondary EOS id")
-    if family := stop_ids.family_of(token_id):
+    if family := findings.family_of(token_id):
         return Verdict(Ending.EOS, f"token {token_id} is an EOS id of {family} models")
     evidence = f"token {token_id} is a stop id or a secondary EOS id; --request would say which"
     return Verdict(Ending.STOP_TOKEN, evidence)

@@ -3,13 +3,15 @@
 from modelctl.explain.choice import Choice
 from modelctl.explain.request import Request
 from modelctl.explain.verdict import FIXES, Verdict
-from modelctl.records.in_effect import InEffect
-from modelctl.records.names import Ending
+from modelctl.records.endings import Ending
+from modelctl.records.engine_settings import EngineSettings
 
 COMPLETIONS_DEFAULT = 16
 
 
-def limit_reached(choice: Choice, request: Request | None, server: InEffect) -> Verdict | None:
+def limit_reached(
+    choice: Choice, request: Request | None, server: EngineSettings
+) -> Verdict | None:
     """The limit that the counts equal, if any. Raising the other would change nothing."""
     prompt, output = _prompt_tokens(choice, request), choice.output_tokens
     if output is None:
@@ -23,7 +25,7 @@ def limit_reached(choice: Choice, request: Request | None, server: InEffect) -> 
     return None
 
 
-def judge_length(choice: Choice, request: Request | None, server: InEffect) -> Verdict:
+def judge_length(choice: Choice, request: Request | None, server: EngineSettings) -> Verdict:
     if verdict := limit_reached(choice, request, server):
         return verdict
     if choice.output_tokens is None:
@@ -41,7 +43,7 @@ def got_completions_default(choice: Choice, request: Request | None) -> bool:
 
 
 def _from_other_counts(
-    choice: Choice, output: int, request: Request | None, server: InEffect
+    choice: Choice, output: int, request: Request | None, server: EngineSettings
 ) -> Verdict:
     asked = request.max_tokens if request else None
     prompt, context = _prompt_tokens(choice, request), server.context
@@ -70,7 +72,7 @@ def _from_other_counts(
     return _max_tokens(f"{choice.signal}, and {used} leave room in the context of {context:,}")
 
 
-def _from_limits_alone(choice: Choice, request: Request | None, server: InEffect) -> Verdict:
+def _from_limits_alone(choice: Choice, request: Request | None, server: EngineSettings) -> Verdict:
     """This choice has no count of its own, but the lowest limit must have come first."""
     prompt, asked = _prompt_tokens(choice, request), request.max_tokens if request else None
     if asked is not None and prompt is not None and server.context is not None:

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from modelctl.explain import delimiters, markup
+from modelctl.explain import markup
 from modelctl.explain.values import Json, array, integer, mapping, objects, text
 
 # In order of precedence, where a request has several.
 LIMIT_FIELDS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
 
 
-class Prompt(NamedTuple):
+class ContinuedPrompt(NamedTuple):
     """Text that the model continues: a completion's prompt, or a chat's unfinished message."""
 
     text: str = ""
@@ -34,7 +34,7 @@ class Request:
     """By tool name."""
     several_prompts: bool
     stop_strings: tuple[str, ...] = ()
-    prompts: tuple[Prompt, ...] = ()
+    prompts: tuple[ContinuedPrompt, ...] = ()
     choices_per_prompt: int = 1
     echoes: bool = False
     answer_tags: tuple[str, ...] = ()
@@ -45,10 +45,10 @@ class Request:
     """The tool that must be called, or "" if any will do."""
     only_scores: bool = False
 
-    def prompt_of(self, index: int) -> Prompt:
+    def prompt_of(self, index: int) -> ContinuedPrompt:
         """A batch's choices are numbered prompt by prompt."""
         place = index // self.choices_per_prompt if len(self.prompts) > 1 else 0
-        return self.prompts[place] if 0 <= place < len(self.prompts) else Prompt()
+        return self.prompts[place] if 0 <= place < len(self.prompts) else ContinuedPrompt()
 
 
 def read_request(body: Json) -> Request:
@@ -139,16 +139,16 @@ def _strings(value: Any) -> tuple[str, ...]:
     return (value,) if isinstance(value, str) else ()
 
 
-def _prompts(body: Json) -> tuple[Prompt, ...]:
+def _prompts(body: Json) -> tuple[ContinuedPrompt, ...]:
     prompts = _strings(body.get("prompt"))
     if body.get("continue_final_message") and (messages := objects(body.get("messages"))):
         prompts = (text(messages[-1].get("content")),)
-    return tuple(Prompt(each, bool(markup.left_open(each))) for each in prompts)
+    return tuple(ContinuedPrompt(each, bool(markup.left_open(each))) for each in prompts)
 
 
 def _answer_tags(body: Json) -> tuple[str, ...]:
     said = str([body.get(name) for name in ("messages", "input", "system", "instructions")])
-    return tuple(tag for tag in delimiters.ANSWER_TAGS if f"{tag}>" in said) if ">" in said else ()
+    return tuple(tag for tag in markup.ANSWER_TAGS if f"{tag}>" in said) if ">" in said else ()
 
 
 def _asks_for_scores(body: Json) -> bool:

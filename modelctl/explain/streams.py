@@ -1,13 +1,16 @@
 """Fold a stream's events into the response that the same request would get unstreamed."""
 
+import json
 from abc import ABC, abstractmethod
 from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
 
-from modelctl.explain.choice import Choice
-from modelctl.explain.gateways import keep_native
-from modelctl.explain.shapes import error_message, has_media, read_response
-from modelctl.explain.streamed_calls import StreamedCalls
-from modelctl.explain.values import Json, integer, mapping, objects, text
+from modelctl.explain.choice import Choice, Exchange
+from modelctl.explain.documents import Unreadable
+from modelctl.explain.response import error_message, has_media, keep_native, read_response
+from modelctl.explain.values import Json, Unrecognised, integer, mapping, objects, text
 
 ANTHROPIC_EVENTS = ("message_", "content_block_", "ping")
 
@@ -227,3 +230,127 @@ class AnthropicStream(Stream):
         if not self.finished:
             choices[0].finish = choices[0].output_tokens = None
         return choices
+
+
+@dataclass(slots=True)
+class _Call:
+    id: str = ""
+    name: str = ""
+    is_custom: bool = False
+    pieces: list[str] = field(default_factory=list)
+
+    def is_followed_by(self, id_: str, name: str, piece: str, *, numbered: bool) -> bool:
+        """Whether a delta that would otherwise go to this call begins the next one."""
+        if not (name and self.name):
+            return False
+        if id_ and self.id:
+            return id_ != self.id
+        return not numbered and (name != self.name or (piece[:1] == "{" and self._is_whole()))
+
+    def _is_whole(self) -> bool:
+        if not self.pieces or not self.pieces[-1].rstrip().endswith("}"):
+            return False
+        try:
+            json.loads("".join(self.pieces))
+        except ValueError:
+            return False
+        return True
+
+
+class StreamedCalls:
+    def __init__(self) -> None:
+        self._calls: list[_Call] = []
+        self._by_key: dict[int | str, _Call] = {}
+
+    def add(self, delta: Json) -> None:
+        index, id_ = integer(delta.get("index")), str(delta.get("id") or "")
+        custom = mapping(delta.get("custom"))
+        body = custom or mapping(delta.get("function"))
+        name, piece = text(body.get("name")), text(body.get("input" if custom else "arguments"))
+        key = id_ if index is None else index
+        call = self._by_key.get(key)
+        if index is None and self._calls and not (id_ and call):
+            call = self._calls[-1]
+        if call is None or call.is_followed_by(id_, name, piece, numbered=index is not None):
+            self._calls.append(call := _Call())
+        self._by_key[key] = call
+        call.id = call.id or id_
+        call.is_custom |= bool(custom)
+        if name != call.name:  # Some servers repeat it in every chunk, and others split it.
+            call.name += name
+        if piece:
+            call.pieces.append(piece)
+
+    def whole(self) -> list[Json]:
+        return [
+            {"custom": {"name": call.name, "input": "".join(call.pieces)}}
+            if call.is_custom
+            else {"function": {"name": call.name, "arguments": "".join(call.pieces)}}
+            for call in self._calls
+        ]
+
+
+AWAITING_USAGE = 256
+"""How many finished streams are held, since the usage comes in a chunk after the finish."""
+UNFINISHED = 10_000
+"""Beyond this many at once, the oldest is taken to be lost."""
+
+Closed = Iterator[Exchange | Unreadable]
+
+
+class OpenStreams:
+    def __init__(self) -> None:
+        self._open: dict[str, tuple[int, Stream]] = {}
+        self._finished: dict[str, None] = {}
+        self._latest = ""
+        self._interleaved = False
+        self.any_seen = False
+
+    def add(self, line: int, event: Json) -> Closed:
+        """An event that names no stream belongs to the same one as the event before it."""
+        key = stream_id(event) or self._latest
+        if key != self._latest and key in self._open:
+            self._interleaved = True
+        if key in self._open and not self._open[key][1].continues_with(event):
+            yield from self._close(key)
+        if key not in self._open:
+            if event.get("choices") == [] or event.get("type") == "ping":
+                return  # Too little to begin a stream with.
+            self._open[key] = line, open_stream(event)
+        self._latest, self.any_seen, stream = key, True, self._open[key][1]
+        stream.add(event)
+        if stream.has_ended:
+            self._finished[key] = None
+        else:
+            self._finished.pop(key, None)
+        if len(self._finished) > AWAITING_USAGE:
+            yield from self._close(next(iter(self._finished)))
+        if len(self._open) > UNFINISHED:
+            yield from self._close(next(iter(self._open)))
+
+    def get(self, event: Json) -> Stream | None:
+        """The open stream that has this event's id."""
+        found = self._open.get(stream_id(event)) if self._open else None
+        return found[1] if found else None
+
+    def end_latest(self) -> Closed:
+        """At `[DONE]`, which does not say whose it is once there are several."""
+        is_alone = list(islice(self._open, 2)) == [self._latest]
+        if not self._interleaved and (is_alone or self._latest in self._finished):
+            yield from self._close(self._latest)
+
+    def close_finished(self) -> Closed:
+        for key in list(self._finished):
+            yield from self._close(key)
+
+    def close_all(self) -> Closed:
+        for key in list(self._open):
+            yield from self._close(key)
+
+    def _close(self, key: str) -> Closed:
+        line, stream = self._open.pop(key)
+        self._finished.pop(key, None)
+        try:
+            yield Exchange(line, stream.choices())
+        except (Unrecognised, RecursionError) as error:
+            yield Unreadable(line, str(error))

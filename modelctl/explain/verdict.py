@@ -1,8 +1,12 @@
-"""What `explain` concludes about one choice."""
+"""What is known about one choice, and what `explain` concludes from it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from modelctl.records.names import PASSING, Ending, Flag
+from modelctl.explain import markup
+from modelctl.explain.choice import Choice
+from modelctl.explain.request import Request
+from modelctl.records.endings import PASSING, Ending, Flag
+from modelctl.records.engine_settings import EngineSettings
 
 FIXES = {
     Ending.MAX_TOKENS: "Raise max_tokens in the request.",
@@ -48,3 +52,69 @@ class Verdict:
     @property
     def is_problem(self) -> bool:
         return self.ending not in PASSING or any(each.flag in SPOILING for each in self.findings)
+
+
+OPENER_AND_EOS_TOKENS = 2
+
+
+@dataclass(slots=True)
+class ChoiceFacts:
+    choice: Choice
+    ending: Ending
+    request: Request | None
+    server: EngineSettings
+    budget: int | None
+    closing_words: str | None = None
+    """What the server forces before the end marker, if that is known. Usually nothing."""
+    reasoning: str = field(init=False)
+    answer: str = field(init=False)
+    thought: bool = field(init=False)
+    called: bool = field(init=False)
+    answered: bool = field(init=False)
+    """Whether anything but reasoning came back."""
+    only_thought: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        choice = self.choice = _after_the_prompt(self.choice, self.request)
+        self.reasoning, self.answer = choice.reasoning, choice.content
+        if not self.reasoning and self.ending is not Ending.SCORED:
+            self.reasoning, self.answer = markup.split_raw(choice.content)
+            if choice.starts_thinking and self.answer == choice.content:
+                self.reasoning, self.answer = _split_at_a_call(choice.content)
+        self.thought = bool(self.reasoning.strip() or choice.reasoning_tokens)
+        self.called = bool(choice.tool_calls)
+        self.answered = self.called or choice.has_media or bool(self.answer.strip())
+        self.only_thought = self.thought and not self.answered
+
+    @property
+    def thinking_was_closed(self) -> bool:
+        choice = self.choice
+        if not self.only_thought:
+            return True
+        if choice.content and (choice.reasoning or markup.reasoning_end(choice.content)):
+            return True
+        if not choice.output_tokens or not choice.reasoning_tokens:
+            return False
+        return choice.output_tokens - choice.reasoning_tokens > OPENER_AND_EOS_TOKENS
+
+
+def _after_the_prompt(choice: Choice, request: Request | None) -> Choice:
+    """The choice without an echo of its prompt, and knowing whether that opened a thought."""
+    if request is None or not (request.prompts or request.echoes):
+        return choice
+    prompt, opened = request.prompt_of(choice.index)
+    content = choice.content
+    if request.echoes and prompt and content.startswith(prompt):
+        content = content[len(prompt) :]
+    elif request.echoes and (start := markup.left_open(content)):  # As for a prompt of token ids.
+        content, opened = content.rpartition(start)[2], True
+    if not opened and content == choice.content:
+        return choice
+    return replace(choice, content=content, starts_thinking=opened or choice.starts_thinking)
+
+
+def _split_at_a_call(text: str) -> tuple[str, str]:
+    """Some families go from thinking straight to a call, with no end marker."""
+    call = markup.tool_call_start(text)
+    at = text.index(call) if call else len(text)
+    return text[:at], text[at:]

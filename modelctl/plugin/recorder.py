@@ -1,21 +1,177 @@
-"""One for each API process: collects requests as they end, and writes them from a thread."""
+"""Turn the requests of one API process into rows of the server's record.
+
+A row joins two views. The engine knows the token counts, but says `stop` for four different endings
+and nothing at all of a request that was abandoned or rejected. The HTTP layer knows those, and
+nothing of the counts. The engine's view comes from its outputs, or from its statistics when those
+could not be read.
+"""
 
 import logging
 import os
 import queue
+import re
 import threading
+import time
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from modelctl.records import in_effect, record, run_log
-from modelctl.records.alarm import CutAlarm
-from modelctl.records.in_effect import InEffect
-from modelctl.records.tracker import Call, engine_row
+from modelctl.plugin.recorder_thinking import ThinkingReader
+from modelctl.records import engine_settings, record, run_log
+from modelctl.records.endings import COMPLETE, Ending
+from modelctl.records.engine_settings import EngineSettings
+from modelctl.records.record import ABANDONED, REJECTED, Row
 
-if TYPE_CHECKING:
-    from modelctl.plugin.recorder_thinking import ThinkingReader
+ENGINE_ENDINGS = {
+    "stop": Ending.EOS,
+    "abort": Ending.ABORTED,
+    "error": Ending.ERROR,
+    "repetition": Ending.REPETITION,
+}
+# Quotes inside a JSON string are escaped, so generated text cannot match these.
+_STOP = re.compile(
+    rb'_reason":"(?:(?P<tool>tool_calls|tool_use)"'
+    rb'|(?P<string>stop_sequence"|stop","stop_reason":")'
+    rb'|stop","stop_reason":(?P<id>\d+))'
+)
+_RESPONSES_TOOL_CALL = b'"type":"function_call"'
+_STREAMED_ERRORS = (b'data: {"error"', b"event: error", b"event: response.failed")
+_OVER_THE_CONTEXT = re.compile(rb"context length|max_model_len|maximum model length")
+
+
+def engine_row(reason: str, prompt_tokens: int, output_tokens: int, context: int | None) -> Row:
+    fills_context = context is not None and prompt_tokens + output_tokens >= context
+    limit = Ending.CONTEXT_LIMIT if fills_context else Ending.MAX_TOKENS
+    ending = limit if reason == "length" else ENGINE_ENDINGS.get(reason, Ending.ERROR)
+    return Row(time.time(), ending, prompt_tokens, output_tokens)
+
+
+@dataclass(eq=False)
+class TrackedRequest:
+    """One HTTP request to generate."""
+
+    request_id: Callable[[], str | None]
+    """None until vLLM has given it one."""
+    is_probe: bool
+    status: int = 0
+    abandoned: bool = False
+    failed: bool = False
+    stops: list[Ending | int] = field(default_factory=list)
+    finished: list[Row] = field(default_factory=list)
+    """From the engine's statistics."""
+    watched: list[Row] | None = None
+    """From the engine's outputs, which say more. None if they were not all read."""
+    engine_ids: set[str] = field(default_factory=set)
+    generating: int = 0
+    over_the_context: bool = False
+    run_log: Path | None = None
+    ended_at: float | None = None
+    """When its reply was over. Its rows are made a little later."""
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether it still generates after a good reply, as a background response does."""
+        return self.generating > 0 and not self._unseen_by_engine([])
+
+    @property
+    def refusal(self) -> str:
+        """Why it was rejected, in a word: `context`, or else the HTTP status."""
+        return "context" if self.over_the_context else str(self.status)
+
+    def owns(self, engine_id: str) -> bool:
+        """The engine adds a suffix for each prompt of a request."""
+        mine = self.request_id()
+        return engine_id in self.engine_ids or (
+            mine is not None and engine_id.startswith(mine) and engine_id[len(mine) :][:1] in "-_"
+        )
+
+    def read(self, body: bytes) -> None:
+        if self.status >= 400 or body.startswith(_STREAMED_ERRORS):
+            self.failed = self.failed or self.status < 400
+            self.over_the_context = _OVER_THE_CONTEXT.search(body) is not None
+        # This runs for each streamed token, and `find` costs far less than `finditer` or `in`.
+        if body.find(b'_reason":"') >= 0:
+            for match in _STOP.finditer(body):
+                ending = Ending.TOOL_CALL if match["tool"] else Ending.STOP_STRING
+                self.stops.append(int(match["id"]) if match["id"] else ending)
+        if not self.stops and body.find(_RESPONSES_TOOL_CALL) >= 0:
+            self.stops.append(Ending.TOOL_CALL)
+
+    def rows(self, server: EngineSettings) -> list[Row]:
+        if self.is_probe:
+            return []
+        if self.watched is None:
+            stops = (named_stop(stop, server) for stop in self.stops)
+            rows = [
+                row._replace(outcome=next(stops, Ending.EOS)) if row.outcome == Ending.EOS else row
+                for row in self.finished
+            ]
+        else:
+            rows = _with_tool_calls(self.watched, self.stops.count(Ending.TOOL_CALL))
+        when = self.ended_at or time.time()
+        return rows + [Row(when, outcome) for outcome in self._unseen_by_engine(rows)]
+
+    def _unseen_by_engine(self, rows: list[Row]) -> list[str]:
+        if self.abandoned:
+            return [ABANDONED]
+        if 400 <= self.status < 500 or self.status == 503:
+            return [REJECTED]
+        counted = any(row.outcome == Ending.ERROR for row in rows)
+        return [Ending.ERROR] if (self.failed or self.status >= 500) and not counted else []
+
+
+def named_stop(stop: Ending | int, server: EngineSettings) -> Ending:
+    if isinstance(stop, Ending):
+        return stop
+    return Ending.EOS if stop in server.eos_ids else Ending.STOP_TOKEN
+
+
+def _with_tool_calls(rows: list[Row], calls: int) -> list[Row]:
+    """Only the reply says how many choices were parsed as calls, so the likeliest are taken."""
+    whole = [place for place, row in enumerate(rows) if row.outcome in COMPLETE]
+    called = sorted(whole, key=lambda place: not rows[place].answered)[:calls]
+    return [_as_tool_call(row) if place in called else row for place, row in enumerate(rows)]
+
+
+def _as_tool_call(row: Row) -> Row:
+    if row.thinking_tokens is None:
+        return row._replace(outcome=Ending.TOOL_CALL, answered=True)
+    return row._replace(outcome=Ending.TOOL_CALL, answered=True, ended_while_thinking=False)
+
+
+INTERVAL_SECONDS = 60
+
+
+class CutAlarm:
+    """At most one warning a minute for each limit, so that a common one cannot hide a rare one."""
+
+    def __init__(self) -> None:
+        self._last_warned: dict[str, float] = {}
+        self._passed_over: Counter[str] = Counter()
+
+    def warning_for(self, row: Row) -> str | None:
+        if row.outcome not in (Ending.CONTEXT_LIMIT, Ending.MAX_TOKENS):
+            return None
+        last = self._last_warned.get(row.outcome)
+        if last is not None and 0 <= row.time - last < INTERVAL_SECONDS:
+            self._passed_over[row.outcome] += 1
+            return None
+        self._last_warned[row.outcome] = row.time
+        others = self._passed_over.pop(row.outcome, 0)
+        return _describe(row) + (f" It cut {others} more since the last warning." if others else "")
+
+
+def _describe(row: Row) -> str:
+    prompt, output = row.prompt_tokens, row.output_tokens
+    if row.outcome == Ending.CONTEXT_LIMIT:
+        return (
+            f"A response was cut by the context limit: {prompt} prompt + {output} output tokens "
+            f"reached --max-model-len {prompt + output}. `modelctl lengths` recommends a size."
+        )
+    return f"A response was cut by max_tokens, after {output} output tokens."
+
 
 FOLDER_VARIABLE = "MODELCTL_RECORD_DIR"
 SETTINGS_VARIABLE = "MODELCTL_SETTINGS_ID"
@@ -33,24 +189,26 @@ def recorder() -> "Recorder":
 class Recorder:
     def __init__(self, folder: Path, settings_id: str) -> None:
         self.folder, self.settings_id = folder, settings_id
-        self.server = InEffect()
+        self.server = EngineSettings()
         self.thinking: ThinkingReader | None = None
         """None where the model's markers are unknown."""
         self.decode: Callable[..., str] | None = None
         """The tokenizer's. None if the server has none."""
         self.reads_outputs = False
-        self._calls: dict[Call, None] = {}  # Oldest first, which is the order they tend to end in.
+        self._calls: dict[
+            TrackedRequest, None
+        ] = {}  # Oldest first, which is the order they tend to end in.
         self._alarm = CutAlarm()
-        self._disk = Disk()
+        self._disk = BackgroundWriter()
 
-    def describe(self, server: InEffect) -> None:
+    def describe(self, server: EngineSettings) -> None:
         self.server = server
-        self._disk.submit(partial(server.save, self.folder / in_effect.FILE_NAME))
+        self._disk.submit(partial(server.save, self.folder / engine_settings.FILE_NAME))
 
-    def open(self, call: Call) -> None:
+    def open(self, call: TrackedRequest) -> None:
         self._calls[call] = None
 
-    def close(self, call: Call) -> None:
+    def close(self, call: TrackedRequest) -> None:
         del self._calls[call]
         rows = call.rows(self.server)
         self._write(rows)
@@ -77,7 +235,7 @@ class Recorder:
             self._disk.submit(partial(record.append, path, self.settings_id, rows))
 
 
-class Disk:
+class BackgroundWriter:
     """A full or stalled disk costs rows of the record, and never a request."""
 
     def __init__(self) -> None:

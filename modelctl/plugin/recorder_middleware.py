@@ -1,13 +1,25 @@
-"""The recorder's view of HTTP: probes, rejections, clients that left, and which stop fired."""
+"""Watch each request to generate for the recorder: its HTTP messages, and its choices' tokens.
+
+No published hook shows the tokens, so the engine's `generate` is wrapped. The wrapper only reads,
+and passes on every output and exception. If reading ever fails it stands aside, and rows come from
+the statistics, which know nothing of thinking.
+"""
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, MutableMapping
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Awaitable, Callable, MutableMapping, Sequence
+from contextlib import aclosing
+from contextvars import ContextVar
+from functools import cache, wraps
 from typing import Any
 
-from modelctl.plugin.recorder import recorder
-from modelctl.plugin.recorder_outputs import current_call, watch_outputs
-from modelctl.records.tracker import Call
+from modelctl.budget.profiles import profile_in_force
+from modelctl.budget.requests import BUDGET_ARG, budget_in_worker
+from modelctl.plugin.recorder import TrackedRequest, engine_row, logger, named_stop, recorder
+from modelctl.plugin.recorder_thinking import ThinkingReader
+from modelctl.records.endings import Ending
+from modelctl.records.record import SCORED, Row
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -67,7 +79,7 @@ def has_header(scope: Message, wanted: bytes) -> bool:
     return any(name == wanted for name, _ in scope["headers"])
 
 
-def _close_soon(call: Call) -> None:
+def _close_soon(call: TrackedRequest) -> None:
     def close() -> None:
         (_close_soon if call.goes_on else recorder().close)(call)
 
@@ -80,7 +92,7 @@ class _Watch:
         self._state = scope.setdefault("state", {})
         self._answered = False
         is_probe = has_header(scope, PROBE_HEADER)
-        self.call = Call(self._request_id, is_probe, run_log=scope.pop(RUN_LOG_KEY, None))
+        self.call = TrackedRequest(self._request_id, is_probe, run_log=scope.pop(RUN_LOG_KEY, None))
 
     async def receive(self) -> Message:
         message = await self._receive()
@@ -101,3 +113,164 @@ class _Watch:
     def _request_id(self) -> str | None:
         """vLLM leaves it in the request's state for middleware to find."""
         return getattr(self._state.get("request_metadata"), "request_id", None)
+
+
+Outputs = AsyncGenerator[Any, None]
+
+FIRST_TOKENS = 16
+"""Nearly every answer shows text within these, so the rest need not be decoded."""
+
+current_call: ContextVar[TrackedRequest | None] = ContextVar("modelctl_call", default=None)
+_profile = cache(profile_in_force)
+
+
+@cache
+def watch_outputs(app: Any) -> None:
+    """Wrap the application's engine client, which does not exist until it has started."""
+    try:
+        engine = app.state.engine_client
+        engine.generate = _watching(engine.generate)
+        recorder().reads_outputs = True
+    except Exception as error:
+        logger.warning("modelctl: Thinking will not be recorded: %s", error)
+
+
+def _watching(generate: Callable[..., Outputs]) -> Callable[..., Outputs]:
+    @wraps(generate)
+    def watched(*args: Any, **kwargs: Any) -> Outputs:
+        outputs, call = generate(*args, **kwargs), current_call.get()
+        if call is None:
+            return outputs
+        if not recorder().reads_outputs:
+            _stand_aside(call)
+            return outputs
+        try:
+            named = dict(zip(("prompt", "sampling_params", "request_id"), args, strict=False))
+            named |= kwargs
+            generation = _Generation(call, named["sampling_params"], named["request_id"])
+        except Exception:
+            _stand_aside(call)
+            return outputs
+        return generation.follow(outputs)
+
+    return watched
+
+
+def _stand_aside(call: TrackedRequest) -> None:
+    if recorder().reads_outputs:
+        logger.exception("modelctl: Thinking is no longer being recorded.")
+    recorder().reads_outputs, call.watched = False, None
+
+
+class _Generation:
+    """The choices of one prompt."""
+
+    def __init__(self, call: TrackedRequest, params: Any, request_id: str) -> None:
+        self._call, self._params = call, params
+        # Each step of a beam search looks like scoring, but must not hide that it may be cut.
+        self._only_scores = _only_scores(params) and "-beam-" not in request_id
+        self._in_pieces = params.output_kind.name == "DELTA"
+        self._tokens: defaultdict[int, list[int]] = defaultdict(list)
+        self._ended: set[int] = set()
+        call.engine_ids.add(request_id)
+        call.watched = call.watched or []
+
+    async def follow(self, outputs: Outputs) -> Outputs:
+        call = self._call
+        call.generating += 1
+        try:
+            async with aclosing(outputs):
+                async for output in outputs:
+                    try:
+                        for choice in output.outputs:
+                            if self._in_pieces:
+                                self._tokens[choice.index] += choice.token_ids
+                            if choice.finish_reason:
+                                self._finish(output.prompt_token_ids or (), choice)
+                    except Exception:
+                        _stand_aside(call)
+                    yield output
+        finally:
+            call.generating -= 1
+
+    def _finish(self, prompt: Sequence[int], choice: Any) -> None:
+        if self._call.watched is None or choice.index in self._ended:
+            return
+        self._ended.add(choice.index)
+        tokens = self._tokens.pop(choice.index) if self._in_pieces else choice.token_ids
+        server, stop = recorder().server, choice.stop_reason
+        row = engine_row(choice.finish_reason, len(prompt), len(tokens), server.context)
+        if row.outcome == Ending.EOS and stop is not None:
+            named = Ending.STOP_STRING if isinstance(stop, str) else named_stop(stop, server)
+            row = row._replace(outcome=named)
+        if choice.finish_reason in ("stop", "length") and self._only_scores:
+            row = row._replace(outcome=SCORED)
+        elif reader := recorder().thinking:
+            row = self._with_thinking(row, reader, prompt, tokens, stop)
+        else:
+            row = row._replace(answered=self._has_text(self._returned(row, tokens), stop))
+        self._call.watched.append(row)
+
+    def _returned(self, row: Row, tokens: Sequence[int]) -> Sequence[int]:
+        """Leave out the token that ended a choice, unless the request asked to have it."""
+        included = row.outcome == Ending.STOP_TOKEN and self._params.include_stop_str_in_output
+        ended_by_a_token = row.outcome in (Ending.EOS, Ending.STOP_TOKEN)
+        return tokens[:-1] if ended_by_a_token and not included else tokens
+
+    def _has_text(self, answer: Sequence[int], stop: Any) -> bool | None:
+        """Whether the client gets anything but white space from these tokens."""
+        params, decode = self._params, recorder().decode
+        if decode is None:
+            return None
+        text = ""
+        for end in (FIRST_TOKENS, len(answer)):
+            text = decode(list(answer[:end]), skip_special_tokens=params.skip_special_tokens)
+            if isinstance(stop, str):
+                if len(text.strip()) > len(stop) and stop not in text:
+                    return True
+                if end < len(answer):  # What has shown so far may be the stop string's beginning.
+                    continue
+                # Before min_tokens, a stop string is text like any other.
+                at = text.rfind(stop) if params.min_tokens else text.find(stop)
+                if at >= 0:
+                    text = text[: at + len(stop) * params.include_stop_str_in_output]
+            if text.strip():
+                break
+        return bool(text.strip())
+
+    def _with_thinking(
+        self, row: Row, reader: ThinkingReader, prompt: Sequence[int], tokens: list[int], stop: Any
+    ) -> Row:
+        returned = self._returned(row, tokens)
+        if row.outcome in (Ending.EOS, Ending.STOP_TOKEN):
+            tokens = tokens[:-1]  # The token that ended it is no thought.
+        structured = self._params.structured_outputs is not None
+        budget = self._budget(reader, prompt, structured=structured)
+        thinking = reader.read(prompt, tokens, budget, structured=structured)
+        answer = () if thinking.still_open else returned[thinking.answer_from :]
+        answered = self._has_text(answer, stop)
+        # A stop string or id before any answer is the client's doing, unlike an EOS.
+        stopped = row.outcome in (Ending.STOP_STRING, Ending.STOP_TOKEN)
+        return row._replace(
+            thinking_tokens=thinking.tokens,
+            ended_by_budget=thinking.ended_by_budget,
+            answered=answered,
+            ended_while_thinking=thinking.still_open
+            or (thinking.began and stopped and not answered),
+        )
+
+    def _budget(
+        self, reader: ThinkingReader, prompt: Sequence[int], *, structured: bool
+    ) -> int | None:
+        params, markers = self._params, reader.markers
+        if (vllms := getattr(params, "thinking_token_budget", None)) is not None:
+            return max(int(vllms) - reader.thought_in_prompt(prompt), 0)
+        if BUDGET_ARG not in (params.extra_args or {}):
+            return None
+        forced_tokens = markers.forced_through_end if structured else len(markers.forced)
+        return budget_in_worker(params, _profile(), forced_tokens=forced_tokens)
+
+
+def _only_scores(params: Any) -> bool:
+    asked = (params.logprobs, params.prompt_logprobs, getattr(params, "logprob_token_ids", None))
+    return params.max_tokens in (0, 1) and any(each is not None for each in asked)

@@ -7,7 +7,7 @@ from vllm.v1.metrics.loggers import AggregateStatLoggerBase
 
 from modelctl.plugin.recorder import logger, recorder
 from modelctl.plugin.recorder_thinking import ThinkingReader
-from modelctl.records.in_effect import InEffect
+from modelctl.records.engine_settings import EngineSettings
 
 
 class RecordFinished(AggregateStatLoggerBase):  # type: ignore[misc]
@@ -17,11 +17,11 @@ class RecordFinished(AggregateStatLoggerBase):  # type: ignore[misc]
 
     def log_engine_initialized(self) -> None:
         try:
-            server = _in_effect(self._config)
+            server = _engine_settings(self._config)
         except Exception:
             # These attributes are not a stable interface, and no report is worth a failed start.
             logger.exception("modelctl: The settings in effect could not be read.")
-            server = InEffect(recorder().settings_id, self._config.model_config.max_model_len)
+            server = EngineSettings(recorder().settings_id, self._config.model_config.max_model_len)
         recorder().describe(server)
         try:
             tokenizer = cached_tokenizer_from_config(self._config.model_config)
@@ -55,9 +55,9 @@ def _thinking_reader(config: Any) -> ThinkingReader | None:
     return ThinkingReader(server_markers(config))
 
 
-def _in_effect(config: Any) -> InEffect:
+def _engine_settings(config: Any) -> EngineSettings:
     model = config.model_config
-    return InEffect(
+    return EngineSettings(
         settings_id=recorder().settings_id,
         context=model.max_model_len,
         sampling_defaults=model.get_diff_sampling_param(),

@@ -57,7 +57,7 @@ def _append(path: Path, entry: tuple[object, ...]) -> None:
             path.unlink()
 
 
-class Reader:
+class RunLogReader:
     """Follows a run's file as it grows."""
 
     def __init__(self, path: Path) -> None:

@@ -10,9 +10,13 @@ from pathlib import Path
 
 from vllm.v1.worker.gpu.sample.logits_processor.interface import LogitsProcessor
 
-from tests.endings.samples import CALL
 from tests.support.models import MARKERS, TOKEN_IDS
 
+# This runs in the server, where the rest of modelctl, and so the samples, cannot be imported.
+CALL = (
+    "<tool_call>\n<function=get_weather>\n<parameter=city>\nOslo\n</parameter>\n"
+    "</function>\n</tool_call>"
+)
 EOS = "<|im_end|>"
 THOUGHT = "Let me think this over with some care, one step after another. "
 _MARKER = re.compile("(" + "|".join(map(re.escape, MARKERS)) + ")")

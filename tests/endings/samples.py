@@ -5,7 +5,7 @@ import json
 from modelctl.explain.exchanges import read_body
 from modelctl.explain.judge import judge
 from modelctl.explain.request import read_request
-from modelctl.records.in_effect import InEffect
+from modelctl.records.engine_settings import EngineSettings
 
 CALL = (
     "<tool_call>\n<function=get_weather>\n<parameter=city>\nOslo\n</parameter>\n"
@@ -70,7 +70,7 @@ def lines(*values):
 def verdicts(response, request=None, **server):
     asked = None if request is None else read_request(request)
     body = response if isinstance(response, str) else json.dumps(response)
-    return [judge(choice, asked, InEffect(**server)) for choice in read_body(body)]
+    return [judge(choice, asked, EngineSettings(**server)) for choice in read_body(body)]
 
 
 def flags(response, request=None):

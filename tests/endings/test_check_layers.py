@@ -8,14 +8,16 @@ import httpx
 import pytest
 
 from modelctl.budget.format import ReasoningFormat
-from modelctl.records.in_effect import InEffect
+from modelctl.records.engine_settings import EngineSettings
 from modelctl.servers.checks.outcome import Failure
 from modelctl.servers.checks.probe import Probe
 from modelctl.servers.checks.run import LAYERS
 from tests.endings.samples import chat, chunk, sse
 
 EOS = "\x03"
-SERVER = InEffect(context=4096, sampling_defaults={}, eos_ids=[ord(EOS)], reasoning_parser="qwen3")
+SERVER = EngineSettings(
+    context=4096, sampling_defaults={}, eos_ids=[ord(EOS)], reasoning_parser="qwen3"
+)
 FLAGS = {"max-model-len": 4096, "tool-call-parser": "hermes"}
 JSON_CALL = '<tool_call>{"name": "get_weather", "arguments": {"city": "Oslo"}}</tool_call>'
 

@@ -9,12 +9,11 @@ from dataclasses import replace
 import pytest
 
 from modelctl.cli import exec as verb
-from modelctl.cli import exec_child
 from modelctl.records import run_log
 from modelctl.records.record import Row
 from modelctl.router import presence
 from modelctl.servers.definition import store
-from modelctl.servers.responses import runs
+from modelctl.servers.responses import harness, runs
 from modelctl.servers.responses.run_report import judge_run
 from tests.cli.stand_in import stand_in
 
@@ -31,12 +30,12 @@ def execute(cli, home, monkeypatch):
     monkeypatch.setattr(presence, "address", lambda: ADDRESS)
 
     def run(serve, *words, exit):
-        def harness(*args):
+        def served(*args):
             [log] = home.root.rglob("runs/*")
             serve(log)
-            return exec_child.run_harness(*args)
+            return harness.run_harness(*args)
 
-        monkeypatch.setattr(verb, "run_harness", harness)
+        monkeypatch.setattr(verb, "run_harness", served)
         report = home.root / "report.json"
         result = cli("exec", "--report", report, *words, exit=exit)
         assert not list(home.root.rglob("runs/*"))
@@ -125,7 +124,9 @@ def test_an_earlier_bundle_that_cannot_see_answers_is_named(execute):
 
 def test_a_server_that_stopped_is_never_a_pass(cli, home):
     with stand_in(home, "one") as process:
-        run = runs.Run("one", runs.Destination(*ADDRESS, frozenset(), frozenset()), process.pid)
+        run = runs.HarnessRun(
+            "one", runs.Destination(*ADDRESS, frozenset(), frozenset()), process.pid
+        )
         run.path.parent.mkdir()
         run.path.touch()
         answering(WHOLE)(run.path)
@@ -195,7 +196,7 @@ def test_a_server_that_cannot_record_runs_nothing(cli, home):
 def test_signals_reach_the_command(number):
     script = "trap 'exit 9' INT TERM; echo ready; for n in $(seq 900); do sleep 0.02; done"
     program = (
-        "from modelctl.cli.exec_child import *; "
+        "from modelctl.servers.responses.harness import *; "
         # A suite that runs in the background inherits SIGINT as ignored, and sh cannot trap that.
         "signal.signal(signal.SIGINT, signal.SIG_DFL); "
         f"exit(run_harness(['sh', '-c', {script!r}], os.environ, int))"

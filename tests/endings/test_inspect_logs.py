@@ -122,7 +122,7 @@ def test_a_damaged_archive_is_refused(explain, damage):
 
 
 def test_a_sample_past_the_limit_is_refused(explain, monkeypatch):
-    monkeypatch.setattr("modelctl.cli.explain_archive.MAX_CHARACTERS", 2**20)
+    monkeypatch.setattr("modelctl.explain.files.MAX_CHARACTERS", 2**20)
     refusal = explain(as_eval(sample(event(), input="a" * 2**20)), exit=2)["error"]
     assert "1 MiB, the limit" in refusal["message"]
 

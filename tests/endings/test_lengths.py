@@ -1,7 +1,12 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from modelctl.records.lengths import PERCENTILES, Distribution, Percentile, recommend_context
+from modelctl.servers.responses.lengths import (
+    PERCENTILES,
+    Distribution,
+    Percentile,
+    recommend_context,
+)
 
 samples = st.lists(st.tuples(st.integers(0, 300), st.booleans()), min_size=1, max_size=30)
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from modelctl.explain import open_streams
+from modelctl.explain import streams
 from tests.endings.samples import anthropic, chat, chunk, lines, model_output, responses, sse
 
 DONE = "[DONE]"
@@ -138,9 +138,9 @@ def test_interleaved_anthropic_streams_are_told_apart_by_the_helpers_last_event(
 
 
 def test_finished_streams_are_not_held_for_ever():
-    streams = open_streams.OpenStreams()
-    closed = [each for n in range(1000) for each in streams.add(n, chunk("stop", id=str(n)))]
-    assert len(closed) == 1000 - open_streams.AWAITING_USAGE
+    held = streams.OpenStreams()
+    closed = [each for n in range(1000) for each in held.add(n, chunk("stop", id=str(n)))]
+    assert len(closed) == 1000 - streams.AWAITING_USAGE
 
 
 def test_an_event_over_several_data_lines(explain):

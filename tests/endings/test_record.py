@@ -11,8 +11,8 @@ from prometheus_client.samples import Sample
 
 from modelctl import paths
 from modelctl.plugin import recorder
+from modelctl.plugin.recorder import CutAlarm
 from modelctl.records import record
-from modelctl.records.alarm import CutAlarm
 from modelctl.records.record import Row
 from modelctl.servers.live.truncation import record_path, truncation
 
@@ -106,7 +106,7 @@ def test_each_limit_warns_once_a_minute():
 def test_a_stalled_disk_drops_rows_and_says_so_once(monkeypatch, caplog):
     monkeypatch.setattr(recorder, "MAX_WAITING_WRITES", 2)
     monkeypatch.setattr(recorder, "logger", logging.getLogger("recorder"))
-    disk, thaw = recorder.Disk(), threading.Event()
+    disk, thaw = recorder.BackgroundWriter(), threading.Event()
     for _ in range(10):
         disk.submit(thaw.wait)
     assert caplog.text.count("too slow") == 1

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from modelctl.plugin import recorder, recorder_middleware, recorder_outputs
+from modelctl.plugin import recorder, recorder_middleware
 from modelctl.plugin.recorder_middleware import RecordEndings
 from modelctl.plugin.recorder_runs import RETRIES_HEADER, FollowRuns
 from modelctl.records import record, run_log
@@ -51,7 +51,7 @@ def log(tmp_path, monkeypatch):
     monkeypatch.setenv(recorder.FOLDER_VARIABLE, str(tmp_path))
     monkeypatch.setenv(recorder.SETTINGS_VARIABLE, "a")
     monkeypatch.setattr(recorder_middleware, "LINGER_SECONDS", 0.005)
-    monkeypatch.setattr(recorder_outputs, "logger", logging.getLogger("recorder"))
+    monkeypatch.setattr(recorder_middleware, "logger", logging.getLogger("recorder"))
     recorder.recorder.cache_clear()
     path = run_log.path_of(tmp_path, RUN)
     path.parent.mkdir()
@@ -73,7 +73,7 @@ def post(application, middleware=None, path=PATH, **scope):
 
 
 def rows_in(log):
-    reader, rows = run_log.Reader(log), []
+    reader, rows = run_log.RunLogReader(log), []
     wait_until(lambda: rows.extend(reader.new_rows()) or not reader.unfinished, 5)
     return [row[1:4] for row in rows]
 
@@ -138,6 +138,6 @@ def test_a_full_disk_shows_as_dropped_rows(log):
     log.unlink()
     log.symlink_to("/dev/full")
     run_log.begin(log)
-    reader = run_log.Reader(log)
+    reader = run_log.RunLogReader(log)
     assert not log.is_symlink()
     assert (reader.new_rows(), reader.dropped) == ([], True)

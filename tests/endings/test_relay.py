@@ -17,7 +17,7 @@ from modelctl.router import presence
 from modelctl.servers.definition import store
 from modelctl.servers.responses.harness import Harness
 from modelctl.servers.responses.relay import relaying
-from modelctl.servers.responses.runs import Destination, Run
+from modelctl.servers.responses.runs import Destination, HarnessRun
 from tests.support.processes import free_port
 
 SERVERS_KEY, ROUTERS_KEY, GRADERS_KEY = "the-servers-key", "the-routers-key", "the-graders-key"
@@ -63,7 +63,7 @@ def _away_from_any_dotenv(home, monkeypatch):
 def relay_to(url):
     """Yield the run, its address and the harness's environment."""
     keys = frozenset([SERVERS_KEY, ROUTERS_KEY])
-    run = Run("q", Destination(url, SERVERS_KEY, frozenset(["q"]), keys), None)
+    run = HarnessRun("q", Destination(url, SERVERS_KEY, frozenset(["q"]), keys), None)
     run.path.parent.mkdir(parents=True)
     run.path.touch()
     harness = Harness(["true"], keys)

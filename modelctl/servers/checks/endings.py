@@ -6,7 +6,7 @@ from itertools import zip_longest
 from typing import Any
 
 from modelctl.explain.values import quoted
-from modelctl.records.names import Ending
+from modelctl.records.endings import Ending
 from modelctl.servers.checks.outcome import Failure, Outcome, Result, inconclusive, passed
 from modelctl.servers.checks.probe import QUESTION, Probe, Reply
 from modelctl.servers.checks.reasoning import Raw

@@ -1,7 +1,7 @@
 """Layers that need no parser: the server answers, and what it writes is sane."""
 
 from modelctl.explain.values import quoted
-from modelctl.records.names import COMPLETE, CUT_BY_A_LIMIT
+from modelctl.records.endings import COMPLETE, CUT_BY_A_LIMIT
 from modelctl.servers.checks.outcome import Failure, Outcome, inconclusive, passed
 from modelctl.servers.checks.probe import QUESTION, Probe
 from modelctl.wording import counted

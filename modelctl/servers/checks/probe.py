@@ -18,7 +18,7 @@ from modelctl.explain.judge import judge
 from modelctl.explain.request import read_request
 from modelctl.explain.values import Json, Unrecognised, array, mapping, objects, quoted
 from modelctl.explain.verdict import Verdict
-from modelctl.records.in_effect import InEffect
+from modelctl.records.engine_settings import EngineSettings
 from modelctl.servers.checks.outcome import Failure
 from modelctl.servers.live.record import Launch
 
@@ -50,7 +50,7 @@ class ServerError(Refused):
 
 
 class Probe:
-    def __init__(self, launch: Launch, server: InEffect, http: httpx.Client) -> None:
+    def __init__(self, launch: Launch, server: EngineSettings, http: httpx.Client) -> None:
         self.launch, self.server, self._http = launch, server, http
         self.logs = f"See why: modelctl logs {launch.name}"
         self._prompt_endings: dict[str, str] = {}

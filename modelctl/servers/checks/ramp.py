@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 from modelctl.errors import Busy, NotReady
-from modelctl.records.names import COMPLETE, CUT_BY_A_LIMIT
+from modelctl.records.endings import COMPLETE, CUT_BY_A_LIMIT
 from modelctl.runtimes.metrics import Load
 from modelctl.servers.checks.outcome import Failure
 from modelctl.servers.checks.probe import Probe, Reply

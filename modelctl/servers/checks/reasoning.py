@@ -14,7 +14,7 @@ from modelctl.budget.template.tags import TAG
 from modelctl.explain import markup
 from modelctl.explain.findings import WRAP_UP_TOKENS
 from modelctl.explain.values import Json, quoted
-from modelctl.records.names import Ending
+from modelctl.records.endings import Ending
 from modelctl.servers.checks.outcome import Failure, Outcome, Result, inconclusive, passed, skipped
 from modelctl.servers.checks.probe import QUESTION, THINKING_ON, Probe, Refused, Reply
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from modelctl.explain.values import quoted
-from modelctl.records.in_effect import InEffect
+from modelctl.records.engine_settings import EngineSettings
 from modelctl.servers.checks.outcome import Failure, Outcome, Result, inconclusive, passed
 from modelctl.servers.checks.probe import QUESTION, Probe, Refused
 
@@ -74,7 +74,7 @@ def _lacks_eos(probe: Probe, turn_end: list[int]) -> bool:
     return bool(turn_end) and not set(turn_end) & set(probe.server.eos_ids)
 
 
-def _cautions(server: InEffect) -> list[str]:
+def _cautions(server: EngineSettings) -> list[str]:
     cautions = []
     if server.default_max_tokens:
         cautions.append(f"A request with no max_tokens gets only {server.default_max_tokens:,}.")

@@ -2,7 +2,7 @@
 
 from modelctl.explain import markup
 from modelctl.explain.values import quoted
-from modelctl.records.names import COMPLETE, Ending, Flag
+from modelctl.records.endings import COMPLETE, Ending, Flag
 from modelctl.servers.checks.outcome import Failure, Outcome, inconclusive, passed, skipped
 from modelctl.servers.checks.probe import Probe
 from modelctl.servers.checks.reasoning import Raw

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Literal
 
 from modelctl import paths
 from modelctl.records import record
-from modelctl.records.names import TOLERATED_SHARE, Ending, share
+from modelctl.records.endings import TOLERATED_SHARE, Ending, share
 
 if TYPE_CHECKING:
     from prometheus_client.samples import Sample
 
-    from modelctl.records.in_effect import InEffect
+    from modelctl.records.engine_settings import EngineSettings
 
 _WHILE_THINKING = "ended while thinking"
 _SEE_THE_RECORD = "See `modelctl explain --since 1d`."
@@ -71,17 +71,17 @@ class Truncation:
 
 def truncation(name: str, settings_id: str, samples: "Iterable[Sample] | None") -> Truncation:
     counts = record.count(record_path(name), settings_id)
-    if any(counts.values()) or in_effect(name, settings_id):
+    if any(counts.values()) or recorded_settings(name, settings_id):
         thinking = record.count_ended_while_thinking(record_path(name), settings_id)
         return _from_record(counts, thinking)
     return _from_prometheus(list(samples or ()))
 
 
-def in_effect(name: str, settings_id: str) -> "InEffect | None":
+def recorded_settings(name: str, settings_id: str) -> "EngineSettings | None":
     """None when no recorder has run under these settings."""
-    from modelctl.records.in_effect import FILE_NAME, InEffect
+    from modelctl.records.engine_settings import FILE_NAME, EngineSettings
 
-    server = InEffect.load(paths.state_dir(name) / FILE_NAME)
+    server = EngineSettings.load(paths.state_dir(name) / FILE_NAME)
     return server if server and server.settings_id == settings_id else None
 
 

@@ -9,11 +9,11 @@ from modelctl.budget.format import format_in
 from modelctl.budget.policy import Ask, Profile, resolve
 from modelctl.budget.profiles import CONTENT_VARIABLE
 from modelctl.errors import NotReady
-from modelctl.explain.batch import Evidence
+from modelctl.explain.batch import OutsideEvidence
 from modelctl.explain.request import Request
 from modelctl.explain.values import integer
 from modelctl.records import record
-from modelctl.records.in_effect import InEffect
+from modelctl.records.engine_settings import EngineSettings
 from modelctl.runtimes.flags import Flags
 from modelctl.servers.definition import store
 from modelctl.servers.live import record as launches
@@ -54,23 +54,25 @@ def read_history(name: str | None, since: float, *, all_settings: bool) -> Histo
     return History(launch, rows, notes)
 
 
-def evidence_from(name: str) -> Evidence:
+def evidence_from(name: str) -> OutsideEvidence:
     name = store.resolve_name(name)
     launch = launches.read(name)
     if launch is None:
-        return Evidence(InEffect(context=_context_flag(store.load(name).flags)))
+        return OutsideEvidence(EngineSettings(context=_context_flag(store.load(name).flags)))
     reasoning = format_in(launch.env)
     words = reasoning.forced.partition(reasoning.end.strip())[0].strip() if reasoning else None
-    evidence = Evidence(settings_in_effect(launch), closing_words=words)
+    evidence = OutsideEvidence(settings_in_effect(launch), closing_words=words)
     if content := launch.env.get(CONTENT_VARIABLE):
         return replace(evidence, budget_for=partial(_budget, Profile(**json.loads(content))))
     return evidence
 
 
-def settings_in_effect(launch: Launch) -> InEffect:
+def settings_in_effect(launch: Launch) -> EngineSettings:
     """As the recorder saw them. Without it, only the context can be known."""
-    recorded = truncation.in_effect(launch.name, launch.settings_id)
-    return recorded or InEffect(context=_context_flag(launch.flags) or _served_context(launch))
+    recorded = truncation.recorded_settings(launch.name, launch.settings_id)
+    return recorded or EngineSettings(
+        context=_context_flag(launch.flags) or _served_context(launch)
+    )
 
 
 def _context_flag(flags: Flags) -> int | None:
@@ -92,7 +94,7 @@ def _budget(profile: Profile, request: Request) -> int | None:
 
 def _nothing_recorded(launch: Launch, since: float, notes: list[str]) -> NotReady:
     name = launch.name
-    if not notes and not truncation.in_effect(name, launch.settings_id):
+    if not notes and not truncation.recorded_settings(name, launch.settings_id):
         message = f"{name} has no record: modelctl's recorder has not run in it."
         hint = f"`modelctl status {name}` shows what its metrics can tell."
         return NotReady(message, hint, code="no-record")

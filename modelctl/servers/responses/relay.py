@@ -22,10 +22,10 @@ from aiohttp import web
 from yarl import URL
 
 from modelctl.records import run_log
-from modelctl.records.names import Ending
+from modelctl.records.endings import Ending
 from modelctl.records.record import Row
 from modelctl.servers.responses.harness import Grader, Harness
-from modelctl.servers.responses.runs import Run
+from modelctl.servers.responses.runs import HarnessRun
 
 _KEY_HEADERS = {"authorization", "x-api-key"}
 _OF_ONE_CONNECTION = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
@@ -35,7 +35,7 @@ _BACKLOG = 4096
 
 
 @contextmanager
-def relaying(run: Run, harness: Harness) -> Iterator[str]:
+def relaying(run: HarnessRun, harness: Harness) -> Iterator[str]:
     """Serve the harness from a thread, and yield the run's address."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # A request takes two sockets.
@@ -60,7 +60,7 @@ def relaying(run: Run, harness: Harness) -> Iterator[str]:
 
 
 async def _serve(
-    run: Run, harness: Harness, listener: socket.socket, finished: asyncio.Event
+    run: HarnessRun, harness: Harness, listener: socket.socket, finished: asyncio.Event
 ) -> None:
     async with aiohttp.ClientSession(
         # A connection that is used again could cross the server's idle timeout, and lose a request.
@@ -81,7 +81,7 @@ async def _serve(
 
 
 class _Relay:
-    def __init__(self, run: Run, harness: Harness, session: aiohttp.ClientSession) -> None:
+    def __init__(self, run: HarnessRun, harness: Harness, session: aiohttp.ClientSession) -> None:
         self._run, self._harness, self._session = run, harness, session
         self._server = run.destination
 

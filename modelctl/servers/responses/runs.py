@@ -8,18 +8,14 @@ from typing import NamedTuple
 
 from modelctl import paths
 from modelctl.errors import NotReady
-from modelctl.explain.run_causes import Cause, likeliest_cause
 from modelctl.files import private_dir
 from modelctl.records import run_log
-from modelctl.records.in_effect import InEffect
-from modelctl.records.tally import Tally
 from modelctl.runtimes.vllm.recording import FOLLOW_RUNS
 from modelctl.servers.definition.server import Server
-from modelctl.servers.live import record as launches
-from modelctl.servers.live import status, truncation
+from modelctl.servers.live import status
 from modelctl.servers.live.client import Client
 from modelctl.servers.live.record import Launch
-from modelctl.wording import counted
+from modelctl.servers.responses.tally import RowTally
 
 LAST_ROWS_SECONDS = 10.0
 """How long to wait for rows once none arrives. They follow a response by about 0.1 s."""
@@ -37,7 +33,7 @@ class Destination(NamedTuple):
     """Every key of the server and of the router. A harness is given none of them."""
 
 
-class Run:
+class HarnessRun:
     """One run of a harness, and the rows that the server has reported for it."""
 
     def __init__(self, name: str, destination: Destination, pid: int | None) -> None:
@@ -45,52 +41,28 @@ class Run:
         self.sent_elsewhere: Counter[tuple[str, str]] = Counter()
         """The requests that went to a grader, by model and host."""
         self.path = run_log.path_of(paths.state_dir(name), self.id)
-        self.tally = Tally()
-        self._log = run_log.Reader(self.path)
-        self._pid = pid  # None behind the router, which holds requests while a server is down.
+        self.tally = RowTally()
+        self.log = run_log.RunLogReader(self.path)
+        self.pid = pid  # None behind the router, which holds requests while a server is down.
 
     def catch_up(self) -> None:
-        self.tally.add(self._log.new_rows())
+        self.tally.add(self.log.new_rows())
 
     def wait_for_last_rows(self) -> None:
         fewest, deadline = None, 0.0
         while True:
             self.catch_up()
-            if self._log.unfinished <= 0 or self._log.dropped:
+            if self.log.unfinished <= 0 or self.log.dropped:
                 return
-            if fewest is None or self._log.unfinished < fewest:
-                fewest, deadline = self._log.unfinished, time.monotonic() + LAST_ROWS_SECONDS
+            if fewest is None or self.log.unfinished < fewest:
+                fewest, deadline = self.log.unfinished, time.monotonic() + LAST_ROWS_SECONDS
             if time.monotonic() > deadline:
                 return
             time.sleep(0.02)
 
-    def cause(self) -> Cause | None:
-        launch = launches.read(self.name)
-        server = launch and truncation.in_effect(self.name, launch.settings_id)
-        return likeliest_cause(self.tally, self._log.refusals, self.name, server or InEffect())
-
-    def why_unjudged(self) -> Cause | None:
-        """Why the rows may not be the whole run, which no tolerance excuses."""
-        see_log = f"Read the server's log: modelctl logs {self.name}"
-        if self._pid is not None and status.process_status(self.name).pid != self._pid:
-            evidence = f"{self.name} stopped during the run, and saw no request while it was down."
-            return Cause("server-stopped", evidence, see_log)
-        if self._log.dropped:
-            evidence = f"The run's rows could not all be written to {self.path.parent}."
-            return Cause("rows-dropped", evidence, "Make room on that disk, and run it again.")
-        if self._log.unfinished:
-            requests = counted(abs(self._log.unfinished), "request")
-            return Cause("rows-dropped", f"The server never said how {requests} ended.", see_log)
-        if not self.tally.total:
-            fix = "Let the harness read OPENAI_BASE_URL, or give it {url} as its address."
-            if self.sent_elsewhere:
-                fix = f"Give the harness {self.name} as its model."
-            return Cause("no-requests", f"No request of this run reached {self.name}.", fix)
-        return None
-
 
 @contextmanager
-def direct_run(name: str, models: frozenset[str], keys: frozenset[str]) -> Iterator[Run]:
+def direct_run(name: str, models: frozenset[str], keys: frozenset[str]) -> Iterator[HarnessRun]:
     """A run straight to the server. Raises NotReady unless it answers and can record one."""
     current = status.process_status(name)
     launch = current.launch
@@ -102,7 +74,7 @@ def direct_run(name: str, models: frozenset[str], keys: frozenset[str]) -> Itera
         message = f"{name} has no TCP address to give to a harness."
         raise NotReady(message, "Go through the router: modelctl router start, then add --router.")
     destination = Destination(launch.endpoint.http_url, launch.api_key, models, keys)
-    with _logged(Run(name, destination, current.pid)) as run:
+    with _logged(HarnessRun(name, destination, current.pid)) as run:
         # A probe leaves a mark in the log, so a server that cannot write fails now, not by morning.
         Client(launch, PROBE_SECONDS).get(run_log.prefix(run.id) + launch.runtime.health_path)
         if not run.path.exists() or not run.path.stat().st_size:
@@ -111,17 +83,17 @@ def direct_run(name: str, models: frozenset[str], keys: frozenset[str]) -> Itera
 
 
 @contextmanager
-def routed_run(server: Server, router: Destination) -> Iterator[Run]:
+def routed_run(server: Server, router: Destination) -> Iterator[HarnessRun]:
     """A run through the router, whose first request wakes the server if it sleeps."""
     current = status.process_status(server.name)
     launch = current.launch if current.pid else None
     _require_recorder(launch.server if launch else server, launch)
-    with _logged(Run(server.name, router, None)) as run:
+    with _logged(HarnessRun(server.name, router, None)) as run:
         yield run
 
 
 @contextmanager
-def _logged(run: Run) -> Iterator[Run]:
+def _logged(run: HarnessRun) -> Iterator[HarnessRun]:
     private_dir(run.path.parent.parent)
     private_dir(run.path.parent)
     run.path.touch(0o600, exist_ok=False)

@@ -7,15 +7,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from modelctl.explain.choice import NOT_KEPT, SCORED, Choice
-from modelctl.explain.readers.base import Caveat, Exchange, keeps_no_finish_reason
+from modelctl.explain.choice import (
+    NOT_KEPT,
+    SCORED,
+    Caveat,
+    Choice,
+    Exchange,
+    keeps_no_finish_reason,
+)
 from modelctl.explain.request import Request, read_request
 from modelctl.explain.values import Json, Unrecognised, array, integer, mapping, objects, text
 
 CAVEAT = keeps_no_finish_reason("lm-evaluation-harness")
 
 
-class Samples:
+class LmEvalSamples:
     """The samples of one file, which lists every response again for each of the task's filters."""
 
     def __init__(self, path: str) -> None:

@@ -9,7 +9,7 @@ FILE_NAME = "in-effect-v1.json"
 
 
 @dataclass(frozen=True)
-class InEffect:
+class EngineSettings:
     """What the recorder read from vLLM's own configuration. Anything may be unknown."""
 
     settings_id: str | None = None
@@ -31,7 +31,7 @@ class InEffect:
         path.write_text(json.dumps(asdict(self), indent=2), encoding="utf-8")
 
     @classmethod
-    def load(cls, path: Path) -> "InEffect | None":
+    def load(cls, path: Path) -> "EngineSettings | None":
         try:
             saved = json.loads(path.read_bytes())
             return cls(**{each.name: saved[each.name] for each in fields(cls)})

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from modelctl.records.names import COMPLETE, CUT_BY_A_LIMIT, Ending, Flag
+from modelctl.records.endings import COMPLETE, CUT_BY_A_LIMIT, Ending, Flag
 from modelctl.records.record import REJECTED, SCORED, Row
 
 EMPTY_AFTER_BUDGET = "empty-after-budget"
 
 
 @dataclass
-class Tally:
+class RowTally:
     outcomes: Counter[str] = field(default_factory=Counter)
     faults: Counter[str] = field(default_factory=Counter)
     """Each unfit row once: by its outcome or, if that looks complete, by the flag it earns."""

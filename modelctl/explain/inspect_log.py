@@ -1,15 +1,12 @@
-"""Read an Inspect log: every response of the model under test, in each sample and epoch."""
+"""Read the responses in Inspect's logs, and in EvalScope's, which share its `ModelOutput`."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from modelctl.explain.choice import Choice
-from modelctl.explain.documents import Document, Unreadable
-from modelctl.explain.long_json import Cursor
-from modelctl.explain.readers.base import Caveat, Exchange
-from modelctl.explain.readers.model_output import read_model_output
+from modelctl.explain.choice import Caveat, Choice, Exchange, ToolCall
+from modelctl.explain.documents import Document, JsonCursor, Unreadable
 from modelctl.explain.request import RequestReader
-from modelctl.explain.shapes import read_ending
+from modelctl.explain.response import has_media, read_ending, share_usage
 from modelctl.explain.values import Json, Unrecognised, integer, mapping, objects, quoted, text
 
 ATTACHMENT = "attachment://"
@@ -17,18 +14,18 @@ COUNTED_IN_TURNS = ("message", "turn")
 SCORING_BEGINS = (("span_begin", "scorers"), ("step", "scorers"), ("step", "scorer"))
 
 
-def recognises(value: Json) -> bool:
+def is_inspect_log(value: Json) -> bool:
     return value.keys() >= {"eval", "version"} or value.keys() >= {"id", "epoch", "output"}
 
 
-def read(line: int, value: Json) -> Iterator[Exchange | Unreadable | Caveat]:
+def read_inspect_log(line: int, value: Json) -> Iterator[Exchange | Unreadable | Caveat]:
     """Takes a log, or one sample out of a log."""
     if "eval" not in value:
         return _read_sample(line, value, {}, RequestReader())
     return read_log(value, (Document(line, sample) for sample in objects(value.get("samples"))))
 
 
-def read_json(cursor: Cursor) -> Iterator[Exchange | Unreadable | Caveat]:
+def read_json(cursor: JsonCursor) -> Iterator[Exchange | Unreadable | Caveat]:
     """Read a log in the JSON format a sample at a time."""
     header: Json = {}
 
@@ -143,3 +140,67 @@ def _resolved(value: Any, attachments: Json) -> Any:
     if isinstance(value, str) and value.startswith(ATTACHMENT):
         return attachments.get(value.removeprefix(ATTACHMENT), value)
     return value
+
+
+FINISH = {"max_tokens": "length", "model_length": "context"}
+PROMPT_PARTS = ("input_tokens", "input_tokens_cache_read", "input_tokens_cache_write")
+
+
+def read_model_output(output: Json) -> list[Choice]:
+    choices = [_choice(index, raw) for index, raw in enumerate(objects(output.get("choices")))]
+    error = text(output.get("error"))
+    if error and not (choices and choices[0].finish == "context"):
+        return [Choice(finish="error", error=error)]
+    usage = mapping(output.get("usage"))
+    prompt_tokens = sum([integer(usage.get(part)) or 0 for part in PROMPT_PARTS])
+    counts = {
+        "completion_tokens": usage.get("output_tokens"),
+        "prompt_tokens": prompt_tokens or None,
+    }
+    share_usage(choices, usage | counts)
+    for choice in choices:
+        choice.model = text(output.get("model"))
+    return choices
+
+
+def _choice(index: int, raw: Json) -> Choice:
+    message, reason = mapping(raw.get("message")), text(raw.get("stop_reason")) or "unknown"
+    content = message.get("content")
+    parts = [] if isinstance(content, str) else objects(content)
+    thoughts = [part.get("summary" if part.get("redacted") else "reasoning") for part in parts]
+    choice = Choice(
+        index=index,
+        finish=FINISH.get(reason, reason),
+        signal=f"stop_reason is {reason!r}",
+        content=text(content),
+        reasoning="".join(map(text, thoughts)),
+        tool_calls=list(map(_call, objects(message.get("tool_calls")))),
+        calls_answered=[part.get("type") for part in parts].count("tool_use"),
+        has_media=has_media(message),
+    )
+    if reason == "unknown":
+        choice.finish = "abort"
+        choice.signal += ", which is how the harness logs an abort or repetition"
+    return choice
+
+
+def _call(call: Json) -> ToolCall:
+    function = call.get("function")
+    if not isinstance(function, dict):  # EvalScope nests it, and Inspect does not.
+        function = {"name": function, "arguments": call.get("arguments")}
+    return ToolCall(
+        text(function.get("name")),
+        function.get("arguments"),
+        "custom" if call.get("type") == "custom" else "function",
+        text(call.get("parse_error")) or None,
+    )
+
+
+def is_evalscope_prediction(value: Json) -> bool:
+    return "model_output" in value and "index" in value
+
+
+def read_evalscope_prediction(line: int, prediction: Json) -> Iterator[Exchange]:
+    choices = read_model_output(mapping(prediction["model_output"]))
+    failed = Choice(finish="error", error="the prediction holds no output")
+    yield Exchange(line, choices or [failed], custom_id=f"index {prediction['index']}")

@@ -2,6 +2,8 @@
 
 import gzip
 import io
+import json
+import re
 import shutil
 import sys
 import tempfile
@@ -9,12 +11,21 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, TextIO
+from typing import IO, Any, TextIO
 
 from modelctl.errors import BadInput
-from modelctl.explain.documents import MAX_CHARACTERS, Unreadable
+from modelctl.explain.choice import Caveat
+from modelctl.explain.documents import MAX_CHARACTERS, Document, Unreadable
 from modelctl.explain.exchanges import Found, read_file
-from modelctl.explain.readers.base import Caveat
+from modelctl.explain.inspect_log import read_log
+from modelctl.explain.values import mapping, quoted
+
+if sys.version_info >= (3, 14):
+    import zipfile
+
+    from compression.zstd import ZstdError
+else:
+    from backports.zstd import ZstdError, zipfile
 
 STDIN = "-"
 GZIP, ZIP = b"\x1f\x8b", b"PK\x03\x04"
@@ -27,8 +38,6 @@ FOR_ANYTHING = {"", ".txt", ".log", ".out", ".http"}
 def responses_in(name: str) -> Iterator[Found]:
     with _bytes_of(name) as file:
         if _begins(file, ZIP):
-            from modelctl.cli.explain_archive import read_eval
-
             yield from read_eval(name, file)
         else:
             with _as_text(file) as text:
@@ -114,3 +123,41 @@ def _as_text(file: IO[bytes]) -> TextIO:
 
 def _suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+HEADERS = ("header.json", "_journal/start.json")
+"""The first is written when the run ends."""
+SAMPLE = re.compile(r"samples/.*_epoch_\d+(?:/sample)?\.json", re.DOTALL)
+# RuntimeError covers encryption, an unknown method and deep nesting; ValueError covers bad JSON.
+DAMAGE = (zipfile.BadZipFile, ZstdError, zlib.error, EOFError, OSError, RuntimeError, ValueError)
+
+
+def read_eval(name: str, file: IO[bytes]) -> Iterator[Found]:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            # A sample that was run again is appended under the same name, and the last one counts.
+            members = archive.NameToInfo
+            header = next((members[each] for each in HEADERS if each in members), None)
+            if header is None:
+                raise BadInput(f"{name} is a zip, but no Inspect log.", "Unpack it first.")
+            samples = [member for path, member in members.items() if SAMPLE.fullmatch(path)]
+            _check_sizes(name, [header, *samples], packed=file.seek(0, 2))
+            documents = (Document(n, _load(archive, each)) for n, each in enumerate(samples, 1))
+            yield from read_log(mapping(_load(archive, header)), documents)
+    except DAMAGE as error:
+        raise damaged(name, error) from None
+
+
+def _check_sizes(name: str, members: list[zipfile.ZipInfo], packed: int) -> None:
+    largest = max(members, key=lambda member: member.file_size)
+    if largest.file_size > MAX_CHARACTERS:
+        limit = f"{MAX_CHARACTERS // 2**20} MiB, the limit for one sample"
+        message = f"{quoted(largest.filename)} in {name} unpacks to over {limit}."
+        raise BadInput(message, "`modelctl exec` can judge a run of any size.", code="too-large")
+    check_unpacked_size(name, sum(member.file_size for member in members), packed)
+
+
+def _load(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Any:
+    with archive.open(member) as file:
+        # Without a size, a member that lies about its own would be unpacked whole.
+        return json.loads(file.read(member.file_size + 1))

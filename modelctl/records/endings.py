@@ -3,14 +3,14 @@
 from enum import Enum
 
 
-class Name(str, Enum):  # noqa: UP042
+class _StrEnum(str, Enum):  # noqa: UP042
     """`StrEnum`, for a vLLM that runs on Python 3.10."""
 
     def __str__(self) -> str:
         return str(self.value)
 
 
-class Ending(Name):
+class Ending(_StrEnum):
     EOS = "eos"
     STOP_STRING = "stop-string"
     STOP_TOKEN = "stop-token"
@@ -26,7 +26,7 @@ class Ending(Name):
     UNKNOWN = "unknown"
 
 
-class Flag(Name):
+class Flag(_StrEnum):
     NO_ANSWER = "no-answer"
     STOP_IN_REASONING = "stop-in-reasoning"
     STOP_IN_WORD = "stop-in-word"

@@ -1,11 +1,9 @@
-"""Read a whole response, in any of the four API shapes, into its choices."""
+"""Read a whole response of the chat, completions, Responses or Anthropic API into its choices."""
 
 from typing import Any
 
 from modelctl.explain.choice import Choice, ToolCall
-from modelctl.explain.gateways import correct_finish
 from modelctl.explain.request import required_call
-from modelctl.explain.usage import share_usage
 from modelctl.explain.values import (
     Json,
     NotAResponse,
@@ -14,6 +12,7 @@ from modelctl.explain.values import (
     integer,
     mapping,
     objects,
+    quoted,
     text,
 )
 
@@ -192,3 +191,112 @@ def _anthropic_prompt_tokens(usage: Json) -> int | None:
 
 def _of_type(items: list[Json], kind: str) -> list[Any]:
     return [item for item in items if item.get("type") == kind]
+
+
+_REASON = "native_finish_reason"
+_NATIVE = {
+    "stop": "stop eos eostoken endturn pauseturn stopsequence complete completed "
+    "toolcall toolcalls tooluse functioncall unspecified",
+    "abort": "abort aborted cancelled",
+    "length": "length incomplete maxtokens maxoutputtokens",
+    "context": "modellength modelcontextwindowexceeded",
+    "content_filter": "contentfilter contentfiltered refusal safety recitation sensitive "
+    "guardrailintervened",
+}
+"""What providers call each of the chat API's reasons, in lower case and without underscores."""
+_IN_CHAT_WORDS = {word: finish for finish, words in _NATIVE.items() for word in words.split()}
+
+
+def keep_native(kept: Json, raw: Json) -> None:
+    """Gather what a choice, or one more chunk of it, keeps of the provider's own ending."""
+    for place in (raw, raw.get("message") or raw.get("delta")):
+        if not isinstance(place, dict):
+            continue
+        if fields := mapping(place.get("provider_specific_fields")):
+            for name in fields.keys() & {"stop_reason", "matched_stop"}:
+                kept[name] = kept.get(name) or fields[name]
+        for native in (place.get(_REASON), fields.get(_REASON)):
+            if native and _in_chat_words(text(native)) != "stop":
+                kept.setdefault(_REASON, text(native))
+
+
+def correct_finish(choice: Choice, raw: Json) -> None:
+    kept: Json = {}
+    keep_native(kept, raw)
+    if not (kept or choice.stop):
+        return
+    if not choice.reports_stop and (kept.keys() & {"stop_reason", "matched_stop"}):
+        stop = kept.get("stop_reason", kept.get("matched_stop"))
+        choice.stop, choice.reports_stop = stop if isinstance(stop, str) else integer(stop), True
+    native = kept.get(_REASON, "repetition" if choice.stop == "repetition_detected" else None)
+    if native and choice.finish in ("stop", "tool_calls"):
+        choice.signal = f"{choice.signal}, but the native reason is {quoted(native)}"
+        choice.finish = _in_chat_words(native)
+
+
+def _in_chat_words(native: str) -> str:
+    word = native.lower().replace("_", "").removeprefix("finishreason")
+    return _IN_CHAT_WORDS.get(word, word)
+
+
+EMPTY_ANSWER_TOKENS = 3
+"""What an answer of nothing may count: an EOS, and a marker or two."""
+MARKUP_TOKENS = 64
+"""What a parser may strip from around a thought or a call."""
+CALL_TOKENS_PER_BYTE = 4
+"""Most families wrap each argument in tags, which come back as a few bytes of JSON."""
+
+
+def share_usage(choices: list[Choice], usage: Json) -> None:
+    """One choice's part is known only in some cases."""
+    output = integer(usage.get("completion_tokens"))
+    details = mapping(usage.get("completion_tokens_details")) or usage
+    reasoning = integer(details.get("reasoning_tokens"))
+    for choice in choices:
+        choice.prompt_tokens = integer(usage.get("prompt_tokens"))
+    if len(choices) == 1:
+        choices[0].reasoning_tokens = reasoning
+        choices[0].output_tokens = choices[0].output_tokens if output is None else output
+    elif (
+        choices
+        and output
+        and output % len(choices) == 0
+        and all(c.finish == "length" for c in choices)
+    ):
+        for choice in choices:
+            choice.output_tokens = choice.output_tokens or output // len(choices)
+    elif output and not any(choice.has_media for choice in choices):
+        _charge_the_empty(choices, output, reasoning or 0)
+
+
+def most_tokens_in(text: str) -> int:
+    """A token is at least a byte."""
+    return len(text.encode(errors="replace"))
+
+
+def _charge_the_empty(choices: list[Choice], output: int, reasoning: int) -> None:
+    """Give them what the others cannot have used, which is enough to show that tokens were lost."""
+    empty = [choice for choice in choices if _is_empty(choice)]
+    others = [choice for choice in choices if not _is_empty(choice)]
+    if not empty:
+        return
+    left = output - sum(choice.output_tokens or _most_tokens(choice) for choice in others)
+    if reasoning and others and not any(choice.reasoning for choice in others):
+        left -= reasoning + MARKUP_TOKENS * len(others)  # Their thinking is hidden.
+    for choice in empty:
+        if choice.finish == "stop" and left > 0:
+            choice.output_tokens = left // len(empty)
+
+
+def _is_empty(choice: Choice) -> bool:
+    shown = choice.content.strip() or choice.reasoning.strip() or choice.tool_calls
+    return not (shown or choice.output_tokens)
+
+
+def _most_tokens(choice: Choice) -> int:
+    text = most_tokens_in(f"{choice.reasoning}{choice.content}{choice.stop or ''}")
+    calls = sum(
+        MARKUP_TOKENS + CALL_TOKENS_PER_BYTE * most_tokens_in(f"{call.name}{call.arguments}")
+        for call in choice.tool_calls
+    )
+    return text + calls + (MARKUP_TOKENS if choice.reasoning else EMPTY_ANSWER_TOKENS)

@@ -1,1 +1,0 @@
-"""One reader for each tool whose saved output `explain` takes."""

@@ -31,7 +31,7 @@ from modelctl.memory.fitted import Fitted
 from modelctl.memory.settings.conditions import Conditions
 from modelctl.memory.subject import read_subject
 from modelctl.memory.units import GIB, MIB
-from modelctl.runtimes.vllm.arguments import parse
+from modelctl.runtimes.vllm.runtime import RUNTIME
 
 ZERO = Fitted(*[0] * len(Fitted._fields))
 
@@ -39,7 +39,7 @@ ZERO = Fitted(*[0] * len(Fitted._fields))
 class Launch:
     def __init__(self, row: dict, folder: Path) -> None:
         self.row = row
-        self.flags = parse(["model", *row["flags"]])[1]
+        self.flags = RUNTIME.parse(["model", *row["flags"]])[1]
         self.subject = read_subject(open_checkpoint(str(folder / row["model"])), self.flags)
         self.equations = [_equation(self.overhead, self.logged_overhead())]
         if row["graphs"]:

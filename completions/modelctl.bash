@@ -142,20 +142,19 @@ _modelctl_vllm_value_of() {
         --prefill-schedule-interval | --prefix-cache-retention-interval | --prefix-match-unit | \
         --profiler-config | --pt-load-map-location | --quantization | \
         -q | --quantization-config | --reasoning-config | \
-        --reasoning-effort-map | --reasoning-parser | --renderer-num-workers | \
-        --replayssm-buffer-len | --response-role | --revision | \
-        --safetensors-load-strategy | --safetensors-prefetch-block-size | --safetensors-prefetch-num-threads | \
-        --scheduler-cls | --seed | --served-model-name | \
-        --show-hidden-metrics-for-version | --shutdown-timeout | --sleep-mode-backend | \
-        --sleep-preserve-parameter-names | --sparse-indexer-topk-backend | --spec-method | \
-        --spec-tokens | --speculative-config | -sc | \
-        --sse-keep-alive-interval | --ssl-cert-reqs | --ssl-ciphers | \
-        --stream-interval | --structured-outputs-config | --tensor-parallel-size | \
-        -tp | --tokenizer-mode | --tokenizer-revision | \
-        --tool-call-parser | --tool-server | --tool-strict-level | \
-        --ubatch-size | --video-pruning-rate | --watchdog-config | \
-        --watermark | --watermark-config | --weight-transfer-config | \
-        --worker-cls | --worker-extension-cls)
+        --reasoning-effort-map | --renderer-num-workers | --replayssm-buffer-len | \
+        --response-role | --revision | --safetensors-load-strategy | \
+        --safetensors-prefetch-block-size | --safetensors-prefetch-num-threads | --scheduler-cls | \
+        --seed | --served-model-name | --show-hidden-metrics-for-version | \
+        --shutdown-timeout | --sleep-mode-backend | --sleep-preserve-parameter-names | \
+        --sparse-indexer-topk-backend | --spec-method | --spec-tokens | \
+        --speculative-config | -sc | --sse-keep-alive-interval | \
+        --ssl-cert-reqs | --ssl-ciphers | --stream-interval | \
+        --structured-outputs-config | --tensor-parallel-size | -tp | \
+        --tokenizer-mode | --tokenizer-revision | --tool-server | \
+        --tool-strict-level | --ubatch-size | --video-pruning-rate | \
+        --watchdog-config | --watermark | --watermark-config | \
+        --weight-transfer-config | --worker-cls | --worker-extension-cls)
         value='%nothing' ;;
     --all2all-backend)
         value='allgather_reducescatter alltoall_batched auto deepep_high_throughput deepep_low_latency deepep_v2 flashinfer_all2allv flashinfer_nvlink_one_sided flashinfer_nvlink_two_sided mooncake_ep moonep mori mori_high_throughput mori_low_latency naive nixl_ep pplx' ;;
@@ -211,10 +210,14 @@ _modelctl_vllm_value_of() {
         value='balanced interactivity throughput' ;;
     --prefix-caching-hash-algo)
         value='sha256 sha256_cbor xxhash xxhash_cbor' ;;
+    --reasoning-parser)
+        value='beam cohere_command3 cohere_command4 deepseek_r1 deepseek_v3 deepseek_v4 deepseek_v41 ergo ernie45 gemma4 glm45 glm47 granite granite_thinking_parser hf holo2 hunyuan_a13b hy_v3 hy_v4 inkling k2_horizon kimi_k2 kimi_k3 ling3 mimo minicpmv minimax_m2 minimax_m2_append_think minimax_m3 mistral muse muse_glimmer musespark nemotron_v3 olmo3 openai_gptoss plamo3 poolside_v1 qwen3 qwen4 ripple seed_oss step3 step3p5 step5 zaya' ;;
     --runner)
         value='auto draft generate pooling' ;;
     --scheduling-policy)
         value='fcfs priority' ;;
+    --tool-call-parser)
+        value='apertus beam cohere_command3 cohere_command4 deepseek_v3 deepseek_v31 deepseek_v32 deepseek_v4 deepseek_v41 dots ergo ernie45 functiongemma gemma4 gigachat3 glm45 glm47 granite granite-20b-fc granite4 granite_toolcall_parser hermes hf hunyuan_a13b hy_v3 hy_v4 inkling internlm k2_horizon kimi_k2 kimi_k3 lfm2 ling3 llama3_json llama4_json llama4_pythonic longcat mimo minicpm5 minimax_m2 minimax_m3 mistral muse muse_glimmer musespark olmo3 openai phi4_mini_json plamo3 poolside_v1 pythonic qwen3_coder qwen3_json qwen3_xml qwen4 ripple seed_oss step3 step3p5 step5 xlam zaya zaya_xml' ;;
     --uvicorn-log-level)
         value='critical debug error info trace warning' ;;
     --video-pruning-method)

@@ -34,6 +34,7 @@ MAY_IMPORT = {
     "modelctl_emulator": set(),
     **{module: set() for module in COMMON},
 }
+RUN_BY_THE_RUNTIME = {"list_flags.py", "trial_load.py"}  # as text, in its own Python
 OF_VLLM = {"numpy", "starlette", "torch", "transformers", "triton", "vllm", "xgrammar"}
 LIBRARIES = {
     "budget": {"jinja2"},
@@ -53,7 +54,8 @@ def sources(package):
 
 @cache
 def nodes(package):
-    return [node for path in sources(package) for node in ast.walk(ast.parse(path.read_text()))]
+    imported = (path for path in sources(package) if path.name not in RUN_BY_THE_RUNTIME)
+    return [node for path in imported for node in ast.walk(ast.parse(path.read_text()))]
 
 
 def imports(nodes):

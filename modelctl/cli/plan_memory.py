@@ -1,21 +1,25 @@
 """modelctl plan-memory"""
 
+import os
 import re
 from enum import StrEnum
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from modelctl.cli import output, plan_view
+from modelctl.cli import output, plan_view, runtime_line
 from modelctl.cli.options import Json
 from modelctl.errors import BadInput, Exit
 from modelctl.memory.cards import card
 from modelctl.memory.plan import Plan
-from modelctl.memory.releases import NEWEST_RELEASE
 from modelctl.runtimes.flags import Flags
-from modelctl.runtimes.vllm.arguments import parse
-from modelctl.runtimes.vllm.flag_table import FLAGS
+from modelctl.runtimes.install import Install
+from modelctl.runtimes.vllm import installed_flags
+from modelctl.runtimes.vllm.flag_table import FLAGS, TESTED_RELEASE
+from modelctl.runtimes.vllm.runtime import RUNTIME
+from modelctl.servers.definition.edits import Edits
 from modelctl.servers.launch import planning
 from modelctl.wording import did_you_mean
 
@@ -62,7 +66,16 @@ def command(
 
     No weights are downloaded. Exits with 6 when the model does not fit.
     """
-    target, flags = parse(words or [])
+
+    @cache
+    def install() -> Install | None:
+        saved = runtime_line.first_saved(words or [])
+        return None if vllm_version else runtime_line.install_for(RUNTIME, saved, Edits())
+
+    target, flags = runtime_line.read(words or [], RUNTIME, install)
+    if emulate and (gpu, gpu_memory, gpus) != (None, None, None):
+        message = "--emulate plans for this machine's RAM, so it cannot go with a choice of GPU."
+        raise BadInput(message, "Leave one of them out.", code="usage")
     if gpus is not None and (gpu, gpu_memory) != (None, None):
         raise BadInput(
             "--gpus picks this machine's GPUs, so it cannot go with --gpu or --gpu-memory.",
@@ -77,8 +90,8 @@ def command(
         emulated=emulate,
     )
     plan = _plan(target, flags, assumed)
-    if OLDEST_IN_FLAG_TABLE <= plan.release[:2] <= NEWEST_RELEASE[:2]:
-        _require_known(flags)
+    if flags.keys() - FLAGS.by_name.keys():
+        _check_unknown(flags, plan.release, install())
 
     def render() -> None:
         plan_view.show(plan)
@@ -120,10 +133,11 @@ def _release(version: str) -> tuple[int, ...]:
     return tuple(int(number or 0) for number in found.groups())
 
 
-def _require_known(flags: Flags) -> None:
+def _check_unknown(flags: Flags, release: tuple[int, ...], install: Install | None) -> None:
     """A mistyped flag would otherwise be left out of the plan without a word."""
-    for name in flags:
-        if name not in FLAGS.by_name:
-            spelling = f"--{name.lstrip('-')}"
-            hint = did_you_mean(spelling, (f"--{known}" for known in FLAGS.by_name))
-            raise BadInput(f"vLLM has no flag {spelling}.", hint, code="unknown-flag")
+    if install is None:
+        known = FLAGS if OLDEST_IN_FLAG_TABLE <= release[:2] <= TESTED_RELEASE else None
+        version = ".".join(map(str, release[:2]))
+        install = Install(Path("vllm"), Path(), version, Path("vllm"), known)
+    for doubt in installed_flags.check(flags, install, os.environ):
+        output.warn(doubt)

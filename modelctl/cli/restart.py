@@ -5,7 +5,6 @@ import typer
 from modelctl.cli import options, server_line
 from modelctl.cli.narration import Narrator, drain_options
 from modelctl.cli.settings import Settings, with_settings
-from modelctl.servers.definition import store
 from modelctl.servers.operations import replacing
 
 
@@ -32,11 +31,7 @@ def command(
 
     Edits to its file take effect too. If the new launch fails, the old one is brought back.
     """
-    words = words or []
-    named, flags = server_line.parser_for(None, [*words[:1], *store.names()[:1]]).parse(words)
-    if named is None:
-        server_line.require_unswallowed(words, flags)
-    name = store.resolve_name(named)
+    name, flags = server_line.changes_from(words or [], settings)
     edits = settings.edits(flags, model=model)
     drain = drain_options(force, wait, timeout, dry_run)
     with Narrator(as_json, dry_run).narrating() as narrator:

@@ -1,16 +1,15 @@
 """Reading which server a command line names, and the runtime's flags that follow."""
 
-from contextlib import suppress
-from itertools import pairwise
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from modelctl.cli.runtime_line import first_saved, install_for, read
 from modelctl.cli.settings import Settings
-from modelctl.errors import BadInput, ModelctlError
+from modelctl.errors import BadInput
 from modelctl.runtimes import RUNTIMES, runtime_named
-from modelctl.runtimes.base import Runtime
 from modelctl.runtimes.flags import Flags
 from modelctl.servers.definition import store
 from modelctl.servers.definition.server import check_name, name_for
@@ -34,31 +33,24 @@ def request_from(
     words: list[str], name: str | None, runtime: str | None, settings: Settings
 ) -> StartRequest:
     """What a line of `start` or `add` asks for."""
-    parser = parser_for(runtime or _pasted_runtime(words), [name, *words[:1]])
-    target, flags = parser.parse(words)
-    if target is None and name not in store.names():
-        require_unswallowed(words, flags)
+    if runtime not in (None, *RUNTIMES):
+        raise BadInput(f"--runtime must be {' or '.join(RUNTIMES)}.")
+    runtime = runtime or _pasted_runtime(words)
+    saved = first_saved([name or "", *words[:1], *words[-1:]])
+    parser = runtime_named(runtime or (saved.runtime if saved else RUNTIMES[0]))
+    likely = saved or first_saved([*words, *(name_for(word) for word in words if "/" in word)])
+    find = partial(install_for, parser, likely, settings.edits({}))
+    target, flags = read(words, parser, find, named=name in store.names())
     name, model = _name_and_model(target, name)
     return StartRequest(name, settings.edits(flags, model=model, runtime=parser.name))
 
 
-def parser_for(runtime: str | None, names: list[str | None]) -> Runtime:
-    """The runtime that was asked for, else that of the saved server that was named."""
-    if runtime not in (None, *RUNTIMES):
-        raise BadInput(f"--runtime must be {' or '.join(RUNTIMES)}.")
-    for name in names:
-        if runtime is None and name is not None and name in store.names():
-            with suppress(ModelctlError):  # reported later, if the file is needed at all
-                runtime = store.load(name).runtime
-    return runtime_named(runtime or RUNTIMES[0])
-
-
-def require_unswallowed(words: list[str], flags: Flags) -> None:
-    """For a line that names no server: in `--api-key KEY qwen`, the name would become a key."""
-    for flag, value in flags.items():
-        if isinstance(value, list) and tuple(value[-2:]) in pairwise(words):
-            message = f"--{flag} takes every word after it, so no model or server is named."
-            raise BadInput(message, "Put the name before the flags.")
+def changes_from(words: list[str], settings: Settings) -> tuple[str, Flags]:
+    """The server that a line of `restart` names, and the flags to change."""
+    saved = first_saved([*words[:1], *reversed(words), *store.names()[:1]])
+    parser = runtime_named(saved.runtime if saved else RUNTIMES[0])
+    target, flags = read(words, parser, partial(install_for, parser, saved, settings.edits({})))
+    return store.resolve_name(target), flags
 
 
 def _pasted_runtime(words: list[str]) -> str | None:

@@ -5,9 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from modelctl.runtimes.command_line import Line
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.inputs import Input
-from modelctl.runtimes.install import Install
+from modelctl.runtimes.install import Install, RunPython
+from modelctl.runtimes.known_flags import KnownFlags
 from modelctl.runtimes.logs import KnownFailure
 from modelctl.runtimes.metrics import Load, Metrics
 
@@ -88,9 +90,19 @@ class Runtime(ABC):
 
     failures: Sequence[KnownFailure]
 
+    tested_flags: KnownFlags
+
     @abstractmethod
+    def read_line(self, words: Sequence[str], known: KnownFlags) -> Line:
+        """A pasted command line, as the release with those flags would read it."""
+
     def parse(self, words: Sequence[str]) -> tuple[str | None, Flags]:
         """The model and flags of a pasted command line."""
+        return self.read_line(words, self.tested_flags)[:2]
+
+    def flags_of(self, install: Install, run: RunPython) -> KnownFlags | None:
+        """The flags that this install has, or None where that cannot be known."""
+        return None
 
     @abstractmethod
     def from_table(self, table: Mapping[str, Any], folder: Path) -> Flags:
@@ -100,8 +112,8 @@ class Runtime(ABC):
     def canonical_name(self, spelling: str) -> str: ...
 
     @abstractmethod
-    def check_flags(self, flags: Flags, install: Install) -> None:
-        """Raise for what this install is sure to reject."""
+    def check_flags(self, flags: Flags, install: Install, environ: Mapping[str, str]) -> list[str]:
+        """Raise for what this install is sure to reject, and return warnings."""
 
     @abstractmethod
     def additions(self, context: "LaunchContext") -> "Additions":

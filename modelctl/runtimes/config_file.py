@@ -8,7 +8,8 @@ from modelctl.errors import BadInput
 from modelctl.files import MAX_SETTINGS_BYTES, read_settings
 
 
-def read_config(path: Path) -> dict[str, Any]:
+def config_entries(path: Path) -> list[tuple[str, Any]]:
+    """Each setting of the file, with its value."""
     import yaml
 
     @cache
@@ -37,4 +38,17 @@ def read_config(path: Path) -> dict[str, Any]:
         raise BadInput(message, "Put it in quotes.") from None
     if not isinstance(table, dict):
         raise BadInput(f"{path} must map flag names to values, one `flag: value` on each line.")
-    return table
+    for setting, value in table.items():
+        _require_json_keys(value, f"{path}: {setting}")
+    return [(str(setting), value) for setting, value in table.items()]
+
+
+def _require_json_keys(value: Any, setting: str) -> None:
+    """A nested value reaches the runtime as JSON, whose keys cannot be dates or bytes."""
+    for key in value if isinstance(value, dict) else ():
+        if not isinstance(key, str | int | float | None):
+            message = f"{setting} has the key {key}, which YAML does not read as text."
+            raise BadInput(message, "Put it in quotes.")
+    if isinstance(value, dict | list | tuple):
+        for child in value.values() if isinstance(value, dict) else value:
+            _require_json_keys(child, setting)

@@ -4,10 +4,15 @@ import os
 import re
 import shutil
 import sys
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from modelctl.errors import BadInput
+from modelctl.runtimes.known_flags import KnownFlags
+
+RunPython = Callable[[str, str], str]
+"""Runs code in the runtime's Python, showing a step meanwhile. A failure gives no output."""
 
 # A long or spaced interpreter path makes installers write a /bin/sh header that execs Python.
 _INTERPRETER = re.compile(r"""^(?:#!|'''exec' ["']?)(/[^\n"']*?python[\d.]*)["'\s]""", re.M)
@@ -24,6 +29,8 @@ class Install:
     python: Path
     version: str
     package_dir: Path
+    flags: KnownFlags | None = field(default=None, compare=False)
+    """Its flags and parser names, where they have been asked for and could be had."""
 
     @property
     def release(self) -> tuple[int, ...]:
@@ -33,6 +40,18 @@ class Install:
         """The text of a file in the runtime's package, if it has one of that name."""
         path = self.package_dir / file
         return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else None
+
+    def has_plugin(self, group: str, environ: Mapping[str, str]) -> bool:
+        """Whether a package other than the runtime declares an entry point in this group."""
+        folders = {
+            self.package_dir.parent,
+            *self.python.parent.parent.glob("lib/python3*/*-packages"),
+            *map(Path, filter(None, environ.get("PYTHONPATH", "").split(os.pathsep))),
+        }
+        own = re.compile(rf"{self.package_dir.name}[-.]")
+        files = (file for folder in folders for file in folder.glob("*-info/entry_points.txt"))
+        others = (file for file in files if not own.match(file.parent.name))
+        return any(f"[{group}]".encode() in file.read_bytes() for file in others)
 
 
 def release_of(version: str) -> tuple[int, ...]:

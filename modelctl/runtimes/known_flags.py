@@ -1,9 +1,10 @@
-"""The flags that a runtime's tested release has, read from a table that a script writes."""
+"""The flags that one release of a runtime has, read from a table that a script writes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
+
+HEADING = "name\tkind\taliases\tnegations\tchoices"
 
 
 class Flag(NamedTuple):
@@ -15,13 +16,13 @@ class Flag(NamedTuple):
 
 
 class KnownFlags:
-    def __init__(self, table: Path) -> None:
-        self._table = table
+    def __init__(self, read_table: Callable[[], str]) -> None:
+        self._read_table = read_table
 
     @cached_property
     def by_name(self) -> dict[str, Flag]:
         flags = {}
-        for line in self._table.read_text().splitlines()[1:]:
+        for line in self._read_table().splitlines()[1:]:
             name, kind, *lists = line.split("\t")
             flags[name] = Flag(name, kind, *([] if text == "-" else text.split() for text in lists))
         return flags
@@ -30,6 +31,9 @@ class KnownFlags:
     def _spellings(self) -> dict[str, Flag]:
         flags = self.by_name.values()
         return {text: f for f in flags for text in (f"--{f.name}", *f.aliases, *f.negations)}
+
+    def choices_of(self, name: str) -> Sequence[str]:
+        return self.by_name[name].choices if name in self.by_name else ()
 
     def look_up(self, spelling: str) -> tuple[Flag, bool]:
         """The flag meant, and whether it is negated. Another release's has the kind `unknown`."""

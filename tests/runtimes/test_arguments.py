@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 
 from modelctl.errors import BadInput
 from modelctl.runtimes.vllm import flag_table
-from modelctl.runtimes.vllm.arguments import from_table, parse, to_words
+from modelctl.runtimes.vllm.arguments import from_table, to_words
+from modelctl.runtimes.vllm.runtime import RUNTIME
 from tests.conftest import require_vllm
 
-SCRIPTS = Path(__file__).parents[2] / "scripts"
+parse = RUNTIME.parse
 LINES = {
     "m --max-model-len 32k": {"max-model-len": 32000},
     "m --max_model_len=32K": {"max-model-len": 32768},
@@ -94,9 +95,8 @@ def test_vllm_has_our_flag_table_and_reads_what_we_write_as_it_reads_the_pasted_
     pairs = [(words, ["m", *to_words(parse(words)[1])]) for words in lines]
     script = """
 import gc, json, sys; gc.disable()
-from vllm_flag_table import main, serve_parser
-main()
-print("end")
+from modelctl.runtimes.vllm.list_flags import serve_parser, table
+print(table() + "end")
 parser = serve_parser()
 def meaning(words):
     if "--config" in words:  # the file's flags go after the model only where `serve` comes first
@@ -107,8 +107,8 @@ def meaning(words):
 print(json.dumps([meaning(a) == meaning(b) for a, b in json.load(sys.stdin)]))
 """
     run = [sys.executable, "-c", script]
-    answer = subprocess.check_output(run, input=json.dumps(pairs), cwd=SCRIPTS, text=True)
-    assert answer.startswith(Path(flag_table.__file__).with_name("flags.tsv").read_text() + "end\n")
+    answer = subprocess.check_output(run, input=json.dumps(pairs), text=True)
+    assert Path(flag_table.__file__).with_name("flags.tsv").read_text() + "end\n" in answer
     same = json.loads(answer.splitlines()[-1])
     assert [words for words, agrees in zip(lines, same, strict=True) if not agrees] == []
 

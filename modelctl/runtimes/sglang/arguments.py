@@ -6,35 +6,39 @@ from pathlib import Path
 from typing import Any
 
 from modelctl.errors import BadInput
-from modelctl.runtimes.config_file import read_config
+from modelctl.runtimes.command_line import MODEL, Given, Line
+from modelctl.runtimes.config_file import config_entries
 from modelctl.runtimes.flags import Flags, as_word
-from modelctl.runtimes.known_flags import Flag
-from modelctl.runtimes.sglang.flag_table import look_up, typed
+from modelctl.runtimes.known_flags import Flag, KnownFlags
+from modelctl.runtimes.sglang.flag_table import FLAGS, look_up, typed
 
 _FLAG = re.compile(r"--([A-Za-z][\w-]*)(?:=(.*))?", re.DOTALL)
 _MAY_STAND_ALONE = ("optional", "removed", "unknown")
 
 
-def parse(words: Sequence[str]) -> tuple[str | None, Flags]:
+def read_line(words: Sequence[str], known: KnownFlags = FLAGS) -> Line:
     """The model and the flags of a pasted line, with `--config FILE` folded in."""
-    flags: Flags = {}
+    given: list[Given] = []
     positionals, groups = _grouped(_without_program(words))
     if [name for name, _ in groups].count("config") > 1:
         raise BadInput("--config is given twice, and SGLang takes one file.", "Merge the two.")
     for name, values in groups:
-        flag, negated = look_up(name)
-        if flag.kind == "switch":
-            flags[flag.name] = not negated
-            positionals += values
-        else:
-            flags[flag.name], others = _value(flag, values)
-            positionals += others
-    flags = _with_config_file(flags, Path())
-    if len(positionals) > 1 or (positionals and "model-path" in flags):
+        flag, negated = look_up(name, known)
+        value, others = (not negated, values) if flag.kind == "switch" else _value(flag, values)
+        given.append(Given(flag.name, value))
+        positionals += others
+    if len(positionals) > 1:
         message = "Expected one model or server, but more words belong to no flag."
         hint = "SGLang's flags take two dashes, a switch takes no value, and JSON needs quotes."
         raise BadInput(message, hint)
-    return (positionals[0] if positionals else flags.pop("model-path", None)), flags
+    given += [Given("model-path", word) for word in positionals]
+    if file := next((each.value for each in given if each.name == "config"), None):
+        entries = (_table_flags({key: value}) for key, value in config_entries(Path(file)))
+        in_file = [Given(name, value, file) for entry in entries for name, value in entry.items()]
+        given = in_file + [each for each in given if each.name != "config"]
+    given = [each._replace(name=MODEL) if each.name == "model-path" else each for each in given]
+    flags = {each.name: each.value for each in given if each.name != "config"}
+    return Line(flags.pop(MODEL, None), flags, given)
 
 
 def from_table(table: Mapping[str, Any], folder: Path) -> Flags:
@@ -65,6 +69,8 @@ def _grouped(words: Sequence[str]) -> tuple[list[str], list[tuple[str, list[str]
     groups: list[tuple[str, list[str]]] = []
     for word in words:
         if flag := _FLAG.fullmatch(word):
+            if flag[2] is not None and look_up(flag[1])[0].kind == "switch":
+                raise BadInput(f"--{flag[1]} is a switch, and takes no value.")
             groups.append((flag[1], [] if flag[2] is None else [flag[2]]))
         else:
             (groups[-1][1] if groups else leading).append(word)
@@ -100,7 +106,7 @@ def _table_flags(table: Mapping[str, Any]) -> Flags:
 def _with_config_file(flags: Flags, folder: Path) -> Flags:
     if "config" not in flags:
         return flags
-    return _table_flags(read_config(folder / flags.pop("config"))) | flags
+    return _table_flags(dict(config_entries(folder / flags.pop("config")))) | flags
 
 
 def _words(name: str, value: Any) -> Iterator[str]:

@@ -8,7 +8,7 @@ from modelctl.errors import BadInput
 from modelctl.runtimes.known_flags import Flag, KnownFlags
 
 TESTED_VERSION = "1.0.1"
-FLAGS = KnownFlags(Path(__file__).with_name("flags.tsv"))
+FLAGS = KnownFlags(Path(__file__).with_name("flags.tsv").read_text)
 
 _SCALED = re.compile(r"\d+(\.\d+)?[kMGT]|\d+[KMGT]i")
 _EXPECTED = {
@@ -18,8 +18,8 @@ _EXPECTED = {
 }
 
 
-def look_up(name: str) -> tuple[Flag, bool]:
-    return FLAGS.look_up("--" + name.lstrip("-").replace("_", "-"))
+def look_up(name: str, known: KnownFlags = FLAGS) -> tuple[Flag, bool]:
+    return known.look_up("--" + name.lstrip("-").replace("_", "-"))
 
 
 def typed(flag: Flag, word: str) -> int | float | str:

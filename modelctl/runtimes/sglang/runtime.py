@@ -59,12 +59,13 @@ class Sglang(Runtime):
         "warm-up": r"Uvicorn running on",
     }
 
-    parse = staticmethod(arguments.parse)
+    tested_flags = FLAGS
+    read_line = staticmethod(arguments.read_line)
     from_table = staticmethod(arguments.from_table)
     canonical_name = staticmethod(arguments.canonical_name)
     load = staticmethod(load_of)
 
-    def check_flags(self, flags: Flags, install: Install) -> None:
+    def check_flags(self, flags: Flags, install: Install, environ: Mapping[str, str]) -> list[str]:
         for name, value in flags.items():
             if name in _REFUSED and value:
                 raise BadInput(f"--{name} cannot be used here.", _REFUSED[name])
@@ -76,6 +77,7 @@ class Sglang(Runtime):
         if flags.get("node-rank") and not _head_port(flags):
             message = "A --node-rank above 0 needs the address of its head."
             raise BadInput(message, "Add --dist-init-addr HOST:PORT")
+        return []
 
     def additions(self, context: "LaunchContext") -> "Additions":
         """The plugin is vLLM's, so all of this is done with SGLang's own settings."""

@@ -1,4 +1,4 @@
-"""The flags of `vllm serve` in the tested release. scripts/vllm_flag_table.py writes the table."""
+"""The flags of `vllm serve` in the tested release. list_flags.py writes the table."""
 
 import json
 import math
@@ -11,7 +11,7 @@ from modelctl.runtimes.known_flags import Flag, KnownFlags
 
 TESTED_RELEASE = (0, 36)
 TESTED_VERSION = ".".join(map(str, TESTED_RELEASE))
-FLAGS = KnownFlags(Path(__file__).with_name("flags.tsv"))
+FLAGS = KnownFlags(Path(__file__).with_name("flags.tsv").read_text)
 MAX_JSON_NESTING = 32
 
 _SCALED = re.compile(r"(\d+)([KMGT])|(\d+(?:\.\d+)?)([kmgt])")

@@ -13,10 +13,9 @@ from modelctl.runtimes.inputs import TLS_FILES, Input, always_paths, maybe_paths
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.metrics import Load, Metrics
 from modelctl.runtimes.secrets import holds_secret
-from modelctl.runtimes.vllm import arguments, exposure
+from modelctl.runtimes.vllm import arguments, exposure, installed_flags
 from modelctl.runtimes.vllm.failures import FAILURES
-from modelctl.runtimes.vllm.flag_table import FLAGS, TESTED_RELEASE
-from modelctl.wording import did_you_mean
+from modelctl.runtimes.vllm.flag_table import FLAGS
 
 if TYPE_CHECKING:
     from modelctl.runtimes.additions import Additions, LaunchContext
@@ -48,11 +47,13 @@ class Vllm(Runtime):
         "warm-up": r"torch\.compile took|KV cache size: ",
     }
 
-    parse = staticmethod(arguments.parse)
+    tested_flags = FLAGS
+    flags_of = staticmethod(installed_flags.flags_of)
+    read_line = staticmethod(arguments.read_line)
     from_table = staticmethod(arguments.from_table)
     canonical_name = staticmethod(arguments.canonical_name)
 
-    def check_flags(self, flags: Flags, install: Install) -> None:
+    def check_flags(self, flags: Flags, install: Install, environ: Mapping[str, str]) -> list[str]:
         if flags.get("grpc"):
             raise BadInput("modelctl guards a server over HTTP, which --grpc turns off.")
         if flags.get("ssl-cert-reqs") == _CERTIFICATE_REQUIRED and flags.get("ssl-certfile"):
@@ -60,18 +61,7 @@ class Vllm(Runtime):
                 "--ssl-cert-reqs 2 would lock out modelctl's probes, which have no certificate.",
                 "Use --api-key, or check clients' certificates in a proxy.",
             )
-        if install.release[:2] != TESTED_RELEASE:
-            return
-        for name, value in flags.items():
-            flag = FLAGS.by_name.get(name)
-            if flag is None:
-                spelling = f"--{name.lstrip('-')}"
-                close = did_you_mean(spelling, (f"--{known}" for known in FLAGS.by_name))
-                hint = close or f"See `{install.executable} serve --help=all`."
-                message = f"vLLM {install.version} has no flag {spelling}."
-                raise BadInput(message, hint, code="unknown-flag")
-            if flag.kind == "text" and flag.choices and value not in flag.choices:
-                raise BadInput(f"--{name} cannot be {value!r}.", f"Use: {', '.join(flag.choices)}")
+        return installed_flags.check(flags, install, environ)
 
     def additions(self, context: "LaunchContext") -> "Additions":
         from modelctl.runtimes.vllm.features import features
@@ -88,7 +78,8 @@ class Vllm(Runtime):
             secret_env["HF_TOKEN"] = public.pop("hf-token")
         secret = {name: value for name, value in public.items() if holds_secret(name, value)}
         public = {name: value for name, value in public.items() if name not in secret}
-        argv = [str(install.executable), "serve", model, *arguments.to_words(public)]
+        words = arguments.to_words(public, install.flags or FLAGS)
+        argv = [str(install.executable), "serve", model, *words]
         return Command(argv, secret_env, {}).with_config(arguments.to_config(secret), private_dir)
 
     def inputs(self, flags: Flags, environ: Mapping[str, str]) -> Iterator[Input]:

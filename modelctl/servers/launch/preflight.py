@@ -75,7 +75,7 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
     with in_directory(server) as directory:
         target = target_of(server, shell_env, progress, pull=not options.dry_run)
         install, environ, host_flags = target.install, target.environ, target.on_host.flags
-        runtime.check_flags(server.flags, install)
+        warnings += runtime.check_flags(server.flags, install, environ)
         progress(f"Reading {server.model}")
         checkpoint, doubts = target.read_model(replacing=replacing)
         context = LaunchContext(

@@ -1,10 +1,13 @@
 """Where a launch runs: in a Python environment of this host, or in a container image."""
 
+import os
+import subprocess
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Protocol
 
 from modelctl.checkpoint import Checkpoint
+from modelctl.runtimes import runtime_named
 from modelctl.runtimes.install import Install, find_install
 from modelctl.runtimes.toolchain import missing_tools
 from modelctl.servers.definition.server import Server
@@ -12,6 +15,8 @@ from modelctl.servers.launch.import_check import require_importable
 from modelctl.servers.launch.prerequisites import check_files, find_checkpoint
 from modelctl.servers.live.record import Launch
 from modelctl.servers.locks import Progress
+
+LISTING_SECONDS = 180
 
 
 class Target(Protocol):
@@ -40,11 +45,17 @@ class Target(Protocol):
 
 
 class NativeTarget:
-    def __init__(self, server: Server, shell_env: Mapping[str, str]) -> None:
-        self.install = find_install(server.runtime, server.executable)
+    def __init__(self, server: Server, shell_env: Mapping[str, str], progress: Progress) -> None:
         self.on_host = server
         self.shell_env = self.base_env = dict(shell_env)
         self.environ = self.shell_env | server.env
+        install = find_install(server.runtime, server.executable)
+
+        def run(code: str, doing: str) -> str:
+            progress(doing)
+            return _output_of([str(install.python), "-c", code], os.environ | self.environ)
+
+        self.install = replace(install, flags=runtime_named(server.runtime).flags_of(install, run))
 
     def read_model(self, *, replacing: bool) -> tuple[Checkpoint | None, list[str]]:
         checkpoint = find_checkpoint(self.on_host, self.environ)
@@ -64,11 +75,25 @@ class NativeTarget:
         return [" ".join(tool) for tool in missing_tools(self.install, launch.env)]
 
 
+def _output_of(command: list[str], env: Mapping[str, str]) -> str:
+    try:
+        return subprocess.check_output(
+            command,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            errors="replace",
+            timeout=LISTING_SECONDS,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return ""
+
+
 def target_of(
     server: Server, shell_env: Mapping[str, str], progress: Progress, *, pull: bool
 ) -> Target:
     if server.image is None:
-        return NativeTarget(server, shell_env)
+        return NativeTarget(server, shell_env, progress)
     from modelctl.servers.launch.container.target import ImageTarget
 
     return ImageTarget(server, shell_env, progress, pull=pull)

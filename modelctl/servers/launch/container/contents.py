@@ -5,14 +5,17 @@ import json
 import shutil
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path, PurePath
 from subprocess import CompletedProcess
 
 from modelctl import paths
-from modelctl.errors import BadInput
+from modelctl.errors import BadInput, ModelctlError
+from modelctl.runtimes import runtime_named
 from modelctl.runtimes.install import Install
 from modelctl.servers.definition.mounts import Mount
 from modelctl.servers.definition.server import Server
+from modelctl.servers.locks import Progress
 from modelctl.supervisors import proc
 from modelctl.supervisors.engine import last_words
 
@@ -21,14 +24,28 @@ _FACTS = "facts.json"
 _ENGINE_FAILED = 125
 
 
-def read_install(server: Server, image_id: str, run: RunInside) -> Install:
+def read_install(server: Server, image_id: str, run: RunInside, progress: Progress) -> Install:
     """Its `package_dir` is a copy on the host. The other paths are the image's."""
-    key = repr([image_id, server.runtime, server.executable, server.env.get("PATH")])
+    key = repr([image_id, server.runtime, server.executable, server.env.get("PATH"), _script()])
     digest = hashlib.sha256(key.encode()).hexdigest()[:16]
     folder = paths.compile_cache_dir(".images") / digest
     facts = _remembered(server, folder) or _probe_into(folder, server, run)
     executable, python = Path(facts["executable"]), Path(facts["python"])
-    return Install(executable, python, facts["version"], folder / server.runtime)
+    install = Install(executable, python, facts["version"], folder / server.runtime)
+
+    def run_python(code: str, doing: str) -> str:
+        progress(doing)
+        try:
+            done = run([str(python), "-c", code], Mount(str(folder), str(folder), "ro"))
+        except ModelctlError:
+            return ""
+        return "" if done.returncode else done.stdout
+
+    return replace(install, flags=runtime_named(server.runtime).flags_of(install, run_python))
+
+
+def _script() -> str:
+    return Path(__file__).with_name("probe.py").read_text()
 
 
 def _remembered(server: Server, folder: Path) -> dict[str, str] | None:
@@ -66,7 +83,6 @@ def _probe_into(folder: Path, server: Server, run: RunInside) -> dict[str, str]:
 
 def _probe(server: Server, folder: Path, run: RunInside) -> dict[str, str]:
     command = server.executable or server.runtime
-    script = Path(__file__).with_name("probe.py").read_text()
     # The first is beside the command, or on the image's PATH.
     pythons, why = [str(PurePath(command).with_name("python3")), "python3", "python"], ""
     tried = set()
@@ -74,7 +90,7 @@ def _probe(server: Server, folder: Path, run: RunInside) -> dict[str, str]:
         if (python := pythons.pop(0)) in tried:
             continue
         tried.add(python)
-        words = [python, "-c", script, server.runtime, command, str(folder)]
+        words = [python, "-c", _script(), server.runtime, command, str(folder)]
         done = run(words, Mount(str(folder), str(folder)))
         if done.returncode == _ENGINE_FAILED and "not found" not in done.stderr:
             message = f"The engine cannot run {server.image}: {last_words(done.stderr)}"

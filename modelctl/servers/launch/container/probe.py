@@ -1,7 +1,7 @@
 """Describes the runtime that an image holds. The image's own Python runs it, as text.
 
 Its arguments are the runtime's package, its command, and a folder to write to. It copies out the
-source in which modelctl looks for a release's abilities.
+source in which modelctl looks for a release's abilities, and the declarations of its plugins.
 """
 
 import importlib.metadata
@@ -31,6 +31,10 @@ def describe(package: str, command: str, folder: Path) -> dict[str, str]:
         if (inside := path.relative_to(source)).parts[0] not in _BULK:
             (folder / package / inside).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, folder / package / inside)
+    for found in importlib.metadata.distributions():
+        if f"[{package}." in (declared := found.read_text("entry_points.txt") or ""):
+            (info := folder / f"{found.name.replace('-', '_')}.dist-info").mkdir(exist_ok=True)
+            (info / "entry_points.txt").write_text(declared)
     return {
         "executable": script,
         "python": sys.executable,

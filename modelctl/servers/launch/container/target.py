@@ -38,7 +38,7 @@ class ImageTarget:
         user.require_own(server, self.engine)
         self.image = find_image(server, self.engine, progress, pull=pull)
         progress(f"Reading {server.image}")
-        self.install = read_install(server, self.image.id, self._run_inside)
+        self.install = read_install(server, self.image.id, self._run_inside, progress)
         self.on_host = files.seen_from_host(server)
         self._hub_env, self._hub_mounts = files.hub_cache_of(
             server, self.shell_env | server.env, self.image.env

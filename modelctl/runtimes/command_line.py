@@ -1,0 +1,86 @@
+"""A typed command line once it is read, with whatever one part of it takes from another."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from modelctl.errors import BadInput
+from modelctl.runtimes.flags import Flags
+
+MODEL = "model"
+
+
+class Given(NamedTuple):
+    """One mention of a flag. The model counts as the flag `model`, however it is named."""
+
+    name: str
+    value: Any
+    file: str | None = None
+    """The --config file that it comes from."""
+
+    keys: str | None = None
+    """What follows the dot in `--flag.a.b`."""
+
+    ignored: bool = False
+    """The runtime passes over it, for the way in which it is spelled."""
+
+
+class Line(NamedTuple):
+    model: str | None
+    flags: Flags
+    given: Sequence[Given]
+    """In rising order of precedence."""
+
+    def overrides(self) -> list[str]:
+        """Say which mentions give way to others. Raise where the user must have meant both.
+
+        A flag's value may be a secret, so only models are quoted.
+        """
+        return list(dict.fromkeys(self._overrides()))
+
+    def _overrides(self) -> Iterator[str]:
+        latest: dict[tuple[str, str | None], Given] = {}
+        for given in self.given:
+            if given.ignored:
+                right = f"{given.name}: false"
+                yield f"{given.file} turns a switch off in a way that is ignored. Write `{right}`."
+                continue
+            earlier = latest.get((given.name, given.keys))
+            if earlier and earlier.value != given.value:
+                yield _overridden(earlier, given)
+            latest[given.name, given.keys] = given
+        for (name, keys), given in latest.items():
+            if keys and (whole := latest.get((name, None))):
+                yield _displaced(whole, given)
+            elif given.value is None and not (given.file or keys):
+                yield f"An empty --{name} is left out. To drop a saved one: --unset {name}"
+            elif given.file and name == "config":
+                yield f"{given.file} names another config file, which is not read."
+
+
+def _overridden(earlier: Given, later: Given) -> str:
+    flag = "--" + ".".join(filter(None, [later.name, later.keys]))
+    if earlier.file and not later.file:
+        what = (
+            f"The model in {earlier.file}" if later.name == MODEL else f"{flag} in {earlier.file}"
+        )
+        return f"{what} is not used, because the command line gives another."
+    if later.file:
+        return f"{later.file} sets {flag} twice, and the last is used."
+    if later.name == MODEL:
+        raise BadInput(
+            f"The line names both {later.value} and {earlier.value}, and a server has one model.",
+            "Leave one out. To change a server's model: modelctl restart NAME --model MODEL",
+        )
+    if isinstance(earlier.value, list | dict):
+        message = f"{flag} is given twice, and the first would be lost."
+        raise BadInput(message, "Give it once, with all of its values.")
+    return f"{flag} is given twice, and the last is used."
+
+
+def _displaced(whole: Given, dotted: Given) -> str:
+    flag = f"--{whole.name}"
+    if whole.file or dotted.file:
+        file = whole.file or dotted.file
+        return f"With {file}, {flag}.{dotted.keys} takes the place of all the JSON of {flag}."
+    message = f"{flag}.{dotted.keys} would take the place of all the JSON of {flag}."
+    raise BadInput(message, "Put that key in the JSON, or give every key with a dot.")

@@ -19,6 +19,9 @@ from tests.support.processes import free_port, wait_until
 
 NAME = "tiny"
 KEY = "a-key-for-tests"
+OTHER_KEY = "another-key"
+SECRET = "hush-inside-a-flag"
+PAGE = "http://localhost:3000"
 CONTEXT = 640
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 RESPONSES, MESSAGES = "/v1/responses", "/v1/messages"
@@ -112,6 +115,9 @@ def serving(home, model, *flags):
     port = free_port()
     env = {"PYTHONPATH": Path(__file__).parents[2], "VLLM_SERVER_DEV_MODE": "1"}
     naming = ("--name", NAME, "--served-model-name", NAME, "--port", port, "--api-key", KEY)
+    naming += (OTHER_KEY, "--allowed-origins", json.dumps([PAGE]))
+    naming += ("--additional-config", json.dumps({"token": SECRET}))
+    env["VLLM_NO_USAGE_STATS"] = ""  # so that it is modelctl that turns them off
     home.run("start", model, "--emulate", *naming, *flags, env=env)
     url, headers = f"http://127.0.0.1:{port}", {"Authorization": f"Bearer {KEY}"}
     try:

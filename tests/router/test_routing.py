@@ -175,6 +175,10 @@ def test_only_an_allowed_page_may_send_requests(fleet):
         assert reply.status_code == 403
         assert "Access-Control-Allow-Origin" not in reply.headers
     assert fleet.http.get("/v1/models", headers={"Sec-Fetch-Site": "cross-site"}).status_code == 403
+    rebound = {"Host": "rebound.example"}
+    assert fleet.http.get("/v1/models", headers=rebound).status_code == 200
+    browser = rebound | {"User-Agent": "Mozilla/5.0 (X11; Linux x86_64) Firefox/140.0"}
+    assert fleet.http.get("/v1/models", headers=browser).status_code == 403
 
     asking = {
         "Access-Control-Request-Method": "POST",

@@ -1,12 +1,20 @@
 """A secret is masked wherever it stands in a flag or a variable, and nothing else is."""
 
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
+import yaml
 
-from modelctl.runtimes.secrets import masked, masked_command
-from modelctl.servers.live import failure, logfile
+from modelctl.runtimes.secrets import masked, masked_command, secrets_in
+from modelctl.runtimes.vllm.arguments import to_config, to_words
+from modelctl.servers.live import failure, log_filter, logfile, record
 from tests.cli.stand_in import launch_at
+from tests.conftest import require_vllm
+from tests.operations.stand_in import StandIn
 
 HIDING_PLACES = [
     ("--otlp-traces-endpoint", "http://user:hush@collector:4317"),
@@ -71,3 +79,84 @@ def test_what_only_sounds_secret_is_shown():
     assert masked_command(argv) == argv
     env = {"PATH": "/bin:/home/me@corp/bin", "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
     assert masked(env) == env
+
+
+@pytest.mark.parametrize("plain", [[], ["--plain"]])
+def test_a_flag_that_holds_one_leaves_the_command_line(cli, model, stand_in, plain):
+    for flag, value in HIDING_PLACES[:11]:
+        line = ("start", model, "--emulate", "--dry-run", "--json", *plain, flag, value)
+        command = cli(*line, exit=0).json()["command"]
+        assert "--config" in command and flag.partition(".")[0] not in command, flag
+
+
+@pytest.mark.vllm
+def test_vllm_reads_the_same_from_the_file_as_from_the_command_line(tmp_path):
+    require_vllm()
+    from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+    flags = {
+        "additional-config": {"token": "né: 'x' #", "a_b": None, "n": [1.0, True]},
+        "lora-modules": ["a=s3://me:hush@bucket/a", '{"name": "b", "path": "/b"}'],
+        "middleware": ["a.B", "c.D"],
+        "allowed-origins": ["http://me:hush@host"],
+        "db-password": "-a_b.c=d",
+        "other-password": "no",
+        "third-password": "0123",
+    }
+    parser = FlexibleArgumentParser()
+    parser.add_argument("words", nargs=2)
+    several = {"lora-modules": {"nargs": "+"}, "middleware": {"action": "append"}}
+    for name in flags:
+        parser.add_argument(f"--{name}", **several.get(name, {}))
+    (config := tmp_path / "flags.yaml").write_text(yaml.safe_dump(to_config(flags)))
+    from_file = parser.parse_args(["serve", "m", "--config", str(config)])
+    assert from_file == parser.parse_args(["serve", "m", *to_words(flags)])
+    assert from_file.db_password == "-a_b.c=d"
+
+
+@pytest.mark.parametrize(("flag", "value"), HIDING_PLACES)
+def test_a_log_that_quotes_a_flag_in_any_way_shows_none(flag, value):
+    mask = log_filter.masker(secrets_in(flag, value))
+    for quoted in (repr(value), json.dumps(value), repr([json.dumps(value)])):
+        assert b"hush" not in mask(quoted.encode())
+
+
+def test_a_short_secret_does_not_blank_the_words_of_a_log():
+    mask = log_filter.masker(["test"])
+    assert mask(b"the latest test: key='test'") == b"the latest test: key='********'"
+
+
+def test_the_filter_outlasts_a_full_disk_and_masks_across_reads(tmp_path):
+    command = [sys.executable, log_filter.__file__, "/dev/full", tmp_path / "log"]
+    env = os.environ | {log_filter.SECRETS_VARIABLE: '["hush-hush"]'}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen(command, env=env, **pipes) as process:
+        process.stdin.write(b"\xff\nhush-")
+        assert process.stdout.readline() == b"\xff\n"
+        assert process.communicate(b"hush, unended")[0] == b"********, unended"
+    assert (tmp_path / "log").read_bytes() == b"\xff\n********, unended"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("systemd", [False, pytest.param(True, marks=pytest.mark.systemd)])
+def test_a_servers_last_words_are_written_without_its_secrets(new_home, systemd):
+    server = StandIn(new_home(systemd=systemd))
+    server.mood("dying-1", "ValueError: hush-hush was refused")
+    login = ("--otlp-traces-endpoint", "http://me:hush-hush@127.0.0.1:1")
+    failed = server.start("--seed", 1, *login, exit=None)
+    assert "******** was refused" in failed["error"]["message"]
+    assert "******** was refused" in (server.state / "server.log").read_text()
+    config = Path(server.state, "secret-flags.yaml")
+    assert "hush-hush" in config.read_text() and config.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("previous", [False, True])
+def test_logs_masks_what_an_older_modelctl_wrote(cli, home, previous):
+    home.write(home.server_file("one"), 'model = "m"')
+    record.write(launch_at(None, env={"HF_TOKEN": "hush-hush"}))
+    written = "401 for hush-hush\nargs: Share(token='hush'), {'url': 'redis://:hush@db'}\n"
+    home.write(logfile.path_of("one", previous=previous), written)
+    shown = cli("logs", "one", *["--previous"] * previous, exit=0).stdout
+    assert shown == written.replace("hush-hush", "hush").replace(":hush", "hush").replace(
+        "hush", "********"
+    )

@@ -23,27 +23,22 @@ _CHUNK_BYTES = 2**16
 
 def masker(secrets: Iterable[str]) -> Callable[[bytes], bytes]:
     """A function that masks these secrets in whole lines, also as Python and JSON escape them."""
-    spellings = {
-        spelling.encode(errors="replace")
-        for secret in secrets
-        for line in map(str.strip, secret.splitlines())
-        for once in _escaped(line)
-        for spelling in _escaped(once)  # JSON inside a repr
-        if len(line) >= _SHORTEST
-    }
+    lines = {line.strip() for secret in secrets for line in secret.splitlines()}
     patterns = [
-        re.escape(text)
-        if len(text) >= _SHORTEST_ANYWHERE
-        else rb"""(?<=["':=/ ])%b(?=["'@&\\])""" % re.escape(text)
-        for text in sorted(spellings, key=len, reverse=True)
+        _pattern(spelling, anywhere=len(line) >= _SHORTEST_ANYWHERE)
+        for line in sorted(lines, key=len, reverse=True)
+        if len(line) >= _SHORTEST
+        for spelling in {line, repr(line)[1:-1], json.dumps(line)[1:-1]}
     ]
-    pattern = re.compile(b"|".join(patterns))
+    pattern = re.compile("|".join(patterns).encode(errors="replace"))
     return lambda text: pattern.sub(_MASK, text) if patterns else text
 
 
-def _escaped(text: str) -> set[str]:
-    among_quotes = repr(f'{text}"')[1:-2]  # a repr escapes ' only in a text that also has "
-    return {text, repr(text)[1:-1], among_quotes, json.dumps(text)[1:-1]}
+def _pattern(secret: str, *, anywhere: bool) -> str:
+    """Each layer of quoting, as of JSON inside a repr, adds backslashes."""
+    pieces = re.split(r"""\\+|(?=["'])""", secret)
+    found = r"\\*".join(map(re.escape, filter(None, pieces))) or re.escape(secret)
+    return found if anywhere else rf"""(?<=["':=/ ]){found}(?=["'@&\\])"""
 
 
 def _copy(outputs: list[int], mask: Callable[[bytes], bytes]) -> None:

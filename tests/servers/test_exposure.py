@@ -1,0 +1,60 @@
+"""What a launch sends out or leaves open, and what `start` and `doctor` say about it."""
+
+import pytest
+
+pytestmark = pytest.mark.usefixtures("stand_in")
+
+RUST = ("--env", "VLLM_USE_RUST_FRONTEND=1")
+
+
+@pytest.fixture
+def dry_run(cli, model, monkeypatch):
+    monkeypatch.delenv("VLLM_NO_USAGE_STATS")
+    line = ("start", model, "--emulate", "--dry-run", "--json")
+    return lambda *words, exit=0: cli(*line, *words, exit=exit).json()
+
+
+@pytest.mark.parametrize(
+    ("words", "value"),
+    [
+        ((), "1"),
+        (("--plain",), "1"),
+        (RUST, "1"),
+        (("--env", "VLLM_NO_USAGE_STATS=true"), "1"),
+        (("--env", "VLLM_NO_USAGE_STATS=0"), "0"),
+    ],
+)
+def test_usage_is_reported_only_if_that_is_turned_on(dry_run, words, value):
+    assert dry_run(*words)["env"]["VLLM_NO_USAGE_STATS"] == value
+
+
+@pytest.mark.parametrize("words", [("--plain",), RUST])
+def test_start_names_what_it_cannot_guard(dry_run, words):
+    assert "/invocations" in str(dry_run(*words, "--api-key", "hush")["warnings"])
+    assert "web page" in str(dry_run(*words)["warnings"])
+
+
+@pytest.mark.parametrize("words", [(), ("--env", "VLLM_USE_RUST_FRONTEND=auto")])
+def test_any_other_launch_is_guarded(dry_run, words):
+    launch = dry_run(*words, "--api-key", "hush")
+    assert "modelctl.plugin.authentication.Authenticate" in launch["command"]
+    assert "/invocations" not in str(launch["warnings"])
+
+
+def test_an_origin_outside_a_list_is_refused(dry_run):
+    error = dry_run("--allowed-origins", "http://localhost:3000", exit=2)["error"]
+    assert "JSON list" in error["message"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "route"),
+    [
+        ("plain = true\n[vllm]", "/invocations"),
+        ('runtime = "sglang"\n[sglang]', "/health_generate"),
+    ],
+)
+def test_doctor_names_it_too(cli, home, nvml, settings, route):
+    home.write(home.server_file("s"), f'model = "m"\n{settings}\napi-key = "hush"')
+    checks = cli("doctor", "--json").json()["checks"]
+    [found] = [check for check in checks if check["check"] == "open routes"]
+    assert route in found["detail"]

@@ -128,4 +128,7 @@ def _command_text(launch: Launch) -> str:
     lines = [f"{key}={shlex.quote(value)}" for key, value in sorted(masked(launch.env).items())]
     lines.append(shlex.join(masked_command(launch.argv)))
     directory = f"cd {shlex.quote(launch.directory)}\n" if launch.server.directory else ""
-    return directory + " \\\n".join(lines)
+    files = "".join(
+        f"\n# {path} holds the flags that have secrets." for path in launch.secret_files
+    )
+    return directory + " \\\n".join(lines) + files

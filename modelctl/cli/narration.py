@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from modelctl.budget.format import format_in
 from modelctl.cli import output
 from modelctl.runtimes.secrets import masked, masked_command, masked_text
+from modelctl.servers.definition.endpoint import Endpoint
 from modelctl.servers.definition.server import Change
 from modelctl.servers.live.record import Launch
 from modelctl.servers.locks import Progress
@@ -117,11 +118,21 @@ def _arrival_text(outcome: Outcome) -> str:
     if not outcome.ready:
         return f"{name} is starting, and will serve {where}. Follow it: modelctl logs {name} -f"
     if not outcome.changed:
-        return f"{name} is already running {where}."
+        return f"{name} is already running {where}.\n{_for_clients(launch, launch.endpoint)}"
     phases = ", ".join(f"{phase} {duration(spent)}" for phase, spent in outcome.phases.items())
-    return (
-        f"Started in {duration(sum(outcome.phases.values()))} ({phases}).\n{name} is ready {where}."
+    started = f"Started in {duration(sum(outcome.phases.values()))} ({phases})."
+    return f"{started}\n{name} is ready {where}.\n{_for_clients(launch, launch.endpoint)}"
+
+
+def _for_clients(launch: Launch, endpoint: Endpoint) -> str:
+    """Give what an OpenAI client needs, with no punctuation that would be copied along."""
+    without_adapters = launch.flags | {"lora-modules": []}
+    names = launch.runtime.model_names(launch.server.expanded_model, without_adapters)
+    model = launch.name if launch.name in names else masked_text(launch.served_name)
+    url = (
+        "http://localhost/v1 (through the socket)" if endpoint.socket_path else f"{endpoint.url}/v1"
     )
+    return f"  Base URL: {url}\n  Model:    {model}"
 
 
 def _command_text(launch: Launch) -> str:

@@ -24,6 +24,10 @@ class LaunchContext:
     state_dir: Path
     gate_dir: Path
     plain: bool = False
+    name: str = ""
+    """The server's own."""
+    served_names: tuple[str, ...] = ()
+    """What the user's settings make it answer to: served names, then adapters."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,9 @@ class Additions:
     """Added after the user's values of a multi-value flag, such as `middleware`."""
 
     env: dict[str, str] = field(default_factory=dict)
+
+    files: dict[str, str] = field(default_factory=dict)
+    """Path -> text, written at each launch. A container sees those in the state folder."""
 
     entry_points: dict[str, dict[str, str]] = field(default_factory=dict)
     """Group -> name -> `module:object`, declared in the bundle that this server loads."""
@@ -50,6 +57,7 @@ class Additions:
                 for name in self.appended | other.appended
             },
             env=self.env | other.env,
+            files=self.files | other.files,
             entry_points=merged(self.entry_points, other.entry_points),
             warnings=self.warnings + other.warnings,
             notes=self.notes + other.notes,

@@ -11,19 +11,46 @@ from modelctl.runtimes.flags import Flags
 if TYPE_CHECKING:
     from modelctl.checkpoint import Checkpoint
 
+_TOOL_USE_FILE = "additional_chat_templates/tool_use.jinja"
 
-def chat_template(checkpoint: "Checkpoint | None", flags: Flags) -> tuple[str, SpecialTokens]:
-    """The template's text, which is empty if there is none, and the tokens that it may name."""
+
+def chat_template(
+    checkpoint: "Checkpoint | None", flags: Flags, *, with_tools: bool = False
+) -> tuple[str, SpecialTokens]:
+    """Return the template's text, empty if there is none, and the tokens that it may name.
+
+    A tokenizer may keep another template, named `tool_use`, for requests with tools.
+    """
     files = _tokenizer(flags) or checkpoint
-    config = (files and files.read_json("tokenizer_config.json")) or {}
+    config = tokenizer_config(files, {})
     special = _special_tokens(config)
     named = _by_name(config.get("chat_template"))
     if given := str(flags.get("chat-template") or ""):
         return named.get(given) or _file_or_text(given), special
+    if files and with_tools and (text := files.read_text(_TOOL_USE_FILE)):
+        return text, special
     if files and (text := files.read_text("chat_template.jinja")):
         return text, special
+    if with_tools and "tool_use" in named:
+        return named["tool_use"], special
     of_processor = (files and files.read_json("chat_template.json")) or {}
     return (named | _by_name(of_processor.get("chat_template"))).get("default", ""), special
+
+
+def tokenizer_config(checkpoint: "Checkpoint | None", flags: Flags) -> dict[str, Any]:
+    files = _tokenizer(flags) or checkpoint
+    return (files and files.read_json("tokenizer_config.json")) or {}
+
+
+def added_tokens(checkpoint: "Checkpoint | None", flags: Flags) -> set[str] | None:
+    """List the tokens added to the vocabulary. None means that no file lists them."""
+    files = _tokenizer(flags) or checkpoint
+    listed = tokenizer_config(files, {}).get("added_tokens_decoder")
+    if listed and isinstance(listed, dict):
+        tokens = list(listed.values())
+    else:  # This file runs to megabytes, so it is the second choice.
+        tokens = ((files and files.read_json("tokenizer.json")) or {}).get("added_tokens")
+    return {str(_text(token)) for token in tokens} if isinstance(tokens, list) else None
 
 
 def _tokenizer(flags: Flags) -> "Checkpoint | None":

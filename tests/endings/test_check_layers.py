@@ -18,7 +18,7 @@ EOS = "\x03"
 SERVER = EngineSettings(
     context=4096, sampling_defaults={}, eos_ids=[ord(EOS)], reasoning_parser="qwen3"
 )
-FLAGS = {"max-model-len": 4096, "tool-call-parser": "hermes"}
+FLAGS = {"max-model-len": 4096, "enable-auto-tool-choice": True, "tool-call-parser": "hermes"}
 JSON_CALL = '<tool_call>{"name": "get_weather", "arguments": {"city": "Oslo"}}</tool_call>'
 
 

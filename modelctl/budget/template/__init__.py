@@ -1,4 +1,4 @@
-"""What a chat template shows about a model's reasoning, learnt by rendering it.
+"""What a chat template shows about a model's reasoning and tools, learnt by rendering it.
 
 A template is a program from the model's publisher. It runs in Jinja's sandbox, in a child process
 that is held to the limits below.
@@ -19,6 +19,29 @@ MAX_MEMORY_BYTES = 2**30
 SpecialTokens = tuple[tuple[str, str], ...]
 """The variables that a tokenizer gives its template, such as `eos_token`, with their text."""
 
+FUNCTION, ARGUMENT, VALUE = "function7f", "argument7f", "Value7f"
+"""The words of the call that a template is given to render."""
+TOOL = {
+    "type": "function",
+    "function": {
+        "name": FUNCTION,
+        "description": "Look something up.",
+        "parameters": {
+            "type": "object",
+            "properties": {ARGUMENT: {"type": "string", "description": "What to look up."}},
+            "required": [ARGUMENT],
+        },
+    },
+}
+
+
+@dataclass(frozen=True)
+class ToolUse:
+    prompt: str
+    """A prompt that offers a tool, which often describes how to call it."""
+    call: str
+    """The assistant's turn with one call in it. Empty if the template shows no call."""
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -37,6 +60,8 @@ class Reading:
     """Each effort that the template rejects -> the nearest value that it accepts."""
     other_markers: dict[str, str] = field(default_factory=dict)
     """Each effort that opens reasoning with markers of its own -> the nearest that does not."""
+    tools: ToolUse | None = None
+    """None if the template does not show the model a request's tools."""
     error: str | None = None
     """Why nothing could be read, as the end of a sentence about the template."""
 
@@ -58,4 +83,7 @@ def read_template(template: str, special_tokens: SpecialTokens = ()) -> Reading:
         cause = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         return Reading(error=f"could not be rendered ({cause})")
     found = json.loads(child.stdout)
-    return Reading(**found | {"switch": found["switch"] and Switch(**found["switch"])})
+    nested = {"switch": Switch, "tools": ToolUse}
+    return Reading(
+        **found | {key: kind(**found[key]) for key, kind in nested.items() if found[key]}
+    )

@@ -3,9 +3,10 @@
 import json
 import resource
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from modelctl.budget.template import MAX_CPU_SECONDS, MAX_MEMORY_BYTES, Reading
+from modelctl.budget.template.calls import read_tool_use
 from modelctl.budget.template.probes import read
 from modelctl.budget.template.sandbox import Template
 
@@ -15,15 +16,18 @@ _LONGEST_MESSAGE = 200
 def main() -> None:
     resource.setrlimit(resource.RLIMIT_CPU, (MAX_CPU_SECONDS, MAX_CPU_SECONDS))
     resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
+    tools = None
     try:
-        reading = read(Template(*json.load(sys.stdin)))
+        template = Template(*json.load(sys.stdin))
+        tools = read_tool_use(template)
+        reading = read(template)
     except MemoryError:
         reading = Reading(error=f"needs more than {MAX_MEMORY_BYTES // 2**30} GiB to render")
     except Exception as error:
         line = f" on line {error.lineno}" if hasattr(error, "lineno") else ""
         message = " ".join(str(error).split())[:_LONGEST_MESSAGE]
         reading = Reading(error=f"raises {type(error).__name__}{line} ({message})")
-    json.dump(asdict(reading), sys.stdout)
+    json.dump(asdict(replace(reading, tools=tools)), sys.stdout)
 
 
 if __name__ == "__main__":

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import Any, NamedTuple
 
+from modelctl.budget.template import FUNCTION
 from modelctl.budget.template.sandbox import Message, Template
 from modelctl.budget.template.tags import ABOUT_THINKING
 
 Variables = Mapping[str, Any]
-QUESTION, THOUGHT, ANSWER, FUNCTION = "Question7f", "Thought7f", "Answer7f", "function7f"
+QUESTION, THOUGHT, ANSWER = "Question7f", "Thought7f", "Answer7f"
 _FIELDS = ("reasoning", "reasoning_content", "thinking", "thought", "analysis")
 _DECOY = "decoy7f"
 _PARTS = [{"type": "thinking", "thinking": THOUGHT}, {"type": "text", "text": ANSWER}]
@@ -27,8 +28,9 @@ class Turn(NamedTuple):
 
 
 class Conversations:
-    def __init__(self, template: Template) -> None:
-        self.template = template
+    def __init__(self, template: Template, given: Variables | None = None) -> None:
+        """`given` are variables that every rendering gets."""
+        self.template, self._given = template, dict(given or {})
         own = filter(ABOUT_THINKING.search, filter(str.isidentifier, template.literals))
         self._fields = dict.fromkeys((*_FIELDS, *own), THOUGHT) | {_DECOY: _DECOY}
         for system, takes_parts in product((None, "Be brief."), (False, True)):
@@ -36,11 +38,11 @@ class Conversations:
             if QUESTION in self.prompt():
                 return
         self._system, self._takes_parts = None, False
-        template.render(self._asking(), add_generation_prompt=True)  # For its own error.
+        template.render(self.asking(), add_generation_prompt=True, **self._given)  # For its error.
 
     def prompt(self, variables: Variables | None = None, *, system: str | None = None) -> str:
         """The prompt for one question. Empty if the template rejects it."""
-        return self._render(self._asking(system), add_generation_prompt=True, **variables or {})
+        return self.render(self.asking(system), add_generation_prompt=True, **variables or {})
 
     def ending(self, variables: Variables | None = None, *, system: str | None = None) -> str:
         """What the prompt has after the question."""
@@ -52,12 +54,12 @@ class Conversations:
 
     def before_answer(self, variables: Variables, *, last: bool, text: str = ANSWER) -> str:
         """What stands before the answer of a turn that was given no reasoning."""
-        text = self._turn(self._says("assistant", text), variables, last=last)
+        text = self._turn(self.says("assistant", text), variables, last=last)
         return text.partition(ANSWER)[0] if ANSWER in text else ""
 
     def answered(self, variables: Variables) -> Iterator[Turn]:
         """A finished turn, for each way of giving reasoning that the template renders."""
-        in_fields = self._says("assistant", ANSWER) | self._fields
+        in_fields = self.says("assistant", ANSWER) | self._fields
         for message in (in_fields, {"content": _PARTS}, {"content": {"blocks": _BLOCKS}}):
             text = self._turn({"role": "assistant"} | message, variables)
             if not _PRINTS_ANYTHING.search(text):
@@ -65,29 +67,29 @@ class Conversations:
 
     def calling(self, variables: Variables) -> Iterator[Turn]:
         """A turn that reasons and then calls a tool, if the template renders one."""
-        message = self._says("assistant", "") | self._fields | {"tool_calls": [_CALL]}
+        message = self.says("assistant", "") | self._fields | {"tool_calls": [_CALL]}
         if _DECOY not in (text := self._turn(message, variables)):
             yield from _around_thought(text, FUNCTION)
 
     def _turn(self, message: Message, variables: Variables, *, last: bool = True) -> str:
-        messages = [*self._asking(), message]
-        text = self._render(messages, add_generation_prompt=False, **variables) if last else ""
+        messages = [*self.asking(), message]
+        text = self.render(messages, add_generation_prompt=False, **variables) if last else ""
         if not text:  # Some templates insist that the user speaks last.
-            messages.append(self._says("user", "And?"))
-            text = self._render(messages, add_generation_prompt=True, **variables)
+            messages.append(self.says("user", "And?"))
+            text = self.render(messages, add_generation_prompt=True, **variables)
         return _after_question(text)
 
-    def _asking(self, system: str | None = None) -> list[Message]:
+    def asking(self, system: str | None = None) -> list[Message]:
         system = system or self._system
-        return [*([self._says("system", system)] if system else []), self._says("user", QUESTION)]
+        return [*([self.says("system", system)] if system else []), self.says("user", QUESTION)]
 
-    def _says(self, role: str, text: str) -> Message:
+    def says(self, role: str, text: str) -> Message:
         parts = [{"type": "text", "text": text}]
         return {"role": role, "content": parts if self._takes_parts else text}
 
-    def _render(self, messages: list[Message], **variables: Any) -> str:
+    def render(self, messages: list[Message], **variables: Any) -> str:
         try:
-            return self.template.render(messages, **variables)
+            return self.template.render(messages, **self._given | variables)
         except MemoryError:
             raise
         except Exception:

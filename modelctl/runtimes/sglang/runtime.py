@@ -83,13 +83,18 @@ class Sglang(Runtime):
         """The plugin is vLLM's, so all of this is done with SGLang's own settings."""
         from modelctl.runtimes.additions import Additions
         from modelctl.runtimes.sglang.strict_thinking import strict_thinking
+        from modelctl.runtimes.sglang.tools import tools
 
         observable = Additions(
             flags={"enable-metrics": True},
             # Otherwise each look at /health generates a token, and takes a second.
             env={"SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0"},
         )
-        return observable + strict_thinking(context.profile, context.flags, context.checkpoint)
+        return (
+            observable
+            + tools(context)
+            + strict_thinking(context.profile, context.flags, context.checkpoint)
+        )
 
     def command(self, install: Install, model: str, flags: Flags, private_dir: Path) -> Command:
         """No variable holds the API key, so the secret flags go through a --config file."""

@@ -13,6 +13,7 @@ from modelctl.runtimes.vllm.budgeting import budgeting
 from modelctl.runtimes.vllm.emulation import emulation
 from modelctl.runtimes.vllm.exposure import AUTHENTICATE, allowed_origins, uses_rust_front_end
 from modelctl.runtimes.vllm.recording import FOLLOW_RUNS, recording
+from modelctl.runtimes.vllm.tools import suggested_flags, tools
 
 _NO_ORPHANS = {"modelctl_orphans": "modelctl.plugin.orphans:exit_with_parent"}
 
@@ -35,10 +36,12 @@ def features(context: LaunchContext) -> Additions:
     additions += Additions(entry_points={"vllm.general_plugins": _NO_ORPHANS})
     if flags.get("headless"):
         return additions  # No API process runs here; the first node has the gate and the record.
+    additions += _own_name(context)
     if uses_rust_front_end(context.environ):
         _require_one_key(context, "vLLM's Rust front end", "unset VLLM_USE_RUST_FRONTEND")
         warning = "vLLM's Rust front end runs neither the gate nor the recorder."
         return additions + Additions(warnings=[warning])
+    additions += tools(context, additions.applied_to(flags).get("reasoning-parser"))
     additions += recording(context)
     # The last middleware is the outermost. So the gate counts a request until the others are done,
     # and a request with no key reaches neither the gate nor the user's own middleware.
@@ -49,6 +52,14 @@ def features(context: LaunchContext) -> Additions:
             gate_files.ORIGINS_VARIABLE: json.dumps(allowed_origins(flags)),
         },
     )
+
+
+def _own_name(context: LaunchContext) -> Additions:
+    """Answer to the server's name too. It goes last, as replies and metrics carry the first."""
+    if not context.served_names or context.name in context.served_names:
+        return Additions()
+    served = context.flags.get("served-model-name") or context.served_names[:1]
+    return Additions(flags={"served-model-name": [*served, context.name]})
 
 
 def _emulated(context: LaunchContext) -> Additions:
@@ -73,6 +84,7 @@ def _plain(context: LaunchContext) -> Additions:
     setup = read_setup(context.checkpoint, context.flags)
     if setup.reasons and not setup.chosen_parser and setup.parser not in (None, OWN_PARSER):
         notes.append(f"To keep reasoning apart from answers, add --reasoning-parser {setup.parser}")
+    notes += suggested_flags(context)
     reasoning = setup.format and replace(setup.format, parser=setup.chosen_parser)
     # Only modelctl's own commands read this variable.
     return Additions(env=reasoning.as_environment() if reasoning else {}, notes=notes)

@@ -89,6 +89,8 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
             state_dir=paths.state_dir(server.name),
             gate_dir=paths.gate_dir(server.name),
             plain=server.plain,
+            name=server.name,
+            served_names=tuple(runtime.model_names(server.expanded_model, server.flags)),
         )
         additions = runtime.additions(context)
         headless = runtime.rank(server.flags)
@@ -126,7 +128,7 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
         bundle=str(bundle.path) if bundle else None,
         gpus=fitted.uuids,
         plan=fitted.plan.to_json() if fitted.plan else None,
-        secret_files=command.secret_files,
+        secret_files=command.secret_files | additions.files,
     )
     launch, more = target.complete(launch)
     warnings += doubts + additions.warnings + more + _key_warnings(launch)

@@ -28,7 +28,7 @@ from modelctl.explain.files import STDIN, files_in, holds_something_else, open_t
 from modelctl.explain.values import quoted
 from modelctl.explain.verdict import FIXES, SPOILING
 from modelctl.records import record
-from modelctl.records.endings import PASSING, Ending, Flag, share
+from modelctl.records.endings import PASSING, ChoiceFlag, Ending, share
 from modelctl.runtimes.vllm.flag_table import scaled_int
 from modelctl.wording import counted
 
@@ -155,9 +155,9 @@ def _explain_record(
     tally.add(history.rows)
     endings = Counter(_AS_ENDING.get(each) or Ending(each) for each in tally.outcomes.elements())
     flags = {
-        Flag.NO_ANSWER: tally.ended_while_thinking + tally.unfit_for_being_empty,
-        Flag.STOP_IN_REASONING: tally.faults[Flag.STOP_IN_REASONING],
-        Flag.BUDGET_REACHED: tally.ended_by_budget,
+        ChoiceFlag.NO_ANSWER: tally.ended_while_thinking + tally.unfit_for_being_empty,
+        ChoiceFlag.STOP_IN_REASONING: tally.faults[ChoiceFlag.STOP_IN_REASONING],
+        ChoiceFlag.BUDGET_REACHED: tally.ended_by_budget,
     }
     summary = Summary(keep=0, endings=endings, flags=+Counter(flags), unfit=tally.problems)
     notes = list(history.notes)
@@ -214,7 +214,10 @@ def _show_record(name: str, summary: Summary, notes: list[str]) -> None:
 
 
 def _show_counts(
-    endings: Mapping[Ending, int], flags: Mapping[Flag, int] | None = None, *, fixes: bool = False
+    endings: Mapping[Ending, int],
+    flags: Mapping[ChoiceFlag, int] | None = None,
+    *,
+    fixes: bool = False,
 ) -> None:
     total = sum(endings.values())
     table = Table.grid(padding=(0, 2))
@@ -269,5 +272,5 @@ def _ending(ending: Ending) -> Text:
     return Text(ending, "green" if ending in PASSING else "red")
 
 
-def _flag(flag: Flag) -> Text:
+def _flag(flag: ChoiceFlag) -> Text:
     return Text(flag, "red" if flag in SPOILING else "yellow")

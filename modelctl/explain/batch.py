@@ -8,18 +8,20 @@ from typing import Any, TextIO
 from modelctl.errors import BadInput
 from modelctl.explain.choice import Caveat, Exchange
 from modelctl.explain.documents import Unreadable, read_documents
-from modelctl.explain.exchanges import Found, read_file
+from modelctl.explain.exchanges import Found
 from modelctl.explain.judge import judge
-from modelctl.explain.request import Request, read_request
+from modelctl.explain.request import SentRequest, read_request
 from modelctl.explain.values import Json, Unrecognised, mapping, quoted
 from modelctl.explain.verdict import Verdict
-from modelctl.records.endings import PASSING, TOLERATED_SHARE, Ending, Flag, share
+from modelctl.records.endings import PASSING, TOLERATED_SHARE, ChoiceFlag, Ending, share
 from modelctl.records.engine_settings import EngineSettings
 from modelctl.wording import counted
 
 
 @dataclass(slots=True)
 class ExplainedChoice:
+    """A choice's verdict, and where the choice was found."""
+
     file: str
     line: int
     custom_id: str | None
@@ -47,9 +49,11 @@ class ExplainedChoice:
 
 @dataclass
 class Summary:
+    """The counts for a batch, and its first few choices in full."""
+
     keep: int
     endings: Counter[Ending] = field(default_factory=Counter)
-    flags: Counter[Flag] = field(default_factory=Counter)
+    flags: Counter[ChoiceFlag] = field(default_factory=Counter)
     unfit: int = 0
     empty: int = 0
     """Complete and with no other fault, but with no answer."""
@@ -84,7 +88,7 @@ class Summary:
 
     @property
     def shown(self) -> list[ExplainedChoice]:
-        """Every choice of a small batch; of a large one, those that most need attention."""
+        """List every choice of a small batch, or those of a large one that most need attention."""
         if self.total <= self.keep:
             return self._first
         return (self._spoiled + self._advised)[: self.keep]
@@ -148,7 +152,7 @@ class Summary:
             kept.append(item)
 
 
-Requests = dict[str | None, Request]
+Requests = dict[str | None, SentRequest]
 """By `custom_id`. The request under None stands for every response."""
 
 REQUEST_HINT = "--request takes one request body as JSON, or the input file of a batch."
@@ -157,20 +161,16 @@ RESPONSE_FIELDS = {"choices", "output", "response", "stop_reason"}
 
 @dataclass(frozen=True)
 class OutsideEvidence:
-    """What a file of responses may lack."""
+    """What is known of the server and the requests, which a file of responses may lack."""
 
     server: EngineSettings = field(default_factory=EngineSettings)
     requests: Requests = field(default_factory=dict)
-    budget_for: Callable[[Request], int | None] = lambda request: request.budget
+    budget_for: Callable[[SentRequest], int | None] = lambda request: request.budget
     closing_words: str | None = None
-    """As in `Case`."""
+    """What the server forces before the end marker, if that is known."""
 
-    def request_for(self, exchange: Exchange) -> Request | None:
+    def request_for(self, exchange: Exchange) -> SentRequest | None:
         return exchange.request or self.requests.get(exchange.custom_id) or self.requests.get(None)
-
-
-def explain_file(name: str, file: TextIO, evidence: OutsideEvidence, summary: Summary) -> None:
-    explain_all(name, read_file(name, file), evidence, summary)
 
 
 def explain_all(

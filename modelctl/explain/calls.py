@@ -8,10 +8,10 @@ from typing import Any
 from modelctl.explain import markup
 from modelctl.explain.choice import ToolCall
 from modelctl.explain.markup import delimiter_left_in, unquoted
-from modelctl.explain.request import Request
+from modelctl.explain.request import SentRequest
 from modelctl.explain.values import quoted
-from modelctl.explain.verdict import ChoiceFacts, Finding
-from modelctl.records.endings import PASSING, Ending, Flag
+from modelctl.explain.verdict import ChoiceFacts, Symptom
+from modelctl.records.endings import PASSING, ChoiceFlag, Ending
 
 PARSER_FIX = "Check --tool-call-parser."
 _BARE_CALL = re.compile(
@@ -27,29 +27,31 @@ _BARE_CALL = re.compile(
 """Llama, xLAM and the pythonic families have no delimiter. Others lose theirs as special tokens."""
 
 
-def bad_call(case: ChoiceFacts) -> Finding | None:
+def bad_call(case: ChoiceFacts) -> Symptom | None:
     choice = case.choice
     unparsed = None if choice.api == "completions" else _unparsed(choice.content, case)
     if case.ending not in PASSING and (choice.tool_calls or unparsed):
-        return Finding(Flag.CUT_TOOL_CALL, "it ended inside a tool call, which must not be run")
+        return Symptom(
+            ChoiceFlag.CUT_TOOL_CALL, "it ended inside a tool call, which must not be run"
+        )
     if unparsed:
         evidence = f"the content holds a {unparsed} that was not parsed"
-        return Finding(Flag.MALFORMED_TOOL_CALL, evidence, PARSER_FIX)
+        return Symptom(ChoiceFlag.MALFORMED_TOOL_CALL, evidence, PARSER_FIX)
     if case.ending is Ending.TOOL_CALL and not choice.tool_calls:
         evidence = f"{choice.signal}, but there is no call"
-        return Finding(Flag.MALFORMED_TOOL_CALL, evidence, PARSER_FIX)
+        return Symptom(ChoiceFlag.MALFORMED_TOOL_CALL, evidence, PARSER_FIX)
     for call in choice.tool_calls:
         if leak := _left_in_call(call):
-            return Finding(Flag.MALFORMED_TOOL_CALL, leak, PARSER_FIX)
+            return Symptom(ChoiceFlag.MALFORMED_TOOL_CALL, leak, PARSER_FIX)
         if fault := _fault(call, case.request):
             if case.ending is Ending.STOP_STRING:
-                return Finding(Flag.CUT_TOOL_CALL, fault, "Remove the stop string.")
+                return Symptom(ChoiceFlag.CUT_TOOL_CALL, fault, "Remove the stop string.")
             fix = 'Constrain the call with tool_choice "required".'
-            return Finding(Flag.MALFORMED_TOOL_CALL, fault, fix)
+            return Symptom(ChoiceFlag.MALFORMED_TOOL_CALL, fault, fix)
     return None
 
 
-def missing_call(case: ChoiceFacts) -> Finding | None:
+def missing_call(case: ChoiceFacts) -> Symptom | None:
     choice = case.choice
     required = case.request.required_call if case.request else None
     required = choice.required_call if required is None else required
@@ -58,12 +60,14 @@ def missing_call(case: ChoiceFacts) -> Finding | None:
     if not case.called and (call := _unparsed(case.reasoning, case)):
         evidence = f"a {call} is inside the reasoning, and none came back"
         fix = "Check that --reasoning-parser ends the thinking where a call begins."
-        return Finding(Flag.MISSING_TOOL_CALL, evidence, fix)
+        return Symptom(ChoiceFlag.MISSING_TOOL_CALL, evidence, fix)
     made = any(not required or each.name == required for each in choice.tool_calls)
     if required is None or made or choice.calls_answered:
         return None
     what = f"a call to {quoted(required)}" if required else "a call"
-    return Finding(Flag.MISSING_TOOL_CALL, f"{what} was required, but none came back", PARSER_FIX)
+    return Symptom(
+        ChoiceFlag.MISSING_TOOL_CALL, f"{what} was required, but none came back", PARSER_FIX
+    )
 
 
 def _unparsed(text: str, case: ChoiceFacts) -> str | None:
@@ -88,7 +92,7 @@ def _left_in_call(call: ToolCall) -> str | None:
     return None
 
 
-def _fault(call: ToolCall, request: Request | None) -> str | None:
+def _fault(call: ToolCall, request: SentRequest | None) -> str | None:
     if not call.name:
         return "a tool call has no name"
     offered = request.tool_names if request and call.kind != "built-in" else None

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from modelctl.explain.request import Request
+from modelctl.explain.request import SentRequest
 
 Api = Literal["chat", "completions", "responses", "anthropic"]
 
@@ -26,6 +26,8 @@ class ToolCall:
 
 @dataclass(slots=True)
 class Choice:
+    """One generated sequence."""
+
     api: Api = "chat"
     index: int = 0
     model: str = ""
@@ -49,7 +51,7 @@ class Choice:
     temperature: Any = None
     """Only the Responses API repeats it."""
     required_call: str | None = None
-    """Likewise, and as in `Request`."""
+    """Likewise, and as in `SentRequest`."""
     calls_answered: int = 0
     """Calls to built-in tools that the server ran itself, after which the model went on."""
     starts_thinking: bool = False
@@ -62,9 +64,11 @@ class Choice:
 
 @dataclass(slots=True)
 class Exchange:
+    """One response's choices, with its request where that was saved."""
+
     line: int
     choices: list[Choice]
-    request: Request | None = None
+    request: SentRequest | None = None
     custom_id: str | None = None
 
 

@@ -50,7 +50,7 @@ _Item = Document | Unreadable | _Bracket
 
 
 def read_documents(file: TextIO, head: str = "") -> Iterator[Document | Unreadable]:
-    """`head` is what has been read from the file already."""
+    """Yield each JSON value of a file. `head` is what has been read from it already."""
     unclosed: int | None = None
     for item in _items(file, head):
         if isinstance(item, _Bracket):
@@ -65,7 +65,7 @@ def read_documents(file: TextIO, head: str = "") -> Iterator[Document | Unreadab
 
 def _items(file: TextIO, head: str) -> Iterator[_Item]:
     spread: _Spread | None = None
-    for number, line in bodies(enumerate(_lines(file, head), 1)):
+    for number, line in _curl_bodies(enumerate(_lines(file, head), 1)):
         if spread and line is not None and spread.takes(line):
             continue
         if spread:
@@ -90,7 +90,7 @@ def _items(file: TextIO, head: str) -> Iterator[_Item]:
 
 
 def _one_object(line: str) -> Any:
-    """A short cut for the commonest line."""
+    """Parse the commonest kind of line quickly, or return None."""
     if not (line.startswith("{") and line.endswith("}\n")):
         return None
     try:
@@ -183,7 +183,7 @@ def _why_not_json(source: str, error: json.JSONDecodeError) -> str:
 
 
 def _lines(file: TextIO, head: str) -> Iterator[str | None]:
-    """None stands for a line that is too long."""
+    """Yield each line, or None for one that is too long."""
     whole, newline, begun = head.rpartition("\n")
     for line in io.StringIO(whole + newline):
         yield line if len(line) < MAX_CHARACTERS else None
@@ -207,18 +207,21 @@ _PUNCTUATION = frozenset('{}[],:"')
 
 
 class JsonCursor:
-    """Streaming parsers refuse the NaN that Python writes, and Inspect's scores often hold one."""
+    """Walks one long JSON value, holding only one of its members in memory at a time.
+
+    Streaming parsers refuse the NaN that Python writes, and Inspect's scores often hold one.
+    """
 
     def __init__(self, file: TextIO, head: str) -> None:
         self._file, self._text, self._at = file, head, 0
         self.line = 1
 
     def rest(self) -> str:
-        """What has been read from the file but not used."""
+        """Return what has been read from the file but not used."""
         return self._text[self._at :]
 
     def peek(self) -> str:
-        """The next character that is not white space."""
+        """Return the next character that is not white space."""
         while True:
             if (character := self._text[self._at : self._at + 1]) in _PUNCTUATION:
                 return character
@@ -244,7 +247,7 @@ class JsonCursor:
                     return value
 
     def items(self) -> Iterator[Document]:
-        """The items of an array."""
+        """Yield the items of an array."""
         for _ in self._entries("[", "]"):
             yield Document(self.line, self.value())
 
@@ -282,8 +285,8 @@ class JsonCursor:
 
 
 # It may follow the previous body on the same line, since few bodies end in a newline.
-STATUS = re.compile(r"HTTP/\d(?:\.\d)? ([1-5]\d\d)\b([^\"\n]*)$")
-HEADER = re.compile(r"(?!data:|event:)[\w-]+:")
+_HTTP_STATUS = re.compile(r"HTTP/\d(?:\.\d)? ([1-5]\d\d)\b([^\"\n]*)$")
+_HTTP_HEADER = re.compile(r"(?!data:|event:)[\w-]+:")
 KEPT_OF_A_FAILURE = 2**16
 
 Line = tuple[int, str | None]
@@ -291,7 +294,7 @@ Line = tuple[int, str | None]
 
 
 @dataclass
-class _Response:
+class _CurlResponse:
     line: int
     status: int
     reason: str
@@ -299,7 +302,7 @@ class _Response:
     body: str = ""
 
     def stand_in(self, *, is_last: bool) -> Iterator[Line]:
-        """A batch line for a failure, whose body need not be JSON, or for a missing body."""
+        """Yield a batch line for a missing body or a failure, whose body may not be JSON."""
         is_interim = self.status // 100 in (1, 3) or "established" in self.reason.lower()
         if (is_interim and not is_last) or (self.status < 300 and self.body):
             return
@@ -312,15 +315,16 @@ class _Response:
         yield self.line, json.dumps({"response": response})
 
 
-def bodies(lines: Iterable[Line]) -> Iterator[Line]:
-    response: _Response | None = None
+def _curl_bodies(lines: Iterable[Line]) -> Iterator[Line]:
+    """Turn each HTTP response that `curl -i` printed into the lines of its body."""
+    response: _CurlResponse | None = None
     for number, line in lines:
         if line is None or not (response or line.startswith("HTTP/")):
             yield number, line
             continue
-        status = STATUS.search(line, max(line.rfind("HTTP/"), 0))
+        status = _HTTP_STATUS.search(line, max(line.rfind("HTTP/"), 0))
         line = line[: status.start()] if status else line
-        if response and not (response.in_headers and HEADER.match(line)):
+        if response and not (response.in_headers and _HTTP_HEADER.match(line)):
             response.in_headers = False
             if len(response.body) < KEPT_OF_A_FAILURE:
                 response.body += line.strip()
@@ -328,6 +332,6 @@ def bodies(lines: Iterable[Line]) -> Iterator[Line]:
                 yield number, line
         if status:
             yield from response.stand_in(is_last=False) if response else ()
-            response = _Response(number, int(status[1]), status[2])
+            response = _CurlResponse(number, int(status[1]), status[2])
     if response:
         yield from response.stand_in(is_last=True)

@@ -38,12 +38,8 @@ _ARRAY_ON_ONE_LINE = re.compile(rf"\s*\[ ?\{{[^\n]{{{HEAD // 2}}}")
 Found = Exchange | Unreadable | Caveat
 
 
-def read_exchanges(file: TextIO) -> Iterator[Exchange | Unreadable]:
-    return (each for each in read_file("", file) if not isinstance(each, Caveat))
-
-
 def read_file(name: str, file: TextIO) -> Iterator[Found]:
-    """Its exchanges, what could not be read, and what its format cannot show."""
+    """Yield a file's exchanges, what could not be read, and what its format cannot show."""
     reader, head = _Reader(name), file.read(HEAD)
     # These two may be far larger than any one response, so they are not parsed whole.
     while (is_log := _INSPECT_LOG.match(head)) or _ARRAY_ON_ONE_LINE.match(head):
@@ -60,8 +56,8 @@ def read_file(name: str, file: TextIO) -> Iterator[Found]:
 
 
 def read_body(body: str) -> list[Choice]:
-    """The choices in one HTTP response's body, streamed or not."""
-    found = list(read_exchanges(io.StringIO(body, newline=None)))
+    """Read the choices in one HTTP response's body, streamed or not."""
+    found = list(read_file("", io.StringIO(body, newline=None)))
     choices = [choice for each in found if isinstance(each, Exchange) for choice in each.choices]
     if not choices:
         reasons = (each.reason for each in found if isinstance(each, Unreadable))
@@ -103,7 +99,7 @@ class _Reader:
         line, streams = document.line, self._streams
         if document.value == END_OF_STREAM:
             return streams.end_latest()
-        if (value := api_event(mapping(document.value))) is None:
+        if (value := _api_event(mapping(document.value))) is None:
             self._first_repeat = self._first_repeat or line
             return ()
         if document.is_event or is_event(value, streams.get(value)):
@@ -152,6 +148,7 @@ def _is_offline_output(value: Json) -> bool:
 
 
 def _read_offline_output(line: int, output: Json) -> Iterator[Exchange]:
+    """Read a `RequestOutput` of vLLM's `LLM.generate` or `LLM.chat`, saved as JSON."""
     if not (outputs := objects(output["outputs"])):
         raise Unrecognised("it has no outputs")
     # A `CompletionOutput` has the same fields as a choice of /v1/completions.
@@ -172,6 +169,7 @@ def _is_benchmark_result(value: Json) -> bool:
 
 
 def _read_benchmark_result(line: int, result: Json) -> Iterator[Exchange | Caveat]:
+    """Read the result of `vllm bench serve --save-detailed`, which has a list for each field."""
     if "generated_texts" not in result:
         raise Unrecognised("this result holds no responses; run the benchmark with --save-detailed")
     yield keeps_no_finish_reason("`vllm bench serve`")
@@ -206,13 +204,14 @@ def _read_anthropic_batch_result(line: int, entry: Json) -> Iterator[Exchange]:
     yield Exchange(line, choices, custom_id=str(entry["custom_id"]))
 
 
+# The SDKs' stream helpers pass on each event of the API, among these that repeat a part of one.
 OPENAI_REPEATS = ("content.", "refusal.", "tool_calls.function.", "logprobs.")
 ANTHROPIC_REPEATS = ("text", "thinking", "signature", "citation", "input_json", "compaction")
 ONLY_REPEATS = "only a stream helper's text events were saved; save every event, or the response"
 
 
-def api_event(value: Json) -> Json | None:
-    """The value as the API sent it, or None for a repeat."""
+def _api_event(value: Json) -> Json | None:
+    """Return an event as the API sent it, or None if it only repeats a part of one."""
     kind = value.get("type")
     if not isinstance(kind, str):
         return value

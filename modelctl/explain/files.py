@@ -38,7 +38,7 @@ FOR_ANYTHING = {"", ".txt", ".log", ".out", ".http"}
 def responses_in(name: str) -> Iterator[Found]:
     with _bytes_of(name) as file:
         if _begins(file, ZIP):
-            yield from read_eval(name, file)
+            yield from _read_eval(name, file)
         else:
             with _as_text(file) as text:
                 yield from read_file(name, text)
@@ -51,7 +51,7 @@ def open_text(name: str) -> Iterator[TextIO]:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """The files that may hold responses, at any depth."""
+    """List the files that may hold responses, at any depth."""
     return sorted(
         path
         for path in folder.rglob("*")
@@ -73,13 +73,13 @@ def holds_something_else(path: Path) -> bool:
     return not is_data or path.stat().st_size > 0
 
 
-def check_unpacked_size(name: str, unpacked: int, packed: int) -> None:
+def _check_unpacked_size(name: str, unpacked: int, packed: int) -> None:
     if unpacked > max(MAX_CHARACTERS, MAX_RATIO * packed):
         message = f"{name} unpacks to over {MAX_RATIO} times its size, the limit for an archive."
         raise BadInput(message, "If you trust it, unpack it first.", code="too-large")
 
 
-def damaged(name: str, error: Exception) -> BadInput:
+def _damaged(name: str, error: Exception) -> BadInput:
     hint = "Copy it again, or wait until it has been written."
     return BadInput(f"{name} is a damaged archive: {error}.", hint, code="damaged-archive")
 
@@ -102,13 +102,13 @@ def _bytes_of(name: str) -> Iterator[IO[bytes]]:
 
 
 def _gunzipped(name: str, packed: IO[bytes]) -> IO[bytes]:
-    """Unpacking is far quicker than judging, so a first pass refuses a bad archive at once."""
+    """Open a gzip file, after a quick first pass that refuses a bad one before any judging."""
     file = gzip.GzipFile(fileobj=packed)
     try:
         while file.read(2**20):
-            check_unpacked_size(name, file.tell(), packed.tell())
+            _check_unpacked_size(name, file.tell(), packed.tell())
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise damaged(name, error) from None
+        raise _damaged(name, error) from None
     file.rewind()
     return io.BufferedReader(file)
 
@@ -132,7 +132,8 @@ SAMPLE = re.compile(r"samples/.*_epoch_\d+(?:/sample)?\.json", re.DOTALL)
 DAMAGE = (zipfile.BadZipFile, ZstdError, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
 
-def read_eval(name: str, file: IO[bytes]) -> Iterator[Found]:
+def _read_eval(name: str, file: IO[bytes]) -> Iterator[Found]:
+    """Read Inspect's `.eval` format, a zip with one Zstandard member for each sample."""
     try:
         with zipfile.ZipFile(file) as archive:
             # A sample that was run again is appended under the same name, and the last one counts.
@@ -145,7 +146,7 @@ def read_eval(name: str, file: IO[bytes]) -> Iterator[Found]:
             documents = (Document(n, _load(archive, each)) for n, each in enumerate(samples, 1))
             yield from read_log(mapping(_load(archive, header)), documents)
     except DAMAGE as error:
-        raise damaged(name, error) from None
+        raise _damaged(name, error) from None
 
 
 def _check_sizes(name: str, members: list[zipfile.ZipInfo], packed: int) -> None:
@@ -154,7 +155,7 @@ def _check_sizes(name: str, members: list[zipfile.ZipInfo], packed: int) -> None
         limit = f"{MAX_CHARACTERS // 2**20} MiB, the limit for one sample"
         message = f"{quoted(largest.filename)} in {name} unpacks to over {limit}."
         raise BadInput(message, "`modelctl exec` can judge a run of any size.", code="too-large")
-    check_unpacked_size(name, sum(member.file_size for member in members), packed)
+    _check_unpacked_size(name, sum(member.file_size for member in members), packed)
 
 
 def _load(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Any:

@@ -5,33 +5,33 @@ import re
 from modelctl.explain import calls, limits, markup
 from modelctl.explain.response import EMPTY_ANSWER_TOKENS, most_tokens_in
 from modelctl.explain.values import integer, quoted
-from modelctl.explain.verdict import ChoiceFacts, Finding
-from modelctl.records.endings import COMPLETE, CUT_BY_A_LIMIT, Ending, Flag
+from modelctl.explain.verdict import ChoiceFacts, Symptom
+from modelctl.records.endings import COMPLETE, CUT_BY_A_LIMIT, ChoiceFlag, Ending
 
 PARSER_FIX = "Start the server with this model's --reasoning-parser."
 SPACED_LETTER = re.compile(r"[^\W\d_\u0e00-\U0010ffff]")
 """A letter of a script that puts spaces between its words."""
 
 
-def find_all(case: ChoiceFacts) -> list[Finding]:
+def find_all(case: ChoiceFacts) -> list[Symptom]:
     return [finding for find in FINDERS if (finding := find(case))]
 
 
-def _no_answer(case: ChoiceFacts) -> Finding | None:
+def _no_answer(case: ChoiceFacts) -> Symptom | None:
     if case.ending is Ending.UNKNOWN and not case.answer.strip():
         evidence = "the thinking was never closed" if case.only_thought else "the answer is empty"
-        return Finding(Flag.NO_ANSWER, evidence, _room_for_an_answer(case))
-    if case.ending in COMPLETE and not case.answered and ended_the_thinking(case):
+        return Symptom(ChoiceFlag.NO_ANSWER, evidence, _room_for_an_answer(case))
+    if case.ending in COMPLETE and not case.answered and _budget_ended_the_thinking(case):
         evidence = "a budget ended the thinking, and no answer followed"
-        return Finding(Flag.NO_ANSWER, evidence, "Raise thinking_token_budget.")
+        return Symptom(ChoiceFlag.NO_ANSWER, evidence, "Raise thinking_token_budget.")
     if not case.only_thought or _chose_to_say_nothing(case):
         return None
     if case.ending in CUT_BY_A_LIMIT:
         fix = "Set a thinking_token_budget that leaves room for the answer."
-        return Finding(Flag.NO_ANSWER, "all of the output was spent thinking", fix)
+        return Symptom(ChoiceFlag.NO_ANSWER, "all of the output was spent thinking", fix)
     fix = "If the answer is in the reasoning, check --reasoning-parser."
     evidence = "it ended with reasoning and no answer"
-    return Finding(Flag.NO_ANSWER, evidence, fix if case.ending is Ending.EOS else None)
+    return Symptom(ChoiceFlag.NO_ANSWER, evidence, fix if case.ending is Ending.EOS else None)
 
 
 def _room_for_an_answer(case: ChoiceFacts) -> str:
@@ -44,7 +44,7 @@ def _room_for_an_answer(case: ChoiceFacts) -> str:
     return fix
 
 
-def _output_lost(case: ChoiceFacts) -> Finding | None:
+def _output_lost(case: ChoiceFacts) -> Symptom | None:
     choice, request = case.choice, case.request
     if case.answered or case.ending not in COMPLETE:
         return None
@@ -61,7 +61,7 @@ def _output_lost(case: ChoiceFacts) -> Finding | None:
         return None
     evidence = f"{counted:,} tokens were counted that came back as no content, reasoning or call"
     fix = "Check --reasoning-parser and --tool-call-parser: one of them may have dropped the text."
-    return Finding(Flag.OUTPUT_LOST, evidence, fix)
+    return Symptom(ChoiceFlag.OUTPUT_LOST, evidence, fix)
 
 
 def _chose_to_say_nothing(case: ChoiceFacts) -> bool:
@@ -69,7 +69,7 @@ def _chose_to_say_nothing(case: ChoiceFacts) -> bool:
     return case.ending is Ending.EOS and case.thinking_was_closed
 
 
-def _stop_in_reasoning(case: ChoiceFacts) -> Finding | None:
+def _stop_in_reasoning(case: ChoiceFacts) -> Symptom | None:
     if not case.only_thought:
         return None
     unreported = case.request.stop_strings if case.request and not case.choice.reports_stop else ()
@@ -79,10 +79,12 @@ def _stop_in_reasoning(case: ChoiceFacts) -> Finding | None:
         evidence = f"one of {quoted(list(unreported))} probably matched inside the reasoning"
     else:
         return None
-    return Finding(Flag.STOP_IN_REASONING, evidence, "Remove it from stop: thinking matches too.")
+    return Symptom(
+        ChoiceFlag.STOP_IN_REASONING, evidence, "Remove it from stop: thinking matches too."
+    )
 
 
-def _stop_in_word(case: ChoiceFacts) -> Finding | None:
+def _stop_in_word(case: ChoiceFacts) -> Symptom | None:
     stop = case.choice.stop
     if case.ending is not Ending.STOP_STRING or not isinstance(stop, str):
         return None
@@ -95,29 +97,33 @@ def _stop_in_word(case: ChoiceFacts) -> Finding | None:
         return None
     word = before[-30:].split()[-1] + stop
     evidence = f"{quoted(stop)} {'probably ' if trimmed else ''}matched inside {quoted(word)}"
-    return Finding(Flag.STOP_IN_WORD, evidence, "Begin the stop string with a space or a newline.")
+    return Symptom(
+        ChoiceFlag.STOP_IN_WORD, evidence, "Begin the stop string with a space or a newline."
+    )
 
 
-def _wrong_parser(case: ChoiceFacts) -> Finding | None:
+def _wrong_parser(case: ChoiceFacts) -> Symptom | None:
     choice, request = case.choice, case.request
     thinking = request.thinking if request else None
     if choice.api == "completions":
         return None
     leaked = markup.reasoning_start(choice.content) or markup.stray_reasoning(choice.content)
     if leaked := leaked or _answer_tag_left(case):
-        return Finding(Flag.REASONING_LEAKED, f"the content holds {leaked}", PARSER_FIX)
+        return Symptom(ChoiceFlag.REASONING_LEAKED, f"the content holds {leaked}", PARSER_FIX)
     if case.only_thought and (end := markup.reasoning_end(choice.reasoning)):
-        return Finding(Flag.REASONING_LEAKED, f"the reasoning runs on past {end}", PARSER_FIX)
+        return Symptom(ChoiceFlag.REASONING_LEAKED, f"the reasoning runs on past {end}", PARSER_FIX)
     if choice.reasoning or not choice.content or (request and request.hides_reasoning):
         return None
     if case.ending is Ending.UNKNOWN:  # These formats keep no reasoning either.
         return None
     if choice.reasoning_tokens:
         evidence = f"{choice.reasoning_tokens:,} reasoning tokens were counted, but none returned"
-        return Finding(Flag.EMPTY_REASONING, evidence, "Unless it is hidden, check the parser.")
+        return Symptom(
+            ChoiceFlag.EMPTY_REASONING, evidence, "Unless it is hidden, check the parser."
+        )
     if thinking or (thinking is None and case.server.reasoning_parser):
         evidence = "thinking was expected, but the reasoning is empty"
-        return Finding(Flag.EMPTY_REASONING, evidence, PARSER_FIX)
+        return Symptom(ChoiceFlag.EMPTY_REASONING, evidence, PARSER_FIX)
     return None
 
 
@@ -131,39 +137,43 @@ def _answer_tag_left(case: ChoiceFacts) -> str | None:
     return end if markup.WRAPS_ITS_ANSWER.search(family) else None
 
 
-def _loop(case: ChoiceFacts) -> Finding | None:
-    shortest = SHORTEST if case.only_thought else TAIL
+def _loop(case: ChoiceFacts) -> Symptom | None:
+    shortest = SHORTEST_LOOP if case.only_thought else LOOP_TAIL
     if len(case.reasoning) < shortest or not (passage := repeated_passage(case.reasoning)):
         return None
     fix = "Set a thinking budget, or raise temperature or presence_penalty."
-    return Finding(Flag.REASONING_LOOP, f"the thinking keeps repeating {quoted(passage)}", fix)
+    return Symptom(
+        ChoiceFlag.REASONING_LOOP, f"the thinking keeps repeating {quoted(passage)}", fix
+    )
 
 
-def _bad_stop_id(case: ChoiceFacts) -> Finding | None:
+def _bad_stop_id(case: ChoiceFacts) -> Symptom | None:
     fix = "Remove it from stop_token_ids: the model's own EOS ids always apply."
     size = case.server.vocabulary_size
     for token_id in case.request.stop_ids if case.request else ():
-        family = foreign_family(token_id, case.choice.model, case.server.eos_ids)
+        family = _foreign_family(token_id, case.choice.model, case.server.eos_ids)
         if token_id < 0 or (size and token_id >= size):
             evidence = f"stop id {token_id} is outside the vocabulary"
-            return Finding(Flag.STOP_ID_OUT_OF_RANGE, evidence, fix)
+            return Symptom(ChoiceFlag.STOP_ID_OUT_OF_RANGE, evidence, fix)
         if family:
             evidence = f"stop id {token_id} belongs to the tokenizer of {family} models"
-            return Finding(Flag.FOREIGN_STOP_ID, evidence, fix)
+            return Symptom(ChoiceFlag.FOREIGN_STOP_ID, evidence, fix)
     if "stop_token_ids contain out-of-vocab" in (case.choice.error or ""):
-        return Finding(Flag.STOP_ID_OUT_OF_RANGE, "a stop id is outside the vocabulary", fix)
+        return Symptom(ChoiceFlag.STOP_ID_OUT_OF_RANGE, "a stop id is outside the vocabulary", fix)
     return None
 
 
-def _completions_default(case: ChoiceFacts) -> Finding | None:
+def _completions_default(case: ChoiceFacts) -> Symptom | None:
     if case.ending is Ending.MAX_TOKENS and limits.got_completions_default(
         case.choice, case.request
     ):
-        return Finding(Flag.DEFAULT_16_TOKENS, "without max_tokens, a completion gets 16 tokens")
+        return Symptom(
+            ChoiceFlag.DEFAULT_16_TOKENS, "without max_tokens, a completion gets 16 tokens"
+        )
     return None
 
 
-def _greedy(case: ChoiceFacts) -> Finding | None:
+def _greedy(case: ChoiceFacts) -> Symptom | None:
     request, temperature = case.request, case.choice.temperature
     if request and temperature is None:
         default = (case.server.sampling_defaults or {}).get("temperature")
@@ -172,7 +182,9 @@ def _greedy(case: ChoiceFacts) -> Finding | None:
     if not (integer(temperature) == 0 or top_one) or not case.thought:
         return None
     evidence = f"{'top_k 1' if top_one else 'temperature 0'} makes a reasoning model prone to loops"
-    return Finding(Flag.GREEDY, evidence, "Use the temperature on the model's card, often 0.6.")
+    return Symptom(
+        ChoiceFlag.GREEDY, evidence, "Use the temperature on the model's card, often 0.6."
+    )
 
 
 CLOSING_TOKENS = 6
@@ -182,7 +194,7 @@ WRAP_UP_TOKENS = 64
 SHORT_WRAP_UP_TOKENS = 32
 
 
-def reached_or_ignored(case: ChoiceFacts) -> Finding | None:
+def _budget_reached_or_ignored(case: ChoiceFacts) -> Symptom | None:
     budget, spent = case.budget, case.choice.reasoning_tokens
     if budget is None or budget < 0:
         return None
@@ -195,26 +207,26 @@ def reached_or_ignored(case: ChoiceFacts) -> Finding | None:
     if over > _room_to_close(case, budget):
         evidence = f"the budget of {budget:,} was ignored: thinking ran to {spent:,} tokens"
         fix = "Run `modelctl check` to see whether this server enforces budgets."
-        return Finding(Flag.BUDGET_IGNORED, evidence, fix)
+        return Symptom(ChoiceFlag.BUDGET_IGNORED, evidence, fix)
     forced = words in case.reasoning if words and case.reasoning else over <= CLOSING_TOKENS
     if not (budget and closed and forced):
         return None
     evidence = f"the budget of {budget:,} probably ended thinking, after {spent:,} tokens"
-    return Finding(Flag.BUDGET_REACHED, evidence, "For more, raise thinking_token_budget.")
+    return Symptom(ChoiceFlag.BUDGET_REACHED, evidence, "For more, raise thinking_token_budget.")
 
 
-def ended_the_thinking(case: ChoiceFacts) -> bool:
+def _budget_ended_the_thinking(case: ChoiceFacts) -> bool:
     """Whether a budget forced the end of the thinking, as far as the response shows."""
     if case.closing_words and case.reasoning.rstrip().endswith(case.closing_words):
         return True
     if case.budget == 0:
         return (case.choice.output_tokens or 0) > 1  # More than an EOS, so a marker was forced.
-    finding = reached_or_ignored(case)
-    return finding is not None and finding.flag is Flag.BUDGET_REACHED
+    finding = _budget_reached_or_ignored(case)
+    return finding is not None and finding.flag is ChoiceFlag.BUDGET_REACHED
 
 
 def _room_to_close(case: ChoiceFacts, budget: int) -> int:
-    """How many tokens past the budget the forced text may account for."""
+    """Count the tokens past the budget that the forced text may account for."""
     words = case.closing_words
     if words is None:
         # Thinking that ends by itself just past a large budget is rare; past a small one it is not.
@@ -224,9 +236,11 @@ def _room_to_close(case: ChoiceFacts, budget: int) -> int:
     return CLOSING_TOKENS + most_tokens_in(words)
 
 
-SHORTEST = 1000
-TAIL = 4000
-SAMPLES = 32
+# Few loops are exact cycles: a step's number or a word changes on each round. So short passages are
+# sampled from the end of the text, and it is a loop if nearly all of them were written before.
+SHORTEST_LOOP = 1000
+LOOP_TAIL = 4000
+LOOP_SAMPLES = 32
 PASSAGE = 32
 NEW_PASSAGES = 6
 """As many samples as may be new in a loop."""
@@ -235,17 +249,17 @@ ARITHMETIC = 0.1
 
 
 def repeated_passage(thinking: str) -> str | None:
-    """A passage that the thinking keeps coming back to at its end, if it loops."""
-    if len(thinking) < SHORTEST:
+    """Find a passage that the thinking keeps coming back to at its end, in linear time."""
+    if len(thinking) < SHORTEST_LOOP:
         return None
     written = thinking.encode(errors="replace")
     text = written.translate(None, b"0123456789")
-    tail = min(TAIL, len(text) // 2)
-    ending = written[-TAIL:]
+    tail = min(LOOP_TAIL, len(text) // 2)
+    ending = written[-LOOP_TAIL:]
     if len(ending.translate(None, b"0123456789")) < (1 - ARITHMETIC) * len(ending):
-        text, tail = written, min(TAIL, len(written) // 2)
+        text, tail = written, min(LOOP_TAIL, len(written) // 2)
     new, last = 0, len(text) - PASSAGE
-    for at in range(last, last - tail, -(tail // SAMPLES + 1)):
+    for at in range(last, last - tail, -(tail // LOOP_SAMPLES + 1)):
         if text.find(text[at : at + PASSAGE], 0, at) < 0:
             new += 1
             if new > NEW_PASSAGES:
@@ -255,7 +269,7 @@ def repeated_passage(thinking: str) -> str | None:
 
 # Each family's end-of-text and end-of-turn ids, from its generation config. Families whose ids are
 # small are left out, since a small id says nothing about where it came from.
-FAMILIES = {
+STOP_ID_FAMILIES = {
     "Llama": {128001, 128008, 128009, 200001, 200007, 200008},
     "Qwen": {151643, 151645, 248044, 248046},
     "gpt-oss": {199999, 200002, 200012},
@@ -263,18 +277,18 @@ FAMILIES = {
 
 
 def family_of(token_id: int) -> str | None:
-    return next((family for family, ids in FAMILIES.items() if token_id in ids), None)
+    return next((family for family, ids in STOP_ID_FAMILIES.items() if token_id in ids), None)
 
 
-def foreign_family(token_id: int, model: str, eos_ids: list[int]) -> str | None:
-    """The family that `token_id` ends a turn in, if this model is known not to be of it."""
+def _foreign_family(token_id: int, model: str, eos_ids: list[int]) -> str | None:
+    """Name the family in which `token_id` ends a turn, if this model is known to be another."""
     family = family_of(token_id)
     if family is None:
         return None
     if eos_ids:
         # Special tokens sit together, so an id far from every EOS id is from another vocabulary.
         return family if all(abs(token_id - eos_id) > 256 for eos_id in eos_ids) else None
-    named = [name for name in FAMILIES if name.lower() in model.lower()]
+    named = [name for name in STOP_ID_FAMILIES if name.lower() in model.lower()]
     return family if named and family not in named else None
 
 
@@ -286,7 +300,7 @@ FINDERS = (
     calls.bad_call,
     calls.missing_call,
     _wrong_parser,
-    reached_or_ignored,
+    _budget_reached_or_ignored,
     _loop,
     _bad_stop_id,
     _completions_default,

@@ -19,7 +19,7 @@ def is_inspect_log(value: Json) -> bool:
 
 
 def read_inspect_log(line: int, value: Json) -> Iterator[Exchange | Unreadable | Caveat]:
-    """Takes a log, or one sample out of a log."""
+    """Read a log, or one sample out of a log."""
     if "eval" not in value:
         return _read_sample(line, value, {}, RequestReader())
     return read_log(value, (Document(line, sample) for sample in objects(value.get("samples"))))
@@ -86,7 +86,7 @@ def _read_sample(
 
 
 def _model_events(events: list[Json]) -> Iterator[Json]:
-    """The solver's calls. A failed one is left out: it was retried, or it failed the sample."""
+    """Yield the solver's calls, but for failed ones, which were retried or failed the sample."""
     for event in events:
         kind = event.get("event")
         if (kind, event.get("type")) in SCORING_BEGINS:
@@ -97,7 +97,7 @@ def _model_events(events: list[Json]) -> Iterator[Json]:
 
 
 def _failure(sample: Json, last: list[Choice]) -> Choice | None:
-    """What ended the sample, if its last response did not."""
+    """Say what ended the sample, if its last response did not."""
     if error := mapping(sample.get("error")):
         told = last and last[0].finish == "error"
         # A rejection is the repr of an error that quotes the whole request first.

@@ -4,11 +4,10 @@ import re
 
 from modelctl.explain import findings, limits
 from modelctl.explain.choice import NOT_KEPT, SCORED, Choice
-from modelctl.explain.findings import find_all
-from modelctl.explain.request import Request
+from modelctl.explain.request import SentRequest
 from modelctl.explain.values import quoted
 from modelctl.explain.verdict import FIXES, ChoiceFacts, Verdict
-from modelctl.records.endings import CUT_BY_A_LIMIT, Ending, Flag
+from modelctl.records.endings import CUT_BY_A_LIMIT, ChoiceFlag, Ending
 from modelctl.records.engine_settings import EngineSettings
 
 NOTHING_KNOWN = EngineSettings()
@@ -17,19 +16,22 @@ SGLANG_NAN = "NaN happened"
 
 def judge(
     choice: Choice,
-    request: Request | None = None,
+    request: SentRequest | None = None,
     server: EngineSettings = NOTHING_KNOWN,
     budget: int | None = None,
     closing_words: str | None = None,
 ) -> Verdict:
-    """`budget` and `closing_words` are what the server would enforce, where that is known."""
+    """Say why a choice ended, and what else is wrong with it.
+
+    `budget` and `closing_words` are what the server would enforce, where that is known.
+    """
     verdict = _ending(choice, request, server)
     if budget is None and request:
         budget = request.budget
     case = ChoiceFacts(choice, verdict.ending, request, server, budget, closing_words)
-    verdict.findings, verdict.answered = find_all(case), case.answered
+    verdict.findings, verdict.answered = findings.find_all(case), case.answered
     if verdict.ending in CUT_BY_A_LIMIT and any(
-        each.flag is Flag.REASONING_LOOP for each in verdict.findings
+        each.flag is ChoiceFlag.REASONING_LOOP for each in verdict.findings
     ):
         verdict.fix = None  # A loop fills any limit.
     elif choice.fix:
@@ -37,7 +39,7 @@ def judge(
     return verdict
 
 
-def _ending(choice: Choice, request: Request | None, server: EngineSettings) -> Verdict:
+def _ending(choice: Choice, request: SentRequest | None, server: EngineSettings) -> Verdict:
     if choice.finish == NOT_KEPT:
         return Verdict(Ending.UNKNOWN, choice.signal)
     if choice.finish == SCORED or (choice.finish == "length" and request and request.only_scores):
@@ -67,7 +69,7 @@ def _ending(choice: Choice, request: Request | None, server: EngineSettings) -> 
     return _with_usual_fix(Ending.ERROR, f"{choice.signal}, which is no known ending")
 
 
-def _stopped(choice: Choice, request: Request | None, server: EngineSettings) -> Verdict:
+def _stopped(choice: Choice, request: SentRequest | None, server: EngineSettings) -> Verdict:
     if choice.stop == SGLANG_NAN and not (request and SGLANG_NAN in request.stop_strings):
         evidence = f"SGLang sampled an invalid token, and says so as the stop {SGLANG_NAN!r}"
         return _with_usual_fix(Ending.ERROR, evidence)
@@ -85,12 +87,12 @@ def _stopped(choice: Choice, request: Request | None, server: EngineSettings) ->
         return _stopped_by_id(choice.stop, request, server)
     if choice.reports_stop:
         return Verdict(Ending.EOS, f"{choice.signal}, and no stop string or stop id matched")
-    if request and request.has_stop_strings:
+    if request and request.stop_strings:
         return Verdict(Ending.EOS, f"{choice.signal}; a stop string would look the same here")
     return Verdict(Ending.EOS, choice.signal)
 
 
-def _stopped_by_id(token_id: int, request: Request | None, server: EngineSettings) -> Verdict:
+def _stopped_by_id(token_id: int, request: SentRequest | None, server: EngineSettings) -> Verdict:
     fix = "If that was early, change the request's stop_token_ids."
     if request and token_id in request.stop_ids:
         return Verdict(Ending.STOP_TOKEN, f"token {token_id} is in stop_token_ids", fix)

@@ -1,7 +1,7 @@
 """Which limit cut a response. vLLM says `length` for all of them, so only the counts can tell."""
 
 from modelctl.explain.choice import Choice
-from modelctl.explain.request import Request
+from modelctl.explain.request import SentRequest
 from modelctl.explain.verdict import FIXES, Verdict
 from modelctl.records.endings import Ending
 from modelctl.records.engine_settings import EngineSettings
@@ -10,9 +10,9 @@ COMPLETIONS_DEFAULT = 16
 
 
 def limit_reached(
-    choice: Choice, request: Request | None, server: EngineSettings
+    choice: Choice, request: SentRequest | None, server: EngineSettings
 ) -> Verdict | None:
-    """The limit that the counts equal, if any. Raising the other would change nothing."""
+    """Find the limit that the counts equal, if any. Raising the other would change nothing."""
     prompt, output = _prompt_tokens(choice, request), choice.output_tokens
     if output is None:
         return None
@@ -25,7 +25,7 @@ def limit_reached(
     return None
 
 
-def judge_length(choice: Choice, request: Request | None, server: EngineSettings) -> Verdict:
+def judge_length(choice: Choice, request: SentRequest | None, server: EngineSettings) -> Verdict:
     if verdict := limit_reached(choice, request, server):
         return verdict
     if choice.output_tokens is None:
@@ -33,7 +33,7 @@ def judge_length(choice: Choice, request: Request | None, server: EngineSettings
     return _from_other_counts(choice, choice.output_tokens, request, server)
 
 
-def got_completions_default(choice: Choice, request: Request | None) -> bool:
+def got_completions_default(choice: Choice, request: SentRequest | None) -> bool:
     return (
         choice.api == "completions"
         and choice.finish == "length"
@@ -43,7 +43,7 @@ def got_completions_default(choice: Choice, request: Request | None) -> bool:
 
 
 def _from_other_counts(
-    choice: Choice, output: int, request: Request | None, server: EngineSettings
+    choice: Choice, output: int, request: SentRequest | None, server: EngineSettings
 ) -> Verdict:
     asked = request.max_tokens if request else None
     prompt, context = _prompt_tokens(choice, request), server.context
@@ -72,8 +72,10 @@ def _from_other_counts(
     return _max_tokens(f"{choice.signal}, and {used} leave room in the context of {context:,}")
 
 
-def _from_limits_alone(choice: Choice, request: Request | None, server: EngineSettings) -> Verdict:
-    """This choice has no count of its own, but the lowest limit must have come first."""
+def _from_limits_alone(
+    choice: Choice, request: SentRequest | None, server: EngineSettings
+) -> Verdict:
+    """Judge a choice that has no count of its own: the lowest limit must have come first."""
     prompt, asked = _prompt_tokens(choice, request), request.max_tokens if request else None
     if asked is not None and prompt is not None and server.context is not None:
         room = server.context - prompt
@@ -87,7 +89,7 @@ def _from_limits_alone(choice: Choice, request: Request | None, server: EngineSe
     return _undecided(f"{choice.signal}, but the usage is summed over several choices")
 
 
-def _prompt_tokens(choice: Choice, request: Request | None) -> int | None:
+def _prompt_tokens(choice: Choice, request: SentRequest | None) -> int | None:
     return None if request and request.several_prompts else choice.prompt_tokens
 
 

@@ -15,7 +15,7 @@ from modelctl.explain.choice import (
     Exchange,
     keeps_no_finish_reason,
 )
-from modelctl.explain.request import Request, read_request
+from modelctl.explain.request import SentRequest, read_request
 from modelctl.explain.values import Json, Unrecognised, array, integer, mapping, objects, text
 
 CAVEAT = keeps_no_finish_reason("lm-evaluation-harness")
@@ -33,7 +33,7 @@ class LmEvalSamples:
         return value.keys() >= {"resps", "doc_id"} or value.keys() >= {"configs", "samples"}
 
     def read(self, line: int, value: Json) -> Iterator[Exchange | Caveat]:
-        """Takes a sample, or what `simple_evaluate` returns, which has them by task."""
+        """Read a sample, or the result of `simple_evaluate`, which holds them by task."""
         tasks = [[value]] if "resps" in value else mapping(value["samples"]).values()
         for samples in tasks:
             for sample in objects(samples):
@@ -59,7 +59,7 @@ class LmEvalSamples:
             choices = [_choice(index, each, prompt) for index, each in enumerate(repeats)]
             yield Exchange(line, choices, self._request(prompt, mapping(settings)), name)
 
-    def _request(self, prompt: Any, settings: Json) -> Request:
+    def _request(self, prompt: Any, settings: Json) -> SentRequest:
         request = read_request(settings | {"stop": settings.get("until"), "prompt": prompt})
         if limit := integer(settings.get("max_gen_toks")):
             request.max_tokens, request.limit_field = limit, "max_gen_toks"
@@ -78,7 +78,7 @@ class LmEvalSamples:
 
 
 def _arguments(saved: Any) -> list[list[Any]]:
-    """Each request's arguments, which the harness holds in lists and saves as numbered keys."""
+    """List each request's arguments, which the harness saves under numbered keys."""
     return [_numbered(each, "arg") for each in _numbered(saved, "gen_args")]
 
 

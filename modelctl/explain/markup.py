@@ -90,7 +90,7 @@ INSIDE_A_CALL = _any_of(
 
 
 def may_be_in(text: str) -> bool:
-    """Every delimiter holds one of these, which are much quicker to look for."""
+    """Whether the text could hold a delimiter, which is much quicker than finding one."""
     return "<" in text or "[" in text or "to=" in text or "assistantfinal" in text
 
 
@@ -110,7 +110,7 @@ _NAMES_IT = re.compile(r" (?:is|tags?|tokens?|markers?)\b")
 
 
 def used(text: str, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
-    """The matches that are neither quoted nor a word in a sentence."""
+    """Yield the matches that are neither quoted nor a word in a sentence."""
     for match in unquoted(text, pattern):
         amid_words = follows_a_word(match) and _SENTENCE_GOES_ON.match(text, match.end())
         if not (amid_words or _NAMES_IT.match(text, match.end())):
@@ -148,20 +148,13 @@ _BEGINS_AS_REASONING = re.compile(
     r"\s*(?:<\|start\|>assistant\s*|<\|message_model\|>)?"
     rf"({REASONING_START.pattern}|to=self\b)"
 )
-# The commonest delimiters as plain text. The functions below know every family's.
-REASONING_ENDS = (
-    *("</think>", "</seed:think>", "[/THINK]", "<|channel|>final", "assistantfinal"),
-    *("<channel|>", "<|eom|>"),
-)
-TOOL_CALL_STARTS = ("<tool_call>", "<function=", "[TOOL_CALLS]", "<|python_tag|>")
-
 _NEXT_TURN = re.compile(
     r"<[|\uff5c](?!message\|>)|<end_of_turn>|<seed:eos>|\[/INST\]|\n(?:Assistant|Answer|A):"
 )
 
 
 def reasoning_start(text: str) -> str | None:
-    """The marker with which the text begins, if it begins as reasoning."""
+    """Find the marker with which the text begins, if it begins as reasoning."""
     match = _BEGINS_AS_REASONING.match(text)
     if not match and (match := SPOKEN_START.match(text)):
         return match[1] if SPOKEN_END.search(text) else None
@@ -169,7 +162,7 @@ def reasoning_start(text: str) -> str | None:
 
 
 def left_open(prompt_ending: str) -> str | None:
-    """The marker with which a template starts the model off thinking, if it does."""
+    """Find the marker with which a prompt starts the model off thinking, if it does."""
     if not may_be_in(prompt_ending):
         return None
     if not (starts := list(used(prompt_ending, REASONING_START))):
@@ -184,12 +177,12 @@ def reasoning_end(text: str) -> str | None:
 
 
 def stray_reasoning(text: str) -> str | None:
-    """Any reasoning delimiter that the text does more than mention."""
+    """Find any reasoning delimiter that the text does more than mention."""
     return _first_used(text, AROUND_REASONING)
 
 
 def lone_answer_end(text: str, asked_for: tuple[str, ...]) -> str | None:
-    """The closing tag of an answer whose opening tag a parser took."""
+    """Find the closing tag of an answer whose opening tag a parser took."""
     if "</" not in text:
         return None
     lone = [tag for tag in ANSWER_TAGS if tag not in asked_for and f"<{tag}" not in text]
@@ -201,7 +194,7 @@ def tool_call_start(text: str) -> str | None:
 
 
 def split_raw(text: str) -> tuple[str, str]:
-    """The reasoning and the answer, in text that no parser has seen."""
+    """Split text that no parser has seen into its reasoning and its answer."""
     if end := _reasoning_end(text):
         return text[: end.start()], text[end.end() :]
     return (text, "") if reasoning_start(text) else ("", text)
@@ -220,6 +213,8 @@ def _reasoning_end(text: str) -> re.Match[str] | None:
     return next(unquoted(text, REASONING_END), None)
 
 
+# Markup that an argument carries is balanced, or amid other text. What a parser leaves behind
+# dangles at an edge.
 _CLOSES = re.compile(
     r'[^ =]*?(?:</|\[/|[_▁|:<](?:end|END|close|suffix)|<\w+\|>|<\|(?:call|eom|")\|>|<escape>)'
 )
@@ -232,6 +227,7 @@ _GEMMA_QUOTE = '<|"|>'
 
 
 def delimiter_left_in(value: str) -> str | None:
+    """Find a call's own delimiter that a parser has left in one of its arguments."""
     value = value.strip()
     found = list(used(value, INSIDE_A_CALL)) if may_be_in(value) else []
     # A carried thought may well lack its start marker, which belongs to the prompt.
@@ -249,7 +245,7 @@ def delimiter_left_in(value: str) -> str | None:
 
 
 def _may_be_a_term(closer: re.Match[str]) -> bool:
-    """Alone or after a space, `</think>` is likelier to be what a search or a title is about."""
+    """Whether a closing tag stands apart, as `</think>` does in a search or a title about it."""
     stands_apart = closer.start() == 0 or follows_a_word(closer)
     return stands_apart and not _AROUND_AN_ARGUMENT.search(closer[0])
 

@@ -1,4 +1,4 @@
-"""The client's side of the evidence: the parts of a request that bear on how it ends."""
+"""Read the parts of a request that bear on how its response ends."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -18,10 +18,9 @@ class ContinuedPrompt(NamedTuple):
 
 
 @dataclass(slots=True)
-class Request:
+class SentRequest:
     max_tokens: int | None
     limit_field: str
-    has_stop_strings: bool
     stop_ids: tuple[int, ...]
     temperature: Any
     top_k: int | None
@@ -38,7 +37,7 @@ class Request:
     choices_per_prompt: int = 1
     echoes: bool = False
     answer_tags: tuple[str, ...] = ()
-    """Those of `delimiters.ANSWER_TAGS` that the prompt itself speaks of."""
+    """Those of `markup.ANSWER_TAGS` that the prompt itself speaks of."""
     tool_names: frozenset[str] = frozenset()
     """The tools that it may call. Empty if there are none, or some are not listed by name."""
     required_call: str | None = None
@@ -46,13 +45,13 @@ class Request:
     only_scores: bool = False
 
     def prompt_of(self, index: int) -> ContinuedPrompt:
-        """A batch's choices are numbered prompt by prompt."""
+        """Find a choice's prompt. A batch's choices are numbered prompt by prompt."""
         place = index // self.choices_per_prompt if len(self.prompts) > 1 else 0
         return self.prompts[place] if 0 <= place < len(self.prompts) else ContinuedPrompt()
 
 
-def read_request(body: Json) -> Request:
-    """Takes the chat, completions, Responses and Anthropic shapes, and an SDK call's arguments."""
+def read_request(body: Json) -> SentRequest:
+    """Read a chat, completions, Responses or Anthropic request, or an SDK call's arguments."""
     if "extra_body" in body:
         body = body | mapping(body["extra_body"])
     limit_field = next((name for name in LIMIT_FIELDS if body.get(name) is not None), "max_tokens")
@@ -60,10 +59,9 @@ def read_request(body: Json) -> Request:
     stop_ids = map(integer, array(body.get("stop_token_ids")))
     stop, limit = body.get("stop") or body.get("stop_sequences"), integer(body.get(limit_field))
     tools = _tools(body)
-    return Request(
+    return SentRequest(
         max_tokens=limit,
         limit_field=limit_field,
-        has_stop_strings=bool(stop),
         stop_ids=tuple(each for each in stop_ids if each is not None),
         temperature=body.get("temperature"),
         top_k=integer(body.get("top_k")),
@@ -91,7 +89,7 @@ class RequestReader:
         self._settings: Json = {}
         self._request = read_request({})
 
-    def read(self, body: Json) -> Request:
+    def read(self, body: Json) -> SentRequest:
         if body.get("continue_final_message") or _is_batch(body.get("messages")):
             return read_request(body)
         settings = body | {"messages": None, "input": None, "extra_headers": None}
@@ -102,7 +100,7 @@ class RequestReader:
 
 
 def required_call(body: Json) -> str | None:
-    """The tool that `tool_choice` demands, "" if it demands any, and otherwise None."""
+    """Name the tool that `tool_choice` demands. It is "" for any tool, and None for no demand."""
     choice = body.get("tool_choice") or body.get("function_call")
     if not isinstance(choice, dict):
         return "" if choice in ("required", "any") else None

@@ -184,7 +184,7 @@ def _read_anthropic(body: Json) -> Choice:
 
 
 def _anthropic_prompt_tokens(usage: Json) -> int | None:
-    """`input_tokens` leaves out what the prefix cache held."""
+    """Count the whole prompt: `input_tokens` leaves out what the prefix cache held."""
     parts = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
     return sum(integer(usage.get(part)) or 0 for part in parts) or None
 
@@ -221,6 +221,7 @@ def keep_native(kept: Json, raw: Json) -> None:
 
 
 def correct_finish(choice: Choice, raw: Json) -> None:
+    """Restore a finish reason that a gateway, such as LiteLLM or OpenRouter, made `stop`."""
     kept: Json = {}
     keep_native(kept, raw)
     if not (kept or choice.stop):
@@ -248,7 +249,7 @@ CALL_TOKENS_PER_BYTE = 4
 
 
 def share_usage(choices: list[Choice], usage: Json) -> None:
-    """One choice's part is known only in some cases."""
+    """Share out a response's summed usage among its choices, where their parts can be known."""
     output = integer(usage.get("completion_tokens"))
     details = mapping(usage.get("completion_tokens_details")) or usage
     reasoning = integer(details.get("reasoning_tokens"))
@@ -270,12 +271,12 @@ def share_usage(choices: list[Choice], usage: Json) -> None:
 
 
 def most_tokens_in(text: str) -> int:
-    """A token is at least a byte."""
+    """Give the most tokens that a text can take, at one for each byte."""
     return len(text.encode(errors="replace"))
 
 
 def _charge_the_empty(choices: list[Choice], output: int, reasoning: int) -> None:
-    """Give them what the others cannot have used, which is enough to show that tokens were lost."""
+    """Charge empty choices with what the others cannot have used, to show lost tokens."""
     empty = [choice for choice in choices if _is_empty(choice)]
     others = [choice for choice in choices if not _is_empty(choice)]
     if not empty:

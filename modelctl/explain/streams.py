@@ -16,6 +16,8 @@ ANTHROPIC_EVENTS = ("message_", "content_block_", "ping")
 
 
 class Stream(ABC):
+    """The events of one response, so far."""
+
     def __init__(self) -> None:
         self.error: str | None = None
 
@@ -38,7 +40,7 @@ class Stream(ABC):
 
     @abstractmethod
     def continues_with(self, event: Json) -> bool:
-        """False when the event belongs to the next stream in the file."""
+        """Whether the event belongs to this stream, and not to the next one in the file."""
 
     @abstractmethod
     def _fold(self, event: Json) -> None: ...
@@ -55,7 +57,7 @@ def open_stream(event: Json) -> Stream:
 
 
 def stream_id(event: Json) -> str:
-    """Empty for an event that does not say: an error, and most outside the chat API."""
+    """Name an event's stream, or give "" if it does not say, as with most outside the chat API."""
     if "choices" in event:
         return str(event.get("id") or "")
     named = event.get("response") or event.get("message")
@@ -63,7 +65,7 @@ def stream_id(event: Json) -> str:
 
 
 def is_event(value: Json, stream: Stream | None) -> bool:
-    """SDKs hand over events without their SSE framing, and people save them one to a line."""
+    """Whether a value is a stream's event that was saved without its SSE framing."""
     kind = value.get("type")
     if isinstance(kind, str):
         return kind.startswith(("response.", *ANTHROPIC_EVENTS))
@@ -91,7 +93,7 @@ class Pieces(defaultdict[str, list[str]]):
 
 
 class ChatStream(Stream):
-    """Chat and completions."""
+    """A stream of the chat or completions API."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -160,7 +162,7 @@ class ChatChoice:
 
 
 class ResponsesStream(Stream):
-    """The last event carries the whole response. Its status is trusted over the event's name."""
+    """A stream of the Responses API, whose last event carries the whole response."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -258,6 +260,8 @@ class _Call:
 
 
 class StreamedCalls:
+    """Puts together the tool calls of a chat stream, which not every server numbers."""
+
     def __init__(self) -> None:
         self._calls: list[_Call] = []
         self._by_key: dict[int | str, _Call] = {}
@@ -299,6 +303,8 @@ Closed = Iterator[Exchange | Unreadable]
 
 
 class OpenStreams:
+    """Sorts a file's events into their streams, which may be interleaved."""
+
     def __init__(self) -> None:
         self._open: dict[str, tuple[int, Stream]] = {}
         self._finished: dict[str, None] = {}
@@ -307,7 +313,7 @@ class OpenStreams:
         self.any_seen = False
 
     def add(self, line: int, event: Json) -> Closed:
-        """An event that names no stream belongs to the same one as the event before it."""
+        """Add an event to its stream or, if it names none, to that of the event before it."""
         key = stream_id(event) or self._latest
         if key != self._latest and key in self._open:
             self._interleaved = True
@@ -329,12 +335,12 @@ class OpenStreams:
             yield from self._close(next(iter(self._open)))
 
     def get(self, event: Json) -> Stream | None:
-        """The open stream that has this event's id."""
+        """Find the open stream that has this event's id."""
         found = self._open.get(stream_id(event)) if self._open else None
         return found[1] if found else None
 
     def end_latest(self) -> Closed:
-        """At `[DONE]`, which does not say whose it is once there are several."""
+        """Close the latest stream at a `[DONE]`, unless that could be another's."""
         is_alone = list(islice(self._open, 2)) == [self._latest]
         if not self._interleaved and (is_alone or self._latest in self._finished):
             yield from self._close(self._latest)

@@ -24,7 +24,7 @@ def integer(value: Any) -> int | None:
 
 
 def text(value: Any) -> str:
-    """A string, or the joined text of a list of content parts."""
+    """Read a string, or join the text of a list of content parts."""
     if value is None or isinstance(value, str):
         return value or ""
     return "".join([text(part.get("text")) for part in objects(value)])
@@ -47,6 +47,6 @@ def objects(value: Any) -> list[Json]:
 
 
 def quoted(value: Any, limit: int = 60) -> str:
-    """Short, on one line, and with nothing that a terminal would act on."""
+    """Quote a value briefly, on one line and with nothing that a terminal would act on."""
     shown = repr(value)
     return shown if len(shown) <= limit else f"{shown[: limit - 1]}…"

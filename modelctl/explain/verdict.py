@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 
 from modelctl.explain import markup
 from modelctl.explain.choice import Choice
-from modelctl.explain.request import Request
-from modelctl.records.endings import PASSING, Ending, Flag
+from modelctl.explain.request import SentRequest
+from modelctl.records.endings import PASSING, ChoiceFlag, Ending
 from modelctl.records.engine_settings import EngineSettings
 
 FIXES = {
@@ -21,22 +21,22 @@ FIXES = {
 
 SPOILING = frozenset(
     {
-        Flag.NO_ANSWER,
-        Flag.STOP_IN_REASONING,
-        Flag.STOP_IN_WORD,
-        Flag.CUT_TOOL_CALL,
-        Flag.MALFORMED_TOOL_CALL,
-        Flag.MISSING_TOOL_CALL,
-        Flag.OUTPUT_LOST,
-        Flag.REASONING_LEAKED,
+        ChoiceFlag.NO_ANSWER,
+        ChoiceFlag.STOP_IN_REASONING,
+        ChoiceFlag.STOP_IN_WORD,
+        ChoiceFlag.CUT_TOOL_CALL,
+        ChoiceFlag.MALFORMED_TOOL_CALL,
+        ChoiceFlag.MISSING_TOOL_CALL,
+        ChoiceFlag.OUTPUT_LOST,
+        ChoiceFlag.REASONING_LEAKED,
     }
 )
 """These make a response unfit to score. The other flags are advice."""
 
 
 @dataclass(slots=True)
-class Finding:
-    flag: Flag
+class Symptom:
+    flag: ChoiceFlag
     evidence: str
     fix: str | None = None
 
@@ -46,7 +46,7 @@ class Verdict:
     ending: Ending
     evidence: str
     fix: str | None = None
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[Symptom] = field(default_factory=list)
     answered: bool = True
 
     @property
@@ -59,9 +59,11 @@ OPENER_AND_EOS_TOKENS = 2
 
 @dataclass(slots=True)
 class ChoiceFacts:
+    """All that is known about one choice, with its reasoning told apart from its answer."""
+
     choice: Choice
     ending: Ending
-    request: Request | None
+    request: SentRequest | None
     server: EngineSettings
     budget: int | None
     closing_words: str | None = None
@@ -98,8 +100,8 @@ class ChoiceFacts:
         return choice.output_tokens - choice.reasoning_tokens > OPENER_AND_EOS_TOKENS
 
 
-def _after_the_prompt(choice: Choice, request: Request | None) -> Choice:
-    """The choice without an echo of its prompt, and knowing whether that opened a thought."""
+def _after_the_prompt(choice: Choice, request: SentRequest | None) -> Choice:
+    """Take an echoed prompt off a choice, and note whether the prompt opened a thought."""
     if request is None or not (request.prompts or request.echoes):
         return choice
     prompt, opened = request.prompt_of(choice.index)
@@ -114,7 +116,7 @@ def _after_the_prompt(choice: Choice, request: Request | None) -> Choice:
 
 
 def _split_at_a_call(text: str) -> tuple[str, str]:
-    """Some families go from thinking straight to a call, with no end marker."""
+    """Split thinking from a call, since some families put no end marker between them."""
     call = markup.tool_call_start(text)
     at = text.index(call) if call else len(text)
     return text[:at], text[at:]

@@ -77,11 +77,11 @@ class TrackedRequest:
 
     @property
     def refusal(self) -> str:
-        """Why it was rejected, in a word: `context`, or else the HTTP status."""
+        """Say why it was rejected, in a word: `context`, or else the HTTP status."""
         return "context" if self.over_the_context else str(self.status)
 
     def owns(self, engine_id: str) -> bool:
-        """The engine adds a suffix for each prompt of a request."""
+        """Whether an engine's request is part of this one. Each prompt gets a suffix of its own."""
         mine = self.request_id()
         return engine_id in self.engine_ids or (
             mine is not None and engine_id.startswith(mine) and engine_id[len(mine) :][:1] in "-_"
@@ -129,7 +129,7 @@ def named_stop(stop: Ending | int, server: EngineSettings) -> Ending:
 
 
 def _with_tool_calls(rows: list[Row], calls: int) -> list[Row]:
-    """Only the reply says how many choices were parsed as calls, so the likeliest are taken."""
+    """Mark the likeliest rows as tool calls, since the reply only says how many there were."""
     whole = [place for place, row in enumerate(rows) if row.outcome in COMPLETE]
     called = sorted(whole, key=lambda place: not rows[place].answered)[:calls]
     return [_as_tool_call(row) if place in called else row for place, row in enumerate(rows)]
@@ -145,7 +145,7 @@ INTERVAL_SECONDS = 60
 
 
 class CutAlarm:
-    """At most one warning a minute for each limit, so that a common one cannot hide a rare one."""
+    """Words the log's warning of a cut, at most once a minute for each limit."""
 
     def __init__(self) -> None:
         self._last_warned: dict[str, float] = {}
@@ -187,6 +187,8 @@ def recorder() -> "Recorder":
 
 
 class Recorder:
+    """Collects the requests of one API process as they end."""
+
     def __init__(self, folder: Path, settings_id: str) -> None:
         self.folder, self.settings_id = folder, settings_id
         self.server = EngineSettings()
@@ -236,7 +238,7 @@ class Recorder:
 
 
 class BackgroundWriter:
-    """A full or stalled disk costs rows of the record, and never a request."""
+    """Writes from a thread, so that a full or stalled disk costs rows and never a request."""
 
     def __init__(self) -> None:
         self.waiting: queue.Queue[Callable[[], None]] = queue.Queue(MAX_WAITING_WRITES)

@@ -50,6 +50,8 @@ LINGER_SECONDS = 0.1
 
 
 class RecordEndings:
+    """ASGI middleware that shows the recorder each request to generate."""
+
     def __init__(self, app: App) -> None:
         self.app = app
 
@@ -111,7 +113,7 @@ class _Watch:
         return self._send(message)
 
     def _request_id(self) -> str | None:
-        """vLLM leaves it in the request's state for middleware to find."""
+        """Get the id that vLLM leaves in the request's state for middleware."""
         return getattr(self._state.get("request_metadata"), "request_id", None)
 
 

@@ -1,4 +1,7 @@
-"""ASGI middleware that takes a run's prefix off a request, and notes the request in its log."""
+"""Follow the requests of `modelctl exec`, which carry a run's prefix.
+
+Launch records hold the dotted name of `FollowRuns`, and the CLI and router look for it there.
+"""
 
 import asyncio
 import time
@@ -24,6 +27,8 @@ RETRIES_HEADER = b"x-modelctl-retries"
 
 
 class FollowRuns:
+    """ASGI middleware that takes a run's prefix off a request, and notes the request in its log."""
+
     def __init__(self, app: App) -> None:
         self.app = app
         self._disk = ThreadPoolExecutor(1, "modelctl-runs")

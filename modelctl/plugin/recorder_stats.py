@@ -71,7 +71,7 @@ def _engine_settings(config: Any) -> EngineSettings:
 
 
 def _eos_ids(model: Any) -> list[int]:
-    """The tokenizer's own comes first."""
+    """List the model's EOS ids, with the tokenizer's own first."""
     primary = getattr(cached_tokenizer_from_config(model), "eos_token_id", None)
     others = model.try_get_generation_config().get("eos_token_id")
     ids = [primary, *(others if isinstance(others, list) else [others])]
@@ -79,5 +79,5 @@ def _eos_ids(model: Any) -> list[int]:
 
 
 def _commit(revision: Any) -> str | None:
-    """vLLM keeps a branch name as it was typed, with the commit that it led to attached."""
+    """Get the commit that vLLM attaches to a branch name, or else the revision as it was typed."""
     return None if revision is None else str(getattr(revision, "resolved", revision))

@@ -19,7 +19,7 @@ class Thinking:
 
 
 class ThinkingReader:
-    """Stepping through every token would cost too much, so it steps only near a possible marker."""
+    """Replays the budget kernel over a choice, stepping only near a possible marker for speed."""
 
     def __init__(self, markers: Markers) -> None:
         self.markers = markers

@@ -11,6 +11,8 @@ class _StrEnum(str, Enum):  # noqa: UP042
 
 
 class Ending(_StrEnum):
+    """Why a response stopped."""
+
     EOS = "eos"
     STOP_STRING = "stop-string"
     STOP_TOKEN = "stop-token"
@@ -26,7 +28,7 @@ class Ending(_StrEnum):
     UNKNOWN = "unknown"
 
 
-class Flag(_StrEnum):
+class ChoiceFlag(_StrEnum):
     NO_ANSWER = "no-answer"
     STOP_IN_REASONING = "stop-in-reasoning"
     STOP_IN_WORD = "stop-in-word"
@@ -55,6 +57,6 @@ TOLERATED_SHARE = 0.01
 
 
 def share(count: int, total: int) -> str:
-    """A percentage that never rounds a few down to none."""
+    """Format a percentage, never rounding a few down to none."""
     fraction = count / total if total else 0.0
     return "<0.1%" if 0 < fraction < 0.001 else f"{fraction:.1%}"

@@ -1,4 +1,4 @@
-"""The server's side of the evidence: the settings that its responses do not repeat."""
+"""The settings that a server's engine really runs with, which its responses do not repeat."""
 
 import json
 from dataclasses import asdict, dataclass, field, fields

@@ -54,14 +54,14 @@ class Row(NamedTuple):
 
 def append(path: Path, settings_id: str, rows: Iterable[Row]) -> None:
     """Add rows to the file. Safe to call from several processes at once."""
-    settings, size = _digest(settings_id), _layout(path).size
+    settings, size = _digest(settings_id), _ROW.size
     with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         written = _rows_written(file.read(_HEADER.size))
         for time, outcome, *rest in rows:
             file.seek(_HEADER.size + written % CAPACITY * size)
             fields = (_UNKNOWN if each is None else each for each in rest)
-            file.write(_ROW.pack(settings, OUTCOMES.index(outcome), time, *fields)[:size])
+            file.write(_ROW.pack(settings, OUTCOMES.index(outcome), time, *fields))
             written += 1
         file.flush()
         file.seek(0)
@@ -69,7 +69,7 @@ def append(path: Path, settings_id: str, rows: Iterable[Row]) -> None:
 
 
 def read(path: Path, settings_id: str | None = None, since: float = 0.0) -> list[Row]:
-    """The rows, oldest first. With no `settings_id`, those of every launch."""
+    """Read the rows, oldest first. With no `settings_id`, those of every launch are read."""
     wanted = None if settings_id is None else _digest(settings_id)
     rows = (
         _row(time, code, *rest)
@@ -93,7 +93,7 @@ def count_ended_while_thinking(path: Path, settings_id: str) -> int | None:
 
 
 def oldest_kept(path: Path) -> float:
-    """The time before which rows have been overwritten, or 0 while there is still room."""
+    """Give the time before which rows have been overwritten, or 0 while there is still room."""
     starts = (
         min(row[2] for row in layout.iter_unpack(ring))
         for layout, ring in _rings(path)
@@ -111,7 +111,10 @@ def _row(time: float, code: int, prompt: int, output: int, *later: int) -> Row:
 
 
 def _column(path: Path, settings_id: str, offset: int) -> bytes:
-    """One byte of each row, or 0xFF under other settings. `status` cannot wait to unpack rows."""
+    """Take one byte from each row, since `status` has no time to unpack them.
+
+    A row that was written under other settings gives 0xFF.
+    """
     wanted, column = _digest(settings_id).to_bytes(4, "little"), b""
     for layout, ring in _rings(path):
         if offset < layout.size:
@@ -125,8 +128,7 @@ def _column(path: Path, settings_id: str, offset: int) -> bytes:
 
 
 def _rings(path: Path) -> Iterator[tuple[struct.Struct, bytes]]:
-    for each in [path.with_name(V1_FILE_NAME), path] if path.name == FILE_NAME else [path]:
-        layout = _layout(each)
+    for each, layout in ((path.with_name(V1_FILE_NAME), _V1_ROW), (path, _ROW)):
         try:
             with each.open("rb") as file:
                 rows = min(_rows_written(file.read(_HEADER.size)), CAPACITY)
@@ -134,10 +136,6 @@ def _rings(path: Path) -> Iterator[tuple[struct.Struct, bytes]]:
         except FileNotFoundError:
             continue
         yield layout, ring[: len(ring) - len(ring) % layout.size]
-
-
-def _layout(path: Path) -> struct.Struct:
-    return _V1_ROW if path.name == V1_FILE_NAME else _ROW
 
 
 def _rows_written(header: bytes) -> int:

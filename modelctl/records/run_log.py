@@ -29,7 +29,7 @@ def prefix(run: str) -> str:
 
 
 def split(path: str) -> tuple[str | None, str]:
-    """The run that a request's path names, if any, and the route that follows."""
+    """Split a request's path into the run that it names, if any, and the route that follows."""
     match = _PREFIX.match(path)
     return (match[1], path[match.end() :]) if match else (None, path)
 
@@ -48,7 +48,10 @@ def end(path: Path, rows: Iterable[Row], refusal: str = "503") -> None:
 
 
 def _append(path: Path, entry: tuple[object, ...]) -> None:
-    """Never raises. Failing to write deletes the file, which needs no space and `exec` notices."""
+    """Add a line, and never raise.
+
+    If the write fails, the file is deleted. That needs no space, and `exec` notices it.
+    """
     try:
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_APPEND), "wb") as file:
             file.write(json.dumps(entry).encode() + b"\n")

@@ -12,7 +12,8 @@ from modelctl.cli.explain import command
 from modelctl.cli.period import parse_time
 from modelctl.errors import BadInput
 from modelctl.explain import documents
-from modelctl.explain.batch import OutsideEvidence, Summary, explain_file
+from modelctl.explain.batch import OutsideEvidence, Summary, explain_all
+from modelctl.explain.exchanges import read_file
 from tests.endings.samples import (
     anthropic,
     calling,
@@ -227,7 +228,9 @@ def test_a_wrong_type_anywhere_is_accounted_for(data, wrong):
         target = target[key]
     target[last] = wrong
     summary = Summary(keep=1)
-    explain_file("saved", io.StringIO(lines(*holder)), OutsideEvidence(), summary)
+    explain_all(
+        "saved", read_file("saved", io.StringIO(lines(*holder))), OutsideEvidence(), summary
+    )
     assert summary.total + summary.unreadable >= 1
 
 

@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from modelctl.explain.exchanges import read_exchanges
+from modelctl.explain.exchanges import read_file
 from tests.endings.samples import chat, model_output
 
 if sys.version_info >= (3, 14):
@@ -130,7 +130,7 @@ def test_a_sample_past_the_limit_is_refused(explain, monkeypatch):
 def test_a_json_log_is_held_a_sample_at_a_time():
     file = io.StringIO(as_json(*[sample(event(), input="a" * 50_000)] * 200))
     tracemalloc.start()
-    count = sum(1 for _ in read_exchanges(file))
+    count = sum(1 for _ in read_file("log", file))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert count == 200

@@ -5,7 +5,7 @@ import json
 from modelctl.budget.template import ARGUMENT, FUNCTION, TOOL, VALUE, ToolUse
 from modelctl.explain import markup
 from modelctl.explain.values import Json, quoted
-from modelctl.records.endings import COMPLETE, Ending, Flag
+from modelctl.records.endings import COMPLETE, ChoiceFlag, Ending
 from modelctl.runtimes.call_formats import format_of, misreads
 from modelctl.runtimes.vllm.tools import PARSER, SWITCH
 from modelctl.servers.checks.outcome import Failure, Outcome, inconclusive, passed, skipped
@@ -103,4 +103,4 @@ def _holds_a_call(raw: str, reply: Reply) -> bool:
 
 def _faults(reply: Reply) -> list[str]:
     findings = reply.verdict.findings
-    return [each.evidence for each in findings if each.flag is Flag.MALFORMED_TOOL_CALL]
+    return [each.evidence for each in findings if each.flag is ChoiceFlag.MALFORMED_TOOL_CALL]

@@ -38,7 +38,7 @@ class Truncation:
 
     @property
     def description(self) -> str:
-        """One line for `status`."""
+        """Sum the counts up in one line for `status`."""
         if not (self.finished or self.abandoned or self.rejected):
             return "unknown" if self.finished is None else "none yet"
         parts = [f"{self.finished:,} finished"]
@@ -78,7 +78,7 @@ def truncation(name: str, settings_id: str, samples: "Iterable[Sample] | None") 
 
 
 def recorded_settings(name: str, settings_id: str) -> "EngineSettings | None":
-    """None when no recorder has run under these settings."""
+    """Read the engine's settings, or give None if no recorder has run under this launch's."""
     from modelctl.records.engine_settings import FILE_NAME, EngineSettings
 
     server = EngineSettings.load(paths.state_dir(name) / FILE_NAME)
@@ -94,7 +94,10 @@ def _from_record(counts: dict[str, int], thinking: int | None) -> Truncation:
 
 
 def _from_prometheus(samples: "list[Sample]") -> Truncation:
-    """It counts since the last start, probes included, and has one reason for both limits."""
+    """Count from vLLM's metrics.
+
+    They start at the last launch, include probes, and have one reason for both limits.
+    """
     successes = [sample for sample in samples if sample.name == "vllm:request_success_total"]
     if not successes:
         return Truncation()

@@ -10,7 +10,7 @@ from modelctl.budget.policy import Ask, Profile, resolve
 from modelctl.budget.profiles import CONTENT_VARIABLE
 from modelctl.errors import NotReady
 from modelctl.explain.batch import OutsideEvidence
-from modelctl.explain.request import Request
+from modelctl.explain.request import SentRequest
 from modelctl.explain.values import integer
 from modelctl.records import record
 from modelctl.records.engine_settings import EngineSettings
@@ -25,6 +25,8 @@ from modelctl.wording import counted
 
 @dataclass(frozen=True)
 class History:
+    """The rows that a server recorded in some period."""
+
     launch: Launch
     rows: list[record.Row]
     notes: list[str]
@@ -35,7 +37,7 @@ class History:
 
 
 def read_history(name: str | None, since: float, *, all_settings: bool) -> History:
-    """Raises NotReady when there is nothing to report, which must not pass for "nothing cut"."""
+    """Read a server's record. Raises NotReady if it is empty, lest that pass for "nothing cut"."""
     name = store.resolve_name(name)
     launch = launches.read(name)
     if launch is None:
@@ -68,7 +70,7 @@ def evidence_from(name: str) -> OutsideEvidence:
 
 
 def settings_in_effect(launch: Launch) -> EngineSettings:
-    """As the recorder saw them. Without it, only the context can be known."""
+    """Get the settings that the recorder saw. Without a recorder, only the context is known."""
     recorded = truncation.recorded_settings(launch.name, launch.settings_id)
     return recorded or EngineSettings(
         context=_context_flag(launch.flags) or _served_context(launch)
@@ -87,7 +89,7 @@ def _served_context(launch: Launch) -> int | None:
         return None
 
 
-def _budget(profile: Profile, request: Request) -> int | None:
+def _budget(profile: Profile, request: SentRequest) -> int | None:
     ask = Ask(request.budget, request.effort, request.max_tokens)
     return resolve(profile, ask, forced_tokens=1)
 

@@ -54,7 +54,11 @@ class Distribution:
         return cls([length for length, _ in ordered], [n for n, cut in ordered if not cut])
 
     def percentile(self, percent: int) -> Percentile:
-        """By nearest rank. Cut responses reach it by falling on it or outnumbering its tail."""
+        """Find a percentile by nearest rank.
+
+        It is only a lower bound if a cut response falls on it, or if there are enough of them to
+        fill the tail above it.
+        """
         rank = math.ceil(percent * len(self.lengths) / 100)
         tokens = self.lengths[rank - 1]
         here = self._bin(tokens, tokens)
@@ -62,7 +66,7 @@ class Distribution:
         return Percentile(tokens, lower_bound=falls_on_it or len(self.whole) < rank)
 
     def bins(self) -> list[Bin]:
-        """Of equal width, a power of two, from zero to the longest."""
+        """Divide the lengths into bins of equal width, a power of two, from zero to the longest."""
         width = 1 << max(0, math.ceil(math.log2(max(self.lengths[-1], 1) / BINS)))
         tops = range(width, max(self.lengths[-1], 1) + width, width)
         return [self._bin(0 if top == width else top - width + 1, top) for top in tops]
@@ -76,7 +80,7 @@ class Distribution:
 
 
 def _distributions(rows: list[Row]) -> dict[str, Distribution]:
-    """`thinking` is there if any row knows it. A thought that a budget ended counts as cut."""
+    """Sort the lengths of each part. A thought that a budget ended counts as cut."""
     samples = [(row.prompt_tokens, row.output_tokens, row.outcome in _INTERRUPTED) for row in rows]
     thinking = Distribution.of(
         (row.thinking_tokens, _thought_was_cut(row))
@@ -115,6 +119,8 @@ class Fit:
 
 @dataclass(frozen=True)
 class ContextAdvice:
+    """The context that is recommended for a server, and the lengths that it rests on."""
+
     history: History
     distributions: dict[str, Distribution]
     outcomes: Counter[str]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from modelctl.errors import Exit
 from modelctl.explain.limits import COMPLETIONS_DEFAULT
 from modelctl.explain.verdict import FIXES
-from modelctl.records.endings import Ending, Flag
+from modelctl.records.endings import ChoiceFlag, Ending
 from modelctl.records.engine_settings import EngineSettings
 from modelctl.records.record import REJECTED
 from modelctl.servers.live import record as launches
@@ -18,6 +18,8 @@ from modelctl.wording import counted
 
 
 class Cause(NamedTuple):
+    """Why a run failed, and the setting that would mend it."""
+
     code: str
     evidence: str
     fix: str
@@ -101,7 +103,7 @@ def cause_so_far(run: HarnessRun) -> Cause | None:
 
 
 def _why_unjudged(run: HarnessRun) -> Cause | None:
-    """Why the rows may not be the whole run, which no tolerance excuses."""
+    """Say why the rows may not be the whole run, which no tolerance excuses."""
     see_log = f"Read the server's log: modelctl logs {run.name}"
     if run.pid is not None and status.process_status(run.name).pid != run.pid:
         evidence = f"{run.name} stopped during the run, and saw no request while it was down."
@@ -136,12 +138,12 @@ def _likeliest_cause(
     if fault == REJECTED:
         return _rejection(refusals, name, server)
     others: dict[str, tuple[str, str]] = {
-        Flag.STOP_IN_REASONING: (
+        ChoiceFlag.STOP_IN_REASONING: (
             f"A stop string or stop id ended {these} before any answer.",
             "Take it out of the harness's stop (until, in lm-evaluation-harness): "
             "it matches in thinking too.",
         ),
-        Flag.NO_ANSWER: (
+        ChoiceFlag.NO_ANSWER: (
             f"The model ended {these} without closing its thinking.",
             f"Check the chat template and --reasoning-parser: modelctl check {name}",
         ),

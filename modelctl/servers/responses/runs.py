@@ -63,7 +63,7 @@ class HarnessRun:
 
 @contextmanager
 def direct_run(name: str, models: frozenset[str], keys: frozenset[str]) -> Iterator[HarnessRun]:
-    """A run straight to the server. Raises NotReady unless it answers and can record one."""
+    """Open a run straight to the server. Raises NotReady unless it answers and can record one."""
     current = status.process_status(name)
     launch = current.launch
     if launch is None or current.state != "ready":
@@ -84,7 +84,7 @@ def direct_run(name: str, models: frozenset[str], keys: frozenset[str]) -> Itera
 
 @contextmanager
 def routed_run(server: Server, router: Destination) -> Iterator[HarnessRun]:
-    """A run through the router, whose first request wakes the server if it sleeps."""
+    """Open a run through the router, whose first request wakes the server if it sleeps."""
     current = status.process_status(server.name)
     launch = current.launch if current.pid else None
     _require_recorder(launch.server if launch else server, launch)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from modelctl.records.endings import COMPLETE, CUT_BY_A_LIMIT, Ending, Flag
+from modelctl.records.endings import COMPLETE, CUT_BY_A_LIMIT, ChoiceFlag, Ending
 from modelctl.records.record import REJECTED, SCORED, Row
 
 EMPTY_AFTER_BUDGET = "empty-after-budget"
@@ -82,7 +82,7 @@ class RowTally:
 
     @property
     def thinking_counts(self) -> dict[str, int | None]:
-        """For JSON, in which null is unknown."""
+        """Give the counts about thinking for JSON, in which null is unknown."""
         return {
             "ended_while_thinking": self.ended_while_thinking if self.with_thinking else None,
             "ended_by_budget": self.ended_by_budget if self.with_thinking else None,
@@ -94,4 +94,4 @@ def _fault(row: Row) -> str | None:
         return row.outcome
     if not row.ended_while_thinking:
         return EMPTY_AFTER_BUDGET if row.ended_by_budget and row.answered is False else None
-    return Flag.NO_ANSWER if row.outcome == Ending.EOS else Flag.STOP_IN_REASONING
+    return ChoiceFlag.NO_ANSWER if row.outcome == Ending.EOS else ChoiceFlag.STOP_IN_REASONING

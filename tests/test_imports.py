@@ -108,3 +108,16 @@ def test_the_bundle_holds_all_that_it_imports():
     ours = {name for name in needed if name.startswith("modelctl")}
     assert not {n for n in ours if n not in held and n.rpartition(".")[0] not in containers}
     assert not list(imports(ast.walk(ast.parse(files["modelctl/__init__.py"]))))
+
+
+def test_the_bundle_holds_only_what_the_plugin_imports():
+    held = {
+        name.removesuffix(".py").replace("/", "."): text
+        for name, text in bundle_with({}).files.items()
+        if name.startswith("modelctl/") and name.endswith(".py") and "__init__" not in name
+    }
+    reached = [name for name in held if name.startswith("modelctl.plugin.")]
+    for module in reached:
+        for name in imports(ast.walk(ast.parse(held[module]))):
+            reached += ({name, name.rpartition(".")[0]} & held.keys()) - set(reached)
+    assert not held.keys() - set(reached)

@@ -17,11 +17,12 @@ from modelctl import paths
 _CONTENTS = {
     "modelctl": [
         *("__init__.py", "access.py", "errors.py", "paths.py", "wording.py"),
-        *("plugin/**/*.py", "budget/**/*.py", "records/**/*.py"),
+        *("plugin/**/*.py", "budget/*.py", "records/**/*.py"),
     ],
     "modelctl_kernels": ["**/*.py"],
     "modelctl_emulator": ["**/*.py"],
 }
+_ONLY_FOR_THE_CLI = {"recognition.py"}
 _DISTRIBUTION = "modelctl_plugin-1.dist-info"
 
 
@@ -59,6 +60,7 @@ def bundle_with(entry_points: Mapping[str, Mapping[str, str]]) -> Bundle:
         for root in [_package_dir(package)]
         for pattern in patterns
         for path in root.glob(pattern)
+        if path.name not in _ONLY_FOR_THE_CLI
     }
     for path in paths.shipped("profiles").glob("*.toml"):
         files[f"modelctl/shipped/profiles/{path.name}"] = path.read_bytes()

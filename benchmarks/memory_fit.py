@@ -27,47 +27,46 @@ import numpy as np
 from modelctl.checkpoint import open_checkpoint
 from modelctl.memory.allocation import Allocation
 from modelctl.memory.cards import card
-from modelctl.memory.fitted import Fitted
-from modelctl.memory.settings.conditions import Conditions
-from modelctl.memory.subject import read_subject
+from modelctl.memory.facts import read_facts
+from modelctl.memory.settings.conditions import Conditions, FittedSizes
 from modelctl.memory.units import GIB, MIB
 from modelctl.runtimes.vllm.runtime import RUNTIME
 
-ZERO = Fitted(*[0] * len(Fitted._fields))
+ZERO = FittedSizes(*[0] * len(FittedSizes._fields))
 
 
 class Launch:
     def __init__(self, row: dict, folder: Path) -> None:
         self.row = row
         self.flags = RUNTIME.parse(["model", *row["flags"]])[1]
-        self.subject = read_subject(open_checkpoint(str(folder / row["model"])), self.flags)
+        self.facts = read_facts(open_checkpoint(str(folder / row["model"])), self.flags)
         self.equations = [_equation(self.overhead, self.logged_overhead())]
         if row["graphs"]:
             self.equations.append(_equation(self.graphs, row["graphs"]))
 
-    def allocation(self, fitted: Fitted) -> Allocation:
+    def allocation(self, fitted: FittedSizes) -> Allocation:
         release = tuple(map(int, self.row["release"].split(".")))
         conditions = Conditions(release, not self.row["cold"], False, {}, fitted=fitted)
         gpu = card(self.row["gpu"], str(self.row["total"]))
-        return Allocation(self.subject, self.flags, [gpu], conditions)
+        return Allocation(self.facts, self.flags, [gpu], conditions)
 
-    def overhead(self, fitted: Fitted) -> float:
+    def overhead(self, fitted: FittedSizes) -> float:
         return self.allocation(fitted).workers[0].counted / GIB
 
-    def graphs(self, fitted: Fitted) -> float:
+    def graphs(self, fitted: FittedSizes) -> float:
         return self.allocation(fitted).workers[0].overhead.graphs / GIB
 
     def logged_overhead(self) -> float:
         if self.row["overhead"] is not None:
             return self.row["overhead"]
-        planned = self.allocation(Fitted())
+        planned = self.allocation(FittedSizes())
         worker, layout = planned.workers[0], planned.layout
         cache = (
             self.row["concurrency"] * layout.request_blocks(planned.context) * worker.block_bytes
         )
         return (worker.counted + planned.room(worker) - cache) / GIB
 
-    def errors(self, fitted: Fitted) -> dict[str, float]:
+    def errors(self, fitted: FittedSizes) -> dict[str, float]:
         found = {}
         if self.row["overhead"] is not None:
             found["overhead, GiB"] = abs(self.overhead(fitted) - self.row["overhead"])
@@ -79,27 +78,29 @@ class Launch:
         return found
 
 
-def _equation(figure: Callable[[Fitted], float], logged: float) -> list[float]:
+def _equation(figure: Callable[[FittedSizes], float], logged: float) -> list[float]:
     """A figure is linear in the constants: what each adds today, then what their sum should be."""
     base = figure(ZERO)
-    alone = (ZERO._replace(**{name: value}) for name, value in Fitted()._asdict().items())
+    alone = (ZERO._replace(**{name: value}) for name, value in FittedSizes()._asdict().items())
     return [*(figure(fitted) - base for fitted in alone), logged - base]
 
 
-def fit(launches: list[Launch]) -> Fitted:
+def fit(launches: list[Launch]) -> FittedSizes:
     """Least absolute error, each source counting once. A constant with no evidence is 0."""
     named = [launch for launch in launches if launch.row["gpu"]]
     counts = Counter(launch.row["source"] for launch in named)
     rows = [[*eq, 1 / counts[each.row["source"]]] for each in named for eq in each.equations]
     table = np.array(rows)
-    terms, wanted, shares = table[:, :-2], table[:, -2], table[:, -1]
-    weights = shares
+    terms, wanted, breakdowns = table[:, :-2], table[:, -2], table[:, -1]
+    weights = breakdowns
     for _ in range(100):
         root = np.sqrt(weights)
         scales = np.linalg.lstsq(terms * root[:, None], wanted * root)[0]
         terms = terms * (scales >= 0)  # A size cannot be negative.
-        weights = shares / np.maximum(abs(terms @ scales - wanted), 0.05)
-    return Fitted(*(int(value * scale) for value, scale in zip(Fitted(), scales, strict=True)))
+        weights = breakdowns / np.maximum(abs(terms @ scales - wanted), 0.05)
+    return FittedSizes(
+        *(int(value * scale) for value, scale in zip(FittedSizes(), scales, strict=True))
+    )
 
 
 def report(title: str, errors: list[dict[str, float]]) -> None:
@@ -119,8 +120,8 @@ def main() -> None:
     path = parser.parse_args().launches
     launches = [Launch(json.loads(line), path.parent) for line in path.read_text().splitlines()]
     for name, value in fit(launches)._asdict().items():
-        print(f"{name:<24}{value / MIB:9.3f} MiB, now {getattr(Fitted(), name) / MIB:.3f}")
-    report("With today's constants", [launch.errors(Fitted()) for launch in launches])
+        print(f"{name:<24}{value / MIB:9.3f} MiB, now {getattr(FittedSizes(), name) / MIB:.3f}")
+    report("With today's constants", [launch.errors(FittedSizes()) for launch in launches])
     sources = {launch.row["source"] for launch in launches}
     without = {s: fit([each for each in launches if each.row["source"] != s]) for s in sources}
     left_out = [launch.errors(without[launch.row["source"]]) for launch in launches]

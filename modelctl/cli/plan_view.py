@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from modelctl.cli.layout import styled
 from modelctl.cli.output import say
-from modelctl.memory.plan import Capacity, Plan, Share
+from modelctl.memory.plan import Capacity, GpuBreakdown, Plan
 from modelctl.wording import counted, size
 
 WIDEST = 100
@@ -16,7 +16,7 @@ NO_BREAK = "\N{NO-BREAK SPACE}"
 VERDICT_COLOURS = {"fits": "green", "tight": "yellow", "does-not-fit": "red", "unknown": "yellow"}
 
 
-class Segment(NamedTuple):
+class BarSegment(NamedTuple):
     label: str
     figure: str
     glyph: str
@@ -25,13 +25,13 @@ class Segment(NamedTuple):
 
 
 SEGMENTS = (
-    Segment("Other processes", "other_processes_bytes", "▚", "red"),
-    Segment("CUDA context", "cuda_context_bytes", "▞", "bright_black"),
-    Segment("Weights", "weights_bytes", "█", "blue"),
-    Segment("Activations", "activation_bytes", "▓", "magenta"),
-    Segment("CUDA graphs", "cuda_graph_bytes", "░", "yellow"),
-    Segment("KV cache", "kv_cache_bytes", "▒", "green"),
-    Segment("Unused", "unused_bytes", "·", "bright_black"),
+    BarSegment("Other processes", "other_processes_bytes", "▚", "red"),
+    BarSegment("CUDA context", "cuda_context_bytes", "▞", "bright_black"),
+    BarSegment("Weights", "weights_bytes", "█", "blue"),
+    BarSegment("Activations", "activation_bytes", "▓", "magenta"),
+    BarSegment("CUDA graphs", "cuda_graph_bytes", "░", "yellow"),
+    BarSegment("KV cache", "kv_cache_bytes", "▒", "green"),
+    BarSegment("Unused", "unused_bytes", "·", "bright_black"),
 )
 
 
@@ -40,7 +40,7 @@ def show(plan: Plan, *, brief: bool = False) -> None:
     if not brief:
         say(styled(plan.model, bold=True))
         _paragraph(_basis(plan))
-    for alike in _grouped(plan.shares):
+    for alike in _grouped(plan.breakdowns):
         _show_gpus(plan, alike, brief=brief)
     if plan.capacity and plan.capacity.blocks:
         if brief:
@@ -54,30 +54,30 @@ def show(plan: Plan, *, brief: bool = False) -> None:
 
 
 def _basis(plan: Plan) -> str:
-    facts = [f"vLLM {'.'.join(map(str, plan.release))}"]
+    notes = [f"vLLM {'.'.join(map(str, plan.release))}"]
     if plan.emulated:
-        facts.append("emulated")
+        notes.append("emulated")
     elif plan.capacity:
-        facts.append(f"fraction {plan.capacity.gpu_memory_utilization:g}")
-        facts.append(f"{'warm' if plan.warm else 'cold'} compile cache")
+        notes.append(f"fraction {plan.capacity.gpu_memory_utilization:g}")
+        notes.append(f"{'warm' if plan.warm else 'cold'} compile cache")
     if plan.weights_source:
         exact = plan.weights_source == "safetensors"
-        facts.append(f"weights from {'the safetensors headers' if exact else 'the config alone'}")
-    return ", ".join(facts)
+        notes.append(f"weights from {'the safetensors headers' if exact else 'the config alone'}")
+    return ", ".join(notes)
 
 
-def _grouped(shares: tuple[Share, ...]) -> list[list[Share]]:
+def _grouped(breakdowns: tuple[GpuBreakdown, ...]) -> list[list[GpuBreakdown]]:
     """GPUs that would print the same are printed once."""
-    groups: dict[tuple[object, ...], list[Share]] = {}
-    for share in shares:
-        tenths = (round(10 * getattr(share, segment.figure) / 2**30) for segment in SEGMENTS)
-        groups.setdefault((share.gpu.name, share.stage, *tenths), []).append(share)
+    groups: dict[tuple[object, ...], list[GpuBreakdown]] = {}
+    for breakdown in breakdowns:
+        tenths = (round(10 * getattr(breakdown, segment.figure) / 2**30) for segment in SEGMENTS)
+        groups.setdefault((breakdown.gpu.name, breakdown.stage, *tenths), []).append(breakdown)
     return list(groups.values())
 
 
-def _show_gpus(plan: Plan, alike: list[Share], *, brief: bool) -> None:
-    share = alike[0]
-    parts = [(segment, getattr(share, segment.figure)) for segment in SEGMENTS]
+def _show_gpus(plan: Plan, alike: list[GpuBreakdown], *, brief: bool) -> None:
+    breakdown = alike[0]
+    parts = [(segment, getattr(breakdown, segment.figure)) for segment in SEGMENTS]
     if plan.emulated:
         parts[1] = (SEGMENTS[1]._replace(label="Python and vLLM"), parts[1][1])
         del parts[3:5]
@@ -89,24 +89,24 @@ def _show_gpus(plan: Plan, alike: list[Share], *, brief: bool) -> None:
         _show_legend([(segment, count) for segment, count in parts if count])
         return
     for segment, count in parts:
-        percent = count / share.gpu.total_bytes
+        percent = count / breakdown.gpu.total_bytes
         say(f"  {_key(segment)} {segment.label:<16}{size(count):>11}{percent:>6.0%}")
 
 
-def _title(plan: Plan, alike: list[Share]) -> str:
-    gpu, indices = alike[0].gpu, [share.gpu.index for share in alike]
+def _title(plan: Plan, alike: list[GpuBreakdown]) -> str:
+    gpu, indices = alike[0].gpu, [breakdown.gpu.index for breakdown in alike]
     memory = size(gpu.total_bytes) + (" unified" if gpu.unified else "")
     if plan.emulated:
         title = f"{gpu.name}, {memory}"
-    elif all(share.gpu.uuid for share in alike):
+    elif all(breakdown.gpu.uuid for breakdown in alike):
         title = f"GPU {', '.join(map(str, indices))}: {gpu.name}, {memory}"
     else:
         title = f"{gpu.name}, {memory}" + (f", each of {len(alike)}" if alike[1:] else "")
-    staged = any(share.stage for share in plan.shares)
+    staged = any(breakdown.stage for breakdown in plan.breakdowns)
     return title + (f", pipeline stage {alike[0].stage}" if staged else "")
 
 
-def _bar(parts: list[tuple[Segment, int]]) -> str:
+def _bar(parts: list[tuple[BarSegment, int]]) -> str:
     """Rounding the edges, not the lengths, keeps the whole bar at one width."""
     edges = list(accumulate((count for _, count in parts), initial=0))
     columns = pairwise(round(edge / edges[-1] * (_width() - 4)) for edge in edges)
@@ -116,7 +116,7 @@ def _bar(parts: list[tuple[Segment, int]]) -> str:
     )
 
 
-def _show_legend(parts: list[tuple[Segment, int]]) -> None:
+def _show_legend(parts: list[tuple[BarSegment, int]]) -> None:
     entries = [f"{_key(segment)} {segment.label:<16}{size(count):>10}" for segment, count in parts]
     per_line = max(1, _width() // 32)
     for start in range(0, len(entries), per_line):
@@ -189,7 +189,7 @@ def _wrapped(text: str, lead: str = "") -> list[str]:
     return [line.replace(NO_BREAK, " ") for line in lines]
 
 
-def _key(segment: Segment) -> str:
+def _key(segment: BarSegment) -> str:
     return styled(segment.glyph, segment.colour)
 
 

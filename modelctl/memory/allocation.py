@@ -4,15 +4,20 @@ from collections.abc import Mapping
 from math import ceil
 from typing import Any, NamedTuple
 
-from modelctl.memory.cache import Layout
+from modelctl.memory.facts import ModelFacts
 from modelctl.memory.gpus import Gpu
-from modelctl.memory.measurements import Correction, as_measured, find_correction
+from modelctl.memory.kv_cache import CacheLayout
 from modelctl.memory.overhead import Overhead, stage_overhead
-from modelctl.memory.plan import Capacity, Share
-from modelctl.memory.settings import Settings
+from modelctl.memory.plan import Capacity, GpuBreakdown
+from modelctl.memory.settings import MemorySettings
 from modelctl.memory.settings.conditions import Conditions
-from modelctl.memory.subject import Subject
-from modelctl.memory.uncertainty import Spread, estimated_spread
+from modelctl.memory.uncertainty import (
+    Correction,
+    ErrorRange,
+    as_measured,
+    estimated_error,
+    find_correction,
+)
 from modelctl.memory.units import GIB, MIB
 from modelctl.memory.weights import stage_weights
 
@@ -20,7 +25,7 @@ SHOWN_CONTEXTS = (4096, 8192, 16384, 32768, 65536, 131072, 262144)
 EMULATOR_SMALLEST_CACHE = 256 * MIB
 
 
-class Worker(NamedTuple):
+class WorkerMemory(NamedTuple):
     gpu: Gpu
     stage: int
     weights: int
@@ -29,7 +34,7 @@ class Worker(NamedTuple):
     """The overhead that counts against the fraction."""
     requested: int
     block_bytes: int
-    spread: Spread = Spread(0, 0)
+    error: ErrorRange = ErrorRange(0, 0)
 
     @property
     def free(self) -> int:
@@ -42,12 +47,12 @@ class Worker(NamedTuple):
         overhead = self.overhead
         return self.free - self.weights - overhead.peak - overhead.buffers - overhead.graphs
 
-    def corrected(self, correction: Correction) -> "Worker":
+    def corrected(self, correction: Correction) -> "WorkerMemory":
         return self._replace(
             weights=self.weights + correction.weights,
             overhead=correction.applied_to(self.overhead),
             counted=self.counted + correction.overhead,
-            spread=correction.spread or self.spread,
+            error=correction.error or self.error,
         )
 
 
@@ -55,21 +60,21 @@ class Allocation:
     """`gpus` are those of this node. Workers on other nodes are taken to have the same."""
 
     def __init__(
-        self, subject: Subject, flags: Mapping[str, Any], gpus: list[Gpu], conditions: Conditions
+        self, facts: ModelFacts, flags: Mapping[str, Any], gpus: list[Gpu], conditions: Conditions
     ) -> None:
-        self.subject = subject
-        self.settings = settings = Settings(subject, flags, gpus[0], conditions)
-        stages = settings.parallel.stages(len(subject.model.layers))
-        weights = [stage_weights(subject, settings, stage) for stage in stages]
-        self.layout = Layout(subject.model, settings, stages)
+        self.facts = facts
+        self.settings = settings = MemorySettings(facts, flags, gpus[0], conditions)
+        stages = settings.parallel.stages(len(facts.model.layers))
+        weights = [stage_weights(facts, settings, stage) for stage in stages]
+        self.layout = CacheLayout(facts.model, settings, stages)
         self.workers = []
         for rank in range(settings.parallel.workers):
             stage, gpu = settings.parallel.stage_of(rank), gpus[rank % len(gpus)]
             gpu = gpu if rank < len(gpus) else gpu._replace(index=rank, uuid="")
             self.workers.append(self._worker(gpu, stage, stages[stage], weights[stage]))
         first = self.workers[0]
-        self.estimate = as_measured(subject, settings, first.weights, first.counted)
-        self.correction = find_correction(subject, settings, self.estimate)
+        self.estimate = as_measured(facts, settings, first.weights, first.counted)
+        self.correction = find_correction(facts, settings, self.estimate)
         if self.correction:
             self.workers = [worker.corrected(self.correction) for worker in self.workers]
         self.blocks = self.blocks_with(0)
@@ -77,7 +82,7 @@ class Allocation:
         if settings.fits_context:
             self.context = self.layout.longest_context(self.blocks, self.context) or self.context
 
-    def room(self, worker: Worker) -> int:
+    def room(self, worker: WorkerMemory) -> int:
         """Bytes for the cache, which can be negative."""
         settings = self.settings
         if settings.pool_blocks:
@@ -92,15 +97,11 @@ class Allocation:
             room = min(room, worker.physical_room - margin)
         return room
 
-    def error(self, worker: Worker) -> int:
-        """How much less room there may be than the estimate says."""
-        return worker.spread.below
-
     def blocks_with(self, errors: int) -> int:
         """The pool at the low end of the range (-1), as estimated (0), or at the high end (1)."""
         errors = 0 if self.settings.pool_is_fixed else errors
         pools = (
-            (self.room(w) + errors * (w.spread.above if errors > 0 else w.spread.below))
+            (self.room(w) + errors * (w.error.above if errors > 0 else w.error.below))
             // w.block_bytes
             for w in self.workers
             if w.block_bytes
@@ -115,7 +116,7 @@ class Allocation:
         settings, layout = self.settings, self.layout
         concurrency = self.blocks / layout.request_blocks(self.context)
         lengths = [*[n for n in SHOWN_CONTEXTS if n < self.context][-4:], self.context]
-        limit = max(self.subject.model.reach.limit, self.context)
+        limit = max(self.facts.model.context_limits.limit, self.context)
         return Capacity(
             kv_cache_tokens=self.tokens_in(self.blocks),
             max_concurrency=concurrency,
@@ -135,9 +136,9 @@ class Allocation:
             ),
         )
 
-    def shares(self) -> tuple[Share, ...]:
+    def breakdowns(self) -> tuple[GpuBreakdown, ...]:
         return tuple(
-            Share(
+            GpuBreakdown(
                 gpu=worker.gpu,
                 stage=worker.stage,
                 weights_bytes=worker.weights,
@@ -165,16 +166,16 @@ class Allocation:
             "extensible": settings.extensible,
         }
 
-    def _worker(self, gpu: Gpu, stage: int, layers: range, weights: int) -> Worker:
+    def _worker(self, gpu: Gpu, stage: int, layers: range, weights: int) -> WorkerMemory:
         settings = self.settings
-        overhead = stage_overhead(self.subject.model, settings, layers, gpu)
+        overhead = stage_overhead(self.facts.model, settings, layers, gpu)
         counted = overhead.peak + overhead.buffers + overhead.graphs * settings.counts_graphs
         requested = ceil(gpu.total_bytes * settings.fraction)
         block_bytes = self.layout.block_bytes[stage]
-        spread = estimated_spread(self.subject, settings, weights, overhead)
-        return Worker(gpu, stage, weights, overhead, counted, requested, block_bytes, spread)
+        error = estimated_error(self.facts, settings, weights, overhead)
+        return WorkerMemory(gpu, stage, weights, overhead, counted, requested, block_bytes, error)
 
-    def _emulated_pool(self, worker: Worker) -> int:
+    def _emulated_pool(self, worker: WorkerMemory) -> int:
         """The emulator takes room for one request, as if every layer cached all of it."""
         blocks = sum(self.settings.context // page.tokens + 2 for page in self.layout.groups)
         return max(blocks * worker.block_bytes, EMULATOR_SMALLEST_CACHE)

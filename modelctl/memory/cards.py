@@ -48,7 +48,7 @@ def card(name: str | None, memory: str | None) -> Gpu:
 
 def _key(name: str) -> str:
     for key, (title, _, _) in CARDS.items():
-        if squeezed(name) in (squeezed(key), squeezed(title)):
+        if normalized_name(name) in (normalized_name(key), normalized_name(title)):
             return key
     choices = f"Choose from {', '.join(CARDS)}, or give --gpu-memory 24GiB."
     raise BadInput(
@@ -58,7 +58,7 @@ def _key(name: str) -> str:
     )
 
 
-def squeezed(name: str) -> str:
+def normalized_name(name: str) -> str:
     """A card's name, without what differs between ways of writing it."""
     return re.sub(r"nvidia|geforce|rtx|[\s_-]", "", name.lower())
 

@@ -1,31 +1,31 @@
-"""What vLLM holds besides weights and cache.
+"""Estimate what vLLM holds besides weights and cache.
 
-vLLM measures this by running the model. The terms follow the tensors that are alive during that
-run, and `fitted.py` has the few sizes that no source gives.
+vLLM measures this by running the model, so the terms follow the tensors that are alive during that
+run. Its start-up runs follow one another, and only the highest peak counts. The layers share one
+workspace, which grows to the largest need. `FittedSizes` has the few sizes that no source gives.
 """
 
 from typing import NamedTuple
 
-from modelctl.memory import peaks, workspace
-from modelctl.memory.fitted import Fitted
 from modelctl.memory.gpus import Gpu
-from modelctl.memory.model import Model
+from modelctl.memory.model import ModelShape
+from modelctl.memory.model.attention import LatentAttention
 from modelctl.memory.model.feedforward import Experts
-from modelctl.memory.model.parts import Part
-from modelctl.memory.peaks import compile_peak, running_peak
-from modelctl.memory.settings import Settings
-from modelctl.memory.units import GIB, MIB
-from modelctl.memory.workspace import loaded_workspace, running_workspace
+from modelctl.memory.model.parts import LayerPart
+from modelctl.memory.model.recurrent import GatedDelta, KimiDelta, Recurrent
+from modelctl.memory.quantization import MXFP4
+from modelctl.memory.settings import MemorySettings
+from modelctl.memory.units import GIB, MIB, round_up
 
 COMMUNICATOR_BYTES = GIB  # NCCL's multicast buffers over NVSwitch.
 FLASHINFER_WORKSPACE_BYTES = 394 * MIB
 EMULATOR_BYTES = 3 * GIB // 2  # Python, PyTorch and vLLM, in the server and in its engine.
-
-# Released under these names. Plans read `fitted.py`, `peaks.py` and `workspace.py`.
-LIBRARY_BYTES = Fitted().libraries + Fitted().large_card_libraries
-DRAFTER_BYTES, UNIFIED_BYTES = Fitted().drafter, Fitted().unified
-FUSED_ALL_REDUCE_BYTES, RECURRENT_KERNEL_BYTES = Fitted().all_reduce, 0
-SORT_BYTES, INDEXED_CONTEXTS = peaks.SORT_BYTES, workspace.INDEXED_CONTEXTS
+SORT_BYTES = 128 * MIB
+INDEX_LOGITS_BYTES = 512 * MIB
+PROMPT_LOGITS_ROWS = 1024
+LATENT_PREFILL_TOKENS = 65536
+INDEXED_CONTEXTS = 8  # The index is gathered for this many requests for each that is prefilled.
+PADDED_HEADS = 64
 
 
 class Overhead(NamedTuple):
@@ -39,12 +39,12 @@ class Overhead(NamedTuple):
     """How much higher the peak is when the model is compiled, as it is in a cold start."""
 
 
-def stage_overhead(model: Model, settings: Settings, stage: range, gpu: Gpu) -> Overhead:
+def stage_overhead(model: ModelShape, settings: MemorySettings, stage: range, gpu: Gpu) -> Overhead:
     if settings.emulated:
         return Overhead(peak=0, buffers=0, graphs=0, context=EMULATOR_BYTES)
     parts = model.distinct_parts(stage)
-    peak = running_peak(model, settings, stage, parts)
-    compiling = max(0, compile_peak(model, settings, stage) - peak)
+    peak = _running_peak(model, settings, stage, parts)
+    compiling = max(0, _compile_peak(model, settings, stage) - peak)
     return Overhead(
         peak=peak if settings.conditions.warm else peak + compiling,
         buffers=_buffers(model, settings, stage, parts, gpu),
@@ -61,9 +61,11 @@ def context_bytes(gpu: Gpu, workers: int) -> int:
     return own + (COMMUNICATOR_BYTES if gpu.has_nvswitch else 150 * MIB)
 
 
-def _buffers(model: Model, settings: Settings, stage: range, parts: list[Part], gpu: Gpu) -> int:
+def _buffers(
+    model: ModelShape, settings: MemorySettings, stage: range, parts: list[LayerPart], gpu: Gpu
+) -> int:
     fitted, rules = settings.conditions.fitted, settings.rules
-    grown = running_workspace(settings, parts) - loaded_workspace(settings, parts)
+    grown = _running_workspace(settings, parts) - loaded_workspace(settings, parts)
     total = fitted.libraries + max(0, grown)
     if gpu.is_large:
         total += fitted.large_card_libraries
@@ -76,12 +78,12 @@ def _buffers(model: Model, settings: Settings, stage: range, parts: list[Part], 
         total += fitted.drafter
     if gpu.unified:
         total += fitted.unified
-    if settings.split.tensor > 1 and gpu.has_nvswitch:
+    if settings.sharding.tensor > 1 and gpu.has_nvswitch:
         total += fitted.all_reduce + COMMUNICATOR_BYTES * rules.second_communicator
     return total
 
 
-def _attends_with_flashinfer(settings: Settings) -> bool:
+def _attends_with_flashinfer(settings: MemorySettings) -> bool:
     """It comes first on B200, and FlashAttention reads an fp8 cache only on Hopper."""
     if settings.attention_backend:
         return settings.attention_backend.startswith("FLASHINFER")
@@ -89,17 +91,128 @@ def _attends_with_flashinfer(settings: Settings) -> bool:
     return major == 10 or (major != 9 and settings.cache_dtype in ("fp8", "fp8_e4m3", "fp8_e5m2"))
 
 
-def _graphs(model: Model, settings: Settings, stage: range, parts: list[Part]) -> int:
+def _graphs(
+    model: ModelShape, settings: MemorySettings, stage: range, parts: list[LayerPart]
+) -> int:
     """Graphs grow with the kernels they record, and share a pool for the largest one's tensors."""
     graphs, fitted = settings.graphs, settings.conditions.fitted
     if not graphs.sizes:
         return 0
     layers = (model.layers[index] for index in stage)
     layer_count = sum(2 if any(isinstance(p, Experts) for p in layer) else 1 for layer in layers)
-    if settings.adapters:  # Each is recorded again, with two more kernels for each projection.
+    if settings.lora_slots:  # Each is recorded again, with two more kernels for each projection.
         layer_count *= 1 + 3
-    widest = max((part.activations(settings.split) for part in parts), default=0)
+    widest = max((part.activations(settings.sharding) for part in parts), default=0)
     pool = graphs.largest * (widest + 3 * model.hidden) * settings.float_bytes
     layer = fitted.large_card_graph_layer if settings.gpu.is_large else fitted.graph_layer
     layer = settings.rules.graph_layer_kib * 1024 or layer
     return fitted.first_graph + graphs.recorded * layer_count * layer + pool
+
+
+def _running_peak(
+    model: ModelShape, settings: MemorySettings, stage: range, parts: list[LayerPart]
+) -> int:
+    sharding, tokens, float_bytes = settings.sharding, settings.batch.tokens, settings.float_bytes
+    hidden_states = tokens * model.hidden * float_bytes
+    widest = max((_part_peak(part, model, settings) for part in parts), default=0)
+    steps = [forward := widest + 3 * hidden_states]
+    if stage.stop == len(model.layers):
+        steps.append(_sampler(model, settings) + hidden_states)
+        if (
+            settings.extensible and settings.gives_logprobs
+        ):  # Its last run asks for a prompt's log-probabilities.
+            steps.append(forward + _logits(model, settings, min(tokens, PROMPT_LOGITS_ROWS)))
+    encoder = 0
+    if settings.vision and settings.profiles_vision and stage.start == 0:
+        encoder = settings.vision.activations(sharding, tokens) * float_bytes
+    return max(encoder, max(steps) + _encoded(model, settings, stage))
+
+
+def _compile_peak(model: ModelShape, settings: MemorySettings, stage: range) -> int:
+    """Tuning a kernel copies its inputs, and the embedding is the largest of them."""
+    if not (settings.compiles and settings.counts_compile_peak) or stage.start:
+        return 0
+    rows = model.vocabulary // settings.sharding.tensor + 2 * settings.batch.tokens
+    return rows * model.hidden * settings.float_bytes + _encoded(model, settings, stage)
+
+
+def _part_peak(part: LayerPart, model: ModelShape, settings: MemorySettings) -> int:
+    values = settings.batch.tokens * part.activations(settings.sharding)
+    if isinstance(part, LatentAttention):  # It expands a stretch of the cache to attend to it.
+        rows = max(8 * settings.context, 4 * settings.batch.sequences * settings.block_size)
+        values += min(rows, LATENT_PREFILL_TOKENS) * part.expanded(settings.sharding)
+    return max(values * settings.float_bytes, INDEX_LOGITS_BYTES * model.sparse)
+
+
+def _sampler(model: ModelShape, settings: MemorySettings) -> int:
+    rules, sequences = settings.rules, settings.batch.sequences
+    count = sequences * model.vocabulary
+    copies = count * (rules.v2_sampler_bytes if settings.v2_runner else rules.sampler_bytes)
+    scratch = 0 if settings.v2_runner else min(count, SORT_BYTES)
+    return max(_logits(model, settings, sequences), count * settings.float_bytes + copies + scratch)
+
+
+def _logits(model: ModelShape, settings: MemorySettings, rows: int) -> int:
+    """Capping them, or gathering them from several GPUs, makes a copy."""
+    copies = 2 if model.caps_logits or settings.sharding.tensor > 1 else 1
+    return copies * rows * model.vocabulary * settings.float_bytes
+
+
+def _encoded(model: ModelShape, settings: MemorySettings, stage: range) -> int:
+    """The vision tower's output stays while the language model runs."""
+    if not (settings.vision and settings.profiles_vision and stage.start == 0):
+        return 0
+    tokens = settings.vision.encoded_tokens(settings.batch.tokens)
+    return tokens * settings.vision.mergers * model.hidden * settings.float_bytes
+
+
+def loaded_workspace(settings: MemorySettings, parts: list[LayerPart]) -> int:
+    """What is reserved while the model is built. vLLM logs it with the weights."""
+    return max(_sparse_attention(settings, parts), _saved_states(settings, parts, KimiDelta))
+
+
+def _sparse_attention(settings: MemorySettings, parts: list[LayerPart]) -> int:
+    sparse = (part for part in parts if isinstance(part, LatentAttention) and part.sparse)
+    attention, fp8 = next(sparse, None), settings.cache_format.kv_bytes == 1
+    major = settings.gpu.capability[0]
+    runs_on_flashinfer = major == 12 or (major == 10 and fp8)
+    if attention is None or settings.emulated or runs_on_flashinfer:
+        return 0
+    rules, tokens = settings.rules, settings.batch.tokens
+    heads, width = attention.heads // settings.sharding.tensor, attention.rank + attention.rope_size
+    padded = round_up(heads, PADDED_HEADS)
+    values = tokens * (padded if rules.pads_sparse_queries and not fp8 else heads) * width
+    if fp8 and heads >= rules.sparse_prefill_heads:
+        values += _prefilled_tokens(settings) * width
+        if rules.sparse_prefill_outputs:
+            values += tokens * (padded * width + (padded + heads) * attention.rank)
+    return 2 * values
+
+
+def _running_workspace(settings: MemorySettings, parts: list[LayerPart]) -> int:
+    """What the profiling run asks of it."""
+    sharding, form = settings.sharding, settings.cache_format
+    caches = (cache for part in parts for cache in part.caches(sharding, form))
+    index = max((cache.index_size for cache in caches), default=0)
+    experts = max((part.workspace(sharding) for part in parts), default=0)
+    if MXFP4 in (settings.quantization.default, settings.quantization.experts):
+        experts = 0  # Its kernels keep no workspace.
+    saves_states = settings.prefix_caching and not settings.gpu.is_large  # FlashInfer needs few.
+    return max(
+        _saved_states(settings, parts, GatedDelta) * saves_states,
+        INDEXED_CONTEXTS * _prefilled_tokens(settings) * index,
+        settings.batch.tokens * experts * settings.float_bytes,
+    )
+
+
+def _saved_states(settings: MemorySettings, parts: list[LayerPart], kind: type[Recurrent]) -> int:
+    """One layer's state for each sequence, on its way into the prefix cache."""
+    layer = next((part for part in parts if isinstance(part, kind)), None)
+    if layer is None or settings.emulated or not settings.rules.prefill_checkpoints:
+        return 0
+    return settings.batch.sequences * layer.state_bytes(settings.sharding, settings.cache_format)
+
+
+def _prefilled_tokens(settings: MemorySettings) -> int:
+    shrunk = settings.rules.sparse_prefill_shrinks and settings.context > 256 * 1024
+    return (2 if shrunk else 5) * settings.context

@@ -4,13 +4,41 @@ from collections.abc import Mapping
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
+from modelctl.errors import BadInput
 from modelctl.memory.fields import FlagFields
-from modelctl.memory.model.parts import Indivisible
 
 MOST_WORKERS = 1024
 
 
-class Parallel(NamedTuple):
+class Indivisible(BadInput):
+    code = "bad-parallel-size"
+
+
+class Sharding(NamedTuple):
+    """How a layer is spread over GPUs. The default is a whole layer."""
+
+    tensor: int = 1
+    data: int = 1
+    whole_experts: bool = False
+    spare_experts: int = 0
+    """The copies that load balancing adds."""
+
+    def share(self, count: int, what: str) -> int:
+        if count % self.tensor:
+            sizes = ", ".join(str(size) for size in range(1, 17) if count % size == 0)
+            raise Indivisible(
+                f"A tensor parallel size of {self.tensor} does not divide the model's "
+                f"{count:,} {what}.",
+                f"Sizes that do: {sizes}. --pipeline-parallel-size takes any number of GPUs.",
+            )
+        return count // self.tensor
+
+    def share_or_copy(self, count: int, what: str) -> int:
+        """With more GPUs than heads, each GPU keeps a copy of one."""
+        return 1 if self.tensor % count == 0 else self.share(count, what)
+
+
+class ParallelSizes(NamedTuple):
     tensor: int
     pipeline: int
     data: int
@@ -39,7 +67,7 @@ class Parallel(NamedTuple):
         return [range(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
 
 
-def read_parallel(values: Mapping[str, Any]) -> Parallel:
+def read_parallel(values: Mapping[str, Any]) -> ParallelSizes:
     flags = FlagFields(values)
     tensor, pipeline, data, context = (
         flags.count(f"{kind}-parallel-size", default=1, most=MOST_WORKERS)
@@ -66,4 +94,4 @@ def read_parallel(values: Mapping[str, Any]) -> Parallel:
         local = tensor * pipeline
     if "ray" in (values.get("distributed-executor-backend"), values.get("data-parallel-backend")):
         local = 1  # Ray places the rest wherever the cluster has room.
-    return Parallel(tensor, pipeline, data, context, local)
+    return ParallelSizes(tensor, pipeline, data, context, local)

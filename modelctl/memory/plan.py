@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from modelctl.memory.gpus import Gpu
 
-Verdict = Literal["fits", "tight", "does-not-fit", "unknown"]
+FitVerdict = Literal["fits", "tight", "does-not-fit", "unknown"]
 
 FIGURES = (
     "weights_bytes",
@@ -21,7 +21,7 @@ FIGURES = (
 )
 
 
-class Share(NamedTuple):
+class GpuBreakdown(NamedTuple):
     """One GPU's memory."""
 
     gpu: Gpu
@@ -66,12 +66,12 @@ class Capacity(NamedTuple):
     kv_cache_tokens_range: tuple[int, int] = (0, 0)
 
 
-class Change(NamedTuple):
+class Suggestion(NamedTuple):
     """Flags that would make a launch fit, as planned again with them."""
 
     flags: dict[str, Any]
     cost: str
-    verdict: Verdict
+    verdict: FitVerdict
     kv_cache_tokens: int
 
     @property
@@ -90,14 +90,14 @@ class Plan(NamedTuple):
     release: tuple[int, ...]
     warm: bool
     emulated: bool
-    verdict: Verdict
+    verdict: FitVerdict
     reason: str
     weights_source: Literal["safetensors", "config"] | None = None
-    shares: tuple[Share, ...] = ()
+    breakdowns: tuple[GpuBreakdown, ...] = ()
     capacity: Capacity | None = None
     """None when the model could not be sized at all."""
     warnings: tuple[str, ...] = ()
-    changes: tuple[Change, ...] = ()
+    changes: tuple[Suggestion, ...] = ()
     limit: Mapping[str, Any] = {}
     """The fraction that `start` adds to the flags, where the server must leave room for others."""
     squeezed: bool = False
@@ -107,9 +107,9 @@ class Plan(NamedTuple):
     basis: Mapping[str, Any] | None = None
 
     @property
-    def fullest(self) -> Share | None:
+    def fullest(self) -> GpuBreakdown | None:
         """The GPU that stands for all of them, where one set of figures is wanted."""
-        return max(self.shares, key=lambda s: (s.weights_bytes, -s.unused_bytes), default=None)
+        return max(self.breakdowns, key=lambda s: (s.weights_bytes, -s.unused_bytes), default=None)
 
     def to_json(self) -> dict[str, Any]:
         capacity = {name: getattr(self.capacity, name, None) for name in Capacity._fields}
@@ -117,7 +117,10 @@ class Plan(NamedTuple):
         capacity["requests_at"] = [{"context": n, "requests": held[n]} for n in held]
         capacity["kv_cache_tokens_range"] = self.capacity and [*self.capacity.kv_cache_tokens_range]
         shared = {name: capacity[name] for name in Capacity._fields[:3]} | {"verdict": self.verdict}
-        gpus = [_described(share.gpu, share.stage) | _figures(share) for share in self.shares]
+        gpus = [
+            _described(breakdown.gpu, breakdown.stage) | _figures(breakdown)
+            for breakdown in self.breakdowns
+        ]
         gpus = gpus or [_described(gpu, None) | _figures(None) for gpu in self.gpus]
         return {
             "model": self.model,
@@ -154,5 +157,5 @@ def _described(gpu: Gpu, stage: int | None) -> dict[str, Any]:
     }
 
 
-def _figures(share: Share | None) -> dict[str, int | None]:
-    return {name: getattr(share, name, None) for name in FIGURES}
+def _figures(breakdown: GpuBreakdown | None) -> dict[str, int | None]:
+    return {name: getattr(breakdown, name, None) for name in FIGURES}

@@ -1,22 +1,29 @@
-"""From a checkpoint, flags and GPUs to a plan."""
+"""Make a plan from a model's facts, flags and GPUs, and warn of what can still go wrong."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from modelctl.errors import BadInput
-from modelctl.memory import cautions
+from modelctl.memory.advice import REASONING_CONTEXT, AdviceSearch
 from modelctl.memory.allocation import Allocation
-from modelctl.memory.changes import Search
+from modelctl.memory.facts import ModelFacts
 from modelctl.memory.fields import BadCheckpoint, Unsizable
+from modelctl.memory.fraction import (
+    allocate,
+    free_fraction,
+    free_limit,
+    lacks_its_share,
+    system_reserve,
+)
 from modelctl.memory.gpus import Gpu
-from modelctl.memory.limits import allocate, free_limit, is_squeezed
 from modelctl.memory.parallel import read_parallel
-from modelctl.memory.plan import Plan, Verdict
+from modelctl.memory.plan import FitVerdict, Plan
 from modelctl.memory.releases import NEWEST_RELEASE, is_newer
 from modelctl.memory.settings.conditions import Conditions
 from modelctl.memory.settings.dtypes import UnknownDtype
-from modelctl.memory.subject import Subject
-from modelctl.memory.verdict import NEWER_MAY_ACCEPT, judge
+from modelctl.memory.units import GIB
+from modelctl.memory.verdict import NEWER_MAY_ACCEPT, judge, likely_fits
+from modelctl.wording import size
 
 RESTS_ON_A_START = "This rests on a start that was measured on this machine."
 
@@ -45,11 +52,11 @@ def unknown_plan(
 
 def make_plan(
     model: str,
-    read: Callable[[], Subject],
+    read: Callable[[], ModelFacts],
     flags: Mapping[str, Any],
     gpus: list[Gpu],
     conditions: Conditions,
-    reasons: Callable[[], bool],
+    is_reasoning: Callable[[], bool],
 ) -> Plan:
     """The launch takes the first of `gpus`; the rest are there for a change to suggest."""
     blank = unknown_plan(model, flags, gpus, conditions, reason="")
@@ -66,36 +73,102 @@ def make_plan(
     plan = blank._replace(
         verdict=verdict,
         limit=limit,
-        squeezed=bool(limit) and is_squeezed(allocation),
+        squeezed=bool(limit) and lacks_its_share(allocation),
         reason=f"{reason} {RESTS_ON_A_START}" if allocation.correction else reason,
         measured=bool(allocation.correction),
         basis=allocation.basis(),
-        weights_source="safetensors" if allocation.subject.stored else "config",
-        shares=allocation.shares(),
+        weights_source="safetensors" if allocation.facts.stored else "config",
+        breakdowns=allocation.breakdowns(),
         capacity=allocation.capacity(),
-        warnings=tuple(_warnings(allocation, flags, verdict, reasons)),
+        warnings=tuple(_warnings(allocation, flags, verdict, is_reasoning)),
     )
     needed = allocation.settings.parallel.local_workers
     if gpus[0].uuid and len(gpus) < needed:
         lack = f"The parallel sizes need {needed} GPUs on this node, and it shows {len(gpus)}."
         return plan._replace(verdict="does-not-fit", reason=lack)
     if verdict in ("tight", "does-not-fit"):
-        return plan._replace(changes=Search(allocation, flags, gpus, reasons).changes())
+        return plan._replace(changes=AdviceSearch(allocation, flags, gpus, is_reasoning).changes())
     return plan
 
 
 def _warnings(
-    allocation: Allocation, flags: Mapping[str, Any], verdict: Verdict, reasons: Callable[[], bool]
+    allocation: Allocation,
+    flags: Mapping[str, Any],
+    verdict: FitVerdict,
+    is_reasoning: Callable[[], bool],
 ) -> Iterator[str]:
     conditions = allocation.settings.conditions
-    if allocation.subject.model.unlisted and verdict != "unknown":
-        yield cautions.unlisted(allocation.subject.model.family)
-    yield from cautions.missing_method(allocation)
+    if allocation.facts.model.unlisted and verdict != "unknown":
+        yield _unlisted(allocation.facts.model.family)
+    yield from _missing_method(allocation)
     if verdict != "does-not-fit":
-        yield from cautions.little_headroom(allocation)
+        yield from _little_headroom(allocation)
     if verdict in ("tight", "does-not-fit") and not conditions.warm:
         gpus = [worker.gpu for worker in allocation.workers]
-        warm, _ = allocate(allocation.subject, flags, gpus, conditions._replace(warm=True))
-        yield from cautions.first_launch(allocation, warm)
-    if allocation.context < cautions.REASONING_CONTEXT and reasons():
-        yield cautions.short_context(allocation.context)
+        warm, _ = allocate(allocation.facts, flags, gpus, conditions._replace(warm=True))
+        yield from _first_launch(allocation, warm)
+    if allocation.context < REASONING_CONTEXT and is_reasoning():
+        yield _short_context(allocation.context)
+
+
+def _short_context(context: int) -> str:
+    spelling = " vLLM reads 32k as 32,000, and 32K as 32,768." if context == 32_000 else ""
+    return (
+        f"A context of {context:,} tokens is short for a reasoning model. At 8,192, "
+        "DeepSeek-R1-Distill-Qwen-32B had about half its AIME traces cut and lost some 20 "
+        f"points. Use --max-model-len {REASONING_CONTEXT} or more if it fits.{spelling}"
+    )
+
+
+def _unlisted(family: str) -> str:
+    return (
+        f"modelctl does not know the {family!r} architecture. Its config reads as a plain "
+        "transformer's, so it is sized as one, with a wider range."
+    )
+
+
+def _missing_method(allocation: Allocation) -> Iterator[str]:
+    settings = allocation.settings
+    if (
+        settings.quantization.method.startswith("bitsandbytes")
+        and not settings.rules.has_bitsandbytes
+    ):
+        yield "This release of vLLM has no bitsandbytes, and starts only if a plugin adds it."
+    if settings.cache_format.ssm_bytes == 1:
+        yield (
+            "vLLM keeps a recurrent state in 8 bits only for Mamba 2 layers, and only with "
+            "--use-replayssm and --mamba-backend flashinfer."
+        )
+
+
+def _first_launch(cold: Allocation, warm: Allocation) -> Iterator[str]:
+    if likely_fits(warm) and not likely_fits(cold):
+        extra = max(c.counted - w.counted for c, w in zip(cold.workers, warm.workers, strict=True))
+        yield (
+            f"A first launch compiles the model, which takes {size(extra)} more. "
+            "The same command can fail once and then start."
+        )
+
+
+def _little_headroom(allocation: Allocation) -> Iterator[str]:
+    if allocation.settings.emulated:
+        return
+    breakdown = min(allocation.breakdowns(), key=lambda breakdown: breakdown.unused_bytes)
+    gpu, unused = breakdown.gpu, breakdown.unused_bytes
+    if unused < system_reserve(gpu):
+        safer = f"--gpu-memory-utilization {free_fraction([gpu])}"
+        yield (
+            f"This leaves {size(unused)} of unified memory for the system. Start-up peaks can "
+            "pass the fraction, and running out can freeze the machine. "
+            f"{'A smaller cache' if allocation.settings.pool_is_fixed else safer} is safer."
+        )
+    elif gpu.unified:
+        yield (
+            "On unified memory, start-up peaks can pass the fraction. This leaves "
+            f"{size(unused)} for them and the system, so start nothing large while it loads."
+        )
+    elif not allocation.settings.extensible and unused < min(2.5 * GIB, 0.03 * gpu.total_bytes):
+        yield (
+            f"Only {size(unused)} stays free, so warm-up can run out of memory after the cache is "
+            "sized. If it does, lower --max-num-seqs or --gpu-memory-utilization."
+        )

@@ -9,7 +9,7 @@ from modelctl.memory.fields import Fields
 from modelctl.memory.model.parts import Tensor
 
 
-class Scheme(NamedTuple):
+class WeightFormat(NamedTuple):
     bits: int
     group: int = 0
     """Weights that share a scale. 0 is a whole row."""
@@ -17,14 +17,20 @@ class Scheme(NamedTuple):
     """A group's scale and zero point."""
 
 
-FP8 = Scheme(8)
-NVFP4 = Scheme(4, 16, 1)
-MXFP4 = Scheme(4, 32, 1)
-MXFP8 = Scheme(8, 32, 1)
-NF4 = Scheme(4, 64)
-FP8_BLOCKS = Scheme(8, 128 * 128)
+FP8 = WeightFormat(8)
+NVFP4 = WeightFormat(4, 16, 1)
+MXFP4 = WeightFormat(4, 32, 1)
+MXFP8 = WeightFormat(8, 32, 1)
+NF4 = WeightFormat(4, 64)
+FP8_BLOCKS = WeightFormat(8, 128 * 128)
 
-MODELOPT = {"FP8": FP8, "MXFP8": MXFP8, "NVFP4": NVFP4, "MXFP4": MXFP4, "INT4": Scheme(4, 128, 2)}
+MODELOPT = {
+    "FP8": FP8,
+    "MXFP8": MXFP8,
+    "NVFP4": NVFP4,
+    "MXFP4": MXFP4,
+    "INT4": WeightFormat(4, 128, 2),
+}
 AT_LOAD = {
     "fp8": FP8,
     "fp8_per_tensor": FP8,
@@ -35,8 +41,8 @@ AT_LOAD = {
     "bitsandbytes": NF4,
 }
 EXPERTS_AT_LOAD = {
-    "experts_int8": Scheme(8),
-    "int8_per_channel_weight_only": Scheme(8),
+    "experts_int8": WeightFormat(8),
+    "int8_per_channel_weight_only": WeightFormat(8),
     "nvfp4_per_token": NVFP4,
 }
 DENSE_AT_LOAD = {"nvfp4_weight_only": NVFP4, "mxfp4_hadamard32": MXFP4}
@@ -51,7 +57,7 @@ ROOT = re.compile(r"^((model|language_model|backbone)\.)+")
 ROOTS = ("", "model.", "model.language_model.", "language_model.model.", "backbone.")
 
 
-class Modules:
+class ModulePatterns:
     """Modules named as checkpoints do it: by part of a path, by a glob, or by `re:` and a regex."""
 
     def __init__(self, patterns: list[str], config: Fields) -> None:
@@ -88,18 +94,18 @@ class Modules:
 
 class Quantization(NamedTuple):
     method: str = ""
-    default: Scheme | None = None
+    default: WeightFormat | None = None
     """For every linear layer but the output head."""
-    targeted: tuple[tuple[Modules, Scheme | None], ...] = ()
+    targeted: tuple[tuple[ModulePatterns, WeightFormat | None], ...] = ()
     """Exceptions to the default. The first that names a module decides."""
     cache_dtype: str = "auto"
     known: bool = True
-    experts: Scheme | None = None
+    experts: WeightFormat | None = None
     """For routed experts, where they differ from the rest."""
     block: int = 0
     """The rows that share a scale in an fp8 checkpoint."""
 
-    def scheme(self, tensor: Tensor) -> Scheme | None:
+    def scheme(self, tensor: Tensor) -> WeightFormat | None:
         if tensor.role in ("plain", "derived"):
             return None
         for modules, scheme in self.targeted:
@@ -126,7 +132,7 @@ def read_quantization(config: Fields) -> Quantization:
     elif method in ("auto-round", "auto_round"):
         found = _integer("gptq", config)
     elif method == "bitsandbytes":
-        found = Quantization(method, NF4 if config.switch("load_in_4bit") else Scheme(8))
+        found = Quantization(method, NF4 if config.switch("load_in_4bit") else WeightFormat(8))
     elif method in ("fp8", "fbgemm_fp8"):
         block = max([0, *config.items("weight_block_size", of=int)[:1]])
         found = Quantization("fp8", FP8_BLOCKS if block else FP8, block=block)
@@ -134,7 +140,7 @@ def read_quantization(config: Fields) -> Quantization:
         found = Quantization(method, MODELOPT[method.upper()])
     else:
         return Quantization(method or "an unnamed method", known=False)
-    excluded = Modules(config.items(*EXCLUSIONS, of=str), config)
+    excluded = ModulePatterns(config.items(*EXCLUSIONS, of=str), config)
     return found._replace(targeted=((excluded, None), *found.targeted))
 
 
@@ -144,7 +150,7 @@ def quantized_at_load(method: str) -> Quantization:
     if method in EXPERTS_AT_LOAD:
         return Quantization(name, experts=EXPERTS_AT_LOAD[method])
     if method in DENSE_AT_LOAD:
-        experts = Modules(["experts"], Fields({}, name))
+        experts = ModulePatterns(["experts"], Fields({}, name))
         return Quantization(name, DENSE_AT_LOAD[method], ((experts, None),))
     return Quantization(name, AT_LOAD.get(method), known=method in AT_LOAD)
 
@@ -154,10 +160,10 @@ def _integer(method: str, config: Fields) -> Quantization:
     per_row = config.values.get("group_size") == -1
     group = 0 if per_row else config.count("group_size", "q_group_size")
     symmetric = method == "gptq" and config.switch("sym", default=True)
-    scheme = Scheme(bits, group, 2 if symmetric else 2 + bits / 8)
+    scheme = WeightFormat(bits, group, 2 if symmetric else 2 + bits / 8)
     skipped = [f"re:{rule[2:]}" for rule in config.section("dynamic").values if rule[:2] == "-:"]
     head = ["lm_head"] if config.switch("lm_head") else []
-    targeted = ((Modules(skipped, config), None), (Modules(head, config), scheme))
+    targeted = ((ModulePatterns(skipped, config), None), (ModulePatterns(head, config), scheme))
     return Quantization(method, scheme, targeted)
 
 
@@ -172,22 +178,22 @@ def _compressed_tensors(config: Fields) -> Quantization:
             group.items("targets", of=str),
         )
         default = scheme if "Linear" in targets else default
-        targeted.append((Modules(targets, group), scheme))
+        targeted.append((ModulePatterns(targets, group), scheme))
     cache_dtype = "fp8" if config.has("kv_cache_scheme") else "auto"
     known = bool(targeted) or cache_dtype != "auto"
     return Quantization("compressed-tensors", default, tuple(targeted), cache_dtype, known)
 
 
-def _described_scheme(weights: Fields) -> Scheme:
+def _described_scheme(weights: Fields) -> WeightFormat:
     bits = weights.count("num_bits", most=16)
     if weights.has("block_structure"):
         return FP8_BLOCKS._replace(bits=bits)
     if weights.values.get("group_size") in (None, -1):
-        return Scheme(bits)
+        return WeightFormat(bits)
     if weights.text("type") == "float":
-        return Scheme(bits, weights.count("group_size"), 1)
+        return WeightFormat(bits, weights.count("group_size"), 1)
     zero_point = 0 if weights.switch("symmetric", default=True) else bits / 8
-    return Scheme(bits, weights.count("group_size"), 2 + zero_point)
+    return WeightFormat(bits, weights.count("group_size"), 2 + zero_point)
 
 
 def _modelopt(config: Fields) -> Quantization:
@@ -196,7 +202,8 @@ def _modelopt(config: Fields) -> Quantization:
     for name in layers.values:
         by_algorithm.setdefault(layers.section(name).text("quant_algo"), []).append(name)
     targeted = tuple(
-        (Modules(names, layers), _algorithm(algorithm)) for algorithm, names in by_algorithm.items()
+        (ModulePatterns(names, layers), _algorithm(algorithm))
+        for algorithm, names in by_algorithm.items()
     )
     algorithm = config.text("quant_algo")
     known = all(map(_algorithm, by_algorithm or [algorithm]))
@@ -210,6 +217,6 @@ def _modelopt(config: Fields) -> Quantization:
     )
 
 
-def _algorithm(name: str) -> Scheme | None:
+def _algorithm(name: str) -> WeightFormat | None:
     """Names such as W4A16_NVFP4 and FP8_PB_WO have the weights' format as one of their words."""
     return next((MODELOPT[word] for word in name.upper().split("_") if word in MODELOPT), None)

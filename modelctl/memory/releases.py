@@ -3,11 +3,11 @@
 from functools import cache
 from typing import Any, NamedTuple
 
-OLDEST_READ = (0, 17)
+OLDEST_KNOWN = (0, 17)
 NEWEST_RELEASE = (0, 36, 0)
 
 
-class Rules(NamedTuple):
+class ReleaseRules(NamedTuple):
     fraction: float = 0.90
     block_size: int = 16
     extensible_cache: bool = False
@@ -90,7 +90,7 @@ class Rules(NamedTuple):
     """A Mamba 2 state can be kept in 8 bits."""
 
 
-# Read from the last wheel of each minor release since OLDEST_READ.
+# Read from the last wheel of each minor release since OLDEST_KNOWN.
 CHANGES: dict[tuple[int, ...], dict[str, Any]] = {
     (0, 13): {"reads_state_dtype": True},
     (0, 17): {"sampler_bytes": 12, "fp8_at_load": "fp8", "text_only_flag": True},
@@ -152,8 +152,8 @@ CHANGES: dict[tuple[int, ...], dict[str, Any]] = {
 
 
 @cache
-def rules_of(release: tuple[int, ...]) -> Rules:
-    rules = Rules()
+def rules_of(release: tuple[int, ...]) -> ReleaseRules:
+    rules = ReleaseRules()
     for since, changed in CHANGES.items():
         if release >= since:
             rules = rules._replace(**changed)
@@ -165,6 +165,6 @@ def is_newer(release: tuple[int, ...]) -> bool:
     return release[:2] > NEWEST_RELEASE[:2]
 
 
-def was_read(release: tuple[int, ...]) -> bool:
+def is_known(release: tuple[int, ...]) -> bool:
     """Whether the rules for this release come from its own source."""
-    return OLDEST_READ <= release[:2] <= NEWEST_RELEASE[:2]
+    return OLDEST_KNOWN <= release[:2] <= NEWEST_RELEASE[:2]

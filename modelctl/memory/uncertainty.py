@@ -1,61 +1,159 @@
-"""How far the room for the cache may be from the estimate. The range and the verdict share it."""
+"""Say how far a plan may be off, and correct it by what earlier starts on this machine showed."""
 
+import zlib
 from collections.abc import Iterator
 from math import hypot
 from typing import NamedTuple
 
+from modelctl.memory.cards import normalized_name
+from modelctl.memory.facts import ModelFacts
+from modelctl.memory.model.attention import LatentAttention
 from modelctl.memory.model.feedforward import Experts
 from modelctl.memory.overhead import Overhead
-from modelctl.memory.releases import was_read
-from modelctl.memory.settings import Settings
-from modelctl.memory.subject import Subject
-from modelctl.memory.units import GIB
+from modelctl.memory.parallel import ParallelSizes, Sharding
+from modelctl.memory.releases import is_known
+from modelctl.memory.settings import MemorySettings
+from modelctl.memory.settings.batching import BatchLimits, CudaGraphs
+from modelctl.memory.settings.conditions import Measurement
+from modelctl.memory.settings.features import LoraSlots
+from modelctl.memory.units import GIB, MIB
 
-COMPILE_DOUBT = 0.7
+COMPILE_ERROR = 0.7
 """How much of what compiling adds to the peak is added to the range."""
+# Users' measurements.json files hold digests of this text, so it must outlive any renaming.
+HASHED_AS: dict[type, str] = {
+    ParallelSizes: "Parallel(tensor={}, pipeline={}, data={}, context={}, local_workers={})",
+    Sharding: "Split(tensor={}, data={}, whole_experts={}, spare_experts={})",
+    BatchLimits: "Batch(tokens={}, sequences={})",
+    CudaGraphs: "Graphs(sizes={}, whole_model={}, recorded={}, largest={})",
+    LoraSlots: "Adapters(slots={}, rank={}, expert_rank={}, targets={}, shards={})",
+}
 
 
-class Spread(NamedTuple):
+class ErrorRange(NamedTuple):
     below: int
     above: int
 
 
-def estimated_spread(
-    subject: Subject, settings: Settings, weights: int, overhead: Overhead
-) -> Spread:
+def estimated_error(
+    facts: ModelFacts, settings: MemorySettings, weights: int, overhead: Overhead
+) -> ErrorRange:
     """The errors have separate causes, so they add as squares."""
-    error = hypot(
-        _weights_error(subject, settings) * weights, *_errors(subject, settings, overhead)
-    )
-    doubt = COMPILE_DOUBT * overhead.compiling
+    error = hypot(_weights_error(facts, settings) * weights, *_errors(facts, settings, overhead))
+    compiling = COMPILE_ERROR * overhead.compiling
     if settings.conditions.warm:  # It misses after some changes of flags.
-        return Spread(int(error + doubt), int(error))
-    return Spread(int(error + doubt / 2), int(error + doubt / 2))
+        return ErrorRange(int(error + compiling), int(error))
+    return ErrorRange(int(error + compiling / 2), int(error + compiling / 2))
 
 
-def _weights_error(subject: Subject, settings: Settings) -> float:
-    if subject.model.unlisted:
-        return 0.01 if subject.stored else 0.08
-    if subject.stored and settings.quantization is subject.quantization:
+def _weights_error(facts: ModelFacts, settings: MemorySettings) -> float:
+    if facts.model.unlisted:
+        return 0.01 if facts.stored else 0.08
+    if facts.stored and settings.quantization is facts.quantization:
         return 0.002
     return 0.008 if settings.quantization.method else 0.005
 
 
-def _errors(subject: Subject, settings: Settings, overhead: Overhead) -> Iterator[float]:
+def _errors(facts: ModelFacts, settings: MemorySettings, overhead: Overhead) -> Iterator[float]:
     conditions, gpu = settings.conditions, settings.gpu
     yield 0.08 * (overhead.peak + overhead.buffers)
     yield 0.4 * overhead.graphs * settings.counts_graphs
     causes = (
         (0.25, True),
         (0.25, settings.compiles and not conditions.warm),
-        (0.6, not was_read(conditions.release)),
-        (0.6, subject.model.unlisted),
+        (0.6, not is_known(conditions.release)),
+        (0.6, facts.model.unlisted),
         (0.2, settings.quantization.method),
-        (0.3, subject.model.has(Experts)),
+        (0.3, facts.model.has(Experts)),
         (0.3, settings.vision),
-        (0.3, settings.adapters),
+        (0.3, settings.lora_slots),
         (0.6, settings.speculation.layers),
         (0.5 if gpu.has_nvswitch else 0.2, settings.parallel.workers > 1),
         (0.9, gpu.unified),
     )
     yield from (gib * GIB for gib, applies in causes if applies)
+
+
+REPEATED = ErrorRange(32 * MIB, 32 * MIB)
+RESIZED = ErrorRange(96 * MIB, 96 * MIB)
+"""For the same launch with another context or fraction."""
+
+
+class Correction(NamedTuple):
+    weights: int = 0
+    overhead: int = 0
+    error: ErrorRange | None = None
+    """Only a start with the same settings narrows the range."""
+
+    def applied_to(self, overhead: Overhead) -> Overhead:
+        buffers = max(overhead.buffers + self.overhead, -overhead.peak)
+        rest = overhead.buffers + self.overhead - buffers
+        return overhead._replace(buffers=buffers, graphs=max(0, overhead.graphs + rest))
+
+
+def as_measured(
+    facts: ModelFacts, settings: MemorySettings, weights: int, counted: int
+) -> Measurement:
+    """This launch as it would be stored, with its estimates standing in for what a start shows."""
+    gpu, conditions = settings.gpu, settings.conditions
+    card = normalized_name(gpu.name), round(gpu.total_bytes / GIB)
+    item = settings.vision.item_tokens if settings.vision else False
+    shaping = (
+        (settings.parallel, settings.sharding, settings.batch, settings.graphs, settings.compiles),
+        (settings.quantization.method, settings.float_bytes, settings.offloaded_bytes),
+        (settings.cache_dtype, settings.block_size, settings.extensible, settings.prefix_caching),
+        (item, bool(settings.audio), settings.profiles_vision, settings.lora_slots),
+        (settings.speculation.method, settings.speculation.tokens, settings.attention_backend),
+        facts.draft and facts.draft.digest,
+    )
+    return Measurement(
+        model=_digest(card, conditions.release, conditions.warm, facts.digest),
+        settings=_digest(*shaping),
+        context=settings.context,
+        fraction=settings.fraction,
+        estimated_weights=weights,
+        estimated_overhead=counted,
+        weights=weights,
+        overhead=counted,
+    )
+
+
+def find_correction(
+    facts: ModelFacts, settings: MemorySettings, now: Measurement
+) -> Correction | None:
+    """From the nearest start of this model on this card, release and compile state."""
+    if settings.emulated or settings.parallel.pipeline > 1:
+        return None
+
+    def likeness(then: Measurement) -> tuple[bool, ...]:
+        resized = then.context != now.context, then.fraction != now.fraction
+        return then.settings == now.settings, not resized[0], not resized[1]
+
+    newest_first = (m for m in reversed(settings.conditions.measurements) if m.model == now.model)
+    if (then := max(newest_first, key=likeness, default=None)) is None:
+        return None
+    weights = then.weights - then.estimated_weights
+    overhead = then.overhead - then.estimated_overhead
+    if then.settings != now.settings:  # What was worse than estimated may be so again.
+        same_weights = then.estimated_weights == now.estimated_weights
+        correction = Correction(weights if same_weights else 0, max(0, overhead))
+        return correction if correction != Correction() else None
+    # Only latent attention has buffers that grow with the context.
+    if then.context == now.context or not facts.model.has(LatentAttention):
+        weights, overhead = then.weights - now.weights, then.overhead - now.overhead
+    if settings.pool_is_fixed:
+        return Correction(weights, overhead)
+    return Correction(weights, overhead, REPEATED if all(likeness(then)) else RESIZED)
+
+
+def _digest(*values: object) -> str:
+    return f"{zlib.crc32(_hashed_text(values).encode()):08x}"
+
+
+def _hashed_text(fact: object) -> str:
+    if not isinstance(fact, tuple):
+        return repr(fact)
+    words = list(map(_hashed_text, fact))
+    if type(fact) in HASHED_AS:
+        return HASHED_AS[type(fact)].format(*words)
+    return f"({', '.join(words)}{',' * (len(words) == 1)})"

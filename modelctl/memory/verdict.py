@@ -1,35 +1,38 @@
-"""Each way that vLLM refuses to start, and whether the estimate's error could decide it."""
+"""Judge a launch: each way that vLLM refuses to start, and whether error could decide it."""
 
 from collections.abc import Iterator
 
-from modelctl.memory.allocation import Allocation, Worker
-from modelctl.memory.plan import Verdict
-from modelctl.memory.refusals import refusals
+from modelctl.memory.allocation import Allocation, WorkerMemory
+from modelctl.memory.gpus import AMPERE
+from modelctl.memory.model import ModelShape
+from modelctl.memory.model.feedforward import Experts
+from modelctl.memory.model.recurrent import Recurrent
+from modelctl.memory.plan import FitVerdict
 from modelctl.memory.releases import is_newer
+from modelctl.memory.settings import MemorySettings
 from modelctl.memory.units import MIB
 from modelctl.wording import counted, size
 
 NEWER_MAY_ACCEPT = "This vLLM is newer than any that modelctl knows, and may accept it."
 CONTEXT_ERROR = 200 * MIB
+Judgement = tuple[FitVerdict, str]
 
-Finding = tuple[Verdict, str]
 
-
-def judge(allocation: Allocation) -> Finding:
-    if refusal := next(refusals(allocation.subject.model, allocation.settings), None):
+def judge(allocation: Allocation) -> Judgement:
+    if refusal := next(_refusals(allocation.facts.model, allocation.settings), None):
         if is_newer(allocation.settings.conditions.release):
             return "unknown", f"{refusal} {NEWER_MAY_ACCEPT}"
         return "does-not-fit", refusal
-    if allocation.settings.doubt:
-        return "unknown", allocation.settings.doubt
+    if allocation.settings.unknown_reason:
+        return "unknown", allocation.settings.unknown_reason
     findings = [
-        *_context_within_reach(allocation),
+        *_context_within_limit(allocation),
         *_enough_free_memory(allocation),
         *_room_for_one_request(allocation),
         *_room_for_a_fixed_pool(allocation),
         *_a_block_for_each_sequence(allocation),
     ]
-    fits: Finding = ("fits", _request_and_pool(allocation))
+    fits: Judgement = ("fits", _request_and_pool(allocation))
     return min(findings, key=lambda finding: finding[0] == "tight", default=fits)
 
 
@@ -43,8 +46,8 @@ def fewest_blocks(allocation: Allocation) -> int:
     return max(_request_blocks(allocation), _sequence_blocks(allocation))
 
 
-def _context_within_reach(allocation: Allocation) -> Iterator[Finding]:
-    limit = allocation.subject.model.reach.limit
+def _context_within_limit(allocation: Allocation) -> Iterator[Judgement]:
+    limit = allocation.facts.model.context_limits.limit
     allowed = allocation.settings.conditions.environ.get("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "")
     if allocation.context > limit and allowed.lower() not in ("1", "true"):
         yield (
@@ -54,7 +57,7 @@ def _context_within_reach(allocation: Allocation) -> Iterator[Finding]:
         )
 
 
-def _enough_free_memory(allocation: Allocation) -> Iterator[Finding]:
+def _enough_free_memory(allocation: Allocation) -> Iterator[Judgement]:
     settings = allocation.settings
     if settings.extensible or settings.emulated:
         return
@@ -67,7 +70,7 @@ def _enough_free_memory(allocation: Allocation) -> Iterator[Finding]:
         )
 
 
-def _room_for_one_request(allocation: Allocation) -> Iterator[Finding]:
+def _room_for_one_request(allocation: Allocation) -> Iterator[Judgement]:
     verdict = _holds(allocation, _request_blocks(allocation))
     if verdict == "fits":
         return
@@ -79,22 +82,22 @@ def _room_for_one_request(allocation: Allocation) -> Iterator[Finding]:
         yield verdict, _request_and_pool(allocation)
 
 
-def _room_for_a_fixed_pool(allocation: Allocation) -> Iterator[Finding]:
+def _room_for_a_fixed_pool(allocation: Allocation) -> Iterator[Judgement]:
     """vLLM does not check a size that it is given. It runs out of memory."""
     if not allocation.settings.pool_is_fixed:
         return
     for worker in allocation.workers:
         pool = allocation.blocks * worker.block_bytes
         spare = worker.physical_room - pool
-        if spare < allocation.error(worker):
+        if spare < worker.error.below:
             yield (
-                "does-not-fit" if spare < -worker.spread.above else "tight",
+                "does-not-fit" if spare < -worker.error.above else "tight",
                 f"The cache is set to {size(pool)}, and weights and overhead leave "
                 f"{size(max(0, worker.physical_room))} free.",
             )
 
 
-def _a_block_for_each_sequence(allocation: Allocation) -> Iterator[Finding]:
+def _a_block_for_each_sequence(allocation: Allocation) -> Iterator[Judgement]:
     settings = allocation.settings
     if not (blocks := _sequence_blocks(allocation)):
         return
@@ -119,7 +122,7 @@ def _sequence_blocks(allocation: Allocation) -> int:
     return settings.batch.sequences if checked and allocation.layout.recurrent else 0
 
 
-def _holds(allocation: Allocation, blocks: int) -> Verdict:
+def _holds(allocation: Allocation, blocks: int) -> FitVerdict:
     if allocation.blocks_with(-1) >= blocks:
         return "fits"
     return "tight" if allocation.blocks_with(+1) >= blocks else "does-not-fit"
@@ -138,9 +141,45 @@ def _request_and_pool(allocation: Allocation) -> str:
     )
 
 
-def _nothing_left(worker: Worker, room: int) -> str:
+def _nothing_left(worker: WorkerMemory, room: int) -> str:
     usable = max(0, room + worker.weights + worker.counted)
     return (
         f"Weights ({size(worker.weights)}) and overhead ({size(worker.counted)}) leave nothing "
         f"for the KV cache in the {size(usable)} that vLLM can use."
     )
+
+
+def _refusals(model: ModelShape, settings: MemorySettings) -> Iterator[str]:
+    if settings.emulated:
+        return
+    yield from _number_formats(model, settings)
+    yield from _cut_blocks(model, settings)
+    if settings.hybrid_manager_off and model.has(Recurrent):
+        yield (
+            "vLLM refuses recurrent layers without its hybrid cache manager, which "
+            "--disable-hybrid-kv-cache-manager or the connector in --kv-transfer-config turns off."
+        )
+
+
+def _cut_blocks(model: ModelShape, settings: MemorySettings) -> Iterator[str]:
+    """A block of fp8 weights has one scale, so an expert cannot be cut inside it."""
+    block, sharding = settings.quantization.block, settings.sharding
+    gpus = 1 if sharding.whole_experts else sharding.tensor * sharding.data
+    if not block or gpus == 1 or settings.quantization.experts or settings.rules.refines_fp8_blocks:
+        return
+    for part in model.distinct_parts(range(len(model.layers))):
+        if isinstance(part, Experts) and part.width % (gpus * block):
+            yield (
+                f"vLLM refuses to share an expert's {part.width:,} channels between {gpus} GPUs, "
+                f"which would cut its fp8 blocks of {block}. Add --enable-expert-parallel."
+            )
+
+
+def _number_formats(model: ModelShape, settings: MemorySettings) -> Iterator[str]:
+    gpu = settings.gpu
+    if not gpu.is_at_least(AMPERE) and settings.quantization.method == "mxfp4":
+        yield f"vLLM refuses MXFP4 weights on a {gpu.name}. They need Ampere or a later card."
+    if not gpu.is_at_least(AMPERE) and settings.dtype == "bfloat16":
+        yield f"vLLM refuses --dtype bfloat16 on a {gpu.name}. Leave the flag out."
+    if settings.dtype in ("half", "float16") and not model.takes_float16:
+        yield "vLLM refuses float16 for this architecture as unstable. Leave out --dtype."

@@ -4,87 +4,87 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from modelctl.memory.model import Model
-from modelctl.memory.model.drafts import DraftHead
+from modelctl.memory.facts import ModelFacts
+from modelctl.memory.model import DraftHead, ModelShape
 from modelctl.memory.model.layers import Layer
-from modelctl.memory.model.parts import Split, Tensor
-from modelctl.memory.quantization import MXFP4, Quantization, Scheme, quantized_at_load
-from modelctl.memory.releases import Rules
-from modelctl.memory.settings import Settings
-from modelctl.memory.settings.adapters import Adapters
-from modelctl.memory.subject import Subject
+from modelctl.memory.model.parts import Tensor
+from modelctl.memory.overhead import loaded_workspace
+from modelctl.memory.parallel import Sharding
+from modelctl.memory.quantization import MXFP4, Quantization, WeightFormat, quantized_at_load
+from modelctl.memory.releases import ReleaseRules
+from modelctl.memory.settings import MemorySettings
+from modelctl.memory.settings.features import LoraSlots
 from modelctl.memory.units import MIB, round_up
-from modelctl.memory.workspace import loaded_workspace
 
 
-class Loading(NamedTuple):
-    split: Split
+class LoadSettings(NamedTuple):
+    sharding: Sharding
     quantization: Quantization
     float_bytes: int
-    rules: Rules
+    rules: ReleaseRules
     on_gpu: bool
-    adapters: Adapters | None = None
+    lora_slots: LoraSlots | None = None
 
 
-def stage_weights(subject: Subject, settings: Settings, stage: range) -> int:
+def stage_weights(facts: ModelFacts, settings: MemorySettings, stage: range) -> int:
     """`stage` is the layers of one pipeline stage."""
-    model, float_bytes, rules = subject.model, settings.float_bytes, settings.rules
-    loading = Loading(
-        settings.split,
+    model, float_bytes, rules = facts.model, settings.float_bytes, settings.rules
+    loading = LoadSettings(
+        settings.sharding,
         settings.quantization,
         float_bytes,
         rules,
         not settings.emulated,
-        settings.adapters,
+        settings.lora_slots,
     )
-    total = _layers_bytes(subject, stage, loading)
+    total = _layers_bytes(facts, stage, loading)
     for section in _sections(model, settings, stage):
         whole = section == "vision" and not settings.splits_vision
         total += _section_bytes(
-            subject, section, loading._replace(split=Split()) if whole else loading
+            facts, section, loading._replace(sharding=Sharding()) if whole else loading
         )
     if settings.balances_experts:  # Experts move between GPUs through a buffer of one layer's.
-        last = _tensors(model, f"layers.{stage[-1]}", loading.split)
+        last = _tensors(model, f"layers.{stage[-1]}", loading.sharding)
         total += sum(_loaded_bytes(tensor, loading) for tensor in last if tensor.role == "experts")
     parts = model.distinct_parts(stage)
-    if subject.draft and stage.stop == len(model.layers):
-        total += _draft_model_bytes(subject.draft, loading)
-        parts = [*parts, *(part for layer in subject.draft.model.layers for part in layer)]
+    if facts.draft and stage.stop == len(model.layers):
+        total += _draft_model_bytes(facts.draft, loading)
+        parts = [*parts, *(part for layer in facts.draft.model.layers for part in layer)]
     for rope in {part.rope for part in parts if part.rope}:
         stretch = rules.rope_stretch if rope.stretched else 1
         total += rope.positions * stretch * rope.width * float_bytes
     # Only the layers can be offloaded, so the embedding is a floor.
-    floor = model.vocabulary * model.hidden * float_bytes // settings.split.tensor
+    floor = model.vocabulary * model.hidden * float_bytes // settings.sharding.tensor
     held = max(total - settings.offloaded_bytes, min(total, floor))
     return held + loaded_workspace(settings, model.distinct_parts(stage))
 
 
-def _draft_model_bytes(draft: Subject, loading: Loading) -> int:
+def _draft_model_bytes(draft: ModelFacts, loading: LoadSettings) -> int:
     model = draft.model
     converts = draft.at_load and not draft.quantization.method
     quantization = quantized_at_load(draft.at_load) if converts else draft.quantization
-    loading = loading._replace(quantization=quantization, adapters=None)
+    loading = loading._replace(quantization=quantization, lora_slots=None)
     layers = _layers_bytes(draft, range(len(model.layers)), loading)
     if isinstance(model, DraftHead):
-        return layers + sum(_loaded_bytes(t, loading) for t in model.own_tensors(loading.split))
+        return layers + sum(_loaded_bytes(t, loading) for t in model.own_tensors(loading.sharding))
     sections = ["embedding"] if model.tied else ["embedding", "head"]
     return layers + sum(_section_bytes(draft, section, loading) for section in sections)
 
 
 @lru_cache(maxsize=256)  # Most of the changes that a plan tries leave the weights alone.
-def _layers_bytes(subject: Subject, stage: range, loading: Loading) -> int:
-    return sum(_section_bytes(subject, f"layers.{index}", loading) for index in stage)
+def _layers_bytes(facts: ModelFacts, stage: range, loading: LoadSettings) -> int:
+    return sum(_section_bytes(facts, f"layers.{index}", loading) for index in stage)
 
 
-def _section_bytes(subject: Subject, section: str, loading: Loading) -> int:
-    tensors, adapters = list(_tensors(subject.model, section, loading.split)), loading.adapters
+def _section_bytes(facts: ModelFacts, section: str, loading: LoadSettings) -> int:
+    tensors, lora_slots = list(_tensors(facts.model, section, loading.sharding)), loading.lora_slots
     loaded = sum(_loaded_bytes(tensor, loading) for tensor in tensors)
-    adapted = sum(map(adapters.values_for, tensors)) if adapters and section != "draft" else 0
-    correction = _correction(subject, section, loading.float_bytes)
+    adapted = sum(map(lora_slots.values_for, tensors)) if lora_slots and section != "draft" else 0
+    correction = _correction(facts, section, loading.float_bytes)
     return int(loaded * correction) + adapted * loading.float_bytes
 
 
-def _sections(model: Model, settings: Settings, stage: range) -> list[str]:
+def _sections(model: ModelShape, settings: MemorySettings, stage: range) -> list[str]:
     first, last = stage.start == 0, stage.stop == len(model.layers)
     held = {
         "embedding": first or (last and (model.tied or bool(settings.speculation.layers))),
@@ -96,20 +96,20 @@ def _sections(model: Model, settings: Settings, stage: range) -> list[str]:
     return [name for name in held if held[name]]
 
 
-def _tensors(model: Model, section: str, split: Split) -> Iterable[Tensor]:
-    words = round_up(model.vocabulary, 64) // split.tensor
+def _tensors(model: ModelShape, section: str, sharding: Sharding) -> Iterable[Tensor]:
+    words = round_up(model.vocabulary, 64) // sharding.tensor
     match section.split("."):
         case ["layers", index]:
-            return _layer(model, model.layers[int(index)], section, split)
+            return _layer(model, model.layers[int(index)], section, sharding)
         case ["head"]:
             return [Tensor("lm_head", words, model.hidden, "head")]
         case ["draft"]:
-            return _draft(model, split)
+            return _draft(model, sharding)
         case ["vision"] if model.vision:
-            return model.vision.tensors(split)
+            return model.vision.tensors(sharding)
         case ["audio"] if model.audio:
-            return model.audio.tensors(split)
-    per_layer_rows = (model.per_layer_vocabulary + model.hidden) // split.tensor
+            return model.audio.tensors(sharding)
+    per_layer_rows = (model.per_layer_vocabulary + model.hidden) // sharding.tensor
     return [
         Tensor("embed_tokens", words, model.hidden, "plain"),
         Tensor("widened", words * model.float32_embedding, model.hidden, "derived"),
@@ -117,29 +117,29 @@ def _tensors(model: Model, section: str, split: Split) -> Iterable[Tensor]:
     ]
 
 
-def _layer(model: Model, layer: Layer, prefix: str, split: Split) -> Iterator[Tensor]:
+def _layer(model: ModelShape, layer: Layer, prefix: str, sharding: Sharding) -> Iterator[Tensor]:
     yield Tensor("norms", len(layer), model.hidden, "plain")
     for part in layer:
-        for tensor in part.tensors(split):
+        for tensor in part.tensors(sharding):
             yield tensor._replace(name=f"{prefix}.{tensor.name}")
 
 
-def _draft(model: Model, split: Split) -> Iterator[Tensor]:
+def _draft(model: ModelShape, sharding: Sharding) -> Iterator[Tensor]:
     """It borrows the model's embedding and head."""
     for index, layer in enumerate(model.draft_layers):
         yield Tensor("joiner", model.hidden, 2 * model.hidden, "plain")
-        yield from _layer(model, layer, model.draft_name(index), split)
+        yield from _layer(model, layer, model.draft_name(index), sharding)
 
 
-def _correction(subject: Subject, section: str, float_bytes: int) -> float:
+def _correction(facts: ModelFacts, section: str, float_bytes: int) -> float:
     """The headers give a section's exact size; the config says what share of it one GPU holds."""
-    if subject.stored is None:
+    if facts.stored is None:
         return 1
-    exact = subject.stored.bytes_in(section, float_bytes)
-    if section == "embedding" and subject.model.tied:  # It may be stored under either name.
-        exact = max(exact, subject.stored.bytes_in("head", float_bytes))
-    stored = (t for t in _tensors(subject.model, section, Split()) if t.role != "derived")
-    expected = sum(_stored_bytes(t, subject.quantization, float_bytes) for t in stored)
+    exact = facts.stored.bytes_in(section, float_bytes)
+    if section == "embedding" and facts.model.tied:  # It may be stored under either name.
+        exact = max(exact, facts.stored.bytes_in("head", float_bytes))
+    stored = (t for t in _tensors(facts.model, section, Sharding()) if t.role != "derived")
+    expected = sum(_stored_bytes(t, facts.quantization, float_bytes) for t in stored)
     return exact / expected if exact and expected else 1
 
 
@@ -147,7 +147,7 @@ def _stored_bytes(tensor: Tensor, quantization: Quantization, float_bytes: int) 
     return sum(_allocations(tensor, quantization.scheme(tensor), float_bytes))
 
 
-def _loaded_bytes(tensor: Tensor, loading: Loading) -> int:
+def _loaded_bytes(tensor: Tensor, loading: LoadSettings) -> int:
     scheme = loading.quantization.scheme(tensor)
     if not loading.on_gpu:
         return sum(_allocations(tensor, scheme, loading.float_bytes))
@@ -157,7 +157,7 @@ def _loaded_bytes(tensor: Tensor, loading: Loading) -> int:
     return sum(_reserved(size, loading.rules.rounds_large_tensors) for size in sizes)
 
 
-def _allocations(tensor: Tensor, scheme: Scheme | None, float_bytes: int) -> tuple[int, ...]:
+def _allocations(tensor: Tensor, scheme: WeightFormat | None, float_bytes: int) -> tuple[int, ...]:
     values = tensor.copies * tensor.rows * tensor.columns
     if scheme is None or not values:
         return (values * float_bytes,)

@@ -72,7 +72,7 @@ def test_nothing_unsupported_is_offered(plan, config, gpu, flags, unsupported):
 def test_gpus_and_ram_that_this_machine_lacks_are_not_offered(plan, nvml, monkeypatch):
     nvml.add()
     small_host = Gpu(0, "", "Host RAM", GIB, GIB)
-    monkeypatch.setattr("modelctl.memory.savings.host", lambda: small_host)
+    monkeypatch.setattr("modelctl.memory.advice.host", lambda: small_host)
     assert offers(plan(HUGE, "--max-model-len 16K", gpu=None)) == ["--quantization fp8_per_tensor"]
     nvml.add()
     assert "--tensor-parallel-size 2" in offers(plan(HUGE, "--max-model-len 16K", gpu=None))

@@ -1,17 +1,19 @@
-"""A model's shape, read from its config."""
+"""Read the shape of a model, or of a draft head that serves one, from its config."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from modelctl.errors import BadInput
 from modelctl.memory.fields import Fields, Unsizable
+from modelctl.memory.model.attention import Attention, read_context_limits
 from modelctl.memory.model.families import FAMILIES, UNSTABLE_IN_FLOAT16, family_of
 from modelctl.memory.model.feedforward import Experts
 from modelctl.memory.model.layers import read_draft_layers, read_layers
-from modelctl.memory.model.parts import Part
-from modelctl.memory.model.positions import read_reach
+from modelctl.memory.model.parts import LayerPart, Tensor
 from modelctl.memory.model.towers import AudioTower, VisionTower
+from modelctl.memory.parallel import Sharding
+from modelctl.memory.units import round_up
 
 TEXT_SECTIONS = ("text_config", "llm_config", "language_config")
 LISTED_SIZES = ("intermediate_size", "moe_intermediate_size", "moe_topk", "num_shared_expert")
@@ -20,11 +22,19 @@ UNUSUAL = re.compile(
     "mamba|ssm|conv|linear_|recurr|hybrid|compress_r|sparse_att|cross_att|encoder_l|attn_type"
     "|multi_query|kv_heads|query_groups|swa_|local_att|ngram|^hc_"
 )
+SHORTHANDS = {
+    "spec-method": "method",
+    "spec-model": "model",
+    "spec-tokens": "num_speculative_tokens",
+}
+# What vLLM looks for in a draft's name when no method is given.
+NAMED_METHODS = {"eagle-": "eagle", "eagle3": "eagle3", "dflash": "dflash", "dspark": "dspark"}
+EAGLE3_STATES = 3
 
 
-class Model:
-    def __init__(self, whole: Fields, text: Fields, doubt: str | None) -> None:
-        self.doubt = doubt
+class ModelShape:
+    def __init__(self, whole: Fields, text: Fields, unknown_reason: str | None) -> None:
+        self.unknown_reason = unknown_reason
         """Why the shape may have been misread."""
         self.hidden = text.count("hidden_size", most=2**17)
         self.vocabulary = text.count("vocab_size")
@@ -34,7 +44,7 @@ class Model:
         self.draft_layers = read_draft_layers(text, self.layers[-1])
         self.names_drafts_apart = text.has("mtp_num_hidden_layers", "mtp_hybrid_override_pattern")
         self.sparse = text.has("index_topk")
-        self.reach = read_reach(text)
+        self.context_limits = read_context_limits(text)
         self.per_layer_width = text.count_or_zero("hidden_size_per_layer_input") * len(self.layers)
         self.per_layer_vocabulary = text.count_or_zero("vocab_size_per_layer_input")
         self.vision = VisionTower(whole, self.hidden) if whole.has("vision_config") else None
@@ -50,17 +60,17 @@ class Model:
         """An image's tokens attend to each other in both directions."""
         self.largest_graph = text.count_or_zero("largest_graph")
         self._kinds = {type(part) for layer in self.layers for part in layer}
-        self._distinct: dict[range, list[Part]] = {}
+        self._distinct: dict[range, list[LayerPart]] = {}
 
     def draft_name(self, index: int) -> str:
         if self.names_drafts_apart:
             return f"mtp.layers.{index}"
         return f"layers.{len(self.layers) + index}"
 
-    def has(self, kind: type[Part]) -> bool:
+    def has(self, kind: type[LayerPart]) -> bool:
         return any(issubclass(own, kind) for own in self._kinds)
 
-    def distinct_parts(self, stage: range) -> list[Part]:
+    def distinct_parts(self, stage: range) -> list[LayerPart]:
         """One of each shape of part in these layers."""
         if stage not in self._distinct:
             parts = (part for index in stage for part in self.layers[index])
@@ -68,7 +78,7 @@ class Model:
         return self._distinct[stage]
 
 
-def read_model(config: Fields) -> Model:
+def read_model(config: Fields) -> ModelShape:
     if config.has("thinker_config"):  # vLLM loads none of the parts that speak.
         config = config.section("thinker_config")
     text = config.section(*TEXT_SECTIONS) if config.has(*TEXT_SECTIONS) else config
@@ -78,13 +88,13 @@ def read_model(config: Fields) -> Model:
         raise config.invalid("model_type", "is missing")
     if (defaults := FAMILIES.get(family_of(model_type))) is not None:
         unsized = defaults.get("unsized_parts")
-        doubt = unsized and f"These figures leave out this hybrid's {unsized}."
-        return Model(config, text.with_defaults(defaults), doubt)
+        unknown_reason = unsized and f"These figures leave out this hybrid's {unsized}."
+        return ModelShape(config, text.with_defaults(defaults), unknown_reason)
     unknown = f"modelctl does not know the {model_type!r} architecture"
     strange = next((key for key in text.values if text.has(key) and UNUSUAL.search(key)), None)
-    doubt = f"{unknown}, whose config has {strange}. These figures leave that out."
+    unknown_reason = f"{unknown}, whose config has {strange}. These figures leave that out."
     try:
-        model = Model(config, text, doubt if strange else None)
+        model = ModelShape(config, text, unknown_reason if strange else None)
     except BadInput as error:
         raise Unsizable(f"{unknown}. {error.message}") from None
     experts = (key for key in text.values if "expert" in key and text.values[key])
@@ -104,3 +114,60 @@ def overridden(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[
         ):
             merged[key] = values[key] | value
     return merged
+
+
+class DraftHead(ModelShape):
+    def __init__(self, method: str, config: Fields, target: ModelShape) -> None:
+        text = config
+        if config.has("transformer_layer_config"):  # The `speculators` format.
+            text = config.section("transformer_layer_config")
+        defaults = {
+            "vocab_size": target.vocabulary,
+            "max_position_embeddings": target.context_limits.limit,
+        }
+        super().__init__(text, text.with_defaults({"use_sliding_window": False} | defaults), None)
+        self.method = method
+        self.target_hidden = config.count("target_hidden_size", default=target.hidden)
+        self.draft_vocabulary = config.count_or_zero("draft_vocab_size")
+        proposals = config.section("speculators_config").items("proposal_methods", of=dict)
+        first = Fields(proposals[0] if proposals else {}, config.origin, "proposal_methods[].")
+        self.tokens = first.count_or_zero("speculative_tokens", most=1024)
+        """How many it drafts unless the flags say."""
+        usual = EAGLE3_STATES if method == "eagle3" else len(self.layers)
+        self.states = 2 if method == "eagle" else _states_read(config) or usual
+
+    def own_tensors(self, sharding: Sharding) -> Iterator[Tensor]:
+        """Beyond its layers. It borrows the model's embedding and head where they will do."""
+        yield Tensor("fc", self.hidden, self.states * self.target_hidden)
+        attention = self.layers[0][0]
+        if self.method == "eagle3" and isinstance(attention, Attention):
+            yield next(attention.tensors(sharding))  # It also reads the token's embedding.
+        if self.hidden != self.target_hidden:
+            words = round_up(self.vocabulary, 64) // sharding.tensor
+            yield Tensor("embed_tokens", words, self.hidden, "plain")
+        if self.draft_vocabulary:
+            words = round_up(self.draft_vocabulary, 64) // sharding.tensor
+            yield Tensor("lm_head", words, self.hidden, "head")
+
+
+def speculative_config(flags: Fields) -> Fields:
+    shorthands = {key: flags.values[name] for name, key in SHORTHANDS.items() if flags.has(name)}
+    return flags.section("speculative-config").with_defaults(shorthands)
+
+
+def draft_method(asked: Fields, config: Fields) -> str:
+    name = asked.text("model").lower()
+    named = next((method for word, method in NAMED_METHODS.items() if word in name), "draft_model")
+    return asked.text("method") or config.text("speculators_model_type", default=named)
+
+
+def read_draft_head(method: str, config: Fields, target: ModelShape) -> DraftHead | None:
+    """None for a method whose head has another shape."""
+    return DraftHead(method, config, target) if method in NAMED_METHODS.values() else None
+
+
+def _states_read(config: Fields) -> int:
+    """How many of the model's layers feed the head."""
+    keys = ("eagle_aux_hidden_state_layer_ids", "aux_hidden_state_layer_ids", "target_layer_ids")
+    holders = (config, config.section("eagle_config"), config.section("dflash_config"))
+    return max(len(holder.items(*keys, of=int)) for holder in holders)

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from modelctl.memory.fields import Fields
-from modelctl.memory.model.parts import Part, Split, Tensor
+from modelctl.memory.model.parts import LayerPart, Tensor
+from modelctl.memory.parallel import Sharding
 from modelctl.memory.units import ceil_div
 
 EXPERT_COUNT = ("n_routed_experts", "num_experts", "num_local_experts", "moe_num_experts")
@@ -27,23 +28,23 @@ SHARED_WIDTH = (
 )
 
 
-class Mlp(Part):
+class Mlp(LayerPart):
     def __init__(self, config: Fields, width: int, name: str = "") -> None:
         self.name = name or config.text("mlp_name", default="mlp")
         self.hidden = config.count("hidden_size")
         self.width = width
         self.inputs = 2 if config.switch("gated_mlp", default=True) else 1
 
-    def tensors(self, split: Split) -> Iterator[Tensor]:
-        width = split.share(self.width, "feed-forward channels")
+    def tensors(self, sharding: Sharding) -> Iterator[Tensor]:
+        width = sharding.share(self.width, "feed-forward channels")
         yield Tensor(f"{self.name}.up_proj", self.inputs * width, self.hidden, fused=self.inputs)
         yield Tensor(f"{self.name}.down_proj", self.hidden, width)
 
-    def activations(self, split: Split) -> int:
-        return (self.inputs + 1) * self.width // split.tensor
+    def activations(self, sharding: Sharding) -> int:
+        return (self.inputs + 1) * self.width // sharding.tensor
 
 
-class Experts(Part):
+class Experts(LayerPart):
     """Spread over the tensor and data parallel GPUs: sliced, or whole with expert parallelism."""
 
     def __init__(self, config: Fields) -> None:
@@ -62,8 +63,8 @@ class Experts(Part):
         shared_name = config.text("shared_expert_name", default="shared_experts")
         self.shared = Mlp(config, shared, f"{module}.{shared_name}") if shared else None
 
-    def tensors(self, split: Split) -> Iterator[Tensor]:
-        count, width = self._held(split)
+    def tensors(self, sharding: Sharding) -> Iterator[Tensor]:
+        count, width = self._held(sharding)
         first = f"{self.name}.0"
         yield Tensor("router", self.count, self.hidden, "plain")
         rows = self.inputs * width
@@ -72,30 +73,30 @@ class Experts(Part):
         if self.latent != self.hidden:
             yield Tensor("latent_proj", 2 * self.latent, self.hidden, "plain")
         if self.shared:
-            yield from self.shared.tensors(split)
+            yield from self.shared.tensors(sharding)
 
-    def activations(self, split: Split) -> int:
-        return self.shared.activations(split) if self.shared else 0
+    def activations(self, sharding: Sharding) -> int:
+        return self.shared.activations(sharding) if self.shared else 0
 
-    def workspace(self, split: Split) -> int:
-        _, width = self._held(split)
+    def workspace(self, sharding: Sharding) -> int:
+        _, width = self._held(sharding)
         per_expert = max(self.inputs * width, self.latent) + max(width, self.latent)
-        return split.data * self.active * per_expert
+        return sharding.data * self.active * per_expert
 
-    def _held(self, split: Split) -> tuple[int, int]:
-        gpus = split.tensor * split.data
-        if split.whole_experts:
-            return ceil_div(self.count + split.spare_experts, gpus), self.width
+    def _held(self, sharding: Sharding) -> tuple[int, int]:
+        gpus = sharding.tensor * sharding.data
+        if sharding.whole_experts:
+            return ceil_div(self.count + sharding.spare_experts, gpus), self.width
         return self.count, ceil_div(self.width, gpus)
 
 
-class PerLayerInput(Part):
+class PerLayerInput(LayerPart):
     """Gemma's gate on an embedding that each layer has to itself."""
 
     def __init__(self, config: Fields) -> None:
         self.hidden = config.count("hidden_size")
         self.width = config.count("hidden_size_per_layer_input")
 
-    def tensors(self, split: Split) -> Iterator[Tensor]:
+    def tensors(self, sharding: Sharding) -> Iterator[Tensor]:
         yield Tensor("per_layer_input_gate", self.width, self.hidden)
         yield Tensor("per_layer_projection", self.hidden, self.width)

@@ -1,14 +1,18 @@
 """Which parts each layer has. Configs say so in many ways."""
 
 from modelctl.memory.fields import Fields, T, Unsizable
-from modelctl.memory.model.attention import WINDOW_KEYS, Attention, LatentAttention
-from modelctl.memory.model.compressed import CompressedAttention
+from modelctl.memory.model.attention import (
+    WINDOW_KEYS,
+    Attention,
+    CompressedAttention,
+    LatentAttention,
+)
 from modelctl.memory.model.feedforward import EXPERT_COUNT, Experts, Mlp, PerLayerInput
-from modelctl.memory.model.parts import Part
+from modelctl.memory.model.parts import LayerPart
 from modelctl.memory.model.recurrent import GatedDelta, KimiDelta, Mamba2, ShortConvolution
 from modelctl.memory.units import round_up
 
-Layer = list[Part]
+Layer = list[LayerPart]
 
 MOST_LAYERS = 2048
 ATTENTION_TYPES = ("full_attention", "sliding_attention", "chunked_attention")
@@ -80,7 +84,7 @@ def _layer_types(config: Fields, count: int) -> list[str]:
     return [local if (index + 1) % period else "full_attention" for index in range(count)]
 
 
-def _mixer(config: Fields, index: int, layer_type: str, *, borrows_cache: bool) -> Part:
+def _mixer(config: Fields, index: int, layer_type: str, *, borrows_cache: bool) -> LayerPart:
     if layer_type in ("linear_attention", "mamba"):
         if config.has("mamba_n_heads"):
             return Mamba2(config, "mamba")
@@ -150,7 +154,7 @@ def _single_part_layers(config: Fields, pattern_key: str, list_key: str) -> list
     return [[parts[letter]] for letter in pattern]
 
 
-def _single_part(config: Fields, letter: str) -> Part:
+def _single_part(config: Fields, letter: str) -> LayerPart:
     match letter:
         case "M":
             return Mamba2(config, "mixer")

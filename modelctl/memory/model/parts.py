@@ -3,36 +3,8 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from modelctl.errors import BadInput
+from modelctl.memory.parallel import Sharding
 from modelctl.memory.units import ceil_div, round_up
-
-
-class Indivisible(BadInput):
-    code = "bad-parallel-size"
-
-
-class Split(NamedTuple):
-    """How a layer is spread over GPUs. The default is a whole layer."""
-
-    tensor: int = 1
-    data: int = 1
-    whole_experts: bool = False
-    spare_experts: int = 0
-    """The copies that load balancing adds."""
-
-    def share(self, count: int, what: str) -> int:
-        if count % self.tensor:
-            sizes = ", ".join(str(size) for size in range(1, 17) if count % size == 0)
-            raise Indivisible(
-                f"A tensor parallel size of {self.tensor} does not divide the model's "
-                f"{count:,} {what}.",
-                f"Sizes that do: {sizes}. --pipeline-parallel-size takes any number of GPUs.",
-            )
-        return count // self.tensor
-
-    def share_or_copy(self, count: int, what: str) -> int:
-        """With more GPUs than heads, each GPU keeps a copy of one."""
-        return 1 if self.tensor % count == 0 else self.share(count, what)
 
 
 class Tensor(NamedTuple):
@@ -79,7 +51,7 @@ class CacheFormat(NamedTuple):
         return round_up(ceil_div(head_size * (key_bits + value_bits), 8) + scales, 2)
 
 
-class Cache(NamedTuple):
+class LayerCache(NamedTuple):
     """One layer's cache on one GPU."""
 
     kind: Literal["full", "sliding", "chunked", "state", "ring"]
@@ -102,24 +74,26 @@ class Rope(NamedTuple):
     """Some releases make it longer than the text needs, for video."""
 
 
-class Part:
+class LayerPart:
     rope: Rope | None = None
 
     @property
     def shape(self) -> tuple[object, ...]:
         """Equal for parts that take the same memory."""
-        return type(self), *(v.shape if isinstance(v, Part) else v for v in vars(self).values())
+        return type(self), *(
+            v.shape if isinstance(v, LayerPart) else v for v in vars(self).values()
+        )
 
-    def tensors(self, split: Split) -> Iterator[Tensor]:
+    def tensors(self, sharding: Sharding) -> Iterator[Tensor]:
         raise NotImplementedError
 
-    def caches(self, split: Split, form: CacheFormat) -> list[Cache]:
+    def caches(self, sharding: Sharding, form: CacheFormat) -> list[LayerCache]:
         return []
 
-    def activations(self, split: Split) -> int:
+    def activations(self, sharding: Sharding) -> int:
         """Values alive at once for each token of a batch."""
         return 0
 
-    def workspace(self, split: Split) -> int:
+    def workspace(self, sharding: Sharding) -> int:
         """Values for each token of a batch, in a buffer that is kept once it is made."""
         return 0

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from copy import copy
 
 from modelctl.memory.fields import Fields
-from modelctl.memory.model.parts import Split, Tensor
+from modelctl.memory.model.parts import Tensor
+from modelctl.memory.parallel import Sharding
 
 DYNAMIC_IMAGE_TOKENS = 16384  # The largest image that processors of any resolution allow.
 VIDEO_TOKENS = 32 * (70 + 8)  # Gemma 4's longest item: 32 frames, each with its timestamp.
@@ -60,8 +61,8 @@ class VisionTower:
         tower.item_tokens, tower.item_patches = tokens, tokens * self.merged
         return tower
 
-    def tensors(self, split: Split) -> Iterator[Tensor]:
-        gpus = 1 if self.replicated else split.tensor
+    def tensors(self, sharding: Sharding) -> Iterator[Tensor]:
+        gpus = 1 if self.replicated else sharding.tensor
         block = 4 * self.hidden + self.matrices * self.width
         yield Tensor("blocks", block // gpus, self.hidden, "plain", self.depth)
         yield Tensor("embeddings", self.inputs, self.hidden, "plain")
@@ -77,10 +78,10 @@ class VisionTower:
         """vLLM profiles as many of the largest item as a batch holds, and at least one."""
         return max(1, batch_tokens // self.item_tokens) * self.item_tokens
 
-    def activations(self, split: Split, batch_tokens: int) -> int:
+    def activations(self, sharding: Sharding, batch_tokens: int) -> int:
         """The pixels, a block's input, residual and norm, and the inside of its MLP."""
         patches = self.encoded_tokens(batch_tokens) // self.item_tokens * self.item_patches
-        width = self.width if self.replicated else self.width // split.tensor
+        width = self.width if self.replicated else self.width // sharding.tensor
         return patches * (self.pixels + 3 * self.hidden + self.matrices * width)
 
     def _largest_item(self, model: Fields, config: Fields, patch: int) -> tuple[int, int]:
@@ -102,5 +103,5 @@ class AudioTower:
         self.depth = config.count("encoder_layers", "num_hidden_layers", most=2048)
         self.squares = 24 if config.has("conv_kernel_size") else 12
 
-    def tensors(self, split: Split) -> Iterator[Tensor]:
+    def tensors(self, sharding: Sharding) -> Iterator[Tensor]:
         yield Tensor("blocks", self.squares * self.hidden, self.hidden, "plain", self.depth)

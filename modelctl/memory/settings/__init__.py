@@ -1,77 +1,85 @@
-"""The flags that affect memory, with the defaults that vLLM would give them."""
+"""Read the flags that affect memory, with the defaults that vLLM would give them."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from modelctl.errors import BadInput
+from modelctl.memory.facts import ModelFacts
 from modelctl.memory.fields import Fields, FlagFields
 from modelctl.memory.gpus import Gpu
-from modelctl.memory.model import Model
-from modelctl.memory.model.attention import LatentAttention
-from modelctl.memory.model.compressed import CompressedAttention
+from modelctl.memory.model import ModelShape, speculative_config
+from modelctl.memory.model.attention import LONGEST_CONTEXT, CompressedAttention, LatentAttention
 from modelctl.memory.model.feedforward import Experts
-from modelctl.memory.model.parts import Split
-from modelctl.memory.model.positions import LONGEST_CONTEXT
 from modelctl.memory.model.recurrent import Mamba2, Recurrent
-from modelctl.memory.parallel import Parallel, read_parallel
-from modelctl.memory.releases import Rules, rules_of
-from modelctl.memory.settings import batching, dtypes, media
-from modelctl.memory.settings.adapters import read_adapters
+from modelctl.memory.parallel import ParallelSizes, Sharding, read_parallel
+from modelctl.memory.quantization import Quantization
+from modelctl.memory.releases import ReleaseRules, rules_of
+from modelctl.memory.settings import batching, dtypes
 from modelctl.memory.settings.conditions import Conditions
-from modelctl.memory.settings.doubts import first_doubt
-from modelctl.memory.settings.runner import uses_v2_runner
-from modelctl.memory.settings.speculation import read_speculation
-from modelctl.memory.subject import Subject
+from modelctl.memory.settings.dtypes import FP8_WINDOWS, PACKINGS, SKIPPED_LAYERS, read_cache_dtype
+from modelctl.memory.settings.features import (
+    Speculation,
+    accepts,
+    read_lora_slots,
+    read_speculation,
+    read_vision,
+)
 from modelctl.memory.units import GIB
 
 FRACTION = "gpu-memory-utilization"
-ONE_KIND_CONNECTORS = (
+CONNECTORS_WITHOUT_MANAGER = (
     "ExampleConnector",
     "FlexKVConnectorV1",
     "HF3FSKVConnector",
     "LMCacheConnectorV1",
 )
+UNMODELLED_FLAGS = (
+    "disable-sliding-window",
+    "offload-group-size",
+    "quantization-config",
+    "use-replayssm",
+)
 
 
-class Settings:
+class MemorySettings:
     def __init__(
-        self, subject: Subject, values: Mapping[str, Any], gpu: Gpu, conditions: Conditions
+        self, facts: ModelFacts, values: Mapping[str, Any], gpu: Gpu, conditions: Conditions
     ) -> None:
-        flags = dtypes.with_usable_dtype(FlagFields(values), subject.model, gpu)
+        flags = dtypes.with_usable_dtype(FlagFields(values), facts.model, gpu)
         self.conditions = conditions
         self.gpu = gpu
         self.emulated = conditions.emulated
         self.rules = rules_of(conditions.release)
         self.parallel = read_parallel(values)
-        self.speculation = read_speculation(flags, subject.model, subject.draft)
-        self._read_loading(flags, subject)
-        self._read_scheduling(flags, subject.model, gpu)
-        self._read_blocks(flags, subject.model)
+        self.speculation = read_speculation(flags, facts.model, facts.draft)
+        self._read_loading(flags, facts)
+        self._read_scheduling(flags, facts.model, gpu)
+        self._read_blocks(flags, facts.model)
         self._read_pool(flags)
-        self._read_runner(flags, subject.model)
-        self.doubt = first_doubt(subject, flags, self.quantization, self.speculation)
+        self._read_runner(flags, facts.model)
+        self.unknown_reason = _unknown_reason(facts, flags, self.quantization, self.speculation)
 
-    def _read_loading(self, flags: Fields, subject: Subject) -> None:
-        self.split = _split(flags, subject.model, self.parallel)
-        self.quantization = dtypes.loaded_quantization(flags, subject.quantization)
+    def _read_loading(self, flags: Fields, facts: ModelFacts) -> None:
+        self.sharding = _sharding(flags, facts.model, self.parallel)
+        self.quantization = dtypes.loaded_quantization(flags, facts.quantization)
         self.dtype = flags.text("dtype", default="auto")
         self.float_bytes = dtypes.model_float_bytes(flags)
-        self.quantizes_at_load = self.quantization is not subject.quantization
+        self.quantizes_at_load = self.quantization is not facts.quantization
         self.balances_experts = flags.switch("enable-eplb")
-        self.adapters = read_adapters(flags, self.parallel.tensor, self.rules)
-        self.audio = subject.model.audio if media.accepts(flags, "audio") else None
+        self.lora_slots = read_lora_slots(flags, self.parallel.tensor, self.rules)
+        self.audio = facts.model.audio if accepts(flags, "audio") else None
         self.profiles_vision = not flags.switch("skip-mm-profiling")
         self.splits_vision = flags.text("mm-encoder-tp-mode") != "data"
 
-    def _read_scheduling(self, flags: Fields, model: Model, gpu: Gpu) -> None:
+    def _read_scheduling(self, flags: Fields, model: ModelShape, gpu: Gpu) -> None:
         self.fits_context = flags.values.get("max-model-len") == -1
-        self.context = model.reach.default
+        self.context = model.context_limits.default
         if not self.fits_context:
             self.context = flags.count("max-model-len", default=self.context, most=LONGEST_CONTEXT)
 
         parallel, rules, emulated = self.parallel, self.rules, self.emulated
         default = batching.cpu_batch(parallel) if emulated else batching.gpu_batch(gpu, rules)
-        self.vision = media.read_vision(flags, model.vision, self.context, rules)
+        self.vision = read_vision(flags, model.vision, self.context, rules)
         unsplittable = self.vision.item_tokens if self.vision and model.whole_images else 0
         self.batch = batching.read_batch(flags, default, self.context, unsplittable)
         batches = batching.batches_in_flight(flags, parallel, rules, emulated=emulated)
@@ -79,13 +87,13 @@ class Settings:
 
         eager = flags.switch("enforce-eager") or flags.text("optimization-level") == "0"
         self.compiles = not eager and not emulated
-        self.graphs = batching.Graphs()
+        self.graphs = batching.CudaGraphs()
         if self.compiles:
             self.graphs = batching.default_graphs(
                 flags, self.batch, self.speculation.tokens, model, gpu, rules
             )
 
-    def _read_blocks(self, flags: Fields, model: Model) -> None:
+    def _read_blocks(self, flags: Fields, model: ModelShape) -> None:
         self.cache_dtype = dtypes.read_cache_dtype(flags, self.quantization)
         if model.has(CompressedAttention) and self.cache_dtype == "auto":
             self.cache_dtype = "fp8_ds_mla"
@@ -97,8 +105,9 @@ class Settings:
             form = form._replace(ssm_bytes=form.ssm_bytes or form.conv_bytes)
         self.cache_format = form._replace(block_size=self.block_size)
         self.unquantized_layers = dtypes.unquantized_layers(flags, self.cache_dtype, model)
-        self.one_kind_of_block = flags.switch(
-            "disable-hybrid-kv-cache-manager", default=_connector_needs_one_kind(flags, self.rules)
+        self.hybrid_manager_off = flags.switch(
+            "disable-hybrid-kv-cache-manager",
+            default=_connector_turns_manager_off(flags, self.rules),
         )
         cached = self.rules.hybrid_prefix_caching or not model.has(Recurrent)
         self.prefix_caching = flags.switch("enable-prefix-caching", default=cached)
@@ -117,9 +126,9 @@ class Settings:
         default = 1.0 if self.extensible else self.rules.fraction
         self.fraction = read_fraction(flags.values) or default
 
-    def _read_runner(self, flags: Fields, model: Model) -> None:
+    def _read_runner(self, flags: Fields, model: ModelShape) -> None:
         rules, environ, quantized = self.rules, self.conditions.environ, self.quantization.method
-        v2 = uses_v2_runner(model, self.speculation, rules, environ, quantized=bool(quantized))
+        v2 = _uses_v2_runner(model, self.speculation, rules, environ, quantized=bool(quantized))
         self.v2_runner = v2
         uncached = environ.get("VLLM_DISABLE_COMPILE_CACHE") == "1"
         ahead = environ.get("VLLM_USE_AOT_COMPILE", "0" if uncached else "1") == "1"
@@ -137,7 +146,7 @@ class Settings:
         backend = flags.section("attention-config").text("backend")
         self.attention_backend = flags.text("attention-backend", default=backend).upper()
 
-    def _default_block_size(self, model: Model) -> int:
+    def _default_block_size(self, model: ModelShape) -> int:
         if self.emulated:
             return 16 if model.has(LatentAttention) else 128
         if model.has(CompressedAttention):
@@ -154,18 +163,69 @@ def read_fraction(values: Mapping[str, Any]) -> float | None:
     raise flags.invalid(FRACTION, "must be above 0")
 
 
-def _split(flags: Fields, model: Model, parallel: Parallel) -> Split:
+def _sharding(flags: Fields, model: ModelShape, parallel: ParallelSizes) -> Sharding:
     whole_experts = flags.switch("enable-expert-parallel")
-    if whole_experts and not model.has(Experts) and not model.doubt:
+    if whole_experts and not model.has(Experts) and not model.unknown_reason:
         raise BadInput(
             "--enable-expert-parallel needs a mixture-of-experts model, and this one is dense.",
             "Leave the flag out.",
         )
     spare = flags.section("eplb-config").count_or_zero("num_redundant_experts")
-    return Split(parallel.tensor, parallel.data, whole_experts, spare)
+    return Sharding(parallel.tensor, parallel.data, whole_experts, spare)
 
 
-def _connector_needs_one_kind(flags: Fields, rules: Rules) -> bool:
+def _connector_turns_manager_off(flags: Fields, rules: ReleaseRules) -> bool:
     """A connector that moves the cache elsewhere may not know how layers share blocks."""
     connector = flags.section("kv-transfer-config").text("kv_connector")
-    return connector in ONE_KIND_CONNECTORS if rules.hybrid_connectors else bool(connector)
+    return connector in CONNECTORS_WITHOUT_MANAGER if rules.hybrid_connectors else bool(connector)
+
+
+def _uses_v2_runner(
+    model: ModelShape,
+    speculation: Speculation,
+    rules: ReleaseRules,
+    environ: Mapping[str, str],
+    *,
+    quantized: bool,
+) -> bool:
+    if rules.extensible_cache:  # V1 is gone.
+        return True
+    if (chosen := environ.get("VLLM_USE_V2_MODEL_RUNNER")) in ("0", "1"):
+        return chosen == "1"
+    if speculation.method.startswith(("ngram", "suffix", "draft_model")):
+        return False
+    dense = not model.has(Experts) and not model.has(Recurrent)
+    listed = model.family in rules.v2_families and (rules.v2_quantized or not quantized)
+    return rules.v2_always or listed or (rules.v2_dense and dense)
+
+
+def _unknown_reason(
+    facts: ModelFacts, flags: Fields, quantization: Quantization, speculation: Speculation
+) -> str | None:
+    if facts.model.unknown_reason:
+        return facts.model.unknown_reason
+    sized_by_headers = facts.stored and quantization is facts.quantization
+    if not quantization.known and quantization is not facts.quantization:
+        return (
+            "The checkpoint is not quantised, and modelctl knows no way for vLLM to apply "
+            f"--quantization {flags.text('quantization')} at load. "
+            "These figures take the weights as they are."
+        )
+    if not quantization.known and not sized_by_headers:
+        return (
+            f"modelctl cannot size weights quantised with {quantization.method}. "
+            "These figures take them as unquantised."
+        )
+    draft = facts.draft
+    sized_draft = draft and draft.quantization.known and not draft.model.unknown_reason
+    if speculation.loads_another_model and not sized_draft:
+        if not speculative_config(flags).has("model") and speculation.method.endswith("mtp"):
+            return "The config names no MTP layers to draft with. These figures leave them out."
+        return "These figures leave out the draft model, which modelctl cannot read or size."
+    used = [name for name in UNMODELLED_FLAGS if flags.values.get(name)]
+    packed = read_cache_dtype(flags, quantization) in (*PACKINGS, *FP8_WINDOWS)
+    if flags.values.get(SKIPPED_LAYERS) and (packed or facts.model.has(Recurrent)):
+        used.append(SKIPPED_LAYERS)  # vLLM then pads pages by other rules.
+    if flags.count("prefill-context-parallel-size", default=1) > 1:
+        used.append("prefill-context-parallel-size")
+    return f"These figures leave out the effect of --{used[0]}." if used else None

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from modelctl.memory.fields import Fields
 from modelctl.memory.gpus import Gpu
-from modelctl.memory.model import Model
-from modelctl.memory.parallel import Parallel
-from modelctl.memory.releases import Rules
+from modelctl.memory.model import ModelShape
+from modelctl.memory.parallel import ParallelSizes
+from modelctl.memory.releases import ReleaseRules
 from modelctl.memory.units import GIB
 
 GB10 = (12, 1)
@@ -18,12 +18,12 @@ SPARSE_SIZES = (
 )
 
 
-class Batch(NamedTuple):
+class BatchLimits(NamedTuple):
     tokens: int
     sequences: int
 
 
-class Graphs(NamedTuple):
+class CudaGraphs(NamedTuple):
     sizes: int = 0
     whole_model: bool = False
     """Decoding is recorded whole, attention included."""
@@ -32,19 +32,25 @@ class Graphs(NamedTuple):
     largest: int = 0
 
 
-def cpu_batch(parallel: Parallel) -> Batch:
+def cpu_batch(parallel: ParallelSizes) -> BatchLimits:
     workers = parallel.tensor * parallel.pipeline
-    return Batch(2048 * workers, 128 * workers)
+    return BatchLimits(2048 * workers, 128 * workers)
 
 
-def gpu_batch(gpu: Gpu, rules: Rules) -> Batch:
+def gpu_batch(gpu: Gpu, rules: ReleaseRules) -> BatchLimits:
     if gpu.total_bytes >= 160 * GIB and rules.largest_batches:
-        return Batch(16384, 1024)
+        return BatchLimits(16384, 1024)
     slow = "a100" in gpu.name.lower() or (gpu.capability == GB10 and rules.small_batches_on_unified)
-    return Batch(8192, 1024) if gpu.total_bytes >= 70 * GIB and not slow else Batch(2048, 256)
+    return (
+        BatchLimits(8192, 1024)
+        if gpu.total_bytes >= 70 * GIB and not slow
+        else BatchLimits(2048, 256)
+    )
 
 
-def read_batch(flags: Fields, default: Batch, context: int, fewest_tokens: int) -> Batch:
+def read_batch(
+    flags: Fields, default: BatchLimits, context: int, fewest_tokens: int
+) -> BatchLimits:
     tokens, sequences = default
     if flags.text("performance-mode") == "throughput":
         tokens, sequences = 2 * tokens, 2 * sequences
@@ -53,10 +59,12 @@ def read_batch(flags: Fields, default: Batch, context: int, fewest_tokens: int) 
     most_tokens = flags.count("max-num-seqs", default=sequences) * context
     tokens = min(max(tokens, fewest_tokens), most_tokens)
     tokens = flags.count("max-num-batched-tokens", default=tokens)
-    return Batch(tokens, flags.count("max-num-seqs", default=min(sequences, tokens)))
+    return BatchLimits(tokens, flags.count("max-num-seqs", default=min(sequences, tokens)))
 
 
-def batches_in_flight(flags: Fields, parallel: Parallel, rules: Rules, *, emulated: bool) -> int:
+def batches_in_flight(
+    flags: Fields, parallel: ParallelSizes, rules: ReleaseRules, *, emulated: bool
+) -> int:
     if not rules.overlaps_batches:
         return 1
     if emulated or not flags.switch("async-scheduling", default=True):
@@ -65,13 +73,18 @@ def batches_in_flight(flags: Fields, parallel: Parallel, rules: Rules, *, emulat
 
 
 def read_graphs(
-    flags: Fields, batch: Batch, speculative_tokens: int, largest: int = 0, *, sparse: bool = False
-) -> Graphs:
+    flags: Fields,
+    batch: BatchLimits,
+    speculative_tokens: int,
+    largest: int = 0,
+    *,
+    sparse: bool = False,
+) -> CudaGraphs:
     """`largest` replaces the usual default, and a `sparse` grid has fewer sizes below it."""
     compilation = flags.section("compilation-config")
     mode = str(compilation.values.get("cudagraph_mode", "FULL_AND_PIECEWISE")).upper()
     if mode in ("NONE", "0"):
-        return Graphs()
+        return CudaGraphs()
     decoded = batch.sequences * (1 + speculative_tokens)
     asked = compilation.count_or_zero("max_cudagraph_capture_size")
     asked = flags.count_or_zero("max-cudagraph-capture-size") or asked
@@ -81,12 +94,17 @@ def read_graphs(
     sizes = sizes or [n for n in (SPARSE_SIZES if sparse and not asked else SIZES) if n <= largest]
     decoding = sum(size <= decoded for size in sizes) if "FULL" in mode else 0
     mixed = 0 if mode == "FULL_DECODE_ONLY" else len(sizes)
-    return Graphs(len(sizes), "FULL" in mode, mixed + decoding, max(sizes))
+    return CudaGraphs(len(sizes), "FULL" in mode, mixed + decoding, max(sizes))
 
 
 def default_graphs(
-    flags: Fields, batch: Batch, speculative_tokens: int, model: Model, gpu: Gpu, rules: Rules
-) -> Graphs:
+    flags: Fields,
+    batch: BatchLimits,
+    speculative_tokens: int,
+    model: ModelShape,
+    gpu: Gpu,
+    rules: ReleaseRules,
+) -> CudaGraphs:
     """The graphs that this model records on this card."""
     b200, largest = gpu.capability[0] == 10, model.largest_graph
     if b200 and rules.prefill_graphs:

@@ -1,9 +1,27 @@
-"""The circumstances of a launch, apart from its model, flags and GPUs."""
+"""Describe what a plan depends on besides its model, its flags and its GPUs."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from modelctl.memory.fitted import Fitted
+from modelctl.memory.units import MIB
+
+
+class FittedSizes(NamedTuple):
+    libraries: int = 150 * MIB
+    """cuBLAS workspaces and loaded kernels."""
+    large_card_libraries: int = 100 * MIB
+    """More of the same on Hopper and data-centre Blackwell."""
+    first_graph: int = 64 * MIB
+    graph_layer: int = 95 * 1024
+    """One layer in one CUDA graph."""
+    large_card_graph_layer: int = 210 * 1024
+    warm_up: int = 150 * MIB
+    """Kernels that only warm-up loads. They count when the cache is measured after it."""
+    drafter: int = 1300 * MIB
+    unified: int = 1250 * MIB
+    """The process's own growth comes out of the same memory."""
+    all_reduce: int = 850 * MIB
+    """The buffers of the fused all-reduce over NVSwitch."""
 
 
 class Measurement(NamedTuple):
@@ -34,5 +52,5 @@ class Conditions(NamedTuple):
     shared: bool = False
     """Another server uses one of its GPUs."""
     on_demand: bool = False
-    fitted: Fitted = Fitted()
+    fitted: FittedSizes = FittedSizes()
     measurements: tuple[Measurement, ...] = ()

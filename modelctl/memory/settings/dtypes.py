@@ -3,12 +3,12 @@
 from modelctl.errors import BadInput
 from modelctl.memory.fields import Fields, FlagFields, Unsizable
 from modelctl.memory.gpus import AMPERE, Gpu
-from modelctl.memory.model import Model
+from modelctl.memory.model import ModelShape
 from modelctl.memory.model.attention import Attention
-from modelctl.memory.model.parts import CacheFormat, Packing, Part
+from modelctl.memory.model.parts import CacheFormat, LayerPart, Packing
 from modelctl.memory.model.recurrent import Recurrent
 from modelctl.memory.quantization import Quantization, quantized_at_load
-from modelctl.memory.releases import Rules
+from modelctl.memory.releases import ReleaseRules
 from modelctl.memory.units import FLOAT_BYTES
 
 FP8_CACHES = ("fp8", "fp8_e4m3", "fp8_e5m2", "fp8_inc", "fp8_ds_mla")
@@ -35,7 +35,7 @@ class UnknownDtype(BadInput):
     """A number format that no known release has. Even a patch release or a nightly may add it."""
 
 
-def with_usable_dtype(flags: Fields, model: Model, gpu: Gpu) -> Fields:
+def with_usable_dtype(flags: Fields, model: ModelShape, gpu: Gpu) -> Fields:
     """`auto` falls back to float32 where neither 16-bit type will do."""
     no_halves = not (gpu.is_at_least(AMPERE) or model.takes_float16)
     if no_halves and flags.text("dtype", default="auto") == "auto":
@@ -58,7 +58,7 @@ def read_cache_dtype(flags: Fields, quantization: Quantization) -> str:
 
 
 def read_cache_format(
-    flags: Fields, dtype: str, speculative_tokens: int, rules: Rules
+    flags: Fields, dtype: str, speculative_tokens: int, rules: ReleaseRules
 ) -> CacheFormat:
     fp8_windows = rules.fp8_window_caches and dtype in FP8_WINDOWS
     dtype = dtype.removesuffix("_swa_fp8") if fp8_windows else dtype
@@ -79,7 +79,7 @@ def read_cache_format(
     )
 
 
-def unquantized_layers(flags: Fields, dtype: str, model: Model) -> set[int]:
+def unquantized_layers(flags: Fields, dtype: str, model: ModelShape) -> set[int]:
     """The layers whose cache keeps the model's own type."""
     indices = range(len(model.layers))
     skipped = set(map(str, flags.items(SKIPPED_LAYERS, of=object)))
@@ -91,7 +91,7 @@ def unquantized_layers(flags: Fields, dtype: str, model: Model) -> set[int]:
     return layers
 
 
-def _slides(part: Part) -> bool:
+def _slides(part: LayerPart) -> bool:
     return isinstance(part, Attention) and part.layer_type == "sliding_attention"
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from modelctl.checkpoint import Checkpoint, open_checkpoint
 from modelctl.errors import BadInput, ModelctlError
+from modelctl.memory.facts import read_facts
 from modelctl.memory.fields import BadCheckpoint
 from modelctl.memory.gpus import Gpu, by_device_ids, names_mig_slice, visible_gpus
 from modelctl.memory.parallel import read_parallel
@@ -15,7 +16,6 @@ from modelctl.memory.plan import Plan
 from modelctl.memory.planner import make_plan, unknown_plan
 from modelctl.memory.releases import NEWEST_RELEASE
 from modelctl.memory.settings.conditions import Conditions
-from modelctl.memory.subject import read_subject
 from modelctl.runtimes.flags import Flags, merged
 from modelctl.servers.launch import measured
 from modelctl.servers.launch.leaving import once_freed
@@ -132,7 +132,7 @@ def _plan(
 
     measurements, damage = measured.load()
     conditions = conditions._replace(measurements=measurements)
-    read = partial(read_subject, checkpoint, flags, open_draft)
+    read = partial(read_facts, checkpoint, flags, open_draft)
     plan = make_plan(checkpoint.name, read, flags, gpus, conditions, reasons)
     return plan._replace(warnings=(*warnings, *damage, *plan.warnings))
 

@@ -1,16 +1,16 @@
-"""The fraction that leaves room for others: the system on unified memory, or a second server."""
+"""Choose a --gpu-memory-utilization that leaves room for the system or for another server."""
 
 from collections.abc import Mapping
 from math import ceil, floor
 from typing import Any
 
 from modelctl.memory.allocation import Allocation
+from modelctl.memory.facts import ModelFacts
 from modelctl.memory.gpus import Gpu
 from modelctl.memory.overhead import context_bytes
 from modelctl.memory.releases import rules_of
 from modelctl.memory.settings import FRACTION, read_fraction
 from modelctl.memory.settings.conditions import Conditions
-from modelctl.memory.subject import Subject
 from modelctl.memory.units import GIB
 from modelctl.memory.verdict import fewest_blocks
 
@@ -19,13 +19,13 @@ ON_DEMAND_REQUESTS, ON_DEMAND_CONTEXT = 4, 32768
 
 
 def allocate(
-    subject: Subject, flags: Mapping[str, Any], gpus: list[Gpu], conditions: Conditions
+    facts: ModelFacts, flags: Mapping[str, Any], gpus: list[Gpu], conditions: Conditions
 ) -> tuple[Allocation, dict[str, Any]]:
     """The launch as `start` would make it, and the limit that it would add to `flags`."""
     limit = free_limit(flags, gpus, conditions)
-    allocation = Allocation(subject, {**flags, **limit}, gpus, conditions)
+    allocation = Allocation(facts, {**flags, **limit}, gpus, conditions)
     settings = allocation.settings
-    if settings.emulated or settings.doubt or read_fraction(flags):
+    if settings.emulated or settings.unknown_reason or read_fraction(flags):
         return allocation, limit
     if settings.pool_is_fixed and (limit or conditions.on_demand):
         limit = {FRACTION: min(1.0, _fraction_holding(allocation, allocation.blocks))}
@@ -33,7 +33,7 @@ def allocate(
         limit = {FRACTION: share}
     else:
         return allocation, limit
-    return Allocation(subject, {**flags, **limit}, gpus, conditions), limit
+    return Allocation(facts, {**flags, **limit}, gpus, conditions), limit
 
 
 def free_limit(flags: Mapping[str, Any], gpus: list[Gpu], conditions: Conditions) -> dict[str, Any]:
@@ -54,19 +54,19 @@ def on_demand_share(allocation: Allocation) -> float:
     return _fraction_holding(allocation, blocks, errors=1)
 
 
-def is_squeezed(allocation: Allocation) -> bool:
+def lacks_its_share(allocation: Allocation) -> bool:
     settings = allocation.settings
     sized = settings.conditions.on_demand and not settings.pool_is_fixed
     return sized and settings.fraction < on_demand_share(allocation)
 
 
 def _fraction_holding(allocation: Allocation, blocks: int, errors: int = 0) -> float:
-    shares = (
-        (w.weights + w.counted + errors * allocation.error(w) + blocks * w.block_bytes)
+    fractions = (
+        (w.weights + w.counted + errors * w.error.below + blocks * w.block_bytes)
         / w.gpu.total_bytes
         for w in allocation.workers
     )
-    return ceil(100 * max(shares)) / 100
+    return ceil(100 * max(fractions)) / 100
 
 
 def system_reserve(gpu: Gpu) -> int:
@@ -76,9 +76,9 @@ def system_reserve(gpu: Gpu) -> int:
 
 def free_fraction(gpus: list[Gpu]) -> float:
     """The largest fraction, in whole percent, that is free on every GPU with a little to spare."""
-    shares = (
+    fractions = (
         (gpu.free_bytes - context_bytes(gpu, len(gpus)) - max(system_reserve(gpu), GIB // 2))
         / gpu.total_bytes
         for gpu in gpus
     )
-    return min(HIGHEST_FRACTION, max(0.01, floor(100 * min(shares)) / 100))
+    return min(HIGHEST_FRACTION, max(0.01, floor(100 * min(fractions)) / 100))

@@ -1,21 +1,21 @@
-"""How vLLM cuts the KV cache into blocks, and how many of them a request takes.
+"""Work out how vLLM cuts the KV cache into blocks, and how many of them a request takes.
 
-Layers that cache alike form groups of one size. Every group draws on one pool of blocks, and a
-block is as large as the widest group needs.
+Layers that cache alike form groups, each with a block table of its own. Every group draws on one
+pool of blocks, and a block is as large as the widest group needs.
 """
 
 from bisect import bisect_right
+from collections.abc import Callable, Hashable
 from math import lcm
 from typing import NamedTuple
 
 from modelctl.memory.fields import Unsizable
-from modelctl.memory.groups import Page, even_groups, packed_bound, packed_groups
-from modelctl.memory.model import Model
-from modelctl.memory.model.attention import Attention, LatentAttention
-from modelctl.memory.model.compressed import CompressedAttention
-from modelctl.memory.model.parts import Cache
+from modelctl.memory.model import ModelShape
+from modelctl.memory.model.attention import Attention, CompressedAttention, LatentAttention
+from modelctl.memory.model.parts import LayerCache
 from modelctl.memory.model.recurrent import GatedDelta, Mamba2
-from modelctl.memory.settings import Settings
+from modelctl.memory.releases import ReleaseRules
+from modelctl.memory.settings import MemorySettings
 from modelctl.memory.units import ceil_div, round_up
 
 DELTA_CHUNK = 64  # Gated-delta kernels can save their state only this often.
@@ -23,14 +23,28 @@ MAMBA_CHUNK = 128
 SMALLEST_KERNEL_BLOCK = 16
 
 
-class Placed(NamedTuple):
+class LayerPage(NamedTuple):
+    """One layer's part of a block."""
+
+    kind: str
+    window: int
+    tokens: int
+    size: int
     stage: int
-    cache: Cache
+    drafts: bool = False
+
+
+Group = list[LayerPage]
+
+
+class PlacedCache(NamedTuple):
+    stage: int
+    cache: LayerCache
     drafts: bool
 
 
-class Layout:
-    def __init__(self, model: Model, settings: Settings, stages: list[range]) -> None:
+class CacheLayout:
+    def __init__(self, model: ModelShape, settings: MemorySettings, stages: list[range]) -> None:
         self.settings = settings
         caches = _caches(model, settings, stages)
         self.recurrent = any(placed.cache.kind == "state" for placed in caches)
@@ -43,7 +57,7 @@ class Layout:
         if settings.cache_format.fp8_windows:
             pages = _with_fp8_windows(pages, model, settings, self.block_size)
         packed = model.has(CompressedAttention)
-        groups = packed_groups(pages) if packed else even_groups(pages, settings.rules)
+        groups = _packed_groups(pages) if packed else _even_groups(pages, settings.rules)
         self.groups = [group[0] for group in groups]
         self.block_bytes = [
             max(sum(page.size for page in group if page.stage == stage) for group in groups)
@@ -52,7 +66,7 @@ class Layout:
         """For each pipeline stage."""
         self._bound = max(self.block_bytes)
         if packed and not settings.rules.checks_packed_blocks:
-            self._bound = max(self._bound, packed_bound(groups) // len(stages))
+            self._bound = max(self._bound, _packed_bound(groups) // len(stages))
 
     def checked_blocks(self, context: int) -> int:
         """What vLLM requires for one request before it starts, which can be more than it uses."""
@@ -69,7 +83,7 @@ class Layout:
         """vLLM holds one block back."""
         return bisect_right(range(1, limit + 1), blocks - 1, key=self.checked_blocks)
 
-    def _group_blocks(self, group: Page, context: int) -> int:
+    def _group_blocks(self, group: LayerPage, context: int) -> int:
         settings = self.settings
         reach = group.window + settings.tokens_in_flight
         match group.kind:
@@ -86,7 +100,7 @@ class Layout:
                 return 1
         return ceil_div(ceil_div(context, settings.parallel.context), group.tokens)
 
-    def _aligned_block_size(self, model: Model, caches: list[Cache]) -> int:
+    def _aligned_block_size(self, model: ModelShape, caches: list[LayerCache]) -> int:
         """In a hybrid, a block grows until an attention page can hold a recurrent state."""
         step = self.settings.block_size
         if not self.recurrent:
@@ -101,7 +115,7 @@ class Layout:
         return round_up(ceil_div(state, _widest_token(caches)), step)
 
 
-def _saves_mid_prompt(model: Model, settings: Settings) -> bool:
+def _saves_mid_prompt(model: ModelShape, settings: MemorySettings) -> bool:
     """Whether the recurrent layers' kernels can save a state part-way through a prompt."""
     rules = settings.rules
     if model.has(Mamba2):
@@ -111,33 +125,33 @@ def _saves_mid_prompt(model: Model, settings: Settings) -> bool:
     return saves and not settings.emulated
 
 
-def _caches(model: Model, settings: Settings, stages: list[range]) -> list[Placed]:
-    split, form = settings.split, settings.cache_format
+def _caches(model: ModelShape, settings: MemorySettings, stages: list[range]) -> list[PlacedCache]:
+    sharding, form = settings.sharding, settings.cache_format
     plain = form._replace(kv_bytes=settings.float_bytes, packing=None)
     caches = [
-        Placed(stage, cache, drafts=False)
+        PlacedCache(stage, cache, drafts=False)
         for stage, held in enumerate(stages)
         for index in held
         for part in model.layers[index]
-        for cache in part.caches(split, plain if index in settings.unquantized_layers else form)
+        for cache in part.caches(sharding, plain if index in settings.unquantized_layers else form)
     ]
     caches += [
-        Placed(len(stages) - 1, cache, drafts=True)
+        PlacedCache(len(stages) - 1, cache, drafts=True)
         for layer in settings.speculation.layers
         for part in layer
-        for cache in part.caches(split, form)
+        for cache in part.caches(sharding, form)
     ]
     kinds = {placed.cache.kind for placed in caches}
     if kinds <= {"state"}:
         raise Unsizable("It has no attention layers, and modelctl sizes a cache by them.")
-    if settings.one_kind_of_block and "full" in kinds:
+    if settings.hybrid_manager_off and "full" in kinds:
         return [placed._replace(cache=_without_window(placed.cache)) for placed in caches]
     return caches
 
 
 def _with_fp8_windows(
-    pages: list[Page], model: Model, settings: Settings, block_size: int
-) -> list[Page]:
+    pages: list[LayerPage], model: ModelShape, settings: MemorySettings, block_size: int
+) -> list[LayerPage]:
     """Refill the sliding layers' pages in fp8, with the largest FlashInfer block that fits in one.
 
     vLLM sizes those pages as if the layers were packed like the rest, at the widest head size.
@@ -147,7 +161,7 @@ def _with_fp8_windows(
     drafted = any(page.drafts and page.kind == "sliding" for page in pages)
     if sliding is None and not drafted:
         return pages
-    if sliding is None or drafted or settings.one_kind_of_block:
+    if sliding is None or drafted or settings.hybrid_manager_off:
         raise Unsizable(
             f"modelctl cannot size a {settings.cache_dtype} cache with a draft's sliding layers, "
             "or without the hybrid cache manager."
@@ -156,7 +170,7 @@ def _with_fp8_windows(
     room = block_size * packed // (2 * sliding.head_size)
     large_pages = settings.gpu.capability[0] == 10 and sliding.heads > sliding.kv_heads
     tokens = min(1 << room.bit_length() - 1, 1024 if large_pages else 64)
-    size = block_size * packed * settings.split.share_or_copy(sliding.kv_heads, "KV heads")
+    size = block_size * packed * settings.sharding.share_or_copy(sliding.kv_heads, "KV heads")
     return [
         page._replace(tokens=tokens, size=size)
         if page.kind == "sliding"
@@ -167,15 +181,15 @@ def _with_fp8_windows(
     ]
 
 
-def _without_window(cache: Cache) -> Cache:
+def _without_window(cache: LayerCache) -> LayerCache:
     return cache._replace(kind="full", window=0) if cache.window and not cache.tokens else cache
 
 
-def _widest_token(caches: list[Cache]) -> int:
+def _widest_token(caches: list[LayerCache]) -> int:
     return max(cache.size for cache in caches if cache.kind != "state")
 
 
-def _pages(caches: list[Placed], block_size: int) -> list[Page]:
+def _pages(caches: list[PlacedCache], block_size: int) -> list[LayerPage]:
     """Layers of different kinds need equal pages: narrow ones take more tokens, or padding."""
     alike = len({(cache.kind, cache.window) for _, cache, _ in caches}) == 1
     widest = _widest_token([placed.cache for placed in caches])
@@ -187,5 +201,56 @@ def _pages(caches: list[Placed], block_size: int) -> list[Page]:
             stretches = cache.kind not in ("state", "ring") and width % size == 0
             tokens = block_size * (width // size if stretches else 1)
             size = block_size * width + tokens * cache.index_size
-        pages.append(Page(cache.kind, cache.window, tokens, size, stage, drafts))
+        pages.append(LayerPage(cache.kind, cache.window, tokens, size, stage, drafts))
     return pages
+
+
+def _even_groups(pages: list[LayerPage], rules: ReleaseRules) -> list[Group]:
+    """Pages of one size, in groups of one size: the smallest bucket's, unless all are close."""
+    buckets = _buckets(pages)
+    counts = [len(bucket) for bucket in buckets]
+    if rules.aligns_to_draft:
+        sizing = [b for b in buckets if not all(p.drafts and p.kind == "sliding" for p in b)]
+        counts = [len(bucket) for bucket in sizing]
+    group_size = max(counts) if max(counts) < 1.5 * min(counts) else min(counts)
+    return [group for bucket in buckets for group in _dealt(bucket, len(bucket), group_size)]
+
+
+def _packed_groups(pages: list[LayerPage]) -> list[Group]:
+    """Pages of many sizes. The full-length ones stay together, and set the size of the rest."""
+    buckets = _buckets(pages)
+    counts = [_repeats(bucket) for bucket in buckets]
+    least = max((_repeats(bucket) for bucket in buckets if bucket[0].kind == "full"), default=1)
+    larger_first = range(max(counts), least - 1, -1)
+    repeats = min(larger_first, key=lambda size: sum(-count % size for count in counts))
+    return [
+        group
+        for bucket, count in zip(buckets, counts, strict=True)
+        for group in _dealt(sorted(bucket, key=lambda page: page.size), count, repeats)
+    ]
+
+
+def _packed_bound(groups: list[Group]) -> int:
+    """A block's bytes, were every size of full-length page repeated as often as any page is."""
+    sizes = {page.size for group in groups for page in group if page.kind == "full"}
+    return sum(sizes) * max(map(_repeats, groups))
+
+
+def _buckets(pages: list[LayerPage]) -> list[Group]:
+    return _partition(pages, lambda page: (page.kind, page.window, page.tokens))
+
+
+def _repeats(group: Group) -> int:
+    return max(map(len, _partition(group, lambda page: page.size)))
+
+
+def _partition(pages: list[LayerPage], key: Callable[[LayerPage], Hashable]) -> list[Group]:
+    alike: dict[Hashable, Group] = {}
+    for page in pages:
+        alike.setdefault(key(page), []).append(page)
+    return list(alike.values())
+
+
+def _dealt(bucket: Group, count: int, group_size: int) -> list[Group]:
+    groups = ceil_div(count, group_size)
+    return [bucket[start::groups] for start in range(groups)]

@@ -1,0 +1,300 @@
+"""Find the flags that would make a launch fit. Each is planned again before it is offered."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from modelctl.memory.allocation import Allocation
+from modelctl.memory.fields import FlagFields
+from modelctl.memory.fraction import allocate, free_fraction, system_reserve
+from modelctl.memory.gpus import ADA, AMPERE, HOPPER, Gpu, host
+from modelctl.memory.model.attention import Attention, LatentAttention
+from modelctl.memory.parallel import Indivisible, read_parallel
+from modelctl.memory.plan import FitVerdict, Suggestion
+from modelctl.memory.settings.features import LIMITS, accepts
+from modelctl.memory.units import GIB, MIB, round_up
+from modelctl.memory.verdict import fewest_blocks, judge, likely_fits
+from modelctl.wording import size
+
+REASONING_CONTEXT = 32768
+SHORTEST_USEFUL_CONTEXT = 1024
+RANK: dict[FitVerdict, int] = {"unknown": 0, "does-not-fit": 0, "tight": 1, "fits": 2}
+Flags = dict[str, Any]
+WIDEST_FLASHINFER_HEAD = 256
+
+
+class FlagChange(NamedTuple):
+    flags: Flags
+    cost: str
+
+
+Saving = list[FlagChange]
+"""One kind of change, from its mildest form to its strongest. Empty where it does not apply."""
+
+
+UNCHANGED = FlagChange({}, "")
+
+
+class AdviceSearch:
+    """`gpus` are all that could be used. A named card can be had any number of times."""
+
+    def __init__(
+        self,
+        start: Allocation,
+        flags: Mapping[str, Any],
+        gpus: list[Gpu],
+        is_reasoning: Callable[[], bool],
+    ) -> None:
+        self.start = start
+        self.flags = flags
+        self.gpus = gpus
+        self.is_reasoning = is_reasoning
+        self.rank = RANK[judge(start)[0]]
+        self._tried = {"{}": start}
+
+    def changes(self) -> tuple[Suggestion, ...]:
+        """The cheapest way that keeps the GPUs and the context, then other ways."""
+        savings = _settings_savings(self.start, self.flags)
+        if cheapest := self._cheapest(savings):
+            keeping = [cheapest, *(self._cheapest([saving]) for saving in savings)]
+        else:
+            keeping = [self._cheapest([*savings, last]) for last in _weight_savings(self.start)]
+            keeping.append(self._likely(_joined([saving[-1] for saving in savings])))
+        shorter = self._shorter_context([]) or (
+            None if cheapest else self._shorter_context(savings)
+        )
+        more = next(filter(self._fits, self._more_gpus()), None)
+        offers = {str(option.flags): option for option in (*keeping, more, shorter) if option}
+        return tuple(map(self._change, offers.values()))
+
+    def _cheapest(self, savings: list[Saving]) -> FlagChange | None:
+        """Start from all of them in full, and ease each as far as still fits, the dearest first."""
+        chosen = [saving[-1] for saving in savings]
+        if not self._fits(_joined(chosen)):
+            return None
+        for index in reversed(range(len(savings))):
+
+            def fits(option: FlagChange, index: int = index) -> bool:
+                return self._fits(_joined([*chosen[:index], option, *chosen[index + 1 :]]))
+
+            milder = savings[index][:-1]
+            if fits(UNCHANGED):
+                chosen[index] = UNCHANGED
+            else:
+                chosen[index] = savings[index][bisect_left(milder, True, key=fits)]
+        return _joined(chosen)
+
+    def _likely(self, option: FlagChange) -> FlagChange | None:
+        """A way that is only tight is worth having when the launch does not fit at all."""
+        allocation = self._with(option.flags)
+        return (
+            option if RANK[judge(allocation)[0]] > self.rank and likely_fits(allocation) else None
+        )
+
+    def _fits(self, option: FlagChange) -> bool:
+        with suppress(Indivisible):
+            return judge(self._with(option.flags))[0] == "fits"
+        return False
+
+    def _change(self, option: FlagChange) -> Suggestion:
+        allocation = self._with(option.flags)
+        return Suggestion(*option, judge(allocation)[0], allocation.tokens_in(allocation.blocks))
+
+    def _with(self, flags: Flags) -> Allocation:
+        if (key := str(flags)) not in self._tried:
+            start, changed = self.start, {**self.flags, **flags}
+            gpus = self.gpus[: max(1, read_parallel(changed).local_workers)]
+            self._tried[key], _ = allocate(start.facts, changed, gpus, start.settings.conditions)
+        return self._tried[key]
+
+    def _more_gpus(self) -> Iterator[FlagChange]:
+        settings, parallel = self.start.settings, self.start.settings.parallel
+        if settings.emulated:
+            return
+        full = min(worker.weights / worker.gpu.total_bytes for worker in self.start.workers)
+        for times in (n for n in (2, 4, 8, 16, 32) if n > full):
+            if self.gpus[0].uuid and parallel.local_workers * times > len(self.gpus):
+                return
+            # Tensor parallelism stays within a node of 8, and needs the heads to divide.
+            for wider in (8, 4, 2, 1):
+                if wider > times or (wider > 1 and parallel.tensor * wider > 8):
+                    continue
+                flags = {"tensor-parallel-size": parallel.tensor * wider}
+                if wider < times:
+                    flags["pipeline-parallel-size"] = parallel.pipeline * times // wider
+                yield FlagChange(flags, f"{parallel.workers * times} GPUs")
+
+    def _shorter_context(self, savings: list[Saving]) -> FlagChange | None:
+        """The longest that fits beside these savings, with only those of them that it needs."""
+        base = self._with(_joined([saving[-1] for saving in savings]).flags)
+        limit = min(base.context, base.facts.model.context_limits.limit)
+        longest = base.layout.longest_context(base.blocks_with(-1), limit)
+        context = longest if longest == limit else longest // 1024 * 1024
+        if not min(SHORTEST_USEFUL_CONTEXT, limit) <= context < base.context:
+            return None
+        shorter = FlagChange(
+            {"max-model-len": context}, f"prompt and output end at {context:,} tokens"
+        )
+        if context < REASONING_CONTEXT and self.is_reasoning():
+            shorter = shorter._replace(cost=f"{shorter.cost}, which cuts long reasoning")
+        return self._cheapest([*savings, [shorter]])
+
+
+def _joined(options: list[FlagChange]) -> FlagChange:
+    flags = {name: value for option in options for name, value in option.flags.items()}
+    return FlagChange(flags, "; ".join(option.cost for option in options if option.cost))
+
+
+def _settings_savings(start: Allocation, flags: Mapping[str, Any]) -> list[Saving]:
+    """Those that leave the weights as they are, the cheapest first."""
+    savings = (
+        _lower_fraction(start),
+        _resized_pool(start),
+        _fewer_sequences(start),
+        _smaller_batch(start, flags),
+        _fewer_media(start, flags),
+        _fp8_cache(start),
+        _eager(start),
+        _no_prefix_cache(start),
+        _higher_fraction(start),
+    )
+    return [saving for saving in savings if saving]
+
+
+def _weight_savings(start: Allocation) -> list[Saving]:
+    """Dearer than all of those, and not to be combined with each other."""
+    if start.settings.emulated:
+        return []
+    return [saving for saving in (_quantized(start), _offloaded(start)) if saving]
+
+
+def _lower_fraction(start: Allocation) -> Saving:
+    fraction = free_fraction([worker.gpu for worker in start.workers])
+    settings = start.settings
+    if fraction >= settings.fraction or settings.extensible or settings.emulated:
+        return []
+    if all(worker.requested <= worker.free for worker in start.workers):
+        return []
+    return [FlagChange({"gpu-memory-utilization": fraction}, "only the memory that is free")]
+
+
+def _resized_pool(start: Allocation) -> Saving:
+    if not start.settings.pool_bytes:
+        return []
+    room = min(w.physical_room - w.error.below - system_reserve(w.gpu) for w in start.workers)
+    room, least = room // MIB * MIB, fewest_blocks(start) * max(start.layout.block_bytes)
+    sizes = {room: "all there is room for"} if room > least else {}
+    sizes[round_up(least, MIB)] = "the least that vLLM starts with"
+    return [
+        FlagChange({"kv-cache-memory-bytes": count}, f"a cache of {size(count)}, {meaning}")
+        for count, meaning in sizes.items()
+    ]
+
+
+def _fewer_sequences(start: Allocation) -> Saving:
+    return [
+        FlagChange({"max-num-seqs": count}, f"at most {count} requests run at once")
+        for count in (512, 256, 128, 64, 32, 16, 8)
+        if count < start.settings.batch.sequences
+    ]
+
+
+def _smaller_batch(start: Allocation, flags: Mapping[str, Any]) -> Saving:
+    """A batch must hold a token of each sequence, a hybrid's block, and a prompt left whole."""
+    if start.facts.model.whole_images or flags.get("enable-chunked-prefill") is False:
+        return []
+    batch, drafted = start.settings.batch, start.settings.speculation.tokens
+    least = max(batch.sequences * (1 + drafted), 2 * start.layout.block_size)
+    return [
+        FlagChange({"max-num-batched-tokens": count}, "long prompts take longer to read")
+        for count in (4096, 2048, 1024)
+        if least <= count < batch.tokens
+    ]
+
+
+def _fewer_media(start: Allocation, flags: Mapping[str, Any]) -> Saving:
+    settings, given, saving = start.settings, FlagFields(flags), []
+    if settings.vision and settings.vision.video_steps and accepts(given, "video"):
+        saving.append(
+            FlagChange({LIMITS: {**given.section(LIMITS).values, "video": 0}}, "no video")
+        )
+    if (settings.vision or settings.audio) and settings.rules.text_only_flag:
+        saving.append(FlagChange({"language-model-only": True}, "no images, video or audio"))
+    return saving
+
+
+def _fp8_cache(start: Allocation) -> Saving:
+    settings = start.settings
+    if settings.cache_format.kv_bytes != 2 or settings.emulated or not _reads_fp8_cache(start):
+        return []
+    cost = "keys and values in 8 bits, which can lose a little accuracy"
+    return [FlagChange({"kv-cache-dtype": "fp8"}, cost)]
+
+
+def _reads_fp8_cache(start: Allocation) -> bool:
+    """Before Ada only FlashInfer does, and it takes neither sinks, wide heads nor image masks."""
+    model, backend = start.facts.model, start.settings.attention_backend
+    if backend.startswith("FLASH_ATTN"):
+        return start.settings.gpu.capability == HOPPER
+    parts = model.distinct_parts(range(len(model.layers)))
+    wide = any(isinstance(p, Attention) and p.head_size > WIDEST_FLASHINFER_HEAD for p in parts)
+    unusual = wide or model.attention_sinks or model.image_masks or model.has(LatentAttention)
+    on_flashinfer = not unusual and backend in ("", "FLASHINFER")
+    return start.settings.gpu.is_at_least(AMPERE if on_flashinfer else ADA)
+
+
+def _eager(start: Allocation) -> Saving:
+    cost = "no compilation or CUDA graphs, so slower decoding"
+    return [FlagChange({"enforce-eager": True}, cost)] if start.settings.compiles else []
+
+
+def _no_prefix_cache(start: Allocation) -> Saving:
+    """Only a hybrid pays for it, with the states that each request saves."""
+    if not (start.layout.recurrent and start.settings.prefix_caching):
+        return []
+    return [
+        FlagChange({"enable-prefix-caching": False}, "a repeated prompt is read again each time")
+    ]
+
+
+def _higher_fraction(start: Allocation) -> Saving:
+    settings = start.settings
+    if settings.pool_is_fixed:
+        return []
+    uncounted = [0 if settings.counts_graphs else w.overhead.graphs for w in start.workers]
+    gpus = [w.gpu._replace(free_bytes=w.gpu.free_bytes - max(uncounted)) for w in start.workers]
+    cost = "less headroom for warm-up peaks and other programs"
+    return [
+        FlagChange({"gpu-memory-utilization": (percent + 1) / 100}, cost)
+        for percent in range(round(100 * settings.fraction), round(100 * free_fraction(gpus)))
+    ]
+
+
+def _quantized(start: Allocation) -> Saving:
+    method = start.settings.rules.fp8_at_load
+    supported = (
+        method and start.settings.float_bytes == 2 and start.settings.gpu.is_at_least(AMPERE)
+    )
+    if start.settings.quantization.method or not supported:
+        return []
+    return [
+        FlagChange({"quantization": method}, "weights in 8 bits, which can lose a little accuracy")
+    ]
+
+
+def _offloaded(start: Allocation) -> Saving:
+    settings, gpu = start.settings, start.settings.gpu
+    if not settings.can_offload or gpu.unified:
+        return []
+    already, workers = settings.offloaded_bytes // GIB, settings.parallel.local_workers
+    most = already + min(worker.weights for worker in start.workers) // GIB
+    if gpu.uuid:  # The card is this machine's, and so is the RAM.
+        most = min(most, host().free_bytes // max(1, workers) // GIB)
+    return [
+        FlagChange(
+            {"cpu-offload-gb": gib},
+            f"{gib * workers} GiB of weights in host RAM, read at every step, so far slower",
+        )
+        for gib in range(already + 1, most + 1)
+    ]

@@ -1,0 +1,258 @@
+"""Read all that the planner takes from a checkpoint: its config and its safetensors headers."""
+
+import json
+import re
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from modelctl.checkpoint import Checkpoint
+from modelctl.errors import BadInput, ModelctlError
+from modelctl.memory.fields import BadCheckpoint, Fields, FlagFields, Unsizable
+from modelctl.memory.model import (
+    TEXT_SECTIONS,
+    ModelShape,
+    draft_method,
+    overridden,
+    read_draft_head,
+    read_model,
+    speculative_config,
+)
+from modelctl.memory.quantization import MXFP4, Quantization, read_quantization
+from modelctl.memory.units import MIB
+from modelctl.wording import size
+
+LARGEST_HEADER = 32 * MIB
+FLOAT_WIDTHS = {"F16": 2, "BF16": 2, "F32": 4, "F64": 8}
+SECTIONS = {
+    "unused": r"rotary_emb\.|\.(g_idx|weight_shape)$|\.\d+\.(embed_tokens|shared_head\.head)\."
+    r"|^(talker|code2wav|token2wav)\.",
+    "audio": r"audio",
+    "vision": r"vis(ual|ion)|projector|patch_merger",
+    "draft": r"\bmtp",
+    "head": r"\blm_head\.",
+}
+LAYER = re.compile(r"\blayers\.(\d{1,6})\.")
+
+
+class HeaderSizes:
+    """Floats are counted apart, because vLLM converts them to the dtype it runs in."""
+
+    def __init__(self) -> None:
+        self.floats: Counter[str] = Counter()
+        self.other_bytes: Counter[str] = Counter()
+
+    def bytes_in(self, section: str, float_bytes: int) -> int:
+        return self.floats[section] * float_bytes + self.other_bytes[section]
+
+
+class ModelFacts(NamedTuple):
+    model: ModelShape
+    quantization: Quantization
+    stored: HeaderSizes | None
+    draft: "ModelFacts | None" = None
+    """The separate model that --speculative-config loads, if it could be read."""
+    digest: int = 0
+    """Of the config, so that a model is recognised under another name."""
+    at_load: str = ""
+    """For a draft model, the quantisation that --speculative-config asks for."""
+
+
+def read_facts(
+    checkpoint: Checkpoint,
+    flags: Mapping[str, Any],
+    open_draft: Callable[[str, str | None], Checkpoint] | None = None,
+) -> ModelFacts:
+    """`open_draft` takes a draft model's name and revision."""
+    values = checkpoint.read_json("config.json")
+    if values is None:
+        raise _without_config(checkpoint)
+    config = Fields(overridden(values, _overrides(flags)), f"the config of {checkpoint.name}")
+    if config.has("speculators_config") and open_draft:
+        return _with_its_verifier(checkpoint, config, flags, open_draft)
+    model = read_model(config)
+    quantization = read_quantization(_declared(checkpoint, config))
+    if config.text("expert_dtype") == "fp4":
+        quantization = quantization._replace(experts=MXFP4)
+    return ModelFacts(
+        model,
+        quantization,
+        _stored(checkpoint, model),
+        _draft(speculative_config(FlagFields(flags)), model, open_draft) if open_draft else None,
+        digest=_digest(config),
+    )
+
+
+def _overrides(flags: Mapping[str, Any]) -> dict[str, Any]:
+    overrides = dict(FlagFields(flags).section("hf-overrides").values)
+    with suppress(ValueError):  # Older releases had a flag for this one.
+        overrides["rope_scaling"] = json.loads(str(flags.get("rope-scaling")))
+    return overrides
+
+
+def _with_its_verifier(
+    head: Checkpoint,
+    config: Fields,
+    flags: Mapping[str, Any],
+    open_draft: Callable[[str, str | None], Checkpoint],
+) -> ModelFacts:
+    """Given a draft head in the `speculators` format, vLLM serves the model that it names."""
+    name = config.section("speculators_config").section("verifier").text("name_or_path")
+    try:
+        verifier = read_facts(open_draft(name, None), flags)
+    except ModelctlError as error:
+        raise Unsizable(f"It is a draft head for {name!r}. {error.message}") from None
+    draft = _draft(Fields({"model": head.name}, ""), verifier.model, lambda *_: head)
+    if draft is None:
+        raise Unsizable("It is a draft head of a kind that modelctl cannot size.")
+    return verifier._replace(draft=draft)
+
+
+def _draft(
+    asked: Fields, target: ModelShape, open_draft: Callable[[str, str | None], Checkpoint]
+) -> ModelFacts | None:
+    name = asked.text("model")
+    if not name or name.strip("[]") == "ngram":
+        return None
+    try:
+        checkpoint = open_draft(name, asked.text("revision") or None)
+        config = Fields(checkpoint.read_json("config.json") or {}, f"the config of {name}")
+        method = draft_method(asked, config)
+        if method == "draft_model":
+            return read_facts(checkpoint, {})._replace(at_load=asked.text("quantization"))
+        head = read_draft_head(method, config, target)
+        quantization = read_quantization(_declared(checkpoint, config))
+        return ModelFacts(head, quantization, None, digest=_digest(config)) if head else None
+    except (ModelctlError, Unsizable):
+        return None  # The plan says that its figures leave the draft out.
+
+
+def _digest(config: Fields) -> int:
+    return zlib.crc32(json.dumps(config.values, sort_keys=True).encode())
+
+
+def _declared(checkpoint: Checkpoint, config: Fields) -> Fields:
+    """The quantisation settings, looked for in vLLM's order."""
+    for holder in (config, config.section(*TEXT_SECTIONS)):
+        if holder.has("quantization_config", "compression_config"):
+            return holder.section("quantization_config", "compression_config")
+    filename = "hf_quant_config.json"
+    return Fields(checkpoint.read_json(filename) or {}, f"the {filename} of {checkpoint.name}")
+
+
+def _stored(checkpoint: Checkpoint, model: ModelShape) -> HeaderSizes | None:
+    try:
+        return _read_headers(checkpoint, len(model.layers))
+    except ModelctlError as error:
+        if error.code == BadCheckpoint.code:
+            raise
+        return None  # The Hub gave the config but not the shards, and the config will do.
+
+
+def _without_config(checkpoint: Checkpoint) -> BadInput | Unsizable:
+    names = checkpoint.source.filenames()
+    if any(name.endswith(".gguf") for name in names):
+        return BadCheckpoint(
+            f"{checkpoint.name} is in GGUF format, which modelctl cannot size.",
+            "Plan the model's safetensors release, or an AWQ or FP8 one.",
+        )
+    if "adapter_config.json" in names:
+        base = (checkpoint.read_json("adapter_config.json") or {}).get("base_model_name_or_path")
+        return BadCheckpoint(
+            f"{checkpoint.name} is an adapter, not a whole model.",
+            f"Plan its base model{f', {base}' if base else ''}.",
+        )
+    if "params.json" in names:
+        return Unsizable("It has only Mistral's params.json, and modelctl reads config.json.")
+    return BadCheckpoint(
+        f"{checkpoint.name} has no config.json.", "Give the folder that holds the model's files."
+    )
+
+
+def _read_headers(checkpoint: Checkpoint, layer_count: int) -> HeaderSizes | None:
+    """None unless every shard can be had, with its layers named in the usual way."""
+    shards = _shards(checkpoint)
+    if not shards:
+        return None
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(8) as pool:  # On the Hub, each is a round trip.
+        sums = list(pool.map(lambda shard: _summed(checkpoint, shard, layer_count), shards))
+    total = HeaderSizes()
+    for stored in sums:
+        if stored is None:
+            return None
+        total.floats += stored.floats
+        total.other_bytes += stored.other_bytes
+    return total if total.bytes_in("layers.0", 1) else None
+
+
+def _shards(checkpoint: Checkpoint) -> list[str]:
+    names = [name for name in checkpoint.source.filenames() if name.endswith(".safetensors")]
+    if "model.safetensors" in names:
+        return ["model.safetensors"]
+    # The index can be tens of megabytes, and numbered names say as much.
+    numbered = [name for name in names if re.fullmatch(r"model.*-\d+-of-\d+\.safetensors", name)]
+    totals = {int(name.removesuffix(".safetensors").rpartition("-")[2]) for name in numbered}
+    if numbered == names and totals == {len(names)}:
+        return names
+    index = (checkpoint.read_json("model.safetensors.index.json") or {}).get("weight_map")
+    return sorted(set(map(str, index.values()))) if isinstance(index, dict) else []
+
+
+def _summed(checkpoint: Checkpoint, shard: str, layer_count: int) -> HeaderSizes | None:
+    header = _header(checkpoint, shard)
+    if header is None:
+        return None
+    stored = HeaderSizes()
+    try:
+        for name, dtype, length in _tensors(header):
+            section = _section(name, layer_count)
+            if dtype in FLOAT_WIDTHS and "scale" not in name:
+                stored.floats[section] += length // FLOAT_WIDTHS[dtype]
+            else:
+                stored.other_bytes[section] += length
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        raise _corrupt(checkpoint, shard, "is not a table of tensors") from None
+    return stored
+
+
+def _header(checkpoint: Checkpoint, shard: str) -> bytes | None:
+    start = checkpoint.source.read(shard, 8)
+    if start is None or start == b"version ":  # A Git LFS pointer: cloned without its weights.
+        return None
+    length = int.from_bytes(start, "little")
+    if length > LARGEST_HEADER:
+        problem = f"claims to take {size(length)}, and the limit is {size(LARGEST_HEADER)}"
+        raise _corrupt(checkpoint, shard, problem)
+    content = checkpoint.source.read(shard, 8 + length) or b""
+    if len(content) < 8 + length:
+        raise _corrupt(checkpoint, shard, "is cut short")
+    return content[8:]
+
+
+def _tensors(header: bytes) -> Iterator[tuple[str, str, int]]:
+    for name, entry in json.loads(header).items():
+        if name != "__metadata__":
+            start, end = entry["data_offsets"]
+            if not 0 <= start <= end < 2**48:
+                raise ValueError(name)
+            yield name, entry["dtype"], int(end - start)
+
+
+def _section(name: str, layer_count: int) -> str:
+    for section, pattern in SECTIONS.items():
+        if re.search(pattern, name):
+            return section
+    if layer := LAYER.search(name):
+        return f"layers.{layer[1]}" if int(layer[1]) < layer_count else "draft"
+    return "embedding"
+
+
+def _corrupt(checkpoint: Checkpoint, shard: str, problem: str) -> BadCheckpoint:
+    return BadCheckpoint(
+        f"{shard} in {checkpoint.name} is corrupt: its safetensors header {problem}.",
+        "Download the file again.",
+    )

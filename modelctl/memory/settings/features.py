@@ -1,0 +1,110 @@
+"""Read the optional features that take memory: LoRA, media input and speculative decoding."""
+
+from typing import NamedTuple
+
+from modelctl.memory.facts import ModelFacts
+from modelctl.memory.fields import Fields
+from modelctl.memory.model import DraftHead, ModelShape, speculative_config
+from modelctl.memory.model.layers import Layer
+from modelctl.memory.model.parts import Tensor
+from modelctl.memory.model.towers import VisionTower
+from modelctl.memory.releases import ReleaseRules
+
+# A fused projection goes by its first part's name here, and vLLM takes any of these for it.
+FUSED_NAMES = {
+    "q_proj": ("qkv_proj", "k_proj", "v_proj"),
+    "up_proj": ("gate_up_proj", "gate_proj"),
+}
+SPLIT_BY_INPUT = ("o_proj", "out_proj", "down_proj")
+LIMITS = "limit-mm-per-prompt"
+
+
+class LoraSlots(NamedTuple):
+    slots: int
+    rank: int
+    expert_rank: int
+    targets: tuple[str, ...]
+    """Empty for every projection."""
+    shards: int = 1
+    """How many GPUs share the matrix that each would otherwise hold whole."""
+
+    def values_for(self, tensor: Tensor) -> int:
+        """Each part of a fused projection has its own pair of thin matrices."""
+        if tensor.role not in ("linear", "experts") or not self._targeted(tensor):
+            return 0
+        rank = self.expert_rank if tensor.role == "experts" else self.rank
+        outputs, inputs = tensor.rows, tensor.fused * tensor.columns
+        if tensor.name.endswith(SPLIT_BY_INPUT):
+            outputs //= self.shards
+        else:
+            inputs //= self.shards
+        return self.slots * rank * tensor.copies * (outputs + inputs)
+
+    def _targeted(self, tensor: Tensor) -> bool:
+        name = "experts" if tensor.role == "experts" else tensor.name.rpartition(".")[2]
+        return not self.targets or not {name, *FUSED_NAMES.get(name, ())}.isdisjoint(self.targets)
+
+
+def read_lora_slots(flags: Fields, tensor_parallel: int, rules: ReleaseRules) -> LoraSlots | None:
+    implied = rules.tower_lora_enables_lora and flags.switch("enable-tower-connector-lora")
+    if not flags.switch("enable-lora", default=implied):
+        return None
+    rank = flags.count("max-lora-rank", default=16)
+    return LoraSlots(
+        slots=flags.count("max-loras", default=1),
+        rank=rank,
+        expert_rank=flags.count("max-expert-lora-rank", default=rank),
+        targets=tuple(flags.items("lora-target-modules", of=str)),
+        shards=tensor_parallel if flags.switch("fully-sharded-loras") else 1,
+    )
+
+
+def accepts(flags: Fields, *modalities: str) -> bool:
+    """vLLM does not load a tower when every kind of input that it serves is limited to 0."""
+    limits = flags.section(LIMITS).values
+    off = all(limits.get(modality) in (0, {"count": 0}) for modality in modalities)
+    return not off and not flags.switch("language-model-only")
+
+
+def read_vision(
+    flags: Fields, tower: VisionTower | None, context: int, rules: ReleaseRules
+) -> VisionTower | None:
+    if tower is None or not accepts(flags, *tower.modalities):
+        return None
+    if not tower.token_pixels:
+        return tower
+    asked = flags.section("mm-processor-kwargs")
+    pixels = asked.count_or_zero("max_pixels", most=2**40)
+    image = max(1, pixels // tower.token_pixels) if pixels else tower.item_tokens
+    if not accepts(flags, "video"):
+        return tower.with_item(image)
+    if tower.video_steps:
+        video = context if rules.video_fills_context else context // image * image
+        return tower.with_item(max(image, min(video, tower.video_steps * image)))
+    return tower.with_item(image if rules.caps_video_pixels else max(image, tower.item_tokens))
+
+
+class Speculation(NamedTuple):
+    tokens: int
+    layers: list[Layer]
+    """The layers that draft: a separate model's, or the model's own for multi-token prediction."""
+    loads_another_model: bool
+    method: str = ""
+
+
+def read_speculation(
+    flags: Fields, model: ModelShape, draft: ModelFacts | None = None
+) -> Speculation:
+    config = speculative_config(flags)
+    name = config.text("model").strip("[]")
+    implied = "ngram" if name == "ngram" else "draft_model" if name else "mtp"
+    method = config.text("method", default=implied if config.values else "")
+    # Kept in a checkpoint of their own, the model's MTP layers have the same shape.
+    layers = model.draft_layers if method.endswith("mtp") else []
+    loads_another = bool(method) and not method.startswith(("ngram", "suffix")) and not layers
+    tokens = config.count_or_zero("num_speculative_tokens", most=1024)
+    if draft:
+        method, layers = "draft_model", draft.model.layers
+        if isinstance(draft.model, DraftHead):
+            method, tokens = draft.model.method, tokens or draft.model.tokens
+    return Speculation(tokens or len(layers), layers, loads_another, method)

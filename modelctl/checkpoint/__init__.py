@@ -1,4 +1,4 @@
-"""A model's small files, from a folder or the Hub. No weights are fetched and no code is run."""
+"""Read a model's small files from a folder or the Hub, fetching no weights and running no code."""
 
 import json
 import os
@@ -7,15 +7,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from modelctl.checkpoint.sources import Folder, Source
+from modelctl.checkpoint.sources import MODEL_HINT, Folder, Source
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.wording import size
 
 MAX_FILE_BYTES = 64 * 2**20
 
 
+class BadCheckpoint(BadInput):
+    """The files cannot be planned from. vLLM may still load them, so this never blocks a start."""
+
+    code = "bad-checkpoint"
+
+
 @dataclass(frozen=True)
 class Checkpoint:
+    """A model's files, read within a size limit and with errors that name the file."""
+
     name: str
     source: Source
 
@@ -49,11 +57,9 @@ class Checkpoint:
             raise self._damaged(filename, "does not hold a JSON object")
         return value
 
-    def _damaged(self, filename: str, problem: str) -> BadInput:
-        return BadInput(
-            f"The {filename} of {self.name} {problem}.",
-            "Correct the file, or download it again.",
-            code="bad-checkpoint",
+    def _damaged(self, filename: str, problem: str) -> BadCheckpoint:
+        return BadCheckpoint(
+            f"The {filename} of {self.name} {problem}.", "Correct the file, or download it again."
         )
 
 
@@ -68,9 +74,7 @@ def open_checkpoint(
         return Checkpoint(model, Folder(path.parent, only=_config_file(path)))
     if not model or model.startswith(("/", ".", "~")) or model.endswith(".json"):
         raise BadInput(
-            f"There is no folder or file at {model!r}.",
-            "Give a model's folder, its config.json, or a Hub id such as Qwen/Qwen3-8B.",
-            code="unknown-model",
+            f"There is no folder or file at {model!r}.", MODEL_HINT, code="unknown-model"
         )
     from modelctl.checkpoint.hub import open_repository
 
@@ -78,5 +82,5 @@ def open_checkpoint(
 
 
 def _config_file(path: Path) -> Path | None:
-    """A config.json or a shard stands for its folder. A file of another name stands alone."""
+    """Return a file that stands alone. A config.json or a shard stands for its folder."""
     return None if path.name == "config.json" or path.suffix == ".safetensors" else path

@@ -16,11 +16,10 @@ from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, validat
 from huggingface_hub.utils import httpx as hub_httpx  # type: ignore[attr-defined]
 
 from modelctl.checkpoint.hub_cache import is_offline, model_cache, snapshot_folder, token
-from modelctl.checkpoint.sources import Folder, Source
+from modelctl.checkpoint.sources import MODEL_HINT, Folder, Source
 from modelctl.errors import BadInput, ModelctlError
 
 TIMEOUT_SECONDS = 10
-MODEL_HINT = "Give a model's folder, its config.json, or a Hub id such as Qwen/Qwen3-8B."
 LOGIN_HINT = "run `hf auth login` or set HF_TOKEN"
 
 T = TypeVar("T")
@@ -28,6 +27,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Repository:
+    """One revision of a model on the Hub, read by HTTP range requests."""
+
     id: str
     revision: str
     endpoint: str
@@ -53,7 +54,7 @@ class Repository:
         return sorted(name for name in names if "/" not in name)
 
     def pinned(self) -> "Repository":
-        """The same repository at the commit its revision names now, which the cache may hold."""
+        """Pin the revision to the commit that it names now, which the cache may hold."""
         with self._request("HEAD", self._url("config.json")) as reply:
             with suppress(errors.EntryNotFoundError):  # The repository exists, without a config.
                 hf_raise_for_status(reply)
@@ -112,7 +113,7 @@ class Repository:
 
 @dataclass
 class HubOrCache:
-    """The repository until any request to it fails, and from then on the cached snapshot."""
+    """Reads the repository until a request to it fails, and the cached snapshot from then on."""
 
     repository: Repository
     snapshot: Folder
@@ -134,6 +135,7 @@ class HubOrCache:
 
 
 def open_repository(model: str, revision: str, environ: Mapping[str, str]) -> Source:
+    """Open a Hub id, falling back to the cache when the Hub cannot or must not be asked."""
     try:
         validate_repo_id(model)
     except errors.HFValidationError:

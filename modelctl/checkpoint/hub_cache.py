@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def snapshot_folder(model: str, revision: str, environ: Mapping[str, str]) -> Path | None:
-    """Where the cache holds this revision, if it does."""
+    """Find the folder where the cache holds this revision, if it does."""
     cache = model_cache(model, environ)
     reference = cache / "refs" / revision
     commit = reference.read_text("utf-8").strip() if reference.is_file() else revision

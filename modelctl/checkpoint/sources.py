@@ -4,13 +4,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+MODEL_HINT = "Give a model's folder, its config.json, or a Hub id such as Qwen/Qwen3-8B."
+
 
 class Source(Protocol):
+    """A folder or a repository that a checkpoint's files are read from."""
+
     def read(self, filename: str, limit: int) -> bytes | None:
-        """At most the first `limit` bytes, or None when there is no such file."""
+        """Read at most the first `limit` bytes, or return None when there is no such file."""
 
     def filenames(self) -> list[str]:
-        """The files at the top level."""
+        """List the files at the top level."""
 
 
 @dataclass(frozen=True)

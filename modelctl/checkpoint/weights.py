@@ -1,11 +1,10 @@
-"""Whether the weights in a folder are all there and whole. Only their headers are read."""
+"""Check that the weights in a folder are all there and whole, reading only their headers."""
 
 import json
 from pathlib import Path
 
-from modelctl.checkpoint import Checkpoint
+from modelctl.checkpoint import BadCheckpoint, Checkpoint
 from modelctl.checkpoint.sources import Folder
-from modelctl.errors import BadInput
 
 MAX_HEADER_BYTES = 100_000_000
 """The limit of the safetensors format."""
@@ -30,7 +29,7 @@ _NOT_WEIGHTS = ("training_args.bin", "optimizer.bin", "optimizer.pt", "scheduler
 
 
 def shards(folder: Path, load_format: str) -> list[Path] | None:
-    """The files that the runtime will open, some perhaps missing. None if the format is another."""
+    """List the files that the runtime will open, even missing ones. None for an unknown format."""
     if load_format not in _PATTERNS:
         return None
     absent: list[Path] = []
@@ -44,7 +43,7 @@ def shards(folder: Path, load_format: str) -> list[Path] | None:
 
 
 def damage(shard: Path) -> str | None:
-    """What is wrong with a file of weights, as the rest of a sentence about it."""
+    """Say what is wrong with a file of weights, as the rest of a sentence about it."""
     try:
         with shard.open("rb") as file:
             start, size = file.read(8), shard.stat().st_size
@@ -77,7 +76,7 @@ def _listed(folder: Path, index: str) -> list[Path]:
         return []
     files = table.get("weight_map")
     if not isinstance(files, dict) or not all(isinstance(name, str) for name in files.values()):
-        raise BadInput(f"{folder / index} has no weight_map.", code="bad-checkpoint")
+        raise BadCheckpoint(f"{folder / index} has no weight_map.")
     return [folder / name for name in sorted(set(files.values()))]
 
 

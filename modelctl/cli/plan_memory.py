@@ -114,7 +114,7 @@ def _plan(target: str | None, flags: Flags, assumed: planning.PlanOverrides) -> 
 
 
 def _server_named(target: str | None) -> str | None:
-    """As for `start`, a server comes before a folder of the same name."""
+    """Find the server that is meant. As for `start`, it comes before a folder of that name."""
     if target and "/" in target:
         return None
     from modelctl.servers.definition import store
@@ -134,7 +134,7 @@ def _release(version: str) -> tuple[int, ...]:
 
 
 def _check_unknown(flags: Flags, release: tuple[int, ...], install: Install | None) -> None:
-    """A mistyped flag would otherwise be left out of the plan without a word."""
+    """Refuse a mistyped flag, which the plan would otherwise leave out without a word."""
     if install is None:
         known = FLAGS if OLDEST_IN_FLAG_TABLE <= release[:2] <= TESTED_RELEASE else None
         version = ".".join(map(str, release[:2]))

@@ -1,4 +1,7 @@
-"""A memory plan as text. It does without Rich, which takes longer to import than a plan to make."""
+"""Print a memory plan, for `plan-memory` and `start`.
+
+This does without Rich, which takes longer to import than a plan takes to make.
+"""
 
 import re
 import shutil
@@ -20,7 +23,7 @@ class BarSegment(NamedTuple):
     label: str
     figure: str
     glyph: str
-    """Each differs, so that the bar reads without colour."""
+    """Each segment has its own, so that the bar reads without colour."""
     colour: str
 
 
@@ -36,7 +39,7 @@ SEGMENTS = (
 
 
 def show(plan: Plan, *, brief: bool = False) -> None:
-    """The caller prints the warnings, among its own."""
+    """Print the plan without its warnings, which the caller shows among its own."""
     if not brief:
         say(styled(plan.model, bold=True))
         _paragraph(_basis(plan))
@@ -67,7 +70,7 @@ def _basis(plan: Plan) -> str:
 
 
 def _grouped(breakdowns: tuple[GpuBreakdown, ...]) -> list[list[GpuBreakdown]]:
-    """GPUs that would print the same are printed once."""
+    """Group the GPUs that would print the same, so that they are printed once."""
     groups: dict[tuple[object, ...], list[GpuBreakdown]] = {}
     for breakdown in breakdowns:
         tenths = (round(10 * getattr(breakdown, segment.figure) / 2**30) for segment in SEGMENTS)
@@ -107,7 +110,7 @@ def _title(plan: Plan, alike: list[GpuBreakdown]) -> str:
 
 
 def _bar(parts: list[tuple[BarSegment, int]]) -> str:
-    """Rounding the edges, not the lengths, keeps the whole bar at one width."""
+    """Draw the bar. Rounding the edges, and not the lengths, keeps it at one width."""
     edges = list(accumulate((count for _, count in parts), initial=0))
     columns = pairwise(round(edge / edges[-1] * (_width() - 4)) for edge in edges)
     return "  " + "".join(

@@ -1,1 +1,1 @@
-"""From a model's shape and a GPU to a memory plan."""
+"""Predict what vLLM will allocate. Start at `planner.make_plan`, which builds an `Allocation`."""

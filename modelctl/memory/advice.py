@@ -20,12 +20,13 @@ from modelctl.wording import size
 REASONING_CONTEXT = 32768
 SHORTEST_USEFUL_CONTEXT = 1024
 RANK: dict[FitVerdict, int] = {"unknown": 0, "does-not-fit": 0, "tight": 1, "fits": 2}
-Flags = dict[str, Any]
 WIDEST_FLASHINFER_HEAD = 256
 
 
 class FlagChange(NamedTuple):
-    flags: Flags
+    """Some flags to add, with what they cost the user."""
+
+    flags: dict[str, Any]
     cost: str
 
 
@@ -37,7 +38,7 @@ UNCHANGED = FlagChange({}, "")
 
 
 class AdviceSearch:
-    """`gpus` are all that could be used. A named card can be had any number of times."""
+    """Searches for flags that make `start` fit on `gpus`, or on any number of a named card."""
 
     def __init__(
         self,
@@ -53,8 +54,8 @@ class AdviceSearch:
         self.rank = RANK[judge(start)[0]]
         self._tried = {"{}": start}
 
-    def changes(self) -> tuple[Suggestion, ...]:
-        """The cheapest way that keeps the GPUs and the context, then other ways."""
+    def suggestions(self) -> tuple[Suggestion, ...]:
+        """List the cheapest way that keeps the GPUs and the context, and then other ways."""
         savings = _settings_savings(self.start, self.flags)
         if cheapest := self._cheapest(savings):
             keeping = [cheapest, *(self._cheapest([saving]) for saving in savings)]
@@ -66,10 +67,10 @@ class AdviceSearch:
         )
         more = next(filter(self._fits, self._more_gpus()), None)
         offers = {str(option.flags): option for option in (*keeping, more, shorter) if option}
-        return tuple(map(self._change, offers.values()))
+        return tuple(map(self._suggestion, offers.values()))
 
     def _cheapest(self, savings: list[Saving]) -> FlagChange | None:
-        """Start from all of them in full, and ease each as far as still fits, the dearest first."""
+        """Apply every saving in full, then ease each as far as still fits, the dearest first."""
         chosen = [saving[-1] for saving in savings]
         if not self._fits(_joined(chosen)):
             return None
@@ -86,7 +87,7 @@ class AdviceSearch:
         return _joined(chosen)
 
     def _likely(self, option: FlagChange) -> FlagChange | None:
-        """A way that is only tight is worth having when the launch does not fit at all."""
+        """Accept a change that is only tight, since that beats a launch that does not fit."""
         allocation = self._with(option.flags)
         return (
             option if RANK[judge(allocation)[0]] > self.rank and likely_fits(allocation) else None
@@ -97,11 +98,11 @@ class AdviceSearch:
             return judge(self._with(option.flags))[0] == "fits"
         return False
 
-    def _change(self, option: FlagChange) -> Suggestion:
+    def _suggestion(self, option: FlagChange) -> Suggestion:
         allocation = self._with(option.flags)
         return Suggestion(*option, judge(allocation)[0], allocation.tokens_in(allocation.blocks))
 
-    def _with(self, flags: Flags) -> Allocation:
+    def _with(self, flags: dict[str, Any]) -> Allocation:
         if (key := str(flags)) not in self._tried:
             start, changed = self.start, {**self.flags, **flags}
             gpus = self.gpus[: max(1, read_parallel(changed).local_workers)]
@@ -126,7 +127,7 @@ class AdviceSearch:
                 yield FlagChange(flags, f"{parallel.workers * times} GPUs")
 
     def _shorter_context(self, savings: list[Saving]) -> FlagChange | None:
-        """The longest that fits beside these savings, with only those of them that it needs."""
+        """Find the longest context that fits, with only the savings that it needs."""
         base = self._with(_joined([saving[-1] for saving in savings]).flags)
         limit = min(base.context, base.facts.model.context_limits.limit)
         longest = base.layout.longest_context(base.blocks_with(-1), limit)
@@ -147,7 +148,7 @@ def _joined(options: list[FlagChange]) -> FlagChange:
 
 
 def _settings_savings(start: Allocation, flags: Mapping[str, Any]) -> list[Saving]:
-    """Those that leave the weights as they are, the cheapest first."""
+    """List the savings that leave the weights as they are, the cheapest first."""
     savings = (
         _lower_fraction(start),
         _resized_pool(start),
@@ -163,7 +164,7 @@ def _settings_savings(start: Allocation, flags: Mapping[str, Any]) -> list[Savin
 
 
 def _weight_savings(start: Allocation) -> list[Saving]:
-    """Dearer than all of those, and not to be combined with each other."""
+    """List the savings on weights, which cost the most and cannot be combined."""
     if start.settings.emulated:
         return []
     return [saving for saving in (_quantized(start), _offloaded(start)) if saving]
@@ -201,7 +202,7 @@ def _fewer_sequences(start: Allocation) -> Saving:
 
 
 def _smaller_batch(start: Allocation, flags: Mapping[str, Any]) -> Saving:
-    """A batch must hold a token of each sequence, a hybrid's block, and a prompt left whole."""
+    """Offer batches that still hold a token of each sequence and a hybrid's block."""
     if start.facts.model.whole_images or flags.get("enable-chunked-prefill") is False:
         return []
     batch, drafted = start.settings.batch, start.settings.speculation.tokens
@@ -233,11 +234,14 @@ def _fp8_cache(start: Allocation) -> Saving:
 
 
 def _reads_fp8_cache(start: Allocation) -> bool:
-    """Before Ada only FlashInfer does, and it takes neither sinks, wide heads nor image masks."""
+    """Whether a kernel can read an fp8 cache.
+
+    Before Ada only FlashInfer can, and it takes no sinks, wide heads or image masks.
+    """
     model, backend = start.facts.model, start.settings.attention_backend
     if backend.startswith("FLASH_ATTN"):
         return start.settings.gpu.capability == HOPPER
-    parts = model.distinct_parts(range(len(model.layers)))
+    parts = model.distinct_parts()
     wide = any(isinstance(p, Attention) and p.head_size > WIDEST_FLASHINFER_HEAD for p in parts)
     unusual = wide or model.attention_sinks or model.image_masks or model.has(LatentAttention)
     on_flashinfer = not unusual and backend in ("", "FLASHINFER")
@@ -250,7 +254,7 @@ def _eager(start: Allocation) -> Saving:
 
 
 def _no_prefix_cache(start: Allocation) -> Saving:
-    """Only a hybrid pays for it, with the states that each request saves."""
+    """Offer to turn prefix caching off for a hybrid, which saves states for it."""
     if not (start.layout.recurrent and start.settings.prefix_caching):
         return []
     return [

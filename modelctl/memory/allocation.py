@@ -1,4 +1,4 @@
-"""vLLM's start-up arithmetic: what is left for the cache on each GPU, and so how many blocks."""
+"""Follow vLLM's start-up arithmetic to what is left for the cache on each GPU, in blocks."""
 
 from collections.abc import Mapping
 from math import ceil
@@ -26,6 +26,8 @@ EMULATOR_SMALLEST_CACHE = 256 * MIB
 
 
 class WorkerMemory(NamedTuple):
+    """What one of vLLM's workers holds on its GPU before the cache is sized."""
+
     gpu: Gpu
     stage: int
     weights: int
@@ -57,7 +59,7 @@ class WorkerMemory(NamedTuple):
 
 
 class Allocation:
-    """`gpus` are those of this node. Workers on other nodes are taken to have the same."""
+    """Sizes one launch on this node's `gpus`. Other nodes are taken to have the same."""
 
     def __init__(
         self, facts: ModelFacts, flags: Mapping[str, Any], gpus: list[Gpu], conditions: Conditions
@@ -83,7 +85,7 @@ class Allocation:
             self.context = self.layout.longest_context(self.blocks, self.context) or self.context
 
     def room(self, worker: WorkerMemory) -> int:
-        """Bytes for the cache, which can be negative."""
+        """Count the bytes that are left for the cache, which can be negative."""
         settings = self.settings
         if settings.pool_blocks:
             return settings.pool_blocks * worker.block_bytes
@@ -98,7 +100,7 @@ class Allocation:
         return room
 
     def blocks_with(self, errors: int) -> int:
-        """The pool at the low end of the range (-1), as estimated (0), or at the high end (1)."""
+        """Count the blocks at the range's low end (-1), as estimated (0) or at its high end (1)."""
         errors = 0 if self.settings.pool_is_fixed else errors
         pools = (
             (self.room(w) + errors * (w.error.above if errors > 0 else w.error.below))
@@ -109,7 +111,7 @@ class Allocation:
         return max(0, min(pools))
 
     def tokens_in(self, blocks: int) -> int:
-        """As vLLM logs a cache's size."""
+        """Convert blocks to tokens, as vLLM does when it logs the cache's size."""
         return int(blocks / self.layout.request_blocks(self.context) * self.context)
 
     def capacity(self) -> Capacity:
@@ -154,7 +156,7 @@ class Allocation:
         )
 
     def basis(self) -> dict[str, Any] | None:
-        """What is needed to turn a start's log into a measurement, if it can be."""
+        """Gather what is needed to turn a start's log into a measurement, if it can be one."""
         settings = self.settings
         if settings.pool_is_fixed or settings.parallel.pipeline > 1:
             return None
@@ -176,6 +178,6 @@ class Allocation:
         return WorkerMemory(gpu, stage, weights, overhead, counted, requested, block_bytes, error)
 
     def _emulated_pool(self, worker: WorkerMemory) -> int:
-        """The emulator takes room for one request, as if every layer cached all of it."""
+        """Size the emulator's cache: one request, as if every layer cached all of it."""
         blocks = sum(self.settings.context // page.tokens + 2 for page in self.layout.groups)
         return max(blocks * worker.block_bytes, EMULATOR_SMALLEST_CACHE)

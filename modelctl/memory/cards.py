@@ -4,7 +4,7 @@ import re
 
 from modelctl.errors import BadInput
 from modelctl.memory.gpus import Gpu
-from modelctl.memory.units import GIB
+from modelctl.memory.units import GIB, MIB
 from modelctl.wording import did_you_mean
 
 # Key: name, GiB as CUDA reports it, compute capability.
@@ -35,11 +35,11 @@ CARDS = {
     "dgx-spark": ("DGX Spark", 121.63, (12, 1)),
 }
 UNIFIED = {"dgx-spark"}
-UNITS = {"gib": GIB, "gb": GIB, "g": GIB, "": GIB, "mib": 2**20, "mb": 2**20}
+UNITS = {"gib": GIB, "gb": GIB, "g": GIB, "": GIB, "mib": MIB, "mb": MIB}
 
 
 def card(name: str | None, memory: str | None) -> Gpu:
-    """An idle card. `memory` overrides its size, or alone describes one that has no name."""
+    """Describe an idle card. `memory` overrides its size, or alone describes an unnamed one."""
     key = _key(name) if name else ""
     title, gib, capability = CARDS.get(key, ("GPU", 0, (0, 0)))
     total = int(gib * GIB) if memory is None else read_size(memory, "--gpu-memory")
@@ -59,12 +59,12 @@ def _key(name: str) -> str:
 
 
 def normalized_name(name: str) -> str:
-    """A card's name, without what differs between ways of writing it."""
+    """Strip from a card's name what differs between ways of writing it."""
     return re.sub(r"nvidia|geforce|rtx|[\s_-]", "", name.lower())
 
 
 def read_size(memory: str, origin: str) -> int:
-    """A device's size in bytes. GB means GiB here, as it does on a card's box."""
+    """Read a device's size in bytes. GB means GiB here, as it does on a card's box."""
     found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([a-z]*)", memory.strip().lower())
     total = float(found[1]) * UNITS.get(found[2], 0) if found else 0
     if not GIB / 4 <= total <= 2**14 * GIB:

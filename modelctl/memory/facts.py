@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from modelctl.checkpoint import Checkpoint
+from modelctl.checkpoint import BadCheckpoint, Checkpoint
 from modelctl.errors import BadInput, ModelctlError
-from modelctl.memory.fields import BadCheckpoint, Fields, FlagFields, Unsizable
+from modelctl.memory.fields import Fields, FlagFields, Unsizable
 from modelctl.memory.model import (
     TEXT_SECTIONS,
+    DraftHead,
     ModelShape,
     draft_method,
     overridden,
-    read_draft_head,
     read_model,
     speculative_config,
 )
@@ -36,9 +36,12 @@ SECTIONS = {
 }
 LAYER = re.compile(r"\blayers\.(\d{1,6})\.")
 
+OpenDraft = Callable[[str, str | None], Checkpoint]
+"""Opens a draft model, given its name and revision."""
+
 
 class HeaderSizes:
-    """Floats are counted apart, because vLLM converts them to the dtype it runs in."""
+    """The stored size of each section. Floats are counted apart, since vLLM converts them."""
 
     def __init__(self) -> None:
         self.floats: Counter[str] = Counter()
@@ -49,6 +52,8 @@ class HeaderSizes:
 
 
 class ModelFacts(NamedTuple):
+    """A model's shape, its quantisation and, where the headers can be read, its stored sizes."""
+
     model: ModelShape
     quantization: Quantization
     stored: HeaderSizes | None
@@ -61,17 +66,15 @@ class ModelFacts(NamedTuple):
 
 
 def read_facts(
-    checkpoint: Checkpoint,
-    flags: Mapping[str, Any],
-    open_draft: Callable[[str, str | None], Checkpoint] | None = None,
+    checkpoint: Checkpoint, flags: Mapping[str, Any], open_draft: OpenDraft | None = None
 ) -> ModelFacts:
-    """`open_draft` takes a draft model's name and revision."""
+    """Read a checkpoint as these flags would load it, with its draft if one can be opened."""
     values = checkpoint.read_json("config.json")
     if values is None:
         raise _without_config(checkpoint)
     config = Fields(overridden(values, _overrides(flags)), f"the config of {checkpoint.name}")
     if config.has("speculators_config") and open_draft:
-        return _with_its_verifier(checkpoint, config, flags, open_draft)
+        return _with_its_verifier(checkpoint, Fields(values, config.origin), flags, open_draft)
     model = read_model(config)
     quantization = read_quantization(_declared(checkpoint, config))
     if config.text("expert_dtype") == "fp4":
@@ -93,40 +96,37 @@ def _overrides(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _with_its_verifier(
-    head: Checkpoint,
-    config: Fields,
-    flags: Mapping[str, Any],
-    open_draft: Callable[[str, str | None], Checkpoint],
+    head: Checkpoint, config: Fields, flags: Mapping[str, Any], open_draft: OpenDraft
 ) -> ModelFacts:
-    """Given a draft head in the `speculators` format, vLLM serves the model that it names."""
+    """Read the model that a head in the `speculators` format names, since vLLM serves that."""
     name = config.section("speculators_config").section("verifier").text("name_or_path")
     try:
         verifier = read_facts(open_draft(name, None), flags)
     except ModelctlError as error:
         raise Unsizable(f"It is a draft head for {name!r}. {error.message}") from None
-    draft = _draft(Fields({"model": head.name}, ""), verifier.model, lambda *_: head)
-    if draft is None:
-        raise Unsizable("It is a draft head of a kind that modelctl cannot size.")
-    return verifier._replace(draft=draft)
+    with suppress(ModelctlError, Unsizable):
+        method = draft_method(Fields({"model": head.name}, ""), config)
+        return verifier._replace(draft=_draft_head(head, config, method, verifier.model))
+    raise Unsizable("It is a draft head of a kind that modelctl cannot size.")
 
 
-def _draft(
-    asked: Fields, target: ModelShape, open_draft: Callable[[str, str | None], Checkpoint]
-) -> ModelFacts | None:
+def _draft(asked: Fields, target: ModelShape, open_draft: OpenDraft) -> ModelFacts | None:
     name = asked.text("model")
     if not name or name.strip("[]") == "ngram":
         return None
     try:
         checkpoint = open_draft(name, asked.text("revision") or None)
         config = Fields(checkpoint.read_json("config.json") or {}, f"the config of {name}")
-        method = draft_method(asked, config)
-        if method == "draft_model":
+        if (method := draft_method(asked, config)) == "draft_model":
             return read_facts(checkpoint, {})._replace(at_load=asked.text("quantization"))
-        head = read_draft_head(method, config, target)
-        quantization = read_quantization(_declared(checkpoint, config))
-        return ModelFacts(head, quantization, None, digest=_digest(config)) if head else None
+        return _draft_head(checkpoint, config, method, target)
     except (ModelctlError, Unsizable):
         return None  # The plan says that its figures leave the draft out.
+
+
+def _draft_head(head: Checkpoint, config: Fields, method: str, target: ModelShape) -> ModelFacts:
+    quantization = read_quantization(_declared(head, config))
+    return ModelFacts(DraftHead(method, config, target), quantization, None, digest=_digest(config))
 
 
 def _digest(config: Fields) -> int:
@@ -134,7 +134,7 @@ def _digest(config: Fields) -> int:
 
 
 def _declared(checkpoint: Checkpoint, config: Fields) -> Fields:
-    """The quantisation settings, looked for in vLLM's order."""
+    """Find the quantisation settings, looking in vLLM's order."""
     for holder in (config, config.section(*TEXT_SECTIONS)):
         if holder.has("quantization_config", "compression_config"):
             return holder.section("quantization_config", "compression_config")
@@ -145,9 +145,9 @@ def _declared(checkpoint: Checkpoint, config: Fields) -> Fields:
 def _stored(checkpoint: Checkpoint, model: ModelShape) -> HeaderSizes | None:
     try:
         return _read_headers(checkpoint, len(model.layers))
-    except ModelctlError as error:
-        if error.code == BadCheckpoint.code:
-            raise
+    except BadCheckpoint:
+        raise
+    except ModelctlError:
         return None  # The Hub gave the config but not the shards, and the config will do.
 
 
@@ -172,7 +172,7 @@ def _without_config(checkpoint: Checkpoint) -> BadInput | Unsizable:
 
 
 def _read_headers(checkpoint: Checkpoint, layer_count: int) -> HeaderSizes | None:
-    """None unless every shard can be had, with its layers named in the usual way."""
+    """Sum the headers, if every shard can be had and names its layers in the usual way."""
     shards = _shards(checkpoint)
     if not shards:
         return None

@@ -1,9 +1,10 @@
-"""Checked access to a config or to flags, so that a bad value is named where it is read."""
+"""Read a config or flags with checks, so that a bad value is named where it is read."""
 
 import json
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from modelctl.checkpoint import BadCheckpoint
 from modelctl.errors import BadInput
 
 T = TypeVar("T")
@@ -11,18 +12,12 @@ T = TypeVar("T")
 LARGEST_DIMENSION = 2**24
 
 
-class BadCheckpoint(BadInput):
-    """The files cannot be planned from. vLLM may still load them, so this never blocks a start."""
-
-    code = "bad-checkpoint"
-
-
 class Unsizable(Exception):
     """The input is sound, but its memory follows rules that modelctl does not know."""
 
 
 class Fields:
-    """Each reader takes a field's spellings, and uses the first that is present and not null."""
+    """Reads checked values from a config. Of a field's spellings, the first that is set wins."""
 
     def __init__(self, values: Mapping[str, Any], origin: str, prefix: str = "") -> None:
         self.values = values
@@ -33,7 +28,7 @@ class Fields:
         return self._find(keys) is not None
 
     def count(self, *keys: str, default: int = 0, most: int = LARGEST_DIMENSION) -> int:
-        """A positive whole number, which is required unless it has a default."""
+        """Read a positive whole number, which is required unless it has a default."""
         key = self._find(keys)
         if key is not None:
             return self._whole(key, 1, most)
@@ -75,7 +70,7 @@ class Fields:
         return type(self)({**defaults, **self.values}, self.origin, self.prefix)
 
     def without_repeats(self, *keys: str) -> "Fields":
-        """Where these list one size again and again, for each layer or side, that size."""
+        """Replace a list that repeats one size, for each layer or side, with that size."""
         lists = {key: value for key in keys if isinstance(value := self.values.get(key), list)}
         alike = {key: own[0] for key, own in lists.items() if own and own[1:] == own[:-1]}
         return type(self)({**self.values, **alike}, self.origin, self.prefix)
@@ -113,6 +108,8 @@ class Fields:
 
 
 class FlagFields(Fields):
+    """Reads flags in the same way, with errors that speak of flags."""
+
     def __init__(self, values: Mapping[str, Any], origin: str = "", prefix: str = "--") -> None:
         super().__init__(values, origin, prefix)
 

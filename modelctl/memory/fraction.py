@@ -21,7 +21,7 @@ ON_DEMAND_REQUESTS, ON_DEMAND_CONTEXT = 4, 32768
 def allocate(
     facts: ModelFacts, flags: Mapping[str, Any], gpus: list[Gpu], conditions: Conditions
 ) -> tuple[Allocation, dict[str, Any]]:
-    """The launch as `start` would make it, and the limit that it would add to `flags`."""
+    """Size the launch as `start` would make it, and return any fraction that it would add."""
     limit = free_limit(flags, gpus, conditions)
     allocation = Allocation(facts, {**flags, **limit}, gpus, conditions)
     settings = allocation.settings
@@ -37,7 +37,7 @@ def allocate(
 
 
 def free_limit(flags: Mapping[str, Any], gpus: list[Gpu], conditions: Conditions) -> dict[str, Any]:
-    """Where memory is shared and the flags give no fraction, one that fits in what is free."""
+    """Choose a fraction that fits what is free, if memory is shared and the flags give none."""
     shared = conditions.shared or any(gpu.unified for gpu in gpus)
     if not shared or not gpus or conditions.emulated or flags.get(FRACTION) is not None:
         return {}
@@ -45,7 +45,7 @@ def free_limit(flags: Mapping[str, Any], gpus: list[Gpu], conditions: Conditions
 
 
 def on_demand_share(allocation: Allocation) -> float:
-    """The fraction that holds a few long requests at once, and never less than vLLM insists on."""
+    """Find the fraction that holds a few long requests, and at least what vLLM insists on."""
     settings, layout = allocation.settings, allocation.layout
     requests = min(ON_DEMAND_REQUESTS, settings.batch.sequences)
     several = requests * layout.request_blocks(min(settings.context, ON_DEMAND_CONTEXT))
@@ -55,6 +55,7 @@ def on_demand_share(allocation: Allocation) -> float:
 
 
 def lacks_its_share(allocation: Allocation) -> bool:
+    """Whether an on-demand server has to make do with less than its share."""
     settings = allocation.settings
     sized = settings.conditions.on_demand and not settings.pool_is_fixed
     return sized and settings.fraction < on_demand_share(allocation)
@@ -70,12 +71,12 @@ def _fraction_holding(allocation: Allocation, blocks: int, errors: int = 0) -> f
 
 
 def system_reserve(gpu: Gpu) -> int:
-    """Start-up peaks can pass the fraction, and running out of unified memory freezes the host."""
+    """Count what to leave for the system, which freezes if unified memory runs out."""
     return max(4 * GIB, gpu.total_bytes // 10) if gpu.unified else 0
 
 
 def free_fraction(gpus: list[Gpu]) -> float:
-    """The largest fraction, in whole percent, that is free on every GPU with a little to spare."""
+    """Find the largest whole percent that is free on every GPU, with a little to spare."""
     fractions = (
         (gpu.free_bytes - context_bytes(gpu, len(gpus)) - max(system_reserve(gpu), GIB // 2))
         / gpu.total_bytes

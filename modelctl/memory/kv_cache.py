@@ -38,12 +38,16 @@ Group = list[LayerPage]
 
 
 class PlacedCache(NamedTuple):
+    """One layer's cache, with the pipeline stage that holds it."""
+
     stage: int
     cache: LayerCache
     drafts: bool
 
 
 class CacheLayout:
+    """The groups and the block size of one launch's cache."""
+
     def __init__(self, model: ModelShape, settings: MemorySettings, stages: list[range]) -> None:
         self.settings = settings
         caches = _caches(model, settings, stages)
@@ -69,7 +73,7 @@ class CacheLayout:
             self._bound = max(self._bound, _packed_bound(groups) // len(stages))
 
     def checked_blocks(self, context: int) -> int:
-        """What vLLM requires for one request before it starts, which can be more than it uses."""
+        """Count the blocks that vLLM demands for one request, which can be more than it uses."""
         return ceil_div(self.request_blocks(context) * self._bound, max(self.block_bytes))
 
     def request_blocks(self, context: int) -> int:
@@ -80,7 +84,7 @@ class CacheLayout:
         return sum(self._group_blocks(group, context) for group in states)
 
     def longest_context(self, blocks: int, limit: int) -> int:
-        """vLLM holds one block back."""
+        """Find the longest request that these blocks hold, given that vLLM keeps one back."""
         return bisect_right(range(1, limit + 1), blocks - 1, key=self.checked_blocks)
 
     def _group_blocks(self, group: LayerPage, context: int) -> int:
@@ -101,7 +105,7 @@ class CacheLayout:
         return ceil_div(ceil_div(context, settings.parallel.context), group.tokens)
 
     def _aligned_block_size(self, model: ModelShape, caches: list[LayerCache]) -> int:
-        """In a hybrid, a block grows until an attention page can hold a recurrent state."""
+        """Grow a hybrid's block until an attention page can hold a recurrent state."""
         step = self.settings.block_size
         if not self.recurrent:
             return step
@@ -156,7 +160,7 @@ def _with_fp8_windows(
 
     vLLM sizes those pages as if the layers were packed like the rest, at the widest head size.
     """
-    parts = [p for p in model.distinct_parts(range(len(model.layers))) if isinstance(p, Attention)]
+    parts = [p for p in model.distinct_parts() if isinstance(p, Attention)]
     sliding = next((part for part in parts if part.layer_type == "sliding_attention"), None)
     drafted = any(page.drafts and page.kind == "sliding" for page in pages)
     if sliding is None and not drafted:
@@ -190,7 +194,7 @@ def _widest_token(caches: list[LayerCache]) -> int:
 
 
 def _pages(caches: list[PlacedCache], block_size: int) -> list[LayerPage]:
-    """Layers of different kinds need equal pages: narrow ones take more tokens, or padding."""
+    """Give every layer a page of one size: narrow layers take more tokens, or are padded."""
     alike = len({(cache.kind, cache.window) for _, cache, _ in caches}) == 1
     widest = _widest_token([placed.cache for placed in caches])
     pages = []
@@ -206,7 +210,7 @@ def _pages(caches: list[PlacedCache], block_size: int) -> list[LayerPage]:
 
 
 def _even_groups(pages: list[LayerPage], rules: ReleaseRules) -> list[Group]:
-    """Pages of one size, in groups of one size: the smallest bucket's, unless all are close."""
+    """Group equal pages by the count of the rarest kind, or the commonest if all are close."""
     buckets = _buckets(pages)
     counts = [len(bucket) for bucket in buckets]
     if rules.aligns_to_draft:
@@ -217,7 +221,7 @@ def _even_groups(pages: list[LayerPage], rules: ReleaseRules) -> list[Group]:
 
 
 def _packed_groups(pages: list[LayerPage]) -> list[Group]:
-    """Pages of many sizes. The full-length ones stay together, and set the size of the rest."""
+    """Group pages of many sizes. The full-length ones stay together and size the rest."""
     buckets = _buckets(pages)
     counts = [_repeats(bucket) for bucket in buckets]
     least = max((_repeats(bucket) for bucket in buckets if bucket[0].kind == "full"), default=1)
@@ -231,7 +235,7 @@ def _packed_groups(pages: list[LayerPage]) -> list[Group]:
 
 
 def _packed_bound(groups: list[Group]) -> int:
-    """A block's bytes, were every size of full-length page repeated as often as any page is."""
+    """Bound a block's bytes, as if each size of full page repeated as often as any page."""
     sizes = {page.size for group in groups for page in group if page.kind == "full"}
     return sum(sizes) * max(map(_repeats, groups))
 

@@ -40,6 +40,7 @@ class Overhead(NamedTuple):
 
 
 def stage_overhead(model: ModelShape, settings: MemorySettings, stage: range, gpu: Gpu) -> Overhead:
+    """Estimate the overhead on a GPU that holds the layers in `stage`."""
     if settings.emulated:
         return Overhead(peak=0, buffers=0, graphs=0, context=EMULATOR_BYTES)
     parts = model.distinct_parts(stage)
@@ -84,7 +85,7 @@ def _buffers(
 
 
 def _attends_with_flashinfer(settings: MemorySettings) -> bool:
-    """It comes first on B200, and FlashAttention reads an fp8 cache only on Hopper."""
+    """Whether FlashInfer attends: on B200, or for an fp8 cache except on Hopper."""
     if settings.attention_backend:
         return settings.attention_backend.startswith("FLASHINFER")
     major = settings.gpu.capability[0]
@@ -94,7 +95,7 @@ def _attends_with_flashinfer(settings: MemorySettings) -> bool:
 def _graphs(
     model: ModelShape, settings: MemorySettings, stage: range, parts: list[LayerPart]
 ) -> int:
-    """Graphs grow with the kernels they record, and share a pool for the largest one's tensors."""
+    """Size the CUDA graphs, which grow with their kernels and share one pool of tensors."""
     graphs, fitted = settings.graphs, settings.conditions.fitted
     if not graphs.sizes:
         return 0
@@ -118,9 +119,7 @@ def _running_peak(
     steps = [forward := widest + 3 * hidden_states]
     if stage.stop == len(model.layers):
         steps.append(_sampler(model, settings) + hidden_states)
-        if (
-            settings.extensible and settings.gives_logprobs
-        ):  # Its last run asks for a prompt's log-probabilities.
+        if settings.extensible and settings.gives_logprobs:  # Warm-up asks for a prompt's logprobs.
             steps.append(forward + _logits(model, settings, min(tokens, PROMPT_LOGITS_ROWS)))
     encoder = 0
     if settings.vision and settings.profiles_vision and stage.start == 0:
@@ -129,7 +128,7 @@ def _running_peak(
 
 
 def _compile_peak(model: ModelShape, settings: MemorySettings, stage: range) -> int:
-    """Tuning a kernel copies its inputs, and the embedding is the largest of them."""
+    """Size a compile's peak. Tuning a kernel copies its inputs, the embedding above all."""
     if not (settings.compiles and settings.counts_compile_peak) or stage.start:
         return 0
     rows = model.vocabulary // settings.sharding.tensor + 2 * settings.batch.tokens
@@ -153,13 +152,13 @@ def _sampler(model: ModelShape, settings: MemorySettings) -> int:
 
 
 def _logits(model: ModelShape, settings: MemorySettings, rows: int) -> int:
-    """Capping them, or gathering them from several GPUs, makes a copy."""
+    """Size the logits, which are copied when they are capped or gathered from several GPUs."""
     copies = 2 if model.caps_logits or settings.sharding.tensor > 1 else 1
     return copies * rows * model.vocabulary * settings.float_bytes
 
 
 def _encoded(model: ModelShape, settings: MemorySettings, stage: range) -> int:
-    """The vision tower's output stays while the language model runs."""
+    """Size the vision tower's output, which stays while the language model runs."""
     if not (settings.vision and settings.profiles_vision and stage.start == 0):
         return 0
     tokens = settings.vision.encoded_tokens(settings.batch.tokens)
@@ -167,7 +166,7 @@ def _encoded(model: ModelShape, settings: MemorySettings, stage: range) -> int:
 
 
 def loaded_workspace(settings: MemorySettings, parts: list[LayerPart]) -> int:
-    """What is reserved while the model is built. vLLM logs it with the weights."""
+    """Size what is reserved while the model is built, which vLLM logs with the weights."""
     return max(_sparse_attention(settings, parts), _saved_states(settings, parts, KimiDelta))
 
 
@@ -190,7 +189,7 @@ def _sparse_attention(settings: MemorySettings, parts: list[LayerPart]) -> int:
 
 
 def _running_workspace(settings: MemorySettings, parts: list[LayerPart]) -> int:
-    """What the profiling run asks of it."""
+    """Size the workspace that the profiling run asks for."""
     sharding, form = settings.sharding, settings.cache_format
     caches = (cache for part in parts for cache in part.caches(sharding, form))
     index = max((cache.index_size for cache in caches), default=0)
@@ -206,7 +205,7 @@ def _running_workspace(settings: MemorySettings, parts: list[LayerPart]) -> int:
 
 
 def _saved_states(settings: MemorySettings, parts: list[LayerPart], kind: type[Recurrent]) -> int:
-    """One layer's state for each sequence, on its way into the prefix cache."""
+    """Size one layer's state for each sequence, on its way into the prefix cache."""
     layer = next((part for part in parts if isinstance(part, kind)), None)
     if layer is None or settings.emulated or not settings.rules.prefill_checkpoints:
         return 0

@@ -1,4 +1,4 @@
-"""How a launch's workers are spread over pipeline stages, GPUs and nodes."""
+"""Describe how a launch is spread over pipeline stages, GPUs and nodes."""
 
 from collections.abc import Mapping
 from itertools import accumulate, pairwise
@@ -11,6 +11,8 @@ MOST_WORKERS = 1024
 
 
 class Indivisible(BadInput):
+    """The model or the workers cannot be divided as the parallel sizes ask."""
+
     code = "bad-parallel-size"
 
 
@@ -34,7 +36,7 @@ class Sharding(NamedTuple):
         return count // self.tensor
 
     def share_or_copy(self, count: int, what: str) -> int:
-        """With more GPUs than heads, each GPU keeps a copy of one."""
+        """Divide heads among the GPUs. With more GPUs than heads, each keeps a copy of one."""
         return 1 if self.tensor % count == 0 else self.share(count, what)
 
 
@@ -55,7 +57,7 @@ class ParallelSizes(NamedTuple):
         return worker // self.tensor % self.pipeline
 
     def stages(self, layer_count: int) -> list[range]:
-        """Spare layers go to the stages before the last, which also holds the output head."""
+        """Deal the layers to stages. The last holds the output head, so it gets no spare one."""
         if self.pipeline > layer_count:
             raise Indivisible(
                 f"{self.pipeline} pipeline stages are more than the model's {layer_count} layers.",

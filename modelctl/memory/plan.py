@@ -22,7 +22,7 @@ FIGURES = (
 
 
 class GpuBreakdown(NamedTuple):
-    """One GPU's memory."""
+    """Where one GPU's memory goes."""
 
     gpu: Gpu
     stage: int
@@ -83,6 +83,8 @@ class Suggestion(NamedTuple):
 
 
 class Plan(NamedTuple):
+    """The prediction for one launch, as `plan-memory` and `start` show it."""
+
     model: str
     flags: Mapping[str, Any]
     gpus: list[Gpu]

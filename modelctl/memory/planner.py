@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from modelctl.checkpoint import BadCheckpoint
 from modelctl.errors import BadInput
 from modelctl.memory.advice import REASONING_CONTEXT, AdviceSearch
 from modelctl.memory.allocation import Allocation
 from modelctl.memory.facts import ModelFacts
-from modelctl.memory.fields import BadCheckpoint, Unsizable
+from modelctl.memory.fields import Unsizable
 from modelctl.memory.fraction import (
     allocate,
     free_fraction,
@@ -31,6 +32,7 @@ RESTS_ON_A_START = "This rests on a start that was measured on this machine."
 def unknown_plan(
     model: str, flags: Mapping[str, Any], gpus: list[Gpu], conditions: Conditions, reason: str
 ) -> Plan:
+    """Make a plan with no figures, which still limits the fraction where memory is shared."""
     try:
         used = gpus[: max(1, read_parallel(flags).local_workers)]
     except BadInput:
@@ -58,7 +60,7 @@ def make_plan(
     conditions: Conditions,
     is_reasoning: Callable[[], bool],
 ) -> Plan:
-    """The launch takes the first of `gpus`; the rest are there for a change to suggest."""
+    """Plan a launch on the first of `gpus`. The rest are there for advice to suggest."""
     blank = unknown_plan(model, flags, gpus, conditions, reason="")
     try:
         allocation, limit = allocate(read(), flags, blank.gpus, conditions)
@@ -66,7 +68,7 @@ def make_plan(
         return blank._replace(reason=str(error))
     except BadInput as error:
         new_dtype = isinstance(error, UnknownDtype) and conditions.release > NEWEST_RELEASE
-        if error.code == BadCheckpoint.code or not (new_dtype or is_newer(conditions.release)):
+        if isinstance(error, BadCheckpoint) or not (new_dtype or is_newer(conditions.release)):
             raise
         return blank._replace(reason=f"{error.message} {NEWER_MAY_ACCEPT}")
     verdict, reason = judge(allocation)
@@ -87,7 +89,9 @@ def make_plan(
         lack = f"The parallel sizes need {needed} GPUs on this node, and it shows {len(gpus)}."
         return plan._replace(verdict="does-not-fit", reason=lack)
     if verdict in ("tight", "does-not-fit"):
-        return plan._replace(changes=AdviceSearch(allocation, flags, gpus, is_reasoning).changes())
+        return plan._replace(
+            changes=AdviceSearch(allocation, flags, gpus, is_reasoning).suggestions()
+        )
     return plan
 
 

@@ -1,4 +1,4 @@
-"""How many bytes a quantised matrix takes, and which matrices a checkpoint quantises."""
+"""Work out which matrices a checkpoint quantises, and how many bytes each then takes."""
 
 import re
 from fnmatch import translate
@@ -58,7 +58,7 @@ ROOTS = ("", "model.", "model.language_model.", "language_model.model.", "backbo
 
 
 class ModulePatterns:
-    """Modules named as checkpoints do it: by part of a path, by a glob, or by `re:` and a regex."""
+    """Matches modules as checkpoints name them: by part of a path, a glob or `re:REGEX`."""
 
     def __init__(self, patterns: list[str], config: Fields) -> None:
         self.paths: set[str] = set()
@@ -93,6 +93,8 @@ class ModulePatterns:
 
 
 class Quantization(NamedTuple):
+    """The format of each of a model's matrices."""
+
     method: str = ""
     default: WeightFormat | None = None
     """For every linear layer but the output head."""
@@ -114,6 +116,10 @@ class Quantization(NamedTuple):
         if tensor.role == "experts":
             return self.experts or self.default
         return None if tensor.role == "head" or self.method == "mxfp4" else self.default
+
+    def loaded_with(self, asked: str) -> "Quantization":
+        """Apply a method that was asked for at load, unless the checkpoint is already quantised."""
+        return self if self.method or asked in ("", "None") else _at_load(asked)
 
 
 def read_quantization(config: Fields) -> Quantization:
@@ -145,7 +151,7 @@ def read_quantization(config: Fields) -> Quantization:
 
 
 @cache
-def quantized_at_load(method: str) -> Quantization:
+def _at_load(method: str) -> Quantization:
     name = f"{method} at load"
     if method in EXPERTS_AT_LOAD:
         return Quantization(name, experts=EXPERTS_AT_LOAD[method])
@@ -218,5 +224,5 @@ def _modelopt(config: Fields) -> Quantization:
 
 
 def _algorithm(name: str) -> WeightFormat | None:
-    """Names such as W4A16_NVFP4 and FP8_PB_WO have the weights' format as one of their words."""
+    """Find the weights' format among the words of a name such as W4A16_NVFP4 or FP8_PB_WO."""
     return next((MODELOPT[word] for word in name.upper().split("_") if word in MODELOPT), None)

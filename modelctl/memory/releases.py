@@ -8,6 +8,8 @@ NEWEST_RELEASE = (0, 36, 0)
 
 
 class ReleaseRules(NamedTuple):
+    """How one release allocates. The defaults are those of the oldest, and CHANGES the rest."""
+
     fraction: float = 0.90
     block_size: int = 16
     extensible_cache: bool = False
@@ -17,7 +19,7 @@ class ReleaseRules(NamedTuple):
     graph_layer_kib: int = 210
     """One layer in one CUDA graph, as old logs show it. 0 leaves it to the card."""
     sampler_bytes: int = 36
-    """Per sequence and word of the vocabulary, beyond the logits, on the V1 runner."""
+    """What the V1 sampler copies, for each sequence and each word of the vocabulary."""
     rounds_large_tensors: bool = False
     """Weights are loaded with the allocator's block splitting turned off."""
     rope_stretch: int = 4
@@ -37,18 +39,18 @@ class ReleaseRules(NamedTuple):
     """A Mamba 2 state takes the type that the config names."""
     mamba_checkpoints: bool = False
     flashinfer_checkpoints: bool = False
-    """Gated-delta layers keep one too, on the cards where FlashInfer runs them."""
+    """Gated-delta layers keep that extra state on the cards where FlashInfer runs them."""
     largest_batches: bool = False
     """Cards of 160 GiB take a larger batch, and B200 records larger graphs."""
     prefill_graphs: bool = False
     """B200 records graphs of up to 8,192 tokens."""
     counts_buffers: bool = False
-    """What the runner allocates before the profiling run counts too."""
+    """What the runner allocates before the profiling run counts against the fraction."""
     second_communicator: bool = True
     """Logits are gathered through PyTorch's own NCCL communicator, made on first use."""
 
     v2_families: tuple[str, ...] = ()
-    """The V2 runner is the default for these, and for the models that the next two describe."""
+    """The model families whose default is the V2 runner, besides what the next two fields add."""
     v2_dense: bool = False
     v2_always: bool = False
     v2_quantized: bool = False

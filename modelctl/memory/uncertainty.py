@@ -31,6 +31,8 @@ HASHED_AS: dict[type, str] = {
 
 
 class ErrorRange(NamedTuple):
+    """How many bytes less or more room there may be for the cache than was estimated."""
+
     below: int
     above: int
 
@@ -38,10 +40,10 @@ class ErrorRange(NamedTuple):
 def estimated_error(
     facts: ModelFacts, settings: MemorySettings, weights: int, overhead: Overhead
 ) -> ErrorRange:
-    """The errors have separate causes, so they add as squares."""
+    """Combine the errors that apply. They have separate causes, so they add as squares."""
     error = hypot(_weights_error(facts, settings) * weights, *_errors(facts, settings, overhead))
     compiling = COMPILE_ERROR * overhead.compiling
-    if settings.conditions.warm:  # It misses after some changes of flags.
+    if settings.conditions.warm:  # A warm compile cache misses after some changes of flags.
         return ErrorRange(int(error + compiling), int(error))
     return ErrorRange(int(error + compiling / 2), int(error + compiling / 2))
 
@@ -58,6 +60,7 @@ def _errors(facts: ModelFacts, settings: MemorySettings, overhead: Overhead) -> 
     conditions, gpu = settings.conditions, settings.gpu
     yield 0.08 * (overhead.peak + overhead.buffers)
     yield 0.4 * overhead.graphs * settings.counts_graphs
+    # These allowances, in GiB, were chosen by judgement against published launches, not fitted.
     causes = (
         (0.25, True),
         (0.25, settings.compiles and not conditions.warm),
@@ -80,6 +83,8 @@ RESIZED = ErrorRange(96 * MIB, 96 * MIB)
 
 
 class Correction(NamedTuple):
+    """The bytes that a measured start adds to an estimate."""
+
     weights: int = 0
     overhead: int = 0
     error: ErrorRange | None = None
@@ -94,7 +99,7 @@ class Correction(NamedTuple):
 def as_measured(
     facts: ModelFacts, settings: MemorySettings, weights: int, counted: int
 ) -> Measurement:
-    """This launch as it would be stored, with its estimates standing in for what a start shows."""
+    """Describe this launch as it would be stored, with estimates for what a start shows."""
     gpu, conditions = settings.gpu, settings.conditions
     card = normalized_name(gpu.name), round(gpu.total_bytes / GIB)
     item = settings.vision.item_tokens if settings.vision else False
@@ -121,7 +126,7 @@ def as_measured(
 def find_correction(
     facts: ModelFacts, settings: MemorySettings, now: Measurement
 ) -> Correction | None:
-    """From the nearest start of this model on this card, release and compile state."""
+    """Learn from the most alike start of this model, card, release and compile state."""
     if settings.emulated or settings.parallel.pipeline > 1:
         return None
 

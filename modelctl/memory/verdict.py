@@ -19,6 +19,7 @@ Judgement = tuple[FitVerdict, str]
 
 
 def judge(allocation: Allocation) -> Judgement:
+    """Return the verdict on a launch, and the reason for it."""
     if refusal := next(_refusals(allocation.facts.model, allocation.settings), None):
         if is_newer(allocation.settings.conditions.release):
             return "unknown", f"{refusal} {NEWER_MAY_ACCEPT}"
@@ -37,12 +38,12 @@ def judge(allocation: Allocation) -> Judgement:
 
 
 def likely_fits(allocation: Allocation) -> bool:
-    """Which side of the line a tight plan is on."""
+    """Whether the estimate itself fits, which tells the two sides of `tight` apart."""
     return allocation.blocks >= fewest_blocks(allocation)
 
 
 def fewest_blocks(allocation: Allocation) -> int:
-    """The smallest cache that vLLM starts with."""
+    """Count the blocks in the smallest cache that vLLM starts with."""
     return max(_request_blocks(allocation), _sequence_blocks(allocation))
 
 
@@ -83,7 +84,7 @@ def _room_for_one_request(allocation: Allocation) -> Iterator[Judgement]:
 
 
 def _room_for_a_fixed_pool(allocation: Allocation) -> Iterator[Judgement]:
-    """vLLM does not check a size that it is given. It runs out of memory."""
+    """Check a cache of a given size, since vLLM would just run out of memory."""
     if not allocation.settings.pool_is_fixed:
         return
     for worker in allocation.workers:
@@ -150,6 +151,7 @@ def _nothing_left(worker: WorkerMemory, room: int) -> str:
 
 
 def _refusals(model: ModelShape, settings: MemorySettings) -> Iterator[str]:
+    """Yield what vLLM refuses however much memory there is."""
     if settings.emulated:
         return
     yield from _number_formats(model, settings)
@@ -162,12 +164,12 @@ def _refusals(model: ModelShape, settings: MemorySettings) -> Iterator[str]:
 
 
 def _cut_blocks(model: ModelShape, settings: MemorySettings) -> Iterator[str]:
-    """A block of fp8 weights has one scale, so an expert cannot be cut inside it."""
+    """Refuse to cut an expert inside a block of fp8 weights, which has only one scale."""
     block, sharding = settings.quantization.block, settings.sharding
     gpus = 1 if sharding.whole_experts else sharding.tensor * sharding.data
     if not block or gpus == 1 or settings.quantization.experts or settings.rules.refines_fp8_blocks:
         return
-    for part in model.distinct_parts(range(len(model.layers))):
+    for part in model.distinct_parts():
         if isinstance(part, Experts) and part.width % (gpus * block):
             yield (
                 f"vLLM refuses to share an expert's {part.width:,} channels between {gpus} GPUs, "

@@ -1,4 +1,4 @@
-"""The bytes that one GPU holds once the model has loaded."""
+"""Count the bytes that one GPU holds once the model has loaded."""
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -10,7 +10,7 @@ from modelctl.memory.model.layers import Layer
 from modelctl.memory.model.parts import Tensor
 from modelctl.memory.overhead import loaded_workspace
 from modelctl.memory.parallel import Sharding
-from modelctl.memory.quantization import MXFP4, Quantization, WeightFormat, quantized_at_load
+from modelctl.memory.quantization import MXFP4, Quantization, WeightFormat
 from modelctl.memory.releases import ReleaseRules
 from modelctl.memory.settings import MemorySettings
 from modelctl.memory.settings.features import LoraSlots
@@ -27,7 +27,7 @@ class LoadSettings(NamedTuple):
 
 
 def stage_weights(facts: ModelFacts, settings: MemorySettings, stage: range) -> int:
-    """`stage` is the layers of one pipeline stage."""
+    """Count the weights on a GPU that holds the layers in `stage`."""
     model, float_bytes, rules = facts.model, settings.float_bytes, settings.rules
     loading = LoadSettings(
         settings.sharding,
@@ -61,8 +61,7 @@ def stage_weights(facts: ModelFacts, settings: MemorySettings, stage: range) -> 
 
 def _draft_model_bytes(draft: ModelFacts, loading: LoadSettings) -> int:
     model = draft.model
-    converts = draft.at_load and not draft.quantization.method
-    quantization = quantized_at_load(draft.at_load) if converts else draft.quantization
+    quantization = draft.quantization.loaded_with(draft.at_load)
     loading = loading._replace(quantization=quantization, lora_slots=None)
     layers = _layers_bytes(draft, range(len(model.layers)), loading)
     if isinstance(model, DraftHead):
@@ -125,14 +124,14 @@ def _layer(model: ModelShape, layer: Layer, prefix: str, sharding: Sharding) -> 
 
 
 def _draft(model: ModelShape, sharding: Sharding) -> Iterator[Tensor]:
-    """It borrows the model's embedding and head."""
+    """Yield the multi-token prediction layers, which borrow the model's embedding and head."""
     for index, layer in enumerate(model.draft_layers):
         yield Tensor("joiner", model.hidden, 2 * model.hidden, "plain")
         yield from _layer(model, layer, model.draft_name(index), sharding)
 
 
 def _correction(facts: ModelFacts, section: str, float_bytes: int) -> float:
-    """The headers give a section's exact size; the config says what share of it one GPU holds."""
+    """Find the ratio of a section's size in the headers to what the config implies."""
     if facts.stored is None:
         return 1
     exact = facts.stored.bytes_in(section, float_bytes)
@@ -166,7 +165,7 @@ def _allocations(tensor: Tensor, scheme: WeightFormat | None, float_bytes: int) 
 
 
 def _padded_to_tiles(tensor: Tensor) -> Tensor:
-    """The MXFP4 kernels want the hidden size in multiples of 256, and an expert's width in 128s."""
+    """Pad an expert for the MXFP4 kernels: hidden size to 256s, and width to 128s."""
     column_tile = 128 if tensor.name.endswith("down_proj") else 256
     return tensor._replace(
         rows=round_up(tensor.rows, 256), columns=round_up(tensor.columns, column_tile)
@@ -174,7 +173,7 @@ def _padded_to_tiles(tensor: Tensor) -> Tensor:
 
 
 def _reserved(size: int, rounds_large_tensors: bool) -> int:
-    """PyTorch takes large blocks in steps of 2 MiB, and does not always split off the rest."""
+    """Round as PyTorch does, which takes large blocks in 2 MiB steps and may keep the rest."""
     whole = round_up(size, 2 * MIB)
     keeps_rest = whole - size <= MIB or (rounds_large_tensors and size >= 20 * MIB)
     return whole if size >= 10 * MIB and keeps_rest else size

@@ -33,6 +33,8 @@ EAGLE3_STATES = 3
 
 
 class ModelShape:
+    """A model's layers, embedding and towers, as its config describes them."""
+
     def __init__(self, whole: Fields, text: Fields, unknown_reason: str | None) -> None:
         self.unknown_reason = unknown_reason
         """Why the shape may have been misread."""
@@ -60,7 +62,7 @@ class ModelShape:
         """An image's tokens attend to each other in both directions."""
         self.largest_graph = text.count_or_zero("largest_graph")
         self._kinds = {type(part) for layer in self.layers for part in layer}
-        self._distinct: dict[range, list[LayerPart]] = {}
+        self._distinct: dict[range | None, list[LayerPart]] = {}
 
     def draft_name(self, index: int) -> str:
         if self.names_drafts_apart:
@@ -70,15 +72,18 @@ class ModelShape:
     def has(self, kind: type[LayerPart]) -> bool:
         return any(issubclass(own, kind) for own in self._kinds)
 
-    def distinct_parts(self, stage: range) -> list[LayerPart]:
-        """One of each shape of part in these layers."""
+    def distinct_parts(self, stage: range | None = None) -> list[LayerPart]:
+        """List one part of each shape in a stage's layers, or in the whole model."""
         if stage not in self._distinct:
-            parts = (part for index in stage for part in self.layers[index])
+            parts = (
+                part for index in stage or range(len(self.layers)) for part in self.layers[index]
+            )
             self._distinct[stage] = list({part.shape: part for part in parts}.values())
         return self._distinct[stage]
 
 
 def read_model(config: Fields) -> ModelShape:
+    """Read a config. An unlisted family is a plain transformer unless the config says more."""
     if config.has("thinker_config"):  # vLLM loads none of the parts that speak.
         config = config.section("thinker_config")
     text = config.section(*TEXT_SECTIONS) if config.has(*TEXT_SECTIONS) else config
@@ -117,7 +122,11 @@ def overridden(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[
 
 
 class DraftHead(ModelShape):
+    """A few layers, such as EAGLE's, that draft from the hidden states of another model."""
+
     def __init__(self, method: str, config: Fields, target: ModelShape) -> None:
+        if method not in NAMED_METHODS.values():
+            raise Unsizable(f"modelctl does not know the shape of a head for {method}.")
         text = config
         if config.has("transformer_layer_config"):  # The `speculators` format.
             text = config.section("transformer_layer_config")
@@ -137,7 +146,7 @@ class DraftHead(ModelShape):
         self.states = 2 if method == "eagle" else _states_read(config) or usual
 
     def own_tensors(self, sharding: Sharding) -> Iterator[Tensor]:
-        """Beyond its layers. It borrows the model's embedding and head where they will do."""
+        """Yield the tensors outside its layers, less an embedding or head that it can borrow."""
         yield Tensor("fc", self.hidden, self.states * self.target_hidden)
         attention = self.layers[0][0]
         if self.method == "eagle3" and isinstance(attention, Attention):
@@ -151,23 +160,20 @@ class DraftHead(ModelShape):
 
 
 def speculative_config(flags: Fields) -> Fields:
+    """Merge --speculative-config with its shorthand flags."""
     shorthands = {key: flags.values[name] for name, key in SHORTHANDS.items() if flags.has(name)}
     return flags.section("speculative-config").with_defaults(shorthands)
 
 
 def draft_method(asked: Fields, config: Fields) -> str:
+    """Find how a draft is used: from the flags, then its config, then its name."""
     name = asked.text("model").lower()
     named = next((method for word, method in NAMED_METHODS.items() if word in name), "draft_model")
     return asked.text("method") or config.text("speculators_model_type", default=named)
 
 
-def read_draft_head(method: str, config: Fields, target: ModelShape) -> DraftHead | None:
-    """None for a method whose head has another shape."""
-    return DraftHead(method, config, target) if method in NAMED_METHODS.values() else None
-
-
 def _states_read(config: Fields) -> int:
-    """How many of the model's layers feed the head."""
+    """Count the layers of the model that feed the head."""
     keys = ("eagle_aux_hidden_state_layer_ids", "aux_hidden_state_layer_ids", "target_layer_ids")
     holders = (config, config.section("eagle_config"), config.section("dflash_config"))
     return max(len(holder.items(*keys, of=int)) for holder in holders)

@@ -18,6 +18,8 @@ LONGEST_CONTEXT = 2**31
 
 
 class ContextLimits(NamedTuple):
+    """The context that a model has by default, and the longest that its positions allow."""
+
     default: int
     """The context when --max-model-len is left out."""
     limit: int
@@ -85,7 +87,7 @@ class Attention(LayerPart):
 
 
 class LatentAttention(LayerPart):
-    """MLA. Every GPU caches the whole latent vector, however many share the heads."""
+    """Latent attention (MLA). Each GPU caches the whole vector, however heads are shared."""
 
     def __init__(self, config: Fields, *, indexed: bool = True) -> None:
         self.hidden = config.count("hidden_size")
@@ -136,7 +138,7 @@ class LatentAttention(LayerPart):
         return (self.rank + self.rope_size) * packing.key_bits // 8 + packing.scale_bytes
 
     def expanded(self, sharding: Sharding) -> int:
-        """The keys and values that one latent vector stands for."""
+        """Count the keys and values that one latent vector stands for."""
         return self.heads // sharding.tensor * (self.key_size + self.value_size)
 
     def activations(self, sharding: Sharding) -> int:
@@ -151,7 +153,10 @@ def _window(config: Fields, layer_type: str) -> int:
 
 
 class CompressedAttention(LayerPart):
-    """`ratio` tokens become one entry. With a ratio of 0 or 1 there is only the window."""
+    """DeepSeek V4's attention: a short window, and a compressed record of the rest.
+
+    Every `ratio` tokens become one entry. With a ratio of 0 or 1 there is only the window.
+    """
 
     def __init__(self, config: Fields, ratio: int) -> None:
         if ratio > 1 and ratio not in STATE_PAGE_TOKENS:
@@ -213,7 +218,7 @@ class CompressedAttention(LayerPart):
         return [width for width in (self.head_size, self.index_size) if width and self.ratio]
 
     def _state_values(self, width: int) -> int:
-        """A value and its score."""
+        """Count what an uncompressed token keeps: a value and its score."""
         return 2 * self._overlap() * width
 
     def _overlap(self) -> int:

@@ -45,7 +45,7 @@ class Mlp(LayerPart):
 
 
 class Experts(LayerPart):
-    """Spread over the tensor and data parallel GPUs: sliced, or whole with expert parallelism."""
+    """A mixture of experts, sliced across the GPUs, or dealt out whole with expert parallelism."""
 
     def __init__(self, config: Fields) -> None:
         module = config.text("mlp_name", default="mlp")

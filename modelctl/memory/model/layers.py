@@ -1,4 +1,4 @@
-"""Which parts each layer has. Configs say so in many ways."""
+"""Work out which parts each layer has, from the many ways in which configs say it."""
 
 from modelctl.memory.fields import Fields, T, Unsizable
 from modelctl.memory.model.attention import (
@@ -48,7 +48,7 @@ def read_layers(config: Fields) -> list[Layer]:
 
 
 def read_draft_layers(config: Fields, last: Layer) -> list[Layer]:
-    """The layers for multi-token prediction: full attention, and the last layer's MLP."""
+    """Read the multi-token prediction layers: full attention and the last layer's MLP."""
     count = config.count_or_zero("mtp_num_hidden_layers", "num_nextn_predict_layers", most=64)
     if count and config.has("mtp_hybrid_override_pattern", "mtp_layers_block_type"):
         blocks = _single_part_layers(config, "mtp_hybrid_override_pattern", "mtp_layers_block_type")
@@ -143,7 +143,7 @@ def _has_experts(config: Fields, index: int) -> bool:
 
 
 def _single_part_layers(config: Fields, pattern_key: str, list_key: str) -> list[Layer]:
-    """Nemotron-H, where a layer is one of Mamba, attention, MLP and experts."""
+    """Read Nemotron-H's layers, each of which is Mamba, attention, an MLP or experts."""
     named = (BLOCK_LETTERS.get(name, "?") for name in config.items(list_key, of=str))
     pattern = config.text(pattern_key) or "".join(named)
     if not 0 < len(pattern) <= MOST_LAYERS or set(pattern) - set("M*-E"):
@@ -166,7 +166,7 @@ def _single_part(config: Fields, letter: str) -> LayerPart:
 
 
 def _searched_layer(config: Fields, values: dict[str, object]) -> Layer:
-    """Nemotron's searched Llamas, where each layer has its own sizes and may lack either half."""
+    """Read a layer of Nemotron's searched Llamas, which may lack either half."""
     block = Fields(values, config.origin, "block_configs[].")
     attention, mlp = block.section("attention"), block.section("ffn")
     if attention.switch("replace_with_linear") or mlp.switch("replace_with_linear"):

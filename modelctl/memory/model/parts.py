@@ -21,7 +21,7 @@ class Tensor(NamedTuple):
 
 
 class Packing(NamedTuple):
-    """A cache whose scales are stored beside its keys and values."""
+    """The layout of a quantised cache whose scales are stored beside its keys and values."""
 
     key_bits: int
     value_bits: int
@@ -32,6 +32,8 @@ class Packing(NamedTuple):
 
 
 class CacheFormat(NamedTuple):
+    """How wide each kind of cache is in one launch."""
+
     kv_bytes: int
     conv_bytes: int
     ssm_bytes: int | None
@@ -43,7 +45,7 @@ class CacheFormat(NamedTuple):
     """Sliding layers are kept in fp8, whatever the packing of the others."""
 
     def head_bytes(self, head_size: int) -> int:
-        """One token's key and value, for one head."""
+        """Count the bytes of one token's key and value, for one head."""
         if self.packing is None:
             return 2 * head_size * self.kv_bytes
         key_bits, value_bits, scale_bytes, group = self.packing
@@ -75,11 +77,13 @@ class Rope(NamedTuple):
 
 
 class LayerPart:
+    """One part of a layer, such as its attention or its MLP."""
+
     rope: Rope | None = None
 
     @property
     def shape(self) -> tuple[object, ...]:
-        """Equal for parts that take the same memory."""
+        """A key that is equal for parts that take the same memory."""
         return type(self), *(
             v.shape if isinstance(v, LayerPart) else v for v in vars(self).values()
         )
@@ -91,9 +95,9 @@ class LayerPart:
         return []
 
     def activations(self, sharding: Sharding) -> int:
-        """Values alive at once for each token of a batch."""
+        """Count the values that are alive at once for each token of a batch."""
         return 0
 
     def workspace(self, sharding: Sharding) -> int:
-        """Values for each token of a batch, in a buffer that is kept once it is made."""
+        """Count the values, for each token of a batch, that it needs in the shared workspace."""
         return 0

@@ -63,6 +63,8 @@ class GatedDelta(Recurrent):
 
 
 class KimiDelta(Recurrent):
+    """Kimi's delta attention (KDA), whose state is always in 32 bits."""
+
     def __init__(self, config: Fields) -> None:
         own = config.section("linear_attn_config")
         super().__init__(config, own.count("short_conv_kernel_size"))

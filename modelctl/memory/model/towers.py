@@ -56,7 +56,7 @@ class VisionTower:
         self.video_steps = config.count_or_zero("video_steps")
 
     def with_item(self, tokens: int) -> "VisionTower":
-        """The same tower, for a launch whose largest image or video has this many tokens."""
+        """Copy the tower for a launch whose largest image or video has this many tokens."""
         tower = copy(self)
         tower.item_tokens, tower.item_patches = tokens, tokens * self.merged
         return tower
@@ -75,11 +75,11 @@ class VisionTower:
             yield Tensor("projector", self.text_hidden, inputs, "plain")
 
     def encoded_tokens(self, batch_tokens: int) -> int:
-        """vLLM profiles as many of the largest item as a batch holds, and at least one."""
+        """Count the tokens that vLLM profiles: a batch of the largest item, and at least one."""
         return max(1, batch_tokens // self.item_tokens) * self.item_tokens
 
     def activations(self, sharding: Sharding, batch_tokens: int) -> int:
-        """The pixels, a block's input, residual and norm, and the inside of its MLP."""
+        """Count the pixels, a block's input, residual and norm, and the inside of its MLP."""
         patches = self.encoded_tokens(batch_tokens) // self.item_tokens * self.item_patches
         width = self.width if self.replicated else self.width // sharding.tensor
         return patches * (self.pixels + 3 * self.hidden + self.matrices * width)

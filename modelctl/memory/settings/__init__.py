@@ -42,6 +42,8 @@ UNMODELLED_FLAGS = (
 
 
 class MemorySettings:
+    """The settings that vLLM would arrive at for this model, these flags and this GPU."""
+
     def __init__(
         self, facts: ModelFacts, values: Mapping[str, Any], gpu: Gpu, conditions: Conditions
     ) -> None:
@@ -61,7 +63,7 @@ class MemorySettings:
 
     def _read_loading(self, flags: Fields, facts: ModelFacts) -> None:
         self.sharding = _sharding(flags, facts.model, self.parallel)
-        self.quantization = dtypes.loaded_quantization(flags, facts.quantization)
+        self.quantization = facts.quantization.loaded_with(flags.text("quantization"))
         self.dtype = flags.text("dtype", default="auto")
         self.float_bytes = dtypes.model_float_bytes(flags)
         self.quantizes_at_load = self.quantization is not facts.quantization
@@ -89,7 +91,7 @@ class MemorySettings:
         self.compiles = not eager and not emulated
         self.graphs = batching.CudaGraphs()
         if self.compiles:
-            self.graphs = batching.default_graphs(
+            self.graphs = batching.read_graphs(
                 flags, self.batch, self.speculation.tokens, model, gpu, rules
             )
 
@@ -175,7 +177,7 @@ def _sharding(flags: Fields, model: ModelShape, parallel: ParallelSizes) -> Shar
 
 
 def _connector_turns_manager_off(flags: Fields, rules: ReleaseRules) -> bool:
-    """A connector that moves the cache elsewhere may not know how layers share blocks."""
+    """Whether a KV connector makes vLLM drop its hybrid cache manager."""
     connector = flags.section("kv-transfer-config").text("kv_connector")
     return connector in CONNECTORS_WITHOUT_MANAGER if rules.hybrid_connectors else bool(connector)
 
@@ -188,6 +190,7 @@ def _uses_v2_runner(
     *,
     quantized: bool,
 ) -> bool:
+    """Whether the launch gets vLLM's second model runner, which profiles differently."""
     if rules.extensible_cache:  # V1 is gone.
         return True
     if (chosen := environ.get("VLLM_USE_V2_MODEL_RUNNER")) in ("0", "1"):
@@ -202,6 +205,7 @@ def _uses_v2_runner(
 def _unknown_reason(
     facts: ModelFacts, flags: Fields, quantization: Quantization, speculation: Speculation
 ) -> str | None:
+    """Name the first thing that the figures leave out, which makes the verdict `unknown`."""
     if facts.model.unknown_reason:
         return facts.model.unknown_reason
     sized_by_headers = facts.stored and quantization is facts.quantization

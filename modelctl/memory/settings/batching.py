@@ -1,4 +1,4 @@
-"""How much work one step takes on, and which sizes of step are recorded as CUDA graphs."""
+"""Work out how much one step takes on, and which sizes of step are recorded as CUDA graphs."""
 
 from typing import NamedTuple
 
@@ -72,7 +72,7 @@ def batches_in_flight(
     return parallel.pipeline + flags.count("async-scheduling-depth", default=2) - 1
 
 
-def read_graphs(
+def _graphs(
     flags: Fields,
     batch: BatchLimits,
     speculative_tokens: int,
@@ -80,7 +80,7 @@ def read_graphs(
     *,
     sparse: bool = False,
 ) -> CudaGraphs:
-    """`largest` replaces the usual default, and a `sparse` grid has fewer sizes below it."""
+    """Count the graphs, up to `largest` if it is given. A `sparse` grid has fewer sizes."""
     compilation = flags.section("compilation-config")
     mode = str(compilation.values.get("cudagraph_mode", "FULL_AND_PIECEWISE")).upper()
     if mode in ("NONE", "0"):
@@ -97,7 +97,7 @@ def read_graphs(
     return CudaGraphs(len(sizes), "FULL" in mode, mixed + decoding, max(sizes))
 
 
-def default_graphs(
+def read_graphs(
     flags: Fields,
     batch: BatchLimits,
     speculative_tokens: int,
@@ -105,10 +105,10 @@ def default_graphs(
     gpu: Gpu,
     rules: ReleaseRules,
 ) -> CudaGraphs:
-    """The graphs that this model records on this card."""
+    """Work out which graphs this model records on this card."""
     b200, largest = gpu.capability[0] == 10, model.largest_graph
     if b200 and rules.prefill_graphs:
-        return read_graphs(flags, batch, speculative_tokens, 8192, sparse=True)
+        return _graphs(flags, batch, speculative_tokens, 8192, sparse=True)
     if b200 and rules.largest_batches:
         largest = largest or min(2 * batch.sequences * (1 + speculative_tokens), 1024)
-    return read_graphs(flags, batch, speculative_tokens, largest)
+    return _graphs(flags, batch, speculative_tokens, largest)

@@ -7,6 +7,12 @@ from modelctl.memory.units import MIB
 
 
 class FittedSizes(NamedTuple):
+    """The sizes that vLLM's source does not give, because libraries and the driver decide them.
+
+    `benchmarks/memory_fit.py` fits them to start-up logs. The drafter's rests on three launches
+    with MTP and also serves for separate drafts; unified memory's on three from one machine.
+    """
+
     libraries: int = 150 * MIB
     """cuBLAS workspaces and loaded kernels."""
     large_card_libraries: int = 100 * MIB
@@ -30,7 +36,7 @@ class Measurement(NamedTuple):
     model: str
     """A digest of the card, the release, the compile state and the config."""
     settings: str
-    """A digest of the settings that shape memory, but for the next two."""
+    """A digest of the settings that shape memory, apart from the context and the fraction."""
     context: int
     fraction: float
     estimated_weights: int

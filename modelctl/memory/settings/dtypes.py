@@ -1,4 +1,4 @@
-"""How wide the weights and each kind of cache are."""
+"""Work out how wide the weights and each kind of cache are."""
 
 from modelctl.errors import BadInput
 from modelctl.memory.fields import Fields, FlagFields, Unsizable
@@ -7,7 +7,7 @@ from modelctl.memory.model import ModelShape
 from modelctl.memory.model.attention import Attention
 from modelctl.memory.model.parts import CacheFormat, LayerPart, Packing
 from modelctl.memory.model.recurrent import Recurrent
-from modelctl.memory.quantization import Quantization, quantized_at_load
+from modelctl.memory.quantization import Quantization
 from modelctl.memory.releases import ReleaseRules
 from modelctl.memory.units import FLOAT_BYTES
 
@@ -24,7 +24,7 @@ PACKINGS = {
     "turboquant_k3v4_nc": Packing(3, 4, 6),
     "turboquant_3bit_nc": Packing(3, 3, 6),
 }
-PACKED_CACHES = ("nvfp4_ds_mla", "mxfp4", "octave")  # The ones whose layout is not known here.
+UNKNOWN_LAYOUTS = ("nvfp4_ds_mla", "mxfp4", "octave")
 FP8_WINDOWS = ("nvfp4_swa_fp8", "nvfp4_4over6_swa_fp8")
 SCALED_STATES = ("int8", "fp8")
 SPARED_AT_EACH_END = 2
@@ -36,7 +36,7 @@ class UnknownDtype(BadInput):
 
 
 def with_usable_dtype(flags: Fields, model: ModelShape, gpu: Gpu) -> Fields:
-    """`auto` falls back to float32 where neither 16-bit type will do."""
+    """Turn `--dtype auto` into float32 where neither 16-bit type will do."""
     no_halves = not (gpu.is_at_least(AMPERE) or model.takes_float16)
     if no_halves and flags.text("dtype", default="auto") == "auto":
         return FlagFields({**flags.values, "dtype": "float32"})
@@ -45,11 +45,6 @@ def with_usable_dtype(flags: Fields, model: ModelShape, gpu: Gpu) -> Fields:
 
 def model_float_bytes(flags: Fields) -> int:
     return _float_bytes(flags, "dtype") or 2  # "auto" halves a float32 checkpoint.
-
-
-def loaded_quantization(flags: Fields, stored: Quantization) -> Quantization:
-    asked = flags.text("quantization", default="None")
-    return stored if stored.method or asked == "None" else quantized_at_load(asked)
 
 
 def read_cache_dtype(flags: Fields, quantization: Quantization) -> str:
@@ -63,7 +58,7 @@ def read_cache_format(
     fp8_windows = rules.fp8_window_caches and dtype in FP8_WINDOWS
     dtype = dtype.removesuffix("_swa_fp8") if fp8_windows else dtype
     scaled = rules.scaled_ssm_state and flags.text("mamba-ssm-cache-dtype") in SCALED_STATES
-    if dtype.startswith(PACKED_CACHES):
+    if dtype.startswith(UNKNOWN_LAYOUTS):
         raise Unsizable(f"modelctl does not know the layout of a {dtype} cache.")
     float_bytes = model_float_bytes(flags)
     widths = {"auto": float_bytes, **FLOAT_BYTES, **dict.fromkeys((*FP8_CACHES, *PACKINGS), 1)}
@@ -80,7 +75,7 @@ def read_cache_format(
 
 
 def unquantized_layers(flags: Fields, dtype: str, model: ModelShape) -> set[int]:
-    """The layers whose cache keeps the model's own type."""
+    """Find the layers whose cache keeps the model's own type."""
     indices = range(len(model.layers))
     skipped = set(map(str, flags.items(SKIPPED_LAYERS, of=object)))
     layers = {index for index in indices if str(index) in skipped}

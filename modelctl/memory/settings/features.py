@@ -20,6 +20,8 @@ LIMITS = "limit-mm-per-prompt"
 
 
 class LoraSlots(NamedTuple):
+    """The slots that --enable-lora reserves in full, whatever adapters are loaded."""
+
     slots: int
     rank: int
     expert_rank: int
@@ -29,7 +31,7 @@ class LoraSlots(NamedTuple):
     """How many GPUs share the matrix that each would otherwise hold whole."""
 
     def values_for(self, tensor: Tensor) -> int:
-        """Each part of a fused projection has its own pair of thin matrices."""
+        """Count the slots' values for a tensor. Each part of a fused one has its own pair."""
         if tensor.role not in ("linear", "experts") or not self._targeted(tensor):
             return 0
         rank = self.expert_rank if tensor.role == "experts" else self.rank
@@ -60,7 +62,7 @@ def read_lora_slots(flags: Fields, tensor_parallel: int, rules: ReleaseRules) ->
 
 
 def accepts(flags: Fields, *modalities: str) -> bool:
-    """vLLM does not load a tower when every kind of input that it serves is limited to 0."""
+    """Whether the launch takes any of these inputs. If not, vLLM does not load their tower."""
     limits = flags.section(LIMITS).values
     off = all(limits.get(modality) in (0, {"count": 0}) for modality in modalities)
     return not off and not flags.switch("language-model-only")
@@ -69,6 +71,7 @@ def accepts(flags: Fields, *modalities: str) -> bool:
 def read_vision(
     flags: Fields, tower: VisionTower | None, context: int, rules: ReleaseRules
 ) -> VisionTower | None:
+    """Return the tower, if it is loaded, with the largest item that vLLM profiles it on."""
     if tower is None or not accepts(flags, *tower.modalities):
         return None
     if not tower.token_pixels:

@@ -1,4 +1,4 @@
-"""The memory figures in vLLM's start-up log."""
+"""Read the memory figures from vLLM's start-up log."""
 
 import re
 from typing import NamedTuple
@@ -13,7 +13,7 @@ _CAPACITY = re.compile(
 
 
 class LoggedMemory(NamedTuple):
-    """Where several workers log a figure, it is that of the one with the least room."""
+    """The figures of one start. With several workers, each is from the one with least room."""
 
     weights: int | None
     profiled_cache: int | None

@@ -6,10 +6,9 @@ from contextlib import chdir
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from modelctl.checkpoint import Checkpoint, open_checkpoint
+from modelctl.checkpoint import BadCheckpoint, Checkpoint, open_checkpoint
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.memory.facts import read_facts
-from modelctl.memory.fields import BadCheckpoint
 from modelctl.memory.gpus import Gpu, by_device_ids, names_mig_slice, visible_gpus
 from modelctl.memory.parallel import read_parallel
 from modelctl.memory.plan import Plan

@@ -36,7 +36,7 @@ def admit_kernel(
     L: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    arrival = arrivals + 4 * tl.program_id(0)
+    arrival = arrivals + 5 * tl.program_id(0)
     index, budget, text_length = tl.load(arrival), tl.load(arrival + 1), tl.load(arrival + 2)
     slot = slots + index * SLOT_WORDS
     if budget < 0:
@@ -47,7 +47,9 @@ def admit_kernel(
     seen = tl.load(prompt_lengths + index).to(tl.int64)
     length = tl.load(lengths + index).to(tl.int64)
     zero = tl.zeros_like(seen)
-    phase = force_if_due(_phase_after_prompt(tokens, seen, table, L, BLOCK), budget, zero)
+    phase = _phase_after_prompt(tokens, seen, table, L, BLOCK)
+    raw_prompt = tl.load(arrival + 4) != 0
+    phase = force_if_due(tl.where(raw_prompt & (phase == OFF), BEFORE, phase), budget, zero)
     state = (phase, budget, zero, zero, _matched_at(tokens, seen - 1, seen, table, L))
 
     while (seen < length) & (state[0] != OFF):

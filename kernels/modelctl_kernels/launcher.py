@@ -36,18 +36,24 @@ class ThinkingBudget:
         shape = (max_requests, SLOT_WORDS.value)
         self._slots = torch.full(shape, Phase.OFF.value, dtype=torch.int64, device=device)
         self._has_budget = bytearray(max_requests)
-        self._arrivals: dict[int, tuple[int, int, int, int]] = {}
+        self._arrivals: dict[int, tuple[int, ...]] = {}
         self._step_binaries: dict[tuple[torch.dtype, ...], Any] = {}
 
     def admit(
-        self, slot: int, budget: int | None, *, structured: bool = False, obeys_mask: bool = False
+        self,
+        slot: int,
+        budget: int | None,
+        *,
+        structured: bool = False,
+        obeys_mask: bool = False,
+        raw_prompt: bool = False,
     ) -> None:
         """Give a slot to a request. With `obeys_mask`, a masked token is not forced."""
         if budget is not None:
-            arrival = (min(budget, _LARGEST_BUDGET), self.text_length(structured), int(obeys_mask))
-            self._arrivals[slot] = (slot, *arrival)
+            limits = (min(budget, _LARGEST_BUDGET), self.text_length(structured))
+            self._arrivals[slot] = (slot, *limits, int(obeys_mask), int(raw_prompt))
         elif self._has_budget[slot]:
-            self._arrivals[slot] = (slot, _NO_BUDGET, 0, 0)
+            self._arrivals[slot] = (slot, _NO_BUDGET, 0, 0, 0)
         self._has_budget[slot] = budget is not None
 
     def text_length(self, structured: bool) -> int:
@@ -66,12 +72,12 @@ class ThinkingBudget:
 
     def warm_up(self, history: History) -> None:
         """Compile both kernels now, for the types that vLLM passes, rather than on a request."""
-        self._launch_admit([(0, _NO_BUDGET, 0, 0)], history)
+        self._launch_admit([(0, _NO_BUDGET, 0, 0, 0)], history)
         zero = torch.zeros(1, dtype=torch.int32, device=self._device)
         logits = torch.zeros(1, self.layout.vocab_size, dtype=torch.float32, device=self._device)
         self._launch_step(logits, (zero.long(), zero, zero), history)
 
-    def _launch_admit(self, arrivals: list[tuple[int, int, int, int]], history: History) -> None:
+    def _launch_admit(self, arrivals: list[tuple[int, ...]], history: History) -> None:
         tokens, prompt_lengths, lengths = history
         # A copy from pageable memory could wait for the forward pass that is still running.
         pinned = self._device.type == "cuda"

@@ -83,7 +83,10 @@ class Decision:
 
 
 class Progress:
-    """One response's way through its turn, a token at a time. A budget of None cuts nothing."""
+    """One response's way through its turn, a token at a time. A budget of None cuts nothing.
+
+    A `raw_prompt` came through no chat template, so an end marker in it may be a worked example's.
+    """
 
     def __init__(
         self,
@@ -92,6 +95,7 @@ class Progress:
         budget: int | None,
         *,
         structured: bool = False,
+        raw_prompt: bool = False,
     ) -> None:
         self._markers, self._budget = markers, float("inf") if budget is None else budget
         self._text = markers.forced[: markers.forced_through_end] if structured else markers.forced
@@ -100,6 +104,8 @@ class Progress:
         self._recent = list(prompt[-self._window :])
         self._delivered = self._lacking = 0
         self.phase = phase_after_prompt(markers, prompt)
+        if raw_prompt and self.phase is Phase.OFF:
+            self.phase = Phase.BEFORE
         self.spent = 0
         """The tokens charged to the budget."""
         self._force_if_due()
@@ -152,9 +158,10 @@ def decide(
     budget: int,
     *,
     structured: bool = False,
+    raw_prompt: bool = False,
 ) -> Decision:
     """What the budget does to the token that follows `prompt` and `output`."""
-    progress = Progress(markers, prompt, budget, structured=structured)
+    progress = Progress(markers, prompt, budget, structured=structured, raw_prompt=raw_prompt)
     for token in output:
         progress.advance(token)
     return progress.decision()

@@ -9,11 +9,14 @@ from modelctl.budget.policy import UNLIMITED, Ask, Profile, is_budget, resolve
 
 BUDGET_ARG = "modelctl_thinking_budget"
 EXEMPT_ARG = "modelctl_grammar_first"
+TEMPLATED_ARG = "modelctl_templated"
 BUDGET_KEYS = ("thinking_token_budget", "thinking_budget")
 SWITCH_KEYS = ("enable_thinking", "thinking")
 """In `chat_template_kwargs`, the usual names for a budget, and for thinking on or off."""
 _OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
 NO_CAP = 2**31 - 1
+SMALLEST_PENALTY = 1e-6
+"""A smaller `repetition_penalty` can lift a logit above that of a forced token."""
 
 GRAMMAR_FIRST = 2**30 + secrets.randbelow(2**29)
 """The parser's budget for a request whose grammar applies from the first token.
@@ -39,6 +42,19 @@ def budget_in_parser(
     budget = resolve(profile, ask, forced_tokens=forced_tokens)
     # The worker reads None as "nothing was asked", and would apply the default.
     return NO_CAP if budget is None and profile.default is not None else budget
+
+
+def is_cap(budget: int | None) -> bool:
+    return budget is not None and budget < NO_CAP
+
+
+def mark_templated(request: Any) -> None:
+    request.vllm_xargs = (request.vllm_xargs or {}) | {TEMPLATED_ARG: 1}
+
+
+def has_raw_prompt(params: Any) -> bool:
+    """Whether no chat template wrote the prompt, so that its markers need not be this turn's."""
+    return TEMPLATED_ARG not in (params.extra_args or {})
 
 
 def set_aside_for_grammar(request: Any) -> None:
@@ -83,7 +99,7 @@ def _is_switched_off(template_kwargs: Mapping[str, Any], effort: str | None) -> 
     if own is not None:
         return own
     is_off = any(template_kwargs.get(key) is False for key in SWITCH_KEYS)
-    return is_off or effort == "none" or template_kwargs.get("thinking_mode") == "disabled"
+    return is_off or effort in ("none", "off") or template_kwargs.get("thinking_mode") == "disabled"
 
 
 def _asked_budget(request: Any, template_kwargs: Mapping[str, Any]) -> int | None:

@@ -3,27 +3,20 @@
 from typing import Any
 
 from modelctl.budget.format import Switch
-from modelctl.budget.requests import BUDGET_KEYS, NO_CAP, SWITCH_KEYS
+from modelctl.budget.policy import UNLIMITED, Ask, Profile, is_budget, resolve
+from modelctl.budget.requests import BUDGET_KEYS, NO_CAP, SWITCH_KEYS, is_cap
 
 Body = dict[str, Any]
 _ANTHROPIC_TYPES = {"enabled": True, "adaptive": True, "disabled": False}
+_OWN = "thinking_token_budget"
+_TRUE = ("true", "t", "yes", "y", "on", "1", "1.0")
+"""What vLLM's request models read as true."""
 
 
 def on_chat(body: Body, switch: Switch | None) -> Body:
-    """Read OpenRouter's `reasoning`, Anthropic's `thinking` and DashScope's top-level fields."""
-    openrouter, anthropic = _table(body, "reasoning"), _table(body, "thinking")
-    kwargs = _table(body, "chat_template_kwargs")
-    effort = openrouter.get("effort")
-    budget = _first(
-        openrouter.get("max_tokens"), anthropic.get("budget_tokens"), body.get("thinking_budget")
-    )
-    wanted = _first(
-        openrouter.get("enabled"),
-        _ANTHROPIC_TYPES.get(str(anthropic.get("type"))),
-        body.get("enable_thinking"),
-        None if effort is None else effort != "none",
-        None if budget is None else budget != 0,
-    )
+    """Read the fields of OpenRouter, Anthropic, DashScope and SGLang."""
+    body, kwargs = _without_null(body), _table(body, "chat_template_kwargs")
+    budget, effort, wanted = _in_other_fields(body)
     amounts = ("reasoning_effort", *BUDGET_KEYS)
     own = _first(*map(kwargs.get, amounts), body.get("thinking_token_budget"))
     if _first(body.get("reasoning_effort"), own) is not None:
@@ -36,9 +29,100 @@ def on_chat(body: Body, switch: Switch | None) -> Body:
 
 
 def on_messages(body: Body, switch: Switch | None) -> Body:
-    """vLLM reads Anthropic's budget there itself, but not whether thinking is wanted."""
+    """vLLM reads Anthropic's budget there itself, but not its own, nor whether to think."""
+    if body.get(_OWN) is not None:
+        kwargs = _table(body, "chat_template_kwargs") | {_OWN: body[_OWN]}
+        body = body | {"chat_template_kwargs": kwargs}
     wanted = _ANTHROPIC_TYPES.get(str(_table(body, "thinking").get("type")))
     return bounded(body if wanted is None else _switched(body, switch, wanted))
+
+
+def on_responses(body: Body) -> Body:
+    """`reasoning.effort` is this route's own field, and chat's are read too."""
+    body, kwargs = _without_null(body), _table(body, "chat_template_kwargs")
+    budget, effort, wanted = _in_other_fields(body)
+    if effort is None and body.get("reasoning_effort") is not None:
+        reasoning = _table(body, "reasoning") | {"effort": body["reasoning_effort"]}
+        body = body | {"reasoning": reasoning}
+    budget = 0 if wanted is False and effort is None else budget
+    is_unasked = _first(body.get(_OWN), *map(kwargs.get, BUDGET_KEYS)) is None
+    return bounded(body | {_OWN: budget} if is_unasked and budget is not None else body)
+
+
+def on_completions(body: Body, profile: Profile) -> Body:
+    """No reasoning parser sees this route, so an effort becomes a budget here."""
+    ask = _ask(body)
+    if ask.budget is None and ask.effort is not None:
+        return body | {_OWN: resolve(profile, ask, forced_tokens=0)}
+    if ask.budget == UNLIMITED and profile.default is not None:
+        return body | {_OWN: NO_CAP}  # vLLM would pass -1 on as nothing asked.
+    is_unasked = body.get(_OWN) is None and ask.budget is not None
+    return bounded(body | {_OWN: ask.budget} if is_unasked else body)
+
+
+def beam_search_refusal(body: Body, profile: Profile, switch: Switch | None) -> str | None:
+    """Beam search picks its tokens outside the sampler, so it can run only where no cap applies."""
+    if str(body.get("use_beam_search")).lower() not in _TRUE:
+        return None
+    if "messages" in body and switch and _has_template_off(body, switch):
+        return None
+    budget = resolve(profile, _ask(body), forced_tokens=0)
+    if not is_cap(budget):
+        return None
+    if profile.ceiling is not None:
+        way_out = f"use a server with no ceiling: this one has the profile {profile.name}"
+    else:
+        way_out = "ask for no limit with thinking_token_budget -1"
+    return (
+        f"Beam search cannot keep to a thinking budget, and this request has one of {budget} "
+        f"tokens. Leave out use_beam_search, or {way_out}."
+    )
+
+
+def _has_template_off(body: Body, switch: Switch) -> bool:
+    is_off = switch.is_off(_table(body, "chat_template_kwargs"))
+    if is_off is None and switch.name == "enable_thinking":
+        return body.get("reasoning_effort") == "none"  # vLLM sets that switch from the effort.
+    return bool(is_off)
+
+
+def _ask(body: Body) -> Ask:
+    """The budget and the effort that a body asks for, in whichever fields."""
+    kwargs = _table(body, "chat_template_kwargs")
+    budget, effort, wanted = _in_other_fields(body)
+    is_off = wanted is False or any(kwargs.get(key) is False for key in SWITCH_KEYS)
+    budget = _first(body.get(_OWN), *map(kwargs.get, BUDGET_KEYS), 0 if is_off else budget)
+    effort = _first(body.get("reasoning_effort"), kwargs.get("reasoning_effort"), effort)
+    if isinstance(budget, float) and budget.is_integer():
+        budget = int(budget)
+    return Ask(budget if is_budget(budget) else None, effort if isinstance(effort, str) else None)
+
+
+def _in_other_fields(body: Body) -> tuple[Any, Any, Any]:
+    """The budget, the effort, and whether thinking is wanted."""
+    openrouter, anthropic = _table(body, "reasoning"), _table(body, "thinking")
+    effort = openrouter.get("effort")
+    budget = _first(
+        openrouter.get("max_tokens"),
+        anthropic.get("budget_tokens"),
+        body.get("thinking_budget"),
+        _table(body, "custom_params").get("thinking_budget"),
+    )
+    wanted = _first(
+        openrouter.get("enabled"),
+        _ANTHROPIC_TYPES.get(str(anthropic.get("type"))),
+        body.get("enable_thinking"),
+        None if effort is None else effort != "none",
+        None if budget is None else budget != 0,
+    )
+    return budget, effort, wanted
+
+
+def _without_null(body: Body) -> Body:
+    """Clients send null for a field left unset, and a parser could not tell that from -1."""
+    if body.get(_OWN, 0) is not None:
+        return body
+    return {key: value for key, value in body.items() if key != _OWN}
 
 
 def bounded(body: Body) -> Body:

@@ -15,14 +15,14 @@ from modelctl.budget.vocabulary import Vocabulary
 from modelctl_kernels.reference import Markers, Phase, phase_after_prompt
 
 if TYPE_CHECKING:
-    _Parser = Any
+    Mixin = Any
 else:
-    _Parser = object
+    Mixin = object
 
 _ON, _OFF = dict.fromkeys(SWITCH_KEYS, True), dict.fromkeys(SWITCH_KEYS, False)
 
 
-class FollowsPrompt(_Parser):  # type: ignore[misc]
+class FollowsPrompt(Mixin):  # type: ignore[misc]
     """A mixin for any of vLLM's reasoning parsers. One is built for each request."""
 
     family: Family | None = None
@@ -103,10 +103,14 @@ class FollowsPrompt(_Parser):  # type: ignore[misc]
 
     def _phase_after(self, prompt: Sequence[int]) -> Phase | None:
         """None for a family that frames its answers, whose parser knows best."""
+        markers = self._plain_markers()
+        return phase_after_prompt(markers, prompt) if markers else None
+
+    def _plain_markers(self) -> Markers | None:
         start, end = self.reasoning_start_str, self.reasoning_end_str
         if not start or not end or (self.family and self.family.frames_answer):
             return None
-        return phase_after_prompt(_markers(self._built_from[0], start, end), prompt)
+        return _markers(self._built_from[0], start, end)
 
 
 def delta_message(reasoning: str, content: str) -> Any:

@@ -13,8 +13,9 @@ from vllm.reasoning import ReasoningParserManager
 
 from modelctl.budget.families import BUDGETED, OWN_PARSER, WRAP_VARIABLE, family_of
 from modelctl.budget.profiles import profile_in_force
-from modelctl.budget.requests import budget_in_parser, set_aside_for_grammar
-from modelctl.plugin.following import FollowsPrompt
+from modelctl.budget.requests import budget_in_parser, is_cap, mark_templated, set_aside_for_grammar
+from modelctl.plugin.following import FollowsPrompt, Mixin
+from modelctl_kernels.reference import Phase
 
 
 class Budgeted(FollowsPrompt):
@@ -39,23 +40,75 @@ class Budgeted(FollowsPrompt):
         self._budget_prompt = prompt_token_ids
 
     def adjust_request(self, request: Any) -> Any:
-        request = super().adjust_request(request)
+        return self.apply_profile(super().adjust_request(request))
+
+    def apply_profile(self, request: Any) -> Any:
         # The end marker counts as one token here. Our processor knows the forced text's length.
         # vLLM 0.19 builds this parser without the template's arguments.
         kwargs = self._asked or getattr(request, "chat_template_kwargs", None) or {}
         budget = budget_in_parser(request, kwargs, profile_in_force(), forced_tokens=1)
         request.thinking_token_budget = budget
+        mark_templated(request)
         if budget is not None and self._grammar_comes_first(request):
             set_aside_for_grammar(request)
+        elif is_cap(budget) and self._would_think_unmarked(request):
+            raise ValueError(
+                f"This request masks {self.reasoning_start_str}, where the thinking budget starts "
+                'to count. Allow it, or switch thinking off with the effort "none".'
+            )
         return request
 
     def _grammar_comes_first(self, request: Any) -> bool:
-        """vLLM waits for reasoning to end, unless it is hidden or this parser sees none to come."""
+        """Whether a grammar for the answer alone applies from the first token."""
+        if getattr(request, "_grammar_from_parser", False):
+            return False  # Such a grammar has a place for reasoning.
         must_call_a_tool = request.tools and request.tool_choice not in (None, "none", "auto")
-        if not must_call_a_tool and not _has_output_format(request):
+        if not must_call_a_tool and not _constrains_whole_answer(request):
             return False
         is_hidden_in_chat = hasattr(request, "messages") and not request.include_reasoning
-        return bool(is_hidden_in_chat or self.is_reasoning_end(self._budget_prompt))
+        if is_hidden_in_chat and hiding_skips_reasoning():
+            return True
+        return bool(self.is_reasoning_end(self._budget_prompt))
+
+    def _would_think_unmarked(self, request: Any) -> bool:
+        """Some parsers take text with no start marker for reasoning, which no kernel counts."""
+        markers = self._plain_markers()
+        if not markers or not _masks(request, str(self.reasoning_start_str), markers.starts[0]):
+            return False
+        if self._phase_after(self._budget_prompt) is not Phase.BEFORE:
+            return False
+        return not hasattr(self, "unified_parser_cls") and bool(
+            self.extract_reasoning("Well", request)[0]
+        )
+
+
+class BudgetedWhole(Mixin):  # type: ignore[misc]
+    """A mixin for a parser of whole responses, which shows its reasoning parser no request."""
+
+    _budget_prompt: Sequence[int] = ()
+
+    def set_prompt_token_ids(self, prompt_token_ids: Sequence[int]) -> None:
+        super().set_prompt_token_ids(prompt_token_ids)
+        self._budget_prompt = prompt_token_ids
+
+    def adjust_request(self, request: Any) -> Any:
+        request = super().adjust_request(request)
+        self.reasoning_parser.set_prompt_token_ids(self._budget_prompt)
+        return self.reasoning_parser.apply_profile(request)
+
+
+@cache
+def hiding_skips_reasoning() -> bool:
+    """Ask this vLLM whether `include_reasoning: false` starts a chat's grammar at once."""
+    import vllm
+    from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+
+    if not hasattr(ChatCompletionRequest, "resolve_reasoning_ended"):
+        return bool(vllm.__version_tuple__[:2] < (0, 36))  # The older ones cannot be asked.
+    hidden = ChatCompletionRequest(
+        messages=[{"role": "user", "content": ""}], include_reasoning=False
+    )
+    return hidden.resolve_reasoning_ended(None, []) is True
 
 
 @cache
@@ -67,8 +120,25 @@ def budgeted(name: str) -> type:
 def register() -> None:
     """The `vllm.general_plugins` entry point: a parser that the user named keeps its name."""
     name = os.environ.get(WRAP_VARIABLE, "")
-    if name + BUDGETED in ReasoningParserManager.list_registered():
-        ReasoningParserManager.register_module(name, module=budgeted(name))
+    if name + BUDGETED not in ReasoningParserManager.list_registered():
+        return
+    parser = budgeted(name)
+    if hasattr(parser, "unified_parser_cls"):
+        parser = _standing_for_budgeted_whole(name, parser)
+    ReasoningParserManager.register_module(name, module=parser)
+
+
+def _standing_for_budgeted_whole(name: str, parser: Any) -> type:
+    """Parsers such as `hf` only stand for another, and their tool parser must name the same."""
+    from vllm.tool_parsers import ToolParserManager
+
+    plain = parser.unified_parser_cls()
+    whole = type(f"Budgeted{plain.__name__}", (BudgetedWhole, plain), {})
+    choice = {"unified_parser_cls": classmethod(lambda _: whole)}
+    if name in ToolParserManager.list_registered():
+        tools = ToolParserManager.get_tool_parser(name)
+        ToolParserManager.register_module(name, module=type(tools.__name__, (tools,), choice))
+    return type(parser.__name__, (parser,), choice)
 
 
 def __getattr__(name: str) -> type:
@@ -78,10 +148,22 @@ def __getattr__(name: str) -> type:
     return budgeted(name.removesuffix(BUDGETED))
 
 
-def _has_output_format(request: Any) -> bool:
+def _constrains_whole_answer(request: Any) -> bool:
+    """A structural tag does not: the model may think in the free text around its parts."""
     # Where an older vLLM lacks this method, the processor still never forces a masked token.
     extract = getattr(request, "extract_structured_outputs", None)
-    return extract is not None and extract() is not None
+    grammar = extract and extract()
+    return grammar is not None and not grammar.structural_tag
+
+
+def _masks(request: Any, marker: str, tokens: Sequence[int]) -> bool:
+    allowed = getattr(request, "allowed_token_ids", None)
+    biases = getattr(request, "logit_bias", None) or {}
+    return (
+        marker in map(str.strip, getattr(request, "bad_words", None) or ())
+        or bool(allowed and not set(allowed).issuperset(tokens))
+        or any(biases.get(str(token), 0) < 0 for token in tokens)
+    )
 
 
 ReasoningParserManager.register_lazy_module(

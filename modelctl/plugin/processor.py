@@ -9,7 +9,13 @@ from vllm.v1.worker.gpu.sample.logits_processor.interface import LogitsProcessor
 
 from modelctl.budget.profiles import profile_in_force
 from modelctl.budget.report import KERNEL_VARIABLE, KernelReport, write_report
-from modelctl.budget.requests import budget_in_worker, take_over
+from modelctl.budget.requests import (
+    SMALLEST_PENALTY,
+    budget_in_worker,
+    has_raw_prompt,
+    is_cap,
+    take_over,
+)
 
 logger = init_logger("vllm.modelctl")
 
@@ -19,6 +25,13 @@ class BudgetProcessor(LogitsProcessor):  # type: ignore[misc]
     def validate_params(cls, sampling_params: Any) -> None:
         """Runs in the API process, for every endpoint, before the engine gets its copy."""
         take_over(sampling_params)
+        if sampling_params.repetition_penalty < SMALLEST_PENALTY and is_cap(
+            budget_in_worker(sampling_params, profile_in_force(), forced_tokens=0)
+        ):
+            raise ValueError(
+                f"A repetition_penalty below {SMALLEST_PENALTY} would override the thinking "
+                "budget. Use a larger one: 1 is no penalty."
+            )
 
     def __init__(self, vllm_config: Any, req_states: Any) -> None:
         # Imported here, because the API process loads this module too and needs no Triton.
@@ -69,11 +82,16 @@ class BudgetProcessor(LogitsProcessor):  # type: ignore[misc]
         structured = sampling_params.structured_outputs is not None
         forced_tokens = self._budget.text_length(structured)
         budget = budget_in_worker(sampling_params, self._profile, forced_tokens=forced_tokens)
-        if structured and self._grammar_is_first:
+        # A structural tag leaves the text around its parts free, and the model may think there.
+        is_all_answer = structured and not sampling_params.structured_outputs.structural_tag
+        if is_all_answer and self._grammar_is_first:
             budget = None
         # Forcing a token that a grammar has masked fails the request. Other masks are overridden.
         obeys_mask = structured and not _masks_tokens_itself(sampling_params)
-        self._budget.admit(req_idx, budget, structured=structured, obeys_mask=obeys_mask)
+        raw_prompt = has_raw_prompt(sampling_params) and not is_all_answer
+        self._budget.admit(
+            req_idx, budget, structured=structured, obeys_mask=obeys_mask, raw_prompt=raw_prompt
+        )
         return budget is not None
 
     def apply(self, logits: Any, ctx: Any) -> Any:

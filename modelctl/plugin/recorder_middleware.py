@@ -15,7 +15,7 @@ from functools import cache, wraps
 from typing import Any
 
 from modelctl.budget.profiles import profile_in_force
-from modelctl.budget.requests import BUDGET_ARG, budget_in_worker
+from modelctl.budget.requests import BUDGET_ARG, budget_in_worker, has_raw_prompt
 from modelctl.plugin.recorder import TrackedRequest, engine_row, logger, named_stop, recorder
 from modelctl.plugin.recorder_thinking import ThinkingReader
 from modelctl.records.endings import Ending
@@ -248,7 +248,8 @@ class _Generation:
             tokens = tokens[:-1]  # The token that ended it is no thought.
         structured = self._params.structured_outputs is not None
         budget = self._budget(reader, prompt, structured=structured)
-        thinking = reader.read(prompt, tokens, budget, structured=structured)
+        raw = has_raw_prompt(self._params)
+        thinking = reader.read(prompt, tokens, budget, structured=structured, raw_prompt=raw)
         answer = () if thinking.still_open else returned[thinking.answer_from :]
         answered = self._has_text(answer, stop)
         # A stop string or id before any answer is the client's doing, unlike an EOS.

@@ -35,8 +35,10 @@ class ThinkingReader:
         budget: int | None,
         *,
         structured: bool = False,
+        raw_prompt: bool = False,
     ) -> Thinking:
-        progress = Progress(self.markers, self._shortened(prompt), budget, structured=structured)
+        kind = {"structured": structured, "raw_prompt": raw_prompt}
+        progress = Progress(self.markers, self._shortened(prompt), budget, **kind)
         thinking = Thinking(began=progress.phase in _IN_A_SECTION)
         at = closing_tokens = 0
         for stop in [*_places(output, self._in_output), len(output) - 1]:
@@ -45,7 +47,7 @@ class ThinkingReader:
                 before = progress.phase
                 if before is Phase.FORCING and not thinking.ended_by_budget:
                     if output[at] != progress.decision().forced:  # Nothing enforced this budget.
-                        return self.read(prompt, output, None)
+                        return self.read(prompt, output, None, **kind)
                     thinking.ended_by_budget = True
                 progress.advance(output[at])
                 at += 1

@@ -30,13 +30,15 @@ PICKY_TEMPLATE = """
 """
 NGRAM = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1}
 SERVERS = {
-    "plain": ("", [], False),
+    "plain": ("", ["--enable-auto-tool-choice", "--tool-call-parser", "hermes"], False),
     "speculative": ("So.", ["--reasoning-parser", "qwen3"], True),
 }
 LEAD_IN = "Ans:"  # Each byte is a token, and so a step of the engine.
 ANSWER = f"{LEAD_IN}42"
 SCHEMA = {"enum": ["longer than the budget"]}
 JSON_FORMAT = {"type": "json_schema", "json_schema": {"name": "reply", "schema": SCHEMA}}
+NO_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": False}
+TOOL = {"type": "function", "function": {"name": "f", "parameters": NO_ARGUMENTS}}
 streamed_or_not = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 # For what is settled before a request reaches the engine, where drafts change nothing.
 without_drafts = pytest.mark.parametrize("api", ["plain"], indirect=True)
@@ -173,10 +175,47 @@ def with_a_grammar_after_an_open_thought(api, **settings):
     )
 
 
-def test_nothing_is_forced_when_the_grammar_comes_first(api):
+def test_nothing_is_forced_into_the_answer_of_a_hidden_thought(api):
+    """vLLM 0.35 starts this grammar at once, and 0.36 when the thought has ended."""
     reply = with_a_grammar_after_an_open_thought(api, include_reasoning=False)
-    with_the_stop_token = len(json.dumps("a" * 20)) + 1
-    assert reply["usage"]["completion_tokens"] == with_the_stop_token
+    answer = len(json.dumps("a" * 20)) + 1  # With the stop token.
+    thinking = DEFAULT + len(api.cut_at(0)[0]) + 1
+    assert reply["usage"]["completion_tokens"] in (answer, thinking + answer)
+
+
+@without_drafts
+@pytest.mark.parametrize("budget", [{}, {"thinking_token_budget": 4}, {"reasoning_effort": "max"}])
+@pytest.mark.parametrize(
+    "grammar",
+    [
+        {"response_format": JSON_FORMAT},
+        {"tools": [TOOL], "tool_choice": "required"},
+        {"tools": [TOOL], "tool_choice": {"type": "function", "function": {"name": "f"}}},
+    ],
+    ids=["schema", "required", "named"],
+)
+def test_hidden_reasoning_before_a_grammar_is_cut(api, grammar, budget):
+    hidden = {"messages": QUESTION, "include_reasoning": False, "max_tokens": 80}
+    reply = api.post("/v1/chat/completions", **hidden, **grammar, **budget)
+    assert reply["usage"]["completion_tokens_details"]["reasoning_tokens"] <= DEFAULT + 1
+
+
+@without_drafts
+def test_hidden_reasoning_is_cut_on_the_other_routes(api):
+    text = {"format": {"type": "json_schema", "name": "reply", "schema": SCHEMA}}
+    assert json.loads(api.responses(include_reasoning=False, text=text)[1]) in SCHEMA["enum"]
+    omitted = {"type": "adaptive", "display": "omitted"}
+    config = {"format": {"type": "json_schema", "schema": SCHEMA}}
+    reply = api.post(
+        "/v1/messages", messages=QUESTION, max_tokens=80, thinking=omitted, output_config=config
+    )
+    assert reply["stop_reason"] == "end_turn"
+
+
+def test_a_worked_example_does_not_lift_the_budget(api):
+    prompt = "Q: 1+1?\n<think>Easy.</think>2\nQ: 6*7?\n"
+    assert api.complete(prompt) == "<think>" + api.raw_cut_at(DEFAULT)
+    assert api.complete(prompt, thinking_token_budget=2) == "<think>" + api.raw_cut_at(2)
 
 
 def test_a_thought_that_is_switched_off_is_closed_before_the_grammar(api):
@@ -251,10 +290,47 @@ def test_anthropic_messages(api, stream):
 
 
 @without_drafts
-def test_beam_search_is_out_of_reach(api):
-    """The manual says so. If this fails, a vLLM release has changed it."""
-    text = api.complete("<think>", use_beam_search=True, max_tokens=CEILING + 2, temperature=0)
-    assert text.endswith(thought(CEILING + 2))
+@pytest.mark.parametrize(
+    ("path", "body", "reason"),
+    [
+        ("/v1/completions", {"prompt": "<think>", "use_beam_search": True}, "Beam search"),
+        ("/v1/chat/completions", {"use_beam_search": True, "stream": True}, "Beam search"),
+        ("/invocations", {"use_beam_search": "true"}, "Beam search"),
+        ("/v1/chat/completions", {"bad_words": ["<think>"]}, "masks <think>"),
+        ("/v1/chat/completions", {"logit_bias": {TOKEN_IDS["<think>"]: -100}}, "masks <think>"),
+        ("/v1/chat/completions", {"allowed_token_ids": [*b"abc"]}, "masks <think>"),
+        ("/v1/chat/completions", {"repetition_penalty": 1e-9}, "repetition_penalty"),
+    ],
+)
+def test_what_no_budget_could_hold_is_refused(api, path, body, reason):
+    asked = body if "prompt" in body else {"messages": QUESTION, **body}
+    refusal = api.http.post(path, json={"max_tokens": 20, **asked})
+    assert refusal.status_code == 400
+    assert reason in refusal.json()["error"]["message"]
+
+
+@without_drafts
+def test_beam_search_runs_with_thinking_off(api):
+    reasoning, answer = api.chat(use_beam_search=True, reasoning_effort="none", max_tokens=3)
+    assert (reasoning, bool(answer)) == ("", True)
+
+
+@without_drafts
+def test_null_asks_for_nothing(api):
+    assert api.chat(thinking_token_budget=None, reasoning_effort="low") == api.cut_at(LOW)
+    assert api.responses(thinking_token_budget=None) == api.cut_at(DEFAULT)
+
+
+@without_drafts
+def test_a_budget_in_another_routes_field_is_kept(api):
+    assert api.complete("<think>", reasoning_effort="low") == api.raw_cut_at(LOW)
+    assert api.complete("<think>", thinking_token_budget=-1) == api.raw_cut_at(CEILING)
+    assert api.responses(reasoning={"max_tokens": 2}) == api.cut_at(2)
+    assert api.responses(reasoning_effort="low") == api.cut_at(LOW)
+    assert api.messages(thinking_token_budget=2) == api.cut_at(2)
+    for path, messages in (("/invocations", QUESTION), ("/v1/chat/completions/batch", [QUESTION])):
+        reply = api.post(path, messages=messages, max_tokens=40, thinking_budget=2)
+        assert reply["choices"][0]["message"]["reasoning"] == thought(2)
 
 
 @without_drafts

@@ -6,9 +6,16 @@ import pytest
 
 from modelctl.budget import requests
 from modelctl.budget.format import ReasoningFormat, Switch
+from modelctl.budget.policy import Profile
 from modelctl.budget.profiles import load_profile
 from modelctl.budget.requests import NO_CAP, budget_in_parser
-from modelctl.budget.vendor_fields import on_chat, on_messages
+from modelctl.budget.vendor_fields import (
+    beam_search_refusal,
+    on_chat,
+    on_completions,
+    on_messages,
+    on_responses,
+)
 
 ON, OFF = ({"chat_template_kwargs": {"enable_thinking": value}} for value in (True, False))
 
@@ -92,3 +99,42 @@ def test_off_in_another_spelling_beats_the_servers_default(monkeypatch, also, bu
 def test_other_efforts_cap_nothing_under_open():
     request = SimpleNamespace(model_fields_set=(), reasoning_effort="minimal")
     assert budget_in_parser(request, {}, load_profile("open"), forced_tokens=1) is None
+
+
+@pytest.mark.parametrize(
+    ("body", "budget"),
+    [
+        ({}, None),
+        ({"thinking_budget": 7}, 7),
+        ({"custom_params": {"thinking_budget": 7}}, 7),
+        ({"thinking": {"type": "enabled", "budget_tokens": 7}}, 7),
+        ({"enable_thinking": False}, 0),
+        ({"thinking_token_budget": 3, "thinking_budget": 7}, 3),
+        ({"thinking_token_budget": "many"}, "many"),
+    ],
+)
+def test_completions_and_responses_read_other_fields_too(body, budget):
+    for rewritten in (on_completions(body, load_profile("action")), on_responses(body)):
+        assert rewritten.get("thinking_token_budget") == budget
+
+
+@pytest.mark.parametrize(
+    ("profile", "body", "is_refused"),
+    [
+        (Profile("open"), {}, False),
+        (Profile("open"), {"reasoning_effort": "low"}, False),
+        (Profile("open"), {"thinking_token_budget": 9}, True),
+        (Profile("open"), {"chat_template_kwargs": {"thinking_budget": 9}}, True),
+        (Profile("efforts", efforts={"low": 9}), {"reasoning_effort": "low"}, True),
+        (Profile("soft", default=9), {}, True),
+        (Profile("soft", default=9), {"thinking_token_budget": -1}, False),
+        (Profile("soft", default=9), {"use_beam_search": "false"}, False),
+        (Profile("hard", ceiling=9), {"thinking_token_budget": -1}, True),
+        (Profile("hard", ceiling=9), {"messages": [], **OFF}, False),
+        (Profile("hard", ceiling=9), {"prompt": "<think>", **OFF}, True),
+    ],
+)
+def test_beam_search_is_refused_only_under_a_cap(profile, body, is_refused):
+    switch = Switch("enable_thinking", True, False, on_by_default=True)
+    refusal = beam_search_refusal({"use_beam_search": True, **body}, profile, switch)
+    assert bool(refusal) == is_refused

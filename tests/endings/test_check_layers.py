@@ -145,6 +145,17 @@ def test_thinking_that_is_off_by_default_is_switched_on(layer):
     assert outcome_of(layer, answer).result == "passed"
 
 
+def test_hidden_reasoning_that_escapes_before_a_schema_fails():
+    def answer(body):
+        if body.get("include_reasoning", True):
+            return reply(body, "m" * body["thinking_token_budget"])
+        return httpx.Response(200, json=chat("length", output=body["max_tokens"], content=None))
+
+    outcome = outcome_of("budget", answer)
+    assert outcome.result == "failed"
+    assert "hidden reasoning and a schema" in outcome.detail
+
+
 BARE = ReasoningFormat(
     *("<think>", "</think>", "</think>", "qwen3", "<|im_start|>assistant"), trained="\n</think>\n"
 )

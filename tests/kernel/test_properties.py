@@ -21,13 +21,18 @@ class Request:
     prompt: list[int]
     budget: int | None
     structured: bool
+    raw_prompt: bool = False
     output: list[int] = field(default_factory=list)
 
     def expected(self, markers, drafts):
         if self.budget is None:
             return Decision()
         output = self.output + drafts
-        return decide(markers, self.prompt, output, self.budget, structured=self.structured)
+        return decide(markers, self.prompt, output, self.budget, **self.kind)
+
+    @property
+    def kind(self):
+        return {"structured": self.structured, "raw_prompt": self.raw_prompt}
 
 
 def random_markers(random):
@@ -67,13 +72,13 @@ def random_request(random, markers):
     if random.random() < 0.6:
         prompt += random.choice(markers.starts)
     budget = random.choice([None, 0, 1, 2, 3, 5, 8, 2**40])
-    return Request(prompt, budget, structured=random.random() < 0.2)
+    return Request(
+        prompt, budget, structured=random.random() < 0.2, raw_prompt=len(prompt) % 2 == 0
+    )
 
 
 def admit(engine, slot, request):
-    engine.admit(
-        slot, request.prompt, request.output, request.budget, structured=request.structured
-    )
+    engine.admit(slot, request.prompt, request.output, request.budget, **request.kind)
 
 
 def random_drafts(random, markers, request):

@@ -16,10 +16,11 @@ from modelctl.explain.findings import WRAP_UP_TOKENS
 from modelctl.explain.values import Json, quoted
 from modelctl.records.endings import Ending
 from modelctl.servers.checks.outcome import Failure, Outcome, Result, inconclusive, passed, skipped
-from modelctl.servers.checks.probe import QUESTION, THINKING_ON, Probe, Refused, Reply
+from modelctl.servers.checks.probe import QUESTION, THINKING_ON, Probe, Refused, Reply, ServerError
 
 HARD_QUESTION = "How many primes lie between 100 and 200? Think it through step by step."
 BUDGETS = (4, 12)
+ONE_WORD = {"type": "json_schema", "json_schema": {"name": "answer", "schema": {"enum": ["many"]}}}
 RETOKENISING_ERROR = 2
 HARMONY_EFFORTS = ("low", "medium", "high")
 
@@ -98,6 +99,7 @@ def budget(probe: Probe) -> Outcome:
         return inconclusive("No reasoning came back, so there was nothing to measure.")
     detail = f"Budgets of {BUDGETS[0]} and {BUDGETS[1]} gave {small} and {large} tokens of thinking"
     if abs((large - small) - (BUDGETS[1] - BUDGETS[0])) <= RETOKENISING_ERROR:
+        _require_budget_when_hidden(probe)
         return passed(
             f"{detail}, and clean answers." if format_in(probe.launch.env) else f"{detail}."
         )
@@ -120,6 +122,28 @@ def _thinking_under(probe: Probe, tokens: int) -> int | None:
         detail = f"With a budget of {tokens}, the model thought for {spent} tokens."
         raise Failure(detail, probe.logs)
     return spent
+
+
+def _require_budget_when_hidden(probe: Probe) -> None:
+    """Releases of vLLM differ on whether hidden reasoning comes before a schema's grammar.
+
+    The text is withheld and the answer is one word, so the count of tokens is the measure.
+    """
+    allowed = BUDGETS[0] + WRAP_UP_TOKENS
+    limits = {"thinking_token_budget": BUDGETS[0], "max_tokens": 2 * allowed}
+    hidden = {"include_reasoning": False, "response_format": ONE_WORD}
+    try:
+        choice = probe.ask(HARD_QUESTION, **limits, **hidden, **THINKING_ON).choice
+    except ServerError:
+        raise
+    except Refused:
+        return  # What a server refuses cannot escape.
+    if (choice.output_tokens or 0) > allowed:
+        raise Failure(
+            f"With hidden reasoning and a schema, a budget of {BUDGETS[0]} was not enforced: "
+            f"the model wrote {choice.output_tokens} tokens for a one-word answer.",
+            f"Load the current plugin: modelctl restart {probe.launch.name}",
+        )
 
 
 def efforts(probe: Probe) -> Outcome:

@@ -20,11 +20,11 @@ def kept(pytestconfig):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-@pytest.mark.parametrize("sampler", ["top-k", "top-p", "both"])
+@pytest.mark.parametrize("sampler", ["top-k", "top-p", "both", "wide"])
 def test_a_ban_removes_one_token_and_no_more_are_kept(kept, sampler):
     assert kept[sampler]["banned"] == kept[sampler]["banned, by sorting"]
 
 
-@pytest.mark.parametrize("sampler", ["top-k", "top-p", "both"])
+@pytest.mark.parametrize("sampler", ["top-k", "top-p", "both", "wide"])
 def test_a_forced_token_is_still_certain(kept, sampler):
     assert kept[sampler]["forced"] == 1

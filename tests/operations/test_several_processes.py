@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.endings.served import COMPLETIONS, harness
 from tests.operations.served import Served
+from tests.servers.responses.served import COMPLETIONS, harness
 from tests.support.processes import free_port, is_alive, wait_until
 
 pytestmark = pytest.mark.vllm

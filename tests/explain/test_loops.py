@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.endings.samples import chat, completion, flags, verdicts
+from tests.explain.samples import chat, completion, flags, verdicts
 
 WORDS = ["sum", "term", "so", "prime", "wait", "then", "odd", "root", "check", "holds", "left"]
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from modelctl.explain import streams
-from tests.endings.samples import anthropic, chat, chunk, lines, model_output, responses, sse
+from tests.explain.samples import anthropic, chat, chunk, lines, model_output, responses, sse
 
 DONE = "[DONE]"
 OK = "HTTP/1.1 200 OK\r\ndate: today\r\ncontent-type: application/json\r\n\r\n"

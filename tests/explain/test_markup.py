@@ -5,7 +5,7 @@ import json
 import pytest
 
 from modelctl.explain import markup
-from tests.endings.samples import TOOLS, calling, chat, flags
+from tests.explain.samples import TOOLS, calling, chat, flags
 
 BAR = "\uff5c"
 BODY = '{"name": "get_weather", "arguments": {"city": "Oslo"}}'

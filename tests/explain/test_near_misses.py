@@ -10,7 +10,7 @@ from modelctl.explain.judge import judge
 from modelctl.explain.request import RequestReader, read_request
 from modelctl.servers.live import record
 from tests.cli.stand_in import launch_at
-from tests.endings.samples import (
+from tests.explain.samples import (
     TOOLS,
     calling,
     chat,

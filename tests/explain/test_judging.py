@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.endings.samples import (
+from tests.explain.samples import (
     CALL,
     TOOLS,
     anthropic,

@@ -26,7 +26,7 @@ CONTEXT = 640
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 RESPONSES, MESSAGES = "/v1/responses", "/v1/messages"
 THINK = "<think>Hm</think>"
-PUPPET = ("--logits-processors", "tests.endings.puppet:Puppet")
+PUPPET = ("--logits-processors", "tests.servers.responses.puppet:Puppet")
 
 
 def after_a_pause():
@@ -113,7 +113,7 @@ class Served:
 @contextmanager
 def serving(home, model, *flags):
     port = free_port()
-    env = {"PYTHONPATH": Path(__file__).parents[2], "VLLM_SERVER_DEV_MODE": "1"}
+    env = {"PYTHONPATH": Path(__file__).parents[3], "VLLM_SERVER_DEV_MODE": "1"}
     naming = ("--name", NAME, "--served-model-name", NAME, "--port", port, "--api-key", KEY)
     naming += (OTHER_KEY, "--allowed-origins", json.dumps([PAGE]))
     naming += ("--additional-config", json.dumps({"token": SECRET}))

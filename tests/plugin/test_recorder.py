@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import threading
 import time
 from types import SimpleNamespace
 
@@ -11,6 +12,7 @@ from modelctl.plugin import recorder, recorder_middleware
 from modelctl.plugin.recorder_middleware import RecordEndings
 from modelctl.plugin.recorder_runs import RETRIES_HEADER, FollowRuns
 from modelctl.records import record, run_log
+from modelctl.records.record import Row
 from tests.support.processes import wait_until
 
 RUN = "0123456789abcdef"
@@ -141,3 +143,23 @@ def test_a_full_disk_shows_as_dropped_rows(log):
     reader = run_log.RunLogReader(log)
     assert not log.is_symlink()
     assert (reader.new_rows(), reader.dropped) == ([], True)
+
+
+def test_each_limit_warns_once_a_minute():
+    alarm = recorder.CutAlarm()
+    rows = [(0, "max-tokens"), (1, "max-tokens"), (2, "context-limit"), (3, "eos")]
+    first, second, other, whole = (alarm.warning_for(Row(*row, 10, 20)) for row in rows)
+    assert "max_tokens" in first
+    assert "--max-model-len 30" in other
+    assert (second, whole) == (None, None)
+    assert "1 more" in alarm.warning_for(Row(61, "max-tokens", 10, 20))
+
+
+def test_a_stalled_disk_drops_rows_and_says_so_once(monkeypatch, caplog):
+    monkeypatch.setattr(recorder, "MAX_WAITING_WRITES", 2)
+    monkeypatch.setattr(recorder, "logger", logging.getLogger("recorder"))
+    disk, thaw = recorder.BackgroundWriter(), threading.Event()
+    for _ in range(10):
+        disk.submit(thaw.wait)
+    assert caplog.text.count("too slow") == 1
+    thaw.set()

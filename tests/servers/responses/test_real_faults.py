@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.endings.served import PUPPET, THINK, after_a_pause, harness, serving
+from tests.servers.responses.served import PUPPET, THINK, after_a_pause, harness, serving
 
 pytestmark = [pytest.mark.vllm, pytest.mark.xdist_group("served")]
 

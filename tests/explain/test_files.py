@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.endings.samples import chat, lines
+from tests.explain.samples import chat, lines
 
 PACKED = gzip.compress(lines(chat(), chat("length")).encode())
 

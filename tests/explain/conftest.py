@@ -1,7 +1,5 @@
 import pytest
 
-from tests.endings.served import served  # noqa: F401 (a fixture)
-
 
 @pytest.fixture
 def explain(cli, home):

@@ -12,7 +12,7 @@ from modelctl.records.engine_settings import EngineSettings
 from modelctl.servers.checks.outcome import Failure
 from modelctl.servers.checks.probe import Probe
 from modelctl.servers.checks.run import LAYERS
-from tests.endings.samples import chat, chunk, sse
+from tests.explain.samples import chat, chunk, sse
 
 EOS = "\x03"
 SERVER = EngineSettings(

@@ -6,7 +6,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.endings.served import CHAT, KEY, NAME, OTHER_KEY, PAGE, SECRET
+from tests.servers.responses.served import CHAT, KEY, NAME, OTHER_KEY, PAGE, SECRET
 
 pytestmark = [pytest.mark.vllm, pytest.mark.xdist_group("served")]
 

@@ -6,8 +6,8 @@ import httpx
 import pytest
 
 from modelctl.servers.checks import ramp
-from tests.endings.samples import CALL, TOOLS
-from tests.endings.served import (
+from tests.explain.samples import CALL, TOOLS
+from tests.servers.responses.served import (
     CHAT,
     COMPLETIONS,
     CONTEXT,

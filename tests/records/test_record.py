@@ -1,8 +1,6 @@
-"""The record, and the recorder's behaviour where a real server cannot be made to show it."""
+"""The record's file, and what `status` counts in it."""
 
-import logging
 import struct
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from zlib import crc32
 
@@ -10,8 +8,6 @@ import pytest
 from prometheus_client.samples import Sample
 
 from modelctl import paths
-from modelctl.plugin import recorder
-from modelctl.plugin.recorder import CutAlarm
 from modelctl.records import record
 from modelctl.records.record import Row
 from modelctl.servers.live.truncation import record_path, truncation
@@ -91,23 +87,3 @@ def test_prometheus_cannot_say_which_limit():
     assert (found.cut_by_context, found.abandoned) == (None, None)
     assert "context or max_tokens" in found.warnings[0]
     assert truncation("q", "a", None).finished is None
-
-
-def test_each_limit_warns_once_a_minute():
-    alarm = CutAlarm()
-    rows = [(0, "max-tokens"), (1, "max-tokens"), (2, "context-limit"), (3, "eos")]
-    first, second, other, whole = (alarm.warning_for(Row(*row, 10, 20)) for row in rows)
-    assert "max_tokens" in first
-    assert "--max-model-len 30" in other
-    assert (second, whole) == (None, None)
-    assert "1 more" in alarm.warning_for(Row(61, "max-tokens", 10, 20))
-
-
-def test_a_stalled_disk_drops_rows_and_says_so_once(monkeypatch, caplog):
-    monkeypatch.setattr(recorder, "MAX_WAITING_WRITES", 2)
-    monkeypatch.setattr(recorder, "logger", logging.getLogger("recorder"))
-    disk, thaw = recorder.BackgroundWriter(), threading.Event()
-    for _ in range(10):
-        disk.submit(thaw.wait)
-    assert caplog.text.count("too slow") == 1
-    thaw.set()

@@ -14,7 +14,7 @@ from modelctl.errors import BadInput
 from modelctl.explain import documents
 from modelctl.explain.batch import OutsideEvidence, Summary, explain_all
 from modelctl.explain.exchanges import read_file
-from tests.endings.samples import (
+from tests.explain.samples import (
     anthropic,
     calling,
     chat,

@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 from modelctl.explain.exchanges import read_file
-from tests.endings.samples import chat, model_output
+from tests.explain.samples import chat, model_output
 
 if sys.version_info >= (3, 14):
     import zipfile

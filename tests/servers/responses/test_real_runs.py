@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.endings.served import (
+from tests.servers.responses.served import (
     CHAT,
     COMPLETIONS,
     CONTEXT,

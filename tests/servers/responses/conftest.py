@@ -1,0 +1,1 @@
+from tests.servers.responses.served import served  # noqa: F401 (a fixture)

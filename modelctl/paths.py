@@ -22,6 +22,10 @@ def secrets_dir() -> Path:
     return config_home() / "modelctl" / "secrets"
 
 
+def secrets_gitignore() -> Path:
+    return secrets_dir() / ".gitignore"
+
+
 def profiles_dir() -> Path:
     return config_home() / "modelctl" / "profiles"
 

@@ -3,10 +3,13 @@ from typing import Annotated
 import typer
 
 from modelctl.cli import options, server_line
+from modelctl.cli.key_choice import KeyChoice
 from modelctl.cli.narration import Narrator
 from modelctl.cli.settings import Settings, with_settings
 from modelctl.servers.definition import store
+from modelctl.servers.definition.edits import Edits
 from modelctl.servers.operations import adding
+from modelctl.servers.operations.starting import StartRequest
 
 
 @with_settings
@@ -15,6 +18,7 @@ def command(
     *,
     name: server_line.Name = None,
     settings: Settings,
+    new_api_key: options.NewApiKey = False,
     runtime: server_line.RuntimeName = None,
     force: Annotated[
         bool, typer.Option("--force", help="Save it even if the plan says that it does not fit.")
@@ -27,8 +31,15 @@ def command(
     It takes the same line as `start`.
     """
     request = server_line.request_from(words or [], name, runtime, settings)
-    with Narrator(as_json, dry_run).narrating() as narrator:
-        server, changes, changed = adding.add(request, narrator, force=force, dry_run=dry_run)
+    narrator = Narrator(as_json, dry_run)
+
+    def add(edits: Edits) -> adding.Added:
+        with narrator.narrating():
+            chosen = StartRequest(request.name, edits)
+            return adding.add(chosen, narrator, force=force, dry_run=dry_run)
+
+    choice = KeyChoice("add", request.name, request.edits, as_json, new_api_key, dry_run, force)
+    server, changes, changed = choice.run(add)
     name, path = server.name, store.path_of(server.name)
     if dry_run:
         headline = f"{name} would be saved in {path}"

@@ -6,11 +6,13 @@ import io
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 
 import typer
 from typer.core import TyperCommand
 
+from modelctl import paths
 from modelctl.cli import output
 from modelctl.errors import BadInput, Exit, ModelctlError
 from modelctl.wording import did_you_mean
@@ -124,10 +126,25 @@ def _split(words: list[str]) -> tuple[list[str], list[str]]:
     return words[:at], ["--", *words[at:]]
 
 
+def _protect_older_secrets() -> None:
+    """Once, for secrets that an earlier release saved: mark their files and hide them from git."""
+    with suppress(OSError):
+        if paths.secrets_dir().is_dir() and not paths.secrets_gitignore().exists():
+            from modelctl.router import settings
+            from modelctl.servers.definition import store
+
+            for name in store.names():
+                store.mark_key(name)
+            settings.mark_key()
+            store.make_secrets_dir()
+
+
 def _run(verb: str, words: list[str]) -> int | None:
     if verb not in SUMMARIES:
         hint = did_you_mean(verb, SUMMARIES) or "See `modelctl --help`."
         raise BadInput(f"There is no command {verb!r}.", hint, code="usage")
+    if verb != "run" and "--dry-run" not in words:
+        _protect_older_secrets()
     if not words:
         # With nothing to parse, Typer would still import Pydantic, and double the start-up time.
         return _function_of(verb)()

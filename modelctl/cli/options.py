@@ -10,6 +10,10 @@ Name = Annotated[
     typer.Argument(metavar="[NAME]", help="The server. May be left out when there is only one."),
 ]
 
+NewApiKey = Annotated[
+    bool, typer.Option("--new-api-key", help="Make an API key, save it and show it once.")
+]
+
 # The guard
 Force = Annotated[bool, typer.Option("--force", help="Go on even if that ends requests.")]
 Wait = Annotated[

@@ -3,9 +3,12 @@ from typing import Annotated
 import typer
 
 from modelctl.cli import options, server_line
+from modelctl.cli.key_choice import KeyChoice
 from modelctl.cli.narration import Narrator, drain_options
 from modelctl.cli.settings import Settings, with_settings
+from modelctl.servers.definition.edits import Edits
 from modelctl.servers.operations import replacing
+from modelctl.servers.operations.outcome import Outcome
 
 
 @with_settings
@@ -19,6 +22,7 @@ def command(
     *,
     model: Annotated[str | None, typer.Option(metavar="MODEL", help="Serve another model.")] = None,
     settings: Settings,
+    new_api_key: options.NewApiKey = False,
     wait: options.Wait = False,
     timeout: options.Timeout = None,
     force: Annotated[
@@ -34,6 +38,11 @@ def command(
     name, flags = server_line.changes_from(words or [], settings)
     edits = settings.edits(flags, model=model)
     drain = drain_options(force, wait, timeout, dry_run)
-    with Narrator(as_json, dry_run).narrating() as narrator:
-        outcome = replacing.restart(name, edits, drain, narrator)
-    narrator.report_start(outcome)
+    narrator = Narrator(as_json, dry_run)
+
+    def restart(chosen: Edits) -> Outcome:
+        with narrator.narrating():
+            return replacing.restart(name, chosen, drain, narrator)
+
+    choice = KeyChoice("restart", name, edits, as_json, new_api_key, dry_run, force or drain.wait)
+    narrator.report_start(choice.run(restart))

@@ -8,6 +8,7 @@ import typer
 from modelctl.cli import options, output, router_view
 from modelctl.errors import BadInput, NotReady
 from modelctl.router import presence
+from modelctl.servers.definition import keys
 from modelctl.supervisors.base import SUPERVISOR_VARIABLE
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class Unset(StrEnum):
 
 
 _UNSET: dict[Unset, dict[str, Any]] = {
-    Unset.api_key: {"api_key": None},
+    Unset.api_key: {"api_key": None, "key_is_lost": False},
     Unset.allow_origin: {"allow_origins": []},
 }
 
@@ -51,8 +52,12 @@ def command(
         str | None, _option("127.0.0.1 unless given. Any other needs a key.", metavar="ADDRESS")
     ] = None,
     api_key: Annotated[
-        str | None, _option(f"Opens every server. Or set {KEY_VARIABLE}.", metavar="KEY")
+        list[str] | None, _option(f"Opens every server. Or set {KEY_VARIABLE}.", metavar="KEY")
     ] = None,
+    new_api_key: options.NewApiKey = False,
+    no_api_key: Annotated[
+        bool, _option("Serve without a key, even beyond loopback. It is saved.", "--no-api-key")
+    ] = False,
     allow_origin: Annotated[
         list[str] | None, _option("Let this origin's web pages in. Repeatable.", metavar="ORIGIN")
     ] = None,
@@ -79,12 +84,14 @@ def command(
     the foreground, and saves nothing.
     """
     action = action or Action.status
-    given = {"host": host, "port": port, "api_key": api_key, "allow_origins": allow_origin or None}
+    given = {"host": host, "port": port, "allow_origins": allow_origin or None}
     given |= {"max_wait": max_wait, "max_held": max_held}
     given |= {"max_held_mib": max_held_mib, "max_body_mib": max_body_mib}
     edits = {name: value for name, value in given.items() if value is not None}
+    edits |= _key_edits(api_key or [], new=new_api_key, none=no_api_key)
     for used, which, actions in (
         (edits or unset, "Settings", ("start", "enable", "run")),
+        (new_api_key, "New keys must be saved, so they", ("start", "enable")),
         (force or timeout is not None, "--force and --timeout", ("stop",)),
         (follow or lines is not None, "--follow and --lines", ("logs",)),
     ):
@@ -102,12 +109,42 @@ def command(
             _logs(lines, follow=follow)
         case Action.run:
             _run(edits, unset)
-        case Action.start:
-            _start(_settings(edits, unset), as_json=as_json)
         case Action.stop:
             _stop(timeout, force=force, as_json=as_json)
-        case Action.enable | Action.disable:
-            _at_boot(_settings(edits, unset) if action is Action.enable else None, as_json=as_json)
+        case Action.disable:
+            _at_boot(None, as_json=as_json)
+        case Action.start | Action.enable:
+            settings = _settings(edits, unset)
+            try:
+                (_start if action is Action.start else _at_boot)(settings, as_json=as_json)
+            finally:
+                if new_api_key:
+                    _show_if_saved(settings.api_key, as_json=as_json)
+
+
+def _key_edits(given: list[str], *, new: bool, none: bool) -> dict[str, Any]:
+    if len(given) > 1:
+        message = "--api-key is given twice, and the router has only one key."
+        hint = "Give it once. A server's own key opens that server through the router too."
+        raise BadInput(message, hint, code="bad-api-key")
+    if len(given) + new + none > 1:
+        message = "--api-key, --new-api-key and --no-api-key exclude each other."
+        raise BadInput(message, "Give one of them.", code="bad-api-key")
+    if not (given or new or none):
+        return {}
+    return _with_key(keys.new_key() if new else next(iter(given), None))
+
+
+def _with_key(key: str | None) -> dict[str, Any]:
+    return {"api_key": key, "no_api_key": key is None, "key_is_lost": False}
+
+
+def _show_if_saved(key: str | None, *, as_json: bool) -> None:
+    from modelctl.cli.key_choice import show_new_key
+    from modelctl.router import settings
+
+    if key and settings.load().api_key == key:
+        show_new_key(key, settings.secrets_path(), as_json=as_json)
 
 
 def _settings(
@@ -116,7 +153,7 @@ def _settings(
     from modelctl.router import settings
 
     key = os.environ.pop(KEY_VARIABLE, None)  # no server is to inherit it
-    changes: dict[str, Any] = {"api_key": key} if key and typed else {}
+    changes: dict[str, Any] = _with_key(key) if key and typed else {}
     for name in unset or ():
         changes |= _UNSET[name]
     return replace(settings.load(), **changes | edits)
@@ -127,6 +164,8 @@ def _start(settings: "Settings", *, as_json: bool) -> None:
 
     with output.progress() as progress:
         running, changed = control.start(settings, progress)
+    if settings.endpoint.exposed and not settings.api_key:
+        output.warn(f"It has no API key, so anyone who can reach {settings.host} can use it.")
     router_view.report_start(running, changed=changed, as_json=as_json)
 
 

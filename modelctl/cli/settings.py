@@ -47,6 +47,10 @@ class Settings:
     unset: Annotated[
         list[str] | None, _valued("--unset", "FLAG", "Remove a saved flag, variable or setting.")
     ] = None
+    no_api_key: Annotated[
+        bool | None,
+        Option("--no-api-key", help="Serve without a key, even beyond loopback. It is saved."),
+    ] = None
     emulate: Annotated[
         bool | None, _switch("emulate", "Run vLLM on the CPU, slowly, to rehearse.")
     ] = None

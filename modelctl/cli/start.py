@@ -3,11 +3,14 @@ from typing import Annotated
 import typer
 
 from modelctl.cli import options, output, server_line
+from modelctl.cli.key_choice import KeyChoice
 from modelctl.cli.narration import Narrator, drain_options
 from modelctl.cli.settings import Settings, with_settings
 from modelctl.errors import BadInput
 from modelctl.servers.definition import store
+from modelctl.servers.definition.edits import Edits
 from modelctl.servers.operations import adding, replacing, starting
+from modelctl.servers.operations.outcome import Outcome
 
 
 @with_settings
@@ -16,6 +19,7 @@ def command(
     *,
     name: server_line.Name = None,
     settings: Settings,
+    new_api_key: options.NewApiKey = False,
     runtime: server_line.RuntimeName = None,
     replace: Annotated[
         str | None,
@@ -42,17 +46,25 @@ def command(
     if (no_wait and replace) or (timeout is not None and not replace):
         raise BadInput("--timeout goes with --replace, and --no-wait does not.")
     request = server_line.request_from(words or [], name, runtime, settings)
-    try:
-        with Narrator(as_json, dry_run).narrating() as narrator:
+    narrator = Narrator(as_json, dry_run)
+
+    def launch(edits: Edits) -> Outcome:
+        chosen = starting.StartRequest(request.name, edits)
+        with narrator.narrating():
             if replace:
                 drain = drain_options(force, True, timeout, dry_run)
-                outcome = replacing.swap(request, store.resolve_name(replace), drain, narrator)
-            else:
-                outcome = starting.start(
-                    request, narrator, force=force, dry_run=dry_run, wait=not no_wait
-                )
-                if not (outcome.changed or dry_run):
-                    adding.save_router_keys(request, narrator)
+                return replacing.swap(chosen, store.resolve_name(replace), drain, narrator)
+            outcome = starting.start(
+                chosen, narrator, force=force, dry_run=dry_run, wait=not no_wait
+            )
+            if not (outcome.changed or dry_run):
+                adding.save_live_settings(chosen, narrator)
+            return outcome
+
+    more = bool(replace or force or no_wait)
+    choice = KeyChoice("start", request.name, request.edits, as_json, new_api_key, dry_run, more)
+    try:
+        outcome = choice.run(launch)
     except KeyboardInterrupt:
         output.note(
             f"A load that has begun goes on. See `modelctl status`, or stop {request.name}."

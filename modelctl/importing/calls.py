@@ -1,6 +1,7 @@
 """What the readers of the three kinds of source have in common."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +15,10 @@ if TYPE_CHECKING:
 
 MAX_STEPS = 20_000
 MAX_CHARACTERS = 2**20
+
+_COMMENT = re.compile(r"(?<!\S)#.*")
+_KEY_SPOKEN_OF = re.compile(r"(?<!unset )(?<!-u )\bVLLM_API_KEY|--api[-_]key")
+_ANOTHER_SECRET = re.compile(r"(?i)(?<![a-z])(hf|hugging|ssl|tls|ssh|aws|s3|wandb)")
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,8 @@ class Call:
     """The command that stops the old launch."""
 
     at_boot: bool = False
+    key_sign: str | None = None
+    """Why to think that it has an API key, should none be found."""
 
     @property
     def program(self) -> str:
@@ -54,6 +61,21 @@ class Call:
 
     def without(self, *things: str) -> "Call":
         return replace(self, left_out=(*self.left_out, *things))
+
+    def written_as(self, text: str) -> "Call":
+        """Note whether its source speaks of a key, which an unset variable may then hide."""
+        found = _KEY_SPOKEN_OF.search(_COMMENT.sub("", text))
+        return replace(self, key_sign=f"{found[0]} has no value here") if found else self
+
+    def missing(self, env_file: object) -> "Call":
+        """Note a file of variables that could not be read."""
+        return replace(self, key_sign=f"{env_file} could not be read")
+
+    def given_secrets(self, secrets: Iterable[str]) -> "Call":
+        """Note secrets that an engine or systemd hands over, unless they are plainly others."""
+        if all(_ANOTHER_SECRET.search(secret) for secret in secrets):
+            return self
+        return replace(self, key_sign="it is handed a secret that modelctl cannot read")
 
     def host_path(self, path: str) -> Path | None:
         """Where a file that it names lies on this machine. None if only its image has it."""

@@ -11,6 +11,7 @@ from modelctl.importing.mistakes import require_no_strays
 from modelctl.importing.unknown import first_unknown, require_known
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.secrets import is_secret
+from modelctl.servers.definition import keys
 from modelctl.servers.definition.edits import holds_relative_path
 from modelctl.servers.definition.endpoint import Endpoint
 from modelctl.servers.definition.server import SCALAR_KEYS, Server, gpu_list, name_for
@@ -33,7 +34,8 @@ class Conversion:
         require_known([*call.words, *(container.source_text if container else [])])
         require_known([*call.env, *call.env.values(), call.environment or ""])
         require_no_strays(call.words)
-        model, flags = _VLLM.parse(self._with_config_found(list(call.words[1:])))
+        words = self._with_config_found(list(call.words[1:]))
+        model, flags, given = _VLLM.read_line(words, _VLLM.tested_flags)
         if model is None:
             raise BadInput("The launch names no model.", code="no-launch")
         flags = {
@@ -47,6 +49,7 @@ class Conversion:
         server = Server(name_for(model) if name is None else name, model, port=port, flags=flags)
         server = self._with_variables(server, dict(call.env))
         server = self._in_container(server, container) if container else self._on_host(server)
+        server = self._with_key(server, sum(each.name == keys.FLAG for each in given))
         self._describe_address(server)
         return server
 
@@ -142,6 +145,26 @@ class Conversion:
         host = published.host if Endpoint(server.flags["host"], 0).exposed else "127.0.0.1"
         return replace(server, port=published.port, flags=flags | {"host": host})
 
+    def _with_key(self, server: Server, times_given: int) -> Server:
+        """A key that the launch had, or may have had, is either saved or known to be missing."""
+        call = self.call
+        if times_given > 1:
+            self.warnings.append("--api-key is given twice. As in vLLM, only the last one counts.")
+        found = keys.find(server, call.environ)
+        if found.source is keys.Source.SHELL:
+            self.notes.append(f"Its key is the {_VLLM.key_variable} that this shell exports.")
+        if found.keys:
+            return replace(keys.settled(server, found), key_history=None)
+        is_empty = times_given > 0 or _VLLM.key_variable in call.env
+        if not (is_empty or call.key_sign) or _VLLM.rank(server.flags):
+            return server
+        sign = "the key is empty here" if is_empty else call.key_sign
+        self.warnings.append(
+            f"It has no API key, though the old launch may have had one: {sign}. Its first start "
+            "asks for it. Give the old one with --api-key KEY, and its clients go on working."
+        )
+        return keys.lost(server)
+
     def _describe_address(self, server: Server) -> None:
         host = server.flags.get("host")
         if host is None or not Endpoint(host, 0, socket_path=server.flags.get("uds")).exposed:
@@ -150,10 +173,10 @@ class Conversion:
             f"It listens on {host}, beyond loopback, as the old launch did. "
             "To keep it to this machine, start it with --host 127.0.0.1."
         )
-        if not (server.flags.get("api-key") or server.env.get("VLLM_API_KEY")):
+        if not keys.is_expected(server):
             self.warnings.append(
-                "It has no API key, so anyone who can reach it can use it. "
-                "Start it with --api-key KEY."
+                "It has no API key, so its first start asks you to choose: "
+                "--new-api-key, --api-key KEY, --host 127.0.0.1 or --no-api-key."
             )
 
 

@@ -45,6 +45,10 @@ def container_call(call: Call) -> Call | None:
         if name == "name" and not call.stop:
             sudo = ["sudo"] * ("sudo" in call.left_out)
             call = replace(call, stop=shlex.join([*sudo, call.program, "stop", value]))
+        if name == "secret":
+            call = call.given_secrets([value])
+        if name == "env-file" and not first_unknown(value, call.directory):
+            call = call.written_as(read_source(Path(call.directory, value)))
         if name == "restart":
             container.restart = value
         if not take_option(container, name, value, call):

@@ -68,6 +68,8 @@ def _placed(call: Call, name: str, options: dict[str, str], program: str) -> Cal
         in_project = "--project" in options or _is_project(project)
         if not call.environment or (in_project and "--active" not in options):
             call = replace(call, environment=f"{project}/.venv")
+        if env_file := given("--env-file"):
+            call = call.missing(env_file)
         return call.without(
             *(f"uv run {key}" for key in ("--with", "--env-file") if key in options)
         )

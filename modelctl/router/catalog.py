@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from modelctl.errors import ModelctlError
 from modelctl.runtimes import runtime_named
-from modelctl.servers.definition import store
+from modelctl.servers.definition import keys, store
 from modelctl.servers.definition.server import Server
 from modelctl.servers.live import record
 from modelctl.servers.live.instance import Instance
@@ -36,8 +36,8 @@ def read_all() -> dict[str, Entry]:
 
 def of_launch(launch: Launch, saved: Server | None = None) -> Entry:
     server, runtime = launch.server, launch.runtime
-    keys = [*filter(None, [launch.api_key]), *runtime.api_keys(server.flags, launch.env)]
-    return Entry(launch.name, saved, runtime.model_names(server.expanded_model, launch.flags), keys)
+    models = runtime.model_names(server.expanded_model, launch.flags)
+    return Entry(launch.name, saved, models, launch.api_keys)
 
 
 def serving(model: str, entries: Iterable[Entry]) -> list[Entry]:
@@ -47,11 +47,18 @@ def serving(model: str, entries: Iterable[Entry]) -> list[Entry]:
 
 
 def waking_environ(name: str) -> dict[str, str]:
-    """As with `restart`, what the last launch copied from its shell is kept."""
-    launch = None
+    """As with `restart`, what the last launch copied from its shell is kept, but for its key."""
+    last = record.read_if_sound(name)
+    environ = keys.without_variable(last.server, last.shell_env) if last else {}
     with suppress(ModelctlError):
-        launch = record.read(name)
-    return {**(launch.shell_env if launch else {}), **os.environ}
+        return environ | _routers_environ(store.load(name), last)
+    return environ | dict(os.environ)
+
+
+def _routers_environ(server: Server, last: Launch | None) -> dict[str, str]:
+    """A key that was exported when the router started must not replace a server's own."""
+    has_own = keys.find(server, {}, last.api_keys if last else []).keys
+    return keys.without_variable(server, os.environ) if has_own else dict(os.environ)
 
 
 def _read(name: str) -> Entry | None:
@@ -69,5 +76,7 @@ def _read(name: str) -> Entry | None:
     runtime = runtime_named(saved.runtime)
     if runtime.rank(saved.flags):
         return None
-    keys = runtime.api_keys(saved.flags, waking_environ(name) | saved.env)
-    return Entry(name, saved, runtime.model_names(saved.expanded_model, saved.flags), keys)
+    models = runtime.model_names(saved.expanded_model, saved.flags)
+    last = record.read_if_sound(name)
+    found = keys.find(saved, _routers_environ(saved, last), last.api_keys if last else [])
+    return Entry(name, saved, models, found.keys)

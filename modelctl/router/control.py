@@ -30,7 +30,7 @@ _POLL_SECONDS = 0.02
 
 def start(settings: Settings, progress: Progress) -> tuple[Presence, bool]:
     """The running router, and whether anything was done. Other settings restart it."""
-    settings.require_key_if_exposed()
+    settings.require_key()
     with _one_command_at_a_time():
         old, units = presence.running(), _units()
         if old and old.settings == asdict(settings) and old.report() is not None:
@@ -64,7 +64,7 @@ def stop(timeout: float, progress: Progress, *, force: bool) -> bool:
 
 
 def enable(settings: Settings) -> None:
-    settings.require_key_if_exposed()
+    settings.require_key()
     units = _require_units()
     with _one_command_at_a_time():
         old = presence.running()

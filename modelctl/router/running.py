@@ -35,7 +35,7 @@ def run(settings: Settings, supervisor: str) -> None:
         with _passed_socket() or _own_socket(settings) as listener:
             host, port = listener.getsockname()[:2]
             settings = replace(settings, host=host, port=port)
-            settings.require_key_if_exposed()
+            settings.require_key()
             _begin_log(echo=supervisor != "detached")
             os.chdir("/")  # it must not keep a disk from being unmounted
             # A request takes up to three descriptors, and shells allow 1,024.
@@ -65,7 +65,7 @@ def _passed_socket() -> socket.socket | None:
 
 
 def _own_socket(settings: Settings) -> socket.socket:
-    settings.require_key_if_exposed()
+    settings.require_key()
     require_free_port(settings.endpoint)
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     return socket.create_server((settings.host, settings.port), family=family, backlog=BACKLOG)

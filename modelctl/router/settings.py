@@ -3,21 +3,28 @@
 import ipaddress
 import re
 import tomllib
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 from modelctl import paths
 from modelctl.errors import BadInput
-from modelctl.files import private_dir, read_settings, write_atomically
+from modelctl.files import read_settings, write_atomically
 from modelctl.router import presence
+from modelctl.servers.definition import keys, store
 from modelctl.servers.definition.endpoint import LOOPBACK, Endpoint
 from modelctl.servers.definition.server import seconds_in
 from modelctl.wording import did_you_mean
 
 _MIB = 2**20
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/\s?#]+")
-_KINDS = {str: "text in quotes", int: "a whole number", list: "a list of texts"}
+_KINDS = {
+    str: "text in quotes",
+    int: "a whole number",
+    list: "a list of texts",
+    bool: "true or false",
+}
 
 
 @dataclass(frozen=True)
@@ -29,7 +36,10 @@ class Settings:
     max_held: int = 1024
     max_held_mib: int = 256
     max_body_mib: int = 64
+    no_api_key: bool = False
     api_key: str | None = field(default=None, repr=False)
+    key_is_lost: bool = False
+    """Whether router.toml speaks of a key that is nowhere to be found."""
 
     def __post_init__(self) -> None:
         # As a browser writes them.
@@ -68,26 +78,33 @@ class Settings:
     def max_body_bytes(self) -> int:
         return self.max_body_mib * _MIB
 
-    def require_key_if_exposed(self) -> None:
-        if self.endpoint.exposed and self.api_key is None:
-            raise BadInput(
-                f"On {self.host}, anyone who can reach this machine could use its servers.",
-                "Add --api-key KEY, or --host 127.0.0.1",
-                code="needs-api-key",
-            )
+    def require_key(self) -> None:
+        """Refuse to go without a key that is lost, or beyond loopback without its owner's leave."""
+        if self.key_is_lost:
+            raise keys.lost_refusal("The router", secrets_path(), None)
+        if self.endpoint.exposed and not (self.api_key or self.no_api_key):
+            raise keys.open_refusal("The router", self.host, None)
 
 
 def path() -> Path:
     return paths.servers_dir().with_name("router.toml")
 
 
+def secrets_path() -> Path:
+    return store.secrets_path("_router")  # no server's name begins so
+
+
 def load() -> Settings:
     defaults = {item.name: getattr(Settings(), item.name) for item in fields(Settings)}
-    del defaults["api_key"]
-    table = _table(path(), defaults) | _table(_secrets_path(), {"api_key": ""})
-    # A key that is gone from the file was taken out. A file that is gone may have been lost.
-    if not _secrets_path().exists() and (last := presence.last()):
-        table["api_key"] = last.settings["api_key"]
+    del defaults["api_key"], defaults["key_is_lost"]
+    table = _table(path(), defaults) | _table(secrets_path(), {"api_key": ""})
+    if not table.get("api_key"):
+        is_marked = keys.is_marked(_text()) or "api_key" in table
+        # An earlier release marked nothing, and left an empty secrets file where it had no key.
+        may_be_lost = is_marked or not (secrets_path().exists() or table.get("no_api_key"))
+        last = presence.last() if may_be_lost else None
+        table["api_key"] = last.settings["api_key"] if last else None
+        table["key_is_lost"] = is_marked and not table["api_key"]
     try:
         return Settings(**table)
     except BadInput as error:
@@ -99,16 +116,27 @@ def save(settings: Settings) -> None:
     import tomlkit
 
     values, defaults = asdict(settings), asdict(Settings())
-    private_dir(paths.secrets_dir())
+    store.make_secrets_dir()
     if key := values.pop("api_key"):
-        write_atomically(_secrets_path(), tomlkit.dumps({"api_key": key}))
-    document = tomlkit.parse(read_settings(path()) if path().exists() else "")
+        write_atomically(secrets_path(), tomlkit.dumps({"api_key": key}))
+    document = tomlkit.parse(_text())
     for name, value in values.items():
         if document.get(name, defaults[name]) != value:
             document[name] = value
-    write_atomically(path(), tomlkit.dumps(document))
+    write_atomically(path(), keys.marked(tomlkit.dumps(document), has_key=bool(key)))
     if not key:
-        write_atomically(_secrets_path(), "")
+        write_atomically(secrets_path(), "")
+
+
+def mark_key() -> None:
+    """Mark a router.toml whose key an earlier release saved."""
+    with suppress(BadInput):
+        if load().api_key and not keys.is_marked(_text()):
+            write_atomically(path(), keys.marked(_text(), has_key=True))
+
+
+def _text() -> str:
+    return read_settings(path()) if path().exists() else ""
 
 
 def _table(file: Path, examples: dict[str, Any]) -> dict[str, Any]:
@@ -129,7 +157,3 @@ def _table(file: Path, examples: dict[str, Any]) -> dict[str, Any]:
         if type(value) is not kind or (kind is list and {*map(type, value)} - {str}):
             raise wrong(f"{name} must be {_KINDS[kind]}.")
     return table
-
-
-def _secrets_path() -> Path:
-    return paths.secrets_dir() / "_router.toml"  # no server's name begins so

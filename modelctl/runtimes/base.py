@@ -79,6 +79,9 @@ class Runtime(ABC):
 
     has_emulator = False
 
+    key_variable: str | None = None
+    """The variable from which it takes an API key when it is given no --api-key."""
+
     flush_path: str | None = None
     """The runtime's own route for dropping prefixes. Without one, the gate does it."""
 
@@ -130,9 +133,6 @@ class Runtime(ABC):
     def served_name(self, model: str, flags: Flags) -> str: ...
 
     @abstractmethod
-    def api_key(self, flags: Flags, env: Mapping[str, str]) -> str | None: ...
-
-    @abstractmethod
     def opening(self, environ: Mapping[str, str], *, plain: bool, keyed: bool) -> Opening | None:
         """What such a launch leaves open. None if it asks every request for its key."""
 
@@ -146,10 +146,6 @@ class Runtime(ABC):
     def model_names(self, model: str, flags: Flags) -> list[str]:
         """All that a request may give as its `model`: served names, then adapters."""
         return [self.served_name(model, flags)]
-
-    def api_keys(self, flags: Flags, env: Mapping[str, str]) -> list[str]:
-        """Every key that opens a server with this definition."""
-        return [key] if (key := self.api_key(flags, env)) else []
 
     def stores_responses(self, env: Mapping[str, str]) -> bool:
         """Whether it keeps responses in memory for clients to fetch later."""

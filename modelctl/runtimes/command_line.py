@@ -71,6 +71,11 @@ def _overridden(earlier: Given, later: Given) -> str:
             f"The line names both {later.value} and {earlier.value}, and a server has one model.",
             "Leave one out. To change a server's model: modelctl restart NAME --model MODEL",
         )
+    if later.name == "api-key":
+        hint = "Give it once. vLLM takes several keys after it: --api-key FIRST SECOND"
+        raise BadInput(
+            f"{flag} is given twice, and the first would be lost.", hint, code="bad-api-key"
+        )
     if isinstance(earlier.value, list | dict):
         message = f"{flag} is given twice, and the first would be lost."
         raise BadInput(message, "Give it once, with all of its values.")

@@ -51,9 +51,18 @@ def test_an_empty_key_or_a_lost_secrets_file_opens_nothing(server):
     server.do("restart", env={"VLLM_API_KEY": ""})
     assert opened_by(server) == [KEY]
 
-    secrets.write_text("# no key any more\n")
-    assert "this one has none" in str(server.do("restart")["warnings"])
-    assert "any" in opened_by(server)
+    secrets.write_text("")
+    assert "keeps its last launch's" in str(server.do("restart")["warnings"])
+    assert opened_by(server) == [KEY]
+
+
+def test_a_running_server_is_not_stopped_for_an_open_one(server):
+    pid = server.start("--api-key", KEY)["pid"]
+    opening = ("--host", "0.0.0.0", "--unset", "api-key")
+    assert server.do("restart", *opening, exit=2)["error"]["code"] == "needs-api-key"
+    swap = StandIn(server.home, "b", server.port).start("--replace", "s", *opening, exit=2)
+    assert swap["error"]["code"] == "needs-api-key"
+    assert (server.status()["pid"], opened_by(server)) == (pid, [KEY])
 
 
 def test_a_removal_that_add_saved_holds_for_the_next_launch(server):

@@ -10,6 +10,7 @@ import pytest
 from modelctl import paths
 from modelctl.errors import BadInput
 from modelctl.router import presence, room, settings
+from modelctl.servers.definition import store
 from modelctl.supervisors.proc import Process
 
 
@@ -33,6 +34,28 @@ def test_its_key_outlasts_the_secrets_file_until_it_is_unset():
     assert settings.load() == keyed
     settings.save(replace(keyed, api_key=None))
     assert settings.load().api_key is None
+
+
+@pytest.mark.parametrize("left", [None, "", 'api_key = ""'])
+def test_it_does_not_start_on_another_host_without_its_key(cli, left):
+    settings.save(settings.Settings(api_key="hush"))
+    settings.secrets_path().unlink() if left is None else settings.secrets_path().write_text(left)
+    assert cli("router", "start", "--json", exit=2).json()["error"]["code"] == "needs-api-key"
+
+
+def test_its_owners_leave_to_go_without_a_key_is_saved():
+    settings.save(settings.Settings(host="0.0.0.0", no_api_key=True))
+    settings.load().require_key()
+    with pytest.raises(BadInput, match="no API key"):
+        replace(settings.load(), no_api_key=False).require_key()
+
+
+def test_nothing_is_evicted_for_a_server_that_would_be_open(fleet, monkeypatch):
+    fleet.add("b", "--on-demand")
+    store.save(replace(store.load("b"), flags={"host": "0.0.0.0"}))
+    monkeypatch.setattr(room, "fewest", lambda candidates, _fits: candidates)
+    with pytest.raises(BadInput, match="no API key"):
+        room.victims_for("b", ["a"])
 
 
 def test_nothing_is_evicted_for_a_server_whose_runtime_is_broken(fleet, monkeypatch):

@@ -80,8 +80,11 @@ def test_under_systemd_its_own_restart_refuses_nobody(systemd_home, new_fleet):
 @pytest.mark.parametrize(
     ("words", "said"),
     [
-        ("start --host 0.0.0.0", "Add --api-key"),
-        ("run --host 0.0.0.0", "Add --api-key"),
+        ("start --host 0.0.0.0", "--no-api-key"),
+        ("run --host 0.0.0.0", "--no-api-key"),
+        ("start --api-key a --api-key b", "given twice"),
+        ("start --api-key a --no-api-key", "exclude each other"),
+        ("run --new-api-key", "modelctl router start|enable"),
         ("start --host example", "must be an IP address"),
         ("start --port 70000", "between 1 and 65535"),
         ("start --max-wait 5", "with its unit"),

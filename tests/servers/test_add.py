@@ -23,13 +23,6 @@ def test_a_line_that_start_refuses_saves_nothing(cli, stand_in, model, words):
     assert store.names() == []
 
 
-def test_it_says_that_an_exported_key_is_not_saved(cli, stand_in, model, monkeypatch):
-    monkeypatch.setenv("VLLM_API_KEY", "hush")
-    line = ("add", model, "--emulate", "--dry-run")
-    assert "--api-key" in cli(*line, exit=0).stderr
-    assert "--api-key" not in cli(*line, "--api-key", "hush", exit=0).stderr
-
-
 def test_a_model_that_cannot_fit_needs_force(cli, stand_in, nvml, seven_b):
     nvml.add(8)
     cli("add", seven_b, exit=6)

@@ -39,7 +39,7 @@ def test_each_problem_is_found(doctor, home, stand_in, nvml, monkeypatch):
         found = doctor()
     problems = {name for name, check in found.items() if check["level"] == "problem"}
     assert problems == {"server file", "driver", "plugin", "disk", "ports", "exposure"}
-    assert found["exposure"]["fix"] == "modelctl restart open --api-key KEY"
+    assert found["exposure"]["fix"] == "modelctl add open --new-api-key"
 
 
 @pytest.mark.systemd

@@ -85,11 +85,6 @@ def test_what_vllms_libraries_read_is_inherited(dry_run, monkeypatch):
     assert dry_run()["env"].keys() >= set(names)
 
 
-def test_exposure_without_a_key_draws_a_warning(dry_run):
-    assert "--api-key" in str(dry_run("--host", "0.0.0.0")["warnings"])
-    assert "--api-key" not in str(dry_run("--host", "0.0.0.0", "--api-key", "k")["warnings"])
-
-
 def test_a_flag_of_another_release_is_passed_on(dry_run, home):
     info = home.root / "env/lib/python3/site-packages/vllm-0.36.0.dist-info"
     info.rename(info.with_name("vllm-0.40.0.dist-info"))

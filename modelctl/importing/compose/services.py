@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from modelctl.errors import BadInput
-from modelctl.importing.calls import Call, Reading
+from modelctl.importing.calls import Call, Reading, read_source
 from modelctl.importing.compose.project import Project, Table, listed, table
 from modelctl.importing.compose.variables import read_dotenv
 from modelctl.importing.container import Container, first_gpus
@@ -40,6 +40,7 @@ def read_compose(text: str, path: Path | None, here: Call, reading: Reading) -> 
     for name, definition in document["services"].items():
         stop = shlex.join([*compose, "stop", str(name)])
         outer = Call((), str(folder), inherited=project.variables, label=str(name), stop=stop)
+        outer = outer.written_as(str(definition))
         told = len(reading.warnings), len(reading.left_out)
         service = Service(project, document, project.expanded(table(definition, name)), outer)
         if service.launches():
@@ -75,6 +76,7 @@ class Service:
         if "entrypoint" in keys:
             container.entrypoint = _words(keys.pop("entrypoint"))
         keys.pop("env_file", None)
+        self.outer = self.outer.given_secrets(map(str, listed(keys.get("secrets"))))
         container.file_env = self.read_env_files(required=False)
         for name, value in table(keys.pop("environment", None), "environment").items():
             self._take("env", self.project.expanded(name) + ("" if value is None else f"={value}"))
@@ -101,7 +103,9 @@ class Service:
             path = self.project.folder / Path(str(entry.get("path"))).expanduser()
             needed = required and str(entry.get("required")).lower() != "false"
             if not needed and (first_unknown(str(path)) or not path.is_file()):
+                self.outer = self.outer.missing(path.name)
                 continue
+            self.outer = self.outer.written_as(read_source(path))
             if entry.get("format") == "raw":
                 variables |= raw_env_file(path, self.outer)
             else:

@@ -42,7 +42,7 @@ def read_script(
     text: str, call: Call, reading: Reading, arguments: list[str] | None, path: str | None = None
 ) -> None:
     variables = Variables(reading, {}, set(), arguments=arguments, script=path)
-    Script(reading, State.inside(call, variables)).run(text)
+    Script(reading, State.inside(call.written_as(text), variables)).run(text)
 
 
 @dataclass

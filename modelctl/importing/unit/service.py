@@ -55,6 +55,7 @@ def read_unit(text: str, path: Path | None, reading: Reading) -> None:
         stop=stop,
         at_boot=bool(at_boot),
     )
+    call = _with_key_signs(call, sections, manager)
     for name, section in sections.items():
         read = {"Service": _READ, "Container": (*_QUADLET_OPTIONS, "Image", "Exec", "PodmanArgs")}
         reading.left_out += [
@@ -68,6 +69,19 @@ def read_unit(text: str, path: Path | None, reading: Reading) -> None:
     for line in service.get("ExecStart", []):
         for command in filter(None, commands(line)):
             reading.follow(replace(call, words=tuple(_command(command, manager, call, reading))))
+
+
+def _with_key_signs(call: Call, sections: dict[str, Section], manager: Manager) -> Call:
+    """Note the ways in which systemd may give it a key that cannot be read from here."""
+    service, container = sections.get("Service", {}), sections.get("Container", {})
+    given = [*service.items(), *container.items()]
+    lines = [line for key, values in given if key != "UnsetEnvironment" for line in values]
+    credentials = [line for key in service if "Credential" in key for line in service[key]]
+    call = call.written_as("\n".join(lines))
+    for setting in service.get("EnvironmentFile", []):
+        if not glob.glob(pattern := manager.expanded(setting.removeprefix("-"))):  # noqa: PTH207
+            call = call.missing(pattern)
+    return call.given_secrets([*credentials, *container.get("Secret", [])])
 
 
 def _drop_ins(path: Path | None) -> list[Path]:

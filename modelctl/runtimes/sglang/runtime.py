@@ -111,9 +111,6 @@ class Sglang(Runtime):
     def served_name(self, model: str, flags: Flags) -> str:
         return str(flags.get("served-model-name", model))
 
-    def api_key(self, flags: Flags, env: Mapping[str, str]) -> str | None:
-        return flags.get("api-key") or None
-
     def opening(self, environ: Mapping[str, str], *, plain: bool, keyed: bool) -> Opening:
         if not keyed:
             detail = "SGLang allows every origin, so any web page that you open can use it."

@@ -81,7 +81,7 @@ def to_config(flags: Flags) -> dict[str, Any]:
     for name, value in flags.items():
         if name.startswith("-"):
             raise BadInput(f"{name} could reach vLLM only on a command line.", "Use its long name.")
-        spelling, *words = _words(name, value)
+        spelling, *words = _words(name, value, FLAGS)
         if FLAGS.look_up(f"--{name}")[0].kind == "repeated":
             config |= {f"{name}={item}": True for item in value}
         else:  # a key that is true stands for itself, as --flag=-value must

@@ -32,6 +32,7 @@ class Vllm(Runtime):
     engine_ping_path = "/health_generate"
     load_timeout_variable = "VLLM_ENGINE_READY_TIMEOUT_S"
     has_emulator = True
+    key_variable = "VLLM_API_KEY"
     failures = FAILURES
     cache_variables = {  # noqa: RUF012
         "VLLM_CACHE_ROOT": "vllm",
@@ -95,18 +96,12 @@ class Vllm(Runtime):
     def served_name(self, model: str, flags: Flags) -> str:
         return str(flags.get("served-model-name", [model])[0])
 
-    def api_key(self, flags: Flags, env: Mapping[str, str]) -> str | None:
-        return env.get("VLLM_API_KEY") or None
-
     def opening(self, environ: Mapping[str, str], *, plain: bool, keyed: bool) -> Opening | None:
         return exposure.opening(environ, plain=plain, keyed=keyed)
 
     def model_names(self, model: str, flags: Flags) -> list[str]:
         adapters = map(arguments.adapter_name, flags.get("lora-modules", []))
         return [*map(str, flags.get("served-model-name", [model])), *filter(None, adapters)]
-
-    def api_keys(self, flags: Flags, env: Mapping[str, str]) -> list[str]:
-        return flags.get("api-key") or super().api_keys(flags, env)
 
     def stores_responses(self, env: Mapping[str, str]) -> bool:
         return env.get("VLLM_ENABLE_RESPONSES_API_STORE", "0") != "0"

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from modelctl import paths
-from modelctl.errors import ModelctlError
+from modelctl.errors import BadInput, ModelctlError
 from modelctl.memory.gpus import driver_version, visible_gpus
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.base import Opening
@@ -20,9 +20,9 @@ from modelctl.runtimes.vllm.exposure import AUTHENTICATE
 from modelctl.runtimes.vllm.flag_table import TESTED_RELEASE, TESTED_VERSION
 from modelctl.servers.checks.finding import Finding
 from modelctl.servers.checks.images import examine_image
-from modelctl.servers.definition import store
+from modelctl.servers.definition import keys, store
 from modelctl.servers.definition.server import Server
-from modelctl.servers.launch import ports
+from modelctl.servers.launch import keying, ports
 from modelctl.servers.launch.bundle import bundle_with
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.locks import Progress
@@ -200,16 +200,7 @@ def _port_clashes(servers: list[Server]) -> list[Finding]:
 
 
 def _exposure(servers: list[Server]) -> list[Finding]:
-    findings = [
-        Finding(
-            "exposure",
-            "problem",
-            f"{server.name} listens on {host} with no API key.",
-            f"modelctl restart {server.name} --api-key KEY",
-        )
-        for server in servers
-        if (host := _open_host(server))
-    ]
+    findings = list(filter(None, map(_exposure_of, servers)))
     return findings or [Finding("exposure", "ok", "No server is beyond loopback without a key.")]
 
 
@@ -223,9 +214,7 @@ def _open_routes(server: Server) -> Finding | None:
     )
     if runtime.rank(server.flags):
         return None
-    keyed = bool(
-        launch.api_key if launch else server.flags.get("api-key") or environ.get("VLLM_API_KEY")
-    )
+    keyed = bool(launch.api_key if launch else keys.find(server, environ).keys)
     opening = runtime.opening(environ, plain=server.plain, keyed=keyed)
     if (
         not opening
@@ -241,13 +230,22 @@ def _open_routes(server: Server) -> Finding | None:
     )
 
 
-def _open_host(server: Server) -> str | None:
+def _exposure_of(server: Server) -> Finding | None:
     """As it runs now, or else as its file would start it."""
-    launch = (running := Instance.of(server.name)) and running.launch
-    if launch:
-        endpoint, key = launch.endpoint, launch.api_key
+    name, running = server.name, Instance.of(server.name)
+    fix = f"modelctl {'restart' if running else 'add'} {name} --new-api-key"
+    if running:
+        endpoint, key = running.launch.endpoint, running.launch.api_key
     else:
-        environ = os.environ | server.env
-        endpoint = ports.wanted_endpoint(server)
-        key = server.flags.get("api-key") or runtime_named(server.runtime).api_key({}, environ)
-    return endpoint.host if endpoint and endpoint.exposed and not key else None
+        try:
+            key = keying.keyed(server, supervisor="").key
+        except BadInput as refusal:
+            return Finding("exposure", "problem", refusal.message, fix)
+        serves = not runtime_named(server.runtime).rank(server.flags)
+        endpoint = ports.wanted_endpoint(server) if serves else None
+    if key or not (endpoint and endpoint.exposed):
+        return None
+    detail = f"{name} listens on {endpoint.host} with no API key"
+    if server.no_api_key:
+        return Finding("exposure", "warning", f"{detail}, as --no-api-key allows.", fix)
+    return Finding("exposure", "problem", f"{detail}.", fix)

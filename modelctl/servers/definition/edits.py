@@ -9,14 +9,15 @@ from typing import Any
 from modelctl.errors import BadInput
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.flags import Flags, merged
+from modelctl.servers.definition import keys
 from modelctl.servers.definition.mounts import Mount
-from modelctl.servers.definition.server import ROUTER_KEYS, SCALAR_KEYS, Server
+from modelctl.servers.definition.server import LIVE_SETTINGS, SCALAR_KEYS, Server
 from modelctl.wording import did_you_mean
 
 _PATH_FLAG_ENDINGS = ("-dir", "-path", "file", "uds")
 _NEVER_PATHS = ("served-model-name", "api-key", "hf-token")
 _CONTAINER_KEYS = ("image", "engine", "mounts", "engine_args")
-_PLACE_KEYS = ("runtime", "port", "gpus", "executable", "env", *_CONTAINER_KEYS, *ROUTER_KEYS)
+_PLACE_KEYS = ("runtime", "port", "gpus", "executable", "env", *_CONTAINER_KEYS, *LIVE_SETTINGS)
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Edits:
     flags: Flags = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
     unset: list[str] = field(default_factory=list)
+    key: str | None = field(default=None, repr=False)
+    """An API key that modelctl made, or that was typed at its prompt."""
 
 
 def edited(server: Server, edits: Edits) -> Server:
@@ -35,6 +38,7 @@ def edited(server: Server, edits: Edits) -> Server:
         )
     for setting in edits.unset:
         server = _without(server, setting)
+    server = _rekeyed(server, edits)
     edits = _anchored(edits, server.directory)
     flags, scalars = dict(edits.flags), dict(edits.scalars)
     if "port" in flags:  # from a --config file, which the command line wins over
@@ -50,9 +54,24 @@ def edited(server: Server, edits: Edits) -> Server:
 def redefined(old: Server, edits: Edits) -> Server:
     """A pasted line means just what it says, so only the server's place and keys carry over."""
     secret_flags = runtime_named(old.runtime).secret_flags
-    keys = {name: value for name, value in old.flags.items() if name in secret_flags}
+    secrets = {name: value for name, value in old.flags.items() if name in secret_flags}
     place = {key: getattr(old, key) for key in _PLACE_KEYS}
-    return edited(Server(old.name, old.model, **place, flags=keys), edits)
+    kept = Server(old.name, old.model, **place, flags=secrets, key_history=old.key_history)
+    return edited(kept, edits)
+
+
+def _rekeyed(server: Server, edits: Edits) -> Server:
+    """What a line says about the key replaces all that was saved about it, in whichever form."""
+    typed = replace(server, flags=edits.flags, env=edits.env)
+    gives, declines = keys.is_given(typed), bool(edits.scalars.get("no_api_key"))
+    if gives + declines + (edits.key is not None) > 1:
+        message = "A key of your own, --new-api-key and --no-api-key exclude each other."
+        raise BadInput(message, "Give one of them.", code="bad-api-key")
+    if edits.key is not None:
+        keys.require_not_empty(server := keys.holding(server, [edits.key]))
+        return server
+    keys.require_not_empty(typed)
+    return keys.cleared(server) if gives else keys.removed(server) if declines else server
 
 
 def _target(mount: str) -> str:
@@ -60,6 +79,8 @@ def _target(mount: str) -> str:
 
 
 def _without(server: Server, setting: str) -> Server:
+    if keys.is_named(setting, server):
+        return keys.removed(server)
     key = setting.lstrip("-")
     flag = runtime_named(server.runtime).canonical_name(setting)
     if key in server.env:

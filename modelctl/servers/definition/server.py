@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass, field, fields
 from pathlib import Path, PurePath
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from modelctl.errors import BadInput
 from modelctl.runtimes import runtime_named
@@ -15,8 +15,8 @@ from modelctl.servers.definition.mounts import Mount
 # Safe as a file name, as a systemd instance without escaping, and as an argument.
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 ENGINES = ("docker", "podman")
-ROUTER_KEYS = ("on_demand", "idle_stop")
-"""The router reads these from the file, so a change to them needs no restart."""
+LIVE_SETTINGS = ("on_demand", "idle_stop", "no_api_key")
+"""These are only ever read from the file, so a change to them needs no restart."""
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _SPAN = re.compile(r"(\d{1,9}(?:\.\d+)?) *(s(?:ec)?|m(?:in)?|h|d) *")
@@ -48,6 +48,11 @@ class Server:
     mounts: list[str] = field(default_factory=list)
     engine_args: list[str] = field(default_factory=list)
     load_timeout: str | None = None
+    no_api_key: bool = False
+    """Its owner's leave to listen beyond loopback without a key."""
+
+    key_history: Literal["exported", "removed", "lost"] | None = None
+    """Its API key came from a shell, was taken away by its owner, or should be there and is not."""
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -92,7 +97,8 @@ class Server:
         return Path(self.directory or "/").expanduser()
 
 
-SCALAR_KEYS = [item.name for item in fields(Server) if item.name not in ("name", "flags", "env")]
+_NOT_SCALARS = ("name", "flags", "env", "key_history")
+SCALAR_KEYS = [item.name for item in fields(Server) if item.name not in _NOT_SCALARS]
 
 
 class Change(NamedTuple):
@@ -160,4 +166,5 @@ def differences(before: Server, after: Server) -> list[Change]:
 
 def pending_changes(launched: Server, saved: Server) -> list[Change]:
     """The differences that only a restart puts into effect."""
-    return [change for change in differences(launched, saved) if change.setting not in ROUTER_KEYS]
+    changes = differences(launched, saved)
+    return [change for change in changes if change.setting not in LIVE_SETTINGS]

@@ -12,6 +12,7 @@ from modelctl.files import read_settings
 from modelctl.runtimes import RUNTIMES, runtime_named
 from modelctl.runtimes.flags import Flags, as_word
 from modelctl.runtimes.secrets import holds_secret, is_secret
+from modelctl.servers.definition import keys
 from modelctl.servers.definition.server import SCALAR_KEYS, Server
 from modelctl.wording import did_you_mean
 
@@ -22,7 +23,7 @@ _TYPES: dict[str, tuple[type, str]] = {
     **dict.fromkeys(SCALAR_KEYS, _TEXT),
     "port": (int, "a number without quotes"),
     "gpus": (list, "a list, such as [0, 1]"),
-    **dict.fromkeys(("emulate", "plain", "on_demand"), (bool, "true or false")),
+    **dict.fromkeys(("emulate", "plain", "on_demand", "no_api_key"), (bool, "true or false")),
     **dict.fromkeys(("idle_stop", "load_timeout"), (str, 'a time in quotes, such as "15m"')),
     "mounts": (list, 'a list, such as ["/data:/data:ro"]'),
     "engine_args": (list, 'a list, such as ["--memory", "64g"]'),
@@ -33,11 +34,13 @@ _ALSO_VARIABLES = {"image", "engine", "mounts", "plain"}
 
 
 def read(name: str, path: Path, secrets_path: Path) -> Server:
-    table = _parse(path)
-    secrets = _parse(secrets_path) if secrets_path.exists() else {}
+    text = read_settings(path)
+    table, secrets = _parse(text, path), _read_secrets(secrets_path)
     try:
         _check(table)
-        return _server(name, table, secrets)
+        server = _server(name, table, secrets)
+        is_lost = (keys.is_marked(text) or keys.is_expected(server)) and not keys.saved(server)
+        return keys.lost(server) if is_lost else server
     except BadInput as error:
         hint = error.hint or "Correct the file, and run the command again."
         raise BadInput(f"{path}: {error.message}", hint, code="bad-server-file") from None
@@ -51,7 +54,8 @@ def tables(server: Server) -> tuple[Table, Table]:
         for key in SCALAR_KEYS
         if key in ("model", "profile") or getattr(server, key) != getattr(defaults, key)
     }
-    secret: Table = {}
+    is_noted = server.key_history not in (None, "lost")  # the public file's mark tells of a loss
+    secret: Table = {"key_history": server.key_history} if is_noted else {}
     secret_flags = runtime_named(server.runtime).secret_flags
     for name, value in server.flags.items():
         if name in secret_flags or holds_secret(name, value):
@@ -79,7 +83,7 @@ def rewritten(text: str, wanted: Table, server: Server) -> str:
     for key in sections:
         meaning = _variables if key == "env" else lambda table: runtime.from_table(table, folder)
         _rewrite_section(document.setdefault(key, tomlkit.table()), wanted.get(key, {}), meaning)
-    return tomlkit.dumps(document)
+    return keys.marked(tomlkit.dumps(document), has_key=keys.is_expected(server))
 
 
 def _rewrite_section(
@@ -113,9 +117,17 @@ def _toml_value(value: Any) -> Any:
     return table
 
 
-def _parse(path: Path) -> Table:
+def _read_secrets(path: Path) -> Table:
+    secrets = _parse(read_settings(path), path) if path.exists() else {}
+    if wrong := [key for key in ("env", *RUNTIMES) if not isinstance(secrets.get(key, {}), dict)]:
+        message = f"{path}: {wrong[0]} must be a table, headed [{wrong[0]}]."
+        raise BadInput(message, "Correct the file, or put back a copy.", code="bad-server-file")
+    return secrets
+
+
+def _parse(text: str, path: Path) -> Table:
     try:
-        return tomllib.loads(read_settings(path))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         problem = str(error)
     except RecursionError:
@@ -156,11 +168,11 @@ def _server(name: str, table: Table, secrets: Table) -> Server:
         env |= _variables(source.get("env", {}))
     # A line added at the end of the file lands in its last table.
     as_keys = {name.replace("-", "_") for name in flags}
-    for section, keys in ((runtime.name, as_keys), ("env", env.keys() - _ALSO_VARIABLES)):
-        if misplaced := [key for key in SCALAR_KEYS if key in keys]:
+    for section, names in ((runtime.name, as_keys), ("env", env.keys() - _ALSO_VARIABLES)):
+        if misplaced := [key for key in SCALAR_KEYS if key in names]:
             hint = f"Move it above the first [table] heading, out of [{section}]."
             raise BadInput(f"{misplaced[0]} is a setting of the server itself.", hint)
-    return Server(name, **scalars, flags=flags, env=env)
+    return Server(name, **scalars, flags=flags, env=env, key_history=secrets.get("key_history"))
 
 
 def _variables(table: Table) -> dict[str, str]:

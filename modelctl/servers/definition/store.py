@@ -1,19 +1,28 @@
 """Server files. Secrets are kept beside them, so that the files themselves can be shared."""
 
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from modelctl import paths
 from modelctl.errors import BadInput
 from modelctl.files import private_dir, read_settings, write_atomically
-from modelctl.servers.definition import server_file
+from modelctl.servers.definition import keys, server_file
 from modelctl.servers.definition.server import NAME, Server, check_name
 from modelctl.supervisors.processes import running_names
 from modelctl.wording import did_you_mean
 
+BACKUPS = 20
+_IGNORE_ALL = "# Written by modelctl, to keep secrets out of git. Empty it to commit them.\n*\n"
+
 
 def path_of(name: str) -> Path:
     return paths.servers_dir() / f"{check_name(name)}.toml"
+
+
+def secrets_path(name: str) -> Path:
+    return paths.secrets_dir() / f"{name}.toml"
 
 
 def names() -> list[str]:
@@ -36,7 +45,7 @@ def resolve_name(name: str | None) -> str:
 
 
 def load(name: str) -> Server:
-    return server_file.read(name, path_of(name), _secrets_path(name))
+    return server_file.read(name, path_of(name), secrets_path(name))
 
 
 def save(server: Server) -> None:
@@ -47,9 +56,25 @@ def save(server: Server) -> None:
     write_atomically(path, server_file.rewritten(typed, public, server))
 
 
+def mark_key(name: str) -> None:
+    """Mark a file whose key was saved by hand or by an earlier release, if it can be written."""
+    with suppress(BadInput, OSError):
+        text = read_settings(path_of(name))
+        if not keys.is_marked(text) and keys.saved(load(name)):
+            mode = path_of(name).stat().st_mode & 0o777
+            write_atomically(path_of(name), keys.marked(text, has_key=True), mode=mode)
+
+
+def make_secrets_dir() -> None:
+    """Make the folder private, and have git pass it over: people keep ~/.config in a repository."""
+    private_dir(paths.secrets_dir())
+    if not paths.secrets_gitignore().exists():
+        write_atomically(paths.secrets_gitignore(), _IGNORE_ALL)
+
+
 def snapshot(name: str) -> dict[Path, bytes | None]:
     """A server's files as they were typed. Saving its settings again would lose comments."""
-    files = (_secrets_path(name), path_of(name))
+    files = (secrets_path(name), path_of(name))
     return {path: path.read_bytes() if path.exists() else None for path in files}
 
 
@@ -62,25 +87,36 @@ def restore(files: dict[Path, bytes | None]) -> None:
 
 
 def keep_copy(name: str) -> Path:
-    copy = path_of(name).with_suffix(".toml.bak")
-    write_atomically(copy, read_settings(path_of(name)))
-    return copy
+    """Back up a server's file and its secrets as a pair, and move the earlier pairs one down."""
+    mark_key(name)
+    for path, content in snapshot(name).items():
+        copies = _backups_of(path)
+        copies[-1].unlink(missing_ok=True)
+        for older, newer in pairwise(reversed(copies)):
+            if newer.exists():
+                newer.replace(older)
+        if content is not None:
+            write_atomically(copies[0], content.decode())
+    return _backups_of(path_of(name))[0]
 
 
 def delete(name: str) -> None:
-    for path in (_secrets_path(name), path_of(name).with_suffix(".toml.bak"), path_of(name)):
-        path.unlink(missing_ok=True)
+    for path in (secrets_path(name), path_of(name)):
+        for file in (*_backups_of(path), path):
+            file.unlink(missing_ok=True)
+
+
+def _backups_of(path: Path) -> list[Path]:
+    """Newest first: NAME.toml.bak, NAME.toml.bak.1 and so on."""
+    suffixes = [".bak", *(f".bak.{age}" for age in range(1, BACKUPS))]
+    return [path.with_name(path.name + suffix) for suffix in suffixes]
 
 
 def _save_secrets(name: str, secret: dict[str, Any]) -> None:
     import tomlkit
 
     if secret:
-        private_dir(paths.secrets_dir())
-        write_atomically(_secrets_path(name), tomlkit.dumps(secret))
+        make_secrets_dir()
+        write_atomically(secrets_path(name), tomlkit.dumps(secret))
     else:
-        _secrets_path(name).unlink(missing_ok=True)
-
-
-def _secrets_path(name: str) -> Path:
-    return paths.secrets_dir() / f"{name}.toml"
+        secrets_path(name).unlink(missing_ok=True)

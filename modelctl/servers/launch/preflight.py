@@ -14,18 +14,17 @@ from modelctl.runtimes import runtime_named
 from modelctl.runtimes.additions import Additions, LaunchContext
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.toolchain import search_path
+from modelctl.servers.definition import keys
 from modelctl.servers.definition.endpoint import Endpoint
 from modelctl.servers.definition.server import Server
 from modelctl.servers.launch import environment
 from modelctl.servers.launch.allocation import within_allocation
 from modelctl.servers.launch.bundle import Bundle, bundle_with
 from modelctl.servers.launch.fitting import Fitted, Fitting
+from modelctl.servers.launch.keying import keyed
 from modelctl.servers.launch.load_timeout import load_seconds
 from modelctl.servers.launch.ports import endpoint_for
-from modelctl.servers.launch.prerequisites import (
-    in_directory,
-    require_usable_keys,
-)
+from modelctl.servers.launch.prerequisites import in_directory
 from modelctl.servers.launch.settings_id import settings_id
 from modelctl.servers.launch.target import target_of
 from modelctl.servers.live import compiled
@@ -68,8 +67,9 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
     if server.emulate and not runtime.has_emulator:
         message = f"--emulate runs vLLM on the CPU, and has nothing like it for {runtime.title}."
         raise BadInput(message, "Leave it out, or rehearse with vLLM.", code="no-emulator")
-    shell_env = {**options.earlier_env, **environment.inherited(os.environ)}
-    require_usable_keys(runtime.api_keys(server.flags, shell_env | server.env))
+    server, api_key, key_warnings, key_notes = keyed(server, options.supervisor)
+    inherited = {**options.earlier_env, **environment.inherited(os.environ)}
+    shell_env = keys.without_variable(server, inherited)  # a key comes from the definition alone
     server, warnings = within_allocation(server)
     replacing = bool(options.leaving) or options.evicting
     with in_directory(server) as directory:
@@ -123,7 +123,7 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
         shell_env=target.shell_env,
         directory=str(directory),
         endpoint=endpoint,
-        api_key=runtime.api_key(flags, env),
+        api_key=api_key,
         gate=additions.env.get(FOLDER_VARIABLE),
         bundle=str(bundle.path) if bundle else None,
         gpus=fitted.uuids,
@@ -131,14 +131,15 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
         secret_files=command.secret_files | additions.files,
     )
     launch, more = target.complete(launch)
-    warnings += doubts + additions.warnings + more + _key_warnings(launch)
+    warnings += doubts + additions.warnings + more + key_warnings
     warnings += _hub_warnings(checkpoint)
     if endpoint and (gap := runtime.opening(env, plain=server.plain, keyed=bool(launch.api_key))):
         warnings.append(f"{gap.detail} {gap.fix}")
     if options.force or not fitted.refusal:
         progress(f"Checking {runtime.title} {install.version}")
         warnings += target.try_out(launch, replacing=replacing, dry_run=options.dry_run)
-    return Prepared(launch, bundle, fitted.plan, fitted.refusal, warnings, additions.notes)
+    notes = additions.notes + key_notes
+    return Prepared(launch, bundle, fitted.plan, fitted.refusal, warnings, notes)
 
 
 def _listening_at(endpoint: Endpoint | None) -> Additions:
@@ -176,11 +177,3 @@ def _search_paths(
 def _hub_warnings(checkpoint: Checkpoint | None) -> list[str]:
     failure = checkpoint.hub_failure if checkpoint else None
     return [f"{failure.message} Its cached copy was read."] if failure else []
-
-
-def _key_warnings(launch: Launch) -> list[str]:
-    if launch.api_key or launch.endpoint is None:
-        return []
-    if launch.endpoint.exposed:
-        return [f"Anyone who can reach {launch.endpoint.host} can use it. Add --api-key KEY."]
-    return []

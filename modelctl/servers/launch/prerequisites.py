@@ -54,17 +54,6 @@ def check_model(server: Server, environ: Mapping[str, str], *, replacing: bool) 
     return check_weights(model, server.flags, environ, replacing=replacing)
 
 
-def require_usable_keys(keys: list[str]) -> None:
-    """A key that no request can carry would lock modelctl's own probes out."""
-    if any(not (key.isascii() and key.isprintable()) or key.endswith(" ") for key in keys):
-        raise BadInput(
-            "The API key cannot be sent in an HTTP header: it has a line break, a space at its "
-            "end, or a character that is not printable ASCII.",
-            "Correct --api-key or VLLM_API_KEY. A file saved on Windows ends its lines with CR.",
-            code="bad-api-key",
-        )
-
-
 @contextmanager
 def in_directory(server: Server) -> Iterator[Path]:
     directory = server.working_directory.absolute()

@@ -13,6 +13,7 @@ from modelctl.files import open_deleted, private_dir, write_atomically
 from modelctl.runtimes import RUNTIMES, runtime_named
 from modelctl.runtimes.base import Runtime
 from modelctl.runtimes.flags import Flags
+from modelctl.servers.definition import keys
 from modelctl.servers.definition.endpoint import Endpoint
 from modelctl.servers.definition.server import Server
 from modelctl.supervisors import proc, processes
@@ -71,6 +72,11 @@ class Launch:
     @property
     def runtime(self) -> Runtime:
         return runtime_named(self.server.runtime)
+
+    @property
+    def api_keys(self) -> list[str]:
+        """Every key that opens it. One that came from a unit's drop-in is only in `api_key`."""
+        return keys.find(self.server, self.env).keys or list(filter(None, [self.api_key]))
 
     @property
     def served_name(self) -> str:

@@ -6,12 +6,13 @@ from typing import NamedTuple
 from modelctl.servers import locks
 from modelctl.servers.definition import store
 from modelctl.servers.definition.server import (
-    ROUTER_KEYS,
+    LIVE_SETTINGS,
     Change,
     Server,
     differences,
     pending_changes,
 )
+from modelctl.servers.launch.keying import keyed
 from modelctl.servers.launch.preflight import LaunchOptions
 from modelctl.servers.live import neighbours
 from modelctl.servers.live.status import process_status
@@ -30,7 +31,8 @@ def add(request: StartRequest, observer: Observer, *, force: bool, dry_run: bool
     name, progress = request.name, observer.progress
     with locks.server(name, locks.LONG_WAIT_SECONDS, progress), locks.placement(progress):
         saved, server = request.definition()
-        if saved is None or pending_changes(saved, server):
+        with_key = keyed(server, available_supervisor().name).server
+        if saved is None or pending_changes(saved, with_key):
             server = _checked(saved, server, observer, force=force)
         if not dry_run:
             save(saved, server, request, observer)
@@ -44,15 +46,15 @@ def add(request: StartRequest, observer: Observer, *, force: bool, dry_run: bool
     )
 
 
-def save_router_keys(request: StartRequest, observer: Observer) -> None:
+def save_live_settings(request: StartRequest, observer: Observer) -> None:
     """For a `start` that found the server running: these take effect from its file."""
     given, unset = request.edits.scalars, [key.replace("-", "_") for key in request.edits.unset]
-    if not any(key in given or key in unset for key in ROUTER_KEYS):
+    if not any(key in given or key in unset for key in LIVE_SETTINGS):
         return
     with locks.server(request.name, locks.LONG_WAIT_SECONDS, observer.progress):
         wanted = request.definition()[1]
-        keys = {key: getattr(wanted, key) for key in ROUTER_KEYS}
-        store.save(replace(store.load(request.name), **keys))
+        live = {key: getattr(wanted, key) for key in LIVE_SETTINGS}
+        store.save(replace(store.load(request.name), **live))
 
 
 def _checked(saved: Server | None, server: Server, observer: Observer, *, force: bool) -> Server:
@@ -60,11 +62,5 @@ def _checked(saved: Server | None, server: Server, observer: Observer, *, force:
     running = tuple(other.name for other in neighbours.present(besides=[server.name]))
     options = LaunchOptions(available_supervisor().name, force=force, dry_run=True, evicted=running)
     before = saved and replace(saved, port=None)
-    prepared = approve(before, replace(server, port=None), options, observer)
-    launch, pinned = prepared.launch, prepared.launch.server
-    if launch.api_key and not launch.runtime.api_keys(server.flags, server.env):
-        observer.warn(
-            "The API key that this shell exports is not saved, so a start from elsewhere, such as "
-            "the router's, may have none. To save it, add --api-key KEY."
-        )
+    pinned = approve(before, replace(server, port=None), options, observer).launch.server
     return replace(pinned, port=server.port or pinned.port, gpus=server.gpus)

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from modelctl.errors import BadInput, NotReady
 from modelctl.servers import locks
-from modelctl.servers.definition import store
+from modelctl.servers.definition import keys, store
 from modelctl.servers.definition.edits import Edits, edited
 from modelctl.servers.definition.server import Server
+from modelctl.servers.launch.keying import taking_over
 from modelctl.servers.launch.preflight import LaunchOptions, Prepared
 from modelctl.servers.live.status import Status, process_status
-from modelctl.servers.operations import keys
 from modelctl.servers.operations.guard import DrainOptions, Guard
 from modelctl.servers.operations.outcome import Observer, Outcome
 from modelctl.servers.operations.relaunch import relaunch
@@ -26,9 +26,7 @@ def restart(name: str, edits: Edits, drain: DrainOptions, observer: Observer) ->
         before = old.launch.server if old.launch and old.active else saved
         earlier_env = old.launch.shell_env if old.launch else {}
         options = replace(_launch_options(old, drain), earlier_env=earlier_env)
-        server = edited(saved, keys.for_file(edits, saved))
-        server, options = keys.kept(server, edits, options, observer)
-        prepared = approve(before, server, options, observer)
+        prepared = approve(before, edited(saved, edits), options, observer)
         return _replace(
             old, prepared, lambda new: save(saved, new, None, observer), drain, observer
         )
@@ -47,7 +45,8 @@ def swap(request: StartRequest, old_name: str, drain: DrainOptions, observer: Ob
             raise BadInput(f"{request.name} is already running.", f"modelctl stop {old_name}")
         saved, server = request.definition()
         server = replace(server, port=server.port or options.leaving.server.port)
-        server, options = keys.kept(server, request.edits, options, observer)
+        if not any(keys.is_named(setting, server) for setting in request.edits.unset):
+            server = taking_over(server, options.leaving, observer.warn)
         prepared = approve(saved, server, options, observer)
         return _replace(
             old, prepared, lambda new: save(saved, new, request, observer), drain, observer

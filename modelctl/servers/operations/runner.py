@@ -12,6 +12,7 @@ from modelctl import paths
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.files import write_atomically
 from modelctl.servers import gate
+from modelctl.servers.definition import keys
 from modelctl.servers.launch import environment
 from modelctl.servers.live import failure, log_filter, logfile, neighbours, record
 from modelctl.servers.live.instance import Instance
@@ -32,7 +33,7 @@ def repeat(name: str, supervisor: str) -> NoReturn:
         raise BadInput(f"{name} was never started on this machine.", f"modelctl start {name}")
     require_stopped(name)
     launch = replace(recorded, supervisor=supervisor)
-    launch = replace(launch, api_key=launch.runtime.api_key(launch.server.flags, _environ(launch)))
+    launch = replace(launch, api_key=_key_of(launch))
     if launch != recorded:
         record.write(launch)
     if supervisor == "systemd":
@@ -81,14 +82,24 @@ def exec_runtime(launch: Launch, *, echo: bool) -> NoReturn:
     os.execve(argv[0], argv, env)
 
 
+def _key_of(launch: Launch) -> str | None:
+    """The key that the runtime will ask for: the launch's own, or else its unit's drop-in's."""
+    sees_drop_in = launch.supervisor == "systemd" and not launch.server.image
+    unit = keys.cleared(launch.server), os.environ if sees_drop_in else {}
+    found = keys.find(launch.server, launch.env).keys or keys.find(*unit).keys
+    # Losing a drop-in must not open a port to other machines.
+    fallback = launch.api_key if keys.is_open(launch.server, launch.endpoint) else None
+    return next(iter(found), fallback)
+
+
 def _environ(launch: Launch) -> dict[str, str]:
     """The recorded variables, over this process's own."""
     ambient = {key: value for key, value in os.environ.items() if key != SUPERVISOR_VARIABLE}
     if launch.supervisor != "systemd":  # they are a shell's, which must not change a repeat
-        return {k: v for k, v in ambient.items() if not environment.is_inherited(k)} | launch.env
-    # A unit's come from its drop-ins. An empty key in the record does not hide theirs.
-    keys = {k: v for k, v in ambient.items() if launch.runtime.api_keys({}, {k: v})}
-    return ambient | launch.env | {k: v for k, v in keys.items() if not launch.env.get(k)}
+        ambient = {k: v for k, v in ambient.items() if not environment.is_inherited(k)}
+    variable = launch.runtime.key_variable
+    key = {variable: launch.api_key} if variable and launch.api_key else {}
+    return ambient | launch.env | key
 
 
 def _filter_output(secrets: set[str], also_to: list[Path]) -> None:

@@ -33,6 +33,8 @@ def save_changes(read: Server | None, wanted: Server) -> Saved:
         wanted = Server(**_merged(asdict(base), asdict(wanted), asdict(current)))
     if wanted != current:
         store.save(wanted)
+    else:
+        store.mark_key(name)
     return Saved(current, wanted, files, store.snapshot(name))
 
 

@@ -7,14 +7,21 @@ from modelctl.errors import BadInput, NotReady
 from modelctl.servers import locks
 from modelctl.servers.definition import store
 from modelctl.servers.definition.edits import Edits, edited, redefined
-from modelctl.servers.definition.server import Change, Server, differences, pending_changes
+from modelctl.servers.definition.server import (
+    Change,
+    Server,
+    differences,
+    pending_changes,
+    settings,
+)
+from modelctl.servers.launch.keying import keyed
 from modelctl.servers.launch.preflight import LaunchOptions, Prepared, prepare
 from modelctl.servers.live import record
 from modelctl.servers.live.client import PROBE_SECONDS
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.live.record import Launch
 from modelctl.servers.live.status import probed_status
-from modelctl.servers.operations import container, keys, lifecycle, runner
+from modelctl.servers.operations import container, lifecycle, runner
 from modelctl.servers.operations.lifecycle import StartFailed
 from modelctl.servers.operations.outcome import Observer, Outcome
 from modelctl.servers.operations.saving import Saved, save_changes
@@ -33,20 +40,17 @@ class StartRequest:
         """As it is saved, and as it is to be."""
         model = self.edits.scalars.get("model")
         if model and not store.path_of(self.name).exists():
-            runtime = self.edits.scalars["runtime"]
-            new = Server(self.name, model, runtime)
-            return None, edited(new, keys.for_file(self.edits, new))
+            return None, edited(Server(self.name, model, self.edits.scalars["runtime"]), self.edits)
         saved = store.load(self.name)
-        edits = keys.for_file(self.edits, saved)
         if model is None:
-            return saved, edited(saved, edits)
+            return saved, edited(saved, self.edits)
         if model != saved.model:
             raise BadInput(
                 f"The server {self.name} already exists, and serves {saved.model}.",
                 f"Choose another --name, or: modelctl restart {self.name} --model {model}",
                 code="name-taken",
             )
-        return saved, redefined(saved, edits)
+        return saved, redefined(saved, self.edits)
 
 
 def start(
@@ -62,11 +66,11 @@ def start(
         else:
             changed = True
             saved, server = request.definition()
+            options = LaunchOptions(available_supervisor().name, force=force, dry_run=dry_run)
             if server.image and not dry_run:
+                keyed(server, options.supervisor)  # a refusal should not wait for a long pull
                 container.fetch_image(server, progress)
             with locks.placement(progress):
-                options = LaunchOptions(available_supervisor().name, force=force, dry_run=dry_run)
-                server, options = keys.kept(server, request.edits, options, observer)
                 prepared = approve(saved, server, options, observer)
                 launch = prepared.launch
                 if dry_run:
@@ -84,10 +88,8 @@ def run_in_foreground(name: str, observer: Observer, *, force: bool) -> NoReturn
     progress = observer.progress
     with locks.server(name, locks.LONG_WAIT_SECONDS, progress), locks.placement(progress):
         runner.require_stopped(name)
-        server = store.load(name)
         options = LaunchOptions(Foreground.name, force=force)
-        server, options = keys.kept(server, Edits(), options, observer)
-        prepared = approve(None, server, options, observer)
+        prepared = approve(None, store.load(name), options, observer)
         install(prepared, observer)
         lifecycle.halt(name, progress)
         record.write(prepared.launch)
@@ -120,15 +122,22 @@ def save(
     saved: Server | None, server: Server, request: StartRequest | None, observer: Observer
 ) -> Saved:
     """Write to the server's file what has changed since it was read as `saved`."""
-    redefines = request and "model" in request.edits.scalars
-    if saved and redefines and saved.flags.keys() - server.flags.keys():
-        copy = store.keep_copy(server.name)
-        observer.warn(f"This line leaves out flags that were saved. The old file is at {copy}")
+    if saved and request and "model" in request.edits.scalars:
+        _back_up(saved, server, observer)
     written = save_changes(saved, server)
-    if request:
-        keys.note_removal(server, request.edits)
     _warn_of_pending(server.name, pending_changes(server, written.after), observer)
     return written
+
+
+def _back_up(saved: Server, server: Server, observer: Observer) -> None:
+    """Keep the files of a server that a pasted line describes afresh, if any setting is lost."""
+    old, new, blank = map(settings, (saved, server, Server(saved.name, saved.model, saved.runtime)))
+    lost = [key for key, value in old.items() if value not in (new.get(key), blank.get(key))]
+    if not lost:
+        return
+    copy = store.keep_copy(server.name)
+    if left_out := [key for key in lost if new.get(key) == blank.get(key)]:
+        observer.warn(f"This line leaves out {', '.join(left_out)}. The old file is at {copy}")
 
 
 def _is_ready_as_requested(launch: Launch, request: StartRequest, observer: Observer) -> bool:

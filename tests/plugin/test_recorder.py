@@ -91,6 +91,25 @@ def test_a_choice_is_recorded_once(log, tmp_path, options):
     assert len(record.read(tmp_path / record.FILE_NAME)) == 1
 
 
+@pytest.mark.parametrize(
+    ("said", "included", "answered"),
+    [(" \nQ:", False, False), (" \nQ:", True, True), ("5 Q:", False, True)],
+)
+def test_an_empty_answer_shows_with_no_reasoning_markers(
+    log, monkeypatch, said, included, answered
+):
+    asked = {"skip_special_tokens": True, "min_tokens": 0, "include_stop_str_in_output": included}
+    for name, value in asked.items():
+        monkeypatch.setattr(PARAMS, name, value, raising=False)
+    recorder.recorder().decode = lambda tokens, **_: bytes(tokens).decode()
+    stop = {"token_ids": list(said.encode()), "finish_reason": "stop", "stop_reason": "Q:"}
+    output = SimpleNamespace(prompt_token_ids=[1], outputs=[SimpleNamespace(index=0, **stop)])
+    post(Application(output))
+    assert rows_in(log) == [("stop-string", 1, 4)]
+    [row] = record.read(log.parents[1] / record.FILE_NAME)
+    assert (row.answered, row.thinking_tokens) == (answered, None)
+
+
 def test_a_rejection_is_dated_by_its_reply(log, tmp_path):
     replied = []
 

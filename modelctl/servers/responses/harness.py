@@ -70,7 +70,8 @@ class Grader:
         return "/" not in model and not get_close_matches(model.lower(), names, cutoff=0.8)
 
     def url_of(self, route: str) -> str:
-        return self.url.rstrip("/") + route.removeprefix(self.provider.version)
+        rest = route.removeprefix(f"{self.provider.version}/").lstrip("/")
+        return f"{self.url.rstrip('/')}/{rest}"
 
 
 class Harness:

@@ -84,6 +84,7 @@ class _Relay:
     def __init__(self, run: HarnessRun, harness: Harness, session: aiohttp.ClientSession) -> None:
         self._run, self._harness, self._session = run, harness, session
         self._server = run.destination
+        self._listed: dict[str, bool] = {}
 
     async def answer(self, request: web.BaseRequest) -> web.StreamResponse:
         run_id, route = run_log.split(request.raw_path)
@@ -95,9 +96,22 @@ class _Relay:
         if request.headers.get("Expect", "").lower() == "100-continue":
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         body = await request.content.read()
-        if grader and (model := _model_in(body)) and grader.takes(model, self._server.models):
+        model = _model_in(body) if grader else None
+        is_foreign = grader and model and grader.takes(model, self._server.models)
+        if grader and model and is_foreign and not await self._server_lists(model):
             return await self._to_grader(request, body, grader, route, model)
         return await self._to_server(request, body, route)
+
+    async def _server_lists(self, model: str) -> bool:
+        """Whether the server has a name that its flags do not show, such as a loaded adapter's."""
+        if model not in self._listed:
+            server, listed = self._server, False
+            key = {"Authorization": f"Bearer {server.key}"} if server.key else {}
+            with suppress(aiohttp.ClientError, ValueError, LookupError, TypeError):
+                reply = await self._session.get(f"{server.url}/v1/models", headers=key, ssl=False)
+                listed = model in [each["id"] for each in json.loads(await reply.read())["data"]]
+            self._listed[model] = listed
+        return self._listed[model]
 
     async def _to_server(
         self, request: web.BaseRequest, body: bytes, route: str

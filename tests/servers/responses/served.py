@@ -56,10 +56,10 @@ class Served:
     def step(self, script, path=CHAT, **settings):
         return [path, self.body(script, path, **settings)]
 
-    def exec(self, *words, exit):
+    def exec(self, *words, exit, env=None):
         """What it printed, and its report."""
         report = self.home.root / "report.json"
-        result = self.home.run("exec", "--report", report, *words, exit=exit)
+        result = self.home.run("exec", "--report", report, *words, exit=exit, env=env)
         return result.stderr, json.loads(report.read_text())
 
     @property

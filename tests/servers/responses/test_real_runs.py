@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.servers.responses.mocks import mock, whole
 from tests.servers.responses.served import (
     CHAT,
     COMPLETIONS,
@@ -153,12 +154,17 @@ def test_runs_and_colleagues_stay_apart(served):
     assert all("2 responses from" in each and "so far" not in each for each in said)
 
 
-def test_the_official_clients_find_the_server_and_its_key(served):
+def test_the_official_clients_find_the_server_and_their_grader(served):
     program = f"""
 import anthropic, openai
-ask = dict(model={NAME!r}, max_tokens=9, messages=[dict(role="user", content="«ok»")])
-openai.OpenAI().chat.completions.create(**ask)
-anthropic.Anthropic().messages.create(**ask)
+ask = dict(max_tokens=9, messages=[dict(role="user", content="«ok»")])
+for model in ({NAME!r}, "judge"):
+    openai.OpenAI().chat.completions.create(model=model, **ask)
+    anthropic.Anthropic().messages.create(model=model, **ask)
 """
-    _, report = served.exec("--", sys.executable, "-c", program, exit=0)
+    with mock(whole) as (grader, seen):
+        own = {"OPENAI_BASE_URL": f"{grader}/v1", "OPENAI_API_KEY": "one"}
+        own |= {"ANTHROPIC_BASE_URL": grader, "ANTHROPIC_API_KEY": "two"}
+        _, report = served.exec("--", sys.executable, "-c", program, exit=0, env=own)
     assert report["endings"] == {"eos": 2}
+    assert seen == [(CHAT, "Bearer one", None), (MESSAGES, None, "two")]

@@ -5,8 +5,7 @@ import os
 import sys
 from contextlib import contextmanager
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Event, Thread
+from threading import Event
 
 import httpx
 import pytest
@@ -18,40 +17,11 @@ from modelctl.servers.definition import store
 from modelctl.servers.responses.harness import Harness
 from modelctl.servers.responses.relay import relaying
 from modelctl.servers.responses.runs import Destination, HarnessRun
+from tests.servers.responses.mocks import in_part, mock, whole
 from tests.support.processes import free_port
 
 SERVERS_KEY, ROUTERS_KEY, GRADERS_KEY = "the-servers-key", "the-routers-key", "the-graders-key"
 CHAT = "/v1/chat/completions"
-
-
-@contextmanager
-def mock(answer):
-    """Yield a loopback URL, and the path and credentials of each request that comes to it."""
-    seen = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
-            seen.append((self.path, self.headers["Authorization"], self.headers["X-Api-Key"]))
-            answer(self)
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}", seen
-        finally:
-            server.shutdown()
-
-
-def whole(handler):
-    handler.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}")
-
-
-def in_part(handler):
-    handler.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nab\r\n")
 
 
 @pytest.fixture(autouse=True)
@@ -130,6 +100,14 @@ def test_a_lasting_key_that_the_harness_found_for_itself_is_not_passed_on(monkey
         with relay_to(grader) as (_, _, env):
             ask(env["VLLM_BASE_URL"] + "/chat/completions", "judge", SERVERS_KEY)
     assert seen == [(CHAT, None, None)]
+
+
+def test_an_adapter_that_was_loaded_later_is_no_grader(monkeypatch):
+    with mock(whole) as (server, at_server), mock(whole) as (grader, at_grader):
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{grader}/v1")
+        with relay_to(server) as (_, _, env):
+            ask(env["OPENAI_BASE_URL"] + "/chat/completions", "loaded-later", "any")
+    assert (len(at_server), at_grader) == (1, [])
 
 
 def test_a_dotenv_file_is_not_hidden(home):

@@ -23,7 +23,7 @@ from typing import NamedTuple
 import psutil
 
 from modelctl import paths
-from modelctl.servers.launch.import_check import IMPORT
+from modelctl.servers.launch import trial_load
 from modelctl.servers.live.status import STATUS_SECONDS
 from modelctl.supervisors import processes
 from tests.cli.shells import CTRL_U, interactive
@@ -111,7 +111,8 @@ def own_time(home: Home, port: int, *words: str) -> Figure:
 
     def is_importing() -> bool:
         with suppress(psutil.Error):
-            return any(IMPORT in each.cmdline() for each in psutil.Process(command.pid).children())
+            children = psutil.Process(command.pid).children()
+            return any(trial_load.__doc__ in word for each in children for word in each.cmdline())
         return False
 
     vllm = 0.0

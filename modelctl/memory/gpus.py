@@ -1,12 +1,14 @@
 """This machine's NVIDIA GPUs, through NVML."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from modelctl.errors import BadInput
 
 AMPERE, ADA, HOPPER = (8, 0), (8, 9), (9, 0)
+FIRST_DRIVERS = {11: 450, 12: 525, 13: 580}
+"""For each major version of CUDA, the first series of drivers that runs it."""
 
 
 class Gpu(NamedTuple):
@@ -36,17 +38,67 @@ class Gpu(NamedTuple):
         return self.is_large and not self.name.endswith(("PCIe", "NVL"))
 
 
+class Driver(NamedTuple):
+    version: str
+    cuda: int | None
+    """The latest major version of CUDA that it runs."""
+
+
+class Survey(NamedTuple):
+    """All that NVML says. A machine with no driver has no faults."""
+
+    driver: Driver | None
+    gpus: list[Gpu]
+    faults: list[BadInput]
+    """Why the driver, or one of the GPUs, is not listed."""
+
+
+def survey() -> Survey:
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+    except (pynvml.NVMLError_LibraryNotFound, pynvml.NVMLError_DriverNotLoaded):
+        return Survey(None, [], [])
+    except pynvml.NVMLError as error:
+        return Survey(None, [], [_fault(pynvml, error, "The NVIDIA driver")])
+    try:
+        found = Survey(_driver(pynvml), [], [])
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            try:
+                found.gpus.append(_describe(pynvml, index))
+            except pynvml.NVMLError as error:  # one that is lost or forbidden hides no other
+                found.faults.append(_fault(pynvml, error, f"GPU {index}"))
+        return found
+    except pynvml.NVMLError as error:
+        return Survey(None, [], [_fault(pynvml, error, "The NVIDIA driver")])
+    finally:
+        with suppress(pynvml.NVMLError):
+            pynvml.nvmlShutdown()
+
+
 def visible_gpus(environ: Mapping[str, str]) -> list[Gpu]:
     """The GPUs that a CUDA program would see in this environment, in its order."""
-    with _nvml() as nvml:
-        if nvml is None:
-            return []
-        gpus = []
-        for index in range(nvml.nvmlDeviceGetCount()):
-            with suppress(nvml.NVMLError):  # One that is lost or forbidden does not hide the rest.
-                gpus.append(_describe(nvml, index))
-    selection = environ.get("CUDA_VISIBLE_DEVICES")
+    gpus, selection = survey().gpus, environ.get("CUDA_VISIBLE_DEVICES")
     return gpus if selection is None else _selected(gpus, selection)
+
+
+def driver_version() -> str | None:
+    driver = survey().driver
+    return driver.version if driver else None
+
+
+def order_doubt(environ: Mapping[str, str]) -> str | None:
+    """A warning where CUDA, which puts the fastest card first, may count differently from NVML."""
+    selection = environ.get("CUDA_VISIBLE_DEVICES", "")
+    if not selection.strip()[:1].isdigit() or environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID":
+        return None
+    if len({gpu.name for gpu in survey().gpus}) < 2:
+        return None
+    return (
+        f"CUDA_VISIBLE_DEVICES={selection} is read as `nvidia-smi -L` counts. These cards differ, "
+        "so other CUDA programs may take it for another. To be sure, give --gpus a UUID."
+    )
 
 
 def by_device_ids(ids: str | None, environ: Mapping[str, str]) -> list[Gpu]:
@@ -72,25 +124,28 @@ def names_mig_slice(*selections: str | None) -> bool:
     return any(word.strip().startswith("MIG-") for word in words)
 
 
-def driver_version() -> str | None:
-    with _nvml() as nvml:
-        return None if nvml is None else str(nvml.nvmlSystemGetDriverVersion())
-
-
-@contextmanager
-def _nvml() -> Iterator[Any]:
-    """Yield the initialised library, or None where there is no driver."""
-    import pynvml
-
+def _driver(nvml: Any) -> Driver:
+    version = str(nvml.nvmlSystemGetDriverVersion())
     try:
-        pynvml.nvmlInit()
-    except pynvml.NVMLError:
-        yield None
-        return
-    try:
-        yield pynvml
-    finally:
-        pynvml.nvmlShutdown()
+        return Driver(version, nvml.nvmlSystemGetCudaDriverVersion() // 1000)
+    except nvml.NVMLError:
+        series = int(version.partition(".")[0])
+        runs = [cuda for cuda, first in FIRST_DRIVERS.items() if series >= first]
+        return Driver(version, max(runs, default=None))
+
+
+def _fault(nvml: Any, error: Exception, subject: str) -> BadInput:
+    if isinstance(error, nvml.NVMLError_LibRmVersionMismatch):
+        return BadInput(
+            "The NVIDIA driver and its library have a version mismatch, as after an upgrade.",
+            "Reboot to load the new driver. Servers that are running keep working until then.",
+            code="driver-mismatch",
+        )
+    if isinstance(error, nvml.NVMLError_NoPermission):
+        hint = "See that this user may open /dev/nvidia*, and that no job or cgroup withholds it."
+    else:
+        hint = "See `nvidia-smi`, and look for Xid in `journalctl -k`. A reboot often mends it."
+    return BadInput(f"{subject} does not answer NVML: {error}.", hint, code="driver-failed")
 
 
 def _describe(nvml: Any, index: int) -> Gpu:

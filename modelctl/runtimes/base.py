@@ -147,6 +147,10 @@ class Runtime(ABC):
         """All that a request may give as its `model`: served names, then adapters."""
         return [self.served_name(model, flags)]
 
+    def sleep_path(self, env: Mapping[str, str]) -> str | None:
+        """The route that says whether the engine sleeps, if a client can put it to sleep."""
+        return None
+
     def stores_responses(self, env: Mapping[str, str]) -> bool:
         """Whether it keeps responses in memory for clients to fetch later."""
         return False

@@ -1,6 +1,7 @@
 """The tools with which a runtime compiles GPU kernels as it loads, sought as it seeks them."""
 
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -13,6 +14,7 @@ DEFAULT_CUDA_HOME = "/usr/local/cuda"
 AMD_DRIVER = Path("/dev/kfd")
 
 _INCLUDE_DIR = "import sysconfig; print(sysconfig.get_path('include', 'posix_prefix'))"
+_HEAD_BYTES = 16 * 2**20
 _TRITON = "Triton builds its kernels"
 _FLASHINFER = "FlashInfer needs to build its kernels: the load may fail, or use slower ones"
 
@@ -52,6 +54,26 @@ def missing_tools(install: Install, env: Mapping[str, str]) -> Iterator[MissingT
     if not (shutil.which(nvcc) or (not home and shutil.which("nvcc", path=path))):
         fix = f"Name a CUDA toolkit with --env CUDA_HOME=FOLDER{ahead}."
         yield MissingTool(f"There is no nvcc at {nvcc}, which {_FLASHINFER}.", fix)
+
+
+def cuda_built_for(install: Install) -> int | None:
+    """The major version of CUDA that its kernels link, or its PyTorch's if that is later."""
+    torch = install.package_dir.with_name("torch") / "version.py"
+    found = [_number_in(torch, rb"(?m)^cuda\b.*= ['\"](\d+)")]
+    found += [
+        _number_in(path, rb"libcudart\.so\.(\d+)") for path in install.package_dir.glob("_C*.so")
+    ]
+    return max(filter(None, found), default=None)
+
+
+def _number_in(file: Path, pattern: bytes) -> int | None:
+    """A library names what it links near its start, so little of it is read."""
+    try:
+        with file.open("rb") as opened:
+            found = re.search(pattern, opened.read(_HEAD_BYTES))
+    except OSError:
+        return None
+    return int(found[1]) if found else None
 
 
 def _folder_without_headers(install: Install, env: Mapping[str, str]) -> str | None:

@@ -184,3 +184,11 @@ def test_only_what_modelctl_made_is_deleted(server):
     server.do("stop")
     server.do("remove")
     assert (shared / "theirs/data").exists()
+
+
+def test_a_sleeping_engine_is_not_ready(server):
+    server.start("--env", "VLLM_SERVER_DEV_MODE=1")
+    assert server.status()["state"] == "ready"
+    server.mood("asleep")
+    status = server.status()
+    assert (status["state"], status["problem"]["code"]) == ("unhealthy", "asleep")

@@ -11,6 +11,7 @@ from tests.runtimes.log_shapes import (
     HANDLING,
     WORKER,
     engine_died,
+    logged,
     ninja,
     printed,
     raised,
@@ -20,6 +21,43 @@ from tests.runtimes.log_shapes import (
 
 # A log, what must be said, and what must not.
 CASES = {
+    "a wheel for another CUDA": (
+        raised("ImportError: libcudart.so.12: cannot open shared object file"),
+        "built for CUDA 12",
+        "afresh, with",
+    ),
+    "CUDA after a suspend": (
+        engine_died(raised("RuntimeError: CUDA unknown error")),
+        "nvidia_uvm",
+        "root cause",
+    ),
+    "an architecture that is too new": (
+        raised("ValueError: Model architectures ['Wren'] are not supported for now."),
+        "newer vLLM",
+        "transformers",
+    ),
+    "weights of another shape of model": (
+        engine_died(raised("ValueError: There is no module or parameter named 'ears' in Wren")),
+        "checkpoint's format",
+        "root cause",
+    ),
+    "a vocabulary out of reach": (
+        raised("HarmonyError: error downloading or loading vocab file"),
+        "TIKTOKEN_ENCODINGS_BASE",
+        "gated",
+    ),
+    "an engine that said nothing": (
+        logged(API, raised("EngineDeadError: EngineCore encountered an issue. See stack trace")),
+        "journalctl -k",
+        "worker",
+    ),
+    "a worker that died long before": (
+        logged(ENGINE, "Worker proc VllmWorker-0 died unexpectedly, shutting down executor.")
+        + working(API)
+        + logged(ENGINE, raised("TimeoutError: RPC call to sample_tokens timed out.")),
+        "One of its workers died",
+        "gated",
+    ),
     "a name that ends in no Error": (
         engine_died(raised("triton.OutOfResources: too many registers")),
         "too many registers",

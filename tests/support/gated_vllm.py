@@ -146,6 +146,7 @@ if words := mood(f"dying-{args.seed}"):
 routes = [
     Route("/health", health),
     Route("/metrics", metrics),
+    Route("/is_sleeping", lambda _: JSONResponse({"is_sleeping": mood("asleep") is not None})),
     Route("/v1/models", guarded(models)),
     Route("/v1/completions", guarded(completions), methods=["POST"]),
     Route("/v1/responses{rest:path}", guarded(responses), methods=["GET", "POST"]),

@@ -24,6 +24,7 @@ def nvml(monkeypatch):
 class Driver:
     def __init__(self):
         self.cards = []
+        self.version, self.cuda, self.error = "580.95", 13000, None
 
     def add(self, gib=24, *, holders=(), unlisted=0, unified=False, lost=False):
         uuid = f"GPU-{len(self.cards)}abc-def"
@@ -32,13 +33,17 @@ class Driver:
         self.cards.append(card | {"unified": unified, "lost": lost})
 
     def nvmlInit(self):
-        pass
+        if self.error:
+            raise pynvml.NVMLError(self.error)
 
     def nvmlShutdown(self):
         pass
 
     def nvmlSystemGetDriverVersion(self):
-        return "580.95"
+        return self.version
+
+    def nvmlSystemGetCudaDriverVersion(self):
+        return self.cuda
 
     def nvmlDeviceGetCount(self):
         return len(self.cards)

@@ -4,6 +4,37 @@ from modelctl.runtimes.logs import KnownFailure
 
 _AGAIN = "then: modelctl start {name}"
 
+LOADING_FAILURES = (
+    KnownFailure(
+        "driver-mismatch",
+        r"(?i)Driver/library version mismatch|RM has detected an NVML/RM version mismatch"
+        r"|unsupported display driver / cuda driver combination|SYSTEM_DRIVER_MISMATCH",
+        "The NVIDIA driver and its library have a version mismatch, as after an upgrade.",
+        "Reboot to load the new driver.",
+    ),
+    KnownFailure(
+        "driver-failed",
+        r"CUDA unknown error|CUDA_ERROR_UNKNOWN",
+        "CUDA does not start, as happens after the machine has been suspended.",
+        "Once nothing uses the GPU: sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm, or reboot.",
+    ),
+    KnownFailure(
+        "wrong-cuda",
+        r"lib(cudart|nvrtc|cublas|cublasLt)\.so\.(?P<cuda>\d+)[.\d]*: cannot open shared object",
+        "The runtime was built for CUDA {cuda}, and its environment has another CUDA or none.",
+        "Install it afresh with PyTorch for CUDA {cuda}, if `nvidia-smi` shows that or later. "
+        "If not, upgrade the driver, or install the runtime's own build for the CUDA shown.",
+    ),
+    KnownFailure(
+        "old-driver",
+        r"driver on your system is too old|driver version is insufficient"
+        r"|unsupported toolchain|unsatisfied condition: cuda",
+        "The NVIDIA driver is older than the CUDA that the runtime was built for.",
+        "Upgrade the driver, or install a build for the CUDA version that `nvidia-smi` shows.",
+    ),
+)
+"""What can fail before any model is read."""
+
 COMMON_FAILURES = (
     KnownFailure(
         "missing-headers",
@@ -50,13 +81,7 @@ COMMON_FAILURES = (
         "The container engine cannot pass GPUs in.",
         f"Install and set up NVIDIA's Container Toolkit as `modelctl doctor` says, {_AGAIN}",
     ),
-    KnownFailure(
-        "old-driver",
-        r"driver on your system is too old|driver version is insufficient"
-        r"|unsupported toolchain|unsatisfied condition: cuda",
-        "The NVIDIA driver is older than the CUDA that the runtime was built for.",
-        "Upgrade the driver, or install a build for the CUDA version that `nvidia-smi` shows.",
-    ),
+    *LOADING_FAILURES,
     KnownFailure(
         "shared-memory",
         r"(creating|attaching to) shared memory segment|(space|Bus error).*/dev/shm",

@@ -34,6 +34,8 @@ _NOISE = re.compile(
 )
 _QUOTED_EXCEPTION = re.compile(r"[\w.]+(Error|Exception)[(:]")
 _ENDED_BY_SIGNAL = re.compile(r"(?:proc\(s\): \{.*?: |exit code:? )-(\d+)")
+_GAVE_UP_WAITING = re.compile(r"RPC call to \w+ timed out")
+_WORKER_DIED = re.compile(r"Worker proc \S+ died")
 _SIGNAL_NAMES = {str(each.value): each.name for each in signal.Signals}
 _COMMAND = re.compile(r"Command '\[('[^']*'), .*\]'")
 _VALIDATION_DETAIL = re.compile(r" \[type=.*")
@@ -68,6 +70,8 @@ def gather(lines: list[Line]) -> Evidence | None:
         printed = [line.text for line in before if not line.level and _is_content(line.text)]
         child_failed = any("non-zero exit" in each.lines[0] for each in raised)
         output = (_diagnostics(printed) or printed[-2:] * child_failed) + output
+    if _GAVE_UP_WAITING.search(raised[-1].lines[0]):  # minutes after the death that it waited on
+        output += [_tidy(line.text) for line in loose if _WORKER_DIED.search(line.text)][-1:]
 
     shown = _message(raised[0])
     shown += [(_IF_THERE_IS_ROOM, _tidy(each.lines[0])) for each in raised[1:-1]]

@@ -109,5 +109,36 @@ FAILURES = (
         "Run `modelctl doctor`, or use the CPU: modelctl restart {name} --emulate",
         lambda launch: not launch.emulated,
     ),
+    KnownFailure(
+        "unknown-architecture",
+        r"is not a registered model in the Transformers library|are not supported for now",
+        "This vLLM does not know the model's architecture, which may be newer than it.",
+        "Try a newer vLLM: modelctl restart {name} --executable PATH",
+    ),
+    KnownFailure(
+        "checkpoint-mismatch",
+        r"There is no module or parameter named|weights were not initialized from checkpoint",
+        "The checkpoint's weights do not match this vLLM's code for the model.",
+        "Upgrade vLLM, or check that it supports the checkpoint's format and quantisation.",
+    ),
+    KnownFailure(
+        "missing-vocabulary",
+        r"error downloading or loading vocab file",
+        "This vLLM downloads gpt-oss's vocabulary as it starts, and could not.",
+        "Put o200k_base.tiktoken in a folder, then: "
+        "modelctl restart {name} --env TIKTOKEN_ENCODINGS_BASE=FOLDER",
+    ),
     *COMMON_FAILURES,
+    KnownFailure(
+        "worker-died",
+        r"Worker proc \S+ died unexpectedly",
+        "One of its workers died.",
+        "Read `modelctl logs {name}` from there up, and look for OOM or Xid in `journalctl -k`.",
+    ),
+    KnownFailure(
+        "engine-died",
+        r"EngineDeadError: EngineCore encountered an issue",
+        "The engine ended with no error of its own, as when the host runs out of RAM.",
+        "Look for the OOM killer or a crash in the kernel's log: journalctl -k",
+    ),
 )

@@ -103,6 +103,9 @@ class Vllm(Runtime):
         adapters = map(arguments.adapter_name, flags.get("lora-modules", []))
         return [*map(str, flags.get("served-model-name", [model])), *filter(None, adapters)]
 
+    def sleep_path(self, env: Mapping[str, str]) -> str | None:
+        return "/is_sleeping" if env.get("VLLM_SERVER_DEV_MODE", "0") != "0" else None
+
     def stores_responses(self, env: Mapping[str, str]) -> bool:
         return env.get("VLLM_ENABLE_RESPONSES_API_STORE", "0") != "0"
 

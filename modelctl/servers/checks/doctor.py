@@ -10,7 +10,7 @@ from pathlib import Path
 
 from modelctl import paths
 from modelctl.errors import BadInput, ModelctlError
-from modelctl.memory.gpus import driver_version, visible_gpus
+from modelctl.memory.gpus import survey
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.base import Opening
 from modelctl.runtimes.install import Install, find_install
@@ -24,6 +24,7 @@ from modelctl.servers.definition import keys, store
 from modelctl.servers.definition.server import Server
 from modelctl.servers.launch import keying, ports
 from modelctl.servers.launch.bundle import bundle_with
+from modelctl.servers.launch.driver import too_old
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.locks import Progress
 from modelctl.supervisors.systemd import Systemd, linger_command, lingering
@@ -52,7 +53,7 @@ def examine(executable: str | None, progress: Progress) -> Iterator[Finding]:
         except ModelctlError as error:
             yield Finding("server file", "problem", error.message, error.hint)
     yield from _user_manager()
-    yield _driver(servers)
+    yield from _driver(servers)
     native = [server for server in servers if not server.image]
     if native or executable or not servers:
         yield from _runtimes(native, executable, progress)
@@ -77,13 +78,21 @@ def _user_manager() -> Iterator[Finding]:
         yield Finding("lingering", "problem", "Logging out stops your servers.", linger_command())
 
 
-def _driver(servers: list[Server]) -> Finding:
-    if gpus := visible_gpus({}):
+def _driver(servers: list[Server]) -> Iterator[Finding]:
+    driver, gpus, faults = survey()
+    if driver and gpus:
         names = ", ".join(sorted({gpu.name for gpu in gpus}))
-        return Finding("driver", "ok", f"{driver_version()}, {counted(len(gpus), 'GPU')}: {names}")
+        yield Finding("driver", "ok", f"{driver.version}, {counted(len(gpus), 'GPU')}: {names}")
+    elif not faults:
+        fix = "Install NVIDIA's driver, and see that `nvidia-smi` works. Until then, use --emulate."
+        faults = [BadInput("NVML shows no GPU.", fix)]
+    for fault in faults:
+        yield _unless_emulated(servers, "driver", fault)
+
+
+def _unless_emulated(servers: list[Server], check: str, fault: BadInput) -> Finding:
     all_emulated = bool(servers) and all(server.emulate for server in servers)
-    fix = "Install NVIDIA's driver, and see that `nvidia-smi` works. Until then, use --emulate."
-    return Finding("driver", "warning" if all_emulated else "problem", "NVML shows no GPU.", fix)
+    return Finding(check, "warning" if all_emulated else "problem", fault.message, fault.hint)
 
 
 def _runtimes(
@@ -97,6 +106,10 @@ def _runtimes(
         except ModelctlError as error:
             yield Finding(title, "problem", error.message, error.hint)
             continue
+        users = [s for s in servers if (s.runtime, s.executable) == (runtime, named)]
+        environs = [os.environ | server.env for server in users] or [dict(os.environ)]
+        if fault := next(filter(None, (too_old(install, env) for env in environs)), None):
+            yield _unless_emulated(users, "CUDA", fault)
         found = f"{install.version} at {install.executable}"
         if runtime != "vllm":
             yield Finding(title, "ok", found)

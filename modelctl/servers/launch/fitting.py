@@ -1,11 +1,11 @@
 """Fitting a launch to this machine: its GPUs, a limit where memory is shared, and the verdict."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from modelctl.checkpoint import Checkpoint
 from modelctl.errors import BadInput, DoesNotFit, ModelctlError
-from modelctl.memory.gpus import Gpu, by_device_ids, names_mig_slice, visible_gpus
+from modelctl.memory.gpus import Gpu, by_device_ids, names_mig_slice, order_doubt, survey
 from modelctl.memory.plan import Plan
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.additions import Additions
@@ -14,7 +14,7 @@ from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.toolchain import AMD_DRIVER
 from modelctl.servers.definition.server import Server
-from modelctl.servers.launch import claims, placement, planning
+from modelctl.servers.launch import claims, driver, placement, planning
 from modelctl.servers.live import compiled, neighbours
 from modelctl.servers.live.gpus import holders_of
 from modelctl.servers.live.instance import pids_of
@@ -59,6 +59,11 @@ class Fitting:
             return Fitted(
                 plan, Additions(warnings=list(plan.warnings)), refusal=self._refusal(plan)
             )
+        if self.unplanned and self.flags.get("device") == "cpu":
+            return Fitted()
+        found = survey()
+        if found.faults and found.driver is None and not AMD_DRIVER.exists():
+            return _unable(found.faults[0], dry_run=dry_run)
         if self.flags.get("distributed-executor-backend") == "ray":
             return Fitted(
                 additions=Additions(notes=["Ray places the workers, so there is no plan."])
@@ -70,9 +75,22 @@ class Fitting:
         if names_mig_slice(self.flags.get("device-ids"), selection):
             env = {"CUDA_VISIBLE_DEVICES": named} if named else {}
             return Fitted(additions=Additions(env=env, notes=["A MIG slice gets no memory plan."]))
-        if not visible_gpus({}):
-            return self._without_nvml(dry_run=dry_run)
-        return self._on_gpus(progress, wait=not dry_run)
+        if not found.gpus:
+            return self._without_gpus(found.faults, dry_run=dry_run)
+        doubts = [f"{fault.message} {fault.hint}" for fault in found.faults]
+        try:
+            fitted = self._on_gpus(progress, wait=not dry_run)
+        except BadInput as error:  # the GPU that it misses may be one that does not answer
+            raise BadInput(
+                "\n  ".join([error.message, *doubts]), error.hint, code=error.code
+            ) from None
+        if not named and (doubt := order_doubt(self.environ)):
+            doubts.append(doubt)
+        return replace(
+            fitted,
+            additions=fitted.additions + Additions(warnings=doubts),
+            refusal=driver.too_old(self.install, self.environ) or fitted.refusal,
+        )
 
     def _on_gpus(self, progress: Progress, *, wait: bool) -> Fitted:
         by_flag = [gpu.uuid for gpu in by_device_ids(self.flags.get("device-ids"), self.environ)]
@@ -98,17 +116,17 @@ class Fitting:
         )
         return Fitted(plan, additions, uuids, picked, self._refusal(plan, uuids))
 
-    def _without_nvml(self, *, dry_run: bool) -> Fitted:
+    def _without_gpus(self, faults: list[BadInput], *, dry_run: bool) -> Fitted:
         if AMD_DRIVER.exists():
             named = ",".join(map(str, self.server.gpus or []))
             env = {"HIP_VISIBLE_DEVICES": named} if named else {}
             return Fitted(additions=Additions(env=env, notes=["AMD GPUs get no memory plan."]))
+        if faults:
+            return _unable(faults[0], dry_run=dry_run)
         message = "There is no NVIDIA GPU here, or no driver for it."
         rehearse = "--emulate to rehearse on the CPU, or " if self.runtime.has_emulator else ""
         hint = f"Add {rehearse}--force for another kind of device."
-        if dry_run:
-            return Fitted(additions=Additions(warnings=[f"{message} {hint}"]))
-        return Fitted(refusal=BadInput(message, hint, code="no-gpu"))
+        return _unable(BadInput(message, hint, code="no-gpu"), dry_run=dry_run)
 
     def _missing_limit(self, gpus: list[Gpu]) -> BadInput | None:
         """Without a plan to take a limit from, only the user can give one."""
@@ -158,3 +176,10 @@ class Fitting:
 
     def _freed_pids(self) -> set[int]:
         return {pid for name in self.leaving for pid in pids_of(name)}
+
+
+def _unable(why: BadInput, *, dry_run: bool) -> Fitted:
+    """A dry run, such as `add` makes, may be meant for a later day."""
+    if dry_run:
+        return Fitted(additions=Additions(warnings=[f"{why.message} {why.hint}"]))
+    return Fitted(refusal=why)

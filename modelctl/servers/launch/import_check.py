@@ -1,34 +1,34 @@
-"""Trying the runtime's import. A server that is running says nothing about the next one."""
+"""Proving that the runtime loads. A server that is running says nothing about the next one."""
 
 import os
 import subprocess
+from pathlib import Path
 
 from modelctl.errors import BadInput
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.logs import first_failure
+from modelctl.runtimes.logs.common_failures import LOADING_FAILURES
+from modelctl.servers.launch.driver import on_cpu, require_driver
 from modelctl.servers.live.record import Launch
 from modelctl.supervisors.engine import last_words
 
 IMPORT_SECONDS = 600
 
-# With -c the working directory comes first on sys.path, as it does not for the real command.
-# Collecting garbage, during the import and on the way out, would take a third of the time.
-IMPORT = """
-import gc, sys
-sys.path[:] = filter(None, sys.path)
-gc.disable()
-__import__(sys.argv[1])
-gc.freeze()
-"""
+
+def trial_code(launch: Launch) -> str:
+    """Python that fails unless the launch's runtime, its platform and its kernels load."""
+    script = Path(__file__).with_name("trial_load.py").read_text()
+    return f"{script}\nload({launch.server.runtime!r}, {on_cpu(launch)})\n"
 
 
 def require_importable(launch: Launch, install: Install) -> None:
+    require_driver(launch)
     if _hides_its_python(install):
         return
     place = str(install.python)
     try:
         done = subprocess.run(
-            [install.python, "-c", IMPORT, launch.server.runtime],
+            [install.python, "-c", trial_code(launch)],
             env=os.environ | launch.env,
             cwd=launch.directory,
             stdin=subprocess.DEVNULL,
@@ -48,11 +48,12 @@ def require_importable(launch: Launch, install: Install) -> None:
 
 
 def broken_runtime(launch: Launch, place: str, output: str) -> BadInput:
-    failure = first_failure(output, (), launch.name)
+    failure = first_failure(output, LOADING_FAILURES, launch.name)
     cause = failure.cause if failure else last_words(output)
+    other = f"Mend it, or name another with {'--image' if launch.server.image else '--executable'}."
     return BadInput(
-        f"`import {launch.server.runtime}` fails in {place}, so nothing was stopped.\n  {cause}",
-        f"Mend it, or name another with {'--image' if launch.server.image else '--executable'}.",
+        f"{launch.runtime.title} does not load in {place}, so nothing was stopped.\n  {cause}",
+        (failure and failure.fix) or other,
         code="broken-runtime",
     )
 

@@ -11,6 +11,7 @@ from modelctl.runtimes import runtime_named
 from modelctl.runtimes.install import Install, find_install
 from modelctl.runtimes.toolchain import missing_tools
 from modelctl.servers.definition.server import Server
+from modelctl.servers.launch.driver import on_cpu
 from modelctl.servers.launch.import_check import require_importable
 from modelctl.servers.launch.prerequisites import check_files, find_checkpoint
 from modelctl.servers.live.record import Launch
@@ -70,7 +71,7 @@ class NativeTarget:
     def try_out(self, launch: Launch, *, replacing: bool, dry_run: bool) -> list[str]:
         if replacing:
             require_importable(launch, self.install)
-        if launch.server.emulate or launch.flags.get("device") == "cpu":
+        if on_cpu(launch):
             return []
         return [" ".join(tool) for tool in missing_tools(self.install, launch.env)]
 

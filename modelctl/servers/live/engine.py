@@ -1,5 +1,6 @@
 """Whether the engine behind a listening server is at work. Its health route only reads a flag."""
 
+import re
 import threading
 import time
 from contextlib import suppress
@@ -9,6 +10,7 @@ from modelctl.runtimes.metrics import Load
 from modelctl.servers.live.client import Client, ProbeError
 
 _SCRAPE_SECONDS = 0.25
+_ASLEEP = re.compile(r'"is_sleeping": ?true')
 
 
 class Ping:
@@ -16,6 +18,9 @@ class Ping:
 
     def __init__(self, client: Client) -> None:
         self._client = client
+        self.asleep = False
+        """It answers, but serves nothing until it is woken. Known once it is not silent."""
+
         self._answered = threading.Event()
         threading.Thread(target=self._ask, daemon=True).start()
 
@@ -37,8 +42,11 @@ class Ping:
             # The gate's way first, since the runtime's can cost an idle engine a forward pass.
             if not (launch.gate and client.send("GET", PING_PATH).text == PONG):
                 reply = client.send("GET", launch.runtime.engine_ping_path)
-                if reply.status == 503 and "sleeping" not in reply.text:
+                self.asleep = reply.status == 503 and "sleeping" in reply.text
+                if reply.status == 503 and not self.asleep:
                     return
+            if path := launch.runtime.sleep_path(launch.env):
+                self.asleep |= bool(_ASLEEP.search(client.send("GET", path).text))
         except ProbeError as error:
             if error.code == "timeout":
                 return

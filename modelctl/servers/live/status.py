@@ -181,6 +181,11 @@ def _probe(status: Status, client: Client) -> None:
         cause = f"Its engine neither answered nor made progress within {client.seconds:g} s."
         fix = f"It may only be slow. If it stays so: modelctl restart {launch.name} --force"
         status.problem = Failure("hung", cause, fix)
+    elif ping.asleep:
+        status.state = "unhealthy"
+        cause = "Its engine is asleep or paused, so requests wait and get no answer."
+        fix = f"Send it POST /wake_up or /resume, or: modelctl restart {launch.name} --force"
+        status.problem = Failure("asleep", cause, fix)
 
 
 def _kernel_report(instance: Instance) -> Kernel | None:

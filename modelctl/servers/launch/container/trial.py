@@ -4,7 +4,8 @@ from subprocess import CompletedProcess
 
 from modelctl.errors import BadInput
 from modelctl.runtimes.inputs import Input
-from modelctl.servers.launch.import_check import IMPORT, IMPORT_SECONDS, broken_runtime
+from modelctl.servers.launch.driver import require_driver
+from modelctl.servers.launch.import_check import IMPORT_SECONDS, broken_runtime, trial_code
 from modelctl.servers.live.record import Launch
 from modelctl.supervisors import containers
 from modelctl.supervisors.engine import Engine
@@ -12,7 +13,7 @@ from modelctl.supervisors.engine import Engine
 _MISSING = 66
 _FIND = f"""
 import os, sys
-for number, path in enumerate(sys.argv[2:]):
+for number, path in enumerate(sys.argv[1:]):
     if not os.access(path, os.R_OK):
         sys.stdout.write("\\n%d" % number)
         sys.exit({_MISSING})
@@ -21,9 +22,11 @@ _OF_THE_SERVER = ("--name=", "--label=modelctl.", "--interactive")
 
 
 def require_startable(launch: Launch, inputs: list[Input], *, with_import: bool) -> None:
-    """Raise unless the container starts, finds these paths, and imports its runtime."""
-    code = _FIND + (IMPORT if with_import else "")
-    done = run(launch, code, launch.server.runtime, *(each.path for each in inputs))
+    """Raise unless the container starts, finds these paths, and loads its runtime."""
+    if with_import:
+        require_driver(launch)
+    code = _FIND + (trial_code(launch) if with_import else "")
+    done = run(launch, code, *(each.path for each in inputs))
     if done.returncode == _MISSING:
         setting, path = inputs[int(done.stdout.split()[-1])]
         raise BadInput(

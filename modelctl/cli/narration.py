@@ -126,7 +126,7 @@ def _arrival_text(outcome: Outcome) -> str:
 
 def _for_clients(launch: Launch, endpoint: Endpoint) -> str:
     """Give what an OpenAI client needs, with no punctuation that would be copied along."""
-    without_adapters = launch.flags | {"lora-modules": []}
+    without_adapters = {k: v for k, v in launch.flags.items() if k != "lora-modules"}
     names = launch.runtime.model_names(launch.server.expanded_model, without_adapters)
     model = launch.name if launch.name in names else masked_text(launch.served_name)
     url = (

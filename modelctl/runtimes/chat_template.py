@@ -47,7 +47,7 @@ def added_tokens(checkpoint: "Checkpoint | None", flags: Flags) -> set[str] | No
     files = _tokenizer(flags) or checkpoint
     listed = tokenizer_config(files, {}).get("added_tokens_decoder")
     if listed and isinstance(listed, dict):
-        tokens = list(listed.values())
+        tokens: Any = list(listed.values())
     else:  # This file runs to megabytes, so it is the second choice.
         tokens = ((files and files.read_json("tokenizer.json")) or {}).get("added_tokens")
     return {str(_text(token)) for token in tokens} if isinstance(tokens, list) else None

@@ -73,7 +73,10 @@ def tuned_server(name: str) -> TunedServer:
 
 def _local_files(launch: Launch) -> Iterator[tuple[str, int, float]]:
     """A folder has no revision, and new weights are often saved over the old."""
-    named = (launch.server.expanded_model, *map(launch.flags.get, ("tokenizer", "chat-template")))
+    named = (
+        launch.server.expanded_model,
+        *map(launch.server.flags.get, ("tokenizer", "chat-template")),
+    )
     for name in filter(None, named):
         path = Path(launch.directory, on_host(launch.server, str(name)))
         try:

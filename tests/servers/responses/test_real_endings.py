@@ -177,6 +177,14 @@ def test_a_weak_model_makes_check_inconclusive(served):
     assert report["result"] == results["budget"] == results["endings"] == "inconclusive"
 
 
+def test_a_server_answers_to_its_own_name_and_leads_with_its_served_one(served):
+    listed = [model["id"] for model in served.http.get("/v1/models").json()["data"]]
+    assert listed == ["org/tiny", "tiny"]
+    assert served.say("a", model="tiny", max_tokens=1).json()["model"] == "org/tiny"
+    again = served.home.run("start", "tiny").stdout.split()
+    assert again[-5:] == ["Base", "URL:", f"{served.http.base_url}/v1", "Model:", "tiny"]
+
+
 def test_check_will_not_load_a_busy_server(served):
     since = after_a_pause()
     with served.streaming(LONG, ignore_eos=True):

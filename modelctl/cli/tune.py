@@ -177,7 +177,12 @@ def _heading(result: TuneResult) -> str:
 def _table(result: TuneResult) -> Iterator[str]:
     headings = ["Budget", result.measure.title(), "Interval", "Change", "Interval", "Cut", "Tokens"]
     rows = [headings, *map(_cells, result.points)]
-    if output.console().width < 72:  # The plot still shows the accuracy's interval.
+    narrowest = 72
+    if any(point.unjudged for point in result.points):
+        counts = ["Unjudged", *(f"{point.unjudged:,}" for point in result.points)]
+        rows = [[*row, count] for row, count in zip(rows, counts, strict=True)]
+        narrowest = 80
+    if output.console().width < narrowest:  # The plot still shows the accuracy's interval.
         rows = [row[:2] + row[3:] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for number, row in enumerate(rows):
@@ -189,7 +194,7 @@ def _cells(point: BudgetPoint) -> list[str]:
     change = [f"{100 * point.paired.difference:+.1f}", f"{low:+.1f} to {high:+.1f}"]
     return [
         _label(point),
-        f"{point.accuracy:.1%}",
+        "-" if point.accuracy is None else f"{point.accuracy:.1%}",
         " to ".join(f"{100 * edge:.0f}" for edge in point.interval),
         *(["", ""] if point.budget is None else change),
         f"{point.cut:.0%}",
@@ -205,8 +210,9 @@ def _plot(points: list[BudgetPoint], recommended: BudgetPoint | None) -> Iterato
         cells = [" "] * (steps + 1)
         low, high = (round(edge * steps) for edge in point.interval)
         cells[low : high + 1] = dash * (high + 1 - low)
-        cells[round(points[-1].accuracy * steps)] = mark
-        cells[round(point.accuracy * steps)] = dot
+        for accuracy, sign in ((points[-1].accuracy, mark), (point.accuracy, dot)):
+            if accuracy is not None:
+                cells[round(accuracy * steps)] = sign
         colour = "bold green" if point is recommended else "cyan"
         yield Text.assemble(f"{_label(point):>{LABEL_WIDTH}}  ", ("".join(cells).rstrip(), colour))
     indent, quarter = " " * (LABEL_WIDTH + 2), steps // 4

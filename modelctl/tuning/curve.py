@@ -28,8 +28,7 @@ class PairedChange:
     lost: float
 
     @classmethod
-    def of(cls, scores: Sequence[float], baseline: Sequence[float]) -> "PairedChange":
-        changes = [score - base for score, base in zip(scores, baseline, strict=True)]
+    def of(cls, changes: Sequence[float]) -> "PairedChange":
         gained = sum(change for change in changes if change > 0)
         lost = sum(-change for change in changes if change < 0)
         return cls(gained / len(changes), lost / len(changes))
@@ -72,7 +71,10 @@ _QUANTILES = (0.25, 0.5, 0.75, 0.9, 1.0)
 class ScoredAnswer(NamedTuple):
     """All that stays in memory of one answer."""
 
-    score: float
+    score: float | None
+    """None if the answer could not be judged."""
+    unchanged: bool
+    """It is the unlimited answer over again, so it loses nothing, judged or not."""
     cut: bool
     truncated: bool
     tokens: int
@@ -87,10 +89,16 @@ Sample = dict[int | None, ScoredAnswer]
 @dataclass(frozen=True)
 class BudgetPoint:
     budget: int | None
-    accuracy: float
+    accuracy: float | None
+    """The mean score of the answers that could be judged, if any could."""
     interval: Interval
     paired: PairedChange
     difference_interval: Interval
+    """This and `interval` hold whether the unjudged answers are right or wrong."""
+    least_favourable: PairedChange
+    """The change if every doubt goes against the budget."""
+    most_favourable: PairedChange
+    unjudged: int
     cut: float
     truncated: float
     mean_tokens: float
@@ -110,13 +118,21 @@ def smallest_within(points: Sequence[BudgetPoint], tolerance: float) -> BudgetPo
     return next((p for p in points[:-1] if p.difference_interval[0] >= -tolerance), None)
 
 
+def smallest_in_doubt(
+    points: Sequence[BudgetPoint], tolerance: float, prompts: int
+) -> BudgetPoint | None:
+    """Find the smallest budget that would pass if the unjudged answers went its way."""
+    passing = (p for p in points[:-1] if p.most_favourable.interval(prompts)[0] >= -tolerance)
+    return next(passing, None)
+
+
 def all_lose(points: Sequence[BudgetPoint], tolerance: float) -> bool:
     return all(point.difference_interval[1] < -tolerance for point in points[:-1])
 
 
 def prompts_needed(points: Sequence[BudgetPoint], tolerance: float) -> int | None:
     """To settle the most promising budget or, if each looks too small, one that loses nothing."""
-    counts = [point.paired.prompts_to_show(tolerance) for point in points[:-1]]
+    counts = [point.least_favourable.prompts_to_show(tolerance) for point in points[:-1]]
     needed = min(filter(None, counts), default=PairedChange(0, 0).prompts_to_show(tolerance))
     return needed and round_up(needed)
 
@@ -137,20 +153,40 @@ def round_up(count: int) -> int:
 
 
 def _point(prompts: Sequence[Sequence[Sample]], budget: int | None) -> BudgetPoint:
-    def each(value: Callable[[ScoredAnswer], float], at: int | None = budget) -> list[float]:
-        return [fmean(value(sample[at]) for sample in samples) for samples in prompts]
+    def each(value: Callable[[Sample], float | None]) -> list[float]:
+        """Average each prompt's samples, leaving out those that have no value."""
+        known = ([v for v in map(value, samples) if v is not None] for samples in prompts)
+        return [fmean(values) for values in known if values]
 
-    scores = each(lambda scored: scored.score)
-    paired = PairedChange.of(scores, each(lambda scored: scored.score, None))
+    def score(sample: Sample, at: int | None, if_unjudged: float) -> float:
+        return if_unjudged if (known := sample[at].score) is None else known
+
+    def change(sample: Sample, if_unjudged: float) -> float:
+        if sample[budget].unchanged:
+            return 0
+        return score(sample, budget, if_unjudged) - score(sample, None, 1 - if_unjudged)
+
+    def known_change(sample: Sample) -> float | None:
+        return change(sample, 0) if change(sample, 0) == change(sample, 1) else None
+
+    count, judged = len(prompts), each(lambda sample: sample[budget].score)
+    worst = PairedChange.of(each(lambda sample: change(sample, 0)))
+    best = PairedChange.of(each(lambda sample: change(sample, 1)))
+    lowest = wilson(fmean(each(lambda sample: score(sample, budget, 0))), count)[0]
+    highest = wilson(fmean(each(lambda sample: score(sample, budget, 1))), count)[1]
+    difference = worst.interval(count)[0], best.interval(count)[1]
     answers = [sample[budget] for samples in prompts for sample in samples]
     return BudgetPoint(
         budget=budget,
-        accuracy=fmean(scores),
-        interval=wilson(fmean(scores), len(prompts)),
-        paired=paired,
-        difference_interval=(0, 0) if budget is None else paired.interval(len(prompts)),
-        cut=fmean(each(lambda scored: scored.cut)),
-        truncated=fmean(each(lambda scored: scored.truncated)),
-        mean_tokens=fmean(each(lambda scored: scored.tokens)),
+        accuracy=fmean(judged) if judged else None,
+        interval=(lowest, highest),
+        paired=PairedChange.of(each(known_change) or [0]),
+        difference_interval=(0, 0) if budget is None else difference,
+        least_favourable=worst,
+        most_favourable=best,
+        unjudged=sum(answer.score is None for answer in answers),
+        cut=fmean(each(lambda sample: sample[budget].cut)),
+        truncated=fmean(each(lambda sample: sample[budget].truncated)),
+        mean_tokens=fmean(each(lambda sample: sample[budget].tokens)),
         longest_answer=max((a.answer_tokens for a in answers if not a.truncated), default=0),
     )

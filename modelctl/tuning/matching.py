@@ -1,119 +1,155 @@
-"""Whether a response gives the expected answer: a number, a choice's letter or a short text."""
+"""Judge a response against the expected answer, or against another response.
 
+A verdict is True, False, or None for an answer that cannot be judged. The rules say None rather
+than guess, since an error in either direction can move a recommendation.
+"""
+
+import json
 import re
-import unicodedata
 
-from modelctl.tuning.numbers import NUMBER, final_number, same_number
-from modelctl.tuning.statements import (
-    ASIDE,
-    DENIED,
-    boxed,
-    declared,
-    final,
-    marked,
-    plain,
-    sentences,
-)
+from modelctl.tuning import statements, words
+from modelctl.tuning.formulas import formula_in, looks_like_formula, same_formula
+from modelctl.tuning.numbers import NUMBER, Quantity, read_numbers, same_quantity, whole_quantity
+from modelctl.tuning.statements import plain
 
-# "A" and "I" before a word are English, unless that word shows them to be a choice.
-_LETTER = re.compile(r"(?<![\w'°])(?:[B-HJ]|[AI](?! (?!is\b|or\b|and\b|because\b)[a-z]))(?![\w'])")
-_LEADING_LETTER = re.compile(r"(?:option |choice )?\(?([A-J])(?:[).:]|$)", re.I)
-_TRUTH = {"yes": True, "true": True, "no": False, "false": False}
-_TRUTH_WORD = re.compile(r"\b(?:yes|true|false|(?<!there is )(?<!there are )(?<!has )no)\b")
-_SIGN_OFF = re.compile(r"\n.*\b(?:hope th|let me know|would you like|feel free).*\Z", re.I)
 _CODE_OR_JSON = re.compile(r'```|\{\s*"')
+_LONGEST_SHORT_ANSWER = 4  # words
 
 
-def matches(response: str, expected: str | float, question: str = "") -> bool:
-    wanted = plain(str(expected))
-    if "\\boxed" in wanted or "####" in wanted:
-        wanted = next(iter(marked(str(expected))), wanted)
-    if NUMBER.fullmatch(wanted):
-        given = final_number(response, question)
-        return given is not None and same_number(given, wanted)
-    if letter := re.fullmatch(r"\(?([A-J])\)?", wanted, re.I):
-        return final(response, _letter_in) == letter[1].upper()
-    if wanted.lower() in _TRUTH:
-        opening = _truth_in(" ".join(sentences(response)[:1]).partition(" ")[0])
-        stated = final(response, _truth_in) if opening is None or marked(response) else opening
-        return stated == _TRUTH[wanted.lower()]
-    return _says(response, wanted)
+def matches(response: str, expected: str | float, question: str = "") -> bool | None:
+    """Say whether a response gives the expected number, formula, letter or short text."""
+    if not response.strip():
+        return False
+    response, wanted = statements.readable(response), str(expected)
+    question = statements.readable(question[-statements.LOOKED_AT :])
+    if "\\boxed" in wanted or "####" in wanted:  # The row holds a whole worked solution.
+        wanted = next(iter(statements.declared(wanted)), wanted)
+    verdict = _judged(response, wanted, question)
+    if afterwards := statements.second_thoughts(response):
+        revised = _judged(afterwards, wanted, question)
+        return revised if statements.declared(afterwards) or revised == verdict else None
+    return verdict
 
 
-def agree(response: str, other: str, question: str = "") -> bool:
-    """Whether `response` gives the same final answer as `other`."""
-    if _folded(plain(response)) == _folded(plain(other)):
+def agree(response: str, unlimited: str, question: str = "") -> bool | None:
+    """Say whether two responses give the same final answer. Essays and code cannot be judged."""
+    if not unlimited.strip():
+        return None  # There is nothing to agree with.
+    if response.split() == unlimited.split():
         return True
-    for one, another in ((other, response), (response, other)):
-        if (answer := _final_answer(one, question)) is not None:
-            return matches(another, answer, question)
-    return False
+    if not response.strip():
+        return False
+    pairs = ((unlimited, response), (response, unlimited))
+    answers = [(_final_answer(statements.readable(one), question), other) for one, other in pairs]
+    verdicts = {matches(other, answer, question) for answer, other in answers if answer} - {None}
+    if len(verdicts) == 1:
+        return verdicts.pop()
+    data = [_json_values(each) for each in (response, unlimited)]
+    return data[0] == data[1] if any(data) else None
+
+
+def _judged(response: str, wanted: str, question: str) -> bool | None:
+    text = plain(wanted)
+    if letter := re.fullmatch(r"\(?([A-J])\)?", text, re.I):
+        return words.same_choice(response, letter[1].upper(), question)
+    if text.lower() in words.TRUTH:
+        return words.same_truth(response, words.TRUTH[text.lower()], question)
+    is_factorial = bool(re.search(r"[\w)]!\$?$", wanted)) and bool(re.search(r"\d|^.!", wanted))
+    quantity = None if is_factorial else whole_quantity(wanted)
+    if not (quantity or is_factorial or looks_like_formula(wanted)):
+        return words.same_text(response, text, question)
+    if statements.is_unfinished(response):
+        return False
+    if quantity:
+        return _gives_quantity(response, quantity, wanted, question)
+    return _gives_formula(response, wanted)
+
+
+def _gives_quantity(response: str, wanted: Quantity, written: str, question: str) -> bool | None:
+    signs = [set(re.findall(r"[€£¥]|\$(?=\d)", each)) for each in (written, response)]
+    if all(signs) and not signs[0] & signs[1] and written.count("$") < 2:
+        return None
+    if written.lstrip("\\").startswith("$") and written.count("$") == 1:
+        wanted = whole_quantity(f"{written} dollars") or wanted
+    as_formula = str(wanted.value * wanted.scale)
+    box = statements.boxed(response)
+    if box is not None:
+        value = re.sub(r"^[^=,]*=(?!.*=)", "", box)
+        if not box.rstrip().endswith("!") and (given := whole_quantity(value)):
+            return same_quantity(given, wanted, question)
+        if looks_like_formula(box) or box.rstrip().endswith("!"):
+            return same_formula(box, as_formula)
+    declared = statements.declared(response)
+    for statement in [box] if box else statements.candidates(response):
+        reading = read_numbers(statement, question, declared=statement in declared)
+        if reading is None:
+            continue
+        verdicts = {same_quantity(each, wanted, question) for each in reading.quantities}
+        if reading.is_formula and True not in verdicts:
+            formula = formula_in(statement)
+            return same_formula(formula, as_formula) if formula else None
+        return None if len(verdicts) > 1 else next(iter(verdicts), False)
+    return False if box else None
+
+
+def _gives_formula(response: str, wanted: str) -> bool | None:
+    if box := statements.boxed(response):
+        if words.squeezed(plain(box)) == words.squeezed(plain(wanted)) and "\\text" in box:
+            return True
+        return False if re.fullmatch(r"\\text\{[A-Za-z ]{4,}\}", box) else same_formula(box, wanted)
+    formulas = map(formula_in, statements.candidates(response))
+    formula = next(filter(None, formulas), None)
+    return same_formula(formula, wanted) if formula else None
 
 
 def _final_answer(response: str, question: str) -> str | None:
-    """A response's answer as a row would give it. None if it cannot be told from the prose."""
-    if _CODE_OR_JSON.search(response) and not declared(response):
+    """Return a response's answer as a row would give it, if one stands out from the prose."""
+    response = statements.second_thoughts(response) or response
+    declared = statements.declared(response)
+    if _CODE_OR_JSON.search(response) and not declared:
+        return None
+    prose = statements.sentences(response)
+    if not prose:
         return None
     # Two essays do not agree by sharing a heading, or a number somewhere in them.
-    ending = _SIGN_OFF.sub("", response.strip()).strip().rpartition("\n\n")[2]
-    statements = declared(response) or marked(ending) or _given_first(response, question)
-    statement = next(iter(statements), None)
-    if letter := _LEADING_LETTER.match(statement or plain(response)):
+    topical = [prose[-1]] if response.lstrip().startswith(("#", "**")) else [prose[0], prose[-1]]
+    stressed = [
+        span
+        for span in statements.emphasised(response)
+        if any(span.strip() in each for each in topical)
+        and words.folded(plain(span)) not in words.folded(question)
+    ]
+    statement = next(iter(declared or stressed[::-1]), None)
+    if letter := words.LEADING_LETTER.match(plain(statement or response)):
         return letter[1]
-    opening = re.split(r"[,.!]", statement or plain(response))[0]
-    if opening.lower() in _TRUTH:
+    opening = re.split(r"[,.!]", plain(statement or response))[0]
+    if opening.lower() in words.TRUTH:
         return opening
-    if statement:
-        return (NUMBER.search(statement) and final_number(response, question)) or statement
-    last = "".join(sentences(ending)[-1:])
-    if NUMBER.search(last) and (number := final_number(last, question)):
-        return number
-    return plain(response) if 0 < len(response.split()) <= 4 else None
+    if statement and (whole_quantity(statement) or looks_like_formula(statement)):
+        return statement
+    sentence = statement or prose[-1]
+    is_short = statement is not None or len(response.split()) <= _LONGEST_SHORT_ANSWER
+    reading = read_numbers(sentence, question, declared=bool(declared))
+    if reading and reading.is_formula and not re.search(r"\d:\d\d", sentence):
+        return formula_in(sentence)
+    if reading and len(reading.quantities) == 1 and NUMBER.search(plain(sentence)):
+        return reading.quantities[0].text
+    if is_short:
+        return plain(sentence)
+    # In "The capital of France is Paris", what follows the verb is the answer.
+    named = re.search(r"\b(?:is|was|are|by) ([A-Z][\w'-]*(?: [A-Z][\w'-]*)*)$", plain(prose[0]))
+    return named[1] if named and len(prose) <= 2 else None
 
 
-def _given_first(response: str, question: str) -> list[str]:
-    """What the first line sets apart, unless that is a title or the question's own topic."""
-    line = response.strip().partition("\n")[0]
-    spans = [] if line.startswith(("#", "**")) else marked(f"{line}\n\n")
-    return [span for span in spans if _folded(span) not in _folded(question)]
-
-
-def _letter_in(span: str) -> str | None:
-    if leading := _LEADING_LETTER.match(span):
-        return "" if re.search(r" or \(?[A-J]\b", span) else leading[1].upper()
-    if re.search(r"\b(?:wrong|incorrect)\b", ASIDE.sub("", span)):
-        return None
-    bracketed = [letter.upper() for letter in re.findall(r"\(([a-j])\)", span)]
-    letters = set(_LETTER.findall(ASIDE.sub("", span)) or _LETTER.findall(span) or bracketed)
-    return None if not letters else letters.pop() if len(letters) == 1 else ""
-
-
-def _truth_in(span: str) -> bool | None:
-    word = _TRUTH_WORD.search(span.lower())
-    return _TRUTH[word[0]] if word else None
-
-
-def _says(response: str, wanted: str) -> bool:
-    """A text counts where it is marked as the answer or else in the first or last sentence."""
-    if (box := boxed(response)) is not None:
-        return _squeezed(wanted) in map(_squeezed, (box, box.rpartition("=")[2]))
-    prose = sentences(response)
-    spans = marked(response)
-    target = _folded(wanted)
-    # Bold may stress other words too, so the first counts as well as the last.
-    spans = spans[:1] if declared(response) else spans[:1] + spans[-1:]
-    named = rf"(?<![\w-])(?<! or ){re.escape(target)}(?![\w+#-]| or | is (?:not|wrong|incorrect))"
-    return _folded(plain(response)) == target or any(
-        _squeezed(span) == _squeezed(wanted) or re.search(named, _folded(DENIED.sub("", span)))
-        for span in spans or prose[:1] + prose[-1:]
-    )
-
-
-def _squeezed(text: str) -> str:
-    return _folded(text.strip()).replace(" ", "")
-
-
-def _folded(text: str) -> str:
-    """Without case, accents or an opening article."""
-    letters_and_accents = unicodedata.normalize("NFD", text.casefold())
-    return re.sub(r"^(?:the|an?) |[\u0300-\u0328]", "", letters_and_accents)
+def _json_values(text: str) -> list[object]:
+    """Read a JSON answer, or tool calls, so that spacing and the order of keys do not matter."""
+    for pieces in ([text], [line for line in text.splitlines() if line.startswith("{")]):
+        try:
+            values = [json.loads(piece) for piece in pieces]
+            for value in values:
+                if isinstance(value, dict) and isinstance(value.get("arguments"), str):
+                    value["arguments"] = json.loads(value["arguments"])
+        except (ValueError, RecursionError):
+            continue
+        return [value for value in values if isinstance(value, dict | list)]
+    return []

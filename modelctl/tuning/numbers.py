@@ -1,94 +1,209 @@
-"""Finding the number that a response ends on, and comparing two numbers by value."""
+"""Read the quantities that a statement gives as its answer, and compare two by value."""
 
 import re
 from fractions import Fraction
+from typing import NamedTuple
 
-from modelctl.tuning.statements import ASIDE, boxed, final, marked, plain
+from modelctl.tuning.statements import asserted, plain
+from modelctl.tuning.units import Unit, leading_unit, unit_asked_for
 
-_SCALES = {"%": "0.01", "percent": "0.01", "thousand": "1e3", "million": "1e6", "billion": "1e9"}
-_SCALE = rf" ?({'|'.join(_SCALES)})(?![a-z])"
+_LONGEST_CLAUSE = 600
+_PERCENT = Fraction(1, 100)
+_SCALES = dict.fromkeys(("%", "percent", "per cent"), _PERCENT) | {
+    name: Fraction(1000**power)
+    for power, name in enumerate(("thousand", "million", "billion", "trillion"), 1)
+}
+_SCALES |= {"dozen": Fraction(12), "hundred": Fraction(100)}
 NUMBER = re.compile(
-    r"(?<![A-Za-z\d^.])-?(?:\d{1,99} \d{1,2}/[1-9]\d?(?!\d)"
-    r"|(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d{1,99})(?:\.\d{1,99})?|\.\d{1,99})"
-    r"(?:[eE][-+]?\d{1,2}(?!\d)|/[1-9]\d{0,99})?)"
-    rf"(?: ?(?:{'|'.join(_SCALES)})(?![a-z]))?"
+    r"(?<![A-Za-z\d^._])(?P<digits>-?(?:\d{1,99} \d{1,2}/[1-9]\d?(?!\d)"
+    r"|(?:(?:\d{1,3}(?:,\d{3}){1,33}(?!\d)|\d{1,99}+)(?:\.\d{1,99})?|\.\d{1,99})"
+    r"(?:[eE][-+]?\d{1,2}(?!\d)|/[1-9]\d{0,99}(?![\d.,]\d))?))(?!\d)"
+    rf"(?: ?(?P<scale>{'|'.join(_SCALES)})(?![a-z]))?"
 )
-_SMALL = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
-fifteen sixteen seventeen eighteen nineteen twenty"""
-_IN_WORDS = {word: str(value) for value, word in enumerate(_SMALL.split())}
-_WORD = re.compile(rf"(?<![\w-])(?:{'|'.join(_IN_WORDS)})(?![\w-]| hundred)", re.I)
+
+_ONES = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
+    fifteen sixteen seventeen eighteen nineteen"""
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_PARTS = "half third quarter fifth sixth seventh eighth ninth tenth"
+_VALUES = {word: value for value, word in enumerate(_ONES.split())} | {
+    word: 10 * value for value, word in enumerate(_TENS.split(), 2)
+}
+_DIVISORS = {word: value for value, word in enumerate(_PARTS.split(), 2)} | {"fourth": 4}
+_BELOW_TWENTY = "|".join(_ONES.split())
+_SMALL = rf"(?:(?:{'|'.join(_TENS.split())})(?:[- ](?:{_BELOW_TWENTY}))?|{_BELOW_TWENTY})\b"
+_HUNDREDS = rf"{_SMALL}(?: hundred(?: (?:and )?{_SMALL})?)?"
+_IN_WORDS = re.compile(rf"(?<![\w-]){_HUNDREDS}(?: thousand,? (?:and )?{_HUNDREDS})?", re.I)
+_PART = re.compile(rf"\b(\d+|an?(?= half))[- ]({'|'.join(_DIVISORS)})s?\b(?! grade)")
+_ONE_AS_PRONOUN = re.compile(r"\b(?:the|this|that|each|no|which|any) one\b|\bone (?=of|can)", re.I)
+
 _OPERATOR_BEFORE = re.compile(
-    r"(?:[*/^\u00d7\u221a±]|\\(?:pm|times|cdot|sqrt|log|ln|sin|cos|tan)"
-    r"|(?:\b[b-z]|[\d)}]) ?[-+]) ?[{(]?$|\d:$"
+    r"(?:[*/^\u00d7÷\u221a±<>≤≥≠]|\\(?!approx|q?quad)[a-z]+|\b(?:sqrt|log|ln|sin|cos|tan|root of)"
+    r"|(?:\b[b-z]|[\d)}π]) ?[-+]) ?[{(]?-?$|\d:$|[{(]$(?<!\s\()"
 )
 _OPERATOR_AFTER = re.compile(
-    r" ?(?:[*^\u00d7\u221a\u03c0]|\\(?:sqrt|pi|times|cdot)|[-+] ?(?:[\d\\(]|[b-z]\b))|:\d|/\\"
+    r" ?(?:[*^\u00d7÷\u221aπ±<>≤≥]|\\(?!approx|Omega|q?quad)[a-z]|[-+] ?(?:[\d\\(√]|[b-z]\b)"
+    r"|(?:pi|squared|cubed|factorial|sqrt)\b)|:\d|/[\\(\dπ√]|[(}_]|!.|/?[a-fi-knp-rt-z]\b"
 )
-_TERM_OR_LIST = re.compile(r"#[a-z]\b(?!.*=)|#(?:,| and) ?(?:\w ?= ?)?#")
-"""In a box whose numbers are each written as #."""
+_VAGUE = re.compile(
+    r"between \S*\d\S* and \S*\d|^(?:at (?:most|least)|(?:more|less|fewer) than|up to) -?\d"
+    r"|\b(?:is|are|be) (?:(?:more|less|fewer|greater) than|over|under) -?\d|\d or (?:more|less)"
+)
+_EITHER = re.compile(r"\d\S*(?: \w+)? or (?:\w ?= ?|maybe |possibly )?-?\d")
+_NEW_CLAUSE = re.compile(r"\b(?:so|therefore|thus|hence|leaving|making|giving us|total of)\b", re.I)
+_CIRCUMSTANCE = re.compile(
+    r"\b(?:(?:after|when|if|before)\b(?:(?! is | are | has | have )[^,])*"
+    r"|(?:for|in|over|with|at|per|from|than|among|into|across|on|of|by|every|all)"
+    r"(?: the| all| her| his| their| these| those| each)? )$",
+    re.I,
+)
 
 
-def final_number(response: str, question: str) -> str | None:
-    if (box := boxed(response)) is not None:
-        if _TERM_OR_LIST.search(NUMBER.sub("#", box)):
-            return None
-        return _number_in(_in_digits(box) if box.isalpha() else box, set(), stated=True) or None
-    given = set(NUMBER.findall(_in_digits(plain(question))))
-    statements = marked(response)
-
-    def number_in(span: str) -> str | None:
-        return _number_in(span, given, stated=span in statements)
-
-    found = final(response, number_in)
-    if found is None:
-        found = final(_in_digits(response), number_in)
-    return found or None
+class Quantity(NamedTuple):
+    value: Fraction
+    scale: Fraction
+    """What a percent sign or a word such as "million" multiplies the value by."""
+    unit: Unit | None
+    digits: str
+    text: str
+    """All of it as it was written, with its unit."""
 
 
-def same_number(given: str, wanted: str) -> bool:
-    """Equal, or a fraction and its decimals to three places or more."""
-    (one, its_scale), (other, other_scale) = _value(given), _value(wanted)
-    # The question may have asked for a percentage, or for millions, so 25% is both 25 and 0.25.
-    gaps = [abs(one * its_scale - other * other_scale)]
-    if 1 in (its_scale, other_scale):
-        gaps.append(abs(one - other))
-    places = max(map(len, re.findall(r"\.(\d+)", f"{given} {wanted}")), default=0)
-    rounded = "/" in given + wanted and places >= 3
-    return min(gaps) <= (Fraction(1, 2 * 10**places) if rounded else 0)
+class Reading(NamedTuple):
+    """What one statement gives as a number."""
+
+    quantities: list[Quantity]
+    """There are several where the wording does not show which is the answer."""
+    is_formula: bool = False
+    """Its numbers are only parts of a formula, as in 2^10."""
 
 
-def _number_in(span: str, given: set[str], *, stated: bool) -> str | None:
-    """None if there is no number, and "" if there is one that is no answer."""
-    span = ASIDE.sub("", span)
-    if re.search(r"\d\W* or \W*\d", span):
-        return ""
-    _, equals, result = span.rpartition("=")
-    found = list(NUMBER.finditer(result))
-    numbers = [number[0] for number in found if not _is_operand(number)]
-    if not numbers:
-        return "" if found else None
-    if equals or (stated and result.startswith(numbers[0])):
-        return "" if _is_operand(found[0]) else numbers[0]
-    # In "12 apples are left in the 3 baskets", the question has given the 3.
-    fresh = [number for number in numbers if number not in given] or numbers
-    return fresh[0 if stated else -1]
+def whole_quantity(text: str) -> Quantity | None:
+    """Read a text that is one number and perhaps its unit or noun, such as "12 apples"."""
+    text = re.sub("^- ", "-", plain(text))
+    if not (number := NUMBER.match(text)) or _is_operand(number):
+        return None
+    quantity, rest = _quantity(number)
+    is_whole = re.fullmatch(r"(?:st|nd|rd|th)?(?: (?!and\b|or\b)[a-z]{3,})*", rest)
+    return quantity if is_whole else None
+
+
+def read_numbers(statement: str, question: str, *, declared: bool) -> Reading | None:
+    """Find the answer among a statement's numbers. None means that it has no number."""
+    text = _in_digits(asserted(statement))
+    if _VAGUE.search(text):
+        return Reading([])
+    if _EITHER.search(text):  # "3/5 or 0.6" is one answer, and "5 or 6" is none.
+        options = [_quantity(number)[0] for number in NUMBER.finditer(text)][-2:]
+        return Reading(options[:1] if len({q.value * q.scale for q in options}) == 1 else [])
+    clauses = [clause for clause in _NEW_CLAUSE.split(text) if NUMBER.search(clause)]
+    if not clauses:
+        return (
+            Reading([], is_formula=True)
+            if re.search(r"\\(?:sqrt|pi|infty|d?frac)|[√π∞^]", text)
+            else None
+        )
+    *before, result = clauses[0 if declared else -1].split("=")
+    exact, *rounded = re.split(r"≈|\\approx", result[-_LONGEST_CLAUSE:])
+    found = list(NUMBER.finditer(exact))
+    free = [number for number in found if not _is_operand(number)]
+    approximations = [_quantity(n)[0] for each in rounded for n in NUMBER.finditer(each)][:1]
+    if not free or (before and _is_operand(found[0])):
+        return Reading(approximations, is_formula=True) if found or rounded or before else None
+    if before and re.search(r"\b\w ?= ?\S+ and \w ?$", "=".join(before)):
+        return Reading([], is_formula=True)  # It gives two solutions.
+    if before or (declared and free[0].start() == 0 and not re.search(r"(?:,| and) -?\d", exact)):
+        return Reading([_quantity(free[0])[0]])
+    # The 30 of "2 hours and 30 minutes" has been read with the 2.
+    ends = [len(exact) - len(_quantity(number)[1]) for number in free]
+    free = [n for n, end in zip(free, [0, *ends], strict=False) if n.end() > end]
+    # In "12 apples are left in the 3 baskets", the 3 is a circumstance, and the question gave it.
+    given = {number[0] for number in NUMBER.finditer(_in_digits(plain(question)))}
+    free = [n for n in free if not _CIRCUMSTANCE.search(exact[: n.start()][-80:])] or free
+    free = [number for number in free if number[0] not in given] or free
+    if len(free) > 1 and re.search(r"\b(?:is|equals|then) $", exact[: free[-1].start()]):
+        free = free[-1:] if " and " not in exact[free[0].end() : free[-1].start()] else free
+    return Reading([_quantity(number)[0] for number in free])
+
+
+def same_quantity(given: Quantity, wanted: Quantity, question: str) -> bool | None:
+    """Compare by value, across units. None means that it depends on what was meant."""
+    value, target = given.value * given.scale, wanted.value * wanted.scale
+    if given.unit and wanted.unit:
+        factor = given.unit.per_one(wanted.unit)
+        return factor is not None and value * factor == target
+    if given.unit and (asked := unit_asked_for(question)) and (factor := given.unit.per_one(asked)):
+        value *= factor
+    if value == target:
+        return True
+    if given.value == wanted.value and (given.scale == 1) != (wanted.scale == 1):
+        return _scale_is_understood(given.scale * wanted.scale, given.value, question)
+    return _is_rounded(given, target, wanted) or _is_rounded(wanted, value, given)
+
+
+def _scale_is_understood(scale: Fraction, value: Fraction, question: str) -> bool | None:
+    """Say whether 25 can stand for 25%, or 3 for 3 million."""
+    if scale == _PERCENT:
+        return value > 1 or bool(re.search(r"percent|in %", question, re.I))
+    name = next(name for name, each in _SCALES.items() if each == scale)
+    if re.search(rf"(?:in|many) {name}", question, re.I):
+        return True
+    return None if name in question else False
+
+
+def _is_rounded(decimal: Quantity, exact: Fraction, other: Quantity) -> bool:
+    """Accept a fraction's decimals, if there are three significant digits or more."""
+    _, point, places = decimal.digits.partition(".")
+    if "/" not in other.digits or not places.isdigit():
+        return False
+    significant = decimal.digits.replace(point, "").lstrip("-0")
+    gap = abs(decimal.value - exact / decimal.scale)
+    return len(significant) >= 3 and gap <= Fraction(1, 2 * 10 ** len(places))
+
+
+def _quantity(number: re.Match[str]) -> tuple[Quantity, str]:
+    """Read a number with its unit and any smaller units, and return the text after them."""
+    value, scale = _value(number["digits"]), _SCALES.get(number["scale"], Fraction(1))
+    unit, rest = leading_unit(number.string[number.end() :])
+    while unit and (more := NUMBER.match(re.sub(r"^,? (?:and )?", "", rest))):
+        smaller, after = leading_unit(more.string[more.end() :])
+        if not smaller or not (factor := smaller.per_one(unit)) or factor >= 1:
+            break
+        value, rest = value + _value(more["digits"]) * factor, after
+    text = number.string[number.start() :].removesuffix(rest) if unit else number[0]
+    return Quantity(value, scale, unit, number["digits"], text), rest
+
+
+def _value(digits: str) -> Fraction:
+    whole, _, rest = digits.replace(",", "").lstrip("-").rpartition(" ")
+    above, _, below = rest.partition("/")
+    size = Fraction(whole or 0) + Fraction(above) / Fraction(below or 1)
+    return -size if digits[0] == "-" else size
 
 
 def _is_operand(number: re.Match[str]) -> bool:
-    """The 2 of 2^10, x/2 or 2:3 is not its value."""
+    """Say whether a number is part of something larger, as the 2 is in 2^10, x/2 or 2:3."""
     text, (start, end) = number.string, number.span()
-    before = _OPERATOR_BEFORE.search(text, max(0, start - 10), start)
-    return bool(before or _OPERATOR_AFTER.match(text, end))
+    before = _OPERATOR_BEFORE.search(text, max(0, start - 12), start)
+    subtracted = number[0][0] == "-" and re.search(r"[\d)}]$", text[:start])
+    return bool(before or subtracted or _OPERATOR_AFTER.match(text, end))
 
 
 def _in_digits(text: str) -> str:
-    return _WORD.sub(lambda word: _IN_WORDS[word[0].lower()], text)
+    """Rewrite numbers that are given in words, such as "minus two and a half"."""
+    text = _IN_WORDS.sub(lambda words: str(_spelled(words[0])), _ONE_AS_PRONOUN.sub("it ", text))
+    text = _PART.sub(lambda p: f"{p[1] if p[1].isdigit() else 1}/{_DIVISORS[p[2]]}", text)
+    text = re.sub(r"(?i)^(?:exactly |about )?half\b|(?<=\bis )half$", "1/2", text)
+    text = re.sub(r"(?<=\bis )(\d+) in (\d+)$", r"\1/\2", text)
+    text = re.sub(r"(?<=\d) and (?=\d/\d\b)", " ", text)
+    text = re.sub(r"\b(\d+) out of (\d+)\b(?! [a-z])", r"\1/\2", text)
+    return re.sub(r"(?<!\d )\b(?:negative|minus) (?=\d)", "-", text, flags=re.I)
 
 
-def _value(number: str) -> tuple[Fraction, Fraction]:
-    """Its digits' value, and what a word or a percent sign multiplies that by."""
-    digits, *scale = re.split(_SCALE, number.replace(",", ""))
-    whole, _, rest = digits.lstrip("-").rpartition(" ")
-    above, _, below = rest.partition("/")
-    size = Fraction(whole or 0) + Fraction(above) / Fraction(below or 1)
-    return -size if digits[0] == "-" else size, Fraction(_SCALES[scale[0]] if scale else 1)
+def _spelled(words: str) -> int:
+    thousands = total = 0
+    for word in re.findall(r"\w+", words.lower()):
+        if word == "thousand":
+            thousands, total = total, 0
+        else:
+            total = total * 100 if word == "hundred" else total + _VALUES.get(word, 0)
+    return 1000 * thousands + total

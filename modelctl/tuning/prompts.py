@@ -7,10 +7,12 @@ import math
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from modelctl.errors import BadInput
+from modelctl.tuning.store import digest
 from modelctl.wording import size
 
 Json = dict[str, Any]
@@ -38,6 +40,8 @@ _OF_NO_EFFECT = _names("""
     spaces_between_special_tokens media_io_kwargs mm_processor_kwargs
 """)
 """Without tools, stop strings or media, each of which rules a replay out by itself."""
+
+_SHOWN = _SPENT_ON_THE_PROMPT | {"tools", "response_format", "structured_outputs"}
 
 _NO_REPLAY = {
     "tools": "tools",
@@ -99,7 +103,22 @@ class PromptRow:
 
     @property
     def question(self) -> str:
-        return str(self.request["messages"][-1].get("content"))
+        return str(_content(self.request["messages"][-1]))
+
+    @cached_property
+    def identity(self) -> str:
+        """Name what the model is shown. Rows that differ only in sampling are the same prompt."""
+        shown = {name: value for name, value in self.request.items() if name in _SHOWN}
+        shown["messages"] = [each | {"content": _content(each)} for each in shown["messages"]]
+        return digest(json.dumps(shown, sort_keys=True))
+
+
+def _content(message: Json) -> Any:
+    """Return a message's text, however it was wrapped, or its parts if some are not text."""
+    content = message.get("content")
+    if isinstance(content, list) and all(isinstance(p, dict) and "text" in p for p in content):
+        content = "\n".join(str(part["text"]) for part in content)
+    return content.strip() if isinstance(content, str) else content
 
 
 def read_prompts(path: Path) -> list[PromptRow]:

@@ -2,8 +2,10 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -16,7 +18,6 @@ from modelctl.files import write_atomically
 from modelctl.tuning import curve
 from modelctl.tuning.curve import BudgetPoint, Sample
 from modelctl.tuning.generation import Limit, SampleJob
-from modelctl.tuning.store import digest
 from modelctl.wording import counted
 
 MOST_LEFT_OUT = 0.05
@@ -45,11 +46,20 @@ class RunRecord:
 
     @property
     def has_baseline(self) -> bool:
-        return len(self.limited) <= MOST_LEFT_OUT * len(self.jobs)
+        return self._share(self.limited) <= MOST_LEFT_OUT
 
     @property
     def failed_too_often(self) -> bool:
-        return len(self.failed) > MOST_LEFT_OUT * len(self.jobs)
+        return self._share(self.failed) > MOST_LEFT_OUT
+
+    @cached_property
+    def _weights(self) -> dict[str, Fraction]:
+        """Give each prompt the same weight, however many samples or repeated rows it has."""
+        copies = Counter(job.prompt.identity for job in self.jobs)
+        return {j.key: Fraction(1, len(copies) * copies[j.prompt.identity]) for j in self.jobs}
+
+    def _share(self, keys: Iterable[str]) -> float:
+        return float(sum(self._weights[key] for key in keys))
 
     def why_left_out(self, job: SampleJob) -> str | None:
         if limit := self.limited.get(job.key):
@@ -60,13 +70,16 @@ class RunRecord:
         grouped = defaultdict(list)
         for job in self.jobs:
             if job.key in self.samples:
-                grouped[job.prompt.line].append(self.samples[job.key])
+                grouped[job.prompt.identity].append(self.samples[job.key])
         return list(grouped.values())
 
 
 HOPELESS = 0.05
 """An unlimited accuracy up to this leaves a budget nothing to lose, so that any would pass."""
 _CHECK_SCORING = "Compare the responses with the answers in --output FILE, or give --scorer."
+_HELP_JUDGING = (
+    "Ask for the answer in \\boxed{}, or give --scorer. In --output FILE their score is null."
+)
 
 _RAISE: dict[Limit, str] = {
     "ceiling": "Raise the ceiling, or lift it: modelctl restart {name} --profile open",
@@ -80,7 +93,13 @@ _RAISE: dict[Limit, str] = {
 
 class Recommendation(NamedTuple):
     code: Literal[
-        "recommended", "too-few-prompts", "all-lose", "all-wrong", "no-baseline", "requests-failed"
+        "recommended",
+        "too-few-prompts",
+        "all-lose",
+        "all-wrong",
+        "unjudged",
+        "no-baseline",
+        "requests-failed",
     ]
     message: str
     hint: str | None = None
@@ -112,7 +131,11 @@ class TuneResult:
         if problem := self._problem():
             return problem
         within = f"{100 * self.tolerance:g} points of {self.measure}"
-        if best := curve.smallest_within(self.points, self.tolerance):
+        best = curve.smallest_within(self.points, self.tolerance)
+        if self.points[-1].accuracy is None or (not best and self._in_doubt()):
+            message = f"No recommendation: it depends on {self._unjudged()}."
+            return Recommendation("unjudged", message, _HELP_JUDGING)
+        if best:
             if hopeless := self._hopeless():
                 return Recommendation("all-wrong", f"No recommendation. {hopeless}", _CHECK_SCORING)
             message = (
@@ -131,7 +154,9 @@ class TuneResult:
         needed = curve.prompts_needed(self.points, self.tolerance)
         hint = "Try larger --budgets, or a wider --tolerance."
         if needed and needed > self.prompts:
-            promising = any(p.paired.difference > -self.tolerance for p in self.points[:-1])
+            promising = any(
+                p.least_favourable.difference > -self.tolerance for p in self.points[:-1]
+            )
             hint = f"Roughly {needed:,} prompts would do"
             hint += ", if they are like these." if promising else ", with larger --budgets."
             return Recommendation("too-few-prompts", message, hint, prompts_needed=needed)
@@ -160,14 +185,25 @@ class TuneResult:
                 f"At a budget of {', '.join(short)}, some answers ran into the token limit. "
                 "They are scored as they stand."
             )
-        rows = [digest(job.request) for job in record.jobs if job.sample == 0]
-        if repeats := len(rows) - len(set(rows)):
+        if any(point.unjudged for point in self.points) and self.verdict.code != "unjudged":
+            doubt, best = self._in_doubt(), self.verdict.recommended
+            smaller = best and doubt and doubt is not best
             yield (
-                f"The intervals are too narrow: they count {counted(repeats, 'repeated row')} as "
-                "new evidence. Use --samples to repeat a prompt."
+                f"The intervals allow for {self._unjudged()}, whether right or wrong. "
+                + (
+                    f"Once judged, a budget of {doubt.budget:,} may do. "
+                    if smaller and doubt
+                    else ""
+                )
+                + _HELP_JUDGING
             )
 
     def notes(self) -> Iterator[str]:
+        rows = [job.prompt.identity for job in self.record.jobs if job.sample == 0]
+        if repeats := len(rows) - len(set(rows)):
+            yield (
+                f"A prompt counts once, so {counted(repeats, 'repeated row')} only added samples."
+            )
         reasons = Counter(job.no_replay for job in self.record.jobs if job.sample == 0)
         for reason, count in reasons.items():
             if reason:
@@ -192,13 +228,21 @@ class TuneResult:
             "message": verdict.message,
             "hint": verdict.hint,
             "prompts_needed": verdict.prompts_needed,
+            "unjudged": sum(point.unjudged for point in self.points),
             "limited": len(self.record.limited),
             "failed": len(self.record.failed),
             "generated_tokens": self.record.generated,
         }
 
+    def _in_doubt(self) -> BudgetPoint | None:
+        return curve.smallest_in_doubt(self.points, self.tolerance, self.prompts)
+
+    def _unjudged(self) -> str:
+        count = sum(point.unjudged for point in self.points)
+        return f"{counted(count, 'answer')} that could not be judged"
+
     def _hopeless(self) -> str | None:
-        if (accuracy := self.points[-1].accuracy) > HOPELESS:
+        if (accuracy := self.points[-1].accuracy) is None or accuracy > HOPELESS:
             return None
         return f"With no limit the accuracy is {accuracy:.0%}, so a budget has nothing to lose."
 
@@ -233,6 +277,7 @@ def _point_as_json(point: BudgetPoint) -> dict[str, Any]:
         "interval": point.interval,
         "difference": point.paired.difference,
         "difference_interval": point.difference_interval,
+        "unjudged": point.unjudged,
         "cut": point.cut,
         "truncated": point.truncated,
         "mean_tokens": point.mean_tokens,

@@ -19,6 +19,7 @@ from modelctl.tuning.generation import (
     jobs_for,
     require_budgets,
 )
+from modelctl.tuning.matching import agree
 from modelctl.tuning.prompts import PromptRow
 from modelctl.tuning.result import RunRecord
 from modelctl.tuning.scoring import Scorer
@@ -137,23 +138,31 @@ class _Runner:
 
     async def _score(self, job: SampleJob, trace: Trace) -> None:
         answers = await self._answers(job, trace)
-        scores = {
-            text: await asyncio.to_thread(self.scorer.score, job.prompt, text, trace.answer.text)
+        row, unlimited = job.prompt, trace.answer.text
+
+        def judge(text: str) -> tuple[float | None, bool]:
+            score = self.scorer.score(row, text, unlimited)
+            # Two answers that cannot be judged may still be plainly the same answer.
+            same = text == unlimited or (score is None and agree(text, unlimited, row.question))
+            return score, bool(same)
+
+        judged = {
+            text: await asyncio.to_thread(judge, text)
             for text in dict.fromkeys(answer.text for answer in answers.values())
         }
         self.record.samples[job.key] = {
-            budget: _scored(answer, scores[answer.text]) for budget, answer in answers.items()
+            budget: _scored(answer, *judged[answer.text]) for budget, answer in answers.items()
         }
 
 
-def _scored(answer: BudgetAnswer, score: float) -> ScoredAnswer:
-    answer_tokens = answer.tokens - answer.thought_tokens
+def _scored(answer: BudgetAnswer, score: float | None, unchanged: bool) -> ScoredAnswer:
+    tokens, answer_tokens = answer.tokens, answer.tokens - answer.thought_tokens
     return ScoredAnswer(
-        score, answer.cut, answer.truncated, answer.tokens, answer_tokens, not answer.text
+        score, unchanged, answer.cut, answer.truncated, tokens, answer_tokens, not answer.text
     )
 
 
-def _result(budget: int | None, answer: BudgetAnswer, score: float) -> dict[str, Any]:
+def _result(budget: int | None, answer: BudgetAnswer, score: float | None) -> dict[str, Any]:
     details = answer._asdict()
     return {"budget": budget, "response": details.pop("text"), "score": score, **details}
 

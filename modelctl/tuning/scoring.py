@@ -1,4 +1,4 @@
-"""The three measures of a response: the row's answer, the user's command, or agreement."""
+"""Score a response by the row's answer, by the user's command, or by agreement."""
 
 import json
 import shlex
@@ -18,6 +18,8 @@ _CONTRACT = "A scorer reads one JSON object on stdin, prints a score from 0 to 1
 
 @dataclass(frozen=True)
 class Scorer:
+    """The measure of a run. Scores are never stored, so a change of rules applies to kept work."""
+
     measure: Literal["accuracy", "agreement"]
     command: list[str] | None = None
 
@@ -34,12 +36,15 @@ class Scorer:
     def can_score(self, prompt: PromptRow) -> bool:
         return bool(self.command or self.measure == "agreement" or _accepted(prompt))
 
-    def score(self, prompt: PromptRow, response: str, unlimited: str) -> float:
+    def score(self, prompt: PromptRow, response: str, unlimited: str) -> float | None:
+        """Score a response from 0 to 1. None means that it cannot be judged."""
         if self.command:
             return _run(self.command, prompt, response)
         if self.measure == "agreement":
-            return float(agree(response, unlimited, prompt.question))
-        return float(any(matches(response, each, prompt.question) for each in _accepted(prompt)))
+            verdicts = [agree(response, unlimited, prompt.question)]
+        else:
+            verdicts = [matches(response, each, prompt.question) for each in _accepted(prompt)]
+        return 1.0 if any(verdicts) else None if None in verdicts else 0.0
 
 
 def _accepted(prompt: PromptRow) -> list[str | float]:

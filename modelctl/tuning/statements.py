@@ -1,24 +1,34 @@
-"""Finding where a response states its final answer, and reducing that to plain text."""
+"""Find where a response states its final answer. The rules read English.
+
+Statements are returned as they were written, so that a formula keeps its structure. `plain` reduces
+one to text for the rules about numbers and words.
+"""
 
 import re
 import unicodedata
-from collections.abc import Callable
-from typing import TypeVar
-
-T = TypeVar("T")
 
 LOOKED_AT = 16_000
-"""Characters, from the end of a response."""
+"""How many characters are read, from the end of a response."""
 
-ASIDE = re.compile(r" \(.*\)$|,? (?:because|since|which)\b.*")
-DENIED = re.compile(r"(?:\bnot|n't|\brather than|\binstead of) [^,;]*?(?=[,;]| but\b|$)", re.I)
+ASIDE = re.compile(r" \([^()]*\)$|,? (?:because|since|which|whereas)\b.*|, (?:as|while)\b.*")
+CONCLUSION = re.compile(r"\W*(?:so|therefore|thus|hence|in (?:total|all|conclusion))\b", re.I)
+MATH = re.compile(r"\$\$.+?\$\$|\\\[.+?\\\]|\\\(.+?\\\)|\$[^$\n]+\$(?!\d)", re.S)
 
-_BOXED = re.compile(r"\\(?:boxed|fbox)\s*\{(?!\s*\})")
+_DENIED = re.compile(
+    r"(?:\bnot|n't|\brather than|\binstead of) .*?(?=[,;](?!\d)| but\b|$)"
+    r"|(?:^|, )(?:although|though|even though|while|unlike|despite) .*?(?:,(?!\d)|$)"
+    r"|^(?>.*?\b(?:think|thought|assume|believe|guess|mistake|tempt|seem|looks|first|initial|starts))"
+    r".*?\bbut\b",
+    re.I,
+)
+_BOX = re.compile(r"\\(?:boxed|fbox)\s*\{(?!\s*\})")
+_BETWEEN_BOXES = re.compile(r"(?:[\s$,]|\\[()\[\] ,]|\\q?quad|\\text\{|\}|and|or|\w(?:_\w)? ?=)*")
 _TAGGED = re.compile(r"<answer>(.*?)</answer>|^####[ \t]*([-$\d][\d,./]*)[ \t]*$", re.S | re.M)
 _ANNOUNCED = re.compile(
-    r"(?<![a-z])(?:answer|correct (?:option|choice))\b(?: to [^.\n]{1,60}?)?[*_ \"]*"
-    r"(?:(?:is|would be)\b(?! not\b)[*_ ]*:?|[:\uff1a]|\n)(?:\s|[*_]+(?=\s)|\$\$|\\\[)*+"
-    r"(?!(?<=\n)1[.)] )",  # A numbered list is the working.
+    r"(?<![a-z])(?:answer|(?:correct|best|right) (?:option|choice)|(?<=\")(?:choice|result))\b"
+    r"(?: to [^.\n]{1,60}?)?[*_ \"]*"
+    r"(?:(?:is|would be|should be)\b(?! not\b| correct| verified)[*_ ]*:?|[:\uff1a]|\n)"
+    r"(?:\s|[*_]+(?=\s))*+(?!(?<=\n)1[.)] )",  # A numbered list is the working.
     re.I,
 )
 _ALONE_ON_TOP = re.compile(
@@ -29,74 +39,147 @@ _ALONE_ON_TOP = re.compile(
 _BOLD = re.compile(r"(^[ \t]*(?:[-*•]|\d{1,2}[.)]) +)?\*\*(.+?)\*\*(:?)", re.M)
 _BULLET_OR_STEP = re.compile(r"^[ \t]*[-*•] +|^[#* ]*step \d+", re.I | re.M)
 _HEADING = re.compile(r"(?:step \d.*|.*:|(?:final )?answer|explanation|solution|note)", re.I)
-_SENTENCE_END = re.compile(r"(?<!\b[A-Z]\.)(?<!\b[DMS][rt]\.)(?<=[.!?])\s+|(?<=。)|\n")
-_LATEX = (
+_SENTENCE_END = re.compile(
+    r"(?<!\b[A-Z]\.)(?<!\b[DMS][rt]\.)(?<!\d!)(?<=[.!?])\s+|(?<=。)|\n"
+    r"|(?<=\b[A-H]\.) (?=(?:The|It|This|That|[A-H] is)\b)"
+)
+_AFTERWORD = re.compile(
+    r"\W*(?:check|verif|to (?:verify|check|confirm)|note\b|(?:i )?hope th|let me know|would you"
+    r"|(?:this|that|we|you) can (?:be )?(?:verif|check)|feel free|by the way|fun fact|for example"
+    r"|.*\b(?:by|in|for) (?:contrast|comparison|reference|context)\b)",
+    re.I,
+)
+_UNFINISHED = re.compile(
+    r"(?:cannot|can't|unable to|impossible to|no way to) (?:be )?(?:determin|answer|solv|tell|know)"
+    r"|not enough information|don't know|^\W*(?:then|next|now),? (?:we|I|let)\b[^=]*$"
+    r"|\b(?:the|to|of|and|by|is|we|that)$|[=+]$",
+    re.I,
+)
+_RETRACTION = re.compile(
+    r"(?:(?<=[.!?}$*] )|(?<=\n))\W*(?:but |hmm, |oh,? )?"
+    r"(?:wait|actually|correction|on second thought|sorry|oops|i made a)\b",
+    re.I,
+)
+_LAYOUT = (
     (r"\{,\}|,\\[,!]", ","),
-    (r"\\[,; ]|(?<=\d)\s*(?=\\(?:[dt]?frac|text|mathrm))", " "),
-    (r"\\(?:text|textbf|mathrm|mathbf|operatorname)\s*\{([^{}]*)\}", r"\1"),
+    (r"\\[,; ]|~|(?<=\d)\s*(?=\\(?:[dt]?frac|text|mathrm))", " "),
     (r"(\\sqrt|[\^_])\{(-?\w+)\}", r"\1\2"),
-    (r"\\[dt]?frac\s*\{([^{}]*)\}\s*\{([^{}]*)\}", r"\1/\2"),
-    (r"\\[dt]?frac(\d)(\d)", r"\1/\2"),
-    (r"\^\{?\\circ\}?|\\(?:left|right|[!()\[\]])|\\(?=[%$])|[$€£`]|\*\*|__", ""),
+    (r"\\(?:text|textbf|mathrm|mathbf|mbox|operatorname)\s*\{([^{}]*)\}", r"\1"),
+    (r"\^\{?\\circ\}?", "°"),
+    (r"\\[dt]?frac\s*\{(-?[\d.,]+)\}\s*\{([\d.,]+)\}", r"\1/\2"),
+    (r"\\[dt]?frac ?(\d)(\d)", r"\1/\2"),
+    (r"\\(?:left|right|displaystyle|[!()\[\]])|\\(?=[%$])|[$€£`]|\*\*|__", ""),
     (r"(?<![\w*])[*_]([^*_\s][^*_]*)[*_](?![\w*])", r"\1"),
     ("[\u2212\u2013]", "-"),
     ("\u2044", "/"),
     ("\u2019", "'"),
-    (r"(?<=\d) ?(?:\\times|\\cdot|\u00d7) ?10\^(?=-?\d)", "e"),
+    (r"(?<=\d) ?(?:\\times|\\cdot|[x\u00d7]) ?10\^(?=-?\d)", "e"),
     (r"(?<=\d)(?<!\d{4}) (?=\d{3}(?![\d/]))", ","),
 )
+_SUPERSCRIPTS = re.compile("[⁻⁰¹²³⁴⁵⁶⁷⁸⁹]+")
+
+
+def readable(response: str) -> str:
+    """Shorten the endless runs of a model that is stuck, on which the patterns would be slow."""
+    response = re.sub(r"\s{9,}", lambda run: "\n\n" if "\n" in run[0] else " ", response)
+    return re.sub(r"(\S{300})\S+", r"\1\\ldots", response)
 
 
 def boxed(response: str) -> str | None:
+    """Return what the last box holds. Boxes side by side are one list, as in "2 or 3"."""
     text = response[-LOOKED_AT:]
-    starts = [found.end() for found in _BOXED.finditer(text)]
-    return re.sub("^- ", "-", plain(_braced(text[starts[-1] :]))) if starts else None
+    contents: list[str] = []
+    end = 0
+    while box := _BOX.search(text, end):
+        content = _up_to_closing_brace(text[box.end() :])
+        if not _BETWEEN_BOXES.fullmatch(text, end, box.start()) or content in contents:
+            contents.clear()
+        contents.append(content)
+        end = box.end() + len(content)
+    return ", ".join(contents) or None
 
 
 def declared(response: str) -> list[str]:
-    """What the response gives as its answer in so many words, or by its place, the surest first."""
-    text = response[-LOOKED_AT:]
+    """List what the response calls its answer, by a box, a tag or in words, the surest first."""
+    text = _math_on_one_line(response[-LOOKED_AT:])
     tagged = ["".join(groups) for groups in _TAGGED.findall(text)]
     ends = [found.end() for found in _ANNOUNCED.finditer(text)]
     announced = [_SENTENCE_END.split(text[end:])[0] for end in ends[-1:]]
-    return [span for span in (boxed(text), *map(plain, tagged[-1:] + announced)) if span]
+    return [span for span in (boxed(text), *tagged[-1:], *announced) if span and plain(span)]
 
 
-def marked(response: str) -> list[str]:
-    """All that the response sets apart as its answer, the surest first."""
+def emphasised(response: str) -> list[str]:
+    """List what is in bold or stands alone at the top, in order, without headings."""
     bold = [
         words
         for item, words, colon in _BOLD.findall(response[-LOOKED_AT:])
         if not (item or colon or _HEADING.fullmatch(words.strip()))
     ]
-    spans = [*reversed(bold), *_ALONE_ON_TOP.findall(response)]
-    return declared(response) + [span for span in map(plain, spans) if span]
-
-
-def final(response: str, find: Callable[[str], T | None]) -> T | None:
-    """From the surest statement in which `find` finds anything, else from the last sentence."""
-    spans = [*marked(response), *reversed(sentences(response))]
-    found = (find(DENIED.sub("", span)) for span in spans)
-    return next((each for each in found if each is not None), None)
+    return [span for span in (*_ALONE_ON_TOP.findall(response), *bold) if plain(span)]
 
 
 def sentences(response: str) -> list[str]:
-    parts = map(plain, _SENTENCE_END.split(_BULLET_OR_STEP.sub("", response[-LOOKED_AT:])))
-    return [part for part in parts if part]
+    """Split a response into sentences, without a closing check, note or farewell."""
+    text = _BULLET_OR_STEP.sub("", _math_on_one_line(response[-LOOKED_AT:]))
+    parts = [part.strip() for part in _SENTENCE_END.split(text) if plain(part)]
+    return [part for at, part in enumerate(parts) if not (at and _AFTERWORD.match(part))]
+
+
+def candidates(response: str) -> list[str]:
+    """List the statements that may hold the final answer, the surest first."""
+    prose, stressed = sentences(response), emphasised(response)
+    # What is bold in the working gives way to a conclusion that follows it.
+    ending = [each for each in prose[-1:] if CONCLUSION.match(each) and "**" not in each]
+    # Of several bold figures in one sentence, only the sentence shows which is the answer.
+    crowded = [each for each in prose if len(emphasised(each)) > 1 and stressed[-1] in each]
+    return [*declared(response), *ending, *crowded[-1:], *reversed(stressed), *reversed(prose)]
+
+
+def is_unfinished(response: str) -> bool:
+    """Say whether a response gives up, or breaks off in its working, without an answer."""
+    ending = "".join(sentences(response)[-1:])
+    return not declared(response) and bool(_UNFINISHED.search(ending))
+
+
+def second_thoughts(response: str) -> str | None:
+    """Return what follows "Wait" or the like, if the response had already given an answer."""
+    text = response[-LOOKED_AT:]
+    starts = [found.start() for found in _RETRACTION.finditer(text)]
+    if starts and (declared(text[: starts[-1]]) or emphasised(text[: starts[-1]])):
+        return text[starts[-1] :]
+    return None
+
+
+def asserted(statement: str) -> str:
+    """Reduce a statement to plain text, without what it denies, concedes or says in passing."""
+    return ASIDE.sub("", _DENIED.sub("", plain(statement))).strip(" ,")
 
 
 def plain(text: str) -> str:
-    """Without Markdown, LaTeX, currency signs, outer quotes and final punctuation."""
-    text = unicodedata.normalize("NFKC", text.replace("²", "^2").replace("³", "^3"))
-    for pattern, replacement in _LATEX:
+    """Remove Markdown, LaTeX's layout, currency signs, outer quotes and final punctuation."""
+    text = re.sub(r"(?<=\d)(?=[¼-¾⅐-⅞])", " ", with_carets(text))
+    text = unicodedata.normalize("NFKC", text)
+    for pattern, replacement in _LAYOUT:
         text = re.sub(pattern, replacement, text)
     return " ".join(text.split()).rstrip(" .,;:!。").strip(" \"'“”").rstrip(".")
 
 
-def _braced(text: str) -> str:
+def with_carets(text: str) -> str:
+    """Write raised digits as LaTeX does. Unicode's own normal form would turn 2³ into 23."""
+    return _SUPERSCRIPTS.sub(
+        lambda raised: "^{" + unicodedata.normalize("NFKC", raised[0]).replace("\u2212", "-") + "}",
+        text,
+    )
+
+
+def _math_on_one_line(text: str) -> str:
+    return MATH.sub(lambda math: " ".join(math[0].split()), text)
+
+
+def _up_to_closing_brace(text: str) -> str:
     depth = 1
     for at, character in enumerate(text):
         depth += (character == "{") - (character == "}")
         if depth == 0:
             return text[:at]
-    return text
+    return text + r"\ldots"  # It was cut off, and may have gone on.

@@ -23,14 +23,18 @@ MARKERS = Markers(
 CONTEXT = 200
 
 
-def next_token(text):
+def next_token(text, answer):
     question, _, output = text.partition("|")
     if not output and not question.startswith("plain"):
         return "<"
     needed, got = int(question.split()[-1]), output.partition(">")[0].count("t")
     if output.startswith("<") and ">" not in output:
         return "t" if got < needed else ">"
-    return f"It is {got}.$"[len(output.rpartition(">")[2])]
+    return (answer(question, got) + "$")[len(output.rpartition(">")[2])]
+
+
+def _text(content):
+    return content if isinstance(content, str) else content[0]["text"]
 
 
 @dataclass
@@ -40,6 +44,8 @@ class Simulated:
     generated: int = 0
     interfere: object = lambda body: None
     """Returns a response to give instead, or raises."""
+    answer: object = lambda question, got: f"It is {got}."
+    """Words the answer to a question, after so many tokens of thought."""
 
     def __call__(self, request):
         body = json.loads(request.content)
@@ -52,7 +58,7 @@ class Simulated:
         return self.interfere(body) or httpx.Response(200, json=self._generate(body))
 
     def _generate(self, body):
-        prompt = body.get("prompt") or list(map(ord, body["messages"][0]["content"] + "|"))
+        prompt = body.get("prompt") or list(map(ord, _text(body["messages"][0]["content"]) + "|"))
         if prompt[:2] == list(b"Hi"):
             prompt = list(b"1|")
         room = min(body["max_tokens"], CONTEXT - len(prompt))
@@ -60,7 +66,8 @@ class Simulated:
         progress = Progress(MARKERS, prompt, resolve(self.profile, ask, forced_tokens=2))
         ids = []
         while len(ids) < room and END not in ids:
-            ids.append(progress.decision().forced or ord(next_token(bytes(prompt + ids).decode())))
+            text = bytes(prompt + ids).decode()
+            ids.append(progress.decision().forced or ord(next_token(text, self.answer)))
             progress.advance(ids[-1])
         self.generated += len(ids)
         text = bytes(ids).decode().rstrip("$")

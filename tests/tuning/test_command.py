@@ -100,6 +100,67 @@ def test_samples_get_their_own_seeds_and_narrow_nothing_by_themselves(tune, serv
     assert thrice["budgets"] == once["budgets"]
 
 
+def by_number(cut, whole):
+    """Word the answer to the question "q5 3" as `cut(5)` with no thought, or else as `whole`."""
+    return lambda question, got: whole if got else cut(int(question.split()[0][1:]))
+
+
+HALF = r"\frac{x+1}{2}"
+
+
+@pytest.mark.parametrize("reference", [HALF, None], ids=["accuracy", "agreement"])
+def test_a_budget_that_loses_20_points_on_formulas_is_not_recommended(tune, server, reference):
+    wrong, right = r"\boxed{x+\frac{1}{2}}", r"\boxed{\frac{1+x}{2}}"
+    server.answer = by_number(lambda n: right if n % 5 else wrong, r"\boxed{\frac{x}{2}+0.5}")
+    result = tune(questions(80, answer=reference), "--budgets", "0,8")
+    assert (column(result, "accuracy"), result["recommended"]) == ([0.8, 1, 1], 8)
+
+
+def test_unjudged_answers_neither_pass_nor_fail_a_budget(cli, tune, server, write_rows):
+    server.answer = by_number(lambda n: r"\boxed{x+}" if n % 2 else "(x+1)/2", "(1+x)/2")
+    rows = questions(answer=HALF)
+    result = tune(rows, "--budgets", "0", *WIDE)
+    assert (result["verdict"], result["recommended"], result["unjudged"]) == ("unjudged", None, 10)
+    assert (column(result, "accuracy"), column(result, "unjudged")) == ([1, 1], [10, 0])
+    printed = cli("tune", write_rows(rows), "--budgets", "0,8", *WIDE, exit=0)
+    assert "Unjudged" in printed.stdout
+    assert "Recommended: a budget of 8" in printed.stdout
+    assert "a budget of 0 may do" in " ".join(printed.stderr.split())
+
+
+def test_an_unjudged_baseline_flatters_no_budget(tune, server):
+    def answer(question, got):
+        return "(x+1)/2" if question.endswith("3") else r"\boxed{x+}" if got else "x+1"
+
+    server.answer = answer
+    assert tune(questions(answer=HALF), "--budgets", "0", *WIDE)["verdict"] == "unjudged"
+
+
+def test_nothing_is_recommended_when_nothing_can_be_judged(cli, tune, server, write_rows):
+    server.answer = lambda question, got: r"\boxed{x+}"
+    rows = questions(answer=HALF)
+    result = tune(rows, *BUDGETS, *WIDE)
+    assert (result["verdict"], set(column(result, "accuracy"))) == ("unjudged", {None})
+    assert "could not be judged" in cli("tune", write_rows(rows), *BUDGETS, exit=0).stdout
+
+
+def test_a_repeated_prompt_counts_once(tune):
+    easy, hard = questions(2)
+    parts = [{"role": "user", "content": [{"type": "text", "text": easy["prompt"]}]}]
+    copies = [easy | {"id": n, "seed": n, "temperature": n / 20} for n in range(20)]
+    repeated = tune([easy, hard, *copies, {"messages": parts, "answer": 3}], *BUDGETS, *WIDE)
+    assert (repeated["prompts"], repeated["recommended"]) == (2, None)
+    assert repeated["budgets"] == tune([easy, hard], *BUDGETS, *WIDE)["budgets"]
+
+
+def test_kept_answers_are_scored_again(tune, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr("modelctl.tuning.scoring.matches", lambda *_: True)
+        assert tune(questions(), *BUDGETS, *WIDE)["recommended"] == 0
+    again = tune(questions(), *BUDGETS, *WIDE)
+    assert (again["recommended"], again["generated_tokens"]) == (8, 0)
+
+
 def test_the_output_keeps_every_answer(tune, server, home):
     tune(questions(2, topic="[b]"), "--budgets", "4", "--output", "out.jsonl")
     rows = [json.loads(line) for line in (home.root / "out.jsonl").read_text().splitlines()]
@@ -163,10 +224,10 @@ def test_cut_traces_are_no_baseline(tune, server, rows, words, profile, advice):
 
 
 def test_answers_that_never_match_get_no_recommendation(tune):
-    result = tune(questions(answer="C"), *BUDGETS, *WIDE, "--save", "mine")
+    result = tune(questions(answer=99), *BUDGETS, *WIDE, "--save", "mine")
     assert (result["verdict"], result["recommended"]) == ("all-wrong", None)
     assert "mine" not in profile_files()
-    assert "nothing to lose" in tune(questions(2, answer="C"), *BUDGETS)["warnings"][0]
+    assert "nothing to lose" in tune(questions(2, answer=99), *BUDGETS)["warnings"][0]
 
 
 def test_a_few_cut_traces_are_left_out(tune):

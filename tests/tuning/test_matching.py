@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import pytest
 
 from modelctl.tuning.matching import agree, matches
@@ -100,6 +103,42 @@ def test_wrong_answers(response, expected):
     assert not matches(response, expected)
 
 
+@pytest.mark.parametrize("name", ["first", "second"])
+def test_the_labelled_answers(name):
+    """A model wrote and labelled both sets, and the rules have since been fitted to both."""
+    lines = (Path(__file__).parent / f"answers/{name}.jsonl").read_text().splitlines()
+    rows = [json.loads(line) for line in lines]
+    judged = [(row, matches(row["response"], row["reference"], row["question"])) for row in rows]
+    assert not [row for row, verdict in judged if verdict and not row["right"]]
+    missed = [row for row, verdict in judged if row["right"] and not verdict]
+    assert len(missed) <= 3, missed
+    assert sum(verdict is None for _, verdict in judged) <= 10
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "9^{9^{9^{9^{9}}}}",
+        "(10^{100})!",
+        r"\binom{10^{12}}{10^{11}}",
+        "((9^{9999})^{9999})^{9999}",  # Only the limit on CPU time stops this one.
+        "(" * 300 + "x" + ")" * 300,
+        "x+" * 5000 + "x",
+    ],
+    ids=lambda formula: formula[:20],
+)
+def test_a_hostile_formula_is_given_up_on_and_the_next_is_judged(formula):
+    assert matches(rf"\boxed{{{formula}}}", r"\sqrt{2}") is None
+    assert matches(rf"\boxed{{2 \cdot {len(formula)} x}}", f"{2 * len(formula)}x") is True
+
+
+def test_a_response_is_never_run_as_code(tmp_path):
+    code = f'open("{tmp_path}/ran", "w").write(str(1+1))'
+    for response in (code, rf"\boxed{{{code}}}", rf"\boxed{{\text{{{code}}}}}"):
+        assert not matches(response, "x+1")
+    assert not (tmp_path / "ran").exists()
+
+
 def test_a_number_from_the_question_is_not_taken_for_the_answer():
     assert matches("There are 12 apples in the 3 baskets.", 12, "3 baskets hold 4 each. How many?")
     assert matches("Answer: after 5 years it is 600.", 600, "And after five years?")
@@ -114,17 +153,22 @@ def test_a_number_from_the_question_is_not_taken_for_the_answer():
         ("The capital of France is Paris.", "**Paris**", True),
         ("The capital of France is Paris.", "The capital of France is Lyon.", False),
         ("B) Mars", "The answer is B.", True),
-        ("", "42", False),
+        ("", "", None),
+        ("\\boxed{\\frac{x+1}{2}}", "It is $x + \\frac{1}{2}$.", False),
+        ("\\boxed{2\\sqrt{2}}", "So the side is $\\sqrt{8}$.", True),
+        ("It is 5 cm long.", "It is 5 m long.", False),
+        ("It takes 2 hours.", "It takes 120 minutes.", True),
+        ('{"a": 1, "b": 2}', '{"b":2,"a":1}', True),
         ("ab1cd", "xy1z", False),
         ("That makes 42.\n\nHope that helps!", "It is 42.\n\nLet me know if not.", True),
         ("It is **Oslo**.\n\nIt lies on a fjord.", "That is **Oslo**.\n\nIt is old.", True),
         ("\\boxed{x + 1}", "\\boxed{y + 1}", False),
         ("It leaves at **9:15**.", "It leaves at **9:40**.", False),
-        ("Tips:\n1. Sleep well.\n2. Walk.", "Tips:\n1. Stay up late.\n2. Sit.", False),
-        ("**Verdict**\n\nThe plan is sound.", "**Verdict**\n\nThe plan is doomed.", False),
-        ("```\nmax(a)\n```\n\nIt takes 1 pass.", "```\nmin(a)\n```\n\nIt takes 1 pass.", False),
+        ("Tips:\n1. Sleep well.\n2. Walk.", "Tips:\n1. Stay up late.\n2. Sit.", None),
+        ("**Verdict**\n\nThe plan is sound.", "**Verdict**\n\nThe plan is doomed.", None),
+        ("```\nmax(a)\n```\n\nIt takes 1 pass.", "```\nmin(a)\n```\n\nIt takes 1 pass.", None),
         ('{"city": "Oslo", "days": 3}', '{"city": "Rome", "days": 3}', False),
     ],
 )
 def test_agreement(one, other, agrees):
-    assert agree(one, other) == agree(other, one) == agrees
+    assert agree(one, other) == agree(other, one) is agrees

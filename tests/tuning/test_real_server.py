@@ -75,7 +75,7 @@ def test_a_run_resumes_and_leaves_no_record(served):
         "logit_bias": {str(EOS): 20, str(UNTHINK): -1},
         "temperature": 1,
     }
-    rows = [{"prompt": "Why?", "seed": seed, **settings} for seed in range(3)]
+    rows = [{"prompt": f"Why {seed}?", "seed": seed, **settings} for seed in range(3)]
     rows[0]["presence_penalty"] = 0.1
     file = served.write("prompts.jsonl", "\n".join(map(json.dumps, rows)))
     first, again = (served.json("tune", file, "--budgets", "0,64") for _ in range(2))

@@ -21,7 +21,7 @@ def test_the_paired_interval_covers_the_truth(gained, lost):
     dice, covered = random.Random(0), 0
     for _ in range(400):
         changes = dice.choices([1, -1, 0], [gained, lost, 1 - gained - lost], k=60)
-        low, high = PairedChange.of(changes, [0] * 60).interval(60)
+        low, high = PairedChange.of(changes).interval(60)
         covered += low <= gained - lost <= high
     assert 0.93 <= covered / 400 <= 0.99
 

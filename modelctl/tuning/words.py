@@ -1,0 +1,213 @@
+"""Judge answers that are words: a choice's letter, yes or no, or a name or short text."""
+
+import re
+import unicodedata
+
+from modelctl.tuning import statements
+from modelctl.tuning.statements import ASIDE, CONCLUSION, asserted, plain
+
+TRUTH = {"yes": True, "true": True, "no": False, "false": False}
+
+# "A" and "I" before a word are English, unless that word shows them to be a choice.
+_LETTER = re.compile(
+    r"(?<![\w'°])(?<![Vv]itamin )(?:[B-HJ]|[AI](?! (?!is\b|or\b|and\b|because\b)[a-z]))"
+    r"(?![\w'^+/])"
+)
+_NAMED_LETTER = re.compile(r"\b(?i:option|choice) \(?([A-J])\b|(?<!\w)\(([A-Ja-j])\)")
+LEADING_LETTER = re.compile(r"(?:option |choice )?\(?([A-J])(?:\)|[.:](?!\w)|$| - )", re.I)
+_SEVERAL_LETTERS = re.compile(
+    r"(?<![\w'])[A-J]\)?(?:,| or| and| &|/) ?(?:option )?\(?[A-J](?![\w'])(?! is)"
+)
+_OPTION = re.compile(r"(?:^|\s)\(?([A-J])[).:] +(.+?)(?=,?\s+\(?[A-J][).:] |$)", re.M)
+_TRUTH_WORD = re.compile(r"\b(?:yes|true|false|no(?! \w|-))\b")
+_NEGATION = re.compile(r"\b(?:not|never|no|cannot)\b|n't")
+_DOUBT = re.compile(r"\b(?:whether|if|may|might|could|depends|sure|unclear|know|determine)\b")
+_PREAMBLE = re.compile(r".*(?::|\bquestion!?)$|(?:let|sure|to |first|okay|#)", re.I)
+_COMPARED = re.compile(
+    r"\b(?:than|near|after|behind|followed by|(?:north|south|east|west|ahead) of|formerly"
+    r"|previously|used to be|replac(?:ed|ing)|(?:confused|mistaken) (?:with|for)) [^,;]*"
+    r"|\bfrom [^,;]*?(?= to )"
+)
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_SMALL_WORDS = _words("""
+    a an the is are was were be been being has have had do does did will would can it its it's this
+    that that's of in on at by to from for with as and but so then who which what when where called
+    named known indeed actually simply also now today here there they he she we you i not
+    wrote won holds lies makes means became becomes gives gets itself
+""")
+_TITLES = _words("mount mt lake river sir dr president king queen planet element city ocean sea")
+_QUALIFIERS = _words("new north south east west northern southern eastern western central great")
+
+
+def same_choice(response: str, letter: str, question: str) -> bool | None:
+    """Say whether the response picks this letter, or else gives the text of that option."""
+    is_list = len(re.findall(r"^\W*[A-J][).:]", response, re.M)) > 2
+    for statement in statements.candidates(response):
+        if is_list and statement not in statements.declared(response):
+            # Going through the options, it names them all.
+            says_so = re.search(r"(?<!not )\b(?:correct|right|best)\b", statement, re.I)
+            if LEADING_LETTER.match(plain(statement)) and not says_so:
+                continue
+        if letters := _letters_in(statement):
+            return letters == {letter}
+    options = _OPTION.findall(question)
+    given = {name for name, text in options if same_text(response, plain(text), question)}
+    if given:
+        return given == {letter} if len(given) == 1 else None
+    return False if _NEGATION.search(response) else None
+
+
+def _letters_in(statement: str) -> set[str]:
+    text = asserted(statement)
+    if _SEVERAL_LETTERS.search(text):
+        return set() if re.search(r"\bare (?!correct|right|both)", text) else {"several"}
+    if re.search(r"\b(?:wrong|incorrect|eliminated?|rules? out)\b", text):
+        return set()
+    if leading := LEADING_LETTER.match(text):
+        return {leading[1].upper()}
+    if re.search(r"(?:\bnot|n't) (?:the )?(?:correct|right|answer|true)", statement):
+        return set()
+    named = {"".join(groups).upper() for groups in _NAMED_LETTER.findall(text)}
+    in_brackets = re.findall(r" \(([A-Ja-j])\)$", plain(statement)) if text else []
+    return named or set(map(str.upper, in_brackets)) or set(_LETTER.findall(text))
+
+
+def same_truth(response: str, truth: bool, question: str) -> bool | None:
+    """Say whether the response says yes or no as expected, in that word or by a plain statement."""
+    prose = [plain(each).lower() for each in statements.sentences(response)]
+    opening = re.findall(r"^(?:yes|no|true|false)(?! \w)\b", prose[0]) if prose else []
+    for statement in [*statements.declared(response), *opening, *statements.candidates(response)]:
+        text = re.sub(r"(?:not|n't) true", " false", plain(statement).lower())
+        said = {TRUTH[word] for word in _TRUTH_WORD.findall(asserted(text))}
+        if said and not _DOUBT.search(text):
+            return said == {truth}
+    # "91 is not prime" answers "Is 91 prime?"
+    asked = "".join(statements.sentences(question)[-1:]).lower()
+    topic, verdicts = _topic(asked), set()
+    for clause in (ASIDE.sub("", each) for each in prose[:1] + prose[-1:]):
+        if topic and topic <= _topic(clause) and not _DOUBT.search(clause) and "?" not in clause:
+            extra = _topic(clause) - topic - {"number", "never", "cannot", "therefore", "thus"}
+            if not extra and _order(asked, topic) == _order(clause, topic):
+                verdicts.add(bool(_NEGATION.search(clause)) == bool(_NEGATION.search(asked)))
+    return verdicts == {truth} if len(verdicts) == 1 else None
+
+
+def same_text(response: str, wanted: str, question: str) -> bool | None:
+    """Say whether the response gives this name or short text as its answer."""
+    if squeezed(plain(response)) == squeezed(wanted):
+        return True
+    if (box := statements.boxed(response)) is not None:
+        if squeezed(wanted) == squeezed(plain(box).rpartition("=")[2]):
+            return True
+        return False if re.search(r"[\d+^\\]", plain(box)) else _names(box, wanted, question)
+    if declared := statements.declared(response):
+        return _names(declared[0], wanted, question)
+    prose = statements.sentences(response)
+    if not prose:
+        return False
+    first = next((each for each in prose if not _PREAMBLE.match(each)), prose[-1])
+    main = prose[-1] if CONCLUSION.match(prose[-1]) else _nearest([first, prose[-1]], question)[0]
+    stressed = [s for s in statements.emphasised(response) if not _topic(s) <= _topic(question)]
+    if in_main := [span for span in stressed if span in main] or stressed[:1]:
+        verdict = _names(in_main[0], wanted, question)
+    else:
+        verdict = _names(main, wanted, question)
+    elsewhere = (_names(each, wanted, question) for each in (*stressed, main, prose[-1]))
+    return None if verdict is False and any(elsewhere) else verdict
+
+
+def _nearest(texts: list[str], question: str) -> list[str]:
+    """Keep the texts that share the most words with the question."""
+    shared = [len(_topic(text) & _topic(question)) for text in texts]
+    return [text for text, count in zip(texts, shared, strict=True) if count == max(shared)]
+
+
+def _names(statement: str, wanted: str, question: str) -> bool | None:
+    """Say whether a statement names the text itself, and not a longer name that contains it."""
+    if squeezed(plain(statement)) == squeezed(wanted):
+        return True
+    if len(clauses := re.split(r",? but |; |, though ", asserted(statement))) > 1:
+        nearest = _nearest([clause for clause in clauses if clause], question)
+        verdicts = {_names(clause, wanted, question) for clause in nearest}
+        return verdicts.pop() if len(verdicts) == 1 else None
+    # An aside may hold another name for the answer, as in "carbon dioxide (CO2)".
+    aliases = re.findall(r"\(([^()]*)\)", plain(statement))
+    text = _without_accents(_COMPARED.sub("", asserted(statement)))
+    if text and squeezed(wanted) in map(squeezed, aliases):
+        return True
+    words = re.split(r"[ -]", folded(wanted))
+    asks_who = bool(re.search(r"\bwho(?:m|se)?\b", question, re.I))
+    if found := _find(words, text):
+        return _stands_alone(found, question, asks_who=asks_who)
+    essential = [word for word in words if word not in _TITLES | _topic(question)]
+    if essential and (found := _find(essential, text)):
+        return _stands_alone(found, question, asks_who=asks_who)
+    if len(words) > 1 and wanted.istitle() and (found := _find(words[-1:], text)):
+        before = text[: found.start()].split()[-1:]
+        if before and before[0].istitle() and before[0].lower() not in _SMALL_WORDS:
+            return None if words[0] in text.lower() or before[0].endswith(".") else False
+        is_surname = (asks_who or before == ["by"]) and words[0] not in _QUALIFIERS
+        return _stands_alone(found, question, asks_who=True) if is_surname else None
+    return False
+
+
+def _find(words: list[str], text: str) -> re.Match[str] | None:
+    name = r"[ -](?:[A-Z]\. )?".join(map(re.escape, words))
+    plural = "s?" if len(name) > 3 else ""
+    return re.search(rf"(?<![\w-]){name}{plural}(?![\w+#-]|'s)", text, re.I)
+
+
+def _stands_alone(found: re.Match[str], question: str, *, asks_who: bool) -> bool | None:
+    """Judge by the words on either side: "West Virginia" and "carbon dioxide" are other things."""
+    head, tail = found.string[: found.start()], found.string[found.end() :]
+    if head.endswith(" or ") or re.match(r",? or | is (?:wrong|incorrect)| is$", tail):
+        return False
+    if re.match(r" and [A-Z]", tail) or re.search(r"[A-Z]\w+,? and $", head):
+        return None
+    before, after = re.search(r"([\w']+) $", head), re.match(r" ([\w']+)", tail)
+    if before and before[1].lower() in _QUALIFIERS:
+        return False
+    harmless = _SMALL_WORDS | _TITLES | _topic(question)
+    for word in (each[1] for each in (before, after) if each):
+        is_first_name = before and word == before[1] and word.istitle()
+        if is_first_name and (asks_who or re.search(r"\bby (?:[A-Z]\S* )+$", head)):
+            continue
+        if word.islower() and found[0][0].isupper() and found.start():
+            continue  # A name does not go on in small letters.
+        if after and word == after[1] and _is_subject(head, tail):
+            continue
+        if word == "City" or not (word.lower() in harmless or word.endswith(("ed", "ly"))):
+            return None
+    return True
+
+
+def _is_subject(head: str, tail: str) -> bool:
+    """Say whether the text opens its sentence, and the next word is therefore the verb."""
+    has_later_verb = re.search(r"\b(?:is|are|was|were|has|have)\b|^ \w+ \w+(?:s|ed)\b", tail)
+    return head in ("", "The ") and bool(re.match(r" [a-z]+ \w", tail)) and not has_later_verb
+
+
+def _topic(text: str) -> frozenset[str]:
+    return frozenset(re.findall(r"\w+", folded(text).replace("n't", ""))) - _SMALL_WORDS
+
+
+def _order(text: str, topic: frozenset[str]) -> list[str]:
+    return [word for word in re.findall(r"\w+", folded(text)) if word in topic]
+
+
+def squeezed(text: str) -> str:
+    return re.sub(r"[ _]|\.(?!\d)", "", folded(text.strip()))
+
+
+def folded(text: str) -> str:
+    """Remove case, accents and an opening article."""
+    return re.sub(r"^(?:the|an?) ", "", _without_accents(text).casefold())
+
+
+def _without_accents(text: str) -> str:
+    return re.sub(r"[\u0300-\u0328]", "", unicodedata.normalize("NFD", text))

@@ -1,3 +1,5 @@
+"""Run `modelctl tune`, and draw its table and its curve."""
+
 import asyncio
 import os
 import re
@@ -105,7 +107,7 @@ def command(
     elif save is not None:
         notes.append(f"With no recommendation, the profile {save} was not saved.")
     fields = result.as_json() | {"saved": saved, "warnings": warnings, "notes": notes}
-    output.report(fields, lambda: show_result(result, saved, warnings, notes), as_json=as_json)
+    output.report(fields, lambda: _show_result(result, saved, warnings, notes), as_json=as_json)
     return Exit.PROBLEM_FOUND if result.verdict.is_problem else Exit.DONE
 
 
@@ -145,7 +147,7 @@ WIDEST_PLOT = 61
 LABEL_WIDTH = len("unlimited")
 
 
-def show_result(
+def _show_result(
     result: TuneResult, saved: Mapping[str, str] | None, warnings: list[str], notes: list[str]
 ) -> None:
     verdict = result.verdict
@@ -203,7 +205,7 @@ def _cells(point: BudgetPoint) -> list[str]:
 
 
 def _plot(points: list[BudgetPoint], recommended: BudgetPoint | None) -> Iterator[Text]:
-    """A row for each budget: its interval as a line, against a mark at the unlimited score."""
+    """Draw each budget's interval as a line, against a mark at the unlimited score."""
     dot, dash, mark, tick = "o-:+" if output.console().options.ascii_only else "●─┊┬"
     steps = max(16, min(WIDEST_PLOT, output.console().width - LABEL_WIDTH - 3) - 1) // 4 * 4
     for point in points:

@@ -1,1 +1,1 @@
-"""From one unlimited trace for each prompt to the accuracy at every thinking budget."""
+"""Measure the accuracy at every thinking budget, from one unlimited trace for each prompt."""

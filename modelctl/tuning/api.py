@@ -1,4 +1,4 @@
-"""The requests of a run. They carry the probe header, and so stay out of the length record."""
+"""Send a run's requests. They carry the probe header, and so stay out of the length record."""
 
 import asyncio
 import json
@@ -25,7 +25,7 @@ class RequestFailed(Exception):
 
 
 class RequestRejected(RequestFailed):
-    """With a 4xx, which another try would not change."""
+    """The server refused the request or timed out, which another try would not change."""
 
 
 class ChatReply(NamedTuple):
@@ -33,10 +33,12 @@ class ChatReply(NamedTuple):
     output: OutputTokens
     reasoning: str
     content: str
-    """With any tool calls after it, a JSON object a line."""
+    """The answer's text, followed by any tool calls, one JSON object a line."""
 
 
 class Api:
+    """The server's routes that a run uses, with retries and a limit on requests at once."""
+
     def __init__(self, launch: Launch, http: httpx.AsyncClient, concurrency: int) -> None:
         self._launch, self._http = launch, http
         self._slots = asyncio.Semaphore(concurrency)

@@ -1,4 +1,9 @@
-"""From every sample's scores to a point for each budget, and the budget to recommend."""
+"""Turn the samples' scores into a point for each budget, with 95% intervals.
+
+The prompt is the unit of evidence. The intervals are Wilson's for a mean and Tango's for a paired
+difference, since both keep their width when every prompt gives the same result. A score between 0
+and 1 counts as that share of a success, which can only overstate the variance.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -38,11 +43,11 @@ class PairedChange:
         return self.gained - self.lost
 
     def interval(self, count: int) -> Interval:
-        """Tango's: every difference that his score test does not reject."""
+        """Return the range of differences that Tango's score test does not reject."""
         return self._edge(-1.0, count), self._edge(1.0, count)
 
     def prompts_to_show(self, tolerance: float) -> int | None:
-        """How many prompts like these would put the loss within the tolerance, if any would."""
+        """Count the prompts like these that would put the loss within the tolerance, if any."""
         if self.difference <= -tolerance:
             return None
         needed = _Z**2 * self._variance(-tolerance) / (self.difference + tolerance) ** 2
@@ -57,7 +62,7 @@ class PairedChange:
         return inside
 
     def _variance(self, supposed: float) -> float:
-        """Of one prompt's change, at the likeliest share of losses for a supposed difference."""
+        """Estimate the variance of one prompt's change, if the true difference were `supposed`."""
         linear = supposed * (2 - self.difference) - self.gained - self.lost
         constant = -self.lost * supposed * (1 - supposed)
         lost = (sqrt(max(0.0, linear**2 - 8 * constant)) - linear) / 4
@@ -83,11 +88,13 @@ class ScoredAnswer(NamedTuple):
 
 
 Sample = dict[int | None, ScoredAnswer]
-"""By budget. None is unlimited."""
+"""One sample's answers by budget, where None is unlimited."""
 
 
 @dataclass(frozen=True)
 class BudgetPoint:
+    """What a run measured at one budget."""
+
     budget: int | None
     accuracy: float | None
     """The mean score of the answers that could be judged, if any could."""
@@ -110,7 +117,7 @@ class BudgetPoint:
 
 
 def curve(prompts: Sequence[Sequence[Sample]], budgets: Sequence[int]) -> list[BudgetPoint]:
-    """A prompt's samples are averaged first: they are not independent evidence."""
+    """Work out a point for each budget, and for unlimited last, from each prompt's samples."""
     return [_point(prompts, budget) for budget in (*budgets, None)]
 
 
@@ -131,14 +138,14 @@ def all_lose(points: Sequence[BudgetPoint], tolerance: float) -> bool:
 
 
 def prompts_needed(points: Sequence[BudgetPoint], tolerance: float) -> int | None:
-    """To settle the most promising budget or, if each looks too small, one that loses nothing."""
+    """Estimate the prompts that would settle the best budget, or else one that loses nothing."""
     counts = [point.least_favourable.prompts_to_show(tolerance) for point in points[:-1]]
     needed = min(filter(None, counts), default=PairedChange(0, 0).prompts_to_show(tolerance))
     return needed and round_up(needed)
 
 
 def spread_over(thoughts: Sequence[int]) -> list[int]:
-    """Budgets from 0 to one that cuts none of these thoughts."""
+    """Choose budgets, from 0 up to one that cuts none of these thoughts."""
     ordered = sorted(thoughts)
     lengths = (ordered[ceil(share * len(ordered)) - 1] for share in _QUANTILES)
     # Where the thoughts are alike, the quantiles alone would leave the curve empty below them.
@@ -147,7 +154,7 @@ def spread_over(thoughts: Sequence[int]) -> list[int]:
 
 
 def round_up(count: int) -> int:
-    """To two significant digits."""
+    """Round up to two significant digits."""
     step: int = 10 ** max(0, len(str(count)) - 2)
     return -(-count // step) * step
 

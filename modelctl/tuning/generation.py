@@ -1,4 +1,4 @@
-"""A sample's unlimited trace and its answer at each budget, from the store or from the server."""
+"""Get a sample's unlimited trace and its answer at each budget, from the store or the server."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,7 +20,7 @@ _BAN = -100  # The lowest logit_bias that vLLM takes.
 _HEADER_END = "<|message|>"
 
 Limit = Literal["ceiling", "reserve", "server", "context", "row", "option"]
-"""The last two are a `max_tokens`: the row's own, or that of --max-tokens."""
+"""What can cut a trace short. The last two are the row's `max_tokens` and --max-tokens."""
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,12 @@ class SampleJob:
     request: Json
     key: str
     no_replay: str | None
-    """Why each budget takes a real request."""
+    """The reason why each budget takes a real request, or None if a replay is faithful."""
 
 
 class BudgetAnswer(NamedTuple):
+    """An answer at one budget. The store holds its fields by position, so keep their order."""
+
     text: str
     cut: bool
     truncated: bool
@@ -45,6 +47,8 @@ class BudgetAnswer(NamedTuple):
 
 
 class Trace(NamedTuple):
+    """A response that was generated with no limit on its thought."""
+
     prompt_ids: list[int]
     ids: list[int]
     answer: BudgetAnswer
@@ -70,6 +74,8 @@ def jobs_for(
 
 
 class AnswerSource:
+    """Reads traces and answers from the store, and generates those that it lacks."""
+
     def __init__(self, server: TunedServer, api: Api, store: WorkStore) -> None:
         self._server, self._markers, self._api, self._store = server, server.markers, api, store
 
@@ -82,7 +88,7 @@ class AnswerSource:
         return trace
 
     def limit_met(self, job: SampleJob, trace: Trace) -> Limit | None:
-        """What ended the trace or its thought, unless the model did."""
+        """Name the limit that ended the trace or its thought, if the model did not end it."""
         room = self._room(job, trace)
         cap = self._server.in_force(None, room)
         error = 0 if self._markers else RETOKENISING_ERROR
@@ -173,7 +179,10 @@ _TO_ANSWER = 96
 async def require_budgets(
     server: TunedServer, api: Api, store: WorkStore, jobs: Sequence[SampleJob]
 ) -> None:
-    """The user's own prompts are tried, since it is they that switch thinking on or off."""
+    """Refuse a server that cannot do budgets, or a model that does not reason.
+
+    The user's own prompts are tried, since it is they that switch thinking on or off.
+    """
     tried = jobs[:: -(-len(jobs) // PROMPTS_TRIED)]
     key = digest("reasons", [job.key for job in tried])
     if store.get(key):

@@ -93,7 +93,7 @@ def read_numbers(statement: str, question: str, *, declared: bool) -> Reading | 
     if _VAGUE.search(text):
         return Reading([])
     if _EITHER.search(text):  # "3/5 or 0.6" is one answer, and "5 or 6" is none.
-        options = [_quantity(number)[0] for number in NUMBER.finditer(text)][-2:]
+        options = [_quantity(number)[0] for number in list(NUMBER.finditer(text))[-2:]]
         return Reading(options[:1] if len({q.value * q.scale for q in options}) == 1 else [])
     clauses = [clause for clause in _NEW_CLAUSE.split(text) if NUMBER.search(clause)]
     if not clauses:

@@ -1,4 +1,4 @@
-"""Reading a file of prompts, JSON Lines or CSV, and checking all of it before any request."""
+"""Read and check a file of prompts, and decide which fields of a row go to the server."""
 
 import csv
 import io
@@ -26,7 +26,7 @@ SAMPLING = _names("""
     seed temperature top_p top_k min_p repetition_penalty logit_bias allowed_token_ids min_tokens
     ignore_eos stop_token_ids priority cache_salt user
 """)
-"""These act the same on a token whether the tokens before it are prompt or output."""
+"""The fields that a replay passes on. They treat prompt and output alike."""
 
 LIMITS = ("max_completion_tokens", "max_tokens")
 
@@ -39,7 +39,7 @@ _OF_NO_EFFECT = _names("""
     tool_choice parallel_tool_calls include_stop_str_in_output skip_special_tokens
     spaces_between_special_tokens media_io_kwargs mm_processor_kwargs
 """)
-"""Without tools, stop strings or media, each of which rules a replay out by itself."""
+"""The fields that matter only with tools, stop strings or media, which rule out a replay."""
 
 _SHOWN = _SPENT_ON_THE_PROMPT | {"tools", "response_format", "structured_outputs"}
 
@@ -57,13 +57,13 @@ _NO_REPLAY = {
 }
 
 SENT = SAMPLING | _SPENT_ON_THE_PROMPT | _OF_NO_EFFECT | {*LIMITS, *_NO_REPLAY, "include_reasoning"}
-"""Any other field of a row is only kept for the results."""
+"""The fields of a row that go to the server. Any other is only kept for the results."""
 
 
 def why_no_replay(
     request: Json, defaults: Mapping[str, Any], forced: Collection[int]
 ) -> str | None:
-    """What in the request, or in the server's defaults, a continuation could not reproduce."""
+    """Name any setting of the request or the server that a replay could not reproduce."""
     for name, reason in _NO_REPLAY.items():
         if request.get(name, defaults.get(name)) not in (None, 0, [], {}, "", {"type": "text"}):
             return reason
@@ -94,10 +94,12 @@ _KINDS: dict[str, tuple[tuple[type, ...], str]] = {
 
 @dataclass(frozen=True)
 class PromptRow:
+    """One row of the file of prompts."""
+
     line: int
     request: Json
     answer: Any
-    """None if the row has none."""
+    """The expected answer, or None if the row has none."""
     kept: Json
     """The fields that are not sent, such as `id`."""
 

@@ -1,7 +1,9 @@
-"""What a request with a budget would have generated, from a trace that had none.
+"""Work out what a request with a budget would have generated, from a trace that had none.
 
 The kernel's reference reads the trace, and then each continuation, as a draft. Tokens stand until
-the kernel would have forced or forbidden one, and the server goes on from there.
+the kernel would have forced or forbidden one, and the server goes on from there. On the
+emulator this gives the very tokens of a real request. A GPU rounds differently in each batch, so
+there even two equal requests can differ.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
@@ -13,7 +15,7 @@ from modelctl_kernels.reference import Markers, Phase, Progress
 class OutputTokens(NamedTuple):
     ids: list[int]
     truncated: bool
-    """A limit ended them, and not the model."""
+    """Whether a limit ended them, and not the model."""
 
 
 Continue = Callable[[list[int], int, frozenset[int]], Awaitable[OutputTokens]]

@@ -1,4 +1,4 @@
-"""What a run shows, what it cannot show, and what to do next."""
+"""Say what a run shows, what it cannot show and what to do next, and save it as a profile."""
 
 import re
 from collections import Counter, defaultdict
@@ -35,7 +35,7 @@ LIMIT_NAMES: dict[Limit, str] = {
 
 @dataclass
 class RunRecord:
-    """Its mappings are by a job's key, and each finished job is in one of them."""
+    """What became of each job. A finished job's key is in `samples`, `limited` or `failed`."""
 
     jobs: list[SampleJob]
     budgets: list[int]
@@ -92,6 +92,8 @@ _RAISE: dict[Limit, str] = {
 
 
 class Recommendation(NamedTuple):
+    """The budget to use, or the reason why there is none."""
+
     code: Literal[
         "recommended",
         "too-few-prompts",
@@ -113,6 +115,8 @@ class Recommendation(NamedTuple):
 
 @dataclass(frozen=True)
 class TuneResult:
+    """The curve of a finished run, and all that is said about it."""
+
     name: str
     measure: str
     tolerance: float
@@ -298,7 +302,7 @@ def profile_path(name: str, *, overwrite: bool) -> Path:
 
 
 def save_profile(name: str, point: BudgetPoint, description: str, *, overwrite: bool) -> Path:
-    """It has no ceiling: a request can still ask for more, as the next run of `tune` does."""
+    """Save a budget as a profile. It has no ceiling, so the next run of `tune` can ask for more."""
     path = profile_path(name, overwrite=overwrite)
     table = {"description": description, "default": point.budget, "answer_reserve": point.reserve}
     write_atomically(path, tomlkit.dumps(table), mode=0o644)

@@ -1,4 +1,8 @@
-"""A run: a trace for each sample, then its answers at every budget, then their scores."""
+"""Carry out a run: a trace for each sample, its answers at every budget, and their scores.
+
+A prompt's budgets are sent together, so that they share the prefix cache. Only scores stay in
+memory.
+"""
 
 import asyncio
 import json
@@ -92,7 +96,7 @@ class _Runner:
         await self._for_each_trace("Samples", self._score)
 
     async def write(self, path: Path) -> None:
-        """Read the answers back from the store, in the order of the file."""
+        """Write every answer and its score, in the order of the prompts."""
         with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
             for job in self.record.jobs:
                 row = job.prompt.kept | {"line": job.prompt.line, "sample": job.sample}
@@ -178,13 +182,15 @@ async def _together(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
 
 
 class TimeEstimate:
+    """How far a run has come, and the time that it has left."""
+
     def __init__(self, label: str, total: int, clock: Callable[[], float] = time.monotonic) -> None:
         self._label, self._total, self._clock = label, total, clock
         self._started = clock()
         self._done = self._timed = 0
 
     def advance(self, *, generating: bool) -> None:
-        """Until the server generates, work comes from the store and says nothing of the pace."""
+        """Count a finished sample. Work that came from the store says nothing of the pace."""
         self._done += 1
         if generating:
             self._timed += 1

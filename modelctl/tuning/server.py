@@ -1,4 +1,4 @@
-"""What a run needs to know about its server."""
+"""Find out what a run needs to know about its server."""
 
 import json
 import time
@@ -26,17 +26,17 @@ class TunedServer:
     context: int
     profile: Profile
     markers: Markers | None
-    """None for a server that does not report them. Nothing can be replayed there."""
+    """The tokens that open and close a thought. Without them nothing can be replayed."""
     sampling_defaults: dict[str, Any]
     identity: str
-    """Differs between servers that could answer differently."""
+    """A digest that differs between servers that could answer differently."""
 
     @property
     def name(self) -> str:
         return self.launch.name
 
     def in_force(self, budget: int | None, max_tokens: int) -> int | None:
-        """The budget that a request gets, once the profile has had its say."""
+        """Return the budget that a request really gets under the server's profile."""
         if budget is None:
             # To get past a default, the server turns "no limit" into a budget out of reach.
             budget = UNLIMITED if self.profile.default is None else self.context
@@ -72,7 +72,7 @@ def tuned_server(name: str) -> TunedServer:
 
 
 def _local_files(launch: Launch) -> Iterator[tuple[str, int, float]]:
-    """A folder has no revision, and new weights are often saved over the old."""
+    """List a local model's files, since a folder has no revision to show that it changed."""
     named = (
         launch.server.expanded_model,
         *map(launch.server.flags.get, ("tokenizer", "chat-template")),

@@ -1,4 +1,4 @@
-"""Finished work on disk, under a digest of everything that shaped it."""
+"""Keep generations on disk, each under a digest of everything that shaped it."""
 
 import hashlib
 import json

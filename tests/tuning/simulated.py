@@ -27,7 +27,7 @@ def next_token(text, answer):
     question, _, output = text.partition("|")
     if not output and not question.startswith("plain"):
         return "<"
-    needed, got = int(question.split()[-1]), output.partition(">")[0].count("t")
+    needed, got = int(question.split()[-1].rstrip("?")), output.partition(">")[0].count("t")
     if output.startswith("<") and ">" not in output:
         return "t" if got < needed else ">"
     return (answer(question, got) + "$")[len(output.rpartition(">")[2])]

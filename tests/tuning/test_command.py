@@ -1,9 +1,11 @@
 """`modelctl tune` against a simulated server, whose right curve is known."""
 
 import json
+import re
 import shlex
 import signal
 import sys
+from pathlib import Path
 
 import httpx
 import pytest
@@ -180,6 +182,14 @@ def scorer(program):
 def test_the_users_scorer(tune):
     program = "import json; c = json.loads(input()); print(('0' in c['response']) / (c['id'] + 1))"
     assert column(tune(questions(2), "--budgets", "0", *scorer(program)), "accuracy") == [0.75, 0]
+
+
+def test_the_manuals_scorer_scores_the_manuals_row(tune, server):
+    page = (Path(__file__).parents[2] / "docs/tuning.md").read_text()
+    row, program = (re.search(f"```{k}\n(.*?)```", page, re.S)[1] for k in ("json", "python"))
+    server.answer = lambda question, got: "17 * 3 = 51." if got else "It is 510."
+    result = tune([json.loads(row)], "--budgets", "0", *scorer(program))
+    assert column(result, "accuracy") == [0, 1]
 
 
 @pytest.mark.parametrize("program", ["exit(1)", "print('good')", "print(2)", "print('nan')"])

@@ -14,6 +14,12 @@ DENSE = {
     "max_position_embeddings": 50000,
     "tie_word_embeddings": False,
 }
+# 15.5 GiB of weights, and 128 KiB of cache for each token.
+LARGE = DENSE | {
+    "num_hidden_layers": 32,
+    "num_key_value_heads": 8,
+    "max_position_embeddings": 2**18,
+}
 
 
 def like(model_type, architecture, base=DENSE, /, **changes):

@@ -8,7 +8,7 @@ from modelctl.memory.cards import CARDS
 from modelctl.memory.gpus import Gpu
 from modelctl.memory.units import GIB
 from tests.memory import configs
-from tests.memory.test_verdicts import LARGE
+from tests.memory.configs import LARGE
 
 HUGE = LARGE | {"num_hidden_layers": 56}  # 26 GiB of weights.
 FOUR_BITS = LARGE | {"num_hidden_layers": 128, "quantization_config": configs.AWQ}

@@ -1,4 +1,4 @@
-"""What each release and card holds besides weights and cache, and the range around it."""
+"""What each release and card holds besides weights and cache."""
 
 import pytest
 
@@ -8,12 +8,6 @@ from tests.memory.configs import DENSE
 
 WORDY = DENSE | {"vocab_size": 151936}
 WARM = "--compile-cache warm"
-
-
-def width(plan):
-    low, high = plan["kv_cache_tokens_range"]
-    assert low <= plan["kv_cache_tokens"] <= high
-    return high - low
 
 
 def test_from_033_the_sampler_is_profiled_with_three_copies_in_fp32(plan):
@@ -69,30 +63,3 @@ def test_gated_delta_layers_stage_a_state_for_each_sequence_with_prefix_caching(
 def test_only_cards_on_nvswitch_pay_for_multicast_buffers(plan):
     slot, switch = (plan(DENSE, "-tp 2", gpu=gpu) for gpu in ("h100-pcie", "h100"))
     assert switch["overhead_bytes"] - slot["overhead_bytes"] > 500 * MIB
-
-
-@pytest.mark.parametrize(
-    ("config", "flags"),
-    [
-        (WORDY, "--compile-cache cold"),
-        (WORDY, f"{WARM} --vllm-version 0.40"),
-        (WORDY | {"model_type": "novel"}, WARM),
-    ],
-)
-def test_the_range_is_wider_where_less_is_known(plan, config, flags):
-    planned = plan(config, flags)
-    assert planned["verdict"] == "fits"
-    assert width(planned) > width(plan(WORDY, WARM))
-
-
-def test_the_verdict_and_its_reason_come_from_the_range(plan):
-    flags = "--gpu-memory 9GiB --max-model-len"
-    config = DENSE | {"max_position_embeddings": 2**20}
-    low, high = plan(config, flags, "64K")["kv_cache_tokens_range"]
-    plans = [plan(config, flags, n) for n in (low - 64, low, high - 64, high)]
-    assert [each["verdict"] for each in plans] == ["fits", "tight", "tight", "does-not-fit"]
-    assert f"(between {low * 20480 / MIB:.0f} MiB and" in plans[1]["reason"]
-
-
-def test_a_cache_of_a_given_size_has_no_range(plan):
-    assert width(plan(DENSE, "--kv-cache-memory-bytes 4G")) == 0

@@ -1,4 +1,4 @@
-"""What vLLM 0.36 changed, and how a release that the planner has never read is treated."""
+"""What changed between vLLM's releases, and how one that the planner has never read is treated."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from modelctl.checkpoint import open_checkpoint
 from modelctl.memory.cards import card
 from modelctl.servers.launch.planning import plan_launch
 from tests.memory import configs
-from tests.memory.configs import DENSE, MAMBA
+from tests.memory.configs import DENSE, MAMBA, WINDOWED
 
 WORDY = DENSE | {"vocab_size": 151936}
 
@@ -78,3 +78,46 @@ def test_what_only_a_newer_release_could_accept_is_unknown(folder, release, flag
     assert launch.verdict == "unknown"
     assert named in launch.reason
     assert "may accept it" in launch.reason
+
+
+@pytest.mark.parametrize(
+    ("version", "gpu", "defaults"),
+    [
+        ("0.19.0", "rtx4090", (0.90, 16, 256)),
+        ("v0.32.0rc1", "H100", (0.92, 16, 1024)),
+        ("0.32", "dgx-spark", (0.89, 16, 1024)),
+        ("0.33", "dgx-spark", (0.89, 16, 256)),
+        ("0.34", "rtx4090", (1.0, 64, 256)),
+        ("0.35", "h20", (1.0, 64, 1024)),
+        ("0.35", "H100 PCIe", (1.0, 64, 1024)),
+        ("0.35", "dgx-spark", (0.89, 64, 256)),
+        ("0.35", "a100", (1.0, 64, 256)),
+    ],
+)
+def test_defaults_follow_the_release_and_the_card(plan, version, gpu, defaults):
+    planned = plan(DENSE, f"--vllm-version {version}", gpu=gpu)
+    keys = ("gpu_memory_utilization", "block_size", "max_num_seqs")
+    assert tuple(planned[key] for key in keys) == defaults
+
+
+def test_rules_of_older_releases(plan):
+    old, token_bytes = "--vllm-version 0.19", 10 * 2 * 4 * 128 * 2
+    one_batch_blocks = -(-(2999 + 2048) // 16) + 1
+    assert plan(WINDOWED, old)["request_bytes"] == one_batch_blocks * 16 * token_bytes
+    assert plan(DENSE, old)["overhead_bytes"] == plan(DENSE, old)["activation_bytes"]
+    cached, uncached = plan(MAMBA, f"{old} --enable-prefix-caching"), plan(MAMBA, old)
+    assert cached["recurrent_state_bytes"] > 20 * uncached["recurrent_state_bytes"]
+    assert plan(MAMBA, "--vllm-version 0.12")["block_size"] < 0.6 * uncached["block_size"]
+
+
+@pytest.mark.parametrize(("version", "warns"), [("0.27", False), ("0.28", True)])
+def test_a_release_without_bitsandbytes_says_so(plan, version, warns):
+    planned = plan(DENSE, f"--quantization bitsandbytes --vllm-version {version}")
+    assert any("plugin" in warning for warning in planned["warnings"]) == warns
+
+
+def test_the_rope_scaling_flag_of_older_releases_extends_the_context(plan):
+    yarn = '{"rope_type":"yarn","factor":4,"original_max_position_embeddings":32768}'
+    flags = "--vllm-version 0.10 --max-model-len 128K"
+    assert "positions end" in plan(DENSE, flags, exit=6)["reason"]
+    assert plan(DENSE, f"{flags} --rope-scaling {yarn}")["verdict"] == "fits"

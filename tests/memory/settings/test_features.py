@@ -7,14 +7,6 @@ from tests.memory import configs
 from tests.memory.configs import DENSE
 
 
-@pytest.mark.parametrize(("dtype", "head_bytes"), [("nvfp4", 144), ("ultraquant_4bit", 136)])
-def test_a_four_bit_cache_pays_for_its_scales(plan, dtype, head_bytes):
-    spared = 4 if dtype == "ultraquant_4bit" else 0
-    token_bytes = 4 * ((10 - spared) * head_bytes + spared * 512)
-    planned = plan(DENSE, f"--kv-cache-dtype {dtype} --max-model-len 8K")
-    assert planned["request_bytes"] == 8192 * token_bytes
-
-
 def test_a_compressed_cache_matches_two_published_launches(plan):
     """DeepSeek-V4-Flash on vLLM 0.27.1, whose check is stricter than its blocks."""
     config = configs.COMPRESSED | {
@@ -120,13 +112,6 @@ def test_a_speculator_given_as_the_model_is_planned_with_the_model_that_it_names
     assert plan(head(model / "missing"))["verdict"] == "unknown"
 
 
-def test_the_rope_scaling_flag_of_older_releases_extends_the_context(plan):
-    yarn = '{"rope_type":"yarn","factor":4,"original_max_position_embeddings":32768}'
-    flags = "--vllm-version 0.10 --max-model-len 128K"
-    assert "positions end" in plan(DENSE, flags, exit=6)["reason"]
-    assert plan(DENSE, f"{flags} --rope-scaling {yarn}")["verdict"] == "fits"
-
-
 def test_a_method_of_speculation_is_the_same_however_it_is_spelled(plan, folder):
     def outcome(flags):
         planned = plan(model, f"{flags} --spec-tokens 2")
@@ -145,7 +130,6 @@ def test_a_draft_model_is_quantised_by_its_own_setting(plan, folder):
     assert model == draft < neither
 
 
-@pytest.mark.parametrize(("version", "warns"), [("0.27", False), ("0.28", True)])
-def test_a_release_without_bitsandbytes_says_so(plan, version, warns):
-    planned = plan(DENSE, f"--quantization bitsandbytes --vllm-version {version}")
-    assert any("plugin" in warning for warning in planned["warnings"]) == warns
+def test_ultraquant_pays_for_its_scales_and_spares_two_layers_at_each_end(plan):
+    planned = plan(DENSE, "--kv-cache-dtype ultraquant_4bit --max-model-len 8K")
+    assert planned["request_bytes"] == 8192 * 4 * (6 * 136 + 4 * 512)

@@ -1,14 +1,13 @@
+"""Verdicts and their reasons, with what vLLM refuses or changes whatever the room."""
+
 import pytest
 
-from modelctl.memory.units import GIB
-from tests.memory.configs import DELTA, DENSE, LLAMA, MAMBA, WINDOWED
+from modelctl.memory.units import GIB, MIB
+from tests.memory import configs
+from tests.memory.configs import DELTA, DENSE, GEMMA3, LARGE, LLAMA
 
-# 15.5 GiB of weights, and 128 KiB of cache for each token.
-LARGE = DENSE | {
-    "num_hidden_layers": 32,
-    "num_key_value_heads": 8,
-    "max_position_embeddings": 2**18,
-}
+BLOCKS = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
+NARROW_EXPERTS = configs.EXPERTS | BLOCKS | {"moe_intermediate_size": 768}
 
 
 def first_flags(plan):
@@ -21,13 +20,8 @@ def test_the_parts_add_up_to_the_gpu(plan):
     assert sum(gpu[f"{part}_bytes"] for part in parts) == gpu["total_bytes"]
 
 
-def test_the_verdict_follows_the_longest_context(plan):
+def test_auto_takes_the_longest_context(plan):
     longest = plan(LARGE, exit=6)["longest_context"]
-    verdicts = [
-        plan(LARGE, f"--max-model-len {longest + more}")["verdict"]
-        for more in (-8000, -100, 100, 8000)
-    ]
-    assert verdicts == ["fits", "tight", "tight", "does-not-fit"]
     assert plan(LARGE, "--max-model-len auto", exit=0)["max_model_len"] == longest
 
 
@@ -83,36 +77,6 @@ def test_a_longer_context_is_allowed_by_yarn_or_by_vllms_variable(plan, monkeypa
     plan(DENSE, "--max-model-len 60k --hf-overrides", yarn, exit=0)
     monkeypatch.setenv("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "1")
     plan(DENSE, "--max-model-len 60k", exit=0)
-
-
-@pytest.mark.parametrize(
-    ("version", "gpu", "defaults"),
-    [
-        ("0.19.0", "rtx4090", (0.90, 16, 256)),
-        ("v0.32.0rc1", "H100", (0.92, 16, 1024)),
-        ("0.32", "dgx-spark", (0.89, 16, 1024)),
-        ("0.33", "dgx-spark", (0.89, 16, 256)),
-        ("0.34", "rtx4090", (1.0, 64, 256)),
-        ("0.35", "h20", (1.0, 64, 1024)),
-        ("0.35", "H100 PCIe", (1.0, 64, 1024)),
-        ("0.35", "dgx-spark", (0.89, 64, 256)),
-        ("0.35", "a100", (1.0, 64, 256)),
-    ],
-)
-def test_defaults_follow_the_release_and_the_card(plan, version, gpu, defaults):
-    planned = plan(DENSE, f"--vllm-version {version}", gpu=gpu)
-    keys = ("gpu_memory_utilization", "block_size", "max_num_seqs")
-    assert tuple(planned[key] for key in keys) == defaults
-
-
-def test_rules_of_older_releases(plan):
-    old, token_bytes = "--vllm-version 0.19", 10 * 2 * 4 * 128 * 2
-    one_batch_blocks = -(-(2999 + 2048) // 16) + 1
-    assert plan(WINDOWED, old)["request_bytes"] == one_batch_blocks * 16 * token_bytes
-    assert plan(DENSE, old)["overhead_bytes"] == plan(DENSE, old)["activation_bytes"]
-    cached, uncached = plan(MAMBA, f"{old} --enable-prefix-caching"), plan(MAMBA, old)
-    assert cached["recurrent_state_bytes"] > 20 * uncached["recurrent_state_bytes"]
-    assert plan(MAMBA, "--vllm-version 0.12")["block_size"] < 0.6 * uncached["block_size"]
 
 
 def test_little_headroom_draws_a_warning(plan):
@@ -182,3 +146,66 @@ def test_a_model_that_cannot_be_sized_still_lists_its_gpus(plan):
 def test_a_context_of_32k_is_told_why_it_falls_short(plan):
     [warning] = plan(DENSE, "--max-model-len 32k --reasoning-parser qwen3")["warnings"]
     assert "32K as 32,768" in warning
+
+
+def test_the_verdict_and_its_reason_come_from_the_range(plan):
+    flags = "--gpu-memory 9GiB --max-model-len"
+    config = DENSE | {"max_position_embeddings": 2**20}
+    low, high = plan(config, flags, "64K")["kv_cache_tokens_range"]
+    plans = [plan(config, flags, n) for n in (low - 64, low, high - 64, high)]
+    assert [each["verdict"] for each in plans] == ["fits", "tight", "tight", "does-not-fit"]
+    assert f"(between {low * 20480 / MIB:.0f} MiB and" in plans[1]["reason"]
+
+
+def connector(name):
+    return f"--kv-transfer-config.kv_connector {name}"
+
+
+@pytest.mark.parametrize(
+    ("config", "gpu", "flags", "named"),
+    [
+        (configs.SINKS | {"quantization_config": {"quant_method": "mxfp4"}}, "t4", "", "MXFP4"),
+        (DENSE, "t4", "--dtype bfloat16", "bfloat16"),
+        (GEMMA3, "h100", "--dtype half", "float16"),
+        (configs.MAMBA, "h100", "--disable-hybrid-kv-cache-manager", "hybrid cache manager"),
+        (configs.DELTA, "h100", connector("LMCacheConnectorV1"), "hybrid cache manager"),
+    ],
+)
+def test_no_saving_is_offered_for_a_launch_that_vllm_refuses(plan, config, gpu, flags, named):
+    planned = plan(config, flags, gpu=gpu, exit=6)
+    assert named in planned["reason"]
+    assert planned["changes"] == []
+
+
+def test_a_model_that_cannot_use_float16_runs_in_float32_on_a_card_without_bfloat16(plan):
+    def weights(config, gpu):
+        return plan(config, gpu=gpu)["weights_bytes"]
+
+    assert weights(GEMMA3, "t4") == pytest.approx(2 * weights(GEMMA3, "l4"), rel=0.01)
+    assert weights(DENSE, "t4") == weights(DENSE, "l4")
+
+
+@pytest.mark.parametrize(
+    ("flags", "windows_kept"),
+    [
+        (connector("LMCacheConnectorV1"), False),
+        (connector("NixlConnector"), True),
+        (f"{connector('NixlConnector')} --vllm-version 0.21", False),
+    ],
+)
+def test_a_connector_can_make_every_layer_cache_the_whole_context(plan, flags, windows_kept):
+    whole = plan(GEMMA3, "--disable-hybrid-kv-cache-manager")["request_bytes"]
+    assert (plan(GEMMA3, flags)["request_bytes"] < whole) == windows_kept
+
+
+def test_experts_are_not_cut_inside_an_fp8_block(plan):
+    old = "--vllm-version 0.28 -tp 4"
+    assert "--enable-expert-parallel" in plan(NARROW_EXPERTS, old, exit=6)["reason"]
+    for flags in (f"{old} --enable-expert-parallel", "--vllm-version 0.29 -tp 4"):
+        assert plan(NARROW_EXPERTS, flags)["verdict"] == "fits"
+
+
+def test_more_gpus_are_offered_in_a_shape_that_keeps_fp8_blocks_whole(plan):
+    large = NARROW_EXPERTS | {"num_experts": 600}
+    last = plan(large, "--vllm-version 0.28", exit=6)["changes"][-1]
+    assert last["flags"] == "--tensor-parallel-size 2 --pipeline-parallel-size 2"

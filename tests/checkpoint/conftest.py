@@ -1,0 +1,1 @@
+from tests.memory.conftest import folder, plan  # noqa: F401 (fixtures)

@@ -50,7 +50,8 @@ class Line(NamedTuple):
             latest[given.name, given.keys] = given
         for (name, keys), given in latest.items():
             if keys and (whole := latest.get((name, None))):
-                yield _displaced(whole, given)
+                if not _restated(whole.value, self.flags.get(name)):
+                    yield _displaced(whole, given)
             elif given.value is None and not (given.file or keys):
                 yield f"An empty --{name} is left out. To drop a saved one: --unset {name}"
             elif given.file and name == "config":
@@ -80,6 +81,15 @@ def _overridden(earlier: Given, later: Given) -> str:
         message = f"{flag} is given twice, and the first would be lost."
         raise BadInput(message, "Give it once, with all of its values.")
     return f"{flag} is given twice, and the last is used."
+
+
+def _restated(whole: object, dotted: object) -> bool:
+    """Whether the dotted keys give every key of the JSON again, as a plan's advice does."""
+    if not isinstance(whole, dict):
+        return True
+    return isinstance(dotted, dict) and all(
+        key in dotted and _restated(value, dotted[key]) for key, value in whole.items()
+    )
 
 
 def _displaced(whole: Given, dotted: Given) -> str:

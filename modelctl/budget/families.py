@@ -55,6 +55,8 @@ FAMILIES = {
     **dict.fromkeys(("cohere_command3", "cohere_command4"), _COHERE),
     **dict.fromkeys(("muse", "muse_glimmer", "musespark"), _MUSE),
     "qwen3": replace(_LINES, tool_call="<tool_call>"),
+    "qwen4": replace(_THINK, tool_call="<tool_call>"),
+    "ergo": Family(("<ctrl1>",), "<ctrl2>"),
     "deepseek_r1": replace(_LINES, tool_call=_DEEPSEEK_CALL),
     "deepseek_v3": replace(_THINK, tool_call=_DEEPSEEK_CALL),
     "ernie45": replace(_THINK, forced="\n</think>\n", frames_answer=True),
@@ -92,8 +94,10 @@ DECLARE_NO_MARKERS = frozenset({"granite", "hunyuan_a13b", "muse", "musespark", 
 """vLLM knows none for these, so the table's are used only where the template shows no others."""
 SUFFIXED_MARKERS = frozenset({"hy_v3", "hy_v4"})
 """These parsers find their markers' suffix, as in `<think:opensource>`, in the tokenizer."""
-KEEP_THEIR_NAME = frozenset({"cohere_command3", "cohere_command4", "kimi_k3", "minicpmv"})
-"""vLLM chooses other code by these names, so they are wrapped under their own."""
+KEEP_THEIR_NAME = frozenset(
+    {"beam", "cohere_command3", "cohere_command4", "hf", "kimi_k3", "minicpmv"}
+)
+"""vLLM chooses or pairs other code by these names, so they are wrapped under their own."""
 
 
 def family_of(parser: str) -> Family | None:

@@ -4,10 +4,17 @@ The rendered template comes first. The tables here hold what it cannot show.
 """
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from modelctl.budget.families import FAMILIES, OWN_PARSER, SUFFIXED_MARKERS
+from modelctl.budget.families import (
+    FAMILIES,
+    OWN_PARSER,
+    PARSERS_WITH_MARKERS,
+    PARSERS_WITHOUT_MARKERS,
+    SUFFIXED_MARKERS,
+)
 from modelctl.budget.template import Reading, SpecialTokens, read_template
 from modelctl.budget.template.tags import NOT_THINKING
 
@@ -21,6 +28,7 @@ _PARSERS = (
     ("deepseek_v3", r"deepseek_v32?", ""),
     ("deepseek_v41", r"deepseek_v4_?1.*", ""),
     ("deepseek_v4", r"deepseek_v4.*", ""),
+    ("ergo", r"ergo", ""),
     ("ernie45", r"ernie4_5.*", ""),
     ("gemma4", r"gemma4.*|diffusion_gemma.*", ""),
     ("glm47", r"glm4_moe_lite|glm_moe_dsa|glm5.*", ""),
@@ -52,6 +60,7 @@ _PARSERS = (
     ("step3", r"step3.*", ""),
     ("step5", r"step5.*", ""),
     ("zaya", r"zaya.*", ""),
+    ("qwen4", r"qwen4_moe.*", ""),
     ("qwen3", r"qwen[234].*", ""),
     # These two are also converted to other architectures.
     ("mistral", r"mi(ni)?stral.*|pixtral|llama", "[THINK]"),
@@ -60,7 +69,8 @@ _PARSERS = (
 )
 _BY_NAME = {"deepseek_r1": r"deepseek.r1\b", "holo2": r"^holo2", "mistral": r"^magistral"}
 _ALWAYS_REASON = {"deepseek_r1", "granite", "inkling", "muse", "muse_glimmer", "openai_gptoss"}
-_RENDERED_IN_PYTHON = r"deepseek_v(32|4.*)|kimi_k3.*"
+_NEVER_USE_A_TEMPLATE = r"ergo|qwen4_moe.*"
+_RENDERED_IN_PYTHON = rf"deepseek_v(32|4.*)|kimi_k3.*|{_NEVER_USE_A_TEMPLATE}"
 _SAYS_IT_THINKS = re.compile("think|reason", re.I)
 _SAYS_IT_DOES_NOT = re.compile("instruct|coder|base|embedding|reranker", re.I)
 
@@ -84,7 +94,8 @@ class Model:
 
     @property
     def reading(self) -> Reading:
-        return read_template(self.template, self.special_tokens)
+        is_unused = self.is_of_type(_NEVER_USE_A_TEMPLATE)
+        return read_template("" if is_unused else self.template, self.special_tokens)
 
 
 def reasons(model: Model) -> bool:
@@ -109,6 +120,15 @@ def reasoning_parser(model: Model) -> str | None:
     return next(fitting, OWN_PARSER)
 
 
+def newer_parser(model: Model, installed: Collection[str]) -> str | None:
+    """A parser that only the installed vLLM knows, and that is named after the model's type."""
+    if model.template and not reasons(model):
+        return None
+    unlisted = set(installed) - PARSERS_WITH_MARKERS - PARSERS_WITHOUT_MARKERS
+    namesakes = (name for name in unlisted if model.is_of_type(rf"{re.escape(name)}(_.*)?"))
+    return max(namesakes, key=len, default=None)
+
+
 def splits_at(parser: str, end: str | None) -> bool:
     """Whether a parser ends reasoning at this marker, as far as either is known."""
     if end is None or parser not in FAMILIES:
@@ -126,7 +146,7 @@ def _reasons_unseen(model: Model) -> bool:
     """For a model whose template shows no reasoning, or that has none."""
     if _by_name(model) or _ALWAYS_REASON.intersection(_parsers(model)):
         return True
-    if model.template:
+    if model.template and not model.is_of_type(_NEVER_USE_A_TEMPLATE):
         return bool(model.reading.switch and _parsers(model))
     if model.model_type.startswith("qwen3"):
         return not _SAYS_IT_DOES_NOT.search(model.own_name)

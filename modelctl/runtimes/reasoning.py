@@ -1,6 +1,7 @@
 """What a model's files and the user's flags say about reasoning."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from modelctl.budget.families import (
     family_of,
 )
 from modelctl.budget.format import ReasoningFormat, natural_end
-from modelctl.runtimes.chat_template import chat_template
+from modelctl.runtimes.chat_template import chat_template, tokenizer_config
 from modelctl.runtimes.flags import Flags
 
 if TYPE_CHECKING:
@@ -27,11 +28,17 @@ class ReasoningSetup:
     flags: Flags
     was_read: bool
     pools: bool
+    diffuses: bool = False
+    """Whether it refines a block of tokens at once, rather than sampling one after another."""
+    hf_reads_reasoning: bool = False
+    """Whether the tokenizer's `response_template`, which the parser `hf` follows, has reasoning."""
+    installed_parsers: Collection[str] = ()
 
     @property
     def reasons(self) -> bool:
         is_said_to = self.chosen_parser not in (None, "none") or self.has_own_markers
-        return not self.pools and (is_said_to or recognition.reasons(self.model))
+        is_seen_to = recognition.reasons(self.model) or self._newer_parser is not None
+        return not self.pools and (is_said_to or is_seen_to)
 
     @property
     def chosen_parser(self) -> str | None:
@@ -41,15 +48,32 @@ class ReasoningSetup:
 
     @property
     def parser(self) -> str | None:
-        parser = self.chosen_parser or recognition.reasoning_parser(self.model)
-        return None if parser == "none" else parser
+        if self.chosen_parser:
+            return None if self.chosen_parser == "none" else self.chosen_parser
+        if self.pairs_only_with_hf:
+            return "hf" if self.reasons and self.hf_reads_reasoning else None
+        return self._newer_parser or recognition.reasoning_parser(self.model)
+
+    @property
+    def pairs_only_with_hf(self) -> bool:
+        """vLLM fails to start with the tool parser `hf` beside any other reasoning parser."""
+        return self.flags.get("tool-call-parser") == "hf" and self.model.model_type != "gpt_oss"
+
+    @property
+    def _newer_parser(self) -> str | None:
+        return recognition.newer_parser(self.model, self.installed_parsers)
 
     @property
     def has_vllms_parser(self) -> bool:
         """A parser from the user's own plugin is registered too late for ours to wrap it."""
         if self.parser is None or "reasoning-parser-plugin" not in self.flags:
             return self.parser is not None
-        known = {*PARSERS_WITH_MARKERS, *PARSERS_WITHOUT_MARKERS, OWN_PARSER}
+        known = {
+            *PARSERS_WITH_MARKERS,
+            *PARSERS_WITHOUT_MARKERS,
+            OWN_PARSER,
+            *self.installed_parsers,
+        }
         return self.parser.removesuffix(BUDGETED) in known
 
     @property
@@ -97,23 +121,39 @@ class ReasoningSetup:
         return "".join(family.start), family.end, family.forced
 
 
-def read_setup(checkpoint: "Checkpoint | None", flags: Flags) -> ReasoningSetup:
+def read_setup(
+    checkpoint: "Checkpoint | None", flags: Flags, installed_parsers: Collection[str] = ()
+) -> ReasoningSetup:
     template, tokens = chat_template(checkpoint, flags)
     runner = flags.get("runner", "auto")
     if checkpoint is None:
+        model = recognition.Model(template=template)
         return ReasoningSetup(
-            recognition.Model(template=template), flags, False, runner == "pooling"
+            model, flags, False, runner == "pooling", installed_parsers=installed_parsers
         )
     config = checkpoint.read_json("config.json") or {}
     outer, inner = (str(each.get("model_type", "")) for each in (config, _text_config(config)))
     model = recognition.Model(checkpoint.name, outer, template, tokens, inner)
     pools = _looks_like_pooling(checkpoint, config) if runner == "auto" else runner == "pooling"
-    return ReasoningSetup(model, flags, was_read=True, pools=pools)
+    return ReasoningSetup(
+        model,
+        flags,
+        was_read=True,
+        pools=pools,
+        diffuses=config.get("canvas_length") is not None or model.is_of_type("diffusion_gemma.*"),
+        hf_reads_reasoning=_has_reasoning_field(tokenizer_config(checkpoint, flags)),
+        installed_parsers=installed_parsers,
+    )
 
 
 def json_flag(flags: Flags, name: str) -> dict[str, Any]:
     value = flags.get(name)
     return value if isinstance(value, dict) else {}
+
+
+def _has_reasoning_field(tokenizer: dict[str, Any]) -> bool:
+    fields = json_flag(json_flag(tokenizer, "response_template"), "fields")
+    return "reasoning_content" in fields or "thinking" in fields
 
 
 def _text_config(config: dict[str, Any]) -> dict[str, Any]:

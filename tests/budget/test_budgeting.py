@@ -10,6 +10,7 @@ from modelctl.budget.profiles import load_profile
 from modelctl.checkpoint import open_checkpoint
 from modelctl.errors import BadInput
 from modelctl.runtimes.install import Install
+from modelctl.runtimes.reasoning import read_setup
 from modelctl.runtimes.vllm.budgeting import PROCESSOR, VENDOR_FIELDS, budgeting, is_reasoning_model
 from tests.budget.templates import ALWAYS_OPENS, DEEPSEEK, INSTRUCT, PICKY, QWEN3, SHAPES
 
@@ -275,3 +276,48 @@ def test_markers_that_neither_vllm_nor_the_template_knows_are_not_enforced(launc
     assert (additions.appended, format_in(additions.env)) == ({}, None)
     with pytest.raises(BadInput, match="granite does not read this model's markers"):
         launch(checkpoint, flags)
+
+
+@pytest.mark.parametrize("template", [None, QWEN3], ids=["no template", "an unused template"])
+@pytest.mark.parametrize(
+    ("model_type", "parser", "end"),
+    [("qwen4_moe", "qwen4", "</think>"), ("ergo", "ergo", "<ctrl2>")],
+)
+def test_models_whose_prompts_are_written_in_python(
+    launch, model, template, model_type, parser, end
+):
+    additions = launch(model(template, model_type))
+    assert additions.flags["reasoning-parser"] == f"{parser}_budgeted"
+    assert reasoning(additions)["forced"] == end
+    assert additions.warnings == []
+
+
+def test_a_diffusion_model_is_promised_no_budget(launch, model):
+    checkpoint = model(SHAPES["off by default"].template, "diffusion_gemma")
+    with pytest.raises(BadInput, match="diffusion model's sampler"):
+        launch(checkpoint)
+    assert launch(checkpoint, profile="open").appended == {}
+
+
+@pytest.mark.parametrize("also", [{}, {"reasoning-parser": "hf"}])
+def test_the_tool_parser_hf_is_paired_with_its_own_kind(launch, model, also):
+    config = {"chat_template": QWEN3, "response_template": {"fields": {"thinking": {}}}}
+    flags = {"tool-call-parser": "hf", **also}
+    additions = launch(model(tokenizer_config=json.dumps(config)), flags)
+    assert additions.applied_to(flags)["reasoning-parser"] == "hf"
+    assert additions.env["MODELCTL_WRAP_PARSER"] == "hf"
+    assert PROCESSOR in additions.appended["logits-processors"]
+
+
+def test_the_tool_parser_hf_stands_alone_where_it_cannot_read_reasoning(launch, model):
+    checkpoint, flags = model(), {"tool-call-parser": "hf"}
+    assert "reasoning-parser" not in launch(checkpoint, flags, profile="open").flags
+    with pytest.raises(BadInput, match="no response_template that shows reasoning"):
+        launch(checkpoint, flags)
+
+
+def test_a_later_releases_parser_is_found_by_the_models_type(model):
+    installed = ["qwen3", "nova", "nova_2", "novel"]
+    assert read_setup(model(None, "nova_2_moe"), {}, installed).parser == "nova_2"
+    assert read_setup(model(None, "novae", "other"), {}, installed).parser is None
+    assert not read_setup(model(INSTRUCT, "nova", "plain"), {}, installed).reasons

@@ -1,12 +1,15 @@
 """A profile on SGLang, whose strict thinking has one limit for the whole server."""
 
+from collections.abc import Collection
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from modelctl.budget import recognition
 from modelctl.budget.policy import Profile
+from modelctl.budget.requests import SWITCH_KEYS
 from modelctl.errors import BadInput
 from modelctl.runtimes.additions import Additions
+from modelctl.runtimes.chat_template import added_tokens
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.reasoning import ReasoningSetup, read_setup
 from modelctl.runtimes.vllm.budgeting.advice import nothing_to_cap
@@ -25,6 +28,47 @@ _SGLANG_PARSERS = {
     "nemotron_v3": "nemotron_3",
     "openai_gptoss": "gpt-oss",
     "qwen3": "qwen3",
+    "qwen4": "qwen4",
+}
+
+
+class _Bans(NamedTuple):
+    """Strict thinking bans every token that these texts encode to, so each must be a single one."""
+
+    texts: tuple[str, ...]
+    stand_ins: tuple[str, ...] = ()
+    """Parsers with the same markers, and the same idea of when the model thinks."""
+
+
+_CALLS = ("<tool_call>", "</tool_call>")
+_QWEN = (*_CALLS, "<|im_end|>", "<|endoftext|>")
+_KIMI_CALLS = (
+    "calls_section_begin",
+    "call_begin",
+    "call_argument_begin",
+    "call_section_end",
+    "call_end",
+)
+_KIMI = ("<think>", "[EOS]", "[EOT]", "<|im_end|>", "<|end_header_id|>")
+_BANS = {
+    **dict.fromkeys(
+        ("qwen3", "qwen4", "dots", "interns1", "nanbeige"), _Bans(_QWEN, ("nemotron_3",))
+    ),
+    **dict.fromkeys(("qwen3-thinking", "minimax"), _Bans(_QWEN, ("deepseek-r1",))),
+    **dict.fromkeys(("mimo", "poolside_v1", "flint", "xing4_0"), _Bans(_QWEN)),
+    **dict.fromkeys(
+        ("glm45", "ling3"), _Bans((*_CALLS, "<eop>", "<|user|>", "<|endoftext|>"), ("nemotron_3",))
+    ),
+    **dict.fromkeys(
+        ("deepseek-v4", "deepseek-v41"),
+        _Bans(("<\uff5cend▁of▁sentence\uff5c>", "\uff5cDSML\uff5c")),
+    ),
+    "deepseek-v3": _Bans(_QWEN, ("deepseek-v4",)),
+    "ernie55": _Bans(
+        ("<ernie:tool_call>", "</ernie:tool_call>", "<|ernie:im_end|>", "<|ERNIE_MASK|>")
+    ),
+    "kimi_k2": _Bans((*_KIMI, *(f"<|tool_{part}|>" for part in _KIMI_CALLS))),
+    "kimi_k3": _Bans(("response", "message", "<|end_of_msg|>", "[EOS]", "[EOT]")),
 }
 
 
@@ -34,22 +78,29 @@ def strict_thinking(profile: Profile, flags: Flags, checkpoint: "Checkpoint | No
     if setup.pools or flags.get("is-embedding") or (setup.was_read and not setup.reasons):
         return nothing_to_cap(profile)
     parser, reasoning = _parser(setup), setup.format
+    notes = []
+    if profile.caps_unasked:
+        _require_enforceable(profile, parser, setup)
+        usual, tokens = str(parser), added_tokens(checkpoint, flags)
+        parser = _banning_nothing_ordinary(profile, usual, tokens, setup)
+        if parser != usual:
+            notes.append(f"The parser {parser} is used, since {_harm(usual, tokens or ())}.")
     # SGLang forces the end marker alone.
     shown = reasoning and replace(reasoning, forced=reasoning.end, parser=parser).as_environment()
-    return _under(profile, parser, flags) + Additions(env=shown or {})
+    return _under(profile, parser, flags) + Additions(env=shown or {}, notes=notes)
 
 
 def _under(profile: Profile, parser: str | None, flags: Flags) -> Additions:
     if not profile.caps_unasked:
         return _uncapped(parser, flags)
-    _require_enforceable(profile, parser, flags)
     return Additions(
         flags={"reasoning-parser": parser, "enable-strict-thinking": True},
         env={"SGLANG_MAX_THINK_TOKENS": str(profile.default)},
         warnings=[
             f"On SGLang, profile {profile.name} is a default of {profile.default:,} thinking "
-            "tokens, not a ceiling: a request's own budget replaces it. Efforts set no budget, "
-            "no room is kept for the answer, and /v1/completions is not capped."
+            "tokens, not a ceiling: a request's custom_params.thinking_budget replaces it. "
+            "SGLang ignores thinking_token_budget, efforts set no budget, no room is kept for "
+            "the answer, and /v1/completions is not capped."
         ],
     )
 
@@ -61,19 +112,50 @@ def _parser(setup: ReasoningSetup) -> str | None:
     return _SGLANG_PARSERS.get(recognition.reasoning_parser(setup.model) or "")
 
 
+def _banning_nothing_ordinary(
+    profile: Profile, parser: str, tokens: set[str] | None, setup: ReasoningSetup
+) -> str:
+    """Choose this parser or a stand-in. `tokens` are those that the tokenizer keeps whole."""
+    if (bans := _BANS.get(parser.lower())) is None or tokens is None:
+        return parser
+    # Where SGLang reads the template's switch, it needs no parser to say when the model thinks.
+    switch = setup.model.reading.switch
+    by_switch = ("nemotron_3",) if switch and switch.name in SWITCH_KEYS else ()
+    for candidate in (parser, *bans.stand_ins, *(by_switch if bans.texts == _QWEN else ())):
+        if not _split_texts(candidate, tokens):
+            return candidate
+    raise _unenforceable(profile, _harm(parser, tokens), "Name another --reasoning-parser")
+
+
+def _split_texts(parser: str, tokens: Collection[str]) -> list[str]:
+    bans = _BANS.get(parser.lower(), _Bans(()))
+    return [text for text in bans.texts if text not in tokens]
+
+
+def _harm(parser: str, tokens: Collection[str]) -> str:
+    text = _split_texts(parser, tokens)[0]
+    return f"{parser} would ban from reasoning the ordinary tokens that spell {text}"
+
+
 def _uncapped(parser: str | None, flags: Flags) -> Additions:
     # Strict thinking also bans some tokens while reasoning, so it is never on unasked.
-    note = "SGLang honours a request's thinking budget only with a profile that has a default."
+    note = (
+        "SGLang honours a request's custom_params.thinking_budget only with a profile that has a "
+        "default, and always ignores thinking_token_budget."
+    )
     return Additions(
         flags={"reasoning-parser": parser} if parser and "reasoning-parser" not in flags else {},
         notes=[] if flags.get("enable-strict-thinking") else [note],
     )
 
 
-def _require_enforceable(profile: Profile, parser: str | None, flags: Flags) -> None:
+def _require_enforceable(profile: Profile, parser: str | None, setup: ReasoningSetup) -> None:
+    flags = setup.flags
     backend = flags.get("grammar-backend")
     if profile.default is None:
         why, fix = "SGLang has one limit and no efforts", "Give the profile a default"
+    elif setup.diffuses:
+        why, fix = "a diffusion model's sampler cannot force a token", "Limit it with max_tokens"
     elif parser is None:
         why, fix = "the model's reasoning format is unknown", "Name a --reasoning-parser"
     elif str(flags.get("enable-strict-thinking")).lower() == "false":
@@ -84,5 +166,9 @@ def _require_enforceable(profile: Profile, parser: str | None, flags: Flags) -> 
         why, fix = f"--grammar-backend {backend} cannot filter tokens", "Use xgrammar"
     else:
         return
+    raise _unenforceable(profile, why, fix)
+
+
+def _unenforceable(profile: Profile, why: str, fix: str) -> BadInput:
     message = f"Profile {profile.name} could not be enforced: {why}."
-    raise BadInput(message, f"{fix}, or use --profile open.", code="unenforceable-profile")
+    return BadInput(message, f"{fix}, or use --profile open.", code="unenforceable-profile")

@@ -127,7 +127,8 @@ def _thinking_under(probe: Probe, tokens: int) -> int | None:
 def _require_budget_when_hidden(probe: Probe) -> None:
     """Releases of vLLM differ on whether hidden reasoning comes before a schema's grammar.
 
-    The text is withheld and the answer is one word, so the count of tokens is the measure.
+    The text is withheld, so the measure is the count of reasoning tokens, or else of all tokens
+    where no answer came.
     """
     allowed = BUDGETS[0] + WRAP_UP_TOKENS
     limits = {"thinking_token_budget": BUDGETS[0], "max_tokens": 2 * allowed}
@@ -138,10 +139,13 @@ def _require_budget_when_hidden(probe: Probe) -> None:
         raise
     except Refused:
         return  # What a server refuses cannot escape.
-    if (choice.output_tokens or 0) > allowed:
+    spent = choice.reasoning_tokens
+    if spent is None:
+        spent = 0 if choice.content else choice.output_tokens or 0
+    if spent > allowed:
         raise Failure(
             f"With hidden reasoning and a schema, a budget of {BUDGETS[0]} was not enforced: "
-            f"the model wrote {choice.output_tokens} tokens for a one-word answer.",
+            f"the model thought for {spent} tokens.",
             f"Load the current plugin: modelctl restart {probe.launch.name}",
         )
 

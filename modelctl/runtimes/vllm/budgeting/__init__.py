@@ -34,7 +34,8 @@ def budgeting(
     state_dir: Path | None = None,
 ) -> Additions:
     """`environ` is the server's. Raises BadInput where the profile's caps could not act at all."""
-    setup = read_setup(checkpoint, flags)
+    installed = install.flags.choices_of("reasoning-parser") if install.flags else ()
+    setup = read_setup(checkpoint, flags, installed)
     if setup.pools:
         return advice.nothing_to_cap(profile)
     if setup.was_read and not setup.reasons and not setup.model.reading.error:

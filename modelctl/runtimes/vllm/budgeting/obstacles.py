@@ -34,10 +34,20 @@ def to_any_budget(
         return Obstacle(f"vLLM {install.version} has no thinking budget", _UPGRADE)
     if environ.get("VLLM_USE_RUST_FRONTEND", "0") != "0":
         return Obstacle("the Rust front end runs no Python hooks", "Unset VLLM_USE_RUST_FRONTEND")
+    if setup.diffuses:
+        return Obstacle(
+            "a diffusion model's sampler cannot force a token", "Limit it with max_tokens"
+        )
     if guessed_parser_is_missing(setup, install):
         return Obstacle(f"vLLM {install.version} has no parser {setup.parser}", _UPGRADE)
     if setup.has_own_markers or (setup.parser and setup.format):
         return None
+    if setup.parser is None and setup.pairs_only_with_hf and not setup.chosen_parser:
+        why = (
+            "--tool-call-parser hf allows only the reasoning parser hf, "
+            "and the tokenizer has no response_template that shows reasoning"
+        )
+        return Obstacle(why, "Leave out --tool-call-parser")
     if setup.parser is None:
         why = "it has no reasoning parser" if setup.was_read else "its files could not be read"
         if error := setup.model.reading.error:

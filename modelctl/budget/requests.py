@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from modelctl.budget.format import format_in_force
@@ -37,11 +38,18 @@ def budget_in_parser(
     ask = Ask(
         budget=0 if is_off else _bounded(asked),
         effort=effort,
-        max_tokens=next(filter(None, (getattr(request, n, None) for n in _OUTPUT_LIMITS)), None),
+        max_tokens=_output_limit(request),
     )
     budget = resolve(profile, ask, forced_tokens=forced_tokens)
     # The worker reads None as "nothing was asked", and would apply the default.
     return NO_CAP if budget is None and profile.default is not None else budget
+
+
+def can_outrun_budget(request: Any, template_kwargs: Mapping[str, Any], profile: Profile) -> bool:
+    """Whether the request may generate more tokens than it may think, an answer's reserve aside."""
+    unshrunk = replace(profile, answer_reserve=None)
+    budget = budget_in_parser(request, template_kwargs, unshrunk, forced_tokens=0)
+    return budget is not None and budget < min(_output_limit(request) or NO_CAP, NO_CAP)
 
 
 def is_cap(budget: int | None) -> bool:
@@ -85,6 +93,10 @@ def budget_in_worker(params: Any, profile: Profile, *, forced_tokens: int) -> in
     asked = extra_args.get(BUDGET_ARG)
     ask = Ask(budget=asked if is_budget(asked) else None, max_tokens=params.max_tokens)
     return resolve(profile, ask, forced_tokens=forced_tokens)
+
+
+def _output_limit(request: Any) -> int | None:
+    return next(filter(None, (getattr(request, name, None) for name in _OUTPUT_LIMITS)), None)
 
 
 def _bounded(budget: Any) -> Any:

@@ -13,7 +13,12 @@ from vllm.reasoning import ReasoningParserManager
 
 from modelctl.budget.families import BUDGETED, OWN_PARSER, WRAP_VARIABLE, family_of
 from modelctl.budget.profiles import profile_in_force
-from modelctl.budget.requests import budget_in_parser, is_cap, mark_templated, set_aside_for_grammar
+from modelctl.budget.requests import (
+    budget_in_parser,
+    can_outrun_budget,
+    mark_templated,
+    set_aside_for_grammar,
+)
 from modelctl.plugin.following import FollowsPrompt, Mixin
 from modelctl_kernels.reference import Phase
 
@@ -46,12 +51,14 @@ class Budgeted(FollowsPrompt):
         # The end marker counts as one token here. Our processor knows the forced text's length.
         # vLLM 0.19 builds this parser without the template's arguments.
         kwargs = self._asked or getattr(request, "chat_template_kwargs", None) or {}
-        budget = budget_in_parser(request, kwargs, profile_in_force(), forced_tokens=1)
+        profile = profile_in_force()
+        budget = budget_in_parser(request, kwargs, profile, forced_tokens=1)
+        can_outrun = can_outrun_budget(request, kwargs, profile)
         request.thinking_token_budget = budget
         mark_templated(request)
         if budget is not None and self._grammar_comes_first(request):
             set_aside_for_grammar(request)
-        elif is_cap(budget) and self._would_think_unmarked(request):
+        elif can_outrun and self._would_think_unmarked(request):
             raise ValueError(
                 f"This request masks {self.reasoning_start_str}, where the thinking budget starts "
                 'to count. Allow it, or switch thinking off with the effort "none".'
@@ -75,6 +82,9 @@ class Budgeted(FollowsPrompt):
         markers = self._plain_markers()
         if not markers or not _masks(request, str(self.reasoning_start_str), markers.starts[0]):
             return False
+        allowed = getattr(request, "allowed_token_ids", None)
+        if allowed and set(allowed).issubset(self._built_from[0].all_special_ids):
+            return False  # It can write no text.
         if self._phase_after(self._budget_prompt) is not Phase.BEFORE:
             return False
         return not hasattr(self, "unified_parser_cls") and bool(

@@ -37,6 +37,7 @@ def api(module_home, tiny_model):
     forced = json.dumps({"reasoning_end_str": "</think>"})
     tools = ["--enable-auto-tool-choice", "--tool-call-parser", "hf"]
     with started(home, model, "--profile", "tight", "--reasoning-config", forced, *tools) as api:
+        api.home = home
         yield api
 
 
@@ -45,3 +46,7 @@ def test_the_profile_holds(api, stream):
     assert api.chat(stream=stream, reasoning_effort="low") == (thought(3), "42")
     assert api.chat(stream=stream, thinking_token_budget=99) == (thought(8), "42")
     assert api.responses(stream=stream, reasoning={"effort": "low"}) == (thought(3), "42")
+
+
+def test_check_proves_the_budget_and_fails_no_layer(api):
+    assert "Budgets of 4 and 12 gave 4 and 12" in api.home.run("check", "budget").stdout

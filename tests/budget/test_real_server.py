@@ -310,6 +310,12 @@ def test_what_no_budget_could_hold_is_refused(api, path, body, reason):
 
 
 @without_drafts
+def test_a_masked_start_is_allowed_where_no_long_thought_can_follow(api):
+    assert "".join(api.chat(allowed_token_ids=[ord("y")], max_tokens=1)) == "y"
+    assert api.chat(allowed_token_ids=[TOKEN_IDS["<|im_end|>"]]) == ("", "")
+
+
+@without_drafts
 def test_beam_search_runs_with_thinking_off(api):
     reasoning, answer = api.chat(use_beam_search=True, reasoning_effort="none", max_tokens=3)
     assert (reasoning, bool(answer)) == ("", True)

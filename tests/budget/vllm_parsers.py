@@ -22,7 +22,9 @@ REQUEST = ChatCompletionRequest(messages=[{"role": "user", "content": "Well?"}])
 
 tokenizer = AutoTokenizer.from_pretrained(sys.argv[1])
 single = [m for f in FAMILIES.values() for m in (*f.start, f.end) if m.count("<") == 1]
-tokenizer.add_tokens(["<assistant>", "<ctrl0>", *(marker for marker in single if marker.startswith("<"))])
+tokenizer.add_tokens(
+    ["<assistant>", "<ctrl0>", *(marker for marker in single if marker.startswith("<"))]
+)
 
 
 def declared(name):

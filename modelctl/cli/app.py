@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
+from typing import Any
 
 import typer
 from typer.core import TyperCommand
@@ -60,6 +61,15 @@ class Command(TyperCommand):
         from modelctl.cli.help import verb_help
 
         return verb_help(self)
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Of an option that is repeated, Typer keeps the last and says nothing."""
+        if self.name in TAKE_RUNTIME_FLAGS:
+            given = self.make_parser(ctx).parse_args(list(args))[2]
+            for option in dict.fromkeys(given):
+                if given.count(option) > 1 and not option.multiple:
+                    output.warn(f"{option.opts[0]} is given twice, and the last is used.")
+        return super().parse_args(ctx, args)
 
 
 def main(argv: list[str] | None = None) -> int:

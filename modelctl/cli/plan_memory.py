@@ -21,6 +21,7 @@ from modelctl.runtimes.vllm.flag_table import FLAGS, TESTED_RELEASE
 from modelctl.runtimes.vllm.runtime import RUNTIME
 from modelctl.servers.definition.edits import Edits
 from modelctl.servers.launch import planning
+from modelctl.servers.launch.model_address import require_loadable
 from modelctl.wording import did_you_mean
 
 OLDEST_IN_FLAG_TABLE = (0, 35)  # Older releases have flags that have since been removed.
@@ -73,6 +74,7 @@ def command(
         return None if vllm_version else runtime_line.install_for(RUNTIME, saved, Edits())
 
     target, flags = runtime_line.read(words or [], RUNTIME, install)
+    require_loadable(target or "", RUNTIME.name, flags)
     if emulate and (gpu, gpu_memory, gpus) != (None, None, None):
         message = "--emulate plans for this machine's RAM, so it cannot go with a choice of GPU."
         raise BadInput(message, "Leave one of them out.", code="usage")

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from modelctl.cli import clashes
 from modelctl.cli.runtime_line import first_saved, install_for, read
 from modelctl.cli.settings import Settings
 from modelctl.errors import BadInput
@@ -13,6 +14,7 @@ from modelctl.runtimes import RUNTIMES, runtime_named
 from modelctl.runtimes.flags import Flags
 from modelctl.servers.definition import store
 from modelctl.servers.definition.server import check_name, name_for
+from modelctl.servers.launch.model_address import require_loadable
 from modelctl.servers.operations.starting import StartRequest
 from modelctl.wording import did_you_mean
 
@@ -41,7 +43,9 @@ def request_from(
     likely = saved or first_saved([*words, *(name_for(word) for word in words if "/" in word)])
     find = partial(install_for, parser, likely, settings.edits({}))
     target, flags = read(words, parser, find, named=name in store.names())
+    require_loadable(target or "", parser.name, flags)
     name, model = _name_and_model(target, name)
+    clashes.check(settings, flags, first_saved([name]))
     return StartRequest(name, settings.edits(flags, model=model, runtime=parser.name))
 
 
@@ -50,7 +54,9 @@ def changes_from(words: list[str], settings: Settings) -> tuple[str, Flags]:
     saved = first_saved([*words[:1], *reversed(words), *store.names()[:1]])
     parser = runtime_named(saved.runtime if saved else RUNTIMES[0])
     target, flags = read(words, parser, partial(install_for, parser, saved, settings.edits({})))
-    return store.resolve_name(target), flags
+    name = store.resolve_name(target)
+    clashes.check(settings, flags, first_saved([name]))
+    return name, flags
 
 
 def _pasted_runtime(words: list[str]) -> str | None:

@@ -94,7 +94,7 @@ class Server:
     @property
     def working_directory(self) -> Path:
         # The default holds no folder that could be taken for a Hub id, and is never deleted.
-        return Path(self.directory or "/").expanduser()
+        return Path(os.path.expanduser(self.directory or "/"))  # noqa: PTH111 (its user may be gone)
 
 
 _NOT_SCALARS = ("name", "flags", "env", "key_history")

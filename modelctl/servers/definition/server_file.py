@@ -183,4 +183,8 @@ def _variables(table: Table) -> dict[str, str]:
 
 
 def _folder(directory: str | None) -> Path:
-    return Path(directory).expanduser() if directory else paths.servers_dir()
+    try:
+        return Path(directory).expanduser() if directory else paths.servers_dir()
+    except (RuntimeError, ValueError):
+        message = f"directory = {json.dumps(directory)} begins with the home of no user here."
+        raise BadInput(message, "Correct the name after the ~, or give the whole path.") from None

@@ -65,9 +65,9 @@ class Fitting:
         if found.faults and found.driver is None and not AMD_DRIVER.exists():
             return _unable(found.faults[0], dry_run=dry_run)
         if self.flags.get("distributed-executor-backend") == "ray":
-            return Fitted(
-                additions=Additions(notes=["Ray places the workers, so there is no plan."])
-            )
+            unused = " and --gpus is not used" if self.server.gpus else ""
+            note = f"Ray places the workers, so there is no plan{unused}."
+            return Fitted(additions=Additions(notes=[note]))
         if self.unplanned and not self.unplanned.gpus:
             return Fitted()
         named = ",".join(map(str, self.server.gpus or []))
@@ -105,6 +105,10 @@ class Fitting:
         uuids = [gpu.uuid for gpu in gpus]
         picked = request.named is None and "CUDA_VISIBLE_DEVICES" not in self.server.env
         additions = Additions(env={} if by_flag else self._selecting(gpus))
+        if by_flag and self.server.gpus:
+            additions += Additions(
+                warnings=["--device-ids chooses its GPUs, so --gpus is not used."]
+            )
         if plan is None:
             additions += Additions(notes=[f"{self.runtime.title} gets no memory plan."])
             return Fitted(None, additions, uuids, picked, self._missing_limit(gpus))

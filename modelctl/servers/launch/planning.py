@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from modelctl.checkpoint import BadCheckpoint, Checkpoint, open_checkpoint
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.memory.facts import read_facts
-from modelctl.memory.gpus import Gpu, by_device_ids, names_mig_slice, visible_gpus
+from modelctl.memory.gpus import Gpu, by_device_ids, names_mig_slice, survey, visible_gpus
 from modelctl.memory.parallel import read_parallel
 from modelctl.memory.plan import Plan
 from modelctl.memory.planner import make_plan, unknown_plan
@@ -168,6 +168,8 @@ def _gpus(
         )
     if gpus := by_device_ids(flags.get("device-ids"), environ) or visible_gpus(environ):
         return gpus
+    if faults := survey().faults:
+        raise faults[0]
     raise BadInput(
         "NVML shows no GPU here"
         + (

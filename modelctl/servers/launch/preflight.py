@@ -23,6 +23,7 @@ from modelctl.servers.launch.bundle import Bundle, bundle_with
 from modelctl.servers.launch.fitting import Fitted, Fitting
 from modelctl.servers.launch.keying import keyed
 from modelctl.servers.launch.load_timeout import load_seconds
+from modelctl.servers.launch.model_address import require_loadable
 from modelctl.servers.launch.ports import endpoint_for
 from modelctl.servers.launch.prerequisites import in_directory
 from modelctl.servers.launch.settings_id import settings_id
@@ -73,6 +74,7 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
     server, warnings = within_allocation(server)
     replacing = bool(options.leaving) or options.evicting
     with in_directory(server) as directory:
+        require_loadable(server.model, server.runtime, server.flags)
         target = target_of(server, shell_env, progress, pull=not options.dry_run)
         install, environ, host_flags = target.install, target.environ, target.on_host.flags
         warnings += runtime.check_flags(server.flags, install, environ)
@@ -132,7 +134,7 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
     )
     launch, more = target.complete(launch)
     warnings += doubts + additions.warnings + more + key_warnings
-    warnings += _hub_warnings(checkpoint)
+    warnings += _hub_warnings(checkpoint) + _overruled(server, env)
     if endpoint and (gap := runtime.opening(env, plain=server.plain, keyed=bool(launch.api_key))):
         warnings.append(f"{gap.detail} {gap.fix}")
     if options.force or not fitted.refusal:
@@ -172,6 +174,18 @@ def _search_paths(
         ours = [name for group in additions.entry_points.values() for name in group]
         extended["VLLM_PLUGINS"] = joined(",", env["VLLM_PLUGINS"], *ours)
     return extended
+
+
+def _overruled(server: Server, env: Mapping[str, str]) -> list[str]:
+    """Warnings for the server's own variables that another of its settings replaces."""
+    replaced = [key for key, value in server.env.items() if env.get(key) != value]
+    if not (server.gpus or server.emulate):  # the same GPUs are then only named another way
+        replaced = [key for key in replaced if key != "CUDA_VISIBLE_DEVICES"]
+    return [
+        f"The {key} that it is given is not used, because modelctl sets that from its other "
+        f"settings. Change those, or: --unset {key}"
+        for key in replaced
+    ]
 
 
 def _hub_warnings(checkpoint: Checkpoint | None) -> list[str]:

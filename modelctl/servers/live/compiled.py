@@ -1,5 +1,6 @@
 """The folders in which a server keeps compiled kernels. Only these are measured or deleted."""
 
+import os
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
@@ -18,7 +19,8 @@ def cache_env(runtime: Runtime, name: str, exported: Mapping[str, str]) -> dict[
     for variable, kind in runtime.cache_variables.items():
         root = paths.compile_cache_dir(name)
         if given := exported.get(variable):
-            root = Path(given).expanduser().absolute().joinpath(*_own_part(name))
+            folder = os.path.expanduser(given)  # noqa: PTH111 (Path's raises on an unknown ~user)
+            root = Path(folder).absolute().joinpath(*_own_part(name))
         env[variable] = str(root / kind)
     return env
 

@@ -36,8 +36,6 @@ def add(request: StartRequest, observer: Observer, *, force: bool, dry_run: bool
             server = _checked(saved, server, observer, force=force)
         if not dry_run:
             save(saved, server, request, observer)
-    if server.idle_stop and not server.on_demand:
-        observer.warn("Only a server that is --on-demand is stopped when idle.")
     status = process_status(name)
     if status.active and status.server and pending_changes(status.server, server):
         observer.warn(f"It is running, so the changes wait for: modelctl restart {name}")

@@ -9,6 +9,7 @@ from modelctl.importing.container import ALL_ADDRESSES, Container
 from modelctl.importing.executable import executable_of
 from modelctl.importing.mistakes import require_no_strays
 from modelctl.importing.unknown import first_unknown, require_known
+from modelctl.memory.gpus import order_doubt
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.secrets import is_secret
 from modelctl.servers.definition import keys
@@ -83,6 +84,7 @@ class Conversion:
                 kept[key] = value
         gpus = gpu_list(kept.get("CUDA_VISIBLE_DEVICES", "").strip(_QUOTES))
         if gpus and gpus != ["-1"]:
+            self.warnings += filter(None, [order_doubt(kept)])
             del kept["CUDA_VISIBLE_DEVICES"]
             server = replace(server, gpus=None if gpus == ["all"] else gpus)
         return replace(server, env=kept)

@@ -1,11 +1,13 @@
 """The YAML file that a runtime's `--config` names."""
 
+from collections import Counter
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from modelctl.errors import BadInput
 from modelctl.files import MAX_SETTINGS_BYTES, read_settings
+from modelctl.runtimes.command_line import Given
 
 
 def config_entries(path: Path) -> list[tuple[str, Any]]:
@@ -41,6 +43,15 @@ def config_entries(path: Path) -> list[tuple[str, Any]]:
     for setting, value in table.items():
         _require_json_keys(value, f"{path}: {setting}")
     return [(str(setting), value) for setting, value in table.items()]
+
+
+def shadowed(file: str) -> list[Given]:
+    """The top-level keys that a valid file repeats. YAML keeps the last, and says nothing."""
+    import yaml
+
+    root = yaml.compose(read_settings(Path(file)), yaml.SafeLoader)
+    keys = Counter(key.value for key, _ in root.value) if isinstance(root, yaml.MappingNode) else {}
+    return [Given(key, n, file) for key, count in keys.items() if count > 1 for n in range(count)]
 
 
 def _require_json_keys(value: Any, setting: str) -> None:

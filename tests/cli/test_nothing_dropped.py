@@ -18,6 +18,7 @@ def run(cli, home, model, monkeypatch):  # noqa: F811
         "c.yaml", "seed: 1\nmodel: other/model\nenable_prefix_caching: false\nconfig: d.yaml"
     )
     home.write("dated.yaml", "hf-overrides: {a: [{2025-01-09: 1}]}")
+    home.write("twice.yaml", "seed: 1\nseed: 2")
     home.write("typo.yaml", "enable-prefix-cachng: false")
     return lambda line, exit: " ".join(cli(*shlex.split(line), exit=exit).stderr.split())
 
@@ -76,6 +77,7 @@ def test_a_line_is_refused(run, home, line, said):
         ("--config c.yaml", "The model in c.yaml is not used"),
         ("--config c.yaml", "Write `enable-prefix-caching: false`"),
         ("--config c.yaml", "another config file"),
+        ("--config twice.yaml", "twice.yaml sets --seed twice"),
         ("--max-num-seqs None", "--unset max-num-seqs"),
         ("--uds s.sock --port 9", "--port has no effect"),
         ("--idle-stop 5m", "--on-demand"),

@@ -7,6 +7,7 @@ import pytest
 
 from modelctl.servers.launch.container import gpus
 from modelctl.servers.launch.container.image import Image
+from tests.runtimes.test_installed_flags import PACKAGES, SOURCE
 
 pytestmark = pytest.mark.slow
 
@@ -180,3 +181,15 @@ def test_doctor_reads_the_image_and_looks_for_the_toolkit(cli, home, nvml):
 )
 def test_an_entry_point_is_kept_as_far_as_it_only_prepares(entrypoint, line):
     assert Image("ID", entrypoint, {}).running(["run"], []) == line.split()
+
+
+def test_an_image_of_another_release_lists_its_flags_once(start, home, engines):
+    [info] = (home.root / PACKAGES).glob("vllm-*.dist-info")
+    home.write(info / "METADATA", "Name: vllm\nVersion: 0.99.0")
+    for file, text in SOURCE.items():
+        home.write(f"{PACKAGES}/vllm/{file}", text)
+    home.write(f"{PACKAGES}/mine-1.dist-info/METADATA", "Name: mine\nVersion: 1")
+    home.write(f"{PACKAGES}/mine-1.dist-info/entry_points.txt", "[vllm.general_plugins]")
+    assert "--warp-factor" in start("--emulate", "-wf", 9, "--tool-call-parser", "mine")["command"]
+    assert "--warp-drive" in start("--emulate", "--warp-drve", exit=2)["error"]["hint"]
+    assert (engines / "calls").read_text().split().count("run") == 2

@@ -7,7 +7,7 @@ from typing import Any
 
 from modelctl.errors import BadInput
 from modelctl.runtimes.command_line import MODEL, Given, Line
-from modelctl.runtimes.config_file import config_entries
+from modelctl.runtimes.config_file import config_entries, shadowed
 from modelctl.runtimes.flags import Flags, as_word
 from modelctl.runtimes.known_flags import Flag, KnownFlags
 from modelctl.runtimes.sglang.flag_table import FLAGS, look_up, typed
@@ -38,7 +38,7 @@ def read_line(words: Sequence[str], known: KnownFlags = FLAGS) -> Line:
         given = in_file + [each for each in given if each.name != "config"]
     given = [each._replace(name=MODEL) if each.name == "model-path" else each for each in given]
     flags = {each.name: each.value for each in given if each.name != "config"}
-    return Line(flags.pop(MODEL, None), flags, given)
+    return Line(flags.pop(MODEL, None), flags, [*(shadowed(file) if file else []), *given])
 
 
 def from_table(table: Mapping[str, Any], folder: Path) -> Flags:

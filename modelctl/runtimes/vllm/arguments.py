@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from modelctl.errors import BadInput
 from modelctl.runtimes.command_line import MODEL, Given, Line
-from modelctl.runtimes.config_file import config_entries
+from modelctl.runtimes.config_file import config_entries, shadowed
 from modelctl.runtimes.flags import Flags, as_word
 from modelctl.runtimes.known_flags import Flag, KnownFlags
 from modelctl.runtimes.vllm.flag_table import FLAGS, json_value, scaled_int, typed
@@ -47,6 +47,7 @@ def read_line(words: Sequence[str], known: KnownFlags = FLAGS) -> Line:
         message = f"Expected one model or server, but {len(positionals)} words belong to no flag."
         raise BadInput(message, "A switch takes no value, and JSON needs quotes for the shell.")
     given = [
+        *(shadowed(file) if file else []),
         *_given(in_file, known, file),
         *_given([option for option in options if option.spelling != "--config"], known),
         *(Given(MODEL, word) for word in positionals),

@@ -28,6 +28,8 @@ class LaunchContext:
     """The server's own."""
     served_names: tuple[str, ...] = ()
     """What the user's settings make it answer to: served names, then adapters."""
+    own_env: Mapping[str, str] = field(default_factory=dict)
+    """The part of `environ` that the server's settings give, and no shell."""
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ def _emulated(context: LaunchContext) -> Additions:
         hint = f"Rehearse with an environment that has vLLM {needed}, named by --executable."
         message = f"--emulate needs vLLM {needed} or later, and this is {version}."
         raise BadInput(message, hint, code="no-emulator")
-    return emulation(context.flags)
+    return emulation(context.flags, context.own_env)
 
 
 def _plain(context: LaunchContext) -> Additions:

@@ -87,6 +87,7 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
             checkpoint=checkpoint,
             install=install,
             environ=environ,
+            own_env=server.env,
             settings_id=settings_id(server, install),
             state_dir=paths.state_dir(server.name),
             gate_dir=paths.gate_dir(server.name),

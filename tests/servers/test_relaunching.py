@@ -49,7 +49,7 @@ def test_the_file_comes_back_as_typed_even_if_the_server_cannot(home, stand_in, 
     failed = home.run("restart", "--unset", "seed", "--hf-token", "new", exit=1)
     assert "Going back failed too" in failed.stderr
     assert file.read_bytes() == typed
-    assert not list(paths.secrets_dir().iterdir())
+    assert "hf-token" not in (paths.secrets_dir() / "s.toml").read_text()
 
 
 @pytest.mark.parametrize("verb", ["restart", "clear-cache"])

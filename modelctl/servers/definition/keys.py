@@ -20,7 +20,7 @@ from modelctl.servers.definition.server import Server
 FLAG = "api-key"
 
 # A comment, since a router that is still running an earlier release refuses unknown settings.
-_MARK = "# has-api-key: it is kept in the secrets folder. Keep this line, so a loss is noticed.\n"
+_MARK = "# has-api-key: it is saved apart from this file. Keep this line, so a loss is noticed.\n"
 _MARK_LINE = re.compile(r"^[ \t]*#[ \t]*has-api-key\b.*\n?", re.M)
 
 

@@ -3,18 +3,18 @@
 # These set the caller's `flags`, `value` and `argument`.
 _modelctl_describe() {
     case $1 in
-    start) argument='%servers %models %files' flags="--name --port --profile --gpus --env --unset --emulate --no-emulate --executable --plain --no-plain --image --engine --mount --engine-arg --load-timeout --on-demand --no-on-demand --idle-stop --runtime --replace --timeout --no-wait --force --dry-run --json --help $_modelctl_vllm_flags" ;;
-    add) argument='%servers %models %files' flags="--name --port --profile --gpus --env --unset --emulate --no-emulate --executable --plain --no-plain --image --engine --mount --engine-arg --load-timeout --on-demand --no-on-demand --idle-stop --runtime --force --dry-run --json --help $_modelctl_vllm_flags" ;;
+    start) argument='%servers %models %files' flags="--name --port --profile --gpus --env --unset --no-api-key --emulate --no-emulate --executable --plain --no-plain --image --engine --mount --engine-arg --load-timeout --on-demand --no-on-demand --idle-stop --new-api-key --runtime --replace --timeout --no-wait --force --dry-run --json --help $_modelctl_vllm_flags" ;;
+    add) argument='%servers %models %files' flags="--name --port --profile --gpus --env --unset --no-api-key --emulate --no-emulate --executable --plain --no-plain --image --engine --mount --engine-arg --load-timeout --on-demand --no-on-demand --idle-stop --new-api-key --runtime --force --dry-run --json --help $_modelctl_vllm_flags" ;;
     import) argument='%files' flags="--name --launch --dry-run --json --help" ;;
     stop) argument='%servers' flags="--wait --timeout --force --dry-run --json --help" ;;
-    restart) argument='%servers' flags="--model --port --profile --gpus --env --unset --emulate --no-emulate --executable --plain --no-plain --image --engine --mount --engine-arg --load-timeout --on-demand --no-on-demand --idle-stop --wait --timeout --force --dry-run --json --help $_modelctl_vllm_flags" ;;
+    restart) argument='%servers' flags="--model --port --profile --gpus --env --unset --no-api-key --emulate --no-emulate --executable --plain --no-plain --image --engine --mount --engine-arg --load-timeout --on-demand --no-on-demand --idle-stop --new-api-key --wait --timeout --force --dry-run --json --help $_modelctl_vllm_flags" ;;
     status) argument='%servers' flags="--watch -w --json --help" ;;
     logs) argument='%servers' flags="--follow -f --lines -n --previous --help" ;;
     remove) argument='%servers' flags="--json --help" ;;
     enable) argument='%servers' flags="--json --help" ;;
     disable) argument='%servers' flags="--json --help" ;;
     run) argument='%servers' flags="--force --help" ;;
-    router) argument='start stop status logs enable disable run' flags="--port --host --api-key --allow-origin --max-wait --max-held --max-held-mib --max-body-mib --unset --timeout --force --follow -f --lines -n --json --help" ;;
+    router) argument='start stop status logs enable disable run' flags="--port --host --api-key --new-api-key --no-api-key --allow-origin --max-wait --max-held --max-held-mib --max-body-mib --unset --timeout --force --follow -f --lines -n --json --help" ;;
     plan-memory) argument='%servers %models %files' flags="--gpu --gpu-memory --gpus --vllm-version --compile-cache --emulate --json --help $_modelctl_vllm_flags" ;;
     cache) argument='%servers' flags="--json --help" ;;
     clear-cache) argument='%servers' flags="--prefix-only --compiled --wait --timeout --force --dry-run --json --help" ;;

@@ -72,7 +72,7 @@ def test_a_file_that_was_edited_by_hand_is_held_to_the_rule(cli, home, verb, tex
 def test_each_way_out_can_be_pasted_and_is_saved(cli, refusal, home, model, way):
     home.write(home.server_file("s"), f'model = "{model}"\nemulate = true\n[vllm]\nhost = "::"')
     line = refusal("add", "s")["hint"].splitlines()[1 + way]
-    cli(*shlex.split(line, comments=True)[1:], exit=0)
+    cli(*shlex.split(line.partition(": ")[2])[1:], exit=0)
     cli("start", "s", "--dry-run", exit=0)
 
 

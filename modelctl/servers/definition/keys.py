@@ -146,10 +146,10 @@ class WayOut(NamedTuple):
     meaning: str
 
 
-MAKE = WayOut("--new-api-key", "have modelctl make a key")
-GIVE = WayOut("--api-key KEY", "give a key of your own")
-STAY_LOCAL = WayOut(f"--host {LOOPBACK}", "serve this machine only")
-GO_WITHOUT = WayOut("--no-api-key", "serve anyone who can reach it, without a key")
+MAKE = WayOut("--new-api-key", "Have modelctl make a key")
+GIVE = WayOut("--api-key KEY", "Give a key of your own")
+STAY_LOCAL = WayOut(f"--host {LOOPBACK}", "Serve this machine only")
+GO_WITHOUT = WayOut("--no-api-key", "Serve without a key")
 
 
 class KeyNeeded(BadInput):
@@ -164,9 +164,9 @@ class KeyNeeded(BadInput):
 
     def offer(self, command: str | None) -> None:
         """List the ways out after `command`, or with None as flags to add to the refused line."""
-        lines = [f"{command} {way.words}" if command else way.words for way in self.ways]
-        width = max(map(len, lines))
-        listed = [f"{a:{width}}  # {way.meaning}" for a, way in zip(lines, self.ways, strict=True)]
+        width = max(len(way.meaning) for way in self.ways) + 2
+        before = f"{command} " if command else ""
+        listed = [f"{way.meaning + ':':{width}}{before}{way.words}" for way in self.ways]
         heading = "Run one of these:" if command else "Add one of these to the command:"
         self.hint = "\n  ".join([heading, *listed])
 

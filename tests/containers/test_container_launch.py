@@ -68,6 +68,15 @@ def test_it_gets_what_people_get_wrong(start, home, model, monkeypatch):
     assert "hush" not in str(command)
 
 
+def test_a_secret_inside_a_flag_goes_in_through_a_mounted_file(start, monkeypatch):
+    monkeypatch.delenv("VLLM_NO_USAGE_STATS")
+    launch = start("--emulate", "--model-share-config", '{"token": "hush"}')
+    *words, flag, config = launch["command"]
+    assert flag == "--config" and "--model-share-config" not in words
+    assert "{0}:{0}".format(os.path.split(config)[0]) in volumes(launch)
+    assert "--env=VLLM_NO_USAGE_STATS" in words and launch["env"]["VLLM_NO_USAGE_STATS"] == "1"
+
+
 def test_an_image_is_read_once(start, engines):
     start("--emulate"), start("--emulate", "--seed", "1")
     assert (engines / "calls").read_text().split().count("run") == 1

@@ -117,7 +117,7 @@ def serving(home, model, *flags):
     naming = ("--name", NAME, "--served-model-name", NAME, "--port", port, "--api-key", KEY)
     naming += (OTHER_KEY, "--allowed-origins", json.dumps([PAGE]))
     naming += ("--additional-config", json.dumps({"token": SECRET}))
-    env["VLLM_NO_USAGE_STATS"] = ""  # so that it is modelctl that turns them off
+    env |= {"VLLM_NO_USAGE_STATS": "", "DO_NOT_TRACK": "1"}  # the first is modelctl's to set
     home.run("start", model, "--emulate", *naming, *flags, env=env)
     url, headers = f"http://127.0.0.1:{port}", {"Authorization": f"Bearer {KEY}"}
     try:

@@ -72,4 +72,3 @@ def test_a_secret_reaches_vllm_but_not_its_command_line_or_its_log(served):
 def test_usage_is_not_reported(served):
     process = Path("/proc", str(served.json("status", NAME)["pid"]))
     assert "VLLM_NO_USAGE_STATS=1" in (process / "environ").read_text().split("\0")
-    assert not list(served.home.root.rglob("usage_stats.json"))

@@ -1,6 +1,11 @@
 """What a launch sends out or leaves open, and what `start` and `doctor` say about it."""
 
+from dataclasses import replace
+
 import pytest
+
+from modelctl.servers.live import record
+from tests.cli import stand_in as running
 
 pytestmark = pytest.mark.usefixtures("stand_in")
 
@@ -58,3 +63,11 @@ def test_doctor_names_it_too(cli, home, nvml, settings, route):
     checks = cli("doctor", "--json").json()["checks"]
     [found] = [check for check in checks if check["check"] == "open routes"]
     assert route in found["detail"]
+
+
+def test_doctor_asks_for_a_restart_of_what_an_older_modelctl_launched(cli, home, nvml):
+    with running.stand_in(home, "old"):
+        record.write(replace(record.read("old"), gate=str(home.root), api_key="hush"))
+        checks = cli("doctor", "--json").json()["checks"]
+    [found] = [check for check in checks if check["check"] == "open routes"]
+    assert "/invocations" in found["detail"] and found["fix"] == "modelctl restart old"

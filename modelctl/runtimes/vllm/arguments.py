@@ -73,7 +73,7 @@ def to_words(flags: Flags, known: KnownFlags = FLAGS) -> list[str]:
     return [word for name, value in flags.items() for word in _words(name, value, known)]
 
 
-def to_config(flags: Flags) -> dict[str, Any]:
+def to_config(flags: Flags, known: KnownFlags = FLAGS) -> dict[str, Any]:
     """The table of a --config file that vLLM turns into the very words of `to_words`.
 
     Every value is given as its word, since releases differ in how they spell a YAML table or list.
@@ -82,8 +82,8 @@ def to_config(flags: Flags) -> dict[str, Any]:
     for name, value in flags.items():
         if name.startswith("-"):
             raise BadInput(f"{name} could reach vLLM only on a command line.", "Use its long name.")
-        spelling, *words = _words(name, value, FLAGS)
-        if FLAGS.look_up(f"--{name}")[0].kind == "repeated":
+        spelling, *words = _words(name, value, known)
+        if known.look_up(f"--{name}")[0].kind == "repeated":
             config |= {f"{name}={item}": True for item in value}
         else:  # a key that is true stands for itself, as --flag=-value must
             config[spelling.removeprefix("--")] = words if words[1:] else next(iter(words), True)

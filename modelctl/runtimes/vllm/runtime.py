@@ -79,9 +79,10 @@ class Vllm(Runtime):
             secret_env["HF_TOKEN"] = public.pop("hf-token")
         secret = {name: value for name, value in public.items() if holds_secret(name, value)}
         public = {name: value for name, value in public.items() if name not in secret}
-        words = arguments.to_words(public, install.flags or FLAGS)
+        known = install.flags or FLAGS
+        words, config = arguments.to_words(public, known), arguments.to_config(secret, known)
         argv = [str(install.executable), "serve", model, *words]
-        return Command(argv, secret_env, {}).with_config(arguments.to_config(secret), private_dir)
+        return Command(argv, secret_env, {}).with_config(config, private_dir)
 
     def inputs(self, flags: Flags, environ: Mapping[str, str]) -> Iterator[Input]:
         yield from always_paths(flags, *TLS_FILES, "log-config-file", "mm-encoder-fp8-scale-path")

@@ -221,26 +221,19 @@ def _open_routes(server: Server) -> Finding | None:
     """What modelctl cannot guard in a server, as it runs now or else as its file would start it."""
     launch = (running := Instance.of(server.name)) and running.launch
     server = launch.server if launch else server
-    runtime, environ = (
-        runtime_named(server.runtime),
-        launch.env if launch else os.environ | server.env,
-    )
+    runtime = runtime_named(server.runtime)
     if runtime.rank(server.flags):
         return None
+    environ = launch.env if launch else os.environ | server.env
     keyed = bool(launch.api_key if launch else keys.find(server, environ).keys)
     opening = runtime.opening(environ, plain=server.plain, keyed=keyed)
-    if (
-        not opening
-        and launch
-        and launch.gate
-        and AUTHENTICATE not in launch.flags.get("middleware", [])
-    ):
+    if launch and launch.gate and AUTHENTICATE not in launch.flags.get("middleware", []):
         gap = "/invocations and others need no key" if keyed else "web pages are not kept out"
         detail = f"An older modelctl launched it, so {gap}."
         opening = Opening(detail, f"modelctl restart {server.name}")
-    return opening and Finding(
-        "open routes", "warning", f"{server.name}: {opening.detail}", opening.fix
-    )
+    if opening is None:
+        return None
+    return Finding("open routes", "warning", f"{server.name}: {opening.detail}", opening.fix)
 
 
 def _exposure_of(server: Server) -> Finding | None:

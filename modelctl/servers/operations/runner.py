@@ -109,7 +109,7 @@ def _filter_output(secrets: set[str], also_to: list[Path]) -> None:
     loader = {k: v for k, v in os.environ.items() if k == "LD_LIBRARY_PATH"}  # Python may need it
     os.posix_spawn(
         sys.executable,
-        [sys.executable, "-I", "-S", log_filter.__file__, *also_to],
+        [sys.executable, "-I", "-S", log_filter.__file__, *map(str, also_to)],
         {log_filter.SECRETS_VARIABLE: json.dumps(sorted(secrets)), **loader},
         file_actions=[(os.POSIX_SPAWN_DUP2, reader, 0)],
         # It must outlast the runtime's last words. It ends when the pipe closes.

@@ -86,8 +86,11 @@ def test_a_drop_in_sets_variables_and_the_key(served):
         served.do("restart", env={"VLLM_API_KEY": ""})
         assert [served.ask(key=key).status_code for key in (KEY, "x")] == [200, 401]
     assert served.family()[0].environ()["NCCL_DEBUG"] == "x"
+    served.do("restart", "--host", "0.0.0.0")
     path.unlink()
-    served.do("restart")
+    served.do("restart")  # beyond loopback, the key outlasts its drop-in
+    assert [served.ask(key=key).status_code for key in (KEY, "x")] == [200, 401]
+    served.do("restart", "--unset", "host")
     assert served.ask(key="x").status_code == 200
 
 

@@ -2,8 +2,9 @@
 
 import pytest
 
+from modelctl.memory import gpus
 from modelctl.memory.gpus import Gpu
-from modelctl.servers.launch import fitting, placement
+from modelctl.servers.launch import fitting
 
 GIB = 2**30
 
@@ -21,12 +22,8 @@ def plug_in(monkeypatch):
             for index, free in enumerate(free_gib)
         ]
 
-        def visible(environ):
-            named = environ.get("CUDA_VISIBLE_DEVICES")
-            return [c for c in cards if not named or {c.uuid, str(c.index)} & {*named.split(",")}]
-
-        for module in (fitting, placement):
-            monkeypatch.setattr(module, "visible_gpus", visible)
+        for module in (fitting, gpus):
+            monkeypatch.setattr(module, "survey", lambda: gpus.Survey(None, cards, []))
 
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     return plug

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from modelctl.checkpoint.sources import MODEL_HINT, Folder, Source
+from modelctl.checkpoint.sources import MODEL_HINT, FileSource, Folder
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.wording import size
 
@@ -25,7 +25,7 @@ class Checkpoint:
     """A model's files, read within a size limit and with errors that name the file."""
 
     name: str
-    source: Source
+    source: FileSource
 
     @property
     def hub_failure(self) -> ModelctlError | None:

@@ -16,7 +16,7 @@ from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, validat
 from huggingface_hub.utils import httpx as hub_httpx  # type: ignore[attr-defined]
 
 from modelctl.checkpoint.hub_cache import is_offline, model_cache, snapshot_folder, token
-from modelctl.checkpoint.sources import MODEL_HINT, Folder, Source
+from modelctl.checkpoint.sources import MODEL_HINT, FileSource, Folder
 from modelctl.errors import BadInput, ModelctlError
 
 TIMEOUT_SECONDS = 10
@@ -125,7 +125,7 @@ class HubOrCache:
     def filenames(self) -> list[str]:
         return self._from_either(lambda source: source.filenames())
 
-    def _from_either(self, ask: Callable[[Source], T]) -> T:
+    def _from_either(self, ask: Callable[[FileSource], T]) -> T:
         if self.failure is None:
             try:
                 return ask(self.repository)
@@ -134,7 +134,7 @@ class HubOrCache:
         return ask(self.snapshot)
 
 
-def open_repository(model: str, revision: str, environ: Mapping[str, str]) -> Source:
+def open_repository(model: str, revision: str, environ: Mapping[str, str]) -> FileSource:
     """Open a Hub id, falling back to the cache when the Hub cannot or must not be asked."""
     try:
         validate_repo_id(model)

@@ -7,7 +7,7 @@ from typing import Protocol
 MODEL_HINT = "Give a model's folder, its config.json, or a Hub id such as Qwen/Qwen3-8B."
 
 
-class Source(Protocol):
+class FileSource(Protocol):
     """A folder or a repository that a checkpoint's files are read from."""
 
     def read(self, filename: str, limit: int) -> bytes | None:

@@ -20,7 +20,7 @@ from modelctl.memory.units import ceil_div, round_up
 
 DELTA_CHUNK = 64  # Gated-delta kernels can save their state only this often.
 MAMBA_CHUNK = 128
-SMALLEST_KERNEL_BLOCK = 16
+FP8_WINDOW_BLOCK = 32  # An NVFP4 page must hold the kernel's smallest block, 16 tokens, in fp8.
 
 
 class LayerPage(NamedTuple):
@@ -55,8 +55,6 @@ class CacheLayout:
         self.checkpoints = settings.prefix_caching and _saves_mid_prompt(model, settings)
         own = [cache for _, cache, drafts in caches if settings.rules.aligns_to_draft or not drafts]
         self.block_size = self._aligned_block_size(model, own)
-        if settings.cache_format.fp8_windows:
-            self.block_size = max(self.block_size, 2 * SMALLEST_KERNEL_BLOCK)
         pages = _pages(caches, self.block_size)
         if settings.cache_format.fp8_windows:
             pages = _with_fp8_windows(pages, model, settings, self.block_size)
@@ -108,7 +106,7 @@ class CacheLayout:
         """Grow a hybrid's block until an attention page can hold a recurrent state."""
         step = self.settings.block_size
         if not self.recurrent:
-            return step
+            return max(step, FP8_WINDOW_BLOCK) if self.settings.cache_format.fp8_windows else step
         if model.has(LatentAttention):
             step = max(step, 128)
         if self.settings.state_per_block:

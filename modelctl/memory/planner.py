@@ -89,9 +89,8 @@ def make_plan(
         lack = f"The parallel sizes need {needed} GPUs on this node, and it shows {len(gpus)}."
         return plan._replace(verdict="does-not-fit", reason=lack)
     if verdict in ("tight", "does-not-fit"):
-        return plan._replace(
-            changes=AdviceSearch(allocation, flags, gpus, is_reasoning).suggestions()
-        )
+        search = AdviceSearch(allocation, flags, gpus, is_reasoning)
+        return plan._replace(changes=search.suggestions())
     return plan
 
 

@@ -51,7 +51,7 @@ def estimated_error(
 def _weights_error(facts: ModelFacts, settings: MemorySettings) -> float:
     if facts.model.unlisted:
         return 0.01 if facts.stored else 0.08
-    if facts.stored and settings.quantization is facts.quantization:
+    if facts.stored and not settings.quantizes_at_load:
         return 0.002
     return 0.008 if settings.quantization.method else 0.005
 

@@ -12,11 +12,9 @@ from modelctl.memory.model.attention import LONGEST_CONTEXT, CompressedAttention
 from modelctl.memory.model.feedforward import Experts
 from modelctl.memory.model.recurrent import Mamba2, Recurrent
 from modelctl.memory.parallel import ParallelSizes, Sharding, read_parallel
-from modelctl.memory.quantization import Quantization
 from modelctl.memory.releases import ReleaseRules, rules_of
 from modelctl.memory.settings import batching, dtypes
 from modelctl.memory.settings.conditions import Conditions
-from modelctl.memory.settings.dtypes import FP8_WINDOWS, PACKINGS, SKIPPED_LAYERS, read_cache_dtype
 from modelctl.memory.settings.features import (
     Speculation,
     accepts,
@@ -59,7 +57,7 @@ class MemorySettings:
         self._read_blocks(flags, facts.model)
         self._read_pool(flags)
         self._read_runner(flags, facts.model)
-        self.unknown_reason = _unknown_reason(facts, flags, self.quantization, self.speculation)
+        self.unknown_reason: str | None = _unknown_reason(facts, flags, self)
 
     def _read_loading(self, flags: Fields, facts: ModelFacts) -> None:
         self.sharding = _sharding(flags, facts.model, self.parallel)
@@ -202,20 +200,18 @@ def _uses_v2_runner(
     return rules.v2_always or listed or (rules.v2_dense and dense)
 
 
-def _unknown_reason(
-    facts: ModelFacts, flags: Fields, quantization: Quantization, speculation: Speculation
-) -> str | None:
+def _unknown_reason(facts: ModelFacts, flags: Fields, settings: MemorySettings) -> str | None:
     """Name the first thing that the figures leave out, which makes the verdict `unknown`."""
     if facts.model.unknown_reason:
         return facts.model.unknown_reason
-    sized_by_headers = facts.stored and quantization is facts.quantization
-    if not quantization.known and quantization is not facts.quantization:
+    quantization, speculation = settings.quantization, settings.speculation
+    if not quantization.known and settings.quantizes_at_load:
         return (
             "The checkpoint is not quantised, and modelctl knows no way for vLLM to apply "
             f"--quantization {flags.text('quantization')} at load. "
             "These figures take the weights as they are."
         )
-    if not quantization.known and not sized_by_headers:
+    if not quantization.known and not facts.stored:
         return (
             f"modelctl cannot size weights quantised with {quantization.method}. "
             "These figures take them as unquantised."
@@ -227,9 +223,9 @@ def _unknown_reason(
             return "The config names no MTP layers to draft with. These figures leave them out."
         return "These figures leave out the draft model, which modelctl cannot read or size."
     used = [name for name in UNMODELLED_FLAGS if flags.values.get(name)]
-    packed = read_cache_dtype(flags, quantization) in (*PACKINGS, *FP8_WINDOWS)
-    if flags.values.get(SKIPPED_LAYERS) and (packed or facts.model.has(Recurrent)):
-        used.append(SKIPPED_LAYERS)  # vLLM then pads pages by other rules.
+    packed = settings.cache_format.packing
+    if flags.values.get(dtypes.SKIPPED_LAYERS) and (packed or facts.model.has(Recurrent)):
+        used.append(dtypes.SKIPPED_LAYERS)  # vLLM then pads pages by other rules.
     if flags.count("prefill-context-parallel-size", default=1) > 1:
         used.append("prefill-context-parallel-size")
     return f"These figures leave out the effect of --{used[0]}." if used else None

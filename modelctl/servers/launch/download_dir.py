@@ -5,14 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from modelctl.checkpoint import Checkpoint, open_checkpoint
-from modelctl.checkpoint.sources import Source
+from modelctl.checkpoint.sources import FileSource
 from modelctl.errors import ModelctlError
 
 
 @dataclass(frozen=True)
 class TwoCaches:
-    usual: Source
-    downloaded: Source
+    usual: FileSource
+    downloaded: FileSource
 
     def read(self, filename: str, limit: int) -> bytes | None:
         content = self.usual.read(filename, limit)

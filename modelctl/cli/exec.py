@@ -14,7 +14,6 @@ from modelctl.records.endings import TOLERATED_SHARE, share
 from modelctl.router import catalog, presence
 from modelctl.servers.definition import store
 from modelctl.servers.responses.harness import Harness, run_harness
-from modelctl.servers.responses.relay import relaying
 from modelctl.servers.responses.run_report import RunReport, cause_so_far, judge_run
 from modelctl.servers.responses.runs import Destination, HarnessRun, direct_run, routed_run
 from modelctl.wording import counted
@@ -51,6 +50,8 @@ def command(
     Exits with the command's status if it failed, or else with 7 if a response was cut, lost or
     rejected, ended while thinking or was left empty by a budget, or if every answer was empty.
     """
+    from modelctl.servers.responses.relay import relaying  # aiohttp is slow to import.
+
     name, argv = _split(words or [])
     tolerated = _share(tolerate or "0")
     if report:  # An earlier pass must not outlive this run, nor a wrong path be found after it.

@@ -148,14 +148,14 @@ def _explain_record(
 ) -> Exit:
     """Summarise how the responses in a server's own record ended."""
     from modelctl.servers.responses.history import read_history
-    from modelctl.servers.responses.tally import RowTally
+    from modelctl.servers.responses.tally import EMPTY_AFTER_BUDGET, RowTally
 
     history = read_history(server, parse_time(since), all_settings=all_settings)
     tally = RowTally()
     tally.add(history.rows)
     endings = Counter(_AS_ENDING.get(each) or Ending(each) for each in tally.outcomes.elements())
     flags = {
-        ChoiceFlag.NO_ANSWER: tally.ended_while_thinking + tally.unfit_for_being_empty,
+        ChoiceFlag.NO_ANSWER: tally.ended_while_thinking + tally.faults[EMPTY_AFTER_BUDGET],
         ChoiceFlag.STOP_IN_REASONING: tally.faults[ChoiceFlag.STOP_IN_REASONING],
         ChoiceFlag.BUDGET_REACHED: tally.ended_by_budget,
     }

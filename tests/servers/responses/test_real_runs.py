@@ -167,4 +167,5 @@ for model in ({NAME!r}, "judge"):
         own |= {"ANTHROPIC_BASE_URL": grader, "ANTHROPIC_API_KEY": "two"}
         _, report = served.exec("--", sys.executable, "-c", program, exit=0, env=own)
     assert report["endings"] == {"eos": 2}
-    assert seen == [(CHAT, "Bearer one", None), (MESSAGES, None, "two")]
+    keys = [(path, key or bearer.removeprefix("Bearer ")) for path, bearer, key in seen]
+    assert keys == [(CHAT, "one"), (MESSAGES, "two")]

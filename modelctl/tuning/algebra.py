@@ -7,6 +7,7 @@ it rounds small numbers to zero, takes 25% for 25, and reads any equation as its
 """
 
 import json
+import os
 import random
 import resource
 import signal
@@ -46,7 +47,7 @@ def equal(given_latex: str, wanted_latex: str) -> bool | None:
                 *(each if each.has(sympy.pi) else sympy.rad(each) for each in (given, wanted))
             )
             return None if unsure else False
-        return _verified(given, wanted) or None
+        return _verified(given, wanted) or _verified(given - wanted, sympy.S.Zero) or None
     if given.free_symbols and wanted.free_symbols and not given.free_symbols & wanted.free_symbols:
         return False
     given, wanted = _as_set(given), _as_set(wanted)
@@ -142,15 +143,15 @@ def main() -> None:
     if allowed == resource.RLIM_INFINITY:
         resource.setrlimit(resource.RLIMIT_AS, (MOST_MEMORY, allowed))
     signal.signal(signal.SIGPROF, signal.SIG_DFL)  # It ends the process, even inside C code.
-    replies, sys.stdout = sys.stdout, sys.stderr
-    print("ready", file=replies, flush=True)
+    replies, sys.stdout = sys.stdout.fileno(), sys.stderr
+    os.write(replies, b"ready\n")
     for line in sys.stdin:
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
         try:
             verdict = equal(*json.loads(line))
         except Exception:  # The parser raises plain Exception for what it cannot read.
             verdict = None
-        print(json.dumps(verdict), file=replies, flush=True)
+        os.write(replies, f"{json.dumps(verdict)}\n".encode())
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ _ENGLISH = (
 )
 _PIECES = re.compile(rf"({MATH.pattern}|\\text\w*\{{[^{{}}]*\}})|({_ENGLISH})", re.S)
 _LOOSE_ENDS = re.compile(r"^(?:[\s,:]|and\b)+|(?:[\s.,;:]|(?<!\\)\(|\band|\bor)+$")
-_CONDITIONS = {"for", "where", "when", "at", "if", "with", "since", "because", "not", "as", "of"}
+_CONDITIONS = re.compile("for|where|when|at|if|with|since|because|not|as|of|about|approximately")
 _TRAILING_TEXT = re.compile(r"(?:\\(?:text|mathrm|mbox)\s*\{[^{}]*\}(?:\^\{?\d\}?|[/\s])*)+$")
 _SYMBOLS = {
     **{"\u2212": "-", "\u2013": "-", "\u00d7": r"\times ", "·": r"\cdot ", "÷": "/", "π": r"\pi "},
@@ -58,6 +58,7 @@ _TO_LATEX = (
     (r"((?<![\w^.])[\d.]+|\)) *\(", r"\1\\cdot("),
     (r"^[A-Za-z]'+(?:\([a-z]\))? *=|^\\frac\{d[a-z]\}\{d[a-z]\} *=|^d[a-z]/d[a-z] *=", ""),
 )
+_HYPHENATED = re.compile(r"[A-Z]\w*-\w{2,}|[a-z]{3,}-\w+|\w+-[a-z]{3,}")
 _NOTATION = re.compile(r"[-+*/^=<>≤≥±√π∞(\[{|]|\d[a-z]\b|\d(?:,| and| or).*\d|\d[_:]")
 _REPEATING = re.compile(r"(\d*)\.(\d*)\\(?:overline|bar)\{(\d+)\}")
 
@@ -65,7 +66,9 @@ _REPEATING = re.compile(r"(\d*)\.(\d*)\\(?:overline|bar)\{(\d+)\}")
 def looks_like_formula(text: str) -> bool:
     """Tell a formula from a name, a date, a time of day or a few words."""
     text = plain(text)
-    if re.fullmatch(r"\d+([-/.])\d+\1\d+|\d+:\d\d\b.*|[A-Za-z]+[+#]*|\w+-\w{2,}", text):
+    if re.fullmatch(
+        r"\d+([-/.])\d+\1\d+|\d+:\d\d\b.*|[A-Za-z]+[+#]*", text
+    ) or _HYPHENATED.fullmatch(text):
         return False
     if re.search(r"\\[A-Za-z{]", text):
         return True
@@ -83,11 +86,16 @@ def formula_in(statement: str) -> str | None:
     for piece in _PIECES.finditer(text):
         if piece[2] and piece[2] not in ("and", "or"):
             run = _LOOSE_ENDS.sub("", text[start : piece.start()])
-            if re.search(r"[\d\\+^=π∞√]|\w\(", run):
+            if re.search(r"[\d\\+^=π∞√]|\w\(|\$\w", run):
                 runs.append((word, run))
-            is_condition = word in _CONDITIONS and piece[2] in ("all", "every", "any", "each")
+            is_condition = _CONDITIONS.fullmatch(word) and piece[2] in (
+                "all",
+                "every",
+                "any",
+                "each",
+            )
             word, start = word if is_condition else piece[2].lower(), piece.end()
-    asserted = [run for word, run in runs if word not in _CONDITIONS]
+    asserted = [run for word, run in runs if not _CONDITIONS.fullmatch(word)]
     return next(reversed(asserted or [run for word, run in runs if word != "not"]), None)
 
 
@@ -102,6 +110,10 @@ def same_formula(given: str, wanted: str) -> bool | None:
         return True
     # The parser drops a number's base, primes and dots, and takes any words for a variable.
     if re.search(r"(?<![\w{])\d+_|'|dots|\.\.\.|\\(?:text|mbox)", f"{given} {wanted}"):
+        return None
+    # It also reads a bare list as a set, in which a repeated root would count once.
+    lists = [_bare(each).split(",") for each in (given, wanted)]
+    if len(lists[0]) != len(lists[1]) and any(len(set(each)) < len(each) for each in lists):
         return None
     return _compared(given, wanted)
 
@@ -149,7 +161,7 @@ class _Child:
             process = self._process or self._start()
             assert process.stdin and process.stdout
             with suppress(BrokenPipeError):
-                print(json.dumps([given, wanted]), file=process.stdin, flush=True)
+                process.stdin.write(json.dumps([given, wanted]) + "\n")
             if not (line := process.stdout.readline()):
                 self._stop()
             verdict: bool | None = json.loads(line or "null")
@@ -162,6 +174,7 @@ class _Child:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             text=True,
+            bufsize=1,
         )
         assert process.stdout
         if not process.stdout.readline():

@@ -50,6 +50,11 @@ def agree(response: str, unlimited: str, question: str = "") -> bool | None:
 
 def _judged(response: str, wanted: str, question: str) -> bool | None:
     text = plain(wanted)
+    if not words.squeezed(text).strip("-"):  # The answer is only punctuation, such as "$".
+        return response.strip() == wanted.strip() or None
+    is_variable = re.fullmatch(r"\$?[eik-z]\$?", wanted)
+    if is_variable and (verdict := _gives_variable(response, text)) is not None:
+        return verdict
     if letter := re.fullmatch(r"\(?([A-J])\)?", text, re.I):
         return words.same_choice(response, letter[1].upper(), question)
     if text.lower() in words.TRUTH:
@@ -71,7 +76,7 @@ def _gives_quantity(response: str, wanted: Quantity, written: str, question: str
         return None
     if written.lstrip("\\").startswith("$") and written.count("$") == 1:
         wanted = whole_quantity(f"{written} dollars") or wanted
-    as_formula = str(wanted.value * wanted.scale)
+    as_formula = str(wanted.value * wanted.scale) + "°" * wanted.text.endswith("°")
     box = statements.boxed(response)
     if box is not None:
         value = re.sub(r"^[^=,]*=(?!.*=)", "", box)
@@ -87,9 +92,19 @@ def _gives_quantity(response: str, wanted: Quantity, written: str, question: str
         verdicts = {same_quantity(each, wanted, question) for each in reading.quantities}
         if reading.is_formula and True not in verdicts:
             formula = formula_in(statement)
-            return same_formula(formula, as_formula) if formula else None
+            # A bare number here is a fragment of something in words, such as "12 squared".
+            is_whole = formula and not whole_quantity(formula)
+            return same_formula(formula, as_formula) if formula and is_whole else None
         return None if len(verdicts) > 1 else next(iter(verdicts), False)
     return False if box else None
+
+
+def _gives_variable(response: str, letter: str) -> bool | None:
+    """Judge a lone letter as mathematics, if that is how the response answers."""
+    given = statements.boxed(response) or formula_in("".join(statements.candidates(response)[:1]))
+    if not given or words.LEADING_LETTER.match(plain(given).replace(letter, "")):
+        return None
+    return same_formula(given, letter)
 
 
 def _gives_formula(response: str, wanted: str) -> bool | None:

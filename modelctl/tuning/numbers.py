@@ -49,7 +49,14 @@ _VAGUE = re.compile(
     r"|\b(?:is|are|be) (?:(?:more|less|fewer|greater) than|over|under) -?\d|\d or (?:more|less)"
 )
 _EITHER = re.compile(r"\d\S*(?: \w+)? or (?:\w ?= ?|maybe |possibly )?-?\d")
-_NEW_CLAUSE = re.compile(r"\b(?:so|therefore|thus|hence|leaving|making|giving us|total of)\b", re.I)
+_TWO_SOLUTIONS = re.compile(r"\b(\w) ?= ?[^\s=]+(?: and \w|, \1) ?=[^=]*$")
+_COMPOUND = re.compile(
+    r"-?[\d./]+(?: \w{1,2})? (?:to|by|of|over|plus|minus|remainder|R|times[a-z ]*) \d|\d+,\d\d?\b"
+)
+_UNKNOWN_UNIT = re.compile(r" (?:[a-z]{3,}s|μ\w+|[a-z]?[A-Z][a-z]?)\b")
+_NEW_CLAUSE = re.compile(
+    r"\b(?:so|therefore|thus|hence|leaving|making|which|giving us|total of)\b", re.I
+)
 _CIRCUMSTANCE = re.compile(
     r"\b(?:(?:after|when|if|before)\b(?:(?! is | are | has | have )[^,])*"
     r"|(?:for|in|over|with|at|per|from|than|among|into|across|on|of|by|every|all)"
@@ -66,6 +73,7 @@ class Quantity(NamedTuple):
     digits: str
     text: str
     """All of it as it was written, with its unit."""
+    following: str
 
 
 class Reading(NamedTuple):
@@ -82,8 +90,8 @@ def whole_quantity(text: str) -> Quantity | None:
     text = re.sub("^- ", "-", plain(text))
     if not (number := NUMBER.match(text)) or _is_operand(number):
         return None
-    quantity, rest = _quantity(number)
-    is_whole = re.fullmatch(r"(?:st|nd|rd|th)?(?: (?!and\b|or\b)[a-z]{3,})*", rest)
+    quantity = _quantity(number)
+    is_whole = re.fullmatch(r"(?:st|nd|rd|th)?(?: (?!and\b|or\b)[a-z]{3,})*", quantity.following)
     return quantity if is_whole else None
 
 
@@ -93,7 +101,7 @@ def read_numbers(statement: str, question: str, *, declared: bool) -> Reading | 
     if _VAGUE.search(text):
         return Reading([])
     if _EITHER.search(text):  # "3/5 or 0.6" is one answer, and "5 or 6" is none.
-        options = [_quantity(number)[0] for number in list(NUMBER.finditer(text))[-2:]]
+        options = [_quantity(number) for number in list(NUMBER.finditer(text))[-2:]]
         return Reading(options[:1] if len({q.value * q.scale for q in options}) == 1 else [])
     clauses = [clause for clause in _NEW_CLAUSE.split(text) if NUMBER.search(clause)]
     if not clauses:
@@ -106,15 +114,15 @@ def read_numbers(statement: str, question: str, *, declared: bool) -> Reading | 
     exact, *rounded = re.split(r"≈|\\approx", result[-_LONGEST_CLAUSE:])
     found = list(NUMBER.finditer(exact))
     free = [number for number in found if not _is_operand(number)]
-    approximations = [_quantity(n)[0] for each in rounded for n in NUMBER.finditer(each)][:1]
+    approximations = [_quantity(n) for each in rounded for n in NUMBER.finditer(each)][:1]
     if not free or (before and _is_operand(found[0])):
         return Reading(approximations, is_formula=True) if found or rounded or before else None
-    if before and re.search(r"\b\w ?= ?\S+ and \w ?$", "=".join(before)):
-        return Reading([], is_formula=True)  # It gives two solutions.
+    if _TWO_SOLUTIONS.search(text) or _COMPOUND.match(exact.strip()):
+        return Reading([], is_formula=True)
     if before or (declared and free[0].start() == 0 and not re.search(r"(?:,| and) -?\d", exact)):
-        return Reading([_quantity(free[0])[0]])
+        return Reading([_quantity(free[0])])
     # The 30 of "2 hours and 30 minutes" has been read with the 2.
-    ends = [len(exact) - len(_quantity(number)[1]) for number in free]
+    ends = [len(exact) - len(_quantity(number).following) for number in free]
     free = [n for n, end in zip(free, [0, *ends], strict=False) if n.end() > end]
     # In "12 apples are left in the 3 baskets", the 3 is a circumstance, and the question gave it.
     given = {number[0] for number in NUMBER.finditer(_in_digits(plain(question)))}
@@ -122,7 +130,7 @@ def read_numbers(statement: str, question: str, *, declared: bool) -> Reading | 
     free = [number for number in free if number[0] not in given] or free
     if len(free) > 1 and re.search(r"\b(?:is|equals|then) $", exact[: free[-1].start()]):
         free = free[-1:] if " and " not in exact[free[0].end() : free[-1].start()] else free
-    return Reading([_quantity(number)[0] for number in free])
+    return Reading([_quantity(number) for number in free])
 
 
 def same_quantity(given: Quantity, wanted: Quantity, question: str) -> bool | None:
@@ -130,7 +138,11 @@ def same_quantity(given: Quantity, wanted: Quantity, question: str) -> bool | No
     value, target = given.value * given.scale, wanted.value * wanted.scale
     if given.unit and wanted.unit:
         factor = given.unit.per_one(wanted.unit)
+        if factor is None and value == target and " per " in given.text:
+            return None  # "30 miles per day" may answer a question about each day's miles.
         return factor is not None and value * factor == target
+    if wanted.unit and value == target and _UNKNOWN_UNIT.match(given.following):
+        return None
     if given.unit and (asked := unit_asked_for(question)) and (factor := given.unit.per_one(asked)):
         value *= factor
     if value == target:
@@ -160,8 +172,8 @@ def _is_rounded(decimal: Quantity, exact: Fraction, other: Quantity) -> bool:
     return len(significant) >= 3 and gap <= Fraction(1, 2 * 10 ** len(places))
 
 
-def _quantity(number: re.Match[str]) -> tuple[Quantity, str]:
-    """Read a number with its unit and any smaller units, and return the text after them."""
+def _quantity(number: re.Match[str]) -> Quantity:
+    """Read a number with its unit and any smaller units after it."""
     value, scale = _value(number["digits"]), _SCALES.get(number["scale"], Fraction(1))
     unit, rest = leading_unit(number.string[number.end() :])
     while unit and (more := NUMBER.match(re.sub(r"^,? (?:and )?", "", rest))):
@@ -169,8 +181,10 @@ def _quantity(number: re.Match[str]) -> tuple[Quantity, str]:
         if not smaller or not (factor := smaller.per_one(unit)) or factor >= 1:
             break
         value, rest = value + _value(more["digits"]) * factor, after
-    text = number.string[number.start() :].removesuffix(rest) if unit else number[0]
-    return Quantity(value, scale, unit, number["digits"], text), rest
+    # Units are respelled as they are read, so the rest is only known to be as many words long.
+    words = number.string[number.start() :].split()
+    text = " ".join(words[: len(words) - len(rest.split())] or words[:1]) if unit else number[0]
+    return Quantity(value, scale, unit, number["digits"], text, rest)
 
 
 def _value(digits: str) -> Fraction:
@@ -193,6 +207,7 @@ def _in_digits(text: str) -> str:
     text = _IN_WORDS.sub(lambda words: str(_spelled(words[0])), _ONE_AS_PRONOUN.sub("it ", text))
     text = _PART.sub(lambda p: f"{p[1] if p[1].isdigit() else 1}/{_DIVISORS[p[2]]}", text)
     text = re.sub(r"(?i)^(?:exactly |about )?half\b|(?<=\bis )half$", "1/2", text)
+    text = re.sub(r"\b(an|\d+) (\w+) and 1/2", r"\1.5 \2", text).replace("an.5", "1.5")
     text = re.sub(r"(?<=\bis )(\d+) in (\d+)$", r"\1/\2", text)
     text = re.sub(r"(?<=\d) and (?=\d/\d\b)", " ", text)
     text = re.sub(r"\b(\d+) out of (\d+)\b(?! [a-z])", r"\1/\2", text)

@@ -10,7 +10,10 @@ import unicodedata
 LOOKED_AT = 16_000
 """How many characters are read, from the end of a response."""
 
-ASIDE = re.compile(r" \([^()]*\)$|,? (?:because|since|which|whereas)\b.*|, (?:as|while)\b.*")
+ASIDE = re.compile(
+    r" \([^()]*\)$|,? (?:because|since|whereas|which(?! makes| gives| leaves))\b.*"
+    r"|, (?:as|while)\b.*"
+)
 CONCLUSION = re.compile(r"\W*(?:so|therefore|thus|hence|in (?:total|all|conclusion))\b", re.I)
 MATH = re.compile(r"\$\$.+?\$\$|\\\[.+?\\\]|\\\(.+?\\\)|\$[^$\n]+\$(?!\d)", re.S)
 
@@ -56,7 +59,7 @@ _UNFINISHED = re.compile(
     re.I,
 )
 _RETRACTION = re.compile(
-    r"(?:(?<=[.!?}$*] )|(?<=\n))\W*(?:but |hmm, |oh,? )?"
+    r"(?:(?<=[.!?}$*] )|(?<=\n))\W{0,6}(?:but |hmm, |oh,? )?"
     r"(?:wait|actually|correction|on second thought|sorry|oops|i made a)\b",
     re.I,
 )

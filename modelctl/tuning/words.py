@@ -28,6 +28,7 @@ _COMPARED = re.compile(
     r"|previously|used to be|replac(?:ed|ing)|(?:confused|mistaken) (?:with|for)) [^,;]*"
     r"|\bfrom [^,;]*?(?= to )"
 )
+_DESCRIPTION = re.compile(r"(\b(?:is|was|by) [^,]+), (?:an?|located|with) [^,]*")
 
 
 def _words(text: str) -> frozenset[str]:
@@ -63,7 +64,7 @@ def same_choice(response: str, letter: str, question: str) -> bool | None:
 
 
 def _letters_in(statement: str) -> set[str]:
-    text = asserted(statement)
+    text = asserted(statement).partition("; ")[0]
     if _SEVERAL_LETTERS.search(text):
         return set() if re.search(r"\bare (?!correct|right|both)", text) else {"several"}
     if re.search(r"\b(?:wrong|incorrect|eliminated?|rules? out)\b", text):
@@ -81,6 +82,8 @@ def same_truth(response: str, truth: bool, question: str) -> bool | None:
     """Say whether the response says yes or no as expected, in that word or by a plain statement."""
     prose = [plain(each).lower() for each in statements.sentences(response)]
     opening = re.findall(r"^(?:yes|no|true|false)(?! \w)\b", prose[0]) if prose else []
+    if prose and re.match(r"(?:that(?:'s| is) )?(?:in)?correct(?:[,.]|$)", prose[0]):
+        opening = ["no" if "incorrect" in prose[0].partition(",")[0] else "yes"]
     for statement in [*statements.declared(response), *opening, *statements.candidates(response)]:
         text = re.sub(r"(?:not|n't) true", " false", plain(statement).lower())
         said = {TRUTH[word] for word in _TRUTH_WORD.findall(asserted(text))}
@@ -131,16 +134,25 @@ def _names(statement: str, wanted: str, question: str) -> bool | None:
     """Say whether a statement names the text itself, and not a longer name that contains it."""
     if squeezed(plain(statement)) == squeezed(wanted):
         return True
-    if len(clauses := re.split(r",? but |; |, though ", asserted(statement))) > 1:
+    if (
+        len(
+            clauses := re.split(
+                r",? but |; |, though |, and (?=\w+ (?:is|was) )", asserted(statement)
+            )
+        )
+        > 1
+    ):
         nearest = _nearest([clause for clause in clauses if clause], question)
         verdicts = {_names(clause, wanted, question) for clause in nearest}
         return verdicts.pop() if len(verdicts) == 1 else None
     # An aside may hold another name for the answer, as in "carbon dioxide (CO2)".
     aliases = re.findall(r"\(([^()]*)\)", plain(statement))
-    text = _without_accents(_COMPARED.sub("", asserted(statement)))
+    text = _without_accents(_DESCRIPTION.sub(r"\1", _COMPARED.sub("", asserted(statement))))
     if text and squeezed(wanted) in map(squeezed, aliases):
         return True
-    words = re.split(r"[ -]", folded(wanted))
+    words = re.findall(r"[^ -]+", folded(wanted))
+    if not words:
+        return None
     asks_who = bool(re.search(r"\bwho(?:m|se)?\b", question, re.I))
     if found := _find(words, text):
         return _stands_alone(found, question, asks_who=asks_who)
@@ -167,7 +179,7 @@ def _stands_alone(found: re.Match[str], question: str, *, asks_who: bool) -> boo
     head, tail = found.string[: found.start()], found.string[found.end() :]
     if head.endswith(" or ") or re.match(r",? or | is (?:wrong|incorrect)| is$", tail):
         return False
-    if re.match(r" and [A-Z]", tail) or re.search(r"[A-Z]\w+,? and $", head):
+    if re.match(r" and [A-Z]|, \w+,? or ", tail) or re.search(r"[A-Z]\w+,? and $", head):
         return None
     before, after = re.search(r"([\w']+) $", head), re.match(r" ([\w']+)", tail)
     if before and before[1].lower() in _QUALIFIERS:

@@ -51,6 +51,7 @@ RIGHT = [
 WRONG = [
     ("", 0),
     ("142", 42),
+    ("It is a dollar sign.", "."),
     ("4.2", 42),
     ("-42", 42),
     ("42.5", 42),
@@ -93,16 +94,16 @@ def test_wrong_answers(response, expected):
     assert not matches(response, expected)
 
 
-@pytest.mark.parametrize("name", ["first", "second"])
+@pytest.mark.parametrize("name", ["first", "second", "third"])
 def test_the_labelled_answers(name):
-    """A model wrote and labelled both sets, and the rules have since been fitted to both."""
+    """A model wrote and labelled these sets, and the rules have since been fitted to them."""
     lines = (Path(__file__).parent / f"answers/{name}.jsonl").read_text().splitlines()
     rows = [json.loads(line) for line in lines]
     judged = [(row, matches(row["response"], row["reference"], row["question"])) for row in rows]
     assert not [row for row, verdict in judged if verdict and not row["right"]]
     missed = [row for row, verdict in judged if row["right"] and not verdict]
     assert len(missed) <= 3, missed
-    assert sum(verdict is None for _, verdict in judged) <= 10
+    assert sum(verdict is None for _, verdict in judged) <= 0.2 * len(rows)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ import httpx
 
 from modelctl.budget.profiles import load_profile
 from modelctl.checkpoint import open_checkpoint
-from modelctl.runtimes.additions import LaunchContext
+from modelctl.runtimes.extras import LaunchContext
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.vllm.abilities import has_v2_processors
 from modelctl.runtimes.vllm.arguments import to_words

@@ -21,6 +21,7 @@ from pathlib import Path
 from statistics import quantiles
 from typing import Any
 
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live import record
 from modelctl.servers.live.client import Client, http_client
 from modelctl.tuning.prompts import read_prompts
@@ -37,14 +38,14 @@ def tune(name: str, file: Path, *words: str) -> Any:
     return json.loads(done.stdout)
 
 
-def generated(launch: record.Launch) -> int:
+def generated(launch: Launch) -> int:
     time.sleep(1)  # The engine's counts arrive just after its responses.
     lines = Client(launch, 60).get("/metrics").splitlines()
     counters = (line for line in lines if line.startswith("vllm:generation_tokens_total"))
     return round(sum(float(line.split()[-1]) for line in counters))
 
 
-def run_for_each(launch: record.Launch, file: Path, budgets: list[int]) -> None:
+def run_for_each(launch: Launch, file: Path, budgets: list[int]) -> None:
     bodies = [
         prompt.request | {"model": launch.served_name, "thinking_token_budget": budget}
         for budget in (-1, *budgets)

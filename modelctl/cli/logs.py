@@ -7,8 +7,8 @@ import typer
 from modelctl.cli import options
 from modelctl.errors import BadInput, NotReady
 from modelctl.servers.definition import store
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live import logfile, record
-from modelctl.servers.live.record import Launch
 
 _LINES_BEFORE_FOLLOWING = 20
 

@@ -10,8 +10,8 @@ from modelctl.budget.format import format_in
 from modelctl.cli import output
 from modelctl.runtimes.secrets import masked, masked_command, masked_text
 from modelctl.servers.definition.endpoint import Endpoint
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Change
-from modelctl.servers.live.record import Launch
 from modelctl.servers.locks import Progress
 from modelctl.servers.operations.guard import DRAIN_SECONDS, DrainOptions
 from modelctl.servers.operations.outcome import Outcome

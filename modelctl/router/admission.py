@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 from modelctl.plugin import gate_files
 from modelctl.servers import locks
-from modelctl.servers.live.record import Launch
+from modelctl.servers.definition.launch import Launch
 
 
 class NotAdmitted(Exception):

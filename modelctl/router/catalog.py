@@ -8,10 +8,10 @@ from typing import NamedTuple
 from modelctl.errors import ModelctlError
 from modelctl.runtimes import runtime_named
 from modelctl.servers.definition import keys, store
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Server
 from modelctl.servers.live import record
 from modelctl.servers.live.instance import Instance
-from modelctl.servers.live.record import Launch
 
 
 class Entry(NamedTuple):

@@ -14,7 +14,7 @@ from modelctl.runtimes.logs import KnownFailure
 from modelctl.runtimes.metrics import Load, Metrics
 
 if TYPE_CHECKING:
-    from modelctl.runtimes.additions import Additions, LaunchContext
+    from modelctl.runtimes.extras import LaunchContext, LaunchExtras
 
 
 class Command(NamedTuple):
@@ -119,7 +119,7 @@ class Runtime(ABC):
         """Raise for what this install is sure to reject, and return warnings."""
 
     @abstractmethod
-    def additions(self, context: "LaunchContext") -> "Additions":
+    def extras(self, context: "LaunchContext") -> "LaunchExtras":
         """What modelctl's features add to a launch. Their code is loaded here, on use."""
 
     @abstractmethod

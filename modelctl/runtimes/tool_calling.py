@@ -7,9 +7,9 @@ from pathlib import Path
 
 from modelctl.budget import recognition
 from modelctl.budget.template import ToolUse, read_template
-from modelctl.runtimes.additions import Additions, LaunchContext
 from modelctl.runtimes.call_formats import CallFormat, format_of
 from modelctl.runtimes.chat_template import added_tokens, chat_template, tokenizer_config
+from modelctl.runtimes.extras import LaunchContext, LaunchExtras
 from modelctl.runtimes.reasoning import ReasoningSetup, read_setup
 
 _RENDERED_IN_PYTHON = {
@@ -94,17 +94,17 @@ class ToolCalling:
         spelled = (token.format(suffix=suffix) for token in needed)
         return next((token for token in spelled if token not in (known or ())), None)
 
-    def carrying_calls(self) -> Additions:
+    def carrying_calls(self) -> LaunchExtras:
         """Mend a template that drops past calls, after which a result would answer nothing."""
         use, written, model = self.use, self.format, self.setup.model
         if not (use and written and written.written) or use.call:
-            return Additions()
+            return LaunchExtras()
         dropped = "The chat template leaves the assistant's tool calls out of the prompt"
         if self.context.flags.get("chat-template") or self.template != model.template:
-            return Additions(warnings=[f"{dropped}, so the model will see only their results."])
+            return LaunchExtras(warnings=[f"{dropped}, so the model will see only their results."])
         mended = with_calls(self.template, written)
         path = str(Path(self.context.state_dir, "chat-template.jinja"))
-        return Additions(
+        return LaunchExtras(
             flags={"chat-template": path},
             files={path: mended},
             notes=[f"{dropped}, so a copy that writes them is used."],

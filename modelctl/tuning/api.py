@@ -11,8 +11,8 @@ import httpx
 from modelctl.errors import NotReady
 from modelctl.explain import markup
 from modelctl.explain.values import array, mapping, objects, quoted
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live.client import http_client
-from modelctl.servers.live.record import Launch
 from modelctl.tuning.prompts import Json
 from modelctl.tuning.replay import OutputTokens
 

@@ -18,7 +18,6 @@ IDLE = "vllm:num_requests_running 0\nvllm:num_requests_waiting 0\n"
 def stand_in(home, name, metrics=IDLE):
     """Yield the process. This process's own environment must be the home's."""
     from modelctl.servers.definition.endpoint import Endpoint
-    from modelctl.servers.live import record
     from modelctl.supervisors import processes
 
     home.write(f"{name}/health", "")
@@ -28,7 +27,7 @@ def stand_in(home, name, metrics=IDLE):
     command = [sys.executable, "-I", __file__, home.root / name]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         try:
-            record.write(launch_at(Endpoint("127.0.0.1", int(process.stdout.readline())), name))
+            launch_at(Endpoint("127.0.0.1", int(process.stdout.readline())), name).save()
             processes.remember(name, process.pid)
             yield process
         finally:
@@ -36,8 +35,8 @@ def stand_in(home, name, metrics=IDLE):
 
 
 def launch_at(endpoint, name="one", **fields):
+    from modelctl.servers.definition.launch import Launch
     from modelctl.servers.definition.server import Server
-    from modelctl.servers.live.record import Launch
 
     unset = dict.fromkeys(["api_key", "gate", "bundle", "plan"])
     empty = {"argv": [], "flags": {}, "env": {}, "shell_env": {}, "gpus": []}

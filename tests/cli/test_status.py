@@ -36,7 +36,7 @@ def test_the_kernels_self_test_is_shown_only_if_this_process_made_it(home, cli):
         return cli("status", "one", "--json").json()["kernel"]
 
     with stand_in(home, "one"):
-        record.write(replace(record.read("one"), env={"MODELCTL_KERNEL_REPORTS": "set"}))
+        replace(record.read("one"), env={"MODELCTL_KERNEL_REPORTS": "set"}).save()
         assert shown(0) == {"self_test": "unknown", "device": None}
         assert shown(time.time(), "row 3")["self_test"] == "failed"
         assert shown(time.time()) == {"self_test": "passed", "device": "NVIDIA H100"}

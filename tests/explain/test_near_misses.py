@@ -8,7 +8,6 @@ from modelctl.budget.format import ReasoningFormat
 from modelctl.explain.exchanges import read_body
 from modelctl.explain.judge import judge
 from modelctl.explain.request import RequestReader, read_request
-from modelctl.servers.live import record
 from tests.cli.stand_in import launch_at
 from tests.explain.samples import (
     TOOLS,
@@ -191,7 +190,7 @@ def test_the_forced_text_decides_an_overshoot(words, reasoning, spent, expected)
 def test_a_server_gives_its_forced_text(home, forced, flag):
     home.write(home.server_file("one"), 'model = "a/b"\n')
     env = ReasoningFormat("<think>", "</think>", forced).as_environment()
-    record.write(launch_at(None, env=env, flags={"max-model-len": 4096}))
+    launch_at(None, env=env, flags={"max-model-len": 4096}).save()
     response = chat(reasoning=f"Hm. {WORDS}", thought=112, output=120)
     saved = json.dumps({"request": {"thinking_token_budget": 100}, "response": response})
     report = home.json("explain", home.write("saved.json", saved), "--server", "one")

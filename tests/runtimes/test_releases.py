@@ -14,7 +14,7 @@ import pytest
 from modelctl.budget.profiles import load_profile
 from modelctl.checkpoint import open_checkpoint
 from modelctl.errors import BadInput
-from modelctl.runtimes.additions import LaunchContext
+from modelctl.runtimes.extras import LaunchContext
 from modelctl.runtimes.install import Install, find_install
 from modelctl.runtimes.vllm import abilities
 from modelctl.runtimes.vllm.features import features

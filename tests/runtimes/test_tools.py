@@ -10,7 +10,7 @@ from modelctl.budget.template.sandbox import Template
 from modelctl.checkpoint import open_checkpoint
 from modelctl.errors import BadInput
 from modelctl.runtimes import runtime_named
-from modelctl.runtimes.additions import LaunchContext
+from modelctl.runtimes.extras import LaunchContext
 from modelctl.runtimes.install import Install
 from tests.runtimes.call_templates import FAMILIES, HERMES, JSON, Family, template
 
@@ -26,7 +26,7 @@ def launch(home):
         model = open_checkpoint(str(family.saved_in(home.root / "model", **tokenizer or {})))
         install = Install(Path(runtime), Path("python"), "0.36.0", home.root / runtime)
         described = (flags or {}, load_profile("open"), False, model, install, {}, "id")
-        return runtime_named(runtime).additions(
+        return runtime_named(runtime).extras(
             LaunchContext(*described, home.root, home.root, **context)
         )
 

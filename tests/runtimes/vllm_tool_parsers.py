@@ -19,8 +19,8 @@ from modelctl.budget.format import format_in_force
 from modelctl.budget.profiles import load_profile
 from modelctl.checkpoint import open_checkpoint
 from modelctl.plugin import parsers  # noqa: F401 (registers the budgeted ones)
-from modelctl.runtimes.additions import LaunchContext
 from modelctl.runtimes.chat_template import added_tokens, chat_template, tokenizer_config
+from modelctl.runtimes.extras import LaunchContext
 from modelctl.runtimes.install import find_install
 from modelctl.runtimes.vllm.features import features
 

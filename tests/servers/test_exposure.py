@@ -67,7 +67,7 @@ def test_doctor_names_it_too(cli, home, nvml, settings, route):
 
 def test_doctor_asks_for_a_restart_of_what_an_older_modelctl_launched(cli, home, nvml):
     with running.stand_in(home, "old"):
-        record.write(replace(record.read("old"), gate=str(home.root), api_key="hush"))
+        replace(record.read("old"), gate=str(home.root), api_key="hush").save()
         checks = cli("doctor", "--json").json()["checks"]
     [found] = [check for check in checks if check["check"] == "open routes"]
     assert "/invocations" in found["detail"] and found["fix"] == "modelctl restart old"

@@ -11,7 +11,7 @@ import yaml
 
 from modelctl.runtimes.secrets import masked, masked_command, secrets_in
 from modelctl.runtimes.vllm.arguments import to_config, to_words
-from modelctl.servers.live import failure, log_filter, logfile, record
+from modelctl.servers.live import failure, log_filter, logfile
 from tests.cli.stand_in import launch_at
 from tests.conftest import require_vllm
 from tests.operations.stand_in import StandIn
@@ -153,7 +153,7 @@ def test_a_servers_last_words_are_written_without_its_secrets(new_home, systemd)
 @pytest.mark.parametrize("previous", [False, True])
 def test_logs_masks_what_an_older_modelctl_wrote(cli, home, previous):
     home.write(home.server_file("one"), 'model = "m"')
-    record.write(launch_at(None, env={"HF_TOKEN": "hush-hush"}))
+    launch_at(None, env={"HF_TOKEN": "hush-hush"}).save()
     written = "401 for hush-hush\nargs: Share(token='hush'), {'url': 'redis://:hush@db'}\n"
     home.write(logfile.path_of("one", previous=previous), written)
     shown = cli("logs", "one", *["--previous"] * previous, exit=0).stdout

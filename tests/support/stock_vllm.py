@@ -50,7 +50,7 @@ class StockVllm:
 
 @contextmanager
 def stock_vllm(model, flags=None, *, env=None, entry_points=None, wait=True):
-    """`flags`, `env` and `entry_points` have the forms that `Additions` gives them."""
+    """`flags`, `env` and `entry_points` have the forms that `LaunchExtras` gives them."""
     flags = {"host": "127.0.0.1", "port": free_port(), **(flags or {})}
     emulated = emulation(flags)
     with tempfile.TemporaryDirectory(prefix="vllm-") as scratch:

@@ -17,7 +17,7 @@ from modelctl.runtimes.sglang.load import load_of
 from modelctl.wording import did_you_mean
 
 if TYPE_CHECKING:
-    from modelctl.runtimes.additions import Additions, LaunchContext
+    from modelctl.runtimes.extras import LaunchContext, LaunchExtras
 
 _CHOOSE_GPUS = "modelctl places the server. Choose its GPUs with --gpus."
 _NEEDS_ROUTES = "modelctl guards a server through routes that this one would lack."
@@ -79,13 +79,13 @@ class Sglang(Runtime):
             raise BadInput(message, "Add --dist-init-addr HOST:PORT")
         return []
 
-    def additions(self, context: "LaunchContext") -> "Additions":
+    def extras(self, context: "LaunchContext") -> "LaunchExtras":
         """The plugin is vLLM's, so all of this is done with SGLang's own settings."""
-        from modelctl.runtimes.additions import Additions
+        from modelctl.runtimes.extras import LaunchExtras
         from modelctl.runtimes.sglang.strict_thinking import strict_thinking
         from modelctl.runtimes.sglang.tools import tools
 
-        observable = Additions(
+        observable = LaunchExtras(
             flags={"enable-metrics": True},
             # Otherwise each look at /health generates a token, and takes a second.
             env={"SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0"},

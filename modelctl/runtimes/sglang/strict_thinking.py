@@ -8,8 +8,8 @@ from modelctl.budget import recognition
 from modelctl.budget.policy import Profile
 from modelctl.budget.requests import SWITCH_KEYS
 from modelctl.errors import BadInput
-from modelctl.runtimes.additions import Additions
 from modelctl.runtimes.chat_template import added_tokens
+from modelctl.runtimes.extras import LaunchExtras
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.reasoning import ReasoningSetup, read_setup
 from modelctl.runtimes.vllm.budgeting.advice import nothing_to_cap
@@ -72,7 +72,9 @@ _BANS = {
 }
 
 
-def strict_thinking(profile: Profile, flags: Flags, checkpoint: "Checkpoint | None") -> Additions:
+def strict_thinking(
+    profile: Profile, flags: Flags, checkpoint: "Checkpoint | None"
+) -> LaunchExtras:
     """Raises BadInput where the profile's caps could not act at all."""
     setup = read_setup(checkpoint, flags)
     if setup.pools or flags.get("is-embedding") or (setup.was_read and not setup.reasons):
@@ -87,13 +89,13 @@ def strict_thinking(profile: Profile, flags: Flags, checkpoint: "Checkpoint | No
             notes.append(f"The parser {parser} is used, since {_harm(usual, tokens or ())}.")
     # SGLang forces the end marker alone.
     shown = reasoning and replace(reasoning, forced=reasoning.end, parser=parser).as_environment()
-    return _under(profile, parser, flags) + Additions(env=shown or {}, notes=notes)
+    return _under(profile, parser, flags) + LaunchExtras(env=shown or {}, notes=notes)
 
 
-def _under(profile: Profile, parser: str | None, flags: Flags) -> Additions:
+def _under(profile: Profile, parser: str | None, flags: Flags) -> LaunchExtras:
     if not profile.caps_unasked:
         return _uncapped(parser, flags)
-    return Additions(
+    return LaunchExtras(
         flags={"reasoning-parser": parser, "enable-strict-thinking": True},
         env={"SGLANG_MAX_THINK_TOKENS": str(profile.default)},
         warnings=[
@@ -137,13 +139,13 @@ def _harm(parser: str, tokens: Collection[str]) -> str:
     return f"{parser} would ban from reasoning the ordinary tokens that spell {text}"
 
 
-def _uncapped(parser: str | None, flags: Flags) -> Additions:
+def _uncapped(parser: str | None, flags: Flags) -> LaunchExtras:
     # Strict thinking also bans some tokens while reasoning, so it is never on unasked.
     note = (
         "SGLang honours a request's custom_params.thinking_budget only with a profile that has a "
         "default, and always ignores thinking_token_budget."
     )
-    return Additions(
+    return LaunchExtras(
         flags={"reasoning-parser": parser} if parser and "reasoning-parser" not in flags else {},
         notes=[] if flags.get("enable-strict-thinking") else [note],
     )

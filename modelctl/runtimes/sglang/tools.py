@@ -1,6 +1,6 @@
 """Choosing SGLang's tool parser, without which a model's calls arrive as text."""
 
-from modelctl.runtimes.additions import Additions, LaunchContext
+from modelctl.runtimes.extras import LaunchContext, LaunchExtras
 from modelctl.runtimes.tool_calling import ToolCalling
 
 _REGISTRY = "srt/function_call/function_call_parser.py"
@@ -27,21 +27,21 @@ _SGLANG_PARSERS = {name: name for name in _SAME_NAME} | {
 }
 
 
-def tools(context: LaunchContext) -> Additions:
+def tools(context: LaunchContext) -> LaunchExtras:
     """Add the parser, unless the user named one. SGLang has no switch, so `none` is ours."""
     flags, calling = context.flags, ToolCalling(context)
     if (given := flags.get("tool-call-parser")) == "none":
-        return Additions(flags={"tool-call-parser": False})  # which is written as nothing
+        return LaunchExtras(flags={"tool-call-parser": False})  # which is written as nothing
     if given:
         return calling.carrying_calls()
     if calling.setup.pools or flags.get("is-embedding") or flags.get("skip-tokenizer-init"):
-        return Additions()
+        return LaunchExtras()
     if not calling.takes_tools:
-        return Additions()
+        return LaunchExtras()
     parser = _SGLANG_PARSERS.get(calling.parser or "")
     registry = context.install.source(_REGISTRY)
     if parser is None or (registry and f'"{parser}"' not in registry):
         note = "Tool calls will arrive as text, unless you name a parser with --tool-call-parser."
-        return Additions(notes=[note])
+        return LaunchExtras(notes=[note])
     note = f"Tool calls are on, with the parser {parser}. To turn them off: --tool-call-parser none"
-    return Additions(flags={"tool-call-parser": parser}, notes=[note]) + calling.carrying_calls()
+    return LaunchExtras(flags={"tool-call-parser": parser}, notes=[note]) + calling.carrying_calls()

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from modelctl.runtimes.additions import Additions
+from modelctl.runtimes.extras import LaunchExtras
 from modelctl.runtimes.flags import Flags
 
 ENTRY_POINTS = {"vllm.platform_plugins": {"modelctl_emulator": "modelctl_emulator:platform_name"}}
@@ -32,7 +32,7 @@ WITHOUT_GPU: Flags = {
 }
 
 
-def emulation(flags: Flags, own_env: Collection[str] = ()) -> Additions:
+def emulation(flags: Flags, own_env: Collection[str] = ()) -> LaunchExtras:
     overruled = {name: off for name, off in WITHOUT_GPU.items() if flags.get(name, off) != off}
     added = {"enforce-eager": True, **overruled}
     if flags.get("dtype", "auto") == "auto":
@@ -40,7 +40,7 @@ def emulation(flags: Flags, own_env: Collection[str] = ()) -> Additions:
     notes = [_ignored(overruled)] if overruled else []
     moved = ON_LOOPBACK.keys() & set(own_env)
     env = {name: value for name, value in ENV.items() if name not in moved}
-    return Additions(flags=added, env=env, entry_points=ENTRY_POINTS, notes=notes)
+    return LaunchExtras(flags=added, env=env, entry_points=ENTRY_POINTS, notes=notes)
 
 
 def _ignored(overruled: Flags) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from modelctl.budget.families import OWN_PARSER
 from modelctl.errors import BadInput
 from modelctl.plugin import gate_files
-from modelctl.runtimes.additions import Additions, LaunchContext
+from modelctl.runtimes.extras import LaunchContext, LaunchExtras
 from modelctl.runtimes.reasoning import read_setup
 from modelctl.runtimes.vllm import abilities
 from modelctl.runtimes.vllm.budgeting import budgeting
@@ -18,14 +18,14 @@ from modelctl.runtimes.vllm.tools import suggested_flags, tools
 _NO_ORPHANS = {"modelctl_orphans": "modelctl.plugin.orphans:exit_with_parent"}
 
 
-def features(context: LaunchContext) -> Additions:
-    additions = _emulated(context) if context.emulate else Additions()
+def features(context: LaunchContext) -> LaunchExtras:
+    extras = _emulated(context) if context.emulate else LaunchExtras()
     if context.environ.get("VLLM_NO_USAGE_STATS") != "0":  # vLLM reports for any value but 1
-        additions += Additions(env={"VLLM_NO_USAGE_STATS": "1"})
-    flags = additions.applied_to(context.flags)
+        extras += LaunchExtras(env={"VLLM_NO_USAGE_STATS": "1"})
+    flags = extras.applied_to(context.flags)
     if context.plain:
-        return additions + _plain(context)
-    additions += budgeting(
+        return extras + _plain(context)
+    extras += budgeting(
         context.profile,
         flags,
         context.checkpoint,
@@ -33,19 +33,19 @@ def features(context: LaunchContext) -> Additions:
         context.environ,
         context.state_dir,
     )
-    additions += Additions(entry_points={"vllm.general_plugins": _NO_ORPHANS})
+    extras += LaunchExtras(entry_points={"vllm.general_plugins": _NO_ORPHANS})
     if flags.get("headless"):
-        return additions  # No API process runs here; the first node has the gate and the record.
-    additions += _own_name(context)
+        return extras  # No API process runs here; the first node has the gate and the record.
+    extras += _own_name(context)
     if uses_rust_front_end(context.environ):
         _require_one_key(context, "vLLM's Rust front end", "unset VLLM_USE_RUST_FRONTEND")
         warning = "vLLM's Rust front end runs neither the gate nor the recorder."
-        return additions + Additions(warnings=[warning])
-    additions += tools(context, additions.applied_to(flags).get("reasoning-parser"))
-    additions += recording(context)
+        return extras + LaunchExtras(warnings=[warning])
+    extras += tools(context, extras.applied_to(flags).get("reasoning-parser"))
+    extras += recording(context)
     # The last middleware is the outermost. So the gate counts a request until the others are done,
     # and a request with no key reaches neither the gate nor the user's own middleware.
-    return additions + Additions(
+    return extras + LaunchExtras(
         appended={"middleware": ["modelctl.plugin.gate.Gate", AUTHENTICATE, FOLLOW_RUNS]},
         env={
             gate_files.FOLDER_VARIABLE: str(context.gate_dir),
@@ -54,15 +54,15 @@ def features(context: LaunchContext) -> Additions:
     )
 
 
-def _own_name(context: LaunchContext) -> Additions:
+def _own_name(context: LaunchContext) -> LaunchExtras:
     """Answer to the server's name too. It goes last, as replies and metrics carry the first."""
     if not context.served_names or context.name in context.served_names:
-        return Additions()
+        return LaunchExtras()
     served = context.flags.get("served-model-name") or context.served_names[:1]
-    return Additions(flags={"served-model-name": [*served, context.name]})
+    return LaunchExtras(flags={"served-model-name": [*served, context.name]})
 
 
-def _emulated(context: LaunchContext) -> Additions:
+def _emulated(context: LaunchContext) -> LaunchExtras:
     if not abilities.EMULATOR.of(context.install):
         needed, version = abilities.EMULATOR.release, context.install.version
         hint = f"Rehearse with an environment that has vLLM {needed}, named by --executable."
@@ -71,7 +71,7 @@ def _emulated(context: LaunchContext) -> Additions:
     return emulation(context.flags, context.own_env)
 
 
-def _plain(context: LaunchContext) -> Additions:
+def _plain(context: LaunchContext) -> LaunchExtras:
     """Nothing goes into vLLM, and no flag is added."""
     if context.profile.caps_unasked:
         message = f"Profile {context.profile.name} could not be enforced in a plain launch."
@@ -87,7 +87,7 @@ def _plain(context: LaunchContext) -> Additions:
     notes += suggested_flags(context)
     reasoning = setup.format and replace(setup.format, parser=setup.chosen_parser)
     # Only modelctl's own commands read this variable.
-    return Additions(env=reasoning.as_environment() if reasoning else {}, notes=notes)
+    return LaunchExtras(env=reasoning.as_environment() if reasoning else {}, notes=notes)
 
 
 def _require_one_key(context: LaunchContext, launch: str, way_out: str) -> None:

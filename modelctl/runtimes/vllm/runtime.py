@@ -18,7 +18,7 @@ from modelctl.runtimes.vllm.failures import FAILURES
 from modelctl.runtimes.vllm.flag_table import FLAGS
 
 if TYPE_CHECKING:
-    from modelctl.runtimes.additions import Additions, LaunchContext
+    from modelctl.runtimes.extras import LaunchContext, LaunchExtras
 
 _CERTIFICATE_REQUIRED = 2
 
@@ -64,7 +64,7 @@ class Vllm(Runtime):
             )
         return installed_flags.check(flags, install, environ)
 
-    def additions(self, context: "LaunchContext") -> "Additions":
+    def extras(self, context: "LaunchContext") -> "LaunchExtras":
         from modelctl.runtimes.vllm.features import features
 
         return features(context)

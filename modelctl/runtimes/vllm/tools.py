@@ -2,9 +2,9 @@
 
 from modelctl.budget.families import BUDGETED, KEEP_THEIR_NAME
 from modelctl.errors import BadInput
-from modelctl.runtimes.additions import Additions, LaunchContext
 from modelctl.runtimes.call_formats import misreads
 from modelctl.runtimes.chat_template import tokenizer_config
+from modelctl.runtimes.extras import LaunchContext, LaunchExtras
 from modelctl.runtimes.reasoning import json_flag
 from modelctl.runtimes.tool_calling import ToolCalling
 from modelctl.runtimes.vllm import abilities
@@ -17,11 +17,11 @@ class _NoParser(Exception):
     """Says why none can be chosen, as the end of a sentence."""
 
 
-def tools(context: LaunchContext, reasoning_parser: str | None) -> Additions:
+def tools(context: LaunchContext, reasoning_parser: str | None) -> LaunchExtras:
     """Add whichever of the two flags the user left out, unless they turned tools off."""
     flags, calling = context.flags, ToolCalling(context)
     if flags.get(SWITCH) is False:
-        return Additions()
+        return LaunchExtras()
     if given := flags.get(PARSER):
         return _with_users_parser(calling, given) + calling.carrying_calls()
     try:
@@ -34,7 +34,9 @@ def tools(context: LaunchContext, reasoning_parser: str | None) -> Additions:
             ) from None
         return _explain_absence(calling, str(why))
     note = f"Tool calls are on, with the parser {parser}. To turn them off: --no-{SWITCH}"
-    return Additions(flags={SWITCH: True, PARSER: parser}, notes=[note]) + calling.carrying_calls()
+    return (
+        LaunchExtras(flags={SWITCH: True, PARSER: parser}, notes=[note]) + calling.carrying_calls()
+    )
 
 
 def suggested_flags(context: LaunchContext) -> list[str]:
@@ -51,7 +53,7 @@ def suggested_flags(context: LaunchContext) -> list[str]:
     return [f"For tool calls, add --{SWITCH} --{PARSER} {parser}"]
 
 
-def _with_users_parser(calling: ToolCalling, parser: str) -> Additions:
+def _with_users_parser(calling: ToolCalling, parser: str) -> LaunchExtras:
     warnings = []
     if calling.format and misreads(parser, calling.format):
         warnings.append(
@@ -59,9 +61,9 @@ def _with_users_parser(calling: ToolCalling, parser: str) -> Additions:
             f"so calls may arrive as text. Leave out --{PARSER}, and one that fits is chosen."
         )
     if calling.context.flags.get(SWITCH):
-        return Additions(warnings=warnings)
+        return LaunchExtras(warnings=warnings)
     note = f"vLLM ignores --{PARSER} without --{SWITCH}, so that is added."
-    return Additions(flags={SWITCH: True}, notes=[note], warnings=warnings)
+    return LaunchExtras(flags={SWITCH: True}, notes=[note], warnings=warnings)
 
 
 def _choose(calling: ToolCalling, reasoning_parser: str | None) -> str:
@@ -106,16 +108,16 @@ def _generates_text(calling: ToolCalling) -> bool:
     return not (calling.setup.pools or flags.get("skip-tokenizer-init") or flags.get("tokens-only"))
 
 
-def _explain_absence(calling: ToolCalling, why: str) -> Additions:
+def _explain_absence(calling: ToolCalling, why: str) -> LaunchExtras:
     """Say why tools are off, but only for a model that could be expected to have them."""
     if not _generates_text(calling):
-        return Additions()
+        return LaunchExtras()
     if calling.takes_tools:
-        return Additions(notes=[f"Tool calls are off: {why}. To turn them on, {_NAME_ONE}."])
+        return LaunchExtras(notes=[f"Tool calls are off: {why}. To turn them on, {_NAME_ONE}."])
     if "tool_calls" not in calling.template and "<|tool|>" not in calling.template:
-        return Additions()
+        return LaunchExtras()
     note = (
         "Tool calls are off: the chat template does not show the model a request's tools. "
         "To turn them on, give one that does with --chat-template."
     )
-    return Additions(notes=[note])
+    return LaunchExtras(notes=[note])

@@ -20,7 +20,7 @@ from modelctl.explain.values import Json, Unrecognised, array, mapping, objects,
 from modelctl.explain.verdict import Verdict
 from modelctl.records.engine_settings import EngineSettings
 from modelctl.servers.checks.outcome import Failure
-from modelctl.servers.live.record import Launch
+from modelctl.servers.definition.launch import Launch
 
 CHAT = "/v1/chat/completions"
 QUESTION = "What is the capital of France?"

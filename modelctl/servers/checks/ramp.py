@@ -12,8 +12,8 @@ from modelctl.records.endings import COMPLETE, CUT_BY_A_LIMIT
 from modelctl.runtimes.metrics import Load
 from modelctl.servers.checks.outcome import Failure
 from modelctl.servers.checks.probe import Probe, Reply
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live.client import Client
-from modelctl.servers.live.record import Launch
 from modelctl.servers.operations.guard import GAUGE_LAG_SECONDS
 from modelctl.wording import counted
 

@@ -9,9 +9,9 @@ from modelctl.servers.checks import endings, generation, reasoning, settings, to
 from modelctl.servers.checks.outcome import Failure, Outcome, Result, passed
 from modelctl.servers.checks.probe import Probe
 from modelctl.servers.checks.ramp import Step, ramp, refuse_if_busy
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live import status
 from modelctl.servers.live.client import http_client
-from modelctl.servers.live.record import Launch
 from modelctl.servers.responses.history import settings_in_effect
 
 LAYERS: dict[str, Callable[[Probe], Outcome]] = {

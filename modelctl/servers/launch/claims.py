@@ -5,9 +5,9 @@ from collections.abc import Collection
 
 from modelctl.memory.cards import read_size
 from modelctl.memory.gpus import Gpu
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live import neighbours, record
 from modelctl.servers.live.instance import pids_of
-from modelctl.servers.live.record import Launch
 
 EMULATED_MEMORY = "MODELCTL_EMULATED_MEMORY"
 PLANNED_FIGURES = (

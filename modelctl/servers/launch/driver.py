@@ -6,8 +6,8 @@ from modelctl.errors import BadInput
 from modelctl.memory import gpus
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.toolchain import AMD_DRIVER, cuda_built_for
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live import neighbours
-from modelctl.servers.live.record import Launch
 
 _SPARED = "Nothing was stopped, since no new launch could start."
 

@@ -8,8 +8,8 @@ from modelctl.errors import BadInput, DoesNotFit, ModelctlError
 from modelctl.memory.gpus import Gpu, by_device_ids, names_mig_slice, order_doubt, survey
 from modelctl.memory.plan import Plan
 from modelctl.runtimes import runtime_named
-from modelctl.runtimes.additions import Additions
 from modelctl.runtimes.base import GpuNeeds, Runtime
+from modelctl.runtimes.extras import LaunchExtras
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.toolchain import AMD_DRIVER
@@ -26,7 +26,7 @@ _READS_UUIDS = (0, 35)
 @dataclass(frozen=True)
 class Fitted:
     plan: Plan | None = None
-    additions: Additions = field(default_factory=Additions)
+    additions: LaunchExtras = field(default_factory=LaunchExtras)
     uuids: list[str] = field(default_factory=list)
     picked: bool = False
     """modelctl chose the GPUs, so they are to be saved."""
@@ -57,7 +57,7 @@ class Fitting:
             device = claims.emulated_device(besides=self.leaving)
             plan = self._plan([device] if device else [])
             return Fitted(
-                plan, Additions(warnings=list(plan.warnings)), refusal=self._refusal(plan)
+                plan, LaunchExtras(warnings=list(plan.warnings)), refusal=self._refusal(plan)
             )
         if self.unplanned and self.flags.get("device") == "cpu":
             return Fitted()
@@ -67,14 +67,16 @@ class Fitting:
         if self.flags.get("distributed-executor-backend") == "ray":
             unused = " and --gpus is not used" if self.server.gpus else ""
             note = f"Ray places the workers, so there is no plan{unused}."
-            return Fitted(additions=Additions(notes=[note]))
+            return Fitted(additions=LaunchExtras(notes=[note]))
         if self.unplanned and not self.unplanned.gpus:
             return Fitted()
         named = ",".join(map(str, self.server.gpus or []))
         selection = named or self.environ.get("CUDA_VISIBLE_DEVICES")
         if names_mig_slice(self.flags.get("device-ids"), selection):
             env = {"CUDA_VISIBLE_DEVICES": named} if named else {}
-            return Fitted(additions=Additions(env=env, notes=["A MIG slice gets no memory plan."]))
+            return Fitted(
+                additions=LaunchExtras(env=env, notes=["A MIG slice gets no memory plan."])
+            )
         if not found.gpus:
             return self._without_gpus(found.faults, dry_run=dry_run)
         doubts = [f"{fault.message} {fault.hint}" for fault in found.faults]
@@ -88,7 +90,7 @@ class Fitting:
             doubts.append(doubt)
         return replace(
             fitted,
-            additions=fitted.additions + Additions(warnings=doubts),
+            additions=fitted.additions + LaunchExtras(warnings=doubts),
             refusal=driver.too_old(self.install, self.environ) or fitted.refusal,
         )
 
@@ -104,16 +106,16 @@ class Fitting:
         gpus, plan = placement.place(request, progress, wait=wait)
         uuids = [gpu.uuid for gpu in gpus]
         picked = request.named is None and "CUDA_VISIBLE_DEVICES" not in self.server.env
-        additions = Additions(env={} if by_flag else self._selecting(gpus))
+        additions = LaunchExtras(env={} if by_flag else self._selecting(gpus))
         if by_flag and self.server.gpus:
-            additions += Additions(
+            additions += LaunchExtras(
                 warnings=["--device-ids chooses its GPUs, so --gpus is not used."]
             )
         if plan is None:
-            additions += Additions(notes=[f"{self.runtime.title} gets no memory plan."])
+            additions += LaunchExtras(notes=[f"{self.runtime.title} gets no memory plan."])
             return Fitted(None, additions, uuids, picked, self._missing_limit(gpus))
         why = "It runs on demand" if self.server.on_demand else "Its memory is shared"
-        additions += Additions(
+        additions += LaunchExtras(
             flags=dict(plan.limit),
             warnings=list(plan.warnings),
             notes=[f"{why}, so it gets --{k} {v}." for k, v in plan.limit.items()],
@@ -124,7 +126,7 @@ class Fitting:
         if AMD_DRIVER.exists():
             named = ",".join(map(str, self.server.gpus or []))
             env = {"HIP_VISIBLE_DEVICES": named} if named else {}
-            return Fitted(additions=Additions(env=env, notes=["AMD GPUs get no memory plan."]))
+            return Fitted(additions=LaunchExtras(env=env, notes=["AMD GPUs get no memory plan."]))
         if faults:
             return _unable(faults[0], dry_run=dry_run)
         message = "There is no NVIDIA GPU here, or no driver for it."
@@ -185,5 +187,5 @@ class Fitting:
 def _unable(why: BadInput, *, dry_run: bool) -> Fitted:
     """A dry run, such as `add` makes, may be meant for a later day."""
     if dry_run:
-        return Fitted(additions=Additions(warnings=[f"{why.message} {why.hint}"]))
+        return Fitted(additions=LaunchExtras(warnings=[f"{why.message} {why.hint}"]))
     return Fitted(refusal=why)

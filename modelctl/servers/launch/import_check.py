@@ -8,8 +8,8 @@ from modelctl.errors import BadInput
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.logs import first_failure
 from modelctl.runtimes.logs.common_failures import LOADING_FAILURES
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.launch.driver import on_cpu, require_driver
-from modelctl.servers.live.record import Launch
 from modelctl.supervisors.engine import last_words
 
 IMPORT_SECONDS = 600

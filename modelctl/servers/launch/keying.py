@@ -8,10 +8,10 @@ from typing import NamedTuple
 from modelctl.runtimes import runtime_named
 from modelctl.servers.definition import keys, store
 from modelctl.servers.definition.keys import Source
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Server
 from modelctl.servers.launch.ports import wanted_endpoint
 from modelctl.servers.live import record
-from modelctl.servers.live.record import Launch
 
 _REMOVAL = "To serve without a key, add --no-api-key."
 

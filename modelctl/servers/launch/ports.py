@@ -8,9 +8,9 @@ from pathlib import Path
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.servers.definition import store
 from modelctl.servers.definition.endpoint import LOOPBACK, Endpoint
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Server
 from modelctl.servers.live import neighbours, sockets
-from modelctl.servers.live.record import Launch
 
 FIRST_PORT = 8000
 _LONGEST_SOCKET_PATH = 107

@@ -11,11 +11,12 @@ from modelctl.errors import BadInput, ModelctlError
 from modelctl.memory.plan import Plan
 from modelctl.plugin.gate_files import FOLDER_VARIABLE
 from modelctl.runtimes import runtime_named
-from modelctl.runtimes.additions import Additions, LaunchContext
+from modelctl.runtimes.extras import LaunchContext, LaunchExtras
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.toolchain import search_path
 from modelctl.servers.definition import keys
 from modelctl.servers.definition.endpoint import Endpoint
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Server
 from modelctl.servers.launch import environment
 from modelctl.servers.launch.allocation import within_allocation
@@ -29,7 +30,6 @@ from modelctl.servers.launch.prerequisites import in_directory
 from modelctl.servers.launch.settings_id import settings_id
 from modelctl.servers.launch.target import target_of
 from modelctl.servers.live import compiled
-from modelctl.servers.live.record import Launch
 from modelctl.servers.locks import Progress
 
 
@@ -95,7 +95,7 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
             name=server.name,
             served_names=tuple(runtime.model_names(server.expanded_model, server.flags)),
         )
-        additions = runtime.additions(context)
+        additions = runtime.extras(context)
         headless = runtime.rank(server.flags)
         endpoint = None if headless else endpoint_for(server, options.leaving, options.evicted)
         additions += _listening_at(endpoint)
@@ -145,12 +145,12 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
     return Prepared(launch, bundle, fitted.plan, fitted.refusal, warnings, notes)
 
 
-def _listening_at(endpoint: Endpoint | None) -> Additions:
+def _listening_at(endpoint: Endpoint | None) -> LaunchExtras:
     if endpoint is None:
-        return Additions()
+        return LaunchExtras()
     if endpoint.socket_path:
-        return Additions(flags={"uds": endpoint.socket_path})
-    return Additions(flags={"host": endpoint.host, "port": endpoint.port})
+        return LaunchExtras(flags={"uds": endpoint.socket_path})
+    return LaunchExtras(flags={"host": endpoint.host, "port": endpoint.port})
 
 
 def _pinned(server: Server, endpoint: Endpoint | None, fitted: Fitted) -> Server:
@@ -161,7 +161,7 @@ def _pinned(server: Server, endpoint: Endpoint | None, fitted: Fitted) -> Server
 
 
 def _search_paths(
-    env: Mapping[str, str], install: Install, bundle: Bundle | None, additions: Additions
+    env: Mapping[str, str], install: Install, bundle: Bundle | None, additions: LaunchExtras
 ) -> dict[str, str]:
     """The user's own are extended, never replaced."""
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from modelctl.errors import BadInput
 from modelctl.files import private_dir
 from modelctl.runtimes.install import find_install
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.launch import prerequisites
 from modelctl.servers.launch.import_check import require_importable
-from modelctl.servers.live.record import Launch
 
 _AFRESH = "Launch it afresh: modelctl restart {}"
 

@@ -10,11 +10,11 @@ from modelctl.checkpoint import Checkpoint
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.install import Install, find_install
 from modelctl.runtimes.toolchain import missing_tools
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Server
 from modelctl.servers.launch.driver import on_cpu
 from modelctl.servers.launch.import_check import require_importable
 from modelctl.servers.launch.prerequisites import check_files, find_checkpoint
-from modelctl.servers.live.record import Launch
 from modelctl.servers.locks import Progress
 
 LISTING_SECONDS = 180

@@ -11,7 +11,7 @@ from modelctl.errors import NotReady
 from modelctl.plugin.gate_files import TURNED_AWAY
 from modelctl.runtimes.metrics import Metrics
 from modelctl.servers.definition.endpoint import Endpoint
-from modelctl.servers.live.record import Launch
+from modelctl.servers.definition.launch import Launch
 from modelctl.wording import size
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from textwrap import shorten
 from modelctl import paths
 from modelctl.runtimes.logs import Circumstances, Failure, first_failure
 from modelctl.runtimes.secrets import masked_text
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live import gpus, logfile
 from modelctl.servers.live.log_filter import masker
-from modelctl.servers.live.record import Launch
 
 
 def diagnose(launch: Launch, detail: str | None = None) -> Failure:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from modelctl.errors import Busy
 from modelctl.runtimes.logs import phase_reached
+from modelctl.servers.definition.launch import Launch, record_path
 from modelctl.servers.live import logfile, record
 from modelctl.servers.live.client import PROBE_SECONDS, Client, ProbeError
-from modelctl.servers.live.record import Launch
 from modelctl.supervisors import proc, processes, supervisor_named
 from modelctl.supervisors.groups import ProcessGroup
 from modelctl.supervisors.proc import Process
@@ -24,7 +24,7 @@ class Unrecorded(Busy):
     def __init__(self, name: str, pid: int) -> None:
         super().__init__(
             f"{name} runs as pid {pid}, but its load is unknown: "
-            f"{record.path_of(name)} is missing, damaged or from a newer modelctl.",
+            f"{record_path(name)} is missing, damaged or from a newer modelctl.",
             f"When no request would be lost: modelctl stop {name} --force; modelctl start {name}",
         )
         self.pid = pid

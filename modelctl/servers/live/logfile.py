@@ -8,8 +8,8 @@ from pathlib import Path
 
 from modelctl import paths
 from modelctl.runtimes.secrets import is_secret, masked_text, secrets_in
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live.log_filter import masker
-from modelctl.servers.live.record import Launch
 
 _SCANNED_BYTES = 4 * 2**20
 

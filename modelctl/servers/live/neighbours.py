@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 from modelctl.errors import ModelctlError
 from modelctl.servers import locks
 from modelctl.servers.definition import store
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live import record
 from modelctl.servers.live.instance import Instance
-from modelctl.servers.live.record import Launch
 from modelctl.servers.locks import Progress
 
 

@@ -1,86 +1,20 @@
-"""The record of a server's last deliberate launch. The guard, `status` and restarts trust it."""
+"""Finding a server's last launch: in its record, or in the copy that its processes hold open."""
 
-import json
 import os
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, fields
-from pathlib import Path
-from typing import Any, TypeVar, get_origin
 
-from modelctl import paths
-from modelctl.errors import BadInput, ModelctlError
-from modelctl.files import open_deleted, private_dir, write_atomically
-from modelctl.runtimes import RUNTIMES, runtime_named
-from modelctl.runtimes.base import Runtime
-from modelctl.runtimes.flags import Flags
-from modelctl.servers.definition import keys
-from modelctl.servers.definition.endpoint import Endpoint
-from modelctl.servers.definition.server import Server
+from modelctl.files import open_deleted
+from modelctl.servers.definition.launch import (
+    BadRecord,
+    Launch,
+    NewerRecord,
+    read_record,
+    record_path,
+)
 from modelctl.supervisors import proc, processes
 from modelctl.supervisors.groups import ProcessGroup
 
-FORMAT = 1
 _COPY_PREFIX = "modelctl-launch-"
-_Stored = TypeVar("_Stored", Server, "Launch")
-
-
-class BadRecord(ModelctlError):
-    code = "bad-record"
-
-
-class NewerRecord(BadRecord):
-    pass
-
-
-@dataclass(frozen=True)
-class Launch:
-    server: Server
-    """The definition as it stood."""
-
-    settings_id: str
-    """Differs between launches whose responses could differ."""
-
-    supervisor: str
-    runtime_version: str
-    argv: list[str]
-    flags: Flags
-    """As in `argv`: the user's flags with modelctl's additions, and no secrets."""
-
-    env: dict[str, str]
-    shell_env: dict[str, str]
-    """What was inherited, kept so that a restart from another shell does not lose it."""
-
-    directory: str
-    endpoint: Endpoint | None
-    """None for a headless rank."""
-
-    api_key: str | None
-    gate: str | None
-    bundle: str | None
-    gpus: list[str]
-    plan: dict[str, Any] | None
-    secret_files: dict[str, str] = field(default_factory=dict)
-    """Written anew at each start, so that a launch which is brought back has its own keys."""
-
-    image_id: str | None = None
-    """What the server's `image` named then. `argv` is the engine's command, and runs this."""
-
-    @property
-    def name(self) -> str:
-        return self.server.name
-
-    @property
-    def runtime(self) -> Runtime:
-        return runtime_named(self.server.runtime)
-
-    @property
-    def api_keys(self) -> list[str]:
-        """Every key that opens it. One that came from a unit's drop-in is only in `api_key`."""
-        return keys.find(self.server, self.env).keys or list(filter(None, [self.api_key]))
-
-    @property
-    def served_name(self) -> str:
-        return self.runtime.served_name(self.server.expanded_model, self.flags)
 
 
 def read(name: str) -> Launch | None:
@@ -89,7 +23,7 @@ def read(name: str) -> Launch | None:
     if group and group.leader != processes.remembered(name) and (launch := _copy_in(group)):
         return launch  # any file here is of an earlier launch
     try:
-        return _parse(path_of(name))
+        return read_record(record_path(name))
     except (FileNotFoundError, NotADirectoryError):
         return _copy_in(group)
     except BadRecord:
@@ -107,13 +41,8 @@ def read_if_sound(name: str) -> Launch | None:
 def is_on_disk(name: str) -> bool:
     """Whether a restart after a crash would find a launch to repeat."""
     with suppress(BadRecord, OSError):
-        return bool(_parse(path_of(name)))
+        return bool(read_record(record_path(name)))
     return False
-
-
-def write(launch: Launch) -> None:
-    private_dir(paths.state_dir(launch.name))
-    write_atomically(path_of(launch.name), text_of(launch))
 
 
 def mend(name: str) -> None:
@@ -121,54 +50,20 @@ def mend(name: str) -> None:
     with suppress(OSError):
         try:
             if not is_on_disk(name) and (launch := read(name)):
-                write(launch)
+                launch.save()
         except BadRecord as error:
             if not isinstance(error, NewerRecord):
-                path_of(name).unlink()
+                record_path(name).unlink()
 
 
 def hold_copy(launch: Launch) -> None:
     """Leave a copy open in this process, for the runtime to inherit. It has no name to delete."""
     with suppress(OSError):
-        os.set_inheritable(open_deleted(text_of(launch), _COPY_PREFIX), True)
-
-
-def text_of(launch: Launch) -> str:
-    return json.dumps({"format": FORMAT, **asdict(launch)}, indent=2)
-
-
-def path_of(name: str) -> Path:
-    return paths.state_dir(name) / "launch.json"
+        os.set_inheritable(open_deleted(launch.as_text(), _COPY_PREFIX), True)
 
 
 def _copy_in(group: ProcessGroup | None) -> Launch | None:
     with suppress(BadRecord, OSError):
         if group and (copy := proc.open_file(group.pids(), f"/{_COPY_PREFIX}")):
-            return _parse(copy)
+            return read_record(copy)
     return None
-
-
-def _parse(path: Path) -> Launch:
-    try:
-        stored = json.loads(path.read_bytes())
-        if stored["format"] > FORMAT:
-            raise NewerRecord(f"A newer modelctl wrote {path}.", "Upgrade this one.")
-        server = _built(Server, stored["server"])
-        endpoint = stored["endpoint"] and Endpoint(*stored["endpoint"][: len(Endpoint._fields)])
-        if server.runtime not in RUNTIMES or (endpoint and not isinstance(endpoint.port, int)):
-            raise ValueError
-        return _built(Launch, stored | {"server": server, "endpoint": endpoint})
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, BadInput):
-        raise BadRecord(f"{path} is damaged.") from None
-    except (PermissionError, IsADirectoryError) as error:
-        raise BadRecord(f"Cannot read {path}: {error.strerror}.") from None
-
-
-def _built(kind: type[_Stored], stored: dict[str, Any]) -> _Stored:
-    """An object from the keys that this release knows. A later one may have added others."""
-    known = {item.name: item.type for item in fields(kind) if item.name in stored}
-    for key, annotation in known.items():
-        expected = get_origin(annotation) or annotation
-        if expected in (str, list, dict) and not isinstance(stored[key], expected):
-            raise TypeError(key)
-    return kind(**{key: stored[key] for key in known})

@@ -10,13 +10,13 @@ from modelctl.errors import ModelctlError
 from modelctl.runtimes.logs import Failure
 from modelctl.runtimes.metrics import Load, Metrics
 from modelctl.servers.definition import store
+from modelctl.servers.definition.launch import BadRecord, Launch, record_path
 from modelctl.servers.definition.server import Change, Server, pending_changes
 from modelctl.servers.live import failure, gpus, record
 from modelctl.servers.live.client import Client, ProbeError
 from modelctl.servers.live.engine import Ping
 from modelctl.servers.live.gpus import GpuUse
 from modelctl.servers.live.instance import Instance, Unrecorded
-from modelctl.servers.live.record import BadRecord, Launch
 from modelctl.supervisors import supervisor_named
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ def probed_status(name: str, seconds: float = STATUS_SECONDS) -> Status:
         _count_cut_responses(status, status.instance.launch)
         if not record.is_on_disk(name):
             status.warnings.append(
-                f"{record.path_of(name)} is missing or damaged, so nothing could start it again "
+                f"{record_path(name)} is missing or damaged, so nothing could start it again "
                 f"after a crash. Write it anew: modelctl restart {name}"
             )
     try:

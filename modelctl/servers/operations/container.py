@@ -4,10 +4,10 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Server
 from modelctl.servers.launch import environment
 from modelctl.servers.launch.container import variables
-from modelctl.servers.live.record import Launch
 from modelctl.servers.locks import Progress
 from modelctl.supervisors import containers
 from modelctl.supervisors.engine import Engine, EngineError

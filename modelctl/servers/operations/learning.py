@@ -8,10 +8,10 @@ from modelctl.memory.gpus import Gpu, visible_gpus
 from modelctl.memory.settings.conditions import Measurement
 from modelctl.memory.units import MIB
 from modelctl.runtimes.vllm.memory_log import LoggedMemory, read_memory
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.launch import measured
 from modelctl.servers.live import logfile
 from modelctl.servers.live.instance import pids_of
-from modelctl.servers.live.record import Launch
 
 LOOK_SECONDS = 0.5
 TOLERANCE = 64 * MIB

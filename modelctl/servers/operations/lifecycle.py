@@ -7,11 +7,11 @@ from pathlib import Path
 
 from modelctl import paths
 from modelctl.errors import ModelctlError, NotReady
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.launch.load_timeout import load_seconds
 from modelctl.servers.live import failure, gpus, logfile, neighbours, record
 from modelctl.servers.live.client import ProbeError, Refused, WrongModel
 from modelctl.servers.live.instance import STOP_SECONDS, Instance, pids_of
-from modelctl.servers.live.record import Launch
 from modelctl.servers.locks import Progress
 from modelctl.servers.operations import container
 from modelctl.servers.operations.learning import MemoryWatch
@@ -34,7 +34,7 @@ def spawn(launch: Launch, progress: Progress) -> Instance | None:
     """Record a launch and have its supervisor run it. None if it ended before it could be seen."""
     name, supervisor = launch.name, supervisor_named(launch.supervisor)
     halt(name, progress)  # a failed invocation may have left workers
-    record.write(launch)
+    launch.save()
     logfile.rotate(name)
     unit_takes_its_turn = launch.supervisor == "systemd"
     with nullcontext() if unit_takes_its_turn else neighbours.turn_to_load(launch, progress):

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Change
-from modelctl.servers.live.record import Launch
 
 if TYPE_CHECKING:
     from modelctl.servers.launch.preflight import Prepared

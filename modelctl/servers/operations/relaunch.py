@@ -9,8 +9,7 @@ from modelctl import paths
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.files import private_dir
 from modelctl.servers import locks
-from modelctl.servers.live import record
-from modelctl.servers.live.record import Launch
+from modelctl.servers.definition.launch import Launch, record_path
 from modelctl.servers.live.status import Status
 from modelctl.servers.operations import lifecycle
 from modelctl.servers.operations.guard import Guard
@@ -56,7 +55,7 @@ def relaunch(
 @contextmanager
 def _room_for(launch: Launch) -> Iterator[None]:
     """Hold the disk space that a launch will need, until the server before it has stopped."""
-    size = 2 * len(record.text_of(launch)) + _SPARE_BYTES
+    size = 2 * len(launch.as_text()) + _SPARE_BYTES
     folder = paths.state_dir(launch.name)
     placeholder = folder / ".reserved"
     try:
@@ -67,7 +66,7 @@ def _room_for(launch: Launch) -> Iterator[None]:
                 file.flush()
                 os.fsync(file.fileno())
         except OSError as error:
-            message = f"Cannot write {record.path_of(launch.name)}: {error.strerror}."
+            message = f"Cannot write {record_path(launch.name)}: {error.strerror}."
             raise BadInput(message, "Nothing was stopped. Make room there.", code="disk") from None
         yield
     finally:

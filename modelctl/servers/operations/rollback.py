@@ -13,9 +13,9 @@ from dataclasses import dataclass
 
 from modelctl.errors import ModelctlError, NotReady
 from modelctl.servers import locks
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live import failure
 from modelctl.servers.live.instance import Instance
-from modelctl.servers.live.record import Launch
 from modelctl.servers.locks import Progress
 from modelctl.servers.operations import lifecycle
 from modelctl.servers.operations.lifecycle import StartFailed

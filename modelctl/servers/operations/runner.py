@@ -13,10 +13,10 @@ from modelctl.errors import BadInput, ModelctlError
 from modelctl.files import write_atomically
 from modelctl.servers import gate
 from modelctl.servers.definition import keys
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.launch import environment
 from modelctl.servers.live import failure, log_filter, logfile, neighbours, record
 from modelctl.servers.live.instance import Instance
-from modelctl.servers.live.record import Launch
 from modelctl.servers.operations import container
 from modelctl.supervisors import processes, supervisor_named
 from modelctl.supervisors.base import SUPERVISOR_VARIABLE
@@ -35,7 +35,7 @@ def repeat(name: str, supervisor: str) -> NoReturn:
     launch = replace(recorded, supervisor=supervisor)
     launch = replace(launch, api_key=_key_of(launch))
     if launch != recorded:
-        record.write(launch)
+        launch.save()
     if supervisor == "systemd":
         # At boot systemd starts every unit at once, with no `start` to space them out.
         with neighbours.turn_to_load(launch, lambda _step: None):

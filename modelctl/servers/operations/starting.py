@@ -7,6 +7,7 @@ from modelctl.errors import BadInput, NotReady
 from modelctl.servers import locks
 from modelctl.servers.definition import store
 from modelctl.servers.definition.edits import Edits, edited, redefined
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import (
     Change,
     Server,
@@ -16,10 +17,8 @@ from modelctl.servers.definition.server import (
 )
 from modelctl.servers.launch.keying import keyed
 from modelctl.servers.launch.preflight import LaunchOptions, Prepared, prepare
-from modelctl.servers.live import record
 from modelctl.servers.live.client import PROBE_SECONDS
 from modelctl.servers.live.instance import Instance
-from modelctl.servers.live.record import Launch
 from modelctl.servers.live.status import probed_status
 from modelctl.servers.operations import container, lifecycle, runner
 from modelctl.servers.operations.lifecycle import StartFailed
@@ -92,7 +91,7 @@ def run_in_foreground(name: str, observer: Observer, *, force: bool) -> NoReturn
         prepared = approve(None, store.load(name), options, observer)
         install(prepared, observer)
         lifecycle.halt(name, progress)
-        record.write(prepared.launch)
+        prepared.launch.save()
         runner.claim(prepared.launch)
     runner.exec_runtime(prepared.launch, echo=True)
 

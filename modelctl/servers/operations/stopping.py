@@ -8,9 +8,9 @@ from modelctl import paths
 from modelctl.errors import BadInput, Busy
 from modelctl.servers import locks
 from modelctl.servers.definition import store
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live import compiled
 from modelctl.servers.live.instance import Unrecorded
-from modelctl.servers.live.record import Launch
 from modelctl.servers.live.status import Status, process_status
 from modelctl.servers.operations import lifecycle
 from modelctl.servers.operations.guard import DrainOptions, Guard

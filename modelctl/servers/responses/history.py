@@ -16,10 +16,10 @@ from modelctl.records import record
 from modelctl.records.engine_settings import EngineSettings
 from modelctl.runtimes.flags import Flags
 from modelctl.servers.definition import store
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live import record as launches
 from modelctl.servers.live import truncation
 from modelctl.servers.live.client import Client
-from modelctl.servers.live.record import Launch
 from modelctl.wording import counted
 
 

@@ -11,10 +11,10 @@ from modelctl.errors import NotReady
 from modelctl.files import private_dir
 from modelctl.records import run_log
 from modelctl.runtimes.vllm.recording import FOLLOW_RUNS
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Server
 from modelctl.servers.live import status
 from modelctl.servers.live.client import Client
-from modelctl.servers.live.record import Launch
 from modelctl.servers.responses.tally import RowTally
 
 LAST_ROWS_SECONDS = 10.0

@@ -6,7 +6,7 @@ from pathlib import Path
 from modelctl.errors import BadInput
 from modelctl.memory.gpus import visible_gpus
 from modelctl.runtimes.toolchain import AMD_DRIVER
-from modelctl.servers.live.record import Launch
+from modelctl.servers.definition.launch import Launch
 from modelctl.supervisors.engine import Engine
 
 CDI_FOLDERS = (Path("/etc/cdi"), Path("/var/run/cdi"))

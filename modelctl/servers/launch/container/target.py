@@ -9,6 +9,7 @@ from subprocess import CompletedProcess
 from modelctl import paths
 from modelctl.checkpoint import Checkpoint
 from modelctl.runtimes.inputs import Input
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.mounts import Mount
 from modelctl.servers.definition.server import ENGINES, Server
 from modelctl.servers.launch import prerequisites
@@ -16,7 +17,6 @@ from modelctl.servers.launch.container import engine_args, files, gpus, trial, u
 from modelctl.servers.launch.container.contents import read_install
 from modelctl.servers.launch.container.image import find_image
 from modelctl.servers.launch.import_check import IMPORT_SECONDS
-from modelctl.servers.live.record import Launch
 from modelctl.servers.locks import Progress
 from modelctl.supervisors import containers
 from modelctl.supervisors.engine import find_engine, is_client_variable

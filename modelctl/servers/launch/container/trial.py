@@ -4,9 +4,9 @@ from subprocess import CompletedProcess
 
 from modelctl.errors import BadInput
 from modelctl.runtimes.inputs import Input
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.launch.driver import require_driver
 from modelctl.servers.launch.import_check import IMPORT_SECONDS, broken_runtime, trial_code
-from modelctl.servers.live.record import Launch
 from modelctl.supervisors import containers
 from modelctl.supervisors.engine import Engine
 

@@ -12,7 +12,7 @@ from modelctl.runtimes.install import Install
 
 @dataclass(frozen=True)
 class LaunchContext:
-    """What a runtime is told about a launch, to choose its additions."""
+    """What a runtime is told about a launch, to choose its extras."""
 
     flags: Flags
     profile: Profile
@@ -33,7 +33,7 @@ class LaunchContext:
 
 
 @dataclass(frozen=True)
-class Additions:
+class LaunchExtras:
     flags: Flags = field(default_factory=dict)
     """Set outright, over the user's."""
 
@@ -51,8 +51,8 @@ class Additions:
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    def __add__(self, other: "Additions") -> "Additions":
-        return Additions(
+    def __add__(self, other: "LaunchExtras") -> "LaunchExtras":
+        return LaunchExtras(
             flags=self.flags | other.flags,
             appended={
                 name: self.appended.get(name, []) + other.appended.get(name, [])

@@ -1,0 +1,115 @@
+"""A launch, which is exactly what runs, and its record. The guard and restarts trust it."""
+
+import json
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any, TypeVar, get_origin
+
+from modelctl import paths
+from modelctl.errors import BadInput, ModelctlError
+from modelctl.files import private_dir, write_atomically
+from modelctl.runtimes import RUNTIMES, runtime_named
+from modelctl.runtimes.base import Runtime
+from modelctl.runtimes.flags import Flags
+from modelctl.servers.definition import keys
+from modelctl.servers.definition.endpoint import Endpoint
+from modelctl.servers.definition.server import Server
+
+FORMAT = 1
+_Stored = TypeVar("_Stored", Server, "Launch")
+
+
+class BadRecord(ModelctlError):
+    code = "bad-record"
+
+
+class NewerRecord(BadRecord):
+    pass
+
+
+@dataclass(frozen=True)
+class Launch:
+    server: Server
+    """The definition as it stood."""
+
+    settings_id: str
+    """Differs between launches whose responses could differ."""
+
+    supervisor: str
+    runtime_version: str
+    argv: list[str]
+    flags: Flags
+    """As in `argv`: the user's flags with modelctl's additions, and no secrets."""
+
+    env: dict[str, str]
+    shell_env: dict[str, str]
+    """What was inherited, kept so that a restart from another shell does not lose it."""
+
+    directory: str
+    endpoint: Endpoint | None
+    """None for a headless rank."""
+
+    api_key: str | None
+    gate: str | None
+    bundle: str | None
+    gpus: list[str]
+    plan: dict[str, Any] | None
+    secret_files: dict[str, str] = field(default_factory=dict)
+    """Written anew at each start, so that a launch which is brought back has its own keys."""
+
+    image_id: str | None = None
+    """What the server's `image` named then. `argv` is the engine's command, and runs this."""
+
+    @property
+    def name(self) -> str:
+        return self.server.name
+
+    @property
+    def runtime(self) -> Runtime:
+        return runtime_named(self.server.runtime)
+
+    @property
+    def api_keys(self) -> list[str]:
+        """Every key that opens it. One that came from a unit's drop-in is only in `api_key`."""
+        return keys.find(self.server, self.env).keys or list(filter(None, [self.api_key]))
+
+    @property
+    def served_name(self) -> str:
+        return self.runtime.served_name(self.server.expanded_model, self.flags)
+
+    def as_text(self) -> str:
+        return json.dumps({"format": FORMAT, **asdict(self)}, indent=2)
+
+    def save(self) -> None:
+        private_dir(paths.state_dir(self.name))
+        write_atomically(record_path(self.name), self.as_text())
+
+
+def record_path(name: str) -> Path:
+    return paths.state_dir(name) / "launch.json"
+
+
+def read_record(path: Path) -> Launch:
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format"] > FORMAT:
+            raise NewerRecord(f"A newer modelctl wrote {path}.", "Upgrade this one.")
+        server = _built(Server, stored["server"])
+        endpoint = stored["endpoint"] and Endpoint(*stored["endpoint"][: len(Endpoint._fields)])
+        if server.runtime not in RUNTIMES or (endpoint and not isinstance(endpoint.port, int)):
+            raise ValueError
+        return _built(Launch, stored | {"server": server, "endpoint": endpoint})
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, BadInput):
+        raise BadRecord(f"{path} is damaged.") from None
+    except (PermissionError, IsADirectoryError) as error:
+        raise BadRecord(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _built(kind: type[_Stored], stored: dict[str, Any]) -> _Stored:
+    """An object from the keys that this release knows. A later one may have added others."""
+    known = {item.name: item.type for item in fields(kind) if item.name in stored}
+    for key, annotation in known.items():
+        expected = get_origin(annotation) or annotation
+        if expected in (str, list, dict) and not isinstance(stored[key], expected):
+            raise TypeError(key)
+    return kind(**{key: stored[key] for key in known})

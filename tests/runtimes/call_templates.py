@@ -143,7 +143,6 @@ FAMILIES = {
     "hunyuan": Family(
         "hunyuan_a13b",
         template(f"<tool_calls>[{JSON}]</tool_calls>", "<|extra_0|>"),
-        ("<tool_calls>", "</tool_calls>"),
     ),
     "longcat": Family("longcat", template(f"<longcat_tool_call>{JSON}</longcat_tool_call>")),
 }

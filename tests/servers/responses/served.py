@@ -15,9 +15,11 @@ from modelctl.cli import app
 from modelctl.records import record
 from tests.conftest import move_into
 from tests.support.home import temporary_home
+from tests.support.models import TEMPLATE
 from tests.support.processes import free_port, wait_until
 
-NAME = "tiny"
+NAME, SERVED = "tiny", "org/tiny"
+XML_CALL = "'<function=%s>\\n<parameter=%s' % (call.function.name, call.function.arguments)"
 KEY = "a-key-for-tests"
 OTHER_KEY = "another-key"
 SECRET = "hush-inside-a-flag"
@@ -114,7 +116,7 @@ class Served:
 def serving(home, model, *flags):
     port = free_port()
     env = {"PYTHONPATH": Path(__file__).parents[3], "VLLM_SERVER_DEV_MODE": "1"}
-    naming = ("--name", NAME, "--served-model-name", NAME, "--port", port, "--api-key", KEY)
+    naming = ("--name", NAME, "--served-model-name", SERVED, "--port", port, "--api-key", KEY)
     naming += (OTHER_KEY, "--allowed-origins", json.dumps([PAGE]))
     naming += ("--additional-config", json.dumps({"token": SECRET}))
     env |= {"VLLM_NO_USAGE_STATS": "", "DO_NOT_TRACK": "1"}  # the first is modelctl's to set
@@ -133,7 +135,9 @@ def served(tiny_model):
     with temporary_home() as home:
         config = home.write("generation/generation_config.json", '{"eos_token_id": [258, 256]}')
         flags = ("--max-model-len", CONTEXT, "--reasoning-parser", "qwen3", "--disable-log-stats")
-        tools = ("--enable-auto-tool-choice", "--tool-call-parser", "qwen3_coder")
+        # The puppet writes its calls as XML, and modelctl is left to choose the parser for that.
+        xml = TEMPLATE.read_text().replace("(call.function | tojson)", XML_CALL)
+        tools = ("--chat-template", home.write("xml.jinja", xml))
         generation = ("--generation-config", config.parent)
         with serving(home, tiny_model, *PUPPET, *flags, *tools, *generation) as server:
             yield server

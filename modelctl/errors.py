@@ -1,6 +1,7 @@
 """Every failure modelctl reports, with the exit status that goes with it."""
 
 from enum import IntEnum
+from typing import NamedTuple
 
 
 class Exit(IntEnum):
@@ -14,8 +15,19 @@ class Exit(IntEnum):
     PROBLEM_FOUND = 7
 
 
+class Problem(NamedTuple):
+    """What is wrong: a code for programs, what happened and why, and how to mend it."""
+
+    code: str
+    message: str
+    hint: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.hint}" if self.hint else self.message
+
+
 class ModelctlError(Exception):
-    """`message` says what happened and why; `hint` says how to mend it."""
+    """A problem that ends a command. Each kind has its exit status and a default code."""
 
     exit = Exit.FAILED
     code = "failed"
@@ -25,6 +37,10 @@ class ModelctlError(Exception):
         self.message = message
         self.hint = hint
         self.code = code or self.code
+
+    @property
+    def problem(self) -> Problem:
+        return Problem(self.code, self.message, self.hint)
 
 
 class BadInput(ModelctlError):

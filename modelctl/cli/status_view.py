@@ -49,7 +49,8 @@ def as_json(status: Status) -> dict[str, Any]:
         "kernel": (status.kernel or Kernel())._asdict(),
         "ended_while_thinking": cuts and cuts.ended_while_thinking,
         "pending_edits": [change._asdict() for change in status.pending],
-        "problem": status.problem and status.problem._asdict(),
+        "problem": status.problem
+        and dict(zip(("code", "cause", "fix"), status.problem, strict=True)),
         "warnings": status.warnings,
     }
 
@@ -132,7 +133,7 @@ def _summary(status: Status) -> list[str]:
 
 def concerns(status: Status) -> Iterator[str]:
     if status.problem:
-        yield "\n  ".join(filter(None, [status.problem.cause, status.problem.fix]))
+        yield "\n  ".join(filter(None, [status.problem.message, status.problem.hint]))
     if status.pending:
         yield f"Edits to its file are not in force. Apply them: modelctl restart {status.name}"
     yield from status.warnings

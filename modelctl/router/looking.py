@@ -76,7 +76,7 @@ def _without_process(name: str) -> Sighting:
     if status.active or locks.is_changing(name):
         return Sighting(State.RESERVED)
     if problem := status.problem:
-        cause = ModelctlError(f"{name} failed. {problem.cause}", problem.fix, code=problem.code)
+        cause = ModelctlError(f"{name} failed. {problem.message}", problem.hint, code=problem.code)
         return Sighting(State.FAILED, cause=cause)
     return Sighting(State.STOPPED)
 

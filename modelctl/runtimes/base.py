@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from modelctl.errors import Problem
 from modelctl.runtimes.command_line import Line
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.inputs import Input
@@ -34,13 +35,6 @@ class Command(NamedTuple):
         path = str(private_dir / "secret-flags.yaml")
         text = yaml.safe_dump(dict(secrets), sort_keys=False)
         return Command([*self.argv, "--config", path], self.secret_env, {path: text})
-
-
-class Opening(NamedTuple):
-    """A way into a server that modelctl cannot close, and what its owner can do about it."""
-
-    detail: str
-    fix: str
 
 
 class Rank(NamedTuple):
@@ -133,7 +127,7 @@ class Runtime(ABC):
     def served_name(self, model: str, flags: Flags) -> str: ...
 
     @abstractmethod
-    def opening(self, environ: Mapping[str, str], *, plain: bool, keyed: bool) -> Opening | None:
+    def opening(self, environ: Mapping[str, str], *, plain: bool, keyed: bool) -> Problem | None:
         """What such a launch leaves open. None if it asks every request for its key."""
 
     @abstractmethod

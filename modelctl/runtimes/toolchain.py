@@ -6,8 +6,8 @@ import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
 
+from modelctl.errors import Problem
 from modelctl.runtimes.install import Install
 
 DEFAULT_CUDA_HOME = "/usr/local/cuda"
@@ -19,27 +19,24 @@ _TRITON = "Triton builds its kernels"
 _FLASHINFER = "FlashInfer needs to build its kernels: the load may fail, or use slower ones"
 
 
-class MissingTool(NamedTuple):
-    problem: str
-    fix: str
-
-
 def search_path(install: Install, env: Mapping[str, str]) -> str:
     """The PATH of a launch. Its environment's own tools, such as `ninja`, come first."""
     return os.pathsep.join(filter(None, [str(install.python.parent), env.get("PATH", os.defpath)]))
 
 
-def missing_tools(install: Install, env: Mapping[str, str]) -> Iterator[MissingTool]:
+def missing_tools(install: Install, env: Mapping[str, str]) -> Iterator[Problem]:
     """What a launch on a GPU would miss, with the server's environment `env`."""
     path = search_path(install, env)
     compilers = env.get("CC", "").split()[:1] or ["gcc", "clang"]
     if not any(shutil.which(name, path=path) for name in compilers):
-        yield MissingTool(
+        yield Problem(
+            "missing-tool",
             f"There is no C compiler ({' or '.join(compilers)}). {_TRITON} with one.",
             "Install gcc, or name one with --env CC=PATH.",
         )
     if folder := _folder_without_headers(install, env):
-        yield MissingTool(
+        yield Problem(
+            "missing-tool",
             f"Python's headers (Python.h) are not in {folder}. {_TRITON} with them.",
             "Install python3-dev or python3-devel for that Python.",
         )
@@ -48,12 +45,12 @@ def missing_tools(install: Install, env: Mapping[str, str]) -> Iterator[MissingT
     ahead = ", or run `vllm download-kernels`" if _downloads_kernels(install) else ""
     if not shutil.which("ninja", path=path):
         fix = f"Install it into the environment of {install.python}{ahead}."
-        yield MissingTool(f"There is no ninja on PATH, which {_FLASHINFER}.", fix)
+        yield Problem("missing-tool", f"There is no ninja on PATH, which {_FLASHINFER}.", fix)
     home = env.get("CUDA_HOME") or env.get("CUDA_PATH")
     nvcc = f"{home or DEFAULT_CUDA_HOME}/bin/nvcc"
     if not (shutil.which(nvcc) or (not home and shutil.which("nvcc", path=path))):
         fix = f"Name a CUDA toolkit with --env CUDA_HOME=FOLDER{ahead}."
-        yield MissingTool(f"There is no nvcc at {nvcc}, which {_FLASHINFER}.", fix)
+        yield Problem("missing-tool", f"There is no nvcc at {nvcc}, which {_FLASHINFER}.", fix)
 
 
 def cuda_built_for(install: Install) -> int | None:

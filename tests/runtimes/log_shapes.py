@@ -47,4 +47,4 @@ def ninja(*output):
 
 def said(log, **circumstances):
     failure = first_failure(log, RUNTIME.failures, "q", Circumstances(**circumstances))
-    return f"{failure.cause}\n{failure.fix}"
+    return f"{failure.message}\n{failure.hint}"

@@ -176,7 +176,7 @@ def test_the_cause_is_named(log, wanted, unwanted):
 
 def test_a_message_ends_where_the_next_report_begins():
     log = raised("OSError: x") + "\nException ignored in: <f>\n" + raised("TypeError: y")
-    assert first_failure(log, (), "q").cause == "OSError: x"
+    assert first_failure(log, (), "q").message == "OSError: x"
 
 
 def test_a_hint_must_fit_the_launch():

@@ -24,7 +24,7 @@ def test_the_first_error_is_the_cause():
 
 def test_a_validation_error_keeps_its_reason():
     failure = failure_in("x.ValidationError: 1 validation error for A", "  Too odd. [type=v]")
-    assert failure.cause.endswith("for A Too odd.")
+    assert failure.message.endswith("for A Too odd.")
 
 
 @pytest.mark.parametrize(
@@ -57,24 +57,24 @@ def test_a_validation_error_keeps_its_reason():
 def test_known_failures_come_with_their_fix(error, code, fix):
     failure = failure_in(error)
     assert failure.code == code
-    assert fix in failure.fix
-    assert error in failure.cause
+    assert fix in failure.hint
+    assert error in failure.message
 
 
 def test_a_lost_port_is_the_servers_only_in_the_process_that_serves():
     error = "OSError: [Errno 98] Address already in use"
     failure = first_failure(f"(APIServer pid=1) {error}", RUNTIME.failures, "q")
-    assert (failure.code, "--port" in failure.fix, error in failure.cause) == (
+    assert (failure.code, "--port" in failure.hint, error in failure.message) == (
         "port-taken",
         True,
         True,
     )
-    assert failure_in(error).fix is None
+    assert failure_in(error).hint is None
 
 
 def test_uvicorns_own_error_line_counts():
     log = "[2026-01-02 03:04:05] ERROR:    [Errno 98] error while attempting to bind"
-    assert "Errno 98" in first_failure(log, (), "q").cause
+    assert "Errno 98" in first_failure(log, (), "q").message
 
 
 def test_a_log_with_no_error_names_none():

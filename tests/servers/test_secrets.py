@@ -52,7 +52,7 @@ def test_an_error_that_quotes_a_flag_shows_none(cli, model, as_json):
 def test_the_cause_of_a_failure_shows_none_of_the_launchs_own(home):
     env = {"VLLM_API_KEY": "hush-hush", "HF_TOKEN": "hush-hush-too\r", "USE_AUTH": "1"}
     home.write(logfile.path_of("one"), "ValueError: 401 for hush-hush and b'hush-hush-too\\r'\n")
-    cause = failure.diagnose(launch_at(None, env=env)).cause
+    cause = failure.diagnose(launch_at(None, env=env)).message
     assert "401 for ******** and b'********\\r'" in cause
 
 

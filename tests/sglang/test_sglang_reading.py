@@ -95,4 +95,4 @@ def test_the_schedulers_error_is_found_behind_the_launchers():
     assert phase_reached(log, RUNTIME.phases) == "capture"
     failure = first_failure(log, RUNTIME.failures, "s")
     assert failure.code == "out-of-memory"
-    assert "above 0.912" in failure.fix
+    assert "above 0.912" in failure.hint

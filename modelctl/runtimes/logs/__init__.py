@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from modelctl.errors import Problem
+
 
 class Circumstances(NamedTuple):
     """What is known of a failed launch, which decides whether a hint fits."""
@@ -27,12 +29,6 @@ class KnownFailure(NamedTuple):
     fits: Callable[[Circumstances], bool] = lambda _circumstances: True
 
 
-class Failure(NamedTuple):
-    code: str
-    cause: str
-    fix: str | None = None
-
-
 def phase_reached(log: str, phases: Mapping[str, str]) -> str | None:
     return next((name for name in reversed(list(phases)) if re.search(phases[name], log)), None)
 
@@ -42,7 +38,7 @@ def first_failure(
     known: Sequence[KnownFailure],
     name: str,
     circumstances: Circumstances = Circumstances(),  # noqa: B008 (it is immutable)
-) -> Failure | None:
+) -> Problem | None:
     """The error that ended the runtime, in a few lines of its own words."""
     from modelctl.runtimes.logs.evidence import gather, quoted
     from modelctl.runtimes.logs.lines import read_lines
@@ -56,5 +52,5 @@ def first_failure(
             if found := re.search(failure.pattern, text):
                 values = {"name": name, **found.groupdict()}
                 cause = f"{failure.cause.format(**values)}\n  {quoted(evidence, needed=text)}"
-                return Failure(failure.code, cause, failure.fix.format(**values))
-    return Failure("runtime-error", quoted(evidence))
+                return Problem(failure.code, cause, failure.fix.format(**values))
+    return Problem("runtime-error", quoted(evidence))

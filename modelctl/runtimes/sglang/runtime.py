@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from modelctl.errors import BadInput
-from modelctl.runtimes.base import Command, GpuNeeds, Opening, Rank, Runtime
+from modelctl.errors import BadInput, Problem
+from modelctl.runtimes.base import Command, GpuNeeds, Rank, Runtime
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.inputs import TLS_FILES, Input, always_paths, maybe_paths
 from modelctl.runtimes.install import Install
@@ -111,15 +111,15 @@ class Sglang(Runtime):
     def served_name(self, model: str, flags: Flags) -> str:
         return str(flags.get("served-model-name", model))
 
-    def opening(self, environ: Mapping[str, str], *, plain: bool, keyed: bool) -> Opening:
+    def opening(self, environ: Mapping[str, str], *, plain: bool, keyed: bool) -> Problem:
         if not keyed:
             detail = "SGLang allows every origin, so any web page that you open can use it."
-            return Opening(detail, "Give it a key with --api-key.")
+            return Problem("open-routes", detail, "Give it a key with --api-key.")
         detail = (
             "SGLang takes its key only as a bearer token, and asks for none on paths that begin "
             "/metrics, /ready, /liveness or /health, where /health_generate runs the model."
         )
-        return Opening(detail, "Beyond loopback, close them in a proxy.")
+        return Problem("open-routes", detail, "Beyond loopback, close them in a proxy.")
 
     def flush_headers(self, flags: Flags, env: Mapping[str, str]) -> dict[str, str]:
         key = flags.get("admin-api-key") or env.get("SGLANG_ADMIN_API_KEY")

@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 
-from modelctl.errors import BadInput
-from modelctl.runtimes.base import Opening
+from modelctl.errors import BadInput, Problem
 from modelctl.runtimes.flags import Flags
 
 AUTHENTICATE = "modelctl.plugin.authentication.Authenticate"
@@ -29,7 +28,7 @@ def uses_rust_front_end(environ: Mapping[str, str]) -> bool:
     return environ.get("VLLM_USE_RUST_FRONTEND", "0") not in ("0", "auto")
 
 
-def opening(environ: Mapping[str, str], *, plain: bool, keyed: bool) -> Opening | None:
+def opening(environ: Mapping[str, str], *, plain: bool, keyed: bool) -> Problem | None:
     if plain:
         launch, way_out = "In a plain launch", "Use --no-plain"
     elif uses_rust_front_end(environ):
@@ -37,5 +36,9 @@ def opening(environ: Mapping[str, str], *, plain: bool, keyed: bool) -> Opening 
     else:
         return None
     if keyed:
-        return Opening(f"{launch}, {_OUTSIDE_VLLMS_CHECK}", f"{way_out}, or close them in a proxy.")
-    return Opening(f"{launch}, {_OPEN_TO_PAGES}", f"{way_out}.")
+        return Problem(
+            "open-routes",
+            f"{launch}, {_OUTSIDE_VLLMS_CHECK}",
+            f"{way_out}, or close them in a proxy.",
+        )
+    return Problem("open-routes", f"{launch}, {_OPEN_TO_PAGES}", f"{way_out}.")

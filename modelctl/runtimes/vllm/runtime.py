@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from modelctl.errors import BadInput
+from modelctl.errors import BadInput, Problem
 from modelctl.plugin.gate_files import OTHER_KEYS_VARIABLE
-from modelctl.runtimes.base import Command, Opening, Rank, Runtime
+from modelctl.runtimes.base import Command, Rank, Runtime
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.inputs import TLS_FILES, Input, always_paths, maybe_paths
 from modelctl.runtimes.install import Install
@@ -97,7 +97,7 @@ class Vllm(Runtime):
     def served_name(self, model: str, flags: Flags) -> str:
         return str(flags.get("served-model-name", [model])[0])
 
-    def opening(self, environ: Mapping[str, str], *, plain: bool, keyed: bool) -> Opening | None:
+    def opening(self, environ: Mapping[str, str], *, plain: bool, keyed: bool) -> Problem | None:
         return exposure.opening(environ, plain=plain, keyed=keyed)
 
     def model_names(self, model: str, flags: Flags) -> list[str]:

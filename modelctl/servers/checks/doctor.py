@@ -9,12 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from modelctl import paths
-from modelctl.errors import BadInput, ModelctlError
+from modelctl.errors import BadInput, ModelctlError, Problem
 from modelctl.memory.gpus import survey
 from modelctl.runtimes import runtime_named
-from modelctl.runtimes.base import Opening
 from modelctl.runtimes.install import Install, find_install
-from modelctl.runtimes.toolchain import MissingTool, missing_tools
+from modelctl.runtimes.toolchain import missing_tools
 from modelctl.runtimes.vllm.abilities import has_v2_processors
 from modelctl.runtimes.vllm.exposure import AUTHENTICATE
 from modelctl.runtimes.vllm.flag_table import TESTED_RELEASE, TESTED_VERSION
@@ -148,7 +147,7 @@ def _build_tools(servers: list[Server], executable: str | None) -> list[Finding]
     """In each server's own environment. An emulated one compiles nothing."""
     if executable or not servers:
         servers = [Server("any", "any", executable=executable)]
-    lacking: dict[MissingTool, list[str]] = defaultdict(list)
+    lacking: dict[Problem, list[str]] = defaultdict(list)
     checked = False
     for server in (server for server in servers if not server.emulate):
         with suppress(ModelctlError):  # a missing runtime has its own finding
@@ -157,7 +156,7 @@ def _build_tools(servers: list[Server], executable: str | None) -> list[Finding]
                 lacking[tool].append(server.name)
             checked = True
     findings = [
-        Finding("build tools", "warning", _about(names, servers) + tool.problem, tool.fix)
+        Finding("build tools", "warning", _about(names, servers) + tool.message, tool.hint)
         for tool, names in lacking.items()
     ]
     fine = Finding("build tools", "ok", "What kernels are compiled with is there.")
@@ -230,10 +229,10 @@ def _open_routes(server: Server) -> Finding | None:
     if launch and launch.gate and AUTHENTICATE not in launch.flags.get("middleware", []):
         gap = "/invocations and others need no key" if keyed else "web pages are not kept out"
         detail = f"An older modelctl launched it, so {gap}."
-        opening = Opening(detail, f"modelctl restart {server.name}")
+        opening = Problem("open-routes", detail, f"modelctl restart {server.name}")
     if opening is None:
         return None
-    return Finding("open routes", "warning", f"{server.name}: {opening.detail}", opening.fix)
+    return Finding("open routes", "warning", f"{server.name}: {opening.message}", opening.hint)
 
 
 def _exposure_of(server: Server) -> Finding | None:

@@ -49,11 +49,11 @@ def require_importable(launch: Launch, install: Install) -> None:
 
 def broken_runtime(launch: Launch, place: str, output: str) -> BadInput:
     failure = first_failure(output, LOADING_FAILURES, launch.name)
-    cause = failure.cause if failure else last_words(output)
+    cause = failure.message if failure else last_words(output)
     other = f"Mend it, or name another with {'--image' if launch.server.image else '--executable'}."
     return BadInput(
         f"{launch.runtime.title} does not load in {place}, so nothing was stopped.\n  {cause}",
-        (failure and failure.fix) or other,
+        (failure and failure.hint) or other,
         code="broken-runtime",
     )
 

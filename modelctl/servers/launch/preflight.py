@@ -137,7 +137,7 @@ def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepa
     warnings += doubts + additions.warnings + more + key_warnings
     warnings += _hub_warnings(checkpoint) + _overruled(server, env)
     if endpoint and (gap := runtime.opening(env, plain=server.plain, keyed=bool(launch.api_key))):
-        warnings.append(f"{gap.detail} {gap.fix}")
+        warnings.append(str(gap))
     if options.force or not fitted.refusal:
         progress(f"Checking {runtime.title} {install.version}")
         warnings += target.try_out(launch, replacing=replacing, dry_run=options.dry_run)

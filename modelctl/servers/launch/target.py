@@ -73,7 +73,7 @@ class NativeTarget:
             require_importable(launch, self.install)
         if on_cpu(launch):
             return []
-        return [" ".join(tool) for tool in missing_tools(self.install, launch.env)]
+        return [str(tool) for tool in missing_tools(self.install, launch.env)]
 
 
 def _output_of(command: list[str], env: Mapping[str, str]) -> str:

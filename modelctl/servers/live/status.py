@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from modelctl import paths
 from modelctl.budget.report import FOLDER_VARIABLE, read_self_test
-from modelctl.errors import ModelctlError
-from modelctl.runtimes.logs import Failure
+from modelctl.errors import ModelctlError, Problem
 from modelctl.runtimes.metrics import Load, Metrics
 from modelctl.servers.definition import store
 from modelctl.servers.definition.launch import BadRecord, Launch, record_path
@@ -50,7 +49,7 @@ class Status:
     gpus: list[GpuUse] = field(default_factory=list)
     truncation: "Truncation | None" = None
     kernel: Kernel | None = None
-    problem: Failure | None = None
+    problem: Problem | None = None
     pending: list[Change] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -124,10 +123,10 @@ def process_status(name: str) -> Status:
         instance = Instance.of(name)
         launch = instance.launch if instance else record.read(name)
     except Unrecorded as error:
-        return Status(name, "unhealthy", pid=error.pid, problem=_problem(error))
+        return Status(name, "unhealthy", pid=error.pid, problem=error.problem)
     except BadRecord as error:
         fix = error.hint or f"The next launch replaces it: modelctl start {name}"
-        return Status(name, "failed", problem=Failure(error.code, error.message, fix))
+        return Status(name, "failed", problem=Problem(error.code, error.message, fix))
     if launch is None:
         return Status(name)
     status = Status(name, server=launch.server, launch=launch)
@@ -151,13 +150,9 @@ def _status_or_error(name: str) -> Status:
     try:
         return probed_status(name)
     except ModelctlError as error:
-        return Status(name, "failed", problem=_problem(error))
+        return Status(name, "failed", problem=error.problem)
     except OSError as error:  # such as a log that a restart moved away this instant
-        return Status(name, "failed", problem=Failure("system", str(error)))
-
-
-def _problem(error: ModelctlError) -> Failure:
-    return Failure(error.code, error.message, error.hint)
+        return Status(name, "failed", problem=Problem("system", str(error)))
 
 
 def _probe(status: Status, client: Client) -> None:
@@ -168,7 +163,7 @@ def _probe(status: Status, client: Client) -> None:
     except ProbeError as error:
         status.state = "unhealthy"
         fix = f"Read `modelctl logs {launch.name}`, then: modelctl restart {launch.name} --force"
-        status.problem = Failure(error.code, f"It listens, but {error.message}.", fix)
+        status.problem = Problem(error.code, f"It listens, but {error.message}.", fix)
         return
     status.context = context if isinstance(context, int) else None
     try:
@@ -180,12 +175,12 @@ def _probe(status: Status, client: Client) -> None:
         status.state = "unhealthy"
         cause = f"Its engine neither answered nor made progress within {client.seconds:g} s."
         fix = f"It may only be slow. If it stays so: modelctl restart {launch.name} --force"
-        status.problem = Failure("hung", cause, fix)
+        status.problem = Problem("hung", cause, fix)
     elif ping.asleep:
         status.state = "unhealthy"
         cause = "Its engine is asleep or paused, so requests wait and get no answer."
         fix = f"Send it POST /wake_up or /resume, or: modelctl restart {launch.name} --force"
-        status.problem = Failure("asleep", cause, fix)
+        status.problem = Problem("asleep", cause, fix)
 
 
 def _kernel_report(instance: Instance) -> Kernel | None:

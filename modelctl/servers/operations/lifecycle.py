@@ -81,7 +81,9 @@ def await_ready(launch: Launch, instance: Instance | None, progress: Progress) -
     memory.finish()  # A cache that was too small is worth remembering.
     detail = supervisor_named(launch.supervisor).absence(launch.name).detail
     cause = failure.diagnose(launch, detail)
-    raise StartFailed(f"{launch.name} failed to start. {cause.cause}", cause.fix, code=cause.code)
+    raise StartFailed(
+        f"{launch.name} failed to start. {cause.message}", cause.hint, code=cause.code
+    )
 
 
 def bring_up(launch: Launch, progress: Progress) -> Outcome:

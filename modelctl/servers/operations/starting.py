@@ -150,7 +150,7 @@ def _is_ready_as_requested(launch: Launch, request: StartRequest, observer: Obse
     status = probed_status(name, PROBE_SECONDS)
     if status.state == "unhealthy" and status.problem:
         raise NotReady(
-            f"{name} is running, but unhealthy. {status.problem.cause}", status.problem.fix
+            f"{name} is running, but unhealthy. {status.problem.message}", status.problem.hint
         )
     _warn_of_pending(name, status.pending, observer)
     return status.state == "ready"

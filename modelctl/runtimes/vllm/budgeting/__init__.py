@@ -9,7 +9,7 @@ from modelctl.budget import report
 from modelctl.budget.families import BUDGETED, KEEP_THEIR_NAME, OWN_PARSER, WRAP_VARIABLE
 from modelctl.budget.policy import Profile
 from modelctl.budget.profiles import as_environment
-from modelctl.errors import BadInput
+from modelctl.errors import BadInput, Problem
 from modelctl.runtimes.extras import LaunchExtras
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
@@ -87,17 +87,17 @@ def _with_vllms_kernel(
 
 
 def _without_budgets(
-    profile: Profile, setup: ReasoningSetup, install: Install, obstacle: obstacles.Obstacle
+    profile: Profile, setup: ReasoningSetup, install: Install, obstacle: Problem
 ) -> LaunchExtras:
     if profile.caps_unasked:
-        message = f"Profile {profile.name} could not be enforced: {obstacle.why}."
-        hint = f"{obstacle.fix}, or use --profile open."
-        raise BadInput(message, hint, code="unenforceable-profile")
+        message = f"Profile {profile.name} could not be enforced: {obstacle.message}."
+        hint = f"{obstacle.hint}, or use --profile open."
+        raise BadInput(message, hint, code=obstacle.code)
     is_missing = obstacles.guessed_parser_is_missing(setup, install)
     has_parser = setup.parser not in (None, OWN_PARSER) and not is_missing
     return LaunchExtras(
         flags={"reasoning-parser": setup.parser} if has_parser else {},
-        notes=[f"Thinking budgets are left to vLLM: {obstacle.why}. {obstacle.fix}."],
+        notes=[f"Thinking budgets are left to vLLM: {obstacle.message}. {obstacle.hint}."],
     )
 
 

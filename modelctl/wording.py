@@ -1,6 +1,13 @@
-"""Sizes, durations and counts as people read them."""
+"""Sizes, durations and counts as people read and write them."""
 
+import re
 from collections.abc import Iterable
+
+from modelctl.errors import BadInput
+
+_PART = re.compile(r"(\d{1,15}(?:\.\d+)?) *([a-z]+) *")
+_UNITS = {"seconds": 1, "secs": 1, "minutes": 60, "mins": 60, "hours": 3600, "hrs": 3600}
+_UNITS |= {"days": 86_400, "weeks": 604_800}
 
 
 def size(count: float) -> str:
@@ -19,6 +26,28 @@ def duration(seconds: float) -> str:
     if hours:
         return f"{hour}h {minute}m"
     return f"{minute}m {second}s" if minutes else f"{second}s"
+
+
+def parse_duration(text: str) -> float | None:
+    """The seconds in text such as 90s, 1h30m or 2 days. None if it is no duration."""
+    phrase = text.strip().lower()
+    if not re.fullmatch(f"(?:{_PART.pattern})+", phrase):
+        return None
+    seconds = 0.0
+    for count, short in _PART.findall(phrase):
+        unit = next((unit for unit in _UNITS if unit.startswith(short)), None)
+        if unit is None:
+            return None
+        seconds += float(count) * _UNITS[unit]
+    return seconds
+
+
+def seconds_in(span: str, setting: str) -> float:
+    """The seconds in a setting that must be a duration above zero."""
+    if seconds := parse_duration(span):
+        return seconds
+    hint = "Give a time with its unit, such as 10s, 15m or 1h30m."
+    raise BadInput(f"{setting} cannot be {span!r}.", hint)
 
 
 def counted(count: int, noun: str) -> str:

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from modelctl.errors import BadInput
+from modelctl.wording import parse_duration
 
 Since = Annotated[
     str | None,
@@ -17,20 +18,14 @@ AllSettings = Annotated[
     bool, typer.Option("--all-settings", help="Include requests served under earlier settings.")
 ]
 
-_UNITS = {"seconds": 1, "secs": 1, "minutes": 60, "mins": 60, "hours": 3600, "hrs": 3600}
-_UNITS |= {"days": 86_400, "weeks": 604_800}
-_AGO = re.compile(r"-?(\d+(?:\.\d+)?) *([a-z]+)(?: ago)?")
-
 
 def parse_time(word: str | None) -> float:
     """Seconds since the epoch. A time with no zone is local."""
     if word is None:
         return 0.0
     phrase = word.strip().lower()
-    if ago := _AGO.fullmatch(phrase):
-        for unit, seconds in _UNITS.items():
-            if unit.startswith(ago[2]):
-                return max(0.0, time.time() - float(ago[1]) * seconds)
+    if (ago := parse_duration(phrase.removeprefix("-").removesuffix(" ago"))) is not None:
+        return max(0.0, time.time() - ago)
     today = date.today()
     if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", phrase):
         phrase = f"{today} {phrase if phrase[2] == ':' else f'0{phrase}'}"

@@ -14,8 +14,7 @@ from modelctl.files import read_settings, write_atomically
 from modelctl.router import presence
 from modelctl.servers.definition import keys, store
 from modelctl.servers.definition.endpoint import LOOPBACK, Endpoint
-from modelctl.servers.definition.server import seconds_in
-from modelctl.wording import did_you_mean
+from modelctl.wording import did_you_mean, seconds_in
 
 _MIB = 2**20
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/\s?#]+")
@@ -68,7 +67,7 @@ class Settings:
 
     @property
     def max_wait_seconds(self) -> float:
-        return seconds_in(self.max_wait)
+        return seconds_in(self.max_wait, "max_wait")
 
     @property
     def max_held_bytes(self) -> int:

@@ -11,6 +11,7 @@ from modelctl.runtimes import runtime_named
 from modelctl.runtimes.flags import Flags, as_word
 from modelctl.runtimes.secrets import MASK, is_secret, masked_value
 from modelctl.servers.definition.mounts import Mount
+from modelctl.wording import seconds_in
 
 # Safe as a file name, as a systemd instance without escaping, and as an argument.
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
@@ -19,8 +20,6 @@ LIVE_SETTINGS = ("on_demand", "idle_stop", "no_api_key")
 """These are only ever read from the file, so a change to them needs no restart."""
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_SPAN = re.compile(r"(\d{1,9}(?:\.\d+)?) *(s(?:ec)?|m(?:in)?|h|d) *")
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ class Server:
         if self.engine not in (None, *ENGINES):
             raise BadInput(f"The engine must be {' or '.join(ENGINES)}, not {self.engine!r}.")
         if self.idle_stop is not None:
-            seconds_in(self.idle_stop)
+            seconds_in(self.idle_stop, "idle_stop")
         if self.load_timeout is not None:
             seconds_in(self.load_timeout, "load_timeout")
         for mount in self.mounts:
@@ -85,7 +84,9 @@ class Server:
     @property
     def idle_seconds(self) -> float | None:
         """How long the router lets it idle. Only a server that can be woken is ever stopped."""
-        return seconds_in(self.idle_stop) if self.on_demand and self.idle_stop else None
+        return (
+            seconds_in(self.idle_stop, "idle_stop") if self.on_demand and self.idle_stop else None
+        )
 
     @property
     def resolved_mounts(self) -> list[Mount]:
@@ -119,15 +120,6 @@ def check_name(name: str) -> str:
             code="bad-name",
         )
     return name
-
-
-def seconds_in(span: str, setting: str = "idle_stop") -> float:
-    phrase = span.strip().lower()
-    seconds = sum(float(count) * _SECONDS[unit[0]] for count, unit in _SPAN.findall(phrase))
-    if _SPAN.sub("", phrase) or not seconds:
-        hint = "Give a time with its unit, such as 10s, 15m or 1h30m."
-        raise BadInput(f"{setting} cannot be {span!r}.", hint)
-    return seconds
 
 
 def gpu_list(text: str) -> list[int | str]:

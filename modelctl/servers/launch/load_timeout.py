@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 from modelctl.errors import BadInput
 from modelctl.runtimes import runtime_named
-from modelctl.servers.definition.server import Server, seconds_in
+from modelctl.servers.definition.server import Server
+from modelctl.wording import seconds_in
 
 DEFAULT_SECONDS = 2 * 3600
 
@@ -13,7 +14,7 @@ DEFAULT_SECONDS = 2 * 3600
 def load_seconds(server: Server, env: Mapping[str, str]) -> int:
     """The server's `load_timeout`, or else what the runtime's own variable was given."""
     if server.load_timeout:
-        return math.ceil(seconds_in(server.load_timeout))
+        return math.ceil(seconds_in(server.load_timeout, "load_timeout"))
     variable = runtime_named(server.runtime).load_timeout_variable
     try:
         given = math.ceil(float(env.get(variable) or 0))

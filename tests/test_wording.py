@@ -6,7 +6,7 @@ from modelctl.cli.period import parse_time
 from modelctl.errors import BadInput
 from modelctl.router.settings import Settings
 from modelctl.servers.definition.server import Server
-from modelctl.servers.launch.load_timeout import load_seconds
+from modelctl.servers.launch.environment import load_seconds
 
 READERS = {
     "since": lambda span: time.time() - parse_time(span),

@@ -8,7 +8,7 @@ from modelctl.cli.narration import Narrator
 from modelctl.cli.settings import Settings, with_settings
 from modelctl.servers.definition import store
 from modelctl.servers.definition.edits import Edits
-from modelctl.servers.operations import adding
+from modelctl.servers.operations import starting
 from modelctl.servers.operations.starting import StartRequest
 
 
@@ -33,10 +33,10 @@ def command(
     request = server_line.request_from(words or [], name, runtime, settings)
     narrator = Narrator(as_json, dry_run)
 
-    def add(edits: Edits) -> adding.Added:
+    def add(edits: Edits) -> starting.Added:
         with narrator.narrating():
             chosen = StartRequest(request.name, edits)
-            return adding.add(chosen, narrator, force=force, dry_run=dry_run)
+            return starting.add(chosen, narrator, force=force, dry_run=dry_run)
 
     choice = KeyChoice("add", request.name, request.edits, as_json, new_api_key, dry_run, force)
     server, changes, changed = choice.run(add)

@@ -14,11 +14,11 @@ from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Change
 from modelctl.servers.locks import Progress
 from modelctl.servers.operations.guard import DRAIN_SECONDS, DrainOptions
-from modelctl.servers.operations.outcome import Outcome
+from modelctl.servers.operations.reporter import Outcome
 from modelctl.wording import duration
 
 if TYPE_CHECKING:
-    from modelctl.servers.launch.preflight import Prepared
+    from modelctl.servers.launch.prepare import Prepared
 
 
 def drain_options(force: bool, wait: bool, timeout: float | None, dry_run: bool) -> DrainOptions:

@@ -21,7 +21,7 @@ from modelctl.runtimes.vllm.flag_table import FLAGS, TESTED_RELEASE
 from modelctl.runtimes.vllm.runtime import RUNTIME
 from modelctl.servers.definition.edits import Edits
 from modelctl.servers.launch import planning
-from modelctl.servers.launch.model_address import require_loadable
+from modelctl.servers.launch.model_files import require_loadable
 from modelctl.wording import did_you_mean
 
 OLDEST_IN_FLAG_TABLE = (0, 35)  # Older releases have flags that have since been removed.

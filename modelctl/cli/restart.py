@@ -7,8 +7,8 @@ from modelctl.cli.key_choice import KeyChoice
 from modelctl.cli.narration import Narrator, drain_options
 from modelctl.cli.settings import Settings, with_settings
 from modelctl.servers.definition.edits import Edits
-from modelctl.servers.operations import replacing
-from modelctl.servers.operations.outcome import Outcome
+from modelctl.servers.operations import starting
+from modelctl.servers.operations.reporter import Outcome
 
 
 @with_settings
@@ -42,7 +42,7 @@ def command(
 
     def restart(chosen: Edits) -> Outcome:
         with narrator.narrating():
-            return replacing.restart(name, chosen, drain, narrator)
+            return starting.restart(name, chosen, drain, narrator)
 
     choice = KeyChoice("restart", name, edits, as_json, new_api_key, dry_run, force or drain.wait)
     narrator.report_start(choice.run(restart))

@@ -14,7 +14,7 @@ from modelctl.runtimes import RUNTIMES, runtime_named
 from modelctl.runtimes.flags import Flags
 from modelctl.servers.definition import store
 from modelctl.servers.definition.server import check_name, name_for
-from modelctl.servers.launch.model_address import require_loadable
+from modelctl.servers.launch.model_files import require_loadable
 from modelctl.servers.operations.starting import StartRequest
 from modelctl.wording import did_you_mean
 

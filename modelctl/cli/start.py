@@ -9,8 +9,8 @@ from modelctl.cli.settings import Settings, with_settings
 from modelctl.errors import BadInput
 from modelctl.servers.definition import store
 from modelctl.servers.definition.edits import Edits
-from modelctl.servers.operations import adding, replacing, starting
-from modelctl.servers.operations.outcome import Outcome
+from modelctl.servers.operations import starting
+from modelctl.servers.operations.reporter import Outcome
 
 
 @with_settings
@@ -53,12 +53,12 @@ def command(
         with narrator.narrating():
             if replace:
                 drain = drain_options(force, True, timeout, dry_run)
-                return replacing.swap(chosen, store.resolve_name(replace), drain, narrator)
+                return starting.swap(chosen, store.resolve_name(replace), drain, narrator)
             outcome = starting.start(
                 chosen, narrator, force=force, dry_run=dry_run, wait=not no_wait
             )
             if not (outcome.changed or dry_run):
-                adding.save_live_settings(chosen, narrator)
+                starting.save_live_settings(chosen, narrator)
             return outcome
 
     more = bool(replace or force or no_wait)

@@ -10,7 +10,7 @@ from functools import cache
 
 from modelctl.errors import ModelctlError
 from modelctl.router.decisions import fewest
-from modelctl.servers.launch.room import refusal_without, require_launchable
+from modelctl.servers.launch.prepare import refusal_without, require_launchable
 
 
 def victims_for(name: str, candidates: Sequence[str]) -> Sequence[str]:

@@ -13,7 +13,7 @@ from modelctl.budget.profiles import CONTENT_VARIABLE
 from modelctl.budget.report import read_report
 from modelctl.errors import BadInput, NotReady
 from modelctl.servers.definition.launch import Launch
-from modelctl.servers.launch.container.files import on_host
+from modelctl.servers.launch.container.options import on_host
 from modelctl.servers.live.status import probed_status
 from modelctl.servers.responses.history import settings_in_effect
 from modelctl.tuning.store import digest

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from modelctl.servers.launch.container import gpus
+from modelctl.servers.launch.container import options
 from modelctl.servers.launch.container.image import Image
 from tests.runtimes.test_installed_flags import PACKAGES, SOURCE
 
@@ -37,8 +37,8 @@ def engines(home, stand_in, monkeypatch):
     home.write(packages / "vllm-0.36.0.dist-info/METADATA", "Name: vllm\nVersion: 0.36.0")
     monkeypatch.setenv("PATH", str(home.root / "engines"))
     monkeypatch.setenv("HF_HOME", str(home.root / "hf"))
-    monkeypatch.setattr(gpus, "CDI_FOLDERS", [home.root / "cdi"])
-    monkeypatch.setattr(gpus, "AMD_DRIVER", home.root / "absent")
+    monkeypatch.setattr(options, "CDI_FOLDERS", [home.root / "cdi"])
+    monkeypatch.setattr(options, "AMD_DRIVER", home.root / "absent")
     return home.root / "engines"
 
 

@@ -9,7 +9,7 @@ from modelctl import paths
 from modelctl.checkpoint import open_checkpoint
 from modelctl.memory.gpus import driver_version, visible_gpus
 from modelctl.memory.units import GIB
-from modelctl.servers.launch import leaving, planning
+from modelctl.servers.launch import placement, planning
 from modelctl.servers.live import instance
 from tests.memory.configs import DENSE
 
@@ -174,7 +174,7 @@ def test_memory_that_nvml_cannot_attribute_is_taken_to_be_the_leaving_servers(nv
     nvml.add(holders=[(NO_SUCH_PID, 22 * GIB)])
     assert launch().verdict == "does-not-fit"
     plan = launch(freed_pids={os.getpid()})
-    assert (plan.verdict, plan.warnings) == ("fits", (leaving.UNSEEN_PROCESSES,))
+    assert (plan.verdict, plan.warnings) == ("fits", (placement.UNSEEN_PROCESSES,))
 
 
 def test_a_visible_strangers_memory_is_never_counted_as_free(nvml, launch):

@@ -5,7 +5,7 @@ import pytest
 
 from modelctl.servers.live import client
 from modelctl.servers.live.status import probed_status
-from modelctl.servers.operations import drain
+from modelctl.servers.operations import guard
 from tests.operations.served import frozen
 from tests.support.processes import wait_until
 
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def short_probes(monkeypatch):
     monkeypatch.setattr(client.Client.__init__, "__defaults__", (0.3,))
-    monkeypatch.setattr(drain, "STALL_SECONDS", 0.2)
+    monkeypatch.setattr(guard, "STALL_SECONDS", 0.2)
 
 
 @pytest.mark.parametrize("root", ["/", "/v1"])

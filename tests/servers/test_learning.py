@@ -7,7 +7,7 @@ import time
 import pytest
 
 from modelctl import paths
-from modelctl.servers.launch import measured
+from modelctl.servers.launch import measurements
 from tests.memory.configs import DENSE
 from tests.support.processes import free_port
 
@@ -126,13 +126,13 @@ def test_nothing_is_learned_while_a_neighbour_changes(start, plan, nvml, stand_i
 )
 def test_nothing_is_learned_from_the_emulator_or_another_compile_state(start, more, flags):
     start(log(4.01, 29184) + more, *flags)
-    assert not measured.path().exists()
+    assert not measurements.path().exists()
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"format": 1, "starts": [{"model": 1}]}', "[" * 2000])
 def test_a_damaged_store_is_ignored_with_a_note(plan, home, text):
     clean = plan()
-    home.write(measured.path(), text)
+    home.write(measurements.path(), text)
     planned = plan()
     assert "measurements.json is damaged" in planned["warnings"][0]
     assert planned["kv_cache_tokens"] == clean["kv_cache_tokens"]

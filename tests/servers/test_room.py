@@ -3,7 +3,7 @@
 import pytest
 
 from modelctl.memory.units import GIB
-from modelctl.servers.launch.room import refusal_without
+from modelctl.servers.launch.prepare import refusal_without
 from modelctl.servers.live import neighbours
 from modelctl.servers.live.instance import pids_of
 from tests.support.processes import free_port

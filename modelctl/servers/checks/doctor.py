@@ -21,9 +21,9 @@ from modelctl.servers.checks.finding import Finding
 from modelctl.servers.checks.images import examine_image
 from modelctl.servers.definition import keys, store
 from modelctl.servers.definition.server import Server
-from modelctl.servers.launch import keying, ports
+from modelctl.servers.launch import keying, placement
 from modelctl.servers.launch.bundle import bundle_with
-from modelctl.servers.launch.driver import too_old
+from modelctl.servers.launch.runtime_check import too_old
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.locks import Progress
 from modelctl.supervisors.systemd import Systemd, linger_command, lingering
@@ -204,7 +204,7 @@ def _port_clashes(servers: list[Server]) -> list[Finding]:
         if any(map(Instance.of, sharing[server.port])):
             continue
         try:
-            ports.endpoint_for(server, leaving=None)
+            placement.endpoint_for(server, leaving=None)
         except ModelctlError as error:
             fix = f"modelctl start {server.name} --port PORT"
             findings.append(Finding("ports", "problem", f"{server.name}: {error.message}", fix))
@@ -247,7 +247,7 @@ def _exposure_of(server: Server) -> Finding | None:
         except BadInput as refusal:
             return Finding("exposure", "problem", refusal.message, fix)
         serves = not runtime_named(server.runtime).rank(server.flags)
-        endpoint = ports.wanted_endpoint(server) if serves else None
+        endpoint = placement.wanted_endpoint(server) if serves else None
     if key or not (endpoint and endpoint.exposed):
         return None
     detail = f"{name} listens on {endpoint.host} with no API key"

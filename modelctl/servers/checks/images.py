@@ -9,7 +9,7 @@ from modelctl.runtimes import runtime_named
 from modelctl.servers.checks.finding import Finding
 from modelctl.servers.definition.server import ENGINES, Server
 from modelctl.servers.launch import environment
-from modelctl.servers.launch.container.gpus import toolkit_problem
+from modelctl.servers.launch.container.options import toolkit_problem
 from modelctl.servers.launch.container.target import ImageTarget
 from modelctl.servers.locks import Progress
 from modelctl.supervisors.engine import find_engine

@@ -14,7 +14,7 @@ from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.toolchain import AMD_DRIVER
 from modelctl.servers.definition.server import Server
-from modelctl.servers.launch import claims, driver, placement, planning
+from modelctl.servers.launch import placement, planning, runtime_check
 from modelctl.servers.live import compiled, neighbours
 from modelctl.servers.live.gpus import holders_of
 from modelctl.servers.live.instance import pids_of
@@ -54,7 +54,7 @@ class Fitting:
 
     def fit(self, progress: Progress, *, dry_run: bool) -> Fitted:
         if self.server.emulate:
-            device = claims.emulated_device(besides=self.leaving)
+            device = placement.emulated_device(besides=self.leaving)
             plan = self._plan([device] if device else [])
             return Fitted(
                 plan, LaunchExtras(warnings=list(plan.warnings)), refusal=self._refusal(plan)
@@ -91,7 +91,7 @@ class Fitting:
         return replace(
             fitted,
             additions=fitted.additions + LaunchExtras(warnings=doubts),
-            refusal=driver.too_old(self.install, self.environ) or fitted.refusal,
+            refusal=runtime_check.too_old(self.install, self.environ) or fitted.refusal,
         )
 
     def _on_gpus(self, progress: Progress, *, wait: bool) -> Fitted:
@@ -153,7 +153,7 @@ class Fitting:
         return planning.plan_launch(
             self.checkpoint,
             self.flags,
-            claims.once_loaded(gpus, besides=self.leaving),
+            placement.once_loaded(gpus, besides=self.leaving),
             release=self.install.release,
             warm=compiled.is_warm(self.server.name),
             freed_pids=self._freed_pids(),

@@ -10,7 +10,7 @@ from modelctl.servers.definition import keys, store
 from modelctl.servers.definition.keys import Source
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Server
-from modelctl.servers.launch.ports import wanted_endpoint
+from modelctl.servers.launch.placement import wanted_endpoint
 from modelctl.servers.live import record
 
 _REMOVAL = "To serve without a key, add --no-api-key."

@@ -6,7 +6,7 @@ from contextlib import chdir
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from modelctl.checkpoint import BadCheckpoint, Checkpoint, open_checkpoint
+from modelctl.checkpoint import BadCheckpoint, Checkpoint
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.memory.facts import read_facts
 from modelctl.memory.gpus import Gpu, by_device_ids, names_mig_slice, survey, visible_gpus
@@ -16,8 +16,9 @@ from modelctl.memory.planner import make_plan, unknown_plan
 from modelctl.memory.releases import NEWEST_RELEASE
 from modelctl.memory.settings.conditions import Conditions
 from modelctl.runtimes.flags import Flags, merged
-from modelctl.servers.launch import measured
-from modelctl.servers.launch.leaving import once_freed
+from modelctl.servers.launch import measurements
+from modelctl.servers.launch.model_files import open_as_launched
+from modelctl.servers.launch.placement import once_freed
 
 if TYPE_CHECKING:
     from modelctl.servers.definition.server import Server
@@ -81,8 +82,8 @@ def plan_server(name: str, overrides: Flags, assumed: PlanOverrides | None = Non
     """The next launch of a server's file, with `overrides`. Its own memory counts as free."""
     from modelctl.runtimes.install import release_of
     from modelctl.servers.definition import store
-    from modelctl.servers.launch.allocation import within_allocation
-    from modelctl.servers.launch.container.files import seen_from_host
+    from modelctl.servers.launch.container.options import seen_from_host
+    from modelctl.servers.launch.placement import within_allocation
     from modelctl.servers.live import compiled, record
     from modelctl.servers.live.instance import pids_of
 
@@ -129,29 +130,18 @@ def _plan(
         own = {"revision": revision, "hf-config-path": None}
         return open_as_launched(name, flags | own, conditions.environ)
 
-    measurements, damage = measured.load()
-    conditions = conditions._replace(measurements=measurements)
+    earlier, damage = measurements.load()
+    conditions = conditions._replace(measurements=earlier)
     read = partial(read_facts, checkpoint, flags, open_draft)
     plan = make_plan(checkpoint.name, read, flags, gpus, conditions, reasons)
     return plan._replace(warnings=(*warnings, *damage, *plan.warnings))
-
-
-def open_as_launched(model: str, flags: Flags, environ: Mapping[str, str]) -> Checkpoint:
-    if isinstance(token := flags.get("hf-token"), str):
-        environ = {**environ, "HF_TOKEN": token}
-    model, revision = flags.get("hf-config-path") or model, flags.get("revision")
-    if folder := flags.get("download-dir"):
-        from modelctl.servers.launch.download_dir import open_with_download_dir
-
-        return open_with_download_dir(model, folder, revision=revision, environ=environ)
-    return open_checkpoint(model, revision=revision, environ=environ)
 
 
 def _gpus(
     assumed: PlanOverrides, flags: Flags, environ: Mapping[str, str], besides: Collection[str] = ()
 ) -> list[Gpu]:
     if assumed.emulated:
-        from modelctl.servers.launch.claims import emulated_device
+        from modelctl.servers.launch.placement import emulated_device
 
         device = emulated_device(besides=besides)
         return [device] if device else []

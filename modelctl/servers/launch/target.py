@@ -12,9 +12,8 @@ from modelctl.runtimes.install import Install, find_install
 from modelctl.runtimes.toolchain import missing_tools
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Server
-from modelctl.servers.launch.driver import on_cpu
-from modelctl.servers.launch.import_check import require_importable
-from modelctl.servers.launch.prerequisites import check_files, find_checkpoint
+from modelctl.servers.launch.model_files import check_files, find_checkpoint
+from modelctl.servers.launch.runtime_check import on_cpu, require_importable
 from modelctl.servers.locks import Progress
 
 LISTING_SECONDS = 180

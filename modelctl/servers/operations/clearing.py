@@ -6,39 +6,39 @@ from pathlib import Path
 from modelctl.errors import Busy, ModelctlError
 from modelctl.plugin.gate_files import RESET_PREFIXES_PATH
 from modelctl.servers import gate, locks
-from modelctl.servers.launch.repeating import require_repeatable
+from modelctl.servers.launch.prepare import require_repeatable
 from modelctl.servers.live import neighbours
 from modelctl.servers.live.client import Client
 from modelctl.servers.live.compiled import clear as clear_compiled
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.live.status import process_status
+from modelctl.servers.operations.apply import relaunch
 from modelctl.servers.operations.guard import DrainOptions, Guard
-from modelctl.servers.operations.outcome import Observer, Outcome
-from modelctl.servers.operations.relaunch import relaunch
+from modelctl.servers.operations.reporter import Outcome, Reporter
 from modelctl.servers.operations.stopping import require_restartable
 from modelctl.supervisors import supervisor_named
 
 
-def clear_all(name: str, drain: DrainOptions, observer: Observer, *, compiled: bool) -> Outcome:
-    with locks.server(name, drain.lock_timeout, observer.progress):
-        guard = Guard(name, drain, observer)
+def clear_all(name: str, drain: DrainOptions, reporter: Reporter, *, compiled: bool) -> Outcome:
+    with locks.server(name, drain.lock_timeout, reporter.progress):
+        guard = Guard(name, drain, reporter)
         guard.check_ownership()
         guard.check_load()
         old = process_status(name)
         launch = require_restartable(old)
         require_repeatable(launch)
-        observer.passed("its executable and model still make a valid launch")
+        reporter.passed("its executable and model still make a valid launch")
         if drain.dry_run:
             return Outcome(launch, changed=False, ready=True, pid=old.pid)
         supervisor_named(launch.supervisor).prepare(name)
-        neighbours.wait_for_turn(launch.gpus, observer.progress, besides=[name])
+        neighbours.wait_for_turn(launch.gpus, reporter.progress, besides=[name])
         delete = partial(clear_compiled, name) if compiled else lambda: None
-        return relaunch(old, launch, guard, observer, once_stopped=delete)
+        return relaunch(old, launch, guard, reporter, once_stopped=delete)
 
 
-def clear_prefixes(name: str, drain: DrainOptions, observer: Observer) -> Outcome:
-    with locks.server(name, drain.lock_timeout, observer.progress):
-        guard = Guard(name, drain, observer)
+def clear_prefixes(name: str, drain: DrainOptions, reporter: Reporter) -> Outcome:
+    with locks.server(name, drain.lock_timeout, reporter.progress):
+        guard = Guard(name, drain, reporter)
         instance = guard.check_ownership()
         guard.check_load()
         launch, pid = instance.launch, instance.pid
@@ -53,7 +53,7 @@ def clear_prefixes(name: str, drain: DrainOptions, observer: Observer) -> Outcom
                 message = f"{name} answered HTTP {status} when asked to drop its prefixes."
                 raise ModelctlError(message, f"modelctl logs {name}")
         if launch.runtime.offloads_prefixes(launch.flags):
-            observer.warn(
+            reporter.warn(
                 f"{name} also offloads prefixes through a KV connector. "
                 "Some connectors ignore a reset, and their prefixes can still hit."
             )

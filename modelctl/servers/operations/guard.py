@@ -1,18 +1,21 @@
-"""The checks that stand between a command and other people's requests."""
+"""The checks that stand between a command and other people's requests. Unknown is never idle."""
 
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from modelctl.errors import Busy, NotOurs, NotReady
+from modelctl.runtimes.metrics import Load
 from modelctl.servers import gate
+from modelctl.servers.gate import ClosedGate
 from modelctl.servers.live import record, sockets
-from modelctl.servers.live.client import Client, WrongModel
+from modelctl.servers.live.client import PROBE_SECONDS, Client, ProbeError, WrongModel
 from modelctl.servers.live.instance import Instance, pids_of
-from modelctl.servers.operations.drain import Drain, load_unknown
-from modelctl.servers.operations.outcome import Observer
-from modelctl.wording import counted
+from modelctl.servers.locks import Progress
+from modelctl.servers.operations.reporter import Reporter
+from modelctl.wording import counted, duration
 
 DRAIN_SECONDS = 600.0
 GAUGE_LAG_SECONDS = 0.3
@@ -37,7 +40,7 @@ class DrainOptions:
 class Guard:
     name: str
     options: DrainOptions
-    observer: Observer
+    reporter: Reporter
     overridden: bool = False
 
     def check_ownership(self) -> Instance:
@@ -56,7 +59,7 @@ class Guard:
         if not (instance and endpoint and listeners):
             state = "still starting" if instance else "not running"
             raise NotReady(f"{name} is {state}.", f"modelctl start {name}")
-        self.observer.passed(f"{endpoint.url} belongs to {name}'s processes")
+        self.reporter.passed(f"{endpoint.url} belongs to {name}'s processes")
         with self._unless_forced():
             self._check_model(instance)
         return instance
@@ -70,10 +73,10 @@ class Guard:
                 return
             if self.options.wait:
                 load = drain.load()
-                self.observer.passed(f"{counted(load.running + load.waiting, 'request')} to drain")
+                self.reporter.passed(f"{counted(load.running + load.waiting, 'request')} to drain")
             else:
                 drain.until_idle()
-                self.observer.passed("no request is running or waiting")
+                self.reporter.passed("no request is running or waiting")
 
     @contextmanager
     def emptied(self, *, stopping: bool) -> Iterator[None]:
@@ -99,22 +102,22 @@ class Guard:
                 closed.turn_away()
             yield
 
-    def _drain(self, instance: Instance, closed: gate.ClosedGate | None) -> Drain:
+    def _drain(self, instance: Instance, closed: gate.ClosedGate | None) -> "Drain":
         wait, force = self.options.wait, self.options.force
         timeout = self.options.timeout if wait else GAUGE_LAG_SECONDS
-        return Drain(instance, closed, timeout, self.observer.progress, wait=wait, force=force)
+        return Drain(instance, closed, timeout, self.reporter.progress, wait=wait, force=force)
 
     def _warn_of_losses(self, instance: Instance, *, gated: bool) -> None:
         launch = instance.launch
         if launch.endpoint is None or instance.listening() is False:
             return
         if not gated:
-            self.observer.warn(
+            self.reporter.warn(
                 f"{self.name} has no gate, so a small race remains: "
                 "a request that arrives just after the check can be lost."
             )
         if launch.runtime.stores_responses(launch.env):
-            self.observer.warn(
+            self.reporter.warn(
                 f"{self.name} keeps stored responses in memory, so a stop loses them: "
                 "clients can no longer fetch or continue them."
             )
@@ -127,7 +130,7 @@ class Guard:
                 message = f"The endpoint is not as launched: {error.message}."
                 hint = f"Launch it afresh: modelctl restart {self.name}"
                 raise NotOurs(message, hint, code=error.code) from None
-        self.observer.passed(f"it serves {instance.launch.served_name}")
+        self.reporter.passed(f"it serves {instance.launch.served_name}")
 
     @contextmanager
     def _unless_forced(self) -> Iterator[None]:
@@ -137,5 +140,135 @@ class Guard:
             if not self.options.force:
                 raise
             if not self.overridden:
-                self.observer.warn(f"{refusal.message} Going on, because of --force.")
+                self.reporter.warn(f"{refusal.message} Going on, because of --force.")
             self.overridden = True
+
+
+STALL_SECONDS = 60.0
+"""How long a drain may see no new token before the engine is asked whether it is alive."""
+
+_POLL_SECONDS = 0.05
+
+
+@dataclass
+class Drain:
+    instance: Instance
+    gate: ClosedGate | None
+    timeout: float
+    progress: Progress
+    wait: bool
+    force: bool
+    """A refusal would end the requests, so with `wait` none comes before the timeout."""
+
+    def run(self) -> None:
+        """Return once nothing can be lost, or raise `Busy`."""
+        launch = self.instance.launch
+        with suppress(Busy) if self.wait and launch.endpoint else nullcontext():
+            if not self.can_lose_requests():
+                return
+        self.until_idle()
+        if launch.runtime.stores_responses(launch.env):
+            # With no gate to count it, a background request takes a step to reach the gauges.
+            time.sleep(1)
+            self.until_idle()
+
+    def until_idle(self) -> None:
+        began = advanced = time.monotonic()
+        previous = None
+        while True:
+            # The gate first: once it has drained, the gauges can only miss what it never saw.
+            drained = self.gate is None or self.gate.drained()
+            try:
+                load = self.load()
+            except Busy:
+                if self.instance.listening() is False:
+                    return
+                worth_waiting = not drained or (self.force and self.gate is None)
+                if not (self.wait and worth_waiting) or time.monotonic() - began >= self.timeout:
+                    raise
+                load = None
+            if drained and load and not load.running and not load.waiting:
+                return
+            now = time.monotonic()
+            if load != previous:
+                previous, advanced = load, now
+            if now - began >= self.timeout:
+                self._check_engine()
+                raise self._busy(load)
+            if now - advanced >= STALL_SECONDS:
+                with suppress(Busy):
+                    if not self.can_lose_requests():
+                        return
+                if not self.force:
+                    self._check_engine()
+                advanced = now
+            self.progress(f"Draining: {_described(load)} ({duration(now - began)})")
+            time.sleep(_POLL_SECONDS if now - began < 2 else 5 * _POLL_SECONDS)
+
+    def can_lose_requests(self) -> bool:
+        launch = self.instance.launch
+        if self.instance.listening() is False:
+            return False
+        if launch.endpoint is None:
+            raise Busy(
+                f"{launch.name} is a rank of a running server, whose load only its head knows.",
+                "Stop the head first, or add --force.",
+                code="load-unknown",
+            )
+        # 503 here is the runtime's own word that its engine is dead.
+        with load_unknown(launch.name):
+            return Client(launch).send("GET", launch.runtime.health_path).status != 503
+
+    def load(self) -> Load:
+        launch = self.instance.launch
+        with load_unknown(launch.name):
+            load = launch.runtime.load(Client(launch).metrics())
+            if load is None:
+                raise ProbeError("/metrics has no request gauges")
+        return load
+
+    def _check_engine(self) -> None:
+        """Tell a hung engine from a busy one, since their gauges look alike."""
+        launch = self.instance.launch
+        path = launch.runtime.engine_probe_path
+        if path is None:
+            return
+        with suppress(ProbeError):
+            reply = Client(launch, PROBE_SECONDS + 1).send(
+                "GET", path.format(seconds=PROBE_SECONDS)
+            )
+            if reply.status != 503 or "sleeping" in reply.text:
+                return
+        raise Busy(
+            f"{launch.name}'s engine seems hung: it holds requests, "
+            f"and took no step in {PROBE_SECONDS:g} s.",
+            "Waiting is unlikely to help. Add --force to end those requests.",
+            code="hung",
+        )
+
+    def _busy(self, load: Load | None) -> Busy:
+        what = f"{self.instance.name} is busy: {_described(load)}"
+        if self.wait:
+            message = f"{what} after {duration(self.timeout)}."
+            return Busy(message, "Raise --timeout, or add --force to end those requests.")
+        return Busy(f"{what}.", "Add --wait to let them finish first, or --force to end them.")
+
+
+@contextmanager
+def load_unknown(name: str) -> Iterator[None]:
+    """Turn a probe that fails into a refusal."""
+    try:
+        yield
+    except ProbeError as error:
+        hint = "Add --force to go on at the risk of ending requests."
+        raise Busy(
+            f"{name}'s load is unknown: {error.message}.", hint, code="load-unknown"
+        ) from None
+
+
+def _described(load: Load | None) -> str:
+    if load is None:
+        return "its gauges cannot be read"
+    if load.running or load.waiting:
+        return f"{counted(load.running, 'request')} running, {load.waiting:,} waiting"
+    return "a request is still arriving, being sent, or running in the background"

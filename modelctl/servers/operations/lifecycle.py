@@ -8,14 +8,14 @@ from pathlib import Path
 from modelctl import paths
 from modelctl.errors import ModelctlError, NotReady
 from modelctl.servers.definition.launch import Launch
-from modelctl.servers.launch.load_timeout import load_seconds
+from modelctl.servers.launch.environment import load_seconds
+from modelctl.servers.launch.measurements import MemoryWatch
 from modelctl.servers.live import failure, gpus, logfile, neighbours, record
 from modelctl.servers.live.client import ProbeError, Refused, WrongModel
 from modelctl.servers.live.instance import STOP_SECONDS, Instance, pids_of
 from modelctl.servers.locks import Progress
 from modelctl.servers.operations import container
-from modelctl.servers.operations.learning import MemoryWatch
-from modelctl.servers.operations.outcome import Outcome
+from modelctl.servers.operations.reporter import Outcome
 from modelctl.supervisors import processes, supervisor_named, supervisor_running
 from modelctl.wording import duration
 

@@ -1,29 +1,35 @@
-"""`start` and the foreground `run`: launching a server that is not running."""
+"""The commands that launch a server, or save one for later: start, add, restart and run."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from modelctl.errors import BadInput, NotReady
 from modelctl.servers import locks
-from modelctl.servers.definition import store
+from modelctl.servers.definition import keys, store
 from modelctl.servers.definition.edits import Edits, edited, redefined
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import (
+    LIVE_SETTINGS,
     Change,
     Server,
     differences,
     pending_changes,
     settings,
 )
-from modelctl.servers.launch.keying import keyed
-from modelctl.servers.launch.preflight import LaunchOptions, Prepared, prepare
+from modelctl.servers.launch.keying import keyed, taking_over
+from modelctl.servers.launch.prepare import LaunchOptions, Prepared, prepare
+from modelctl.servers.live import neighbours
 from modelctl.servers.live.client import PROBE_SECONDS
 from modelctl.servers.live.instance import Instance
-from modelctl.servers.live.status import probed_status
+from modelctl.servers.live.status import Status, probed_status, process_status
 from modelctl.servers.operations import container, lifecycle, runner
+from modelctl.servers.operations.apply import relaunch
+from modelctl.servers.operations.guard import DrainOptions, Guard
 from modelctl.servers.operations.lifecycle import StartFailed
-from modelctl.servers.operations.outcome import Observer, Outcome
+from modelctl.servers.operations.reporter import Outcome, Reporter
 from modelctl.servers.operations.saving import Saved, save_changes
+from modelctl.servers.operations.stopping import require_restartable
 from modelctl.supervisors import available_supervisor, supervisor_named
 from modelctl.supervisors.detached import Foreground
 
@@ -53,14 +59,14 @@ class StartRequest:
 
 
 def start(
-    request: StartRequest, observer: Observer, *, force: bool, dry_run: bool, wait: bool
+    request: StartRequest, reporter: Reporter, *, force: bool, dry_run: bool, wait: bool
 ) -> Outcome:
-    name, progress = request.name, observer.progress
+    name, progress = request.name, reporter.progress
     with locks.server(name, locks.LONG_WAIT_SECONDS, progress):
         lifecycle.await_interrupted_stop(name, progress)
         if instance := Instance.of(name):
             launch, changed = instance.launch, False
-            if _is_ready_as_requested(launch, request, observer) or dry_run:
+            if _is_ready_as_requested(launch, request, reporter) or dry_run:
                 return Outcome(launch, changed, ready=not dry_run, pid=instance.pid)
         else:
             changed = True
@@ -70,26 +76,26 @@ def start(
                 keyed(server, options.supervisor)  # a refusal should not wait for a long pull
                 container.fetch_image(server, progress)
             with locks.placement(progress):
-                prepared = approve(saved, server, options, observer)
+                prepared = approve(saved, server, options, reporter)
                 launch = prepared.launch
                 if dry_run:
                     return Outcome(launch, changed=False)
-                install(prepared, observer)
-                save(saved, launch.server, request, observer)
+                install(prepared, reporter)
+                save(saved, launch.server, request, reporter)
                 instance = lifecycle.spawn(launch, progress)
     if instance and not wait:
         return Outcome(launch, changed, pid=instance.pid)
     return replace(_await_unlocked(launch, instance, progress), changed=changed)
 
 
-def run_in_foreground(name: str, observer: Observer, *, force: bool) -> NoReturn:
+def run_in_foreground(name: str, reporter: Reporter, *, force: bool) -> NoReturn:
     """Become the server. Its file is not written: it may be read-only, and a job's GPUs vary."""
-    progress = observer.progress
+    progress = reporter.progress
     with locks.server(name, locks.LONG_WAIT_SECONDS, progress), locks.placement(progress):
         runner.require_stopped(name)
         options = LaunchOptions(Foreground.name, force=force)
-        prepared = approve(None, store.load(name), options, observer)
-        install(prepared, observer)
+        prepared = approve(None, store.load(name), options, reporter)
+        install(prepared, reporter)
         lifecycle.halt(name, progress)
         prepared.launch.save()
         runner.claim(prepared.launch)
@@ -97,38 +103,38 @@ def run_in_foreground(name: str, observer: Observer, *, force: bool) -> NoReturn
 
 
 def approve(
-    before: Server | None, server: Server, options: LaunchOptions, observer: Observer
+    before: Server | None, server: Server, options: LaunchOptions, reporter: Reporter
 ) -> Prepared:
     """Make every check that can be made before a launch, and show what will change."""
-    prepared = prepare(server, options, observer.progress)
-    observer.prepared(prepared, differences(before, server) if before else [])
+    prepared = prepare(server, options, reporter.progress)
+    reporter.prepared(prepared, differences(before, server) if before else [])
     if prepared.refusal and not options.force:
         raise prepared.refusal
     return prepared
 
 
-def install(prepared: Prepared, observer: Observer) -> None:
+def install(prepared: Prepared, reporter: Reporter) -> None:
     """Put in place the files that a launch needs. A running server is not disturbed."""
     supervisor = supervisor_named(prepared.launch.supervisor)
     if prepared.bundle:
         prepared.bundle.install()
     supervisor.prepare(prepared.launch.name)
     for caveat in supervisor.caveats():
-        observer.warn(caveat)
+        reporter.warn(caveat)
 
 
 def save(
-    saved: Server | None, server: Server, request: StartRequest | None, observer: Observer
+    saved: Server | None, server: Server, request: StartRequest | None, reporter: Reporter
 ) -> Saved:
     """Write to the server's file what has changed since it was read as `saved`."""
     if saved and request and "model" in request.edits.scalars:
-        _back_up(saved, server, observer)
+        _back_up(saved, server, reporter)
     written = save_changes(saved, server)
-    _warn_of_pending(server.name, pending_changes(server, written.after), observer)
+    _warn_of_pending(server.name, pending_changes(server, written.after), reporter)
     return written
 
 
-def _back_up(saved: Server, server: Server, observer: Observer) -> None:
+def _back_up(saved: Server, server: Server, reporter: Reporter) -> None:
     """Keep the files of a server that a pasted line describes afresh, if any setting is lost."""
     old, new, blank = map(settings, (saved, server, Server(saved.name, saved.model, saved.runtime)))
     lost = [key for key, value in old.items() if value not in (new.get(key), blank.get(key))]
@@ -136,10 +142,10 @@ def _back_up(saved: Server, server: Server, observer: Observer) -> None:
         return
     copy = store.keep_copy(server.name)
     if left_out := [key for key in lost if new.get(key) == blank.get(key)]:
-        observer.warn(f"This line leaves out {', '.join(left_out)}. The old file is at {copy}")
+        reporter.warn(f"This line leaves out {', '.join(left_out)}. The old file is at {copy}")
 
 
-def _is_ready_as_requested(launch: Launch, request: StartRequest, observer: Observer) -> bool:
+def _is_ready_as_requested(launch: Launch, request: StartRequest, reporter: Reporter) -> bool:
     name = launch.name
     if changes := pending_changes(launch.server, edited(launch.server, request.edits)):
         raise BadInput(
@@ -152,7 +158,7 @@ def _is_ready_as_requested(launch: Launch, request: StartRequest, observer: Obse
         raise NotReady(
             f"{name} is running, but unhealthy. {status.problem.message}", status.problem.hint
         )
-    _warn_of_pending(name, status.pending, observer)
+    _warn_of_pending(name, status.pending, reporter)
     return status.state == "ready"
 
 
@@ -167,10 +173,106 @@ def _await_unlocked(launch: Launch, instance: Instance | None, progress: locks.P
         raise
 
 
-def _warn_of_pending(name: str, changes: list[Change], observer: Observer) -> None:
+def _warn_of_pending(name: str, changes: list[Change], reporter: Reporter) -> None:
     if changes:
-        observer.warn(f"Edits to {_listed(changes)} wait for: modelctl restart {name}")
+        reporter.warn(f"Edits to {_listed(changes)} wait for: modelctl restart {name}")
 
 
 def _listed(changes: list[Change]) -> str:
     return ", ".join(change.setting for change in changes)
+
+
+def restart(name: str, edits: Edits, drain: DrainOptions, reporter: Reporter) -> Outcome:
+    with locks.server(name, drain.lock_timeout, reporter.progress):
+        old, saved = process_status(name), store.load(name)
+        before = old.launch.server if old.launch and old.active else saved
+        earlier_env = old.launch.shell_env if old.launch else {}
+        options = replace(_launch_options(old, drain), earlier_env=earlier_env)
+        prepared = approve(before, edited(saved, edits), options, reporter)
+        return _replace(
+            old, prepared, lambda new: save(saved, new, None, reporter), drain, reporter
+        )
+
+
+def swap(request: StartRequest, old_name: str, drain: DrainOptions, reporter: Reporter) -> Outcome:
+    if request.name == old_name:
+        hint = f"Give the new server a --name of its own, or: modelctl restart {old_name}"
+        raise BadInput(f"{old_name} cannot replace itself.", hint)
+    with locks.servers([request.name, old_name], drain.lock_timeout, reporter.progress):
+        old = process_status(old_name)
+        options = _launch_options(old, drain)
+        if options.leaving is None:
+            raise NotReady(f"{old_name} is not running.", "Leave out --replace.")
+        if process_status(request.name).active:
+            raise BadInput(f"{request.name} is already running.", f"modelctl stop {old_name}")
+        saved, server = request.definition()
+        server = replace(server, port=server.port or options.leaving.server.port)
+        if not any(keys.is_named(setting, server) for setting in request.edits.unset):
+            server = taking_over(server, options.leaving, reporter.warn)
+        prepared = approve(saved, server, options, reporter)
+        return _replace(
+            old, prepared, lambda new: save(saved, new, request, reporter), drain, reporter
+        )
+
+
+def _launch_options(old: Status, drain: DrainOptions) -> LaunchOptions:
+    leaving = require_restartable(old) if old.active else None
+    return LaunchOptions(available_supervisor().name, leaving, drain.force, drain.dry_run)
+
+
+def _replace(
+    old: Status,
+    prepared: Prepared,
+    keep: Callable[[Server], Saved],
+    drain: DrainOptions,
+    reporter: Reporter,
+) -> Outcome:
+    new, guard = prepared.launch, Guard(old.name, drain, reporter)
+    guard.check_load()
+    if drain.dry_run:
+        return Outcome(new, changed=False, pid=old.pid)
+    install(prepared, reporter)
+    return relaunch(old, new, guard, reporter, save=lambda: keep(new.server))
+
+
+class Added(NamedTuple):
+    server: Server
+    changes: list[Change]
+    changed: bool
+
+
+def add(request: StartRequest, reporter: Reporter, *, force: bool, dry_run: bool) -> Added:
+    name, progress = request.name, reporter.progress
+    with locks.server(name, locks.LONG_WAIT_SECONDS, progress), locks.placement(progress):
+        saved, server = request.definition()
+        with_key = keyed(server, available_supervisor().name).server
+        if saved is None or pending_changes(saved, with_key):
+            server = _checked(saved, server, reporter, force=force)
+        if not dry_run:
+            save(saved, server, request, reporter)
+    status = process_status(name)
+    if status.active and status.server and pending_changes(status.server, server):
+        reporter.warn(f"It is running, so the changes wait for: modelctl restart {name}")
+    return Added(
+        server, differences(saved, server) if saved else [], saved != server and not dry_run
+    )
+
+
+def save_live_settings(request: StartRequest, reporter: Reporter) -> None:
+    """For a `start` that found the server running: these take effect from its file."""
+    given, unset = request.edits.scalars, [key.replace("-", "_") for key in request.edits.unset]
+    if not any(key in given or key in unset for key in LIVE_SETTINGS):
+        return
+    with locks.server(request.name, locks.LONG_WAIT_SECONDS, reporter.progress):
+        wanted = request.definition()[1]
+        live = {key: getattr(wanted, key) for key in LIVE_SETTINGS}
+        store.save(replace(store.load(request.name), **live))
+
+
+def _checked(saved: Server | None, server: Server, reporter: Reporter, *, force: bool) -> Server:
+    """What runs now may have gone by the start, so its port, GPUs and memory do not count."""
+    running = tuple(other.name for other in neighbours.present(besides=[server.name]))
+    options = LaunchOptions(available_supervisor().name, force=force, dry_run=True, evicted=running)
+    before = saved and replace(saved, port=None)
+    pinned = approve(before, replace(server, port=None), options, reporter).launch.server
+    return replace(pinned, port=server.port or pinned.port, gpus=server.gpus)

@@ -14,31 +14,31 @@ from modelctl.servers.live.instance import Unrecorded
 from modelctl.servers.live.status import Status, process_status
 from modelctl.servers.operations import lifecycle
 from modelctl.servers.operations.guard import DrainOptions, Guard
-from modelctl.servers.operations.outcome import Observer
+from modelctl.servers.operations.reporter import Reporter
 from modelctl.supervisors import available_supervisor
 from modelctl.supervisors.detached import Foreground
 
 
-def stop(name: str, drain: DrainOptions, observer: Observer) -> Status:
+def stop(name: str, drain: DrainOptions, reporter: Reporter) -> Status:
     """Stop a server under the guard, and return how it was found."""
-    with locks.server(name, drain.lock_timeout, observer.progress):
+    with locks.server(name, drain.lock_timeout, reporter.progress):
         found = process_status(name)
-        guard = Guard(name, drain, observer)
+        guard = Guard(name, drain, reporter)
         guard.check_load()
         if not drain.dry_run:
             with guard.emptied(stopping=True):
-                lifecycle.halt(name, observer.progress)
+                lifecycle.halt(name, reporter.progress)
         return found
 
 
-def remove(name: str, observer: Observer) -> None:
-    with locks.server(name, DrainOptions().lock_timeout, observer.progress):
+def remove(name: str, reporter: Reporter) -> None:
+    with locks.server(name, DrainOptions().lock_timeout, reporter.progress):
         found = process_status(name)
         if found.active:
             raise Busy(
                 f"{name} is running.", f"Stop it first: modelctl stop {name}", code="running"
             )
-        lifecycle.halt(name, observer.progress)
+        lifecycle.halt(name, reporter.progress)
         store.delete(name)
         available_supervisor().forget(name)
         compiled.clear(name)

@@ -8,18 +8,23 @@ from subprocess import CompletedProcess
 
 from modelctl import paths
 from modelctl.checkpoint import Checkpoint
+from modelctl.errors import BadInput
 from modelctl.runtimes.inputs import Input
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.mounts import Mount
 from modelctl.servers.definition.server import ENGINES, Server
-from modelctl.servers.launch import prerequisites
-from modelctl.servers.launch.container import engine_args, files, gpus, trial, user, variables
-from modelctl.servers.launch.container.contents import read_install
-from modelctl.servers.launch.container.image import find_image
-from modelctl.servers.launch.import_check import IMPORT_SECONDS
+from modelctl.servers.launch import model_files
+from modelctl.servers.launch.container import options
+from modelctl.servers.launch.container.image import find_image, read_install
+from modelctl.servers.launch.runtime_check import (
+    IMPORT_SECONDS,
+    broken_runtime,
+    require_driver,
+    trial_code,
+)
 from modelctl.servers.locks import Progress
 from modelctl.supervisors import containers
-from modelctl.supervisors.engine import find_engine, is_client_variable
+from modelctl.supervisors.engine import Engine, find_engine, is_client_variable
 
 
 class ImageTarget:
@@ -28,36 +33,36 @@ class ImageTarget:
     def __init__(
         self, server: Server, shell_env: Mapping[str, str], progress: Progress, *, pull: bool
     ) -> None:
-        engine_args.check(server.engine_args)
-        files.require_sources(server)
+        options.check_engine_args(server.engine_args)
+        options.require_sources(server)
         self.server = server
         of_the_client = {k: v for k, v in os.environ.items() if is_client_variable(k)}
         self.shell_env = {**shell_env, **of_the_client}
-        client_env = {k: v for k, v in self.shell_env.items() if variables.steers_the_client(k)}
+        client_env = {k: v for k, v in self.shell_env.items() if options.steers_the_client(k)}
         self.engine = find_engine((server.engine,) if server.engine else ENGINES, client_env)
-        user.require_own(server, self.engine)
+        options.require_own_user(server, self.engine)
         self.image = find_image(server, self.engine, progress, pull=pull)
         progress(f"Reading {server.image}")
         self.install = read_install(server, self.image.id, self._run_inside, progress)
-        self.on_host = files.seen_from_host(server)
-        self._hub_env, self._hub_mounts = files.hub_cache_of(
+        self.on_host = options.seen_from_host(server)
+        self._hub_env, self._hub_mounts = options.hub_cache_of(
             server, self.shell_env | server.env, self.image.env
         )
         self.environ = self.shell_env | server.env | self._hub_env
         search_paths = {k: v for k, v in self.image.env.items() if k in ("PATH", "PYTHONPATH")}
-        self.base_env = search_paths | variables.portable(self.shell_env)
+        self.base_env = search_paths | options.portable(self.shell_env)
 
     def read_model(self, *, replacing: bool) -> tuple[Checkpoint | None, list[str]]:
         server = self.on_host
         if self._is_only_inside(self.server.expanded_model):
             return None, [f"Only the container has {server.model}, so modelctl cannot read it."]
-        checkpoint = prerequisites.find_checkpoint(server, self.environ)
+        checkpoint = model_files.find_checkpoint(server, self.environ)
         replacing &= bool(self._hub_mounts) or Path(server.model).exists()  # else it is in a volume
-        return checkpoint, prerequisites.check_model(server, self.environ, replacing=replacing)
+        return checkpoint, model_files.check_model(server, self.environ, replacing=replacing)
 
     def complete(self, launch: Launch) -> tuple[Launch, list[str]]:
-        inside = launch.env | self._hub_env | user.variables(self.server, self.engine)
-        if gpus.renumbers_them(launch):
+        inside = launch.env | self._hub_env | options.user_variables(self.server, self.engine)
+        if options.renumbers_gpus(launch):
             del inside["CUDA_VISIBLE_DEVICES"]
         container = containers.name_of(launch.name)
         mounts = [*self.server.resolved_mounts, *self._supplied(launch, inside)]
@@ -65,13 +70,13 @@ class ImageTarget:
         argv = [
             *(self.engine.executable, *self._run_options(), "--interactive"),
             *(f"--name={container}", f"--label={containers.LABEL}={container}"),
-            *gpus.gpu_options(launch, self.engine),
+            *options.gpu_options(launch, self.engine),
             *([f"--workdir={launch.directory}"] if self._uses_relative_paths() else []),
-            *files.volume_options(mounts),
-            *variables.env_options(inside),
+            *options.volume_options(mounts),
+            *options.env_options(inside),
             *self.image.running([*lifeline, *launch.argv], self.server.engine_args),
         ]
-        by_name = {k: v for k, v in inside.items() if not variables.steers_the_client(k)}
+        by_name = {k: v for k, v in inside.items() if not options.steers_the_client(k)}
         launch = replace(
             launch,
             server=replace(launch.server, engine=self.engine.name),
@@ -79,18 +84,18 @@ class ImageTarget:
             env=by_name | dict(self.engine.env),
             image_id=self.image.id,
         )
-        return launch, user.warnings(self.engine, mounts)
+        return launch, options.user_warnings(self.engine, mounts)
 
     def try_out(self, launch: Launch, *, replacing: bool, dry_run: bool) -> list[str]:
         wants_gpus = any("nvidia.com" in w or "--gpus" in w for w in launch.argv)
-        problem = gpus.toolkit_problem(self.engine) if wants_gpus else None
+        problem = options.toolkit_problem(self.engine) if wants_gpus else None
         if problem and dry_run:
             return [f"{problem.message} {problem.hint}"]
-        if problem and trial.run(launch, "").returncode:  # the engine may know better
+        if problem and _run_trial(launch, "").returncode:  # the engine may know better
             raise problem
         unseen = [each for each in self._inputs() if self._is_only_inside(each.path)]
         if replacing or unseen:
-            trial.require_startable(launch, unseen, with_import=replacing)
+            _require_startable(launch, unseen, with_import=replacing)
         return []
 
     def _run_options(self) -> list[str]:
@@ -101,7 +106,7 @@ class ImageTarget:
             *(["--pids-limit=-1"] if self.engine.is_podman else []),  # its default is 2,048 threads
             *([] if given & {"--network", "--net"} else ["--network=host"]),
             *([] if given & {"--ipc", "--shm-size"} else ["--ipc=host"]),
-            *user.options(self.engine),
+            *options.user_options(self.engine),
         ]
 
     def _run_inside(self, command: list[str], output: Mount) -> CompletedProcess[str]:
@@ -109,26 +114,26 @@ class ImageTarget:
         mounts = [m for m in self.server.resolved_mounts if m.is_volume or Path(m.source).exists()]
         return self.engine.run(
             *self._run_options(),
-            *files.volume_options([*mounts, output]),
+            *options.volume_options([*mounts, output]),
             *(f"--env={name}={value}" for name, value in given.items()),
             *self.image.running(command, self.server.engine_args),
             timeout=IMPORT_SECONDS,
         )
 
     def _inputs(self) -> list[Input]:
-        return prerequisites.inputs_of(self.server, self.server.env)
+        return model_files.inputs_of(self.server, self.server.env)
 
     def _is_only_inside(self, path: str) -> bool:
         """Whether a path can only be in the image or in a volume."""
         if all(path != each.path for each in self._inputs()):  # a Hub id
             return False
-        if mount := files.mount_over(self.server, path):
+        if mount := options.mount_over(self.server, path):
             return mount.is_volume or not Path(mount.source).exists()
         return not Path(self.server.working_directory, path).exists()
 
     def _local_inputs(self) -> list[str]:
         named = (each.path for each in self._inputs())
-        unmounted = (path for path in named if not files.mount_over(self.server, path))
+        unmounted = (path for path in named if not options.mount_over(self.server, path))
         return [path for path in unmounted if not self._is_only_inside(path)]
 
     def _uses_relative_paths(self) -> bool:
@@ -143,13 +148,13 @@ class ImageTarget:
             *(paths.state_dir(launch.name), launch.gate, paths.compile_cache_dir(launch.name)),
             *(Path(inside[name]).parent for name in sorted(caches)),
         ]
-        if (folder := flags.get("download-dir")) and not files.mount_over(self.server, folder):
+        if (folder := flags.get("download-dir")) and not options.mount_over(self.server, folder):
             written.append(os.path.normpath(directory / folder))
         if launch.endpoint and launch.endpoint.socket_path:
             written.append(Path(launch.endpoint.socket_path).parent)
         read = [
             *self._local_inputs(),
-            *filter(None, map(self.base_env.get, variables.CERTIFICATES)),
+            *filter(None, map(self.base_env.get, options.CERTIFICATES)),
         ]
         unchanged = [launch.bundle]
         if any(path.startswith("..") for path in read):  # no other mount would make the workdir
@@ -158,5 +163,47 @@ class ImageTarget:
             *(Mount(str(path), str(path)) for path in written if path),
             *self._hub_mounts,
             *(Mount(path, path, "ro") for path in unchanged if path),
-            *(mount for path in read for mount in files.read_only(str(directory / path))),
+            *(mount for path in read for mount in options.read_only(str(directory / path))),
         ]
+
+
+_MISSING = 66
+_FIND = f"""
+import os, sys
+for number, path in enumerate(sys.argv[1:]):
+    if not os.access(path, os.R_OK):
+        sys.stdout.write("\\n%d" % number)
+        sys.exit({_MISSING})
+"""
+_OF_THE_SERVER = ("--name=", "--label=modelctl.", "--interactive")
+
+
+def _require_startable(launch: Launch, inputs: list[Input], *, with_import: bool) -> None:
+    """Raise unless the container starts, finds these paths, and loads its runtime."""
+    if with_import:
+        require_driver(launch)
+    code = _FIND + (trial_code(launch) if with_import else "")
+    done = _run_trial(launch, code, *(each.path for each in inputs))
+    if done.returncode == _MISSING:
+        setting, path = inputs[int(done.stdout.split()[-1])]
+        raise BadInput(
+            f"{setting} names {path}, which is not on this host, in a mount or in the image.",
+            "If it is there, the container's user may not read it.",
+            code="missing-file",
+        )
+    if done.returncode:
+        raise broken_runtime(launch, f"the image {launch.server.image}", done.stderr)
+
+
+def _run_trial(launch: Launch, code: str, *arguments: str) -> CompletedProcess[str]:
+    """Run Python code in place of the runtime."""
+    engine, *words = launch.argv
+    lifeline = next(n for n, word in enumerate(words) if word.endswith("/lifeline.py"))
+    kept = [word for word in words[: lifeline - 1] if _suits_a_trial(word)]
+    return Engine(engine, launch.env).run(*kept, "-c", code, *arguments, timeout=IMPORT_SECONDS)
+
+
+def _suits_a_trial(word: str) -> bool:
+    """A check changes nothing, and the engine would make a folder that a start has yet to."""
+    source = containers.source_of(word)
+    return not word.startswith(_OF_THE_SERVER) and (source is None or source.exists())

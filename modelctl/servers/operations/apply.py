@@ -1,4 +1,4 @@
-"""Putting one launch in the place of another: `restart`, `--replace` and `clear-cache`."""
+"""Carrying out a prepared launch: drain, save, start, and go back if it fails."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -14,7 +14,7 @@ from modelctl.servers.live.status import Status
 from modelctl.servers.operations import lifecycle
 from modelctl.servers.operations.guard import Guard
 from modelctl.servers.operations.lifecycle import Unconfirmed
-from modelctl.servers.operations.outcome import Observer, Outcome
+from modelctl.servers.operations.reporter import Outcome, Reporter
 from modelctl.servers.operations.rollback import Rollback
 from modelctl.servers.operations.saving import Saved
 
@@ -26,7 +26,7 @@ def relaunch(
     old: Status,
     new: Launch,
     guard: Guard,
-    observer: Observer,
+    reporter: Reporter,
     *,
     save: Callable[[], Saved | None] = lambda: None,
     once_stopped: Callable[[], None] = lambda: None,
@@ -38,18 +38,18 @@ def relaunch(
             saved = save()
             if old.launch and old.state == "ready":
                 rollback = Rollback(old.launch, new, saved)
-                stack.enter_context(_told_if_interrupted(rollback, observer))
+                stack.enter_context(_told_if_interrupted(rollback, reporter))
                 stack.enter_context(rollback.standing_by())
-            lifecycle.halt(old.name, observer.progress)
+            lifecycle.halt(old.name, reporter.progress)
         try:
             once_stopped()
-            return replace(lifecycle.bring_up(new, observer.progress), previous_pid=old.pid)
+            return replace(lifecycle.bring_up(new, reporter.progress), previous_pid=old.pid)
         except Unconfirmed:
             raise
         except ModelctlError as error:
             if rollback is None or old.launch == new:
                 raise
-            raise rollback.after(error, observer.progress) from None
+            raise rollback.after(error, reporter.progress) from None
 
 
 @contextmanager
@@ -75,10 +75,10 @@ def _room_for(launch: Launch) -> Iterator[None]:
 
 
 @contextmanager
-def _told_if_interrupted(rollback: Rollback, observer: Observer) -> Iterator[None]:
+def _told_if_interrupted(rollback: Rollback, reporter: Reporter) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
         old, new = rollback.old.name, rollback.new.name
-        observer.warn(f"{old} is down. It comes back as it was, unless {new}'s new launch serves.")
+        reporter.warn(f"{old} is down. It comes back as it was, unless {new}'s new launch serves.")
         raise

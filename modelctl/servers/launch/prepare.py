@@ -1,35 +1,37 @@
 """From a server's definition to a launch that is known to be valid. Nothing is changed here."""
 
+import hashlib
+import json
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from modelctl import paths
 from modelctl.budget.profiles import load_profile
 from modelctl.checkpoint import Checkpoint
-from modelctl.errors import BadInput, ModelctlError
+from modelctl.errors import BadInput, DoesNotFit, ModelctlError
+from modelctl.files import private_dir
 from modelctl.memory.plan import Plan
 from modelctl.plugin.gate_files import FOLDER_VARIABLE
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.extras import LaunchContext, LaunchExtras
-from modelctl.runtimes.install import Install
+from modelctl.runtimes.install import Install, find_install
 from modelctl.runtimes.toolchain import search_path
-from modelctl.servers.definition import keys
+from modelctl.servers.definition import keys, store
 from modelctl.servers.definition.endpoint import Endpoint
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Server
-from modelctl.servers.launch import environment
-from modelctl.servers.launch.allocation import within_allocation
+from modelctl.servers.launch import environment, model_files
 from modelctl.servers.launch.bundle import Bundle, bundle_with
+from modelctl.servers.launch.environment import load_seconds
 from modelctl.servers.launch.fitting import Fitted, Fitting
 from modelctl.servers.launch.keying import keyed
-from modelctl.servers.launch.load_timeout import load_seconds
-from modelctl.servers.launch.model_address import require_loadable
-from modelctl.servers.launch.ports import endpoint_for
-from modelctl.servers.launch.prerequisites import in_directory
-from modelctl.servers.launch.settings_id import settings_id
+from modelctl.servers.launch.model_files import in_directory, require_loadable
+from modelctl.servers.launch.placement import endpoint_for, within_allocation
+from modelctl.servers.launch.runtime_check import require_importable
 from modelctl.servers.launch.target import target_of
-from modelctl.servers.live import compiled
+from modelctl.servers.live import compiled, neighbours
 from modelctl.servers.locks import Progress
 
 
@@ -192,3 +194,73 @@ def _overruled(server: Server, env: Mapping[str, str]) -> list[str]:
 def _hub_warnings(checkpoint: Checkpoint | None) -> list[str]:
     failure = checkpoint.hub_failure if checkpoint else None
     return [f"{failure.message} Its cached copy was read."] if failure else []
+
+
+def settings_id(server: Server, install: Install) -> str:
+    """A digest of what shapes responses, which the address and the keys do not."""
+    ignored = ("host", "uds", *runtime_named(server.runtime).secret_flags)
+    flags = {name: value for name, value in server.flags.items() if name not in ignored}
+    shaping = [server.model, flags, repr(load_profile(server.profile)), install.version]
+    return hashlib.sha256(json.dumps(shaping, sort_keys=True).encode()).hexdigest()[:8]
+
+
+_AFRESH = "Launch it afresh: modelctl restart {}"
+
+
+def require_repeatable(launch: Launch) -> None:
+    afresh = _AFRESH.format(launch.name)
+    if launch.bundle and not Path(launch.bundle).is_dir():
+        raise BadInput(f"The plugin that it loads, {launch.bundle}, has been deleted.", afresh)
+    if launch.gate:
+        try:
+            private_dir(Path(launch.gate))
+        except OSError:
+            raise BadInput(f"Its gate's folder, {launch.gate}, cannot be made.", afresh) from None
+    with model_files.in_directory(launch.server):
+        _check_container(launch) if launch.server.image else _check_native(launch)
+
+
+def _check_native(launch: Launch) -> None:
+    server = launch.server
+    install = find_install(server.runtime, launch.argv[0])
+    model_files.find_checkpoint(server, launch.env)
+    model_files.check_files(server, launch.env, replacing=True)
+    if install.version != launch.runtime_version:
+        changed = f"from {launch.runtime_version} to {install.version}"
+        message = f"{launch.runtime.title} has changed {changed} since the launch."
+        raise BadInput(message, _AFRESH.format(launch.name))
+    require_importable(launch, install)
+
+
+def _check_container(launch: Launch) -> None:
+    from modelctl.servers.launch.container import options, target
+
+    options.require_sources(launch.server)
+    on_host = options.seen_from_host(launch.server)
+    if (is_local := Path(on_host.model).is_dir()) or not on_host.model.startswith(("/", ".")):
+        model_files.find_checkpoint(on_host, launch.env)
+        model_files.check_model(on_host, launch.env, replacing=is_local)
+    inputs = model_files.inputs_of(launch.server, launch.server.env)
+    target.require_startable(launch, inputs, with_import=True)
+
+
+def refusal_without(name: str, leaving: Collection[str]) -> ModelctlError | None:
+    """Why `name` should not start once `leaving` have stopped. An invalid launch raises.
+
+    This is the verdict of `start`, except that a server is not squeezed below its share while
+    another on-demand server could make way.
+    """
+    options = LaunchOptions(supervisor="", dry_run=True, evicted=tuple(leaving))
+    prepared = prepare(store.load(name), options, lambda _: None)
+    if prepared.refusal or not (prepared.plan and prepared.plan.squeezed):
+        return prepared.refusal
+    staying = neighbours.on_gpus(prepared.launch.gpus, besides=[name, *leaving])
+    if sleepers := [launch.name for launch in staying if store.load(launch.name).on_demand]:
+        return DoesNotFit(f"{name}'s share of the GPU is not free beside {', '.join(sleepers)}.")
+    return None
+
+
+def require_launchable(name: str, leaving: Collection[str]) -> None:
+    """Make the slow checks, such as the runtime's import, before `leaving` are stopped for it."""
+    options = LaunchOptions(supervisor="", dry_run=True, evicted=tuple(leaving), evicting=True)
+    prepare(store.load(name), options, lambda _: None)

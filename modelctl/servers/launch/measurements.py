@@ -1,17 +1,58 @@
-"""Learning from a start: its true weights, overhead and cache, for later plans to rest on."""
+"""What this host's starts showed about memory, kept for later plans to rest on."""
 
+import json
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+from modelctl import paths
+from modelctl.errors import BadInput
+from modelctl.files import read_settings, write_atomically
 from modelctl.memory.gpus import Gpu, visible_gpus
 from modelctl.memory.settings.conditions import Measurement
 from modelctl.memory.units import MIB
 from modelctl.runtimes.vllm.memory_log import LoggedMemory, read_memory
 from modelctl.servers.definition.launch import Launch
-from modelctl.servers.launch import measured
 from modelctl.servers.live import logfile
 from modelctl.servers.live.instance import pids_of
+
+FORMAT = 1
+MOST_KEPT = 200
+LARGEST_FIGURE = 2**44
+
+
+def path() -> Path:
+    return paths.host_state_dir() / "json"
+
+
+def load() -> tuple[tuple[Measurement, ...], list[str]]:
+    """The oldest first, and a warning if the store is damaged."""
+    if not path().exists():
+        return (), []
+    try:
+        stored = json.loads(read_settings(path()))
+        if stored["format"] != FORMAT:
+            raise ValueError(stored["format"])
+        return tuple(_checked(Measurement(**entry)) for entry in stored["starts"]), []
+    except (BadInput, ValueError, TypeError, KeyError, RecursionError):
+        return (), [f"{path()} is damaged, so earlier starts are ignored. The next replaces it."]
+
+
+def add(new: Measurement) -> None:
+    """Keep it in place of any earlier start of the same launch."""
+    others = [old for old in load()[0] if old.launch != new.launch]
+    starts = [measurement._asdict() for measurement in [*others, new][-MOST_KEPT:]]
+    write_atomically(path(), json.dumps({"format": FORMAT, "starts": starts}, indent=1))
+
+
+def _checked(entry: Measurement) -> Measurement:
+    for name, kind in Measurement.__annotations__.items():
+        value = getattr(entry, name)
+        if type(value) is not kind or not (kind is str or 0 <= value < LARGEST_FIGURE):
+            raise ValueError(name)
+    return entry
+
 
 LOOK_SECONDS = 0.5
 TOLERANCE = 64 * MIB
@@ -72,9 +113,7 @@ class MemoryWatch:
         if overhead < 0 or weights < 0:
             return False
         with suppress(OSError):  # A full disk must not fail a start that worked.
-            measured.add(
-                Measurement(**basis["launch"])._replace(weights=weights, overhead=overhead)
-            )
+            add(Measurement(**basis["launch"])._replace(weights=weights, overhead=overhead))
             return True
         return False
 

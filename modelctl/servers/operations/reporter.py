@@ -7,10 +7,10 @@ from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Change
 
 if TYPE_CHECKING:
-    from modelctl.servers.launch.preflight import Prepared
+    from modelctl.servers.launch.prepare import Prepared
 
 
-class Observer(Protocol):
+class Reporter(Protocol):
     def progress(self, step: str) -> None: ...
 
     def warn(self, message: str) -> None: ...

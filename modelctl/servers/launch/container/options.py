@@ -1,0 +1,306 @@
+"""The words of an engine's `run` line: a container's mounts, GPUs, user and variables."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path, PurePath
+from typing import Any
+
+from modelctl import paths
+from modelctl.checkpoint import hub_cache
+from modelctl.errors import BadInput
+from modelctl.memory.gpus import visible_gpus
+from modelctl.runtimes.secrets import is_secret
+from modelctl.runtimes.toolchain import AMD_DRIVER
+from modelctl.servers.definition.launch import Launch
+from modelctl.servers.definition.mounts import Mount
+from modelctl.servers.definition.server import Server
+from modelctl.supervisors.engine import Engine, is_client_variable
+
+_USUAL_HF_HOME = "/root/.cache/huggingface"
+_HF_PATHS = ("HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN_PATH")
+
+
+def mount_over(server: Server, path: str) -> Mount | None:
+    """The part of one of the server's own mounts that the container has at `path`."""
+    inside = PurePath(option(server.engine_args, "--workdir", "-w") or "", path)
+    for mount in sorted(server.resolved_mounts, key=lambda mount: -len(mount.target)):
+        if inside.is_relative_to(mount.target):
+            below = "" if mount.is_volume else inside.relative_to(mount.target)
+            return Mount(str(PurePath(mount.source, below)), str(inside), mount.options)
+    return None
+
+
+def on_host(server: Server, path: str) -> str:
+    """Where the host has what the container knows as `path`. Anything else comes back as it is."""
+    mount = mount_over(server, path) if path else None
+    is_meant = mount and not mount.is_volume and (path[0] == "/" or os.path.lexists(mount.source))
+    return mount.source if mount and is_meant else path
+
+
+def seen_from_host(server: Server) -> Server:
+    """The server with the paths that the host would use, for reading its model."""
+
+    def mapped(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: mapped(child) for key, child in value.items()}
+        return on_host(server, value) if isinstance(value, str) else value
+
+    env = server.env | {name: mount.source for name, mount in hub_mounts(server, {}).items()}
+    flags = {k: v if k in ("uds", "root-path") else mapped(v) for k, v in server.flags.items()}
+    return replace(server, model=on_host(server, server.expanded_model), flags=flags, env=env)
+
+
+def hub_mounts(server: Server, image_env: Mapping[str, str]) -> dict[str, Mount]:
+    """For each of the Hub's variables, the folder of the host that the server's mounts give it."""
+    usual = image_env.get("HF_HOME") or _USUAL_HF_HOME
+    home = server.env.get("HF_HOME") or usual
+    inside = {"HF_HOME": home, "HF_HUB_CACHE": f"{home}/hub"}
+    inside |= {name: server.env[name] for name in _HF_PATHS if server.env.get(name)}
+    if "HUGGINGFACE_HUB_CACHE" in server.env and "HF_HUB_CACHE" not in server.env:
+        del inside["HF_HUB_CACHE"]
+    found = {name: mount_over(server, path) for name, path in inside.items()}
+    return {name: mount for name, mount in found.items() if mount and not mount.is_volume}
+
+
+def hub_cache_of(
+    server: Server, environ: Mapping[str, str], image_env: Mapping[str, str]
+) -> tuple[dict[str, str], list[Mount]]:
+    """The variables and mounts that give a container the Hugging Face cache and login.
+
+    They use the host's paths, since a container that is not root cannot enter /root.
+    """
+    home = server.env.get("HF_HOME") or image_env.get("HF_HOME") or _USUAL_HF_HOME
+    cache = server.env.get("HF_HUB_CACHE") or f"{home}/hub"
+    if (volume := mount_over(server, cache)) and volume.is_volume:
+        return {"HF_HOME": home, "HF_HUB_CACHE": cache}, []
+    own = hub_mounts(server, image_env)
+    environ = {**environ, **{name: mount.source for name, mount in own.items()}}
+    folders = {"HF_HOME": hub_cache.home(environ), "HF_HUB_CACHE": hub_cache.cache_dir(environ)}
+    if Path(token := environ.get("HF_TOKEN_PATH", "")).is_file():
+        folders["HF_TOKEN_PATH"] = Path(token)
+    env = {name: str(folder.absolute()) for name, folder in folders.items()}
+    mounts = [Mount(p, p, own[name].options if name in own else "") for name, p in env.items()]
+    return env, mounts
+
+
+def read_only(path: str) -> Iterator[Mount]:
+    """A file or folder at its host's path, and what its links lead to, as a snapshot's do."""
+    own = Path(os.path.abspath(path))  # noqa: PTH100 (resolve would follow a link)
+    links = [child for child in own.rglob("*") if child.is_symlink() and child.exists()]
+    # The target as the container will work it out, which follows no link of the folder itself.
+    named = {os.path.normpath(link.parent / link.readlink()): link.resolve() for link in links}
+    yield Mount(str(own), str(own), "ro")
+    for target, source in sorted(named.items()):
+        if not Path(target).is_relative_to(own):
+            yield Mount(str(source), target, "ro")
+
+
+def volume_options(mounts: list[Mount]) -> list[str]:
+    """`--volume=` words for these. Of two at one place, or one within its like, the first stays."""
+    kept: dict[str, Mount] = {}
+    for mount in mounts:
+        if ":" in mount.source + mount.target:
+            raise BadInput(f"{mount.source} cannot be mounted, because it has a colon.")
+        if not any(_includes(earlier, mount) for earlier in kept.values()):
+            kept.setdefault(os.path.normpath(mount.target), mount)
+    return [f"--volume={mount}" for mount in kept.values()]
+
+
+def require_sources(server: Server) -> None:
+    """Docker would make a missing one, empty and as root."""
+    made = {mount.source for mount in hub_mounts(server, {}).values()}
+    for mount in server.resolved_mounts:
+        if not (mount.is_volume or mount.source in made or Path(mount.source).exists()):
+            raise BadInput(
+                f"mounts names {mount.source}, which does not exist.", code="missing-file"
+            )
+
+
+def _includes(outer: Mount, inner: Mount) -> bool:
+    same_paths = (outer.source, inner.source) == (outer.target, inner.target)
+    within = Path(inner.target).is_relative_to(outer.target)
+    unlinked = Path(inner.source).resolve().is_relative_to(Path(outer.source).resolve())
+    return same_paths and within and unlinked and outer.options in ("", "rw", inner.options)
+
+
+_HOSTS_NETWORK = (
+    "The container shares the host's network. Choose its address with --host and --port."
+)
+_SUPERVISED = "modelctl names, supervises and removes the container."
+_REFUSED = {
+    **dict.fromkeys(("-p", "-P", "--publish", "--publish-all", "--pod"), _HOSTS_NETWORK),
+    **dict.fromkeys(("-d", "--detach", "--name", "--restart", "--rm"), _SUPERVISED),
+    **dict.fromkeys(("-t", "-it", "--tty", "--sig-proxy"), _SUPERVISED),
+    "--gpus": "Choose them with modelctl's own --gpus.",
+}
+
+
+def option(words: list[str], *names: str) -> str | None:
+    """The last value of an option, written as one word or two."""
+    values = _values(words, names)
+    return values[-1] if values else None
+
+
+def without(words: list[str], name: str) -> list[str]:
+    pairs = zip(["", *words], words, strict=False)
+    return [word for before, word in pairs if name not in (before, word.partition("=")[0])]
+
+
+def check_engine_args(words: list[str]) -> None:
+    """Refuse what would take the container out of modelctl's sight, or show a secret."""
+    for name in (word.partition("=")[0] for word in words):
+        if name in _REFUSED:
+            raise BadInput(f"engine_args cannot hold {name}.", _REFUSED[name])
+    if (network := option(words, "--network", "--net")) not in (None, "host"):
+        raise BadInput(f"engine_args cannot choose the network {network}.", _HOSTS_NETWORK)
+    for variable, _, value in (pair.partition("=") for pair in _values(words, ("-e", "--env"))):
+        if value and is_secret(variable, value):
+            message = f"engine_args would put {variable} on a command line, for anyone to read."
+            raise BadInput(message, f"Give it to modelctl instead: --env {variable}")
+
+
+def _values(words: list[str], names: tuple[str, ...]) -> list[str]:
+    found = []
+    for word, following in zip(words, [*words[1:], ""], strict=False):
+        name, equals, value = word.partition("=")
+        if name in names:
+            found.append(value if equals else following)
+    return found
+
+
+CDI_FOLDERS = (Path("/etc/cdi"), Path("/var/run/cdi"))
+_SELECTION = "CUDA_VISIBLE_DEVICES"
+
+
+def gpu_options(launch: Launch, engine: Engine) -> list[str]:
+    if launch.server.emulate:
+        return []
+    if AMD_DRIVER.exists():
+        return ["--device=/dev/kfd", "--device=/dev/dri"]
+    if not (devices := _chosen(launch) or (["all"] if visible_gpus({}) else [])):
+        return []
+    if engine.is_podman:
+        return [f"--device=nvidia.com/gpu={device}" for device in devices]
+    # Docker reads the value as a line of CSV, so a list needs quotes of its own.
+    return ["--gpus=all" if devices == ["all"] else f'--gpus="device={",".join(devices)}"']
+
+
+def renumbers_gpus(launch: Launch) -> bool:
+    """Whether the host's indices mean nothing inside, where only its own GPUs are counted."""
+    by_index = launch.env.get(_SELECTION, "")[:1].isdigit()
+    return by_index and bool(_chosen(launch)) and "--privileged" not in launch.server.engine_args
+
+
+def toolkit_problem(engine: Engine) -> BadInput | None:
+    """What is missing for this engine to pass NVIDIA's GPUs in, going by the host's files."""
+    specs = (path for folder in CDI_FOLDERS for path in folder.glob("*") if path.is_file())
+    if any(b"nvidia.com/gpu" in path.read_bytes() for path in specs):
+        return None
+    if not engine.is_podman and shutil.which("nvidia-container-runtime-hook"):
+        return None
+    last_step = (
+        "sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml"
+        if engine.is_podman
+        else "sudo systemctl restart docker"
+    )
+    return BadInput(
+        f"{engine.name} cannot pass GPUs in: NVIDIA's Container Toolkit is not set up for it.",
+        f"Install nvidia-container-toolkit, then: {last_step}",
+        code="missing-toolkit",
+    )
+
+
+def _chosen(launch: Launch) -> list[str]:
+    if "device-ids" in launch.flags:  # they count among all that the host's variable shows
+        return []
+    slices = [name for name in launch.env.get(_SELECTION, "").split(",") if name[:4] == "MIG-"]
+    return launch.gpus or slices
+
+
+def user_options(engine: Engine) -> list[str]:
+    if _is_root_inside(engine):
+        keeps_groups = engine.is_rootless and "crun" in str(
+            engine.info.get("host", {}).get("ociRuntime")
+        )
+        return ["--user=0:0", *(["--group-add=keep-groups"] if keeps_groups else [])]
+    groups = sorted(set(os.getgroups()) - {os.getgid()})
+    return [f"--user={os.getuid()}:{os.getgid()}", *(f"--group-add={group}" for group in groups)]
+
+
+def require_own_user(server: Server, engine: Engine) -> None:
+    """Another user's processes hide their marks and sockets from all but root."""
+    given = option(server.engine_args, "--user", "-u")
+    if given and not _is_root_inside(engine) and given.partition(":")[0] != str(os.getuid()):
+        message = f"modelctl could not watch a container that runs as the user {given}."
+        raise BadInput(message, "Take --user out of engine_args.")
+
+
+def user_variables(server: Server, engine: Engine) -> dict[str, str]:
+    """The image has no home or name for the user, and PyTorch asks for both."""
+    if _is_root_inside(engine):
+        return {}
+    given = {"HOME": str(paths.compile_cache_dir(server.name)), "USER": "modelctl"}
+    return {name: value for name, value in given.items() if name not in server.env}
+
+
+def user_warnings(engine: Engine, mounts: list[Mount]) -> list[str]:
+    """Of the mounts that only a container run as root could use."""
+    if _is_root_inside(engine):
+        return []
+    written = [Path(m.source) for m in mounts if not m.is_volume and "ro" not in m.options]
+    written += [folder / inner for folder in written for inner in ("hub", "hub/.locks")]
+    barred = [path for path in written if path.is_dir() and not os.access(path, os.W_OK)]
+    said = "The container runs as you, and you may not write to {0}. Fix: sudo chown -R $USER {0}"
+    hidden = [
+        m.target for m in mounts if m.target.startswith("/root/") and ".cache" not in m.target
+    ]
+    return [
+        *(said.format(path) for path in barred[:1]),
+        *(
+            f"The container runs as you, and may not reach {path}. Mount it elsewhere."
+            for path in hidden
+        ),
+    ]
+
+
+def _is_root_inside(engine: Engine) -> bool:
+    """A rootless engine maps its containers' root to the user."""
+    return os.getuid() == 0 or engine.is_rootless
+
+
+CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+
+_OF_THE_HOST = ("LANG", "CUDA_VERSION", "CC", "CXX", "PYTHONPATH", "PATH")
+_STEER_THE_CLIENT = ("HOME", "PATH", "TMPDIR", "USER")
+
+
+def portable(shell_env: Mapping[str, str]) -> dict[str, str]:
+    """What of a shell's environment means the same inside. Its paths and libraries do not."""
+    return {
+        name: value
+        for name, value in shell_env.items()
+        if (name in CERTIFICATES and Path(value).exists())
+        or not (value.startswith("/") or _is_of_the_host(name) or is_client_variable(name))
+    }
+
+
+def steers_the_client(name: str) -> bool:
+    """Whether the client needs the host's value, so that the container's must be spelled out."""
+    return name in _STEER_THE_CLIENT or name.startswith(("XDG_", "LD_")) or is_client_variable(name)
+
+
+def env_options(inside: Mapping[str, str]) -> list[str]:
+    options = []
+    for name, value in sorted(inside.items()):
+        if steers_the_client(name) and is_secret(name, value):
+            raise BadInput(
+                f"{name} could reach the container only on a command line.", "Rename it."
+            )
+        options.append(f"--env={name}={value}" if steers_the_client(name) else f"--env={name}")
+    return options
+
+
+def _is_of_the_host(name: str) -> bool:
+    return name in _OF_THE_HOST or name.startswith(("LC_", "LD_", "NVIDIA_"))

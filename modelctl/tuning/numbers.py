@@ -76,7 +76,7 @@ class Quantity(NamedTuple):
     following: str
 
 
-class Reading(NamedTuple):
+class StatedNumbers(NamedTuple):
     """What one statement gives as a number."""
 
     quantities: list[Quantity]
@@ -95,18 +95,18 @@ def whole_quantity(text: str) -> Quantity | None:
     return quantity if is_whole else None
 
 
-def read_numbers(statement: str, question: str, *, declared: bool) -> Reading | None:
+def read_numbers(statement: str, question: str, *, declared: bool) -> StatedNumbers | None:
     """Find the answer among a statement's numbers. None means that it has no number."""
     text = _in_digits(asserted(statement))
     if _VAGUE.search(text):
-        return Reading([])
+        return StatedNumbers([])
     if _EITHER.search(text):  # "3/5 or 0.6" is one answer, and "5 or 6" is none.
         options = [_quantity(number) for number in list(NUMBER.finditer(text))[-2:]]
-        return Reading(options[:1] if len({q.value * q.scale for q in options}) == 1 else [])
+        return StatedNumbers(options[:1] if len({q.value * q.scale for q in options}) == 1 else [])
     clauses = [clause for clause in _NEW_CLAUSE.split(text) if NUMBER.search(clause)]
     if not clauses:
         return (
-            Reading([], is_formula=True)
+            StatedNumbers([], is_formula=True)
             if re.search(r"\\(?:sqrt|pi|infty|d?frac)|[√π∞^]", text)
             else None
         )
@@ -116,11 +116,13 @@ def read_numbers(statement: str, question: str, *, declared: bool) -> Reading | 
     free = [number for number in found if not _is_operand(number)]
     approximations = [_quantity(n) for each in rounded for n in NUMBER.finditer(each)][:1]
     if not free or (before and _is_operand(found[0])):
-        return Reading(approximations, is_formula=True) if found or rounded or before else None
+        return (
+            StatedNumbers(approximations, is_formula=True) if found or rounded or before else None
+        )
     if _TWO_SOLUTIONS.search(text) or _COMPOUND.match(exact.strip()):
-        return Reading([], is_formula=True)
+        return StatedNumbers([], is_formula=True)
     if before or (declared and free[0].start() == 0 and not re.search(r"(?:,| and) -?\d", exact)):
-        return Reading([_quantity(free[0])])
+        return StatedNumbers([_quantity(free[0])])
     # The 30 of "2 hours and 30 minutes" has been read with the 2.
     ends = [len(exact) - len(_quantity(number).following) for number in free]
     free = [n for n, end in zip(free, [0, *ends], strict=False) if n.end() > end]
@@ -130,7 +132,7 @@ def read_numbers(statement: str, question: str, *, declared: bool) -> Reading | 
     free = [number for number in free if number[0] not in given] or free
     if len(free) > 1 and re.search(r"\b(?:is|equals|then) $", exact[: free[-1].start()]):
         free = free[-1:] if " and " not in exact[free[0].end() : free[-1].start()] else free
-    return Reading([_quantity(number) for number in free])
+    return StatedNumbers([_quantity(number) for number in free])
 
 
 def same_quantity(given: Quantity, wanted: Quantity, question: str) -> bool | None:

@@ -132,7 +132,7 @@ def test_nothing_is_learned_from_the_emulator_or_another_compile_state(start, mo
 @pytest.mark.parametrize("text", ["", "[]", '{"format": 1, "starts": [{"model": 1}]}', "[" * 2000])
 def test_a_damaged_store_is_ignored_with_a_note(plan, home, text):
     clean = plan()
-    home.write(measurements.path(), text)
+    home.write(paths.host_state_dir() / "measurements.json", text)
     planned = plan()
     assert "measurements.json is damaged" in planned["warnings"][0]
     assert planned["kv_cache_tokens"] == clean["kv_cache_tokens"]

@@ -23,7 +23,7 @@ LARGEST_FIGURE = 2**44
 
 
 def path() -> Path:
-    return paths.host_state_dir() / "json"
+    return paths.host_state_dir() / "measurements.json"
 
 
 def load() -> tuple[tuple[Measurement, ...], list[str]]:

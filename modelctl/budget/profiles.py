@@ -2,13 +2,12 @@
 
 import json
 import os
-from collections.abc import Collection, Mapping
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
-from modelctl import paths
+from modelctl import paths, schema
 from modelctl.budget.policy import EFFORTS, Profile
 from modelctl.errors import BadInput
 from modelctl.wording import did_you_mean
@@ -18,6 +17,8 @@ NAME_VARIABLE = "MODELCTL_PROFILE"
 CONTENT_VARIABLE = "MODELCTL_PROFILE_JSON"
 
 _LIMITS = ("default", "ceiling", "answer_reserve")
+_TOKENS = "a whole number of tokens, 0 or more"
+_Tokens = Annotated[int, _TOKENS]
 _MAX_FILE_BYTES = 16 * 1024
 
 
@@ -34,12 +35,9 @@ def load_profile(name: str) -> Profile:
         choices = f"Choose from {', '.join(files)}, or add your own in {paths.profiles_dir()}."
         hint = did_you_mean(name, files) or choices
         raise BadInput(f"There is no profile named {name!r}.", hint, code="unknown-profile")
-    try:
-        return _from_table(name, _read(files[name]))
-    except (OSError, ValueError) as error:
-        message = f"{files[name]} is not a valid profile: {error}"
-        hint = f"Edit it. {paths.shipped('profiles') / 'action.toml'} is an example."
-        raise BadInput(message, hint, code="invalid-profile") from None
+    hint = f"Edit it. {paths.shipped('profiles') / 'action.toml'} is an example."
+    with schema.blaming(files[name], "invalid-profile", hint):
+        return _from_table(name, schema.parse_toml(_read(files[name])))
 
 
 def as_environment(profile: Profile) -> dict[str, str]:
@@ -55,50 +53,31 @@ def profile_in_force() -> Profile:
     return load_profile(os.environ.get(NAME_VARIABLE) or DEFAULT_PROFILE)
 
 
-def _read(file: Path) -> dict[str, Any]:
-    import tomllib  # Python 3.10 lacks it, and a server is handed its profile already read.
-
-    if file.stat().st_size > _MAX_FILE_BYTES:
-        raise ValueError(f"it is larger than {_MAX_FILE_BYTES // 1024} KiB.")
+def _read(file: Path) -> str:
     try:
-        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        if file.stat().st_size > _MAX_FILE_BYTES:
+            raise BadInput(f"It is larger than {_MAX_FILE_BYTES // 1024} KiB.")
+        return file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
-        raise ValueError("it is not saved as UTF-8.") from None
-    except RecursionError:
-        raise ValueError("it is nested too deeply.") from None
+        raise BadInput("It is not saved as UTF-8.") from None
+    except OSError as error:
+        raise BadInput(f"It cannot be read: {error.strerror}.") from None
 
 
-def _from_table(name: str, table: dict[str, Any]) -> Profile:
+def _from_table(name: str, table: schema.Table) -> Profile:
     if not table:
-        raise ValueError("it is empty.")
-    _check_keys(table, ("description", *_LIMITS, "efforts"), "key")
-    description, efforts = table.get("description", ""), table.get("efforts", {})
-    if not isinstance(description, str):
-        raise ValueError("description must be text in quotes.")
-    if not isinstance(efforts, dict):
-        raise ValueError("efforts must be a table: [efforts], then lines such as `low = 256`.")
-    if misplaced := [key for key in _LIMITS if key in efforts]:
-        raise ValueError(f"{misplaced[0]} belongs above the [efforts] line.")
-    _check_keys(efforts, EFFORTS, "effort")
+        raise BadInput("It is empty.")
+    limits = dict.fromkeys(_LIMITS, _Tokens)
+    schema.check(table, {"description": str, **limits, "efforts": schema.Table}, noun="key")
+    efforts = table.get("efforts", {})
+    if misplaced := [key for key in limits if key in efforts]:
+        raise BadInput(f"{misplaced[0]} belongs above the [efforts] line.")
+    schema.check(efforts, dict.fromkeys(EFFORTS, _Tokens), noun="effort")
 
-    limits = {key: table[key] for key in _LIMITS if key in table}
-    for key, value in (limits | efforts).items():
-        if type(value) is not int or value < 0:
-            raise ValueError(f"{key} must be a whole number of tokens, 0 or more, not {value!r}.")
-    if "ceiling" in limits:
-        limits.setdefault("default", limits["ceiling"])
-        _check_within(limits["ceiling"], {"default": limits["default"], **efforts})
-    return Profile(name, description, efforts=efforts, **limits)
-
-
-def _check_keys(table: Mapping[str, Any], known: Collection[str], noun: str) -> None:
-    for key in table:
-        if key not in known:
-            advice = did_you_mean(key, known) or f"The {noun}s are {', '.join(known)}."
-            raise ValueError(f"unknown {noun} {key!r}. {advice}")
-
-
-def _check_within(ceiling: int, budgets: Mapping[str, int]) -> None:
-    for key, budget in budgets.items():
-        if budget > ceiling:
-            raise ValueError(f"{key} = {budget} is above the ceiling of {ceiling}.")
+    ceiling = table.get("ceiling")
+    for key, tokens in ({key: table[key] for key in limits if key in table} | efforts).items():
+        if tokens < 0:
+            raise BadInput(f"{key} must be {_TOKENS}, not {tokens}.")
+        if ceiling is not None and tokens > ceiling >= 0 and key != "answer_reserve":
+            raise BadInput(f"{key} = {tokens} is above the ceiling of {ceiling}.")
+    return Profile(name, **{"default": ceiling} | table)

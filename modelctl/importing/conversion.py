@@ -15,7 +15,7 @@ from modelctl.runtimes.secrets import is_secret
 from modelctl.servers.definition import keys
 from modelctl.servers.definition.edits import holds_relative_path
 from modelctl.servers.definition.endpoint import Endpoint
-from modelctl.servers.definition.server import SCALAR_KEYS, Server, gpu_list, name_for
+from modelctl.servers.definition.server import SETTING_TYPES, Server, gpu_list, name_for
 
 _VLLM = runtime_named("vllm")
 _VLLMS_PORT = 8000
@@ -78,7 +78,7 @@ class Conversion:
                 kept |= {key: value} if value else {}
             elif any(_contains(value, secret) for secret in hidden):
                 self.left_out.append(f"the variable {key}, which repeats a secret")
-            elif key in SCALAR_KEYS or not re.fullmatch(r"[A-Za-z_]\w*", key, re.A):
+            elif key in SETTING_TYPES or not re.fullmatch(r"[A-Za-z_]\w*", key, re.A):
                 self.left_out.append(f"the variable {key}, whose name a server's file cannot hold")
             else:
                 kept[key] = value

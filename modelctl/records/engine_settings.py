@@ -1,9 +1,11 @@
 """The settings that a server's engine really runs with, which its responses do not repeat."""
 
 import json
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
+
+from modelctl import schema
 
 FILE_NAME = "in-effect-v1.json"
 
@@ -33,7 +35,6 @@ class EngineSettings:
     @classmethod
     def load(cls, path: Path) -> "EngineSettings | None":
         try:
-            saved = json.loads(path.read_bytes())
-            return cls(**{each.name: saved[each.name] for each in fields(cls)})
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return schema.restore(cls, json.loads(path.read_bytes()))
+        except (FileNotFoundError, ValueError):
             return None

@@ -2,28 +2,21 @@
 
 import ipaddress
 import re
-import tomllib
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from modelctl import paths
+from modelctl import paths, schema
 from modelctl.errors import BadInput
 from modelctl.files import read_settings, write_atomically
 from modelctl.router import presence
 from modelctl.servers.definition import keys, store
 from modelctl.servers.definition.endpoint import LOOPBACK, Endpoint
-from modelctl.wording import did_you_mean, seconds_in
+from modelctl.wording import seconds_in
 
 _MIB = 2**20
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/\s?#]+")
-_KINDS = {
-    str: "text in quotes",
-    int: "a whole number",
-    list: "a list of texts",
-    bool: "true or false",
-}
 
 
 @dataclass(frozen=True)
@@ -31,7 +24,7 @@ class Settings:
     host: str = LOOPBACK
     port: int = 8080
     allow_origins: list[str] = field(default_factory=list)
-    max_wait: str = "10m"
+    max_wait: schema.Duration = "10m"
     max_held: int = 1024
     max_held_mib: int = 256
     max_body_mib: int = 64
@@ -94,9 +87,8 @@ def secrets_path() -> Path:
 
 
 def load() -> Settings:
-    defaults = {item.name: getattr(Settings(), item.name) for item in fields(Settings)}
-    del defaults["api_key"], defaults["key_is_lost"]
-    table = _table(path(), defaults) | _table(secrets_path(), {"api_key": ""})
+    types = schema.types_of(Settings, without=("api_key", "key_is_lost"))
+    table = _table(path(), types) | _table(secrets_path(), {"api_key": str})
     if not table.get("api_key"):
         is_marked = keys.is_marked(_text()) or "api_key" in table
         # An earlier release marked nothing, and left an empty secrets file where it had no key.
@@ -104,10 +96,8 @@ def load() -> Settings:
         last = presence.last() if may_be_lost else None
         table["api_key"] = last.settings["api_key"] if last else None
         table["key_is_lost"] = is_marked and not table["api_key"]
-    try:
+    with schema.blaming(path(), "bad-router-file"):
         return Settings(**table)
-    except BadInput as error:
-        raise BadInput(f"{path()}: {error.message}", error.hint, code="bad-router-file") from None
 
 
 def save(settings: Settings) -> None:
@@ -138,21 +128,11 @@ def _text() -> str:
     return read_settings(path()) if path().exists() else ""
 
 
-def _table(file: Path, examples: dict[str, Any]) -> dict[str, Any]:
-    def wrong(problem: str, hint: str | None = None) -> BadInput:
-        return BadInput(f"{file}: {problem}", hint, code="bad-router-file")
-
-    try:
-        table = tomllib.loads(read_settings(file)) if file.exists() else {}
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise wrong(f"it is not valid TOML: {error}") from None
-    for name, value in table.items():
-        if name == "api_key" and name not in examples:
-            raise wrong("the key is not kept here.", "Delete it, and give it with --api-key.")
-        if name not in examples:
-            hint = did_you_mean(name, examples) or f"Use: {', '.join(examples)}"
-            raise wrong(f"there is no setting {name}.", hint)
-        kind = type(examples[name])
-        if type(value) is not kind or (kind is list and {*map(type, value)} - {str}):
-            raise wrong(f"{name} must be {_KINDS[kind]}.")
+def _table(file: Path, types: dict[str, Any]) -> schema.Table:
+    text = read_settings(file) if file.exists() else ""
+    with schema.blaming(file, "bad-router-file"):
+        table = schema.parse_toml(text)
+        if "api_key" in table and "api_key" not in types:
+            raise BadInput("The key is not kept here.", "Delete it, and give it with --api-key.")
+        schema.check(table, types)
     return table

@@ -20,7 +20,7 @@ def test_a_file_saved_on_windows(write_profile):
 @pytest.mark.parametrize(
     ("content", "explanation"),
     [
-        ("", "it is empty"),
+        ("", "It is empty"),
         ("cieling = 1", "Did you mean ceiling?"),
         ("ceiling = 2k", "line 1"),
         ('ceiling = "2048"', "whole number"),
@@ -41,7 +41,7 @@ def test_a_bad_file_is_explained(write_profile, content, explanation):
     with pytest.raises(BadInput) as caught:
         load_profile("mine")
     assert str(file) in caught.value.message
-    assert explanation in caught.value.message
+    assert explanation in str(caught.value.problem)
 
 
 def test_a_server_keeps_the_profile_it_was_launched_with(write_profile, monkeypatch):
@@ -57,7 +57,7 @@ def test_the_list_survives_a_broken_file(cli, write_profile):
     write_profile("broken", "ceiling =")
     result = cli("profiles", exit=0)
     assert ["ceiling", "2,048", "32,768", "-"] in map(str.split, result.stdout.splitlines())
-    assert "broken.toml is not a valid profile" in result.stderr
+    assert "broken.toml: It is not valid TOML" in result.stderr
 
 
 def test_resolving_a_request_shows_each_step(cli):

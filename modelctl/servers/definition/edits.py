@@ -11,7 +11,7 @@ from modelctl.runtimes import runtime_named
 from modelctl.runtimes.flags import Flags, merged
 from modelctl.servers.definition import keys
 from modelctl.servers.definition.mounts import Mount
-from modelctl.servers.definition.server import LIVE_SETTINGS, SCALAR_KEYS, Server
+from modelctl.servers.definition.server import LIVE_SETTINGS, SETTING_TYPES, Server
 from modelctl.wording import did_you_mean
 
 _PATH_FLAG_ENDINGS = ("-dir", "-path", "file", "uds")
@@ -86,7 +86,7 @@ def _without(server: Server, setting: str) -> Server:
     if key in server.env:
         return replace(server, env={k: v for k, v in server.env.items() if k != key})
     own = {"mount": "mounts", "engine-arg": "engine_args"}.get(key, key.replace("-", "_"))
-    if own in SCALAR_KEYS and own not in ("model", "runtime"):
+    if own in SETTING_TYPES and own not in ("model", "runtime"):
         return replace(server, **{own: getattr(Server(server.name, server.model), own)})
     if flag in server.flags:
         return replace(server, flags={k: v for k, v in server.flags.items() if k != flag})

@@ -1,12 +1,12 @@
 """A launch, which is exactly what runs, and its record. The guard and restarts trust it."""
 
 import json
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar, get_origin
+from typing import Any
 
-from modelctl import paths
-from modelctl.errors import BadInput, ModelctlError
+from modelctl import paths, schema
+from modelctl.errors import ModelctlError
 from modelctl.files import private_dir, write_atomically
 from modelctl.runtimes import RUNTIMES, runtime_named
 from modelctl.runtimes.base import Runtime
@@ -16,7 +16,6 @@ from modelctl.servers.definition.endpoint import Endpoint
 from modelctl.servers.definition.server import Server
 
 FORMAT = 1
-_Stored = TypeVar("_Stored", Server, "Launch")
 
 
 class BadRecord(ModelctlError):
@@ -94,22 +93,11 @@ def read_record(path: Path) -> Launch:
         stored = json.loads(path.read_bytes())
         if stored["format"] > FORMAT:
             raise NewerRecord(f"A newer modelctl wrote {path}.", "Upgrade this one.")
-        server = _built(Server, stored["server"])
-        endpoint = stored["endpoint"] and Endpoint(*stored["endpoint"][: len(Endpoint._fields)])
-        if server.runtime not in RUNTIMES or (endpoint and not isinstance(endpoint.port, int)):
-            raise ValueError
-        return _built(Launch, stored | {"server": server, "endpoint": endpoint})
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, BadInput):
+        launch = schema.restore(Launch, stored)
+        if launch.server.runtime not in RUNTIMES:
+            raise ValueError(launch.server.runtime)
+        return launch
+    except (ValueError, LookupError, TypeError, RecursionError):
         raise BadRecord(f"{path} is damaged.") from None
     except (PermissionError, IsADirectoryError) as error:
         raise BadRecord(f"Cannot read {path}: {error.strerror}.") from None
-
-
-def _built(kind: type[_Stored], stored: dict[str, Any]) -> _Stored:
-    """An object from the keys that this release knows. A later one may have added others."""
-    known = {item.name: item.type for item in fields(kind) if item.name in stored}
-    for key, annotation in known.items():
-        expected = get_origin(annotation) or annotation
-        if expected in (str, list, dict) and not isinstance(stored[key], expected):
-            raise TypeError(key)
-    return kind(**{key: stored[key] for key in known})

@@ -2,14 +2,15 @@
 
 import os
 import re
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path, PurePath
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from modelctl.errors import BadInput
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.flags import Flags, as_word
 from modelctl.runtimes.secrets import MASK, is_secret, masked_value
+from modelctl.schema import Duration, types_of
 from modelctl.servers.definition.mounts import Mount
 from modelctl.wording import seconds_in
 
@@ -29,7 +30,7 @@ class Server:
     runtime: str = "vllm"
     port: int | None = None
     profile: str = "open"
-    gpus: list[int | str] | None = None
+    gpus: Annotated[list[int | str], "a list of indices or UUIDs, such as [0, 1]"] | None = None
     emulate: bool = False
     executable: str | None = None
     directory: str | None = None
@@ -41,12 +42,12 @@ class Server:
     """Launched with nothing of modelctl's inside the runtime."""
 
     on_demand: bool = False
-    idle_stop: str | None = None
+    idle_stop: Duration | None = None
     image: str | None = None
     engine: str | None = None
-    mounts: list[str] = field(default_factory=list)
+    mounts: Annotated[list[str], 'a list, such as ["/data:/data:ro"]'] = field(default_factory=list)
     engine_args: list[str] = field(default_factory=list)
-    load_timeout: str | None = None
+    load_timeout: Duration | None = None
     no_api_key: bool = False
     """Its owner's leave to listen beyond loopback without a key."""
 
@@ -98,8 +99,8 @@ class Server:
         return Path(os.path.expanduser(self.directory or "/"))  # noqa: PTH111 (its user may be gone)
 
 
-_NOT_SCALARS = ("name", "flags", "env", "key_history")
-SCALAR_KEYS = [item.name for item in fields(Server) if item.name not in _NOT_SCALARS]
+SETTING_TYPES = types_of(Server, without=("name", "flags", "env", "key_history"))
+"""The keys that stand above any table in a server's file."""
 
 
 class Change(NamedTuple):
@@ -133,7 +134,7 @@ def name_for(model: str) -> str:
 
 def settings(server: Server) -> dict[str, Any]:
     return {
-        **{key: getattr(server, key) for key in SCALAR_KEYS},
+        **{key: getattr(server, key) for key in SETTING_TYPES},
         **{f"--{name}": value for name, value in server.flags.items()},
         **{f"env {key}": value for key, value in server.env.items()},
     }

@@ -1,49 +1,38 @@
 """The TOML form of a server. People edit it, so a rewrite keeps their comments and spelling."""
 
 import json
-import tomllib
 from collections.abc import Callable, MutableMapping
 from pathlib import Path
 from typing import Any
 
-from modelctl import paths
+from modelctl import paths, schema
 from modelctl.errors import BadInput
 from modelctl.files import read_settings
 from modelctl.runtimes import RUNTIMES, runtime_named
 from modelctl.runtimes.flags import Flags, as_word
 from modelctl.runtimes.secrets import holds_secret, is_secret
+from modelctl.schema import Table
 from modelctl.servers.definition import keys
-from modelctl.servers.definition.server import SCALAR_KEYS, Server
-from modelctl.wording import did_you_mean
+from modelctl.servers.definition.server import SETTING_TYPES, Server
 
-Table = dict[str, Any]
-
-_TEXT = (str, "text in quotes")
-_TYPES: dict[str, tuple[type, str]] = {
-    **dict.fromkeys(SCALAR_KEYS, _TEXT),
-    "port": (int, "a number without quotes"),
-    "gpus": (list, "a list, such as [0, 1]"),
-    **dict.fromkeys(("emulate", "plain", "on_demand", "no_api_key"), (bool, "true or false")),
-    **dict.fromkeys(("idle_stop", "load_timeout"), (str, 'a time in quotes, such as "15m"')),
-    "mounts": (list, 'a list, such as ["/data:/data:ro"]'),
-    "engine_args": (list, 'a list, such as ["--memory", "64g"]'),
-    **{key: (dict, f"a table, headed [{key}]") for key in ("env", *RUNTIMES)},
-}
+_SECTIONS = dict.fromkeys(("env", *RUNTIMES), Table)
 # Files from before these were settings may hold variables of the same names.
 _ALSO_VARIABLES = {"image", "engine", "mounts", "plain"}
 
 
 def read(name: str, path: Path, secrets_path: Path) -> Server:
     text = read_settings(path)
-    table, secrets = _parse(text, path), _read_secrets(secrets_path)
-    try:
+    secrets_text = read_settings(secrets_path) if secrets_path.exists() else ""
+    with schema.blaming(secrets_path, "bad-server-file", "Correct the file, or put back a copy."):
+        secrets = schema.parse_toml(secrets_text)
+        types = _SECTIONS | {"key_history": str}
+        schema.check({key: secrets[key] for key in types if key in secrets}, types)
+    with schema.blaming(path, "bad-server-file", "Correct the file, and run the command again."):
+        table = schema.parse_toml(text)
         _check(table)
         server = _server(name, table, secrets)
-        is_lost = (keys.is_marked(text) or keys.is_expected(server)) and not keys.saved(server)
-        return keys.lost(server) if is_lost else server
-    except BadInput as error:
-        hint = error.hint or "Correct the file, and run the command again."
-        raise BadInput(f"{path}: {error.message}", hint, code="bad-server-file") from None
+    is_lost = (keys.is_marked(text) or keys.is_expected(server)) and not keys.saved(server)
+    return keys.lost(server) if is_lost else server
 
 
 def tables(server: Server) -> tuple[Table, Table]:
@@ -51,7 +40,7 @@ def tables(server: Server) -> tuple[Table, Table]:
     defaults = Server(server.name, server.model)
     public: Table = {
         key: getattr(server, key)
-        for key in SCALAR_KEYS
+        for key in SETTING_TYPES
         if key in ("model", "profile") or getattr(server, key) != getattr(defaults, key)
     }
     is_noted = server.key_history not in (None, "lost")  # the public file's mark tells of a loss
@@ -75,7 +64,7 @@ def rewritten(text: str, wanted: Table, server: Server) -> str:
     sections = [key for key in (server.runtime, "env") if key in wanted or key in document]
     for key in [key for key in document if key not in wanted and key not in sections]:
         del document[key]
-    for key in SCALAR_KEYS:
+    for key in SETTING_TYPES:
         if key in wanted and document.get(key) != wanted[key]:
             document[key] = wanted[key]
 
@@ -117,49 +106,20 @@ def _toml_value(value: Any) -> Any:
     return table
 
 
-def _read_secrets(path: Path) -> Table:
-    secrets = _parse(read_settings(path), path) if path.exists() else {}
-    if wrong := [key for key in ("env", *RUNTIMES) if not isinstance(secrets.get(key, {}), dict)]:
-        message = f"{path}: {wrong[0]} must be a table, headed [{wrong[0]}]."
-        raise BadInput(message, "Correct the file, or put back a copy.", code="bad-server-file")
-    return secrets
-
-
-def _parse(text: str, path: Path) -> Table:
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        problem = str(error)
-    except RecursionError:
-        problem = "it is nested too deeply"
-    hint = 'Text needs straight quotes, as in model = "Qwen/Qwen3-8B", and a key may appear once.'
-    raise BadInput(f"{path} is not valid TOML: {problem}.", hint, code="bad-server-file")
-
-
 def _check(table: Table) -> None:
     runtime = table.get("runtime", "vllm")
     if runtime not in RUNTIMES:
         raise BadInput(f"runtime must be {' or '.join(RUNTIMES)}.")
-    for key, value in table.items():
-        if key not in _TYPES:
-            hint = did_you_mean(key.lower(), _TYPES) or f"A runtime's flags go under [{runtime}]."
-            raise BadInput(f"There is no setting {key!r}.", hint)
-        kind, wording = _TYPES[key]
-        if type(value) is not kind:
-            raise BadInput(f"{key} must be {wording}.")
-        if key in RUNTIMES and key != runtime:
-            raise BadInput(f"[{key}] would be ignored.", f'Set runtime = "{key}", or remove it.')
+    hint = f"A runtime's flags go under [{runtime}]."
+    schema.check(table, SETTING_TYPES | _SECTIONS, unknown_hint=hint)
+    if other := next((key for key in RUNTIMES if key in table and key != runtime), None):
+        raise BadInput(f"[{other}] would be ignored.", f'Set runtime = "{other}", or remove it.')
     if "model" not in table:
         raise BadInput("It names no model.", 'Add, above any [table]: model = "Qwen/Qwen3-8B"')
-    if any(type(gpu) not in (int, str) for gpu in table.get("gpus", [])):
-        raise BadInput("gpus must hold indices or UUIDs, such as [0, 1].")
-    for key in ("mounts", "engine_args"):
-        if any(type(item) is not str for item in table.get(key, [])):
-            raise BadInput(f"Each item of {key} must be text in quotes.")
 
 
 def _server(name: str, table: Table, secrets: Table) -> Server:
-    scalars = {key: table[key] for key in SCALAR_KEYS if key in table}
+    scalars = {key: table[key] for key in SETTING_TYPES if key in table}
     runtime = runtime_named(table.get("runtime", "vllm"))
     flags: Flags = {}
     env: dict[str, str] = {}
@@ -169,7 +129,7 @@ def _server(name: str, table: Table, secrets: Table) -> Server:
     # A line added at the end of the file lands in its last table.
     as_keys = {name.replace("-", "_") for name in flags}
     for section, names in ((runtime.name, as_keys), ("env", env.keys() - _ALSO_VARIABLES)):
-        if misplaced := [key for key in SCALAR_KEYS if key in names]:
+        if misplaced := [key for key in SETTING_TYPES if key in names]:
             hint = f"Move it above the first [table] heading, out of [{section}]."
             raise BadInput(f"{misplaced[0]} is a setting of the server itself.", hint)
     return Server(name, **scalars, flags=flags, env=env, key_history=secrets.get("key_history"))

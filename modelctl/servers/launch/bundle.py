@@ -16,7 +16,7 @@ from modelctl import paths
 
 _CONTENTS = {
     "modelctl": [
-        *("__init__.py", "access.py", "errors.py", "paths.py", "wording.py"),
+        *("__init__.py", "access.py", "errors.py", "paths.py", "schema.py", "wording.py"),
         *("plugin/**/*.py", "budget/*.py", "records/**/*.py"),
     ],
     "modelctl_kernels": ["**/*.py"],

@@ -33,7 +33,7 @@ def api(module_home, tiny_model):
     file = model / "tokenizer_config.json"
     config = json.loads(file.read_text()) | {"response_template": RESPONSE_TEMPLATE}
     file.write_text(json.dumps(config))
-    home.write(".config/modelctl/profiles/tight.toml", "ceiling = 8\n[efforts]\nlow = 3\n")
+    home.write(".config/modelctl/profiles/tight.toml", "ceiling = 12\n[efforts]\nlow = 3\n")
     forced = json.dumps({"reasoning_end_str": "</think>"})
     tools = ["--enable-auto-tool-choice", "--tool-call-parser", "hf"]
     with started(home, model, "--profile", "tight", "--reasoning-config", forced, *tools) as api:
@@ -44,7 +44,7 @@ def api(module_home, tiny_model):
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 def test_the_profile_holds(api, stream):
     assert api.chat(stream=stream, reasoning_effort="low") == (thought(3), "42")
-    assert api.chat(stream=stream, thinking_token_budget=99) == (thought(8), "42")
+    assert api.chat(stream=stream, thinking_token_budget=99) == (thought(12), "42")
     assert api.responses(stream=stream, reasoning={"effort": "low"}) == (thought(3), "42")
 
 

@@ -73,6 +73,18 @@ class Runtime(ABC):
 
     has_emulator = False
 
+    runs_plugin = False
+    """Whether modelctl's plugin can run inside it: the gate, the recorder and the kernel."""
+
+    gives_token_ids = False
+    """Whether a request can have its token ids and its own budget, as `check` and `tune` need."""
+
+    has_memory_plan = False
+    """Whether the planner follows its allocator."""
+
+    tested_release: tuple[int, int] | None = None
+    """The release whose internals the plugin is tested with."""
+
     key_variable: str | None = None
     """The variable from which it takes an API key when it is given no --api-key."""
 
@@ -140,6 +152,14 @@ class Runtime(ABC):
     def model_names(self, model: str, flags: Flags) -> list[str]:
         """All that a request may give as its `model`: served names, then adapters."""
         return [self.served_name(model, flags)]
+
+    def reads_gpu_uuids(self, install: Install) -> bool:
+        """Whether CUDA_VISIBLE_DEVICES may hold UUIDs, and not only indices."""
+        return False
+
+    def loads_any_address(self, flags: Flags) -> bool:
+        """Whether it may have a loader for a model's URL of a scheme that modelctl does not know."""
+        return True
 
     def sleep_path(self, env: Mapping[str, str]) -> str | None:
         """The route that says whether the engine sleeps, if a client can put it to sleep."""

@@ -15,12 +15,13 @@ from modelctl.runtimes.metrics import Load, Metrics
 from modelctl.runtimes.secrets import holds_secret
 from modelctl.runtimes.vllm import arguments, exposure, installed_flags
 from modelctl.runtimes.vllm.failures import FAILURES
-from modelctl.runtimes.vllm.flag_table import FLAGS
+from modelctl.runtimes.vllm.flag_table import FLAGS, TESTED_RELEASE
 
 if TYPE_CHECKING:
     from modelctl.runtimes.extras import LaunchContext, LaunchExtras
 
 _CERTIFICATE_REQUIRED = 2
+_READS_UUIDS = (0, 35)
 
 
 class Vllm(Runtime):
@@ -31,7 +32,8 @@ class Vllm(Runtime):
     engine_probe_path = "/health_generate?timeout_s={seconds}"
     engine_ping_path = "/health_generate"
     load_timeout_variable = "VLLM_ENGINE_READY_TIMEOUT_S"
-    has_emulator = True
+    has_emulator = runs_plugin = gives_token_ids = has_memory_plan = True
+    tested_release = TESTED_RELEASE
     key_variable = "VLLM_API_KEY"
     failures = FAILURES
     cache_variables = {  # noqa: RUF012
@@ -103,6 +105,12 @@ class Vllm(Runtime):
     def model_names(self, model: str, flags: Flags) -> list[str]:
         adapters = map(arguments.adapter_name, flags.get("lora-modules", []))
         return [*map(str, flags.get("served-model-name", [model])), *filter(None, adapters)]
+
+    def reads_gpu_uuids(self, install: Install) -> bool:
+        return install.release >= _READS_UUIDS
+
+    def loads_any_address(self, flags: Flags) -> bool:
+        return "load-format" in flags
 
     def sleep_path(self, env: Mapping[str, str]) -> str | None:
         return "/is_sleeping" if env.get("VLLM_SERVER_DEV_MODE", "0") != "0" else None

@@ -22,7 +22,7 @@ from modelctl.runtimes.extras import LaunchContext
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.vllm.abilities import has_v2_processors
 from modelctl.runtimes.vllm.arguments import to_words
-from modelctl.runtimes.vllm.features import features
+from modelctl.runtimes.vllm.extras import features
 from modelctl.servers import gate
 from modelctl.servers.launch.bundle import bundle_with
 from tests.support.home import temporary_root, variables

@@ -25,7 +25,7 @@ class Profile:
 
 
 @dataclass(frozen=True)
-class Step:
+class BudgetStep:
     """The budget after one rule has acted. None is no cap."""
 
     budget: int | None
@@ -43,17 +43,17 @@ def resolve(profile: Profile, ask: Ask, *, forced_tokens: int) -> int | None:
     return steps(profile, ask, forced_tokens=forced_tokens)[-1].budget
 
 
-def steps(profile: Profile, ask: Ask, *, forced_tokens: int) -> list[Step]:
+def steps(profile: Profile, ask: Ask, *, forced_tokens: int) -> list[BudgetStep]:
     """What was asked for, then each limit that lowered it."""
     taken = [_asked(profile, ask)]
     if _exceeds(taken[-1].budget, profile.ceiling):
-        taken.append(Step(profile.ceiling, "clamped to the ceiling"))
+        taken.append(BudgetStep(profile.ceiling, "clamped to the ceiling"))
     if taken[-1].budget is not None and profile.answer_reserve is not None and ask.max_tokens:
         reserve = min(profile.answer_reserve, ask.max_tokens // 2)
         room = max(ask.max_tokens - reserve - forced_tokens, 0)
         if _exceeds(taken[-1].budget, room):
             kept = f"{forced_tokens:,} for the forced text and {reserve:,} for the answer"
-            taken.append(Step(room, f"shrunk to keep {kept}"))
+            taken.append(BudgetStep(room, f"shrunk to keep {kept}"))
     return taken
 
 
@@ -61,16 +61,18 @@ def is_budget(value: object) -> bool:
     return type(value) is int and value >= UNLIMITED
 
 
-def _asked(profile: Profile, ask: Ask) -> Step:
+def _asked(profile: Profile, ask: Ask) -> BudgetStep:
     if ask.budget is not None:
-        return Step(None if ask.budget == UNLIMITED else ask.budget, "the request's own budget")
+        return BudgetStep(
+            None if ask.budget == UNLIMITED else ask.budget, "the request's own budget"
+        )
     if ask.effort is None:
-        return Step(profile.default, "the default, as nothing was asked")
+        return BudgetStep(profile.default, "the default, as nothing was asked")
     if ask.effort == "none":
-        return Step(0, "effort none")
+        return BudgetStep(0, "effort none")
     if ask.effort in profile.efforts:
-        return Step(profile.efforts[ask.effort], f"effort {ask.effort}")
-    return Step(profile.default, f"the default, as the profile has no effort {ask.effort}")
+        return BudgetStep(profile.efforts[ask.effort], f"effort {ask.effort}")
+    return BudgetStep(profile.default, f"the default, as the profile has no effort {ask.effort}")
 
 
 def _exceeds(budget: int | None, limit: int | None) -> bool:

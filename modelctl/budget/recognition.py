@@ -15,7 +15,7 @@ from modelctl.budget.families import (
     PARSERS_WITHOUT_MARKERS,
     SUFFIXED_MARKERS,
 )
-from modelctl.budget.template import Reading, SpecialTokens, read_template
+from modelctl.budget.template import SpecialTokens, TemplateFacts, read_template
 from modelctl.budget.template.tags import NOT_THINKING
 
 _CHATML, _DEEPSEEK = "<|im_start|>", "<\uff5cAssistant\uff5c>"
@@ -93,7 +93,7 @@ class Model:
         return PurePath(self.name).name
 
     @property
-    def reading(self) -> Reading:
+    def reading(self) -> TemplateFacts:
         is_unused = self.is_of_type(_NEVER_USE_A_TEMPLATE)
         return read_template("" if is_unused else self.template, self.special_tokens)
 
@@ -135,11 +135,6 @@ def splits_at(parser: str, end: str | None) -> bool:
         return True
     bare = re.sub(r":\w+>", ">", end) if parser in SUFFIXED_MARKERS else end
     return FAMILIES[parser].end == bare
-
-
-def effort_map(template: str) -> dict[str, str]:
-    """For a template that raises on efforts it does not know: each of those to its nearest."""
-    return dict(read_template(template).efforts)
 
 
 def _reasons_unseen(model: Model) -> bool:

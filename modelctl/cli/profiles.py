@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from modelctl import paths
-from modelctl.budget.policy import EFFORTS, Ask, Profile, Step, steps
+from modelctl.budget.policy import EFFORTS, Ask, BudgetStep, Profile, steps
 from modelctl.budget.profiles import DEFAULT_PROFILE, load_profile, profile_files
 from modelctl.cli import output
 from modelctl.cli.options import Json
@@ -60,11 +60,11 @@ def _all_valid() -> list[Profile]:
         try:
             profiles.append(load_profile(name))
         except BadInput as error:
-            output.warn(error.message)
+            output.warn(str(error.problem))
     return profiles
 
 
-def _describe(profile: Profile, taken: list[Step]) -> dict[str, Any]:
+def _describe(profile: Profile, taken: list[BudgetStep]) -> dict[str, Any]:
     resolved = {"budget": taken[-1].budget, "steps": [asdict(step) for step in taken]}
     return asdict(profile) | {"file": str(profile_files()[profile.name]), "resolved": resolved}
 
@@ -96,7 +96,7 @@ def _print_budgets(profiles: list[Profile]) -> None:
     output.say("")
 
 
-def _print_resolutions(resolved: dict[str, list[Step]]) -> None:
+def _print_resolutions(resolved: dict[str, list[BudgetStep]]) -> None:
     for name, taken in resolved.items():
         budget = taken[-1].budget
         output.say(f"{name}: {'no cap' if budget is None else counted(budget, 'thinking token')}")

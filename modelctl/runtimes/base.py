@@ -1,24 +1,26 @@
 """What modelctl needs to know about a runtime. Nothing here touches a process or a socket."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from modelctl.errors import Problem
-from modelctl.runtimes.command_line import Line
-from modelctl.runtimes.flags import Flags
-from modelctl.runtimes.inputs import Input
+from modelctl.runtimes.command_line import CommandLine
+from modelctl.runtimes.flags import Flags, KnownFlags
 from modelctl.runtimes.install import Install, RunPython
-from modelctl.runtimes.known_flags import KnownFlags
 from modelctl.runtimes.logs import KnownFailure
 from modelctl.runtimes.metrics import Load, Metrics
 
 if TYPE_CHECKING:
     from modelctl.runtimes.extras import LaunchContext, LaunchExtras
 
+TLS_FILES = ("ssl-certfile", "ssl-keyfile", "ssl-ca-certs")
 
-class Command(NamedTuple):
+
+class ServeCommand(NamedTuple):
     argv: list[str]
     secret_env: dict[str, str]
     """What the secret flags became, since anyone on the machine can read a command line."""
@@ -26,7 +28,7 @@ class Command(NamedTuple):
     secret_files: dict[str, str]
     """By path: the same, for a runtime that reads them from no variable."""
 
-    def with_config(self, secrets: Mapping[str, Any], private_dir: Path) -> "Command":
+    def with_config(self, secrets: Mapping[str, Any], private_dir: Path) -> "ServeCommand":
         """The command, reading these flags from a --config file that only its owner can read."""
         if not secrets:
             return self
@@ -34,7 +36,14 @@ class Command(NamedTuple):
 
         path = str(private_dir / "secret-flags.yaml")
         text = yaml.safe_dump(dict(secrets), sort_keys=False)
-        return Command([*self.argv, "--config", path], self.secret_env, {path: text})
+        return ServeCommand([*self.argv, "--config", path], self.secret_env, {path: text})
+
+
+class Input(NamedTuple):
+    """A file or folder that a launch will read, and the setting that names it."""
+
+    setting: str
+    path: str
 
 
 class Rank(NamedTuple):
@@ -102,7 +111,7 @@ class Runtime(ABC):
     tested_flags: KnownFlags
 
     @abstractmethod
-    def read_line(self, words: Sequence[str], known: KnownFlags) -> Line:
+    def read_line(self, words: Sequence[str], known: KnownFlags) -> CommandLine:
         """A pasted command line, as the release with those flags would read it."""
 
     def parse(self, words: Sequence[str]) -> tuple[str | None, Flags]:
@@ -129,7 +138,9 @@ class Runtime(ABC):
         """What modelctl's features add to a launch. Their code is loaded here, on use."""
 
     @abstractmethod
-    def command(self, install: Install, model: str, flags: Flags, private_dir: Path) -> Command: ...
+    def command(
+        self, install: Install, model: str, flags: Flags, private_dir: Path
+    ) -> ServeCommand: ...
 
     @abstractmethod
     def inputs(self, flags: Flags, environ: Mapping[str, str]) -> Iterator[Input]:
@@ -158,7 +169,7 @@ class Runtime(ABC):
         return False
 
     def loads_any_address(self, flags: Flags) -> bool:
-        """Whether it may have a loader for a model's URL of a scheme that modelctl does not know."""
+        """Whether it may have a loader for a kind of URL that modelctl does not know."""
         return True
 
     def sleep_path(self, env: Mapping[str, str]) -> str | None:
@@ -180,3 +191,35 @@ class Runtime(ABC):
     def unplanned(self, flags: Flags) -> GpuNeeds | None:
         """None where the memory plan models this runtime."""
         return None
+
+
+def always_paths(flags: Flags, *names: str) -> Iterator[Input]:
+    return (Input(f"--{name}", str(flags[name])) for name in names if _is_set(flags.get(name)))
+
+
+def maybe_paths(flags: Flags, *names: str) -> Iterator[Input]:
+    """For flags that also take a Hub id, a module, a built-in's name or a template's text."""
+    for name in names:
+        for text in _locations(flags.get(name)):
+            is_file = text.endswith((".py", ".jinja", ".json")) or text.count("/") > 1
+            is_text = "{" in text or "\n" in text or "://" in text
+            if (text.startswith(("/", "./", "../", "~")) or is_file) and not is_text:
+                yield Input(f"--{name}", text)
+
+
+def _is_set(value: Any) -> bool:
+    return value not in (None, "", "None")
+
+
+def _locations(value: Any) -> Iterator[str]:
+    """Where a value says to look: itself, each adapter's NAME=PATH, or the path in its JSON."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        yield from _locations(value.get("path") or value.get("lora_path") or value.get("model"))
+    elif isinstance(value, list):
+        for adapter in map(str, value):
+            described = adapter.partition("=")[2] or adapter
+            with suppress(ValueError, RecursionError):
+                described = json.loads(adapter)
+            yield from _locations(described)

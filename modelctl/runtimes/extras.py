@@ -68,3 +68,12 @@ class LaunchExtras:
     def applied_to(self, flags: Flags) -> Flags:
         extended = {name: [*flags.get(name, []), *more] for name, more in self.appended.items()}
         return flags | self.flags | extended
+
+
+def nothing_to_cap(profile: Profile) -> LaunchExtras:
+    """Warn that a profile with caps was given to a model that does not reason."""
+    warning = (
+        f"Profile {profile.name} has no effect, because this does not look like a reasoning "
+        "model. If it is one, name its parser with --reasoning-parser."
+    )
+    return LaunchExtras(warnings=[warning] if profile.caps_unasked else [])

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from modelctl.errors import BadInput
-from modelctl.runtimes.known_flags import KnownFlags
+from modelctl.runtimes.flags import KnownFlags
 
 RunPython = Callable[[str, str], str]
 """Runs code in the runtime's Python, showing a step meanwhile. A failure gives no output."""

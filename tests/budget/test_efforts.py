@@ -8,7 +8,7 @@ from modelctl.budget.profiles import load_profile
 from modelctl.budget.recognition import Model
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.reasoning import ReasoningSetup
-from modelctl.runtimes.vllm.budgeting import advice
+from modelctl.runtimes.vllm.budgeting import effort_map
 from tests.budget.templates import MARKERS_BY_EFFORT
 
 MAP = "reasoning-effort-map"
@@ -31,7 +31,7 @@ def test_an_effort_is_capped_or_warned_of(tmp_path, profile, users_own, can_map,
     setup = ReasoningSetup(
         Model(template=MARKERS_BY_EFFORT), {MAP: users_own}, was_read=True, pools=False
     )
-    additions = advice.effort_map(load_profile(profile), setup, install)
+    additions = effort_map(load_profile(profile), setup, install)
     assert additions.flags.get(MAP) == renamed
     expected = ["No budget acts at the efforts low"] if warns else []
     assert [warning.partition(",")[0] for warning in additions.warnings] == expected

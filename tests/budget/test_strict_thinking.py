@@ -7,7 +7,7 @@ import pytest
 from modelctl.budget.profiles import load_profile
 from modelctl.checkpoint import open_checkpoint
 from modelctl.errors import BadInput
-from modelctl.runtimes.sglang.strict_thinking import strict_thinking
+from modelctl.runtimes.sglang.extras import strict_thinking
 from tests.budget.templates import ALWAYS_OPENS, QWEN3, SHAPES
 
 SMOLLM3 = ["<think>", "</think>", "<tool_call>", "</tool_call>", "<|im_end|>", "<|end_of_text|>"]

@@ -41,7 +41,7 @@ def test_the_switch(shape, switch):
 
 def test_an_effort_that_means_none_is_found():
     picky = "{{ 1 / (reasoning_effort | default('low') in ('no_think', 'low', 'high')) }}"
-    assert recognition.effort_map(picky + template()) == {
+    assert read_template(picky + template()).efforts == {
         **{"none": "no_think", "minimal": "low"},
         **dict.fromkeys(("medium", "xhigh", "max"), "high"),
     }
@@ -49,7 +49,7 @@ def test_an_effort_that_means_none_is_found():
 
 def test_a_rejected_effort_becomes_one_with_the_usual_markers():
     tags = "{{ '<think' + {'low': '_fast>', 'high': '>'}[reasoning_effort | default('high')] }}"
-    efforts = recognition.effort_map(template(prompt=tags))
+    efforts = read_template(template(prompt=tags)).efforts
     assert (efforts["none"], efforts["minimal"], "low" in efforts) == ("high", "high", False)
 
 

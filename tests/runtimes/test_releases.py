@@ -17,7 +17,7 @@ from modelctl.errors import BadInput
 from modelctl.runtimes.extras import LaunchContext
 from modelctl.runtimes.install import Install, find_install
 from modelctl.runtimes.vllm import abilities
-from modelctl.runtimes.vllm.features import features
+from modelctl.runtimes.vllm.extras import features
 from modelctl.servers.launch.bundle import bundle_with
 from tests.budget.templates import QWEN3
 from tests.conftest import require_vllm

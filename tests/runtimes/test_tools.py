@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from modelctl.budget.profiles import load_profile
-from modelctl.budget.template.sandbox import Template
+from modelctl.budget.template.conversations import Template
 from modelctl.checkpoint import open_checkpoint
 from modelctl.errors import BadInput
 from modelctl.runtimes import runtime_named

@@ -22,7 +22,7 @@ from modelctl.plugin import parsers  # noqa: F401 (registers the budgeted ones)
 from modelctl.runtimes.chat_template import added_tokens, chat_template, tokenizer_config
 from modelctl.runtimes.extras import LaunchContext
 from modelctl.runtimes.install import find_install
-from modelctl.runtimes.vllm.features import features
+from modelctl.runtimes.vllm.extras import features
 
 PROPERTIES = {
     "city": {"type": "string", "description": "Where."},

@@ -44,7 +44,7 @@ class ToolUse:
 
 
 @dataclass(frozen=True)
-class Reading:
+class TemplateFacts:
     start: str | None = None
     end: str | None = None
     forced: str | None = None
@@ -67,23 +67,23 @@ class Reading:
 
 
 @cache
-def read_template(template: str, special_tokens: SpecialTokens = ()) -> Reading:
+def read_template(template: str, special_tokens: SpecialTokens = ()) -> TemplateFacts:
     if not template:
-        return Reading()
+        return TemplateFacts()
     if len(template) > MAX_CHARACTERS:
-        return Reading(error=f"is longer than {MAX_CHARACTERS:,} characters")
+        return TemplateFacts(error=f"is longer than {MAX_CHARACTERS:,} characters")
     child = subprocess.run(
         [sys.executable, "-P", "-m", __name__],
         input=json.dumps([template, dict(special_tokens)]).encode(),
         capture_output=True,
     )
     if child.returncode < 0:
-        return Reading(error=f"takes more than {MAX_CPU_SECONDS} seconds to render")
+        return TemplateFacts(error=f"takes more than {MAX_CPU_SECONDS} seconds to render")
     if child.returncode:
         cause = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        return Reading(error=f"could not be rendered ({cause})")
+        return TemplateFacts(error=f"could not be rendered ({cause})")
     found = json.loads(child.stdout)
     nested = {"switch": Switch, "tools": ToolUse}
-    return Reading(
+    return TemplateFacts(
         **found | {key: kind(**found[key]) for key, kind in nested.items() if found[key]}
     )

@@ -5,10 +5,9 @@ import resource
 import sys
 from dataclasses import asdict, replace
 
-from modelctl.budget.template import MAX_CPU_SECONDS, MAX_MEMORY_BYTES, Reading
-from modelctl.budget.template.calls import read_tool_use
-from modelctl.budget.template.probes import read
-from modelctl.budget.template.sandbox import Template
+from modelctl.budget.template import MAX_CPU_SECONDS, MAX_MEMORY_BYTES, TemplateFacts
+from modelctl.budget.template.conversations import Template
+from modelctl.budget.template.probes import read, read_tool_use
 
 _LONGEST_MESSAGE = 200
 
@@ -22,11 +21,11 @@ def main() -> None:
         tools = read_tool_use(template)
         reading = read(template)
     except MemoryError:
-        reading = Reading(error=f"needs more than {MAX_MEMORY_BYTES // 2**30} GiB to render")
+        reading = TemplateFacts(error=f"needs more than {MAX_MEMORY_BYTES // 2**30} GiB to render")
     except Exception as error:
         line = f" on line {error.lineno}" if hasattr(error, "lineno") else ""
         message = " ".join(str(error).split())[:_LONGEST_MESSAGE]
-        reading = Reading(error=f"raises {type(error).__name__}{line} ({message})")
+        reading = TemplateFacts(error=f"raises {type(error).__name__}{line} ({message})")
     json.dump(asdict(replace(reading, tools=tools)), sys.stdout)
 
 

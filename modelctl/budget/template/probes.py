@@ -1,20 +1,23 @@
-"""From a template's renderings to its markers, and to what it writes after reasoning.
+"""What a template's renderings show: its markers, the text after reasoning, and its tool calls.
 
 Markers that a probe puts into a message prove nothing, since most templates copy them through.
 """
 
+import json
 import re
+from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
-from modelctl.budget.template import Reading, tags
+from modelctl.budget.template import ARGUMENT, FUNCTION, TOOL, VALUE, TemplateFacts, ToolUse, tags
 from modelctl.budget.template.conversations import (
     ANSWER,
     QUESTION,
     THOUGHT,
     Conversations,
+    Template,
     Variables,
 )
-from modelctl.budget.template.sandbox import Template
 from modelctl.budget.template.switches import (
     efforts_with_other_markers,
     find_switch,
@@ -25,14 +28,18 @@ from modelctl.budget.template.tags import TAG, Pair
 _LONGEST_HEADER = 1024
 _KEEPS_HISTORY = re.compile(r"(keep|preserve|include|clear|drop|strip|truncate).*(think|reason)")
 
+_ID, _RESULT = "call7f123", "Result7f"
+"""Mistral's templates insist on an id of nine characters."""
+_LONGEST = 20_000
 
-class Found(NamedTuple):
+
+class _Found(NamedTuple):
     pair: Pair
     forced: str | None = None
     lead: str = ""
 
 
-def read(template: Template) -> Reading:
+def read(template: Template) -> TemplateFacts:
     probes = Conversations(template)
     switch = find_switch(probes)
     on = {switch.name: switch.on} if switch else {}
@@ -49,13 +56,13 @@ def read(template: Template) -> Reading:
     in_turns = (_in_finished_turn(probes, ending, keep | on) for keep in _ways_to_keep(template))
     found = next(filter(None, in_turns), None) or in_prompt or _empty_block(probes, on)
     if found is None and "</think>" in template.literals:
-        found = Found(Pair("<think>", "</think>"))  # Only looked for, to strip past reasoning.
+        found = _Found(Pair("<think>", "</think>"))  # Only looked for, to strip past reasoning.
     efforts = rejected_efforts(probes)
     if found is None or (not switch and _is_closed(ending, found.pair)):
-        return Reading(header=ending[-_LONGEST_HEADER:], switch=switch, efforts=efforts)
+        return TemplateFacts(header=ending[-_LONGEST_HEADER:], switch=switch, efforts=efforts)
     start, end = found.pair
     header = ending.rpartition(start)[0] if start in ending else ending
-    return Reading(
+    return TemplateFacts(
         start,
         end,
         found.forced,
@@ -80,16 +87,16 @@ def _is_closed(ending: str, pair: Pair) -> bool:
     return bool(opens) and rest.lstrip().startswith(pair.end)
 
 
-def _in_finished_turn(probes: Conversations, ending: str, on: Variables) -> Found | None:
+def _in_finished_turn(probes: Conversations, ending: str, on: Variables) -> _Found | None:
     call = next(probes.calling(on), None)
     for turn in probes.answered(on):
         if pair := _pair_around(probes, *turn, ending, on):
             forced = _until_a_choice(turn.after, pair, ending, call and call.after)
-            return Found(pair, forced, lead=turn.after.partition(pair.end)[2].strip())
+            return _Found(pair, forced, lead=turn.after.partition(pair.end)[2].strip())
     # Some templates keep reasoning only in a turn that calls a tool.
     if call and (pair := tags.mirrored_pair(*call)):
         thought_end, _, rest = call.after.partition(pair.end)
-        return Found(pair, thought_end + pair.end + rest.removesuffix(rest.lstrip()))
+        return _Found(pair, thought_end + pair.end + rest.removesuffix(rest.lstrip()))
     return None
 
 
@@ -121,7 +128,7 @@ def _until_a_choice(between: str, pair: Pair, ending: str, before_call: str | No
     return thought_end + end + rest
 
 
-def _by_switching(ending: str, ending_when_off: str) -> Found | None:
+def _by_switching(ending: str, ending_when_off: str) -> _Found | None:
     """With thinking off, a prompt ends in an empty block, or in the end marker alone."""
     shared = tags.shared_beginning(ending, ending_when_off)
     opened, closed = (TAG.findall(text.removeprefix(shared)) for text in (ending, ending_when_off))
@@ -132,7 +139,7 @@ def _by_switching(ending: str, ending_when_off: str) -> Found | None:
     pair = next(pairs, None)
     if pair is None and len(opened + closed) == 2 and opened != closed:
         pair = None if tags.NOT_THINKING.search(closed[-1]) else Pair(*opened, *closed)
-    return pair and Found(pair, _end_of_block(ending_when_off, pair))
+    return pair and _Found(pair, _end_of_block(ending_when_off, pair))
 
 
 def _end_of_block(text: str, pair: Pair) -> str:
@@ -143,7 +150,7 @@ def _end_of_block(text: str, pair: Pair) -> str:
     return space[(len(space) + 1) // 2 :] + pair.end + after
 
 
-def _left_open(probes: Conversations, ending: str, on: Variables) -> Found | None:
+def _left_open(probes: Conversations, ending: str, on: Variables) -> _Found | None:
     """A prompt that ends in a tag about thinking, or in one whose text later turns drop."""
     last = [*TAG.findall(ending)][-1:]
     if not last or not ending.rstrip().endswith(last[0]) or "/" in last[0]:
@@ -155,17 +162,42 @@ def _left_open(probes: Conversations, ending: str, on: Variables) -> Found | Non
     for end in [*mirrors, *written] if is_telling else mirrors:
         earlier = probes.before_answer(on, last=False, text=f"{start}{THOUGHT}{end}{ANSWER}")
         if earlier and THOUGHT not in earlier:
-            return Found(Pair(start, end))
-    return Found(Pair(start, mirrors[0])) if is_telling else None
+            return _Found(Pair(start, end))
+    return _Found(Pair(start, mirrors[0])) if is_telling else None
 
 
-def _described(prompt: str) -> Found | None:
+def _described(prompt: str) -> _Found | None:
     pair = tags.described_pair(prompt.rpartition(QUESTION)[0])
-    return pair and Found(pair)
+    return pair and _Found(pair)
 
 
-def _empty_block(probes: Conversations, on: Variables) -> Found | None:
+def _empty_block(probes: Conversations, on: Variables) -> _Found | None:
     """A finished turn that was given no reasoning, and still has a place for it."""
     text = probes.before_answer(on, last=True)
     pair = tags.described_pair(text)
-    return pair and Found(pair, _end_of_block(text, pair))
+    return pair and _Found(pair, _end_of_block(text, pair))
+
+
+def read_tool_use(template: Template) -> ToolUse | None:
+    """Render a tool and a call. None means that the model is never shown a request's tools."""
+    try:
+        talk = Conversations(template, {"tools": [TOOL]})
+    except MemoryError:
+        raise
+    except Exception:  # It refuses tools, and may still render everything else.
+        return None
+    if FUNCTION not in (prompt := talk.prompt()):
+        return None
+    return ToolUse(prompt[-_LONGEST:], next(_calls(talk), "")[:_LONGEST])
+
+
+def _calls(talk: Conversations) -> Iterator[str]:
+    """Yield the assistant's turn with one call in it, for each way of giving it that renders."""
+    arguments = {ARGUMENT: VALUE}
+    result = talk.says("tool", _RESULT) | {"tool_call_id": _ID, "name": FUNCTION}
+    for sequel, given in product(([], [result]), (arguments, json.dumps(arguments))):
+        call = {"id": _ID, "type": "function", "function": {"name": FUNCTION, "arguments": given}}
+        turn = talk.says("assistant", "") | {"tool_calls": [call], "reasoning_content": ""}
+        text = talk.render([*talk.asking(), turn, *sequel])
+        if VALUE in (written := text.rpartition(QUESTION)[2].partition(_RESULT)[0]):
+            yield written

@@ -41,7 +41,7 @@ def first_failure(
 ) -> Problem | None:
     """The error that ended the runtime, in a few lines of its own words."""
     from modelctl.runtimes.logs.evidence import gather, quoted
-    from modelctl.runtimes.logs.lines import read_lines
+    from modelctl.runtimes.logs.tracebacks import read_lines
 
     evidence = gather(read_lines(log))
     if evidence is None:

@@ -1,13 +1,12 @@
-"""The few lines of a log that say why the runtime ended."""
+"""Which error in a log ended the runtime, and the few lines that show it."""
 
 import re
 import signal
 from collections.abc import Iterable
+from enum import IntEnum
 from typing import NamedTuple
 
-from modelctl.runtimes.logs.fatal import fatal_chain, is_aftermath, is_relay
-from modelctl.runtimes.logs.lines import Line, shortened
-from modelctl.runtimes.logs.tracebacks import Chain, Raised, chains_in
+from modelctl.runtimes.logs.tracebacks import Chain, LogLine, Raised, chains_in, shortened
 
 MOST_LINES = 5
 MOST_CHARACTERS = 1000
@@ -42,6 +41,26 @@ _VALIDATION_DETAIL = re.compile(r" \[type=.*")
 _GUESS_AT_REMOTE_CODE = re.compile(r" If the \w+ is a custom .*?flag in the CLI\.")
 _WORKER = re.compile(r"Engine|Worker|rank", re.I)
 
+_ANNOUNCED_FATAL = re.compile(
+    r"failed to start|fatal error|hit an exception|WorkerProc failed|^Process \S+:$"
+)
+_IGNORED_BY_PYTHON = re.compile(r"Exception ignored|--- Logging error")
+_LOGGED_AS_HARMLESS = re.compile(
+    r"Failed to load plugin|(?i:ignoring|falling back|retrying|skipping)"
+)
+_BESIDE_THE_MAIN_THREAD = re.compile(r"Exception in (thread|callback|ASGI)|never retrieved")
+_POINTS_AT_THE_LOG = re.compile(r"check the logs|failed to be inspected")
+_RELAY = re.compile(
+    rf"{_POINTS_AT_THE_LOG.pattern}|See (root cause|stack trace)|EngineDeadError|ExceptionGroup"
+    r"|Engine (core initialization|process) failed|died unexpectedly|died with exit code"
+    r"|scheduler is dead|Error raised in subprocess"
+)
+_AFTERMATH = re.compile(
+    r"^EOFError$|^[\w.]*(BrokenPipeError|KeyboardInterrupt|CancelledError|SystemExit)\b"
+    r"|Connection (reset|closed) by (remote )?peer|^RuntimeError: cancelled$"
+    r"|remote process exited|Failed to recv, got 0 bytes"
+)
+
 
 class Evidence(NamedTuple):
     shown: list[tuple[int, str]]
@@ -53,7 +72,7 @@ class Evidence(NamedTuple):
     in_worker: bool = False
 
 
-def gather(lines: list[Line]) -> Evidence | None:
+def gather(lines: list[LogLine]) -> Evidence | None:
     chains = chains_in(lines)
     chain = fatal_chain(chains, lines)
     in_tracebacks = {n for c in chains if c.is_whole or c is chain for n in c.numbers}
@@ -97,7 +116,7 @@ def quoted(evidence: Evidence, needed: str | None = None) -> str:
     return "\n  ".join(fitted[text] for text in importance if text in fitted)
 
 
-def _signs_of_a_death(lines: list[Line], before: list[Line], chain: Chain) -> list[str]:
+def _signs_of_a_death(lines: list[LogLine], before: list[LogLine], chain: Chain) -> list[str]:
     """What there is when a process died with no traceback: its signal, and the errors logged."""
     signalled = [_tidy(line.text) for line in lines if _ENDED_BY_SIGNAL.search(line.text)]
     at_work = {line.process: line.number for line in before if line.shows_progress}
@@ -150,7 +169,7 @@ def _diagnostics(texts: Iterable[str]) -> list[str]:
     return list(found.values())
 
 
-def _since_progress(lines: list[Line], chain: Chain | None) -> list[Line]:
+def _since_progress(lines: list[LogLine], chain: Chain | None) -> list[LogLine]:
     """The lines since the process that failed, or any if none did, was last seen at work."""
     recent = lines[-_LOOK_BACK_LINES:]
     process = chain.first.process if chain and not is_relay(chain.raised[0]) else None
@@ -161,7 +180,7 @@ def _since_progress(lines: list[Line], chain: Chain | None) -> list[Line]:
     return recent
 
 
-def _logged_errors(lines: list[Line]) -> list[str]:
+def _logged_errors(lines: list[LogLine]) -> list[str]:
     serious = (line.text for line in lines if line.level in ("ERROR", "CRITICAL"))
     return [_tidy(text) for text in serious if _is_content(text)]
 
@@ -173,3 +192,93 @@ def _is_content(text: str) -> bool:
 def _tidy(text: str) -> str:
     text = _COMMAND.sub(r"Command \1", text.strip())
     return _GUESS_AT_REMOTE_CODE.sub("", _VALIDATION_DETAIL.sub("", text))
+
+
+class Likelihood(IntEnum):
+    """How likely an error is to be the cause, the likeliest first."""
+
+    FATAL = 0
+    LOGGED = 1
+    """Caught and logged, with no sign that its process went on."""
+
+    AFTERMATH = 2
+    """What a process sees when another has died."""
+
+    RELAY = 3
+    """A parent's report that a child died."""
+
+    CLEAN_UP = 4
+    """What went wrong after such a report, while the rest shut down."""
+
+    SURVIVED = 5
+
+
+def fatal_chain(chains: list[Chain], lines: list[LogLine]) -> Chain | None:
+    progress = _Progress(lines)
+    ranked: list[tuple[Likelihood, Chain]] = []
+    death_reported = False
+    for each in chains:
+        rank = _rank(each, progress, death_reported)
+        ranked.append((rank, each))
+        # A group is followed by its own members.
+        death_reported |= (
+            rank is Likelihood.RELAY and "ExceptionGroup" not in each.raised[-1].lines[0]
+        )
+    rank, chain = min(ranked, key=lambda pair: pair[0], default=(Likelihood.SURVIVED, None))
+    if chain is None or rank is Likelihood.SURVIVED:
+        return None
+    if rank is Likelihood.RELAY and _POINTS_AT_THE_LOG.search(" ".join(chain.raised[-1].lines)):
+        logged = [c for c in chains if c.first.level == "ERROR" and c.first < chain.first]
+        return logged[-1] if logged else chain
+    return chain
+
+
+def is_relay(raised: Raised) -> bool:
+    return bool(_RELAY.search(" ".join(raised.lines[:2])))
+
+
+def is_aftermath(raised: Raised) -> bool:
+    return bool(_AFTERMATH.search(raised.lines[0]))
+
+
+class _Progress:
+    """When each process was first and last seen at work."""
+
+    def __init__(self, lines: list[LogLine]) -> None:
+        working = [line for line in lines if line.shows_progress]
+        self.last = {_writer(line): line.number for line in working}
+        self.first = {_writer(line): line.number for line in reversed(working)}
+
+    def went_on_after(self, chain: Chain) -> bool:
+        line = chain.first
+        if self.last.get(_writer(line), -1) > line.number:
+            return True
+        if line.process:
+            return False
+        # With no prefix it may be any process's. The others outlive a crash in C for a while,
+        # so only a newcomer shows that the start survived one.
+        later = self.last if line.level or chain.has_traceback else self.first
+        return any(number > line.number for number in later.values())
+
+
+def _writer(line: LogLine) -> str:
+    """The process that wrote a line. Uvicorn's lines may have no prefix, but are the server's."""
+    by_uvicorn = line.level == "INFO" and not line.process and not line.source
+    return "APIServer" if by_uvicorn or "APIServer" in line.process else line.process
+
+
+def _rank(chain: Chain, progress: _Progress, death_reported: bool) -> Likelihood:
+    first = chain.first
+    announced = chain.reaches_main or _ANNOUNCED_FATAL.search(chain.intro)
+    harmless = _LOGGED_AS_HARMLESS if first.level else _IGNORED_BY_PYTHON
+    survived = first.level in ("DEBUG", "INFO", "WARNING") or harmless.search(chain.intro)
+    if not announced and (survived or progress.went_on_after(chain)):
+        return Likelihood.SURVIVED
+    if all(map(is_relay, chain.raised)):
+        return Likelihood.RELAY
+    if death_reported and not announced:
+        return Likelihood.CLEAN_UP
+    if all(is_relay(raised) or is_aftermath(raised) for raised in chain.raised):
+        return Likelihood.AFTERMATH
+    uncaught = first.level is None and not _BESIDE_THE_MAIN_THREAD.search(chain.intro)
+    return Likelihood.FATAL if announced or (uncaught and chain.is_whole) else Likelihood.LOGGED

@@ -1,10 +1,27 @@
-"""The errors in a log: Python's tracebacks, untangled and chained, and what stands for one."""
+"""Reading a log into lines, and untangling the errors that its processes wrote among them."""
 
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from modelctl.runtimes.logs.lines import Line
+_LONGEST_LINE = 4000
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_UNENDED_PROGRESS_BAR = re.compile(r"(it/s|s/it)\](?=\S)")
+_PREFIX = re.compile(
+    r"(?P<process>(?:\([\w :.=-]*pid=\d+[^)]*\) ?|\[rank\d+\]: ?)*)"
+    r"(?:(?P<level>[A-Z]{4,8}) [\d-]+ [\d:.,]+ \[?(?P<source>[^\]]*)\] ?"  # vLLM's
+    r"|(?P<uvicorn>INFO|WARNING|ERROR|CRITICAL): +"
+    r"|\[?(?P<glog>[IWEF])\d{3,4} [\d:.]+ [^\]]*\] ?(?:\[\d+/\d+\] ?)?"  # PyTorch's
+    r"|(?P<stamp>\[\d{4}-\d\d-\d\d [^\]]*\] )(?:(?P<stamped>INFO|WARNING|ERROR): +)?)?"  # SGLang's
+)
+_GLOG_LEVELS = {"I": "DEBUG", "W": "WARNING", "E": "ERROR", "F": "CRITICAL"}
+_GROUP_MARGIN = re.compile(r"^ {2,}(\| ?|\+ (?=Exception Group)|\+[-+].*)")
+_WINDING_DOWN = re.compile(
+    r"exit|terminat|shut|clean|stop|clos|abort|kill|\bsig|destroy|dump|fail|error|exception|"
+    r"traceback|finished server|NCCL|waiting for| 5\d\d ",
+    re.I,
+)
 
 _TRACEBACK = "Traceback (most recent call last):"
 _DIRECT_CAUSE = "The above exception was the direct cause"
@@ -24,6 +41,48 @@ _LAST_WORDS = re.compile(
 )
 
 
+class LogLine(NamedTuple):
+    number: int
+    process: str
+    """As its prefix names it. Compilers and libraries in C write with none."""
+
+    level: str | None
+    """None for what no logger wrote, and empty where the logger does not say."""
+
+    source: str
+    """The logging call. vLLM repeats it on each line of one record."""
+
+    text: str
+
+    @property
+    def shows_progress(self) -> bool:
+        """Whether its process was still at work, and not failing or shutting down."""
+        return self.level in ("INFO", "") and not _WINDING_DOWN.search(self.text[:80])
+
+
+def read_lines(log: str) -> list[LogLine]:
+    plain = _UNENDED_PROGRESS_BAR.sub("\\1]\n", _COLOUR.sub("", log))
+    return [_line(number, text) for number, text in enumerate(plain.splitlines())]
+
+
+def shortened(text: str, length: int) -> str:
+    """Both ends of a text, since either may hold the reason."""
+    if len(text) <= length:
+        return text
+    tail = length // 4
+    return f"{text[: length - tail - 3]} … {text[-tail:]}"
+
+
+def _line(number: int, raw: str) -> LogLine:
+    prefix = _PREFIX.match(raw)
+    assert prefix  # every part of it is optional
+    level = prefix["level"] or prefix["uvicorn"] or prefix["stamped"]
+    level = level or _GLOG_LEVELS.get(prefix["glog"]) or ("" if prefix["stamp"] else None)
+    text = _GROUP_MARGIN.sub("", shortened(raw[prefix.end() :].rstrip(), _LONGEST_LINE))
+    source = prefix["source"] or ("torch" if prefix["glog"] else "")
+    return LogLine(number, prefix["process"].strip(), level, source, text)
+
+
 @dataclass
 class Raised:
     """One exception: its type and the first line of its message, then the rest."""
@@ -40,7 +99,7 @@ class Raised:
 class Chain:
     """Exceptions that led to one another, the earliest first."""
 
-    first: Line
+    first: LogLine
     intro: str
     """What its process said just before, such as "EngineCore failed to start"."""
 
@@ -64,9 +123,9 @@ class Chain:
         return not message and self.raised[-1].lines[0].endswith(":")
 
 
-def chains_in(lines: list[Line]) -> list[Chain]:
-    streams: dict[tuple[str, str], list[Line | None]] = defaultdict(list)
-    last_progress: dict[tuple[str, str], Line | None] = {}
+def chains_in(lines: list[LogLine]) -> list[Chain]:
+    streams: dict[tuple[str, str], list[LogLine | None]] = defaultdict(list)
+    last_progress: dict[tuple[str, str], LogLine | None] = {}
     progress = None
     for line in lines:
         key = line.process, line.source
@@ -79,7 +138,7 @@ def chains_in(lines: list[Line]) -> list[Chain]:
     return sorted(found, key=lambda chain: chain.first.number)
 
 
-def _chains(stream: list[Line | None]) -> list[Chain]:
+def _chains(stream: list[LogLine | None]) -> list[Chain]:
     """Those in what one logging call of one process wrote. None ends a message."""
     chain: Chain | None = None
     chains: list[Chain] = []

@@ -1,22 +1,30 @@
-"""Between a `sglang serve` line and `Flags`."""
+"""Between a `sglang serve` line and `Flags`. scripts/sglang_flag_table.py writes the table."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from modelctl.errors import BadInput
-from modelctl.runtimes.command_line import MODEL, Given, Line
-from modelctl.runtimes.config_file import config_entries, shadowed
-from modelctl.runtimes.flags import Flags, as_word
-from modelctl.runtimes.known_flags import Flag, KnownFlags
-from modelctl.runtimes.sglang.flag_table import FLAGS, look_up, typed
+from modelctl.runtimes.command_line import MODEL, CommandLine, Given, config_entries, shadowed
+from modelctl.runtimes.flags import Flag, Flags, KnownFlags, as_word
 
 _FLAG = re.compile(r"--([A-Za-z][\w-]*)(?:=(.*))?", re.DOTALL)
 _MAY_STAND_ALONE = ("optional", "removed", "unknown")
 
+TESTED_VERSION = "1.0.1"
+FLAGS = KnownFlags(Path(__file__).with_name("flags.tsv").read_text)
 
-def read_line(words: Sequence[str], known: KnownFlags = FLAGS) -> Line:
+_SCALED = re.compile(r"\d+(\.\d+)?[kMGT]|\d+[KMGT]i")
+_EXPECTED = {
+    "int": "a whole number",
+    "size": "a whole number, such as 32768, 32Ki (32,768) or 32k (32,000)",
+    "float": "a number, such as 0.8",
+}
+
+
+def read_line(words: Sequence[str], known: KnownFlags = FLAGS) -> CommandLine:
     """The model and the flags of a pasted line, with `--config FILE` folded in."""
     given: list[Given] = []
     positionals, groups = _grouped(_without_program(words))
@@ -38,7 +46,7 @@ def read_line(words: Sequence[str], known: KnownFlags = FLAGS) -> Line:
         given = in_file + [each for each in given if each.name != "config"]
     given = [each._replace(name=MODEL) if each.name == "model-path" else each for each in given]
     flags = {each.name: each.value for each in given if each.name != "config"}
-    return Line(flags.pop(MODEL, None), flags, [*(shadowed(file) if file else []), *given])
+    return CommandLine(flags.pop(MODEL, None), flags, [*(shadowed(file) if file else []), *given])
 
 
 def from_table(table: Mapping[str, Any], folder: Path) -> Flags:
@@ -121,3 +129,19 @@ def _words(name: str, value: Any) -> Iterator[str]:
         yield f"--{name}={value}"
     else:
         yield from (f"--{name}", as_word(value))
+
+
+def look_up(name: str, known: KnownFlags = FLAGS) -> tuple[Flag, bool]:
+    return known.look_up("--" + name.lstrip("-").replace("_", "-"))
+
+
+def typed(flag: Flag, word: str) -> int | float | str:
+    if flag.kind not in _EXPECTED or (flag.kind == "size" and _SCALED.fullmatch(word)):
+        return word
+    try:
+        number = float(word) if flag.kind == "float" else int(word)
+        if math.isfinite(number):
+            return number
+    except (ValueError, OverflowError):
+        pass
+    raise BadInput(f"--{flag.name} takes {_EXPECTED[flag.kind]}, not {word[:80]!r}.")

@@ -5,15 +5,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from modelctl.errors import BadInput, Problem
-from modelctl.runtimes.base import Command, GpuNeeds, Rank, Runtime
+from modelctl.runtimes.base import (
+    TLS_FILES,
+    GpuNeeds,
+    Input,
+    Rank,
+    Runtime,
+    ServeCommand,
+    always_paths,
+    maybe_paths,
+)
 from modelctl.runtimes.flags import Flags
-from modelctl.runtimes.inputs import TLS_FILES, Input, always_paths, maybe_paths
 from modelctl.runtimes.install import Install
+from modelctl.runtimes.metrics import Load, Metrics
 from modelctl.runtimes.secrets import holds_secret
 from modelctl.runtimes.sglang import arguments
+from modelctl.runtimes.sglang.arguments import FLAGS, TESTED_VERSION
 from modelctl.runtimes.sglang.failures import FAILURES
-from modelctl.runtimes.sglang.flag_table import FLAGS, TESTED_VERSION
-from modelctl.runtimes.sglang.load import load_of
 from modelctl.wording import did_you_mean
 
 if TYPE_CHECKING:
@@ -33,6 +41,15 @@ _FOR_VLLMS = {
     "max-num-seqs": "max-running-requests",
     "gpu-memory-utilization": "mem-fraction-static",
 }
+
+_OTHER_QUEUES = (
+    "sglang:num_grammar_queue_reqs",
+    "sglang:num_prefill_bootstrap_queue_reqs",
+    "sglang:num_prefill_inflight_queue_reqs",
+    "sglang:num_decode_prealloc_queue_reqs",
+    "sglang:num_decode_transfer_queue_reqs",
+    "sglang:num_decode_host_receive_queue_reqs",
+)
 
 
 class Sglang(Runtime):
@@ -63,7 +80,6 @@ class Sglang(Runtime):
     read_line = staticmethod(arguments.read_line)
     from_table = staticmethod(arguments.from_table)
     canonical_name = staticmethod(arguments.canonical_name)
-    load = staticmethod(load_of)
 
     def check_flags(self, flags: Flags, install: Install, environ: Mapping[str, str]) -> list[str]:
         for name, value in flags.items():
@@ -82,8 +98,7 @@ class Sglang(Runtime):
     def extras(self, context: "LaunchContext") -> "LaunchExtras":
         """The plugin is vLLM's, so all of this is done with SGLang's own settings."""
         from modelctl.runtimes.extras import LaunchExtras
-        from modelctl.runtimes.sglang.strict_thinking import strict_thinking
-        from modelctl.runtimes.sglang.tools import tools
+        from modelctl.runtimes.sglang.extras import strict_thinking, tools
 
         observable = LaunchExtras(
             flags={"enable-metrics": True},
@@ -96,12 +111,16 @@ class Sglang(Runtime):
             + strict_thinking(context.profile, context.flags, context.checkpoint)
         )
 
-    def command(self, install: Install, model: str, flags: Flags, private_dir: Path) -> Command:
+    def command(
+        self, install: Install, model: str, flags: Flags, private_dir: Path
+    ) -> ServeCommand:
         """No variable holds the API key, so the secret flags go through a --config file."""
         secret = {name: value for name, value in flags.items() if self._is_secret(name, value)}
         public = {name: value for name, value in flags.items() if name not in secret}
         argv = [str(install.executable), "serve", "--model-path", model]
-        return Command(argv + arguments.to_words(public), {}, {}).with_config(secret, private_dir)
+        return ServeCommand(argv + arguments.to_words(public), {}, {}).with_config(
+            secret, private_dir
+        )
 
     def inputs(self, flags: Flags, environ: Mapping[str, str]) -> Iterator[Input]:
         yield from always_paths(flags, *TLS_FILES)
@@ -133,6 +152,27 @@ class Sglang(Runtime):
             return None
         return Rank(flags["node-rank"], _head_port(flags), "Dummy health check server started")
 
+    def load(self, metrics: Metrics) -> Load | None:
+        running = _per_replica(metrics, "sglang:num_running_reqs")
+        queued = _per_replica(metrics, "sglang:num_queue_reqs")
+        if not running or not queued:
+            return None
+        waiting = sum(queued) + sum(sum(_per_replica(metrics, name)) for name in _OTHER_QUEUES)
+        usage = _per_replica(metrics, "sglang:token_usage")
+        capacities = _per_replica(metrics, "sglang:max_total_num_tokens")
+        prompt_tokens = metrics.total("sglang:prompt_tokens_total")
+        return Load(
+            running=int(max(sum(running), _open_requests(metrics) - waiting)),
+            waiting=int(waiting),
+            kv_usage=sum(usage) / len(usage) if usage else None,
+            kv_tokens=int(min(capacities)) if capacities else None,
+            prompt_tokens=prompt_tokens,
+            generated_tokens=metrics.total("sglang:generation_tokens_total"),
+            prefix_queries=prompt_tokens,
+            prefix_hits=metrics.total("sglang:cached_tokens_total") or 0,
+            preemptions=sum(_per_replica(metrics, "sglang:num_retracted_requests_total")),
+        )
+
     def unplanned(self, flags: Flags) -> GpuNeeds:
         workers = flags.get("tp-size", 1) * flags.get("pp-size", 1)
         if not flags.get("enable-dp-attention"):  # with it, the replicas divide the same GPUs
@@ -162,6 +202,29 @@ def _require_known(name: str, install: Install) -> None:
 def _head_port(flags: Flags) -> int:
     port = str(flags.get("dist-init-addr")).rpartition(":")[2]
     return int(port) if port.isdecimal() else 0
+
+
+def _per_replica(metrics: Metrics, name: str) -> list[float]:
+    """The ranks of one replica repeat each other, and rows with a priority repeat their total."""
+    if not metrics.values(name):
+        return []
+    replicas: dict[str | None, float] = {}
+    for sample in metrics.samples:
+        if sample.name == name and not sample.labels.get("priority"):
+            replica = sample.labels.get("dp_rank")
+            replicas[replica] = max(replicas.get(replica, 0), sample.value)
+    return list(replicas.values())
+
+
+def _open_requests(metrics: Metrics) -> float:
+    """The scheduler's gauges lag by up to 40 steps. This one spans each request, streams too."""
+    return sum(
+        sample.value
+        for sample in metrics.samples
+        if sample.name == "sglang:http_requests_active"
+        and sample.labels.get("method") != "GET"
+        and sample.value > 0
+    )
 
 
 RUNTIME = Sglang()

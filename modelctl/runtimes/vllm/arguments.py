@@ -8,10 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from modelctl.errors import BadInput
-from modelctl.runtimes.command_line import MODEL, Given, Line
-from modelctl.runtimes.config_file import config_entries, shadowed
-from modelctl.runtimes.flags import Flags, as_word
-from modelctl.runtimes.known_flags import Flag, KnownFlags
+from modelctl.runtimes.command_line import MODEL, CommandLine, Given, config_entries, shadowed
+from modelctl.runtimes.flags import Flag, Flags, KnownFlags, as_word
 from modelctl.runtimes.vllm.flag_table import FLAGS, json_value, scaled_int, typed
 
 _FLAG = re.compile(r"(--?[A-Za-z][\w-]*)(?:\.([^=\s]+))?(?:=(.*))?", re.DOTALL)
@@ -34,7 +32,7 @@ class _Option(NamedTuple):
     """A --config file sets it to false."""
 
 
-def read_line(words: Sequence[str], known: KnownFlags = FLAGS) -> Line:
+def read_line(words: Sequence[str], known: KnownFlags = FLAGS) -> CommandLine:
     """The model and the flags of a pasted line, with `--config FILE` folded in."""
     if len(words) > 1 and Path(words[0]).name == "vllm" and words[1] == "serve":
         words = words[2:]
@@ -55,7 +53,7 @@ def read_line(words: Sequence[str], known: KnownFlags = FLAGS) -> Line:
     named = flags.pop("model", None)
     # A server's file is read with the shipped table, and must give back what was typed.
     flags |= _table_flags({name: flags[name] for name in flags if name not in FLAGS.by_name})
-    return Line(positionals[0] if positionals else named, flags, given)
+    return CommandLine(positionals[0] if positionals else named, flags, given)
 
 
 def from_table(table: Mapping[str, Any], folder: Path) -> Flags:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from modelctl.errors import BadInput
-from modelctl.runtimes.known_flags import Flag, KnownFlags
+from modelctl.runtimes.flags import Flag, KnownFlags
 
 TESTED_RELEASE = (0, 36)
 TESTED_VERSION = ".".join(map(str, TESTED_RELEASE))

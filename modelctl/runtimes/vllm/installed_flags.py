@@ -11,9 +11,8 @@ from modelctl import paths
 from modelctl.budget.families import BUDGETED
 from modelctl.errors import BadInput
 from modelctl.files import write_atomically
-from modelctl.runtimes.flags import Flags
+from modelctl.runtimes.flags import HEADING, Flag, Flags, KnownFlags
 from modelctl.runtimes.install import Install, RunPython
-from modelctl.runtimes.known_flags import HEADING, Flag, KnownFlags
 from modelctl.runtimes.vllm.arguments import dashed
 from modelctl.runtimes.vllm.flag_table import FLAGS, TESTED_VERSION, typed
 from modelctl.wording import did_you_mean

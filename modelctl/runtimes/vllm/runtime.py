@@ -5,17 +5,24 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from modelctl.errors import BadInput, Problem
+from modelctl.errors import BadInput
 from modelctl.plugin.gate_files import OTHER_KEYS_VARIABLE
-from modelctl.runtimes.base import Command, Rank, Runtime
+from modelctl.runtimes.base import (
+    TLS_FILES,
+    Input,
+    Rank,
+    Runtime,
+    ServeCommand,
+    always_paths,
+    maybe_paths,
+)
 from modelctl.runtimes.flags import Flags
-from modelctl.runtimes.inputs import TLS_FILES, Input, always_paths, maybe_paths
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.metrics import Load, Metrics
 from modelctl.runtimes.secrets import holds_secret
-from modelctl.runtimes.vllm import arguments, exposure, installed_flags
-from modelctl.runtimes.vllm.failures import FAILURES
+from modelctl.runtimes.vllm import arguments, installed_flags, middleware
 from modelctl.runtimes.vllm.flag_table import FLAGS, TESTED_RELEASE
+from modelctl.runtimes.vllm.log import FAILURES
 
 if TYPE_CHECKING:
     from modelctl.runtimes.extras import LaunchContext, LaunchExtras
@@ -51,6 +58,7 @@ class Vllm(Runtime):
     }
 
     tested_flags = FLAGS
+    opening = staticmethod(middleware.opening)
     flags_of = staticmethod(installed_flags.flags_of)
     read_line = staticmethod(arguments.read_line)
     from_table = staticmethod(arguments.from_table)
@@ -67,11 +75,13 @@ class Vllm(Runtime):
         return installed_flags.check(flags, install, environ)
 
     def extras(self, context: "LaunchContext") -> "LaunchExtras":
-        from modelctl.runtimes.vllm.features import features
+        from modelctl.runtimes.vllm.extras import features
 
         return features(context)
 
-    def command(self, install: Install, model: str, flags: Flags, private_dir: Path) -> Command:
+    def command(
+        self, install: Install, model: str, flags: Flags, private_dir: Path
+    ) -> ServeCommand:
         public, secret_env = dict(flags), {}
         if keys := public.pop("api-key", None):
             secret_env["VLLM_API_KEY"] = keys[0]
@@ -84,7 +94,7 @@ class Vllm(Runtime):
         known = install.flags or FLAGS
         words, config = arguments.to_words(public, known), arguments.to_config(secret, known)
         argv = [str(install.executable), "serve", model, *words]
-        return Command(argv, secret_env, {}).with_config(config, private_dir)
+        return ServeCommand(argv, secret_env, {}).with_config(config, private_dir)
 
     def inputs(self, flags: Flags, environ: Mapping[str, str]) -> Iterator[Input]:
         yield from always_paths(flags, *TLS_FILES, "log-config-file", "mm-encoder-fp8-scale-path")
@@ -98,9 +108,6 @@ class Vllm(Runtime):
 
     def served_name(self, model: str, flags: Flags) -> str:
         return str(flags.get("served-model-name", [model])[0])
-
-    def opening(self, environ: Mapping[str, str], *, plain: bool, keyed: bool) -> Problem | None:
-        return exposure.opening(environ, plain=plain, keyed=keyed)
 
     def model_names(self, model: str, flags: Flags) -> list[str]:
         adapters = map(arguments.adapter_name, flags.get("lora-modules", []))

@@ -15,8 +15,8 @@ from modelctl.runtimes import runtime_named
 from modelctl.runtimes.install import Install, find_install
 from modelctl.runtimes.toolchain import missing_tools
 from modelctl.runtimes.vllm.abilities import has_v2_processors
-from modelctl.runtimes.vllm.exposure import AUTHENTICATE
 from modelctl.runtimes.vllm.flag_table import TESTED_RELEASE, TESTED_VERSION
+from modelctl.runtimes.vllm.middleware import AUTHENTICATE
 from modelctl.servers.checks.finding import Finding
 from modelctl.servers.checks.images import examine_image
 from modelctl.servers.definition import keys, store

@@ -12,7 +12,7 @@ from modelctl.files import read_settings, write_atomically
 from modelctl.memory.gpus import Gpu, visible_gpus
 from modelctl.memory.settings.conditions import Measurement
 from modelctl.memory.units import MIB
-from modelctl.runtimes.vllm.memory_log import LoggedMemory, read_memory
+from modelctl.runtimes.vllm.log import LoggedMemory, read_memory
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live import logfile
 from modelctl.servers.live.instance import pids_of

@@ -14,8 +14,8 @@ from modelctl.checkpoint.sources import FileSource
 from modelctl.checkpoint.weights import damage, shards
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.runtimes import runtime_named
+from modelctl.runtimes.base import Input
 from modelctl.runtimes.flags import Flags
-from modelctl.runtimes.inputs import Input
 from modelctl.servers.definition.server import Server
 
 

@@ -10,7 +10,7 @@ from modelctl import paths
 from modelctl.errors import NotReady
 from modelctl.files import private_dir
 from modelctl.records import run_log
-from modelctl.runtimes.vllm.recording import FOLLOW_RUNS
+from modelctl.runtimes.vllm.middleware import FOLLOW_RUNS
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Server
 from modelctl.servers.live import status

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from modelctl.budget.template.sandbox import Template
+from modelctl.budget.template.conversations import Template
 from modelctl.servers.checks.outcome import Failure
 from modelctl.servers.checks.probe import Probe
 from modelctl.servers.checks.tools import tool_call

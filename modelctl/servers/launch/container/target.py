@@ -9,7 +9,7 @@ from subprocess import CompletedProcess
 from modelctl import paths
 from modelctl.checkpoint import Checkpoint
 from modelctl.errors import BadInput
-from modelctl.runtimes.inputs import Input
+from modelctl.runtimes.base import Input
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.mounts import Mount
 from modelctl.servers.definition.server import ENGINES, Server

@@ -1,4 +1,7 @@
-"""A profile on SGLang, whose strict thinking has one limit for the whole server."""
+"""Everything that modelctl adds to a launch of SGLang, all through SGLang's own settings.
+
+A profile becomes strict thinking, which has one limit for the whole server.
+"""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -9,15 +12,15 @@ from modelctl.budget.policy import Profile
 from modelctl.budget.requests import SWITCH_KEYS
 from modelctl.errors import BadInput
 from modelctl.runtimes.chat_template import added_tokens
-from modelctl.runtimes.extras import LaunchExtras
+from modelctl.runtimes.extras import LaunchContext, LaunchExtras, nothing_to_cap
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.reasoning import ReasoningSetup, read_setup
-from modelctl.runtimes.vllm.budgeting.advice import nothing_to_cap
+from modelctl.runtimes.tool_calling import ToolCalling
 
 if TYPE_CHECKING:
     from modelctl.checkpoint import Checkpoint
 
-_SGLANG_PARSERS = {
+_REASONING_PARSERS = {
     "deepseek_r1": "deepseek-r1",
     "deepseek_v3": "deepseek-v3",
     "gemma4": "gemma4",
@@ -29,6 +32,29 @@ _SGLANG_PARSERS = {
     "openai_gptoss": "gpt-oss",
     "qwen3": "qwen3",
     "qwen4": "qwen4",
+}
+
+_REGISTRY = "srt/function_call/function_call_parser.py"
+_SAME_NAME = (
+    *("ergo", "gemma4", "gigachat3", "glm47", "k2_horizon", "kimi_k2", "kimi_k3", "lfm2", "ling3"),
+    *("mimo", "minicpm5", "mistral", "poolside_v1", "pythonic", "qwen3_coder", "qwen4"),
+    *("step3p5", "step5"),
+)
+_TOOL_PARSERS = {name: name for name in _SAME_NAME} | {
+    "deepseek_v3": "deepseekv3",
+    "deepseek_v31": "deepseekv31",
+    "deepseek_v32": "deepseekv32",
+    "deepseek_v4": "deepseekv4",
+    "deepseek_v41": "deepseekv41",
+    "glm45": "glm",
+    "granite4": "qwen",
+    "hermes": "qwen",
+    "llama3_json": "llama3",
+    "llama4_pythonic": "pythonic",
+    "minimax_m2": "minimax-m2",
+    "minimax_m3": "minimax-m3",
+    "muse_glimmer": "muse",
+    "openai": "gpt-oss",
 }
 
 
@@ -111,7 +137,7 @@ def _parser(setup: ReasoningSetup) -> str | None:
     """SGLang's `auto` may find none, and strict thinking then does nothing without a word."""
     if setup.chosen_parser not in (None, "auto"):
         return setup.chosen_parser
-    return _SGLANG_PARSERS.get(recognition.reasoning_parser(setup.model) or "")
+    return _REASONING_PARSERS.get(recognition.reasoning_parser(setup.model) or "")
 
 
 def _banning_nothing_ordinary(
@@ -174,3 +200,23 @@ def _require_enforceable(profile: Profile, parser: str | None, setup: ReasoningS
 def _unenforceable(profile: Profile, why: str, fix: str) -> BadInput:
     message = f"Profile {profile.name} could not be enforced: {why}."
     return BadInput(message, f"{fix}, or use --profile open.", code="unenforceable-profile")
+
+
+def tools(context: LaunchContext) -> LaunchExtras:
+    """Add the parser, unless the user named one. SGLang has no switch, so `none` is ours."""
+    flags, calling = context.flags, ToolCalling(context)
+    if (given := flags.get("tool-call-parser")) == "none":
+        return LaunchExtras(flags={"tool-call-parser": False})  # which is written as nothing
+    if given:
+        return calling.carrying_calls()
+    if calling.setup.pools or flags.get("is-embedding") or flags.get("skip-tokenizer-init"):
+        return LaunchExtras()
+    if not calling.takes_tools:
+        return LaunchExtras()
+    parser = _TOOL_PARSERS.get(calling.parser or "")
+    registry = context.install.source(_REGISTRY)
+    if parser is None or (registry and f'"{parser}"' not in registry):
+        note = "Tool calls will arrive as text, unless you name a parser with --tool-call-parser."
+        return LaunchExtras(notes=[note])
+    note = f"Tool calls are on, with the parser {parser}. To turn them off: --tool-call-parser none"
+    return LaunchExtras(flags={"tool-call-parser": parser}, notes=[note]) + calling.carrying_calls()

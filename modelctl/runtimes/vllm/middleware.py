@@ -1,9 +1,12 @@
-"""What a launch of vLLM lets in, and what stays open where modelctl's middleware cannot run."""
+"""The names of modelctl's middleware in vLLM, and what stays open where it cannot run."""
 
 from collections.abc import Mapping
 
 from modelctl.errors import BadInput, Problem
 from modelctl.runtimes.flags import Flags
+
+FOLLOW_RUNS = "modelctl.plugin.recorder_runs.FollowRuns"
+"""Must be the outermost middleware, so that no other sees a run's prefix."""
 
 AUTHENTICATE = "modelctl.plugin.authentication.Authenticate"
 

@@ -11,8 +11,12 @@ from modelctl.runtimes.reasoning import read_setup
 from modelctl.runtimes.vllm import abilities
 from modelctl.runtimes.vllm.budgeting import budgeting
 from modelctl.runtimes.vllm.emulation import emulation
-from modelctl.runtimes.vllm.exposure import AUTHENTICATE, allowed_origins, uses_rust_front_end
-from modelctl.runtimes.vllm.recording import FOLLOW_RUNS, recording
+from modelctl.runtimes.vllm.middleware import (
+    AUTHENTICATE,
+    FOLLOW_RUNS,
+    allowed_origins,
+    uses_rust_front_end,
+)
 from modelctl.runtimes.vllm.tools import suggested_flags, tools
 
 _NO_ORPHANS = {"modelctl_orphans": "modelctl.plugin.orphans:exit_with_parent"}
@@ -42,7 +46,7 @@ def features(context: LaunchContext) -> LaunchExtras:
         warning = "vLLM's Rust front end runs neither the gate nor the recorder."
         return extras + LaunchExtras(warnings=[warning])
     extras += tools(context, extras.applied_to(flags).get("reasoning-parser"))
-    extras += recording(context)
+    extras += _recording(context)
     # The last middleware is the outermost. So the gate counts a request until the others are done,
     # and a request with no key reaches neither the gate nor the user's own middleware.
     return extras + LaunchExtras(
@@ -60,6 +64,18 @@ def _own_name(context: LaunchContext) -> LaunchExtras:
         return LaunchExtras()
     served = context.flags.get("served-model-name") or context.served_names[:1]
     return LaunchExtras(flags={"served-model-name": [*served, context.name]})
+
+
+def _recording(context: LaunchContext) -> LaunchExtras:
+    logger = {"modelctl_recorder": "modelctl.plugin.recorder_stats:RecordFinished"}
+    return LaunchExtras(
+        appended={"middleware": ["modelctl.plugin.recorder_middleware.RecordEndings"]},
+        env={
+            "MODELCTL_RECORD_DIR": str(context.state_dir),
+            "MODELCTL_SETTINGS_ID": context.settings_id,
+        },
+        entry_points={"vllm.stat_logger_plugins": logger},
+    )
 
 
 def _emulated(context: LaunchContext) -> LaunchExtras:

@@ -1,0 +1,244 @@
+"""What the thinking budget adds to a launch of vLLM, and what `start` must say about it."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from modelctl.budget import report
+from modelctl.budget.families import BUDGETED, KEEP_THEIR_NAME, OWN_PARSER, WRAP_VARIABLE
+from modelctl.budget.policy import Profile
+from modelctl.budget.profiles import as_environment
+from modelctl.errors import BadInput, Problem
+from modelctl.runtimes.extras import LaunchExtras, nothing_to_cap
+from modelctl.runtimes.flags import Flags
+from modelctl.runtimes.install import Install
+from modelctl.runtimes.reasoning import ReasoningSetup, json_flag, read_setup
+from modelctl.runtimes.vllm import abilities, obstacles
+from modelctl.runtimes.vllm.flag_table import TESTED_RELEASE, TESTED_VERSION
+
+if TYPE_CHECKING:
+    from modelctl.checkpoint import Checkpoint
+
+PROCESSOR = "modelctl.plugin.processor:BudgetProcessor"
+VENDOR_FIELDS = "modelctl.plugin.vendor_fields.VendorFields"
+_PARSERS_PLUGIN = {"vllm.general_plugins": {"modelctl_budget": "modelctl.plugin.parsers:register"}}
+
+_HARMONY_EFFORTS = {"none": "low", "minimal": "low", "xhigh": "high", "max": "high"}
+"""vLLM writes gpt-oss's prompts itself, and rejects these whatever the template says."""
+
+
+def budgeting(
+    profile: Profile,
+    flags: Flags,
+    checkpoint: "Checkpoint | None",
+    install: Install,
+    environ: Mapping[str, str] = os.environ,
+    state_dir: Path | None = None,
+) -> LaunchExtras:
+    """`environ` is the server's. Raises BadInput where the profile's caps could not act at all."""
+    installed = install.flags.choices_of("reasoning-parser") if install.flags else ()
+    setup = read_setup(checkpoint, flags, installed)
+    if setup.pools:
+        return nothing_to_cap(profile)
+    if setup.was_read and not setup.reasons and not setup.model.reading.error:
+        return nothing_to_cap(profile)
+
+    obstacle = obstacles.to_any_budget(profile, setup, install, environ)
+    why = obstacles.to_our_kernel(flags, install, environ)
+    if why and not obstacle:
+        obstacle = obstacles.to_vllms_kernel(profile, setup, install, environ, why)
+    if obstacle:
+        extras = _without_budgets(profile, setup, install, obstacle)
+    elif why:
+        extras = _with_vllms_kernel(profile, setup, install, environ)
+        extras += _vllms_kernel(profile, install, why)
+    else:
+        extras = _with_our_kernel(profile, setup) + _untested_release(install)
+        extras += LaunchExtras(env={report.FOLDER_VARIABLE: str(state_dir)} if state_dir else {})
+    if not obstacle:
+        extras += _routes_without_budgets(profile, install, our_kernel=not why)
+    if reasoning := setup.format:
+        extras += LaunchExtras(env=reasoning.as_environment())
+    if setup.chosen_parser and "reasoning-parser" not in flags:
+        # vLLM takes the markers only from this flag.
+        extras += LaunchExtras(flags={"reasoning-parser": setup.chosen_parser})
+    extras += effort_map(profile, setup, install) + _unread_template(setup)
+    extras += _misfit_parser(setup)
+    return extras + _forced_recipient(setup)
+
+
+def is_reasoning_model(checkpoint: "Checkpoint | None", flags: Flags) -> bool:
+    return read_setup(checkpoint, flags).reasons
+
+
+def _with_our_kernel(profile: Profile, setup: ReasoningSetup) -> LaunchExtras:
+    extras = _with_policy(profile, setup) + _markers(setup, whole_text=True)
+    return extras + _once(setup, "logits-processors", PROCESSOR)
+
+
+def _with_vllms_kernel(
+    profile: Profile, setup: ReasoningSetup, install: Install, environ: Mapping[str, str]
+) -> LaunchExtras:
+    # Before vLLM told the two apart, it knew a natural end only by the whole forced text.
+    markers = _markers(setup, whole_text=abilities.NATURAL_END.of(install))
+    extras = _with_policy(profile, setup) + markers
+    if abilities.BUDGET_ON_V2.of(install) or obstacles.V2_VARIABLE in environ:
+        return extras
+    note = f"vLLM {install.version} has budgets only on its V1 model runner, so that one is used."
+    return extras + LaunchExtras(env={obstacles.V2_VARIABLE: "0"}, notes=[note])
+
+
+def _without_budgets(
+    profile: Profile, setup: ReasoningSetup, install: Install, obstacle: Problem
+) -> LaunchExtras:
+    if profile.caps_unasked:
+        message = f"Profile {profile.name} could not be enforced: {obstacle.message}."
+        hint = f"{obstacle.hint}, or use --profile open."
+        raise BadInput(message, hint, code=obstacle.code)
+    is_missing = obstacles.guessed_parser_is_missing(setup, install)
+    has_parser = setup.parser not in (None, OWN_PARSER) and not is_missing
+    return LaunchExtras(
+        flags={"reasoning-parser": setup.parser} if has_parser else {},
+        notes=[f"Thinking budgets are left to vLLM: {obstacle.message}. {obstacle.hint}."],
+    )
+
+
+def _with_policy(profile: Profile, setup: ReasoningSetup) -> LaunchExtras:
+    policy = LaunchExtras(env=as_environment(profile), entry_points=_PARSERS_PLUGIN)
+    if not setup.flags.get("headless"):
+        policy += _once(setup, "middleware", VENDOR_FIELDS)
+    if not setup.has_vllms_parser:
+        return policy + _efforts_unread(profile)
+    if setup.chosen_parser:
+        return policy + LaunchExtras(env={WRAP_VARIABLE: setup.chosen_parser})
+    # An engine that Ray starts may lack the plugin, and so know only vLLM's names.
+    if (parser := str(setup.parser)) in KEEP_THEIR_NAME or obstacles.uses_ray(setup.flags):
+        return policy + LaunchExtras(
+            flags={"reasoning-parser": parser}, env={WRAP_VARIABLE: parser}
+        )
+    return policy + LaunchExtras(flags={"reasoning-parser": parser + BUDGETED})
+
+
+def _markers(setup: ReasoningSetup, *, whole_text: bool) -> LaunchExtras:
+    if (reasoning := setup.format) is None:
+        return LaunchExtras()
+    own = {key: value for key, value in json_flag(setup.flags, "reasoning-config").items() if value}
+    forced = reasoning.forced if whole_text or "reasoning_end_str" in own else reasoning.end
+    config = {"reasoning_start_str": reasoning.start} | own | {"reasoning_end_str": forced}
+    return LaunchExtras(flags={"reasoning-config": config})
+
+
+def _once(setup: ReasoningSetup, flag: str, value: str) -> LaunchExtras:
+    return LaunchExtras(appended={} if value in setup.flags.get(flag, []) else {flag: [value]})
+
+
+def effort_map(profile: Profile, setup: ReasoningSetup, install: Install) -> LaunchExtras:
+    reading = setup.model.reading
+    rejected = _HARMONY_EFFORTS if setup.model.model_type == "gpt_oss" else reading.efforts
+    if not rejected and not reading.other_markers:
+        return LaunchExtras()
+    if not abilities.EFFORT_MAP.of(install):
+        failing = _warning(
+            f"The chat template rejects the efforts {', '.join(rejected)}, and vLLM "
+            f"{install.version} cannot rename them. Requests that use one will fail."
+        )
+        return (failing if rejected else LaunchExtras()) + _efforts_without_budgets(setup, {})
+    # With no cap in its place, a renamed effort would only make the model think for longer.
+    capped = reading.other_markers if profile.caps_unasked else {}
+    renamed = rejected | capped | json_flag(setup.flags, "reasoning-effort-map")
+    extras = LaunchExtras(flags={"reasoning-effort-map": renamed} if renamed else {})
+    return extras + _efforts_without_budgets(setup, renamed)
+
+
+def _efforts_without_budgets(setup: ReasoningSetup, renamed: Mapping[str, str]) -> LaunchExtras:
+    others = setup.model.reading.other_markers
+    if not (left := [effort for effort in others if renamed.get(effort, effort) in others]):
+        return LaunchExtras()
+    return _warning(
+        f"No budget acts at the efforts {', '.join(left)}, where the chat template opens reasoning "
+        f"with other markers. For a budget, ask for the effort {others[left[0]]}."
+    )
+
+
+def _unread_template(setup: ReasoningSetup) -> LaunchExtras:
+    if not (error := setup.model.reading.error):
+        return LaunchExtras()
+    return _warning(
+        f"The chat template {error}, so it says nothing about the model's reasoning. Name the "
+        "parser with --reasoning-parser, and the text that ends a thought in --reasoning-config."
+    )
+
+
+def _misfit_parser(setup: ReasoningSetup) -> LaunchExtras:
+    if not setup.parser_misfits:
+        return LaunchExtras()
+    return _warning(
+        f"The chat template ends reasoning with {setup.model.reading.end}, and the parser "
+        f"{setup.chosen_parser} does not, so reasoning may arrive as the answer. Leave out "
+        "--reasoning-parser, and one that fits is chosen."
+    )
+
+
+def _forced_recipient(setup: ReasoningSetup) -> LaunchExtras:
+    forced = str(json_flag(setup.flags, "reasoning-config").get("reasoning_end_str", ""))
+    recipient = re.search(r"\bto=[^\s<]+", forced)
+    if not recipient:
+        return LaunchExtras()
+    return _warning(
+        f"The forced text names a recipient ({recipient[0]}), which can turn a tool call into an "
+        "invented answer. Leave reasoning_end_str out, and the model chooses for itself."
+    )
+
+
+def _untested_release(install: Install) -> LaunchExtras:
+    if install.release[:2] <= TESTED_RELEASE:
+        return LaunchExtras()
+    return _warning(
+        f"The thinking budget is tested on vLLM {TESTED_VERSION}, and this is {install.version}. "
+        "Once the server runs, `modelctl check` shows whether budgets are enforced."
+    )
+
+
+def _vllms_kernel(profile: Profile, install: Install, why: str) -> LaunchExtras:
+    responses = ", Responses" if abilities.RESPONSES_BUDGET.of(install) else ""
+    return _warning(
+        f"modelctl's budget kernel is not used: {why}. vLLM's own kernel enforces profile "
+        f"{profile.name} on chat{responses} and Anthropic requests. Not enforced: the default and "
+        "ceiling on /v1/completions, forced text after the end marker, one budget across "
+        "sections, and leaving tool calls alone."
+    )
+
+
+def _routes_without_budgets(
+    profile: Profile, install: Install, *, our_kernel: bool
+) -> LaunchExtras:
+    """Our kernel applies the default to whatever reaches it. vLLM's needs the request's field."""
+    warnings = []
+    if not abilities.RESPONSES_BUDGET.of(install):
+        has_default = our_kernel and profile.default is not None
+        fate = f"the default of profile {profile.name}" if has_default else "no cap"
+        warnings.append(
+            f"On /v1/responses, vLLM {install.version} ignores budgets and efforts, so requests "
+            f"there get {fate}. That needs vLLM {abilities.RESPONSES_BUDGET.release}."
+        )
+    if not abilities.ANTHROPIC_BUDGET.of(install):
+        warnings.append(
+            f"On /v1/messages, vLLM {install.version} ignores thinking.budget_tokens, so only "
+            f"the profile acts there. That needs vLLM {abilities.ANTHROPIC_BUDGET.release}."
+        )
+    return LaunchExtras(warnings=warnings)
+
+
+def _efforts_unread(profile: Profile) -> LaunchExtras:
+    if not profile.efforts:
+        return LaunchExtras()
+    return _warning(
+        "Efforts are read only through one of vLLM's own reasoning parsers. The default and "
+        f"ceiling of profile {profile.name} hold, but reasoning_effort sets no budget."
+    )
+
+
+def _warning(message: str) -> LaunchExtras:
+    return LaunchExtras(warnings=[message])

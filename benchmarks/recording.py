@@ -25,7 +25,6 @@ from modelctl.plugin.recorder_middleware import LINGER_SECONDS, App, Message, Re
 from modelctl.plugin.recorder_runs import FollowRuns
 from modelctl.plugin.recorder_thinking import ThinkingReader
 from modelctl.records import record, run_log
-from modelctl.servers.live.client import http_client
 from modelctl.servers.live.instance import Instance
 from modelctl_kernels.reference import Markers
 
@@ -104,7 +103,7 @@ def servers_times(server: Instance, tokens: int = 32) -> tuple[float, float]:
     """Seconds for each token: by the clock, and of CPU in the API process, which records."""
     body = {"prompt": "Hi", "max_tokens": tokens, "ignore_eos": True, "stream": True}
     process = psutil.Process(server.pid)
-    with http_client(server.launch, 600) as http, ThreadPoolExecutor(CLIENTS) as pool:
+    with server.launch.client.http(600) as http, ThreadPoolExecutor(CLIENTS) as pool:
 
         def ask(_: int) -> None:
             http.post("/v1/completions", json=body).raise_for_status()

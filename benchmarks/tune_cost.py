@@ -23,7 +23,6 @@ from typing import Any
 
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live import record
-from modelctl.servers.live.client import Client, http_client
 from modelctl.tuning.prompts import read_prompts
 
 END_OF_THOUGHT_BIAS = 59.5
@@ -40,7 +39,7 @@ def tune(name: str, file: Path, *words: str) -> Any:
 
 def generated(launch: Launch) -> int:
     time.sleep(1)  # The engine's counts arrive just after its responses.
-    lines = Client(launch, 60).get("/metrics").splitlines()
+    lines = launch.client.within(60).get("/metrics").splitlines()
     counters = (line for line in lines if line.startswith("vllm:generation_tokens_total"))
     return round(sum(float(line.split()[-1]) for line in counters))
 
@@ -51,7 +50,7 @@ def run_for_each(launch: Launch, file: Path, budgets: list[int]) -> None:
         for budget in (-1, *budgets)
         for prompt in read_prompts(file)
     ]
-    with http_client(launch, 3600) as http, ThreadPoolExecutor(64) as pool:
+    with launch.client.http(3600) as http, ThreadPoolExecutor(64) as pool:
         for reply in pool.map(lambda body: http.post("/v1/chat/completions", json=body), bodies):
             reply.raise_for_status()
 

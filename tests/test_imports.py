@@ -10,7 +10,7 @@ import pytest
 from modelctl.servers.launch.bundle import bundle_with
 
 ROOT = Path(__file__).parents[1]
-COMMON = ("access", "errors", "files", "paths", "wording")
+COMMON = ("access", "client", "errors", "files", "paths", "wording")
 ON_SERVERS = ("router", "importing", "tuning")
 UNDER_SERVERS = {
     *("supervisors", "runtimes", "memory", "checkpoint", "budget", "explain", "records"),
@@ -33,6 +33,7 @@ MAY_IMPORT = {
     "modelctl_kernels": set(),
     "modelctl_emulator": set(),
     **{module: set() for module in COMMON},
+    "client": {"plugin.gate_files"},
 }
 RUN_BY_THE_RUNTIME = {"list_flags.py", "trial_load.py"}  # as text, in its own Python
 OF_VLLM = {"numpy", "starlette", "torch", "transformers", "triton", "vllm", "xgrammar"}

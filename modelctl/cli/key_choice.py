@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from modelctl.cli import output
+from modelctl.client import LOOPBACK
 from modelctl.errors import ModelctlError
 from modelctl.servers.definition import keys, store
 from modelctl.servers.definition.edits import Edits
-from modelctl.servers.definition.endpoint import LOOPBACK
 from modelctl.servers.definition.keys import KeyNeeded, WayOut
 
 _Result = TypeVar("_Result")

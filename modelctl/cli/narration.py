@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from modelctl.budget.format import format_in
 from modelctl.cli import output
+from modelctl.client import Endpoint
 from modelctl.runtimes.secrets import masked, masked_command, masked_text
-from modelctl.servers.definition.endpoint import Endpoint
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Change
 from modelctl.servers.locks import Progress

@@ -75,12 +75,12 @@ class RouterView(NamedTuple):
 
 def report_status(*, as_json: bool) -> None:
     from modelctl.cli.status_view import STATE_COLOURS
-    from modelctl.servers.live.status import probed_statuses
+    from modelctl.servers.live.status import observe_all
 
     view = RouterView.now()
     servers = [
         {"name": status.name, "state": status.state, **view.server_json(status.name)}
-        for status in probed_statuses(list(view.servers or ()))
+        for status in observe_all(list(view.servers or ()))
     ]
 
     def row(server: dict[str, Any]) -> list[str]:

@@ -6,7 +6,7 @@ from modelctl.cli import options, output, status_view
 from modelctl.cli.router_view import RouterView
 from modelctl.errors import BadInput
 from modelctl.servers.definition import store
-from modelctl.servers.live.status import status_of_all
+from modelctl.servers.live.status import Depth, observe, observe_all
 
 
 def command(
@@ -27,7 +27,9 @@ def command(
 
         return watch_servers(None if name is None else names[0])
 
-    statuses, router = status_of_all(names), RouterView.now()
+    # A lone server that cannot be inspected is an error. One of several is shown as failed.
+    statuses = [observe(names[0], Depth.ENGINE)] if len(names) == 1 else observe_all(names)
+    router = RouterView.now()
     described = [status_view.as_json(each) | router.server_json(each.name) for each in statuses]
     shown = {"servers": described} if name is None else described[0]
     result = {**shown, "router": router.as_json() if router.running else None}

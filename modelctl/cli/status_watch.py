@@ -16,7 +16,7 @@ from rich.text import Text
 from modelctl.cli import output, status_view
 from modelctl.errors import BadInput
 from modelctl.servers.definition import store
-from modelctl.servers.live.status import Status, probed_statuses
+from modelctl.servers.live.status import Status, observe_all
 from modelctl.servers.live.throughput import Throughput
 from modelctl.wording import counted, duration, size
 
@@ -37,7 +37,7 @@ def watch_servers(name: str | None) -> None:
     with suppress(KeyboardInterrupt), Live(console=output.console(), screen=True) as live:
         live.update(Text("Asking the servers…"), refresh=True)
         while True:
-            statuses = probed_statuses([name] if name else store.names())
+            statuses = observe_all([name] if name else store.names())
             for status in statuses:
                 rates.setdefault(status.name, Throughput()).add(status, time.monotonic())
             live.update(Screen([(status, rates[status.name]) for status in statuses]), refresh=True)

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
+from modelctl.client import Endpoint
 from modelctl.errors import BadInput
 from modelctl.importing.calls import Call
 from modelctl.importing.container import ALL_ADDRESSES, Container
@@ -14,7 +15,6 @@ from modelctl.runtimes import runtime_named
 from modelctl.runtimes.secrets import is_secret
 from modelctl.servers.definition import keys
 from modelctl.servers.definition.edits import holds_relative_path
-from modelctl.servers.definition.endpoint import Endpoint
 from modelctl.servers.definition.server import SETTING_TYPES, Server, gpu_list, name_for
 
 _VLLM = runtime_named("vllm")

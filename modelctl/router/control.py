@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 
+from modelctl.client import Endpoint
 from modelctl.errors import BadInput, Busy, ModelctlError
 from modelctl.files import private_dir
 from modelctl.router import presence
@@ -15,7 +16,6 @@ from modelctl.router import settings as settings_file
 from modelctl.router.presence import Presence
 from modelctl.router.settings import Settings
 from modelctl.router.units import Units
-from modelctl.servers.definition.endpoint import Endpoint
 from modelctl.servers.live import sockets
 from modelctl.servers.locks import Progress
 from modelctl.servers.operations.guard import DRAIN_SECONDS

@@ -6,16 +6,15 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from modelctl.client import Endpoint, ProbeError, WrongModel
 from modelctl.errors import ModelctlError
 from modelctl.router import admission
 from modelctl.router.backend import State
 from modelctl.runtimes.metrics import Load
 from modelctl.servers import locks
-from modelctl.servers.definition.endpoint import Endpoint
 from modelctl.servers.live import record
-from modelctl.servers.live.client import Client, ProbeError, WrongModel
 from modelctl.servers.live.instance import Instance
-from modelctl.servers.live.status import STATUS_SECONDS, process_status
+from modelctl.servers.live.status import STATUS_SECONDS, Depth, observe
 
 
 class Sighting(NamedTuple):
@@ -37,16 +36,13 @@ def look(name: str, known: Instance | None) -> Sighting:
 
 def load_of(instance: Instance) -> Load | None:
     """None is unknown, and unknown is never idle."""
-    try:
-        return instance.launch.runtime.load(Client(instance.launch, STATUS_SECONDS).metrics())
-    except ProbeError:
-        return None
+    return instance.load(STATUS_SECONDS)
 
 
 def listed_models(instance: Instance) -> list[str]:
     """What it serves now, adapters that were loaded after its start included."""
     with suppress(ProbeError, ValueError, LookupError, TypeError):
-        listing = Client(instance.launch, STATUS_SECONDS).get("/v1/models")
+        listing = instance.launch.client.within(STATUS_SECONDS).get("/v1/models")
         return [str(model["id"]) for model in json.loads(listing)["data"]]
     return []
 
@@ -58,7 +54,7 @@ def _running(instance: Instance, *, proven: bool) -> Sighting:
     if not proven:
         if not accepts or instance.listening() is False:
             return Sighting(State.LOADING)
-        if problem := instance.probe():
+        if problem := observe(instance.name, Depth.PORT).probe_error:
             if isinstance(problem, WrongModel):
                 message = f"{instance.name} listens, but {problem.message}."
                 raise ModelctlError(message, f"modelctl logs {instance.name}", code=problem.code)
@@ -72,7 +68,7 @@ def _running(instance: Instance, *, proven: bool) -> Sighting:
 def _without_process(name: str) -> Sighting:
     if locks.is_changing(name):
         return Sighting(State.RESERVED)
-    status = process_status(name)
+    status = observe(name)
     if status.active or locks.is_changing(name):
         return Sighting(State.RESERVED)
     if problem := status.problem:

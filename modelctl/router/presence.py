@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from modelctl import paths
+from modelctl.client import Endpoint
 from modelctl.files import open_deleted, private_dir, write_atomically
 from modelctl.plugin.gate_files import TOKEN_HEADER
-from modelctl.servers.definition.endpoint import Endpoint
 from modelctl.supervisors import proc
 from modelctl.supervisors.proc import Process
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from modelctl import paths, schema
+from modelctl.client import LOOPBACK, Endpoint
 from modelctl.errors import BadInput
 from modelctl.files import read_settings, write_atomically
 from modelctl.router import presence
 from modelctl.servers.definition import keys, store
-from modelctl.servers.definition.endpoint import LOOPBACK, Endpoint
 from modelctl.wording import seconds_in
 
 _MIB = 2**20

@@ -10,9 +10,9 @@ from pathlib import Path
 from string import Template
 
 from modelctl import paths
+from modelctl.client import Endpoint
 from modelctl.files import private_dir, write_atomically
 from modelctl.router import presence
-from modelctl.servers.definition.endpoint import Endpoint
 from modelctl.servers.launch import environment
 from modelctl.supervisors import bus
 from modelctl.supervisors.units import quoted

@@ -11,8 +11,8 @@ from typing import cast
 import httptools
 from aiohttp import web
 
+from modelctl.client import Endpoint
 from modelctl.router.admission import NotAdmitted
-from modelctl.servers.definition.endpoint import Endpoint
 
 CONNECT_SECONDS = 10
 HOP_BY_HOP = {

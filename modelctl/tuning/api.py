@@ -12,7 +12,6 @@ from modelctl.errors import NotReady
 from modelctl.explain import markup
 from modelctl.explain.values import array, mapping, objects, quoted
 from modelctl.servers.definition.launch import Launch
-from modelctl.servers.live.client import http_client
 from modelctl.tuning.prompts import Json
 from modelctl.tuning.replay import OutputTokens
 
@@ -120,15 +119,6 @@ class Api:
 
 @asynccontextmanager
 async def connected(launch: Launch, concurrency: int, timeout: float) -> AsyncIterator[Api]:
-    with http_client(launch, timeout) as usual:
-        url, headers = usual.base_url, usual.headers
     # Unlike a thread's, a task's request can be cancelled, which frees the server at Ctrl-C.
-    transport = httpx.AsyncHTTPTransport(
-        verify=False,
-        uds=launch.endpoint.socket_path if launch.endpoint else None,
-        limits=httpx.Limits(max_connections=None, keepalive_expiry=1),
-    )
-    async with httpx.AsyncClient(
-        base_url=url, headers=headers, timeout=timeout, trust_env=False, transport=transport
-    ) as http:
+    async with launch.client.async_http(timeout) as http:
         yield Api(launch, http, concurrency)

@@ -14,7 +14,7 @@ from modelctl.budget.report import read_report
 from modelctl.errors import BadInput, NotReady
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.launch.container.options import on_host
-from modelctl.servers.live.status import probed_status
+from modelctl.servers.live.status import Depth, observe
 from modelctl.servers.responses.history import settings_in_effect
 from modelctl.tuning.store import digest
 from modelctl_kernels.reference import Markers
@@ -45,7 +45,7 @@ class TunedServer:
 
 
 def tuned_server(name: str) -> TunedServer:
-    status = probed_status(name)
+    status = observe(name, Depth.ENGINE)
     launch = status.launch
     if status.state != "ready" or launch is None:
         hint = f"modelctl {'status' if status.active else 'start'} {name}"

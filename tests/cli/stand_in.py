@@ -17,7 +17,7 @@ IDLE = "vllm:num_requests_running 0\nvllm:num_requests_waiting 0\n"
 @contextmanager
 def stand_in(home, name, metrics=IDLE):
     """Yield the process. This process's own environment must be the home's."""
-    from modelctl.servers.definition.endpoint import Endpoint
+    from modelctl.client import Endpoint
     from modelctl.supervisors import processes
 
     home.write(f"{name}/health", "")

@@ -3,8 +3,8 @@
 import httpx
 import pytest
 
-from modelctl.servers.live import client
-from modelctl.servers.live.status import probed_status
+from modelctl import client
+from modelctl.servers.live.status import Depth, observe
 from modelctl.servers.operations import guard
 from tests.operations.served import frozen
 from tests.support.processes import wait_until
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def short_probes(monkeypatch):
-    monkeypatch.setattr(client.Client.__init__, "__defaults__", (0.3,))
+    monkeypatch.setattr(client, "PROBE_SECONDS", 0.3)
     monkeypatch.setattr(guard, "STALL_SECONDS", 0.2)
 
 
@@ -80,12 +80,12 @@ def test_offloaded_prefixes_are_reset_too_with_a_warning(server):
 def test_an_engine_is_unhealthy_only_if_it_neither_answers_nor_makes_progress(server):
     server.start()
     with frozen(server.engine()):
-        status = probed_status("s", 1)
+        status = observe("s", Depth.ENGINE, timeout=1)
     assert (status.state, status.problem.code) == ("unhealthy", "hung")
-    assert probed_status("s").state == "ready"
+    assert observe("s", Depth.ENGINE).state == "ready"
     server.mood("deaf")
     with server.busy():
-        assert probed_status("s").state == "ready"
+        assert observe("s", Depth.ENGINE).state == "ready"
 
 
 def test_a_warm_up_is_awaited_up_to_the_load_timeout(server):

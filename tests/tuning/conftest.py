@@ -4,7 +4,7 @@ from dataclasses import replace
 import httpx
 import pytest
 
-from modelctl.servers.definition.endpoint import Endpoint
+from modelctl.client import Endpoint
 from modelctl.tuning import api
 from modelctl.tuning.server import TunedServer
 from tests.cli.stand_in import launch_at

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
-from modelctl.errors import Busy, NotReady
+from modelctl.errors import Busy
 from modelctl.records.endings import COMPLETE, CUT_BY_A_LIMIT
 from modelctl.runtimes.metrics import Load
 from modelctl.servers.checks.outcome import Failure
 from modelctl.servers.checks.probe import Probe, Reply
 from modelctl.servers.definition.launch import Launch
-from modelctl.servers.live.client import Client
+from modelctl.servers.live.instance import Instance
 from modelctl.servers.operations.guard import GAUGE_LAG_SECONDS
 from modelctl.wording import counted
 
@@ -107,10 +107,8 @@ def _visible(probe: Probe, reply: Reply) -> int:
 
 
 def _scrape(launch: Launch) -> Load | None:
-    try:
-        return launch.runtime.load(Client(launch).metrics())
-    except NotReady:
-        return None
+    instance = Instance.of(launch.name)
+    return instance.load() if instance else None
 
 
 def _preemptions(before: Load | None, after: Load | None) -> int | None:

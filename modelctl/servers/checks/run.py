@@ -11,7 +11,6 @@ from modelctl.servers.checks.probe import Probe
 from modelctl.servers.checks.ramp import Step, ramp, refuse_if_busy
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live import status
-from modelctl.servers.live.client import http_client
 from modelctl.servers.responses.history import settings_in_effect
 
 LAYERS: dict[str, Callable[[Probe], Outcome]] = {
@@ -55,7 +54,7 @@ class Report:
 
 
 def check(name: str, *, load: bool, timeout: float, announce: Callable[[str], None]) -> Report:
-    current = status.probed_status(name)
+    current = status.observe(name, status.Depth.ENGINE)
     launch = _launch_to_probe(current)
     report, layers = Report(name, kernel=current.kernel), dict(LAYERS)
     if current.pending:
@@ -64,7 +63,7 @@ def check(name: str, *, load: bool, timeout: float, announce: Callable[[str], No
         refuse_if_busy(launch)
         layers[LOAD] = lambda probe: _under_load(probe, report.steps, announce)
     server = settings_in_effect(launch)
-    with http_client(launch, timeout) as http:
+    with launch.client.http(timeout) as http:
         probe = Probe(launch, replace(server, context=current.context or server.context), http)
         for layer, prove in layers.items():
             if report.result is Result.FAILED:

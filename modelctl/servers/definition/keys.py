@@ -12,9 +12,9 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
+from modelctl.client import LOOPBACK, Endpoint
 from modelctl.errors import BadInput
 from modelctl.runtimes import runtime_named
-from modelctl.servers.definition.endpoint import LOOPBACK, Endpoint
 from modelctl.servers.definition.server import Server
 
 FLAG = "api-key"

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from modelctl import paths, schema
-from modelctl.errors import ModelctlError
+from modelctl.client import Client, Endpoint
+from modelctl.errors import ModelctlError, NotReady
 from modelctl.files import private_dir, write_atomically
 from modelctl.runtimes import RUNTIMES, runtime_named
 from modelctl.runtimes.base import Runtime
 from modelctl.runtimes.flags import Flags
 from modelctl.servers.definition import keys
-from modelctl.servers.definition.endpoint import Endpoint
 from modelctl.servers.definition.server import Server
 
 FORMAT = 1
@@ -75,6 +75,13 @@ class Launch:
     @property
     def served_name(self) -> str:
         return self.runtime.served_name(self.server.expanded_model, self.flags)
+
+    @property
+    def client(self) -> Client:
+        if self.endpoint is None:
+            message = f"{self.name} is a headless rank, so it serves no HTTP."
+            raise NotReady(message, "Ask its head.")
+        return Client(self.endpoint, self.api_key, str(self.flags.get("root-path", "")))
 
     def as_text(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=2)

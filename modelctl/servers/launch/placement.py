@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from modelctl.client import LOOPBACK, Endpoint
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.memory.cards import read_size
 from modelctl.memory.gpus import Gpu, host, visible_gpus
 from modelctl.memory.plan import Plan
 from modelctl.memory.units import GIB
 from modelctl.servers.definition import store
-from modelctl.servers.definition.endpoint import LOOPBACK, Endpoint
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Server
 from modelctl.servers.live import neighbours, record, sockets

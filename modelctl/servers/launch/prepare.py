@@ -10,6 +10,7 @@ from pathlib import Path
 from modelctl import paths
 from modelctl.budget.profiles import load_profile
 from modelctl.checkpoint import Checkpoint
+from modelctl.client import Endpoint
 from modelctl.errors import BadInput, DoesNotFit, ModelctlError
 from modelctl.files import private_dir
 from modelctl.memory.plan import Plan
@@ -19,7 +20,6 @@ from modelctl.runtimes.extras import LaunchContext, LaunchExtras
 from modelctl.runtimes.install import Install, find_install
 from modelctl.runtimes.toolchain import search_path
 from modelctl.servers.definition import keys, store
-from modelctl.servers.definition.endpoint import Endpoint
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Server
 from modelctl.servers.launch import environment, model_files

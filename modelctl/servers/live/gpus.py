@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection
 from typing import TYPE_CHECKING, NamedTuple
 
-from modelctl.servers.live import neighbours
+from modelctl.servers.definition import store
 from modelctl.servers.live.instance import Instance, pids_of
 from modelctl.servers.locks import Progress
 from modelctl.wording import size
@@ -37,11 +37,7 @@ def holders_of(uuids: Collection[str], *, besides: Collection[int] = ()) -> list
     """A line for each process that holds memory on these GPUs."""
     from modelctl.servers.live import sockets
 
-    owners = {
-        pid: f"the server {launch.name}"
-        for launch in neighbours.present(besides=[])
-        for pid in pids_of(launch.name)
-    }
+    owners = {pid: f"the server {name}" for name in store.names() for pid in pids_of(name)}
     return [
         f"GPU {gpu.index}: {owners.get(pid) or sockets.describe(pid)} holds {size(held)}"
         for gpu in _read(uuids)

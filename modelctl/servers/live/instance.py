@@ -1,19 +1,32 @@
 """A running server: one launch, and the processes that carry it out."""
 
+import re
 import signal
+import time
+from contextlib import suppress
 from dataclasses import dataclass
+from queue import Empty, SimpleQueue
+from threading import Thread
+from typing import Literal
 
+from modelctl.client import Client, ProbeError
 from modelctl.errors import Busy
+from modelctl.plugin.gate_files import PING_PATH, PONG
 from modelctl.runtimes.logs import phase_reached
+from modelctl.runtimes.metrics import Load, Metrics
 from modelctl.servers.definition.launch import Launch, record_path
 from modelctl.servers.live import logfile, record
-from modelctl.servers.live.client import PROBE_SECONDS, Client, ProbeError
 from modelctl.supervisors import proc, processes, supervisor_named
 from modelctl.supervisors.groups import ProcessGroup
 from modelctl.supervisors.proc import Process
 
 STOP_SECONDS = 30
 """How long a runtime gets to exit, beyond its own --shutdown-timeout, before it is killed."""
+
+EngineState = Literal["working", "asleep", "hung"]
+
+_SCRAPE_SECONDS = 0.25
+_ASLEEP = re.compile(r'"is_sleeping": ?true')
 
 
 class Unrecorded(Busy):
@@ -59,11 +72,11 @@ class Instance:
 
     @property
     def pid(self) -> int:
-        return self._main().pid
+        return self.main_process().pid
 
     @property
     def uptime(self) -> float:
-        return self._main().uptime
+        return self.main_process().uptime
 
     def alive(self) -> bool:
         """Whether it loads or serves. A runtime can serve on after its wrapper script has died."""
@@ -94,16 +107,48 @@ class Instance:
         """How far its load has come, as its log tells."""
         return phase_reached(logfile.head(self.name), self.launch.runtime.phases) or "import"
 
-    def probe(self, seconds: float = PROBE_SECONDS) -> ProbeError | None:
-        """Why it does not serve its model, or None if it does."""
-        # Read afresh: a unit's drop-in can give it a key after the launch was recorded.
-        client = Client(record.read_if_sound(self.name) or self.launch, seconds)
+    def metrics(self, client: Client) -> Metrics:
         try:
-            client.get(self.launch.runtime.health_path)
-            client.served_model()
-        except ProbeError as error:
-            return error
+            return Metrics(client.get("/metrics"))
+        except (ValueError, LookupError):
+            raise ProbeError("/metrics did not answer in Prometheus's format") from None
+
+    def require_load(self, timeout: float | None = None) -> Load:
+        """Count running and waiting requests, or raise a `ProbeError` that says why not."""
+        client = self.launch.client.within(timeout) if timeout else self.launch.client
+        if load := self.launch.runtime.load(self.metrics(client)):
+            return load
+        raise ProbeError("/metrics has no request gauges")
+
+    def load(self, timeout: float | None = None) -> Load | None:
+        """Count running and waiting requests. None means unknown, never idle."""
+        with suppress(ProbeError):
+            return self.require_load(timeout)
         return None
+
+    def is_hung(self, timeout: float) -> bool:
+        """Whether its engine neither answers nor makes progress within `timeout` seconds."""
+        return self.engine_state(timeout) == "hung"
+
+    def engine_state(self, timeout: float) -> EngineState:
+        """Ask the engine itself, since a server's health route only reads a flag.
+
+        A busy engine may answer late, so its gauges are watched meanwhile.
+        """
+        deadline = time.monotonic() + timeout
+        answers: SimpleQueue[EngineState | None] = SimpleQueue()
+        Thread(target=lambda: answers.put(self._ping(timeout)), daemon=True).start()
+        progress: set[tuple[float | None, ...]] = set()
+        while len(progress) < 2:
+            with suppress(Empty):
+                pause = min(_SCRAPE_SECONDS, max(0.0, deadline - time.monotonic()))
+                if state := answers.get(timeout=pause):
+                    return state
+            if (left := deadline - time.monotonic()) <= 0:
+                return "hung"
+            if load := self.load(left):
+                progress.add((load.prompt_tokens, load.generated_tokens, load.kv_usage))
+        return "working"
 
     @property
     def stop_timeout(self) -> float:
@@ -116,7 +161,25 @@ class Instance:
             timeout = timeout if runtime.wait(timeout) else 0
         supervisor_named(self.launch.supervisor).stop(self.name, timeout)
 
-    def _main(self) -> Process:
+    def _ping(self, timeout: float) -> EngineState | None:
+        """Put a question to the engine. None means that it gave no answer."""
+        launch, asleep = self.launch, False
+        client = launch.client.within(timeout)
+        try:
+            # The gate's way first, since the runtime's can cost an idle engine a forward pass.
+            if not (launch.gate and client.send("GET", PING_PATH).text == PONG):
+                reply = client.send("GET", launch.runtime.engine_ping_path)
+                asleep = reply.status == 503 and "sleeping" in reply.text
+                if reply.status == 503 and not asleep:
+                    return None
+            if path := launch.runtime.sleep_path(launch.env):
+                asleep |= bool(_ASLEEP.search(client.send("GET", path).text))
+        except ProbeError as error:
+            if error.code == "timeout":  # any other failure is the front end's
+                return None
+        return "asleep" if asleep else "working"
+
+    def main_process(self) -> Process:
         return self.group.leader if self.group.alive() else self._wrapped() or self.group.leader
 
     def _wrapped(self) -> Process | None:

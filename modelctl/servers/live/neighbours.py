@@ -10,6 +10,7 @@ from modelctl.servers.definition import store
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live import record
 from modelctl.servers.live.instance import Instance
+from modelctl.servers.live.status import observe
 from modelctl.servers.locks import Progress
 
 
@@ -29,9 +30,7 @@ def on_gpus(gpus: Collection[str], *, besides: Collection[str | None]) -> list[L
 def loading_on(gpus: Collection[str], *, besides: Collection[str | None]) -> list[str]:
     """Those still loading on these GPUs. Two loads at once mismeasure each other's memory."""
     names = [launch.name for launch in on_gpus(gpus, besides=besides)]
-    return [
-        name for name in names if not (found := Instance.of(name)) or found.listening() is False
-    ]
+    return [name for name in names if observe(name).state != "ready"]
 
 
 def wait_for_turn(

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psutil
 
+from modelctl.client import Endpoint
 from modelctl.errors import BadInput
-from modelctl.servers.definition.endpoint import Endpoint
 
 _EVERY_ADDRESS = ("0.0.0.0", "::")
 

@@ -1,19 +1,19 @@
 """What a server is doing now. Looking changes nothing."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from modelctl import paths
 from modelctl.budget.report import FOLDER_VARIABLE, read_self_test
+from modelctl.client import Client, ProbeError
 from modelctl.errors import ModelctlError, Problem
 from modelctl.runtimes.metrics import Load, Metrics
 from modelctl.servers.definition import store
 from modelctl.servers.definition.launch import BadRecord, Launch, record_path
 from modelctl.servers.definition.server import Change, Server, pending_changes
 from modelctl.servers.live import failure, gpus, record
-from modelctl.servers.live.client import Client, ProbeError
-from modelctl.servers.live.engine import Ping
 from modelctl.servers.live.gpus import GpuUse
 from modelctl.servers.live.instance import Instance, Unrecorded
 from modelctl.supervisors import supervisor_named
@@ -24,6 +24,17 @@ if TYPE_CHECKING:
 State = Literal["stopped", "starting", "ready", "unhealthy", "failed"]
 
 STATUS_SECONDS = 2.0
+
+
+class Depth(Enum):
+    """How far `observe` looks, and so what `ready` means."""
+
+    PROCESS = auto()
+    """It listens. Only the kernel and the supervisor are asked."""
+    PORT = auto()
+    """It answers its health route, and serves its model."""
+    ENGINE = auto()
+    """Its engine works too. This adds its phase, load, GPUs, pending changes and warnings."""
 
 
 class Kernel(NamedTuple):
@@ -50,6 +61,9 @@ class Status:
     truncation: "Truncation | None" = None
     kernel: Kernel | None = None
     problem: Problem | None = None
+    probe_error: ProbeError | None = None
+    """Why a server that listens does not serve its model."""
+
     pending: list[Change] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -77,14 +91,140 @@ class Status:
         return self.launch.plan.get("kv_cache_tokens") if self.launch and self.launch.plan else None
 
 
-def probed_status(name: str, seconds: float = STATUS_SECONDS) -> Status:
-    status = process_status(name)
-    if status.state == "ready" and status.launch and status.launch.endpoint:
-        _probe(status, Client(status.launch, seconds))
-    if status.instance:
-        status.gpus = gpus.use_by(status.instance)
-        status.kernel = _kernel_report(status.instance)
-        _count_cut_responses(status, status.instance.launch)
+def observe(
+    name: str,
+    depth: Depth = Depth.PROCESS,
+    *,
+    timeout: float = STATUS_SECONDS,
+    known: Instance | None = None,
+) -> Status:
+    """Find what a server is doing, looking no deeper than the caller needs.
+
+    `known` is an instance that an earlier look found ready. While it lives, `Depth.PORT` only
+    connects to it, which is cheap enough to repeat every second.
+    """
+    status = _find(name, known)
+    if instance := status.instance:
+        if depth is Depth.PORT and instance.launch.endpoint:
+            _check_port(status, instance, timeout, proven=instance is known)
+        elif instance.listening() is False:
+            status.state = "starting"
+        elif depth is Depth.ENGINE and instance.launch.endpoint:
+            _check_engine(status, instance, timeout)
+    if depth is Depth.ENGINE:
+        _add_details(status)
+    return status
+
+
+def observe_all(names: list[str]) -> list[Status]:
+    """Observe servers in full and side by side, so that those that hang share one timeout.
+
+    One that cannot be inspected is shown as failed.
+    """
+    if len(names) < 2:
+        return [_status_or_error(name) for name in names]
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(min(len(names), 64)) as pool:
+        return list(pool.map(_status_or_error, names))
+
+
+def _status_or_error(name: str) -> Status:
+    try:
+        return observe(name, Depth.ENGINE)
+    except ModelctlError as error:
+        return Status(name, "failed", problem=error.problem)
+    except OSError as error:  # such as a log that a restart moved away this instant
+        return Status(name, "failed", problem=Problem("system", str(error)))
+
+
+def _find(name: str, known: Instance | None) -> Status:
+    """Find a server's process, which counts as ready until a check says otherwise."""
+    try:
+        instance = known if known and known.alive() else Instance.of(name)
+        launch = instance.launch if instance else record.read(name)
+    except Unrecorded as error:
+        return Status(name, "unhealthy", pid=error.pid, problem=error.problem)
+    except BadRecord as error:
+        fix = error.hint or f"The next launch replaces it: modelctl start {name}"
+        return Status(name, "failed", problem=Problem(error.code, error.message, fix))
+    if instance:
+        main = instance.main_process()
+        return Status(
+            name, "ready", instance.launch.server, launch, instance, main.pid, main.uptime
+        )
+    return _without_process(launch) if launch else Status(name)
+
+
+def _without_process(launch: Launch) -> Status:
+    status = Status(launch.name, server=launch.server, launch=launch)
+    absence = supervisor_named(launch.supervisor).absence(launch.name)
+    if absence.state in ("spawning", "restarting"):
+        status.state, status.phase = "starting", absence.state
+    elif absence.state == "failed" or failure.is_marked(launch.name):
+        status.state = "failed"
+    if status.state == "failed" or absence.state == "restarting":
+        status.problem = failure.diagnose(launch, absence.detail)
+    return status
+
+
+def _check_port(status: Status, instance: Instance, timeout: float, *, proven: bool) -> None:
+    # Connecting comes first, since it costs far less than reading the socket tables.
+    accepts = instance.launch.client.within(timeout).accepts()
+    if proven:
+        if not accepts:
+            status.state = "unhealthy"
+            status.problem = Problem(ProbeError.code, "It no longer accepts connections.")
+    elif accepts is False or instance.listening() is False:
+        status.state = "starting"
+    else:
+        # Read afresh: a unit's drop-in can give it a key after the launch was recorded.
+        status.launch = launch = record.read_if_sound(status.name) or instance.launch
+        status.instance = replace(instance, launch=launch)
+        _check_model(status, launch, launch.client.within(timeout))
+
+
+def _check_model(status: Status, launch: Launch, client: Client) -> None:
+    try:
+        client.get(launch.runtime.health_path)
+        status.context = client.context_of(launch.served_name)
+    except ProbeError as error:
+        fix = f"Read `modelctl logs {launch.name}`, then: modelctl restart {launch.name} --force"
+        status.state, status.probe_error = "unhealthy", error
+        status.problem = Problem(error.code, f"It listens, but {error.message}.", fix)
+
+
+def _check_engine(status: Status, instance: Instance, timeout: float) -> None:
+    launch = instance.launch
+    client = launch.client.within(timeout)
+    _check_model(status, launch, client)
+    if status.problem:
+        return
+    try:
+        status.metrics = instance.metrics(client)
+        status.load = launch.runtime.load(status.metrics)
+    except ProbeError as error:
+        status.warnings.append(f"The load is unknown: {error.message}.")
+    restart = f"modelctl restart {launch.name} --force"
+    match instance.engine_state(timeout):
+        case "hung":
+            cause = f"Its engine neither answered nor made progress within {timeout:g} s."
+            fix = f"It may only be slow. If it stays so: {restart}"
+            status.state, status.problem = "unhealthy", Problem("hung", cause, fix)
+        case "asleep":
+            cause = "Its engine is asleep or paused, so requests wait and get no answer."
+            fix = f"Send it POST /wake_up or /resume, or: {restart}"
+            status.state, status.problem = "unhealthy", Problem("asleep", cause, fix)
+
+
+def _add_details(status: Status) -> None:
+    """Add what a reader wants besides the state."""
+    name = status.name
+    if instance := status.instance:
+        status.phase = instance.phase() if status.state == "starting" else None
+        status.gpus = gpus.use_by(instance)
+        status.kernel = _kernel_report(instance)
+        _count_cut_responses(status, instance.launch)
         if not record.is_on_disk(name):
             status.warnings.append(
                 f"{record_path(name)} is missing or damaged, so nothing could start it again "
@@ -94,93 +234,11 @@ def probed_status(name: str, seconds: float = STATUS_SECONDS) -> Status:
         saved = store.load(name)
     except ModelctlError as error:
         status.warnings.append(error.message)
-        return status
+        return
     if status.active and status.server:
         status.pending = pending_changes(status.server, saved)
     else:
         status.server = saved
-    return status
-
-
-def status_of_all(names: list[str]) -> list[Status]:
-    """A lone server that cannot be inspected is an error. One of several is shown as failed."""
-    return [probed_status(names[0])] if len(names) == 1 else probed_statuses(names)
-
-
-def probed_statuses(names: list[str]) -> list[Status]:
-    """Side by side, so that servers that hang cost one timeout between them."""
-    if len(names) < 2:
-        return [_status_or_error(name) for name in names]
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(min(len(names), 64)) as pool:
-        return list(pool.map(_status_or_error, names))
-
-
-def process_status(name: str) -> Status:
-    """The state as processes and sockets show it. `ready` here means only that it listens."""
-    try:
-        instance = Instance.of(name)
-        launch = instance.launch if instance else record.read(name)
-    except Unrecorded as error:
-        return Status(name, "unhealthy", pid=error.pid, problem=error.problem)
-    except BadRecord as error:
-        fix = error.hint or f"The next launch replaces it: modelctl start {name}"
-        return Status(name, "failed", problem=Problem(error.code, error.message, fix))
-    if launch is None:
-        return Status(name)
-    status = Status(name, server=launch.server, launch=launch)
-    if instance:
-        status.instance, status.pid, status.uptime = instance, instance.pid, instance.uptime
-        status.state = "starting" if instance.listening() is False else "ready"
-        if status.state == "starting":
-            status.phase = instance.phase()
-        return status
-    absence = supervisor_named(launch.supervisor).absence(name)
-    if absence.state in ("spawning", "restarting"):
-        status.state, status.phase = "starting", absence.state
-    elif absence.state == "failed" or failure.is_marked(name):
-        status.state = "failed"
-    if status.state == "failed" or absence.state == "restarting":
-        status.problem = failure.diagnose(launch, absence.detail)
-    return status
-
-
-def _status_or_error(name: str) -> Status:
-    try:
-        return probed_status(name)
-    except ModelctlError as error:
-        return Status(name, "failed", problem=error.problem)
-    except OSError as error:  # such as a log that a restart moved away this instant
-        return Status(name, "failed", problem=Problem("system", str(error)))
-
-
-def _probe(status: Status, client: Client) -> None:
-    launch, ping = client.launch, Ping(client)
-    try:
-        client.get(launch.runtime.health_path)
-        context = client.served_model().get("max_model_len")
-    except ProbeError as error:
-        status.state = "unhealthy"
-        fix = f"Read `modelctl logs {launch.name}`, then: modelctl restart {launch.name} --force"
-        status.problem = Problem(error.code, f"It listens, but {error.message}.", fix)
-        return
-    status.context = context if isinstance(context, int) else None
-    try:
-        status.metrics = client.metrics()
-        status.load = launch.runtime.load(status.metrics)
-    except ProbeError as error:
-        status.warnings.append(f"The load is unknown: {error.message}.")
-    if ping.is_silent(status.load):
-        status.state = "unhealthy"
-        cause = f"Its engine neither answered nor made progress within {client.seconds:g} s."
-        fix = f"It may only be slow. If it stays so: modelctl restart {launch.name} --force"
-        status.problem = Problem("hung", cause, fix)
-    elif ping.asleep:
-        status.state = "unhealthy"
-        cause = "Its engine is asleep or paused, so requests wait and get no answer."
-        fix = f"Send it POST /wake_up or /resume, or: modelctl restart {launch.name} --force"
-        status.problem = Problem("asleep", cause, fix)
 
 
 def _kernel_report(instance: Instance) -> Kernel | None:

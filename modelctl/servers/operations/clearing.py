@@ -8,10 +8,9 @@ from modelctl.plugin.gate_files import RESET_PREFIXES_PATH
 from modelctl.servers import gate, locks
 from modelctl.servers.launch.prepare import require_repeatable
 from modelctl.servers.live import neighbours
-from modelctl.servers.live.client import Client
 from modelctl.servers.live.compiled import clear as clear_compiled
 from modelctl.servers.live.instance import Instance
-from modelctl.servers.live.status import process_status
+from modelctl.servers.live.status import observe
 from modelctl.servers.operations.apply import relaunch
 from modelctl.servers.operations.guard import DrainOptions, Guard
 from modelctl.servers.operations.reporter import Outcome, Reporter
@@ -24,7 +23,7 @@ def clear_all(name: str, drain: DrainOptions, reporter: Reporter, *, compiled: b
         guard = Guard(name, drain, reporter)
         guard.check_ownership()
         guard.check_load()
-        old = process_status(name)
+        old = observe(name)
         launch = require_restartable(old)
         require_repeatable(launch)
         reporter.passed("its executable and model still make a valid launch")
@@ -45,7 +44,7 @@ def clear_prefixes(name: str, drain: DrainOptions, reporter: Reporter) -> Outcom
         path, headers = _prefix_route(instance)
         if not drain.dry_run:
             with guard.emptied(stopping=False):
-                status = Client(launch).send("POST", path, headers).status
+                status = launch.client.send("POST", path, headers).status
             if status in (400, 409):
                 message = f"{name} kept its prefixes, because a running request is using some."
                 raise Busy(message, "Add --wait to let it finish first.")

@@ -6,12 +6,12 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from modelctl.client import PROBE_SECONDS, ProbeError, WrongModel
 from modelctl.errors import Busy, NotOurs, NotReady
 from modelctl.runtimes.metrics import Load
 from modelctl.servers import gate
 from modelctl.servers.gate import ClosedGate
 from modelctl.servers.live import record, sockets
-from modelctl.servers.live.client import PROBE_SECONDS, Client, ProbeError, WrongModel
 from modelctl.servers.live.instance import Instance, pids_of
 from modelctl.servers.locks import Progress
 from modelctl.servers.operations.reporter import Reporter
@@ -125,7 +125,7 @@ class Guard:
     def _check_model(self, instance: Instance) -> None:
         with load_unknown(self.name):
             try:
-                Client(instance.launch).served_model()
+                instance.launch.client.context_of(instance.launch.served_name)
             except WrongModel as error:
                 message = f"The endpoint is not as launched: {error.message}."
                 hint = f"Launch it afresh: modelctl restart {self.name}"
@@ -217,30 +217,18 @@ class Drain:
             )
         # 503 here is the runtime's own word that its engine is dead.
         with load_unknown(launch.name):
-            return Client(launch).send("GET", launch.runtime.health_path).status != 503
+            return launch.client.send("GET", launch.runtime.health_path).status != 503
 
     def load(self) -> Load:
-        launch = self.instance.launch
-        with load_unknown(launch.name):
-            load = launch.runtime.load(Client(launch).metrics())
-            if load is None:
-                raise ProbeError("/metrics has no request gauges")
-        return load
+        with load_unknown(self.instance.name):
+            return self.instance.require_load()
 
     def _check_engine(self) -> None:
         """Tell a hung engine from a busy one, since their gauges look alike."""
-        launch = self.instance.launch
-        path = launch.runtime.engine_probe_path
-        if path is None:
+        if not self.instance.is_hung(PROBE_SECONDS):
             return
-        with suppress(ProbeError):
-            reply = Client(launch, PROBE_SECONDS + 1).send(
-                "GET", path.format(seconds=PROBE_SECONDS)
-            )
-            if reply.status != 503 or "sleeping" in reply.text:
-                return
         raise Busy(
-            f"{launch.name}'s engine seems hung: it holds requests, "
+            f"{self.instance.name}'s engine seems hung: it holds requests, "
             f"and took no step in {PROBE_SECONDS:g} s.",
             "Waiting is unlikely to help. Add --force to end those requests.",
             code="hung",

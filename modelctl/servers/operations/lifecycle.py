@@ -6,13 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from modelctl import paths
+from modelctl.client import PROBE_SECONDS, ProbeError, Refused
 from modelctl.errors import ModelctlError, NotReady
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.launch.environment import load_seconds
 from modelctl.servers.launch.measurements import MemoryWatch
 from modelctl.servers.live import failure, gpus, logfile, neighbours, record
-from modelctl.servers.live.client import ProbeError, Refused, WrongModel
 from modelctl.servers.live.instance import STOP_SECONDS, Instance, pids_of
+from modelctl.servers.live.status import Depth, observe
 from modelctl.servers.locks import Progress
 from modelctl.servers.operations import container
 from modelctl.servers.operations.reporter import Outcome
@@ -65,12 +66,13 @@ def await_ready(launch: Launch, instance: Instance | None, progress: Progress) -
         if launch.endpoint is None:
             if current != "import":
                 return Outcome(launch, True, pid=instance.pid)
-        elif instance.listening() is not False:
-            problem = instance.probe()
-            if problem is None:
+        else:
+            status = observe(launch.name, Depth.PORT, timeout=PROBE_SECONDS)
+            problem = status.probe_error
+            if status.state == "ready":
                 ready = Outcome(launch, True, ready=True, pid=instance.pid, phases=phases)
                 return replace(ready, warnings=memory.finish())
-            if isinstance(problem, WrongModel | Refused):
+            if isinstance(problem, Refused):
                 message = f"{launch.name} listens, but {problem.message}."
                 raise StartFailed(message, f"modelctl logs {launch.name}", code=problem.code)
         if now - began > limit:

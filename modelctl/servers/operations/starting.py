@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, NoReturn
 
+from modelctl.client import PROBE_SECONDS
 from modelctl.errors import BadInput, NotReady
 from modelctl.servers import locks
 from modelctl.servers.definition import keys, store
@@ -20,9 +21,8 @@ from modelctl.servers.definition.server import (
 from modelctl.servers.launch.keying import keyed, taking_over
 from modelctl.servers.launch.prepare import LaunchOptions, Prepared, prepare
 from modelctl.servers.live import neighbours
-from modelctl.servers.live.client import PROBE_SECONDS
 from modelctl.servers.live.instance import Instance
-from modelctl.servers.live.status import Status, probed_status, process_status
+from modelctl.servers.live.status import Depth, Status, observe
 from modelctl.servers.operations import container, lifecycle, runner
 from modelctl.servers.operations.apply import relaunch
 from modelctl.servers.operations.guard import DrainOptions, Guard
@@ -153,7 +153,7 @@ def _is_ready_as_requested(launch: Launch, request: StartRequest, reporter: Repo
             f"To change it, give the same flags to: modelctl restart {name}",
             code="already-running",
         )
-    status = probed_status(name, PROBE_SECONDS)
+    status = observe(name, Depth.ENGINE, timeout=PROBE_SECONDS)
     if status.state == "unhealthy" and status.problem:
         raise NotReady(
             f"{name} is running, but unhealthy. {status.problem.message}", status.problem.hint
@@ -184,7 +184,7 @@ def _listed(changes: list[Change]) -> str:
 
 def restart(name: str, edits: Edits, drain: DrainOptions, reporter: Reporter) -> Outcome:
     with locks.server(name, drain.lock_timeout, reporter.progress):
-        old, saved = process_status(name), store.load(name)
+        old, saved = observe(name), store.load(name)
         before = old.launch.server if old.launch and old.active else saved
         earlier_env = old.launch.shell_env if old.launch else {}
         options = replace(_launch_options(old, drain), earlier_env=earlier_env)
@@ -199,11 +199,11 @@ def swap(request: StartRequest, old_name: str, drain: DrainOptions, reporter: Re
         hint = f"Give the new server a --name of its own, or: modelctl restart {old_name}"
         raise BadInput(f"{old_name} cannot replace itself.", hint)
     with locks.servers([request.name, old_name], drain.lock_timeout, reporter.progress):
-        old = process_status(old_name)
+        old = observe(old_name)
         options = _launch_options(old, drain)
         if options.leaving is None:
             raise NotReady(f"{old_name} is not running.", "Leave out --replace.")
-        if process_status(request.name).active:
+        if observe(request.name).active:
             raise BadInput(f"{request.name} is already running.", f"modelctl stop {old_name}")
         saved, server = request.definition()
         server = replace(server, port=server.port or options.leaving.server.port)
@@ -250,7 +250,7 @@ def add(request: StartRequest, reporter: Reporter, *, force: bool, dry_run: bool
             server = _checked(saved, server, reporter, force=force)
         if not dry_run:
             save(saved, server, request, reporter)
-    status = process_status(name)
+    status = observe(name)
     if status.active and status.server and pending_changes(status.server, server):
         reporter.warn(f"It is running, so the changes wait for: modelctl restart {name}")
     return Added(

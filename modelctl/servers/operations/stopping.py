@@ -11,7 +11,7 @@ from modelctl.servers.definition import store
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live import compiled
 from modelctl.servers.live.instance import Unrecorded
-from modelctl.servers.live.status import Status, process_status
+from modelctl.servers.live.status import Status, observe
 from modelctl.servers.operations import lifecycle
 from modelctl.servers.operations.guard import DrainOptions, Guard
 from modelctl.servers.operations.reporter import Reporter
@@ -22,7 +22,7 @@ from modelctl.supervisors.detached import Foreground
 def stop(name: str, drain: DrainOptions, reporter: Reporter) -> Status:
     """Stop a server under the guard, and return how it was found."""
     with locks.server(name, drain.lock_timeout, reporter.progress):
-        found = process_status(name)
+        found = observe(name)
         guard = Guard(name, drain, reporter)
         guard.check_load()
         if not drain.dry_run:
@@ -33,7 +33,7 @@ def stop(name: str, drain: DrainOptions, reporter: Reporter) -> Status:
 
 def remove(name: str, reporter: Reporter) -> None:
     with locks.server(name, DrainOptions().lock_timeout, reporter.progress):
-        found = process_status(name)
+        found = observe(name)
         if found.active:
             raise Busy(
                 f"{name} is running.", f"Stop it first: modelctl stop {name}", code="running"

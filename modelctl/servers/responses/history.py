@@ -11,7 +11,6 @@ from modelctl.budget.profiles import CONTENT_VARIABLE
 from modelctl.errors import NotReady
 from modelctl.explain.batch import OutsideEvidence
 from modelctl.explain.request import SentRequest
-from modelctl.explain.values import integer
 from modelctl.records import record
 from modelctl.records.engine_settings import EngineSettings
 from modelctl.runtimes.flags import Flags
@@ -19,7 +18,6 @@ from modelctl.servers.definition import store
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live import record as launches
 from modelctl.servers.live import truncation
-from modelctl.servers.live.client import Client
 from modelctl.wording import counted
 
 
@@ -84,7 +82,7 @@ def _context_flag(flags: Flags) -> int | None:
 
 def _served_context(launch: Launch) -> int | None:
     try:
-        return integer(Client(launch).served_model().get("max_model_len"))
+        return launch.client.context_of(launch.served_name)
     except NotReady:
         return None
 

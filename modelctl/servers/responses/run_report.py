@@ -105,7 +105,7 @@ def cause_so_far(run: HarnessRun) -> Cause | None:
 def _why_unjudged(run: HarnessRun) -> Cause | None:
     """Say why the rows may not be the whole run, which no tolerance excuses."""
     see_log = f"Read the server's log: modelctl logs {run.name}"
-    if run.pid is not None and status.process_status(run.name).pid != run.pid:
+    if run.pid is not None and status.observe(run.name).pid != run.pid:
         evidence = f"{run.name} stopped during the run, and saw no request while it was down."
         return Cause("server-stopped", evidence, see_log)
     if run.log.dropped:

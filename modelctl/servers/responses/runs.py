@@ -14,7 +14,6 @@ from modelctl.runtimes.vllm.middleware import FOLLOW_RUNS
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Server
 from modelctl.servers.live import status
-from modelctl.servers.live.client import Client
 from modelctl.servers.responses.tally import RowTally
 
 LAST_ROWS_SECONDS = 10.0
@@ -64,7 +63,7 @@ class HarnessRun:
 @contextmanager
 def direct_run(name: str, models: frozenset[str], keys: frozenset[str]) -> Iterator[HarnessRun]:
     """Open a run straight to the server. Raises NotReady unless it answers and can record one."""
-    current = status.process_status(name)
+    current = status.observe(name)
     launch = current.launch
     if launch is None or current.state != "ready":
         verb = "start" if current.state == "stopped" else "status"
@@ -76,7 +75,7 @@ def direct_run(name: str, models: frozenset[str], keys: frozenset[str]) -> Itera
     destination = Destination(launch.endpoint.http_url, launch.api_key, models, keys)
     with _logged(HarnessRun(name, destination, current.pid)) as run:
         # A probe leaves a mark in the log, so a server that cannot write fails now, not by morning.
-        Client(launch, PROBE_SECONDS).get(run_log.prefix(run.id) + launch.runtime.health_path)
+        launch.client.within(PROBE_SECONDS).get(run_log.prefix(run.id) + launch.runtime.health_path)
         if not run.path.exists() or not run.path.stat().st_size:
             raise _cannot_record(name, f"it cannot write to {run.path.parent}", None)
         yield run
@@ -85,7 +84,7 @@ def direct_run(name: str, models: frozenset[str], keys: frozenset[str]) -> Itera
 @contextmanager
 def routed_run(server: Server, router: Destination) -> Iterator[HarnessRun]:
     """Open a run through the router, whose first request wakes the server if it sleeps."""
-    current = status.process_status(server.name)
+    current = status.observe(server.name)
     launch = current.launch if current.pid else None
     _require_recorder(launch.server if launch else server, launch)
     with _logged(HarnessRun(server.name, router, None)) as run:

@@ -9,9 +9,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from modelctl.servers.definition.endpoint import Endpoint
-from modelctl.servers.live.client import MAX_REPLY_BYTES, Client, ProbeError
-from tests.cli.stand_in import launch_at
+from modelctl.client import MAX_REPLY_BYTES, Client, Endpoint, ProbeError
 from tests.support.processes import free_port
 
 OK = b"HTTP/1.1 200 OK\r\n"
@@ -42,7 +40,7 @@ def answering(pieces, *, path=None, tls=None, pause=0.0):
 def test_a_probe_carries_the_key_and_its_mark_and_ignores_proxies(monkeypatch):
     monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
     with answering([HELLO]) as (endpoint, requests):
-        assert Client(launch_at(endpoint, api_key="clé")).get("/health") == "hello"
+        assert Client(endpoint, "clé").get("/health") == "hello"
     assert "\r\nAuthorization: Bearer clé\r\n".encode() in requests[0]
     assert b"\r\nX-Modelctl-Probe: 1\r\n" in requests[0]
 
@@ -50,7 +48,7 @@ def test_a_probe_carries_the_key_and_its_mark_and_ignores_proxies(monkeypatch):
 def test_a_chunked_reply_over_a_unix_socket(home):
     pieces = [OK + b"Transfer-Encoding: chunked\r\n\r\n2\r\nhe\r\n", b"3\r\nllo\r\n0\r\n\r\n"]
     with answering(pieces, path=str(home.root / "socket")) as (endpoint, _):
-        assert Client(launch_at(endpoint)).get("/health") == "hello"
+        assert Client(endpoint).get("/health") == "hello"
 
 
 def test_tls_with_a_certificate_for_another_host(require, home):
@@ -61,7 +59,7 @@ def test_tls_with_a_certificate_for_another_host(require, home):
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
     with answering([HELLO], tls=tls) as (endpoint, _):
-        assert Client(launch_at(endpoint)).get("/health") == "hello"
+        assert Client(endpoint).get("/health") == "hello"
 
 
 @pytest.mark.parametrize(
@@ -77,17 +75,28 @@ def test_tls_with_a_certificate_for_another_host(require, home):
 )
 def test_a_bad_reply_is_unanswered(pieces, problem):
     with answering(pieces) as (endpoint, _), pytest.raises(ProbeError, match=problem):
-        Client(launch_at(endpoint)).get("/metrics")
+        Client(endpoint).get("/metrics")
 
 
 def test_a_reply_that_trickles_in_runs_out_of_time():
     bytewise = [bytes([byte]) for byte in HELLO]
     with answering(bytewise, pause=0.05) as (endpoint, _), pytest.raises(ProbeError) as raised:
-        Client(launch_at(endpoint), 0.2).get("/health")
+        Client(endpoint).within(0.2).get("/health")
     assert raised.value.code == "timeout"
 
 
 def test_a_key_that_cannot_be_sent_is_not_quoted():
     with answering([HELLO]) as (endpoint, _), pytest.raises(ProbeError) as raised:
-        Client(launch_at(endpoint, api_key="secret\nX-Other: 1")).get("/health")
+        Client(endpoint, "secret\nX-Other: 1").get("/health")
     assert "secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize(("root", "path"), [("/v1", b"/v1/v1/models"), ("/api", b"/v1/models")])
+def test_probes_and_sessions_reach_a_route_under_a_root_path(root, path):
+    with answering([HELLO]) as (endpoint, probes):
+        Client(endpoint, "clé", root).get("/v1/models")
+    with answering([HELLO]) as (endpoint, requests), Client(endpoint, "clé", root).http(5) as http:
+        http.get("/v1/models")
+    for request in probes[0], requests[0]:
+        assert request.split()[1] == path
+        assert "\r\nAuthorization: Bearer clé\r\n".encode() in request

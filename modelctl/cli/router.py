@@ -183,19 +183,20 @@ def _stop(timeout: float | None, *, force: bool, as_json: bool) -> None:
 def _at_boot(settings: "Settings | None", *, as_json: bool) -> None:
     from modelctl.router import control
 
+    warnings = []
     if settings:
-        control.enable(settings)
+        warnings = control.enable(settings)
     else:
         control.disable()
-    router_view.report_boot(enabled=settings is not None, as_json=as_json)
+    router_view.report_boot(warnings, enabled=settings is not None, as_json=as_json)
 
 
 def _run(edits: dict[str, Any], unset: list[Unset] | None) -> None:
-    from modelctl.router import running, units
+    from modelctl.router import control, running
 
     supervisor = os.environ.pop(SUPERVISOR_VARIABLE, "foreground")
     if supervisor == "systemd":
-        units.restore_environment()
+        control.restore_environment()
     running.run(_settings(edits, unset, typed=supervisor == "foreground"), supervisor)
 
 

@@ -106,8 +106,7 @@ def report_start(running: Presence, *, changed: bool, as_json: bool) -> None:
     from modelctl.supervisors import supervisor_named
 
     view, url = RouterView(running, running.report()), running.endpoint.url
-    caveats = supervisor_named(running.supervisor).caveats() if changed else []
-    warnings = [caveat.replace("the server", "the router") for caveat in caveats]
+    warnings = supervisor_named(running.supervisor).caveats() if changed else []
     for warning in warnings:
         output.warn(warning)
     models = ", ".join(view.servers or ()) or "none yet. Add one: modelctl add MODEL --on-demand"
@@ -118,11 +117,7 @@ def report_start(running: Presence, *, changed: bool, as_json: bool) -> None:
     output.report(result, lambda: output.say(text), as_json=as_json)
 
 
-def report_boot(*, enabled: bool, as_json: bool) -> None:
-    from modelctl.supervisors.systemd import linger_command, lingering
-
-    late = f"Lingering is off, so it starts at login rather than boot. Fix: {linger_command()}"
-    warnings = [late] if enabled and not lingering() else []
+def report_boot(warnings: list[str], *, enabled: bool, as_json: bool) -> None:
     for warning in warnings:
         output.warn(warning)
     text = f"The router will {'' if enabled else 'no longer '}start at boot."

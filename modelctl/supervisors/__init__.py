@@ -1,16 +1,18 @@
-"""What keeps a server's process: systemd, or a detached process where there is none."""
+"""What keeps a service's process: systemd, or a detached process where there is none."""
 
-from modelctl.supervisors.base import Supervisor
-from modelctl.supervisors.detached import Detached, Foreground
+from modelctl.supervisors.base import Detached, Foreground, ServerService, Supervisor
+
+__all__ = ["ServerService", "available_supervisor", "supervisor_named", "supervisor_running"]
 
 
 def available_supervisor() -> Supervisor:
-    systemd = supervisor_named("systemd")
-    return systemd if systemd.reachable() else Detached()
+    from modelctl.supervisors.systemd import Systemd
+
+    return Systemd() if Systemd().reachable() else Detached()
 
 
 def supervisor_running(server: str) -> Supervisor:
-    """What has a server at the moment, for one whose record cannot say."""
+    """Find what has a server at the moment, for one whose record cannot say."""
     from modelctl.supervisors.systemd import Systemd
 
     return Systemd() if Systemd().runs(server) else Detached()

@@ -1,33 +1,96 @@
 """Finding a server's processes: from a note in its state folder, or else from their own marks."""
 
 import json
+import signal
 import time
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from modelctl import paths
 from modelctl.files import write_atomically
 from modelctl.supervisors import proc
-from modelctl.supervisors.groups import NativeGroup, ProcessGroup
 from modelctl.supervisors.proc import Process
 
 STATE_VARIABLE = "MODELCTL_STATE_DIR"
 """In a server's environment: its state folder, which tells its name and whose server it is."""
 
 _RECORDER_VARIABLE = "MODELCTL_RECORD_DIR"  # the same, in servers that earlier releases launched
+_MARK = "MODELCTL_INVOCATION"
+_SUPERVISED = "MODELCTL_SUPERVISED"
 _SCANS_A_SECOND = 10
+_KILL_SECONDS = 30
+
+
+class ProcessGroup(NamedTuple):
+    """The processes of one invocation: a leader, and whatever carries its mark."""
+
+    leader: Process
+    """The process that `modelctl run` became."""
+
+    @classmethod
+    def marked_in(cls, environ: bytes) -> "ProcessGroup | None":
+        try:
+            pid, ticks, boot_id = (proc.variable(environ, _MARK) or "").split("-", 2)
+            return cls(Process(int(pid), int(ticks), boot_id))
+        except ValueError:
+            return None
+
+    def mark(self, *, supervised: bool) -> dict[str, str]:
+        """Make the environment by which members are known, even once they are orphans.
+
+        A supervised leader's unmarked children count too. One in the foreground may have been a
+        shell, whose earlier children are none of the server's.
+        """
+        # Without SPT_NOENV, renaming a process overwrites its environment in /proc.
+        mark = {_MARK: "-".join(map(str, self.leader)), "SPT_NOENV": "1"}
+        return mark | {_SUPERVISED: "1" if supervised else ""}
+
+    def alive(self) -> bool:
+        return self.leader.alive
+
+    def pids(self) -> set[int]:
+        """List the living members, as the host numbers them. Workers can outlive the leader."""
+        return {member.pid for member in self._members()}
+
+    def stop(self, timeout: float) -> None:
+        """Ask the leader to stop, and kill whatever is left after `timeout` seconds."""
+        members = self._members()  # the unmarked can be traced only while their parents live
+        self.leader.send(signal.SIGTERM)
+        self.leader.wait(timeout)
+        members |= self._members()
+        for member in members:
+            member.send(signal.SIGKILL)
+        all(member.wait(_KILL_SECONDS) for member in members)
+
+    def _members(self) -> set[Process]:
+        everyone = filter(None, map(Process.of, proc.all_pids()))
+        young = sorted(
+            (process for process in everyone if process.start_ticks >= self.leader.start_ticks),
+            key=lambda process: process.start_ticks,
+        )
+        members, parents = set(), set()
+        for process in young:
+            environ = proc.read(process.pid, "environ")
+            marked = ProcessGroup.marked_in(environ) == self
+            descends = proc.parent_of(process.pid) in parents
+            if marked or descends or process == self.leader:
+                members.add(process)
+            if descends or (marked and proc.variable(environ, _SUPERVISED)):
+                parents.add(process.pid)
+        return members
 
 
 def group_of(server: str) -> ProcessGroup | None:
-    """The processes of the server's last invocation, alive or not. A stop forgets them."""
+    """Find the processes of the server's last invocation, alive or not. A stop forgets them."""
     leader = remembered(server)
     if not (leader and leader.alive):
         for folder, group in _marked_groups():
             if folder.name == server and (group.alive() or (not leader and group.pids())):
                 adopt(server, folder)
                 return group
-    return NativeGroup(leader) if leader else None
+    return ProcessGroup(leader) if leader else None
 
 
 def running_names() -> set[str]:
@@ -66,17 +129,17 @@ def end(server: str, timeout: float) -> None:
             _file(server).unlink()
 
 
-def _marked_groups() -> list[tuple[Path, NativeGroup]]:
-    """Each state folder under this state home that a process names, with that process's group."""
+def _marked_groups() -> list[tuple[Path, ProcessGroup]]:
+    """Find each state folder of this state home that a process names, with that process's group."""
     return _scan(paths.host_state_dir().parent, int(time.monotonic() * _SCANS_A_SECOND))
 
 
 @lru_cache(1)  # `status` asks several times for each server
-def _scan(root: Path, _moment: int) -> list[tuple[Path, NativeGroup]]:
+def _scan(root: Path, _moment: int) -> list[tuple[Path, ProcessGroup]]:
     found = set()
     for pid in proc.all_pids():
         environ = proc.read(pid, "environ")
-        if (group := NativeGroup.marked_in(environ)) and proc.is_own(pid):
+        if (group := ProcessGroup.marked_in(environ)) and proc.is_own(pid):
             named = (proc.variable(environ, name) for name in (STATE_VARIABLE, _RECORDER_VARIABLE))
             folder = Path(next(filter(None, named), ""))
             if folder.parent.parent.parent.resolve() == root.resolve():

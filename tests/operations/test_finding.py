@@ -12,8 +12,8 @@ import pytest
 
 from modelctl import paths
 from modelctl.servers.live.instance import Instance
-from modelctl.supervisors.groups import NativeGroup
 from modelctl.supervisors.proc import Process
+from modelctl.supervisors.processes import ProcessGroup
 from tests.cli.stand_in import launch_at
 from tests.operations.served import KEY
 from tests.support.processes import is_alive, wait_until
@@ -158,7 +158,7 @@ def test_a_joined_rank_whose_log_is_gone_is_unknown_rather_than_loading(home):
     with socket.create_server(("127.0.0.1", 0)) as head:
         port = head.getsockname()[1]
         flags = {"headless": True, "data-parallel-rpc-port": port}
-        rank = Instance(launch_at(None, flags=flags), NativeGroup(Process.of(os.getpid())))
+        rank = Instance(launch_at(None, flags=flags), ProcessGroup(Process.of(os.getpid())))
         assert rank.listening() is False
         with socket.create_connection(("127.0.0.1", port)):
             assert rank.listening() is None

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from modelctl import paths
-from modelctl.supervisors import systemd
+from modelctl.supervisors import ServerService, systemd
 from tests.operations.served import KEY
 from tests.operations.stand_in import StandIn
 from tests.support.processes import wait_until
@@ -104,7 +104,7 @@ def test_a_unit_that_another_host_enabled_starts_here_only_when_asked(served, mo
 
     with monkeypatch.context() as patch:
         as_host("another-host", served, patch)
-        systemd.Systemd().enable(served.name)
+        systemd.Systemd().enable(ServerService(served.name))
     assert not starts_as_at_boot()
     assert served.do("start")["state"] == "ready"
     served.do("enable")

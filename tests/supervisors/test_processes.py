@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from modelctl import paths
-from modelctl.supervisors import processes
-from modelctl.supervisors.detached import Detached
+from modelctl.supervisors import ServerService, processes
+from modelctl.supervisors.base import Detached
 from modelctl.supervisors.proc import Process
 
 
@@ -36,8 +36,8 @@ def test_a_reused_pid_is_neither_the_server_nor_signalled(home, sleeper, change,
     earlier = Process.of(stranger.pid)._asdict() | change
     home.write(paths.state_dir("q") / "process.json", json.dumps(earlier))
     assert not processes.group_of("q").alive()
-    assert Detached().absence("q").state == state
-    Detached().stop("q", timeout=1)
+    assert Detached().state_of(ServerService("q")).state == state
+    Detached().stop(ServerService("q"), timeout=1)
     assert stranger.poll() is None
 
 
@@ -47,9 +47,9 @@ def test_a_stop_kills_what_ignores_it_and_its_orphans_only(sleeper):
     worker = sleeper(env=os.environ | processes.group_of("q").mark(supervised=False))
     stranger = sleeper()
     assert processes.group_of("q").pids() == {main.pid, worker.pid}
-    Detached().stop("q", timeout=0.05)
+    Detached().stop(ServerService("q"), timeout=0.05)
     assert (main.poll(), worker.poll(), stranger.poll()) == (-9, -9, None)
-    assert Detached().absence("q").state == "stopped"
+    assert Detached().state_of(ServerService("q")).state == "stopped"
 
 
 def test_a_python_whose_posix_spawn_has_no_setsid_still_detaches(home, monkeypatch):
@@ -58,7 +58,7 @@ def test_a_python_whose_posix_spawn_has_no_setsid_still_detaches(home, monkeypat
 
     monkeypatch.setattr(os, "posix_spawn", unavailable)
     paths.state_dir("q").mkdir(parents=True)
-    Detached().start("q")
+    Detached().start(ServerService("q"))
     pid = processes.remembered("q").pid
     assert os.getsid(pid) == pid
     os.kill(pid, 9)

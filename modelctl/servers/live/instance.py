@@ -16,9 +16,9 @@ from modelctl.runtimes.logs import phase_reached
 from modelctl.runtimes.metrics import Load, Metrics
 from modelctl.servers.definition.launch import Launch, record_path
 from modelctl.servers.live import logfile, record
-from modelctl.supervisors import proc, processes, supervisor_named
-from modelctl.supervisors.groups import ProcessGroup
+from modelctl.supervisors import ServerService, proc, processes, supervisor_named
 from modelctl.supervisors.proc import Process
+from modelctl.supervisors.processes import ProcessGroup
 
 STOP_SECONDS = 30
 """How long a runtime gets to exit, beyond its own --shutdown-timeout, before it is killed."""
@@ -159,7 +159,7 @@ class Instance:
         if runtime := self._wrapped():  # a shell would not pass the signal on
             runtime.send(signal.SIGTERM)
             timeout = timeout if runtime.wait(timeout) else 0
-        supervisor_named(self.launch.supervisor).stop(self.name, timeout)
+        supervisor_named(self.launch.supervisor).stop(ServerService(self.name), timeout)
 
     def _ping(self, timeout: float) -> EngineState | None:
         """Put a question to the engine. None means that it gave no answer."""

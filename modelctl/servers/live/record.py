@@ -12,7 +12,7 @@ from modelctl.servers.definition.launch import (
     record_path,
 )
 from modelctl.supervisors import proc, processes
-from modelctl.supervisors.groups import ProcessGroup
+from modelctl.supervisors.processes import ProcessGroup
 
 _COPY_PREFIX = "modelctl-launch-"
 

@@ -16,7 +16,7 @@ from modelctl.servers.definition.server import Change, Server, pending_changes
 from modelctl.servers.live import failure, gpus, record
 from modelctl.servers.live.gpus import GpuUse
 from modelctl.servers.live.instance import Instance, Unrecorded
-from modelctl.supervisors import supervisor_named
+from modelctl.supervisors import ServerService, supervisor_named
 
 if TYPE_CHECKING:
     from modelctl.servers.live.truncation import Truncation
@@ -158,7 +158,7 @@ def _find(name: str, known: Instance | None) -> Status:
 
 def _without_process(launch: Launch) -> Status:
     status = Status(launch.name, server=launch.server, launch=launch)
-    absence = supervisor_named(launch.supervisor).absence(launch.name)
+    absence = supervisor_named(launch.supervisor).state_of(ServerService(launch.name))
     if absence.state in ("spawning", "restarting"):
         status.state, status.phase = "starting", absence.state
     elif absence.state == "failed" or failure.is_marked(launch.name):

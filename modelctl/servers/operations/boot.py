@@ -2,6 +2,7 @@
 
 from modelctl.errors import ModelctlError, NotReady
 from modelctl.servers.live import record
+from modelctl.supervisors import ServerService
 from modelctl.supervisors.systemd import Systemd, linger_command, lingering
 
 
@@ -11,14 +12,14 @@ def enable(name: str) -> list[str]:
     if record.read(name) is None:
         message = f"Boot repeats a server's last launch, and {name} has had none on this machine."
         raise NotReady(message, f"modelctl start {name}")
-    systemd.enable(name)
+    systemd.enable(ServerService(name))
     if lingering():
         return []
     return [f"Lingering is off, so it starts at login rather than boot. Fix: {linger_command()}"]
 
 
 def disable(name: str) -> None:
-    _systemd().disable(name)
+    _systemd().disable(ServerService(name))
 
 
 def _systemd() -> Systemd:

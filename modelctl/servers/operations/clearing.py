@@ -15,7 +15,7 @@ from modelctl.servers.operations.apply import relaunch
 from modelctl.servers.operations.guard import DrainOptions, Guard
 from modelctl.servers.operations.reporter import Outcome, Reporter
 from modelctl.servers.operations.stopping import require_restartable
-from modelctl.supervisors import supervisor_named
+from modelctl.supervisors import ServerService, supervisor_named
 
 
 def clear_all(name: str, drain: DrainOptions, reporter: Reporter, *, compiled: bool) -> Outcome:
@@ -29,7 +29,7 @@ def clear_all(name: str, drain: DrainOptions, reporter: Reporter, *, compiled: b
         reporter.passed("its executable and model still make a valid launch")
         if drain.dry_run:
             return Outcome(launch, changed=False, ready=True, pid=old.pid)
-        supervisor_named(launch.supervisor).prepare(name)
+        supervisor_named(launch.supervisor).prepare(ServerService(name))
         neighbours.wait_for_turn(launch.gpus, reporter.progress, besides=[name])
         delete = partial(clear_compiled, name) if compiled else lambda: None
         return relaunch(old, launch, guard, reporter, once_stopped=delete)

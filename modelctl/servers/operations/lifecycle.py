@@ -17,7 +17,7 @@ from modelctl.servers.live.status import Depth, observe
 from modelctl.servers.locks import Progress
 from modelctl.servers.operations import container
 from modelctl.servers.operations.reporter import Outcome
-from modelctl.supervisors import processes, supervisor_named, supervisor_running
+from modelctl.supervisors import ServerService, processes, supervisor_named, supervisor_running
 from modelctl.wording import duration
 
 _POLL_SECONDS = 0.05
@@ -39,13 +39,13 @@ def spawn(launch: Launch, progress: Progress) -> Instance | None:
     logfile.rotate(name)
     unit_takes_its_turn = launch.supervisor == "systemd"
     with nullcontext() if unit_takes_its_turn else neighbours.turn_to_load(launch, progress):
-        supervisor.start(name)
+        supervisor.start(ServerService(name))
     return await_process(launch, progress)
 
 
 def await_process(launch: Launch, progress: Progress) -> Instance | None:
     name, supervisor = launch.name, supervisor_named(launch.supervisor)
-    while not Instance.last(name) and supervisor.absence(name).state == "spawning":
+    while not Instance.last(name) and supervisor.state_of(ServerService(name)).state == "spawning":
         progress(f"Waiting for {launch.supervisor} to start {name}")
         time.sleep(_POLL_SECONDS)
     return Instance.last(name)
@@ -81,7 +81,7 @@ def await_ready(launch: Launch, instance: Instance | None, progress: Progress) -
     if instance and _was_stopped(instance):
         raise NotReady(f"Another command stopped {launch.name} while it was starting.")
     memory.finish()  # A cache that was too small is worth remembering.
-    detail = supervisor_named(launch.supervisor).absence(launch.name).detail
+    detail = supervisor_named(launch.supervisor).state_of(ServerService(launch.name)).detail
     cause = failure.diagnose(launch, detail)
     raise StartFailed(
         f"{launch.name} failed to start. {cause.message}", cause.hint, code=cause.code
@@ -116,7 +116,7 @@ def halt(name: str, progress: Progress) -> None:
         instance.stop(instance.stop_timeout)
     else:  # its unit may be about to start it
         supervisor = supervisor_named(launch.supervisor) if launch else supervisor_running(name)
-        supervisor.stop(name, STOP_SECONDS)
+        supervisor.stop(ServerService(name), STOP_SECONDS)
     with suppress(OSError):
         _stopping_mark(name).unlink()
     if survivors := pids_of(name):

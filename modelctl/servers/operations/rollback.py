@@ -20,7 +20,7 @@ from modelctl.servers.locks import Progress
 from modelctl.servers.operations import lifecycle
 from modelctl.servers.operations.lifecycle import StartFailed
 from modelctl.servers.operations.saving import Saved
-from modelctl.supervisors.detached import detach
+from modelctl.supervisors.base import detach
 
 
 class RolledBack(ModelctlError):

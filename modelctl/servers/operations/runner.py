@@ -19,10 +19,9 @@ from modelctl.servers.live import failure, log_filter, logfile, neighbours, reco
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.operations import container
 from modelctl.supervisors import processes, supervisor_named
-from modelctl.supervisors.base import SUPERVISOR_VARIABLE
-from modelctl.supervisors.detached import Foreground
-from modelctl.supervisors.groups import NativeGroup
+from modelctl.supervisors.base import SUPERVISOR_VARIABLE, Foreground
 from modelctl.supervisors.proc import Process
+from modelctl.supervisors.processes import ProcessGroup
 
 
 def repeat(name: str, supervisor: str) -> NoReturn:
@@ -76,7 +75,7 @@ def exec_runtime(launch: Launch, *, echo: bool) -> NoReturn:
     record.hold_copy(launch)
     env = _environ(launch) | {processes.STATE_VARIABLE: str(paths.state_dir(launch.name))}
     if process := Process.of(os.getpid()):
-        env |= NativeGroup(process).mark(supervised=launch.supervisor != Foreground.name)
+        env |= ProcessGroup(process).mark(supervised=launch.supervisor != Foreground.name)
     argv = container.client_command(launch, env) if launch.server.image else launch.argv
     os.chdir(launch.directory)
     os.execve(argv[0], argv, env)

@@ -30,8 +30,8 @@ from modelctl.servers.operations.lifecycle import StartFailed
 from modelctl.servers.operations.reporter import Outcome, Reporter
 from modelctl.servers.operations.saving import Saved, save_changes
 from modelctl.servers.operations.stopping import require_restartable
-from modelctl.supervisors import available_supervisor, supervisor_named
-from modelctl.supervisors.detached import Foreground
+from modelctl.supervisors import ServerService, available_supervisor, supervisor_named
+from modelctl.supervisors.base import Foreground
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ def install(prepared: Prepared, reporter: Reporter) -> None:
     supervisor = supervisor_named(prepared.launch.supervisor)
     if prepared.bundle:
         prepared.bundle.install()
-    supervisor.prepare(prepared.launch.name)
+    supervisor.prepare(ServerService(prepared.launch.name))
     for caveat in supervisor.caveats():
         reporter.warn(caveat)
 

@@ -15,8 +15,8 @@ from modelctl.servers.live.status import Status, observe
 from modelctl.servers.operations import lifecycle
 from modelctl.servers.operations.guard import DrainOptions, Guard
 from modelctl.servers.operations.reporter import Reporter
-from modelctl.supervisors import available_supervisor
-from modelctl.supervisors.detached import Foreground
+from modelctl.supervisors import ServerService, available_supervisor
+from modelctl.supervisors.base import Foreground
 
 
 def stop(name: str, drain: DrainOptions, reporter: Reporter) -> Status:
@@ -40,7 +40,7 @@ def remove(name: str, reporter: Reporter) -> None:
             )
         lifecycle.halt(name, reporter.progress)
         store.delete(name)
-        available_supervisor().forget(name)
+        available_supervisor().forget(ServerService(name))
         compiled.clear(name)
         for folder in compiled.folders(name):
             with suppress(OSError):  # what is left in it is someone else's

@@ -38,7 +38,7 @@ ZERO = FittedSizes(*[0] * len(FittedSizes._fields))
 class Launch:
     def __init__(self, row: dict, folder: Path) -> None:
         self.row = row
-        self.flags = RUNTIME.parse(["model", *row["flags"]])[1]
+        self.flags = RUNTIME.read_line(["model", *row["flags"]], RUNTIME.tested_flags).flags
         self.facts = read_facts(open_checkpoint(str(folder / row["model"])), self.flags)
         self.equations = [_equation(self.overhead, self.logged_overhead())]
         if row["graphs"]:

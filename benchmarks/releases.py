@@ -22,7 +22,7 @@ from modelctl.runtimes.extras import LaunchContext
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.vllm.abilities import has_v2_processors
 from modelctl.runtimes.vllm.arguments import to_words
-from modelctl.runtimes.vllm.extras import features
+from modelctl.runtimes.vllm.extras import launch_extras
 from modelctl.servers import gate
 from modelctl.servers.launch.bundle import bundle_with
 from tests.support.home import temporary_root, variables
@@ -44,7 +44,7 @@ def check(folder: Path, model: Path, root: Path) -> bool:
     version = re.findall(r"version = ['\"](.+?)['\"]", (folder / "vllm/_version.py").read_text())[0]
     install = Install(Path("vllm"), Path(sys.executable), version, folder / "vllm")
     profile, checkpoint = load_profile("action"), open_checkpoint(str(model))
-    added = features(
+    added = launch_extras(
         LaunchContext({}, profile, False, checkpoint, install, {}, "settings", root, root / "gate")
     )
     print(f"vLLM {version}", *added.warnings, *added.notes, sep="\n  ", flush=True)

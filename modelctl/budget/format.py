@@ -8,6 +8,8 @@ from dataclasses import asdict, dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
+from modelctl import schema
+
 FORMAT_VARIABLE = "MODELCTL_REASONING"
 _CLOSING_TAG = re.compile(r"</[^<>\s]+>|\[/[^][\s]+\]")
 
@@ -22,7 +24,7 @@ class Switch:
     on_by_default: bool
 
     def is_off(self, template_kwargs: Mapping[str, Any]) -> bool | None:
-        """None where the request leaves the switch alone."""
+        """Whether a request turns thinking off. None where it leaves the switch alone."""
         value = template_kwargs.get(self.name)
         return None if value is None else bool(value == self.off)
 
@@ -63,19 +65,17 @@ class ReasoningFormat:
 
 @cache
 def format_in_force() -> ReasoningFormat | None:
-    """Inside a server: what modelctl handed over. A hand-run `vllm serve` has none."""
+    """The format that modelctl handed to this server. A hand-run `vllm serve` has none."""
     return format_in(os.environ)
 
 
 def format_in(environment: Mapping[str, str]) -> ReasoningFormat | None:
-    if not (content := environment.get(FORMAT_VARIABLE)):
-        return None
-    stored = json.loads(content)
-    return ReasoningFormat(**stored | {"switch": stored["switch"] and Switch(**stored["switch"])})
+    content = environment.get(FORMAT_VARIABLE)
+    return schema.restore(ReasoningFormat, json.loads(content)) if content else None
 
 
 def natural_end(configured: str) -> str:
-    """With no parser to say so: the closing tag in the forced text, or else all of it."""
+    """Guess the end marker: the closing tag in the forced text, or else all of it."""
     tag = _CLOSING_TAG.search(configured)
     return tag[0] if tag else configured
 
@@ -89,7 +89,7 @@ class Split(NamedTuple):
 def split(
     text: str, start: str, end: str, *, opened: bool, finished: bool, lead: str = ""
 ) -> Split:
-    """What is certain so far. As `text` grows, each part only grows.
+    """Part reasoning from answer, as far as is certain. As `text` grows, each part only grows.
 
     Unless the prompt has `opened` reasoning, it counts only if the text begins with it. `lead` is
     markup that may stand before the answer, and is dropped.

@@ -23,7 +23,7 @@ _MAX_FILE_BYTES = 16 * 1024
 
 
 def profile_files() -> dict[str, Path]:
-    """By name. A user's file hides a shipped one of the same name."""
+    """List the profiles by name. A user's file hides a shipped one of the same name."""
     folders = (paths.shipped("profiles"), paths.profiles_dir())
     found = {file.stem: file for folder in folders for file in folder.glob("[!.]*.toml")}
     return dict(sorted(found.items()))
@@ -41,15 +41,15 @@ def load_profile(name: str) -> Profile:
 
 
 def as_environment(profile: Profile) -> dict[str, str]:
-    """The content rather than the name, so that a restart after a crash ignores later edits."""
+    """Hand a server the profile's content, so that a restart after a crash ignores later edits."""
     return {CONTENT_VARIABLE: json.dumps(asdict(profile), separators=(",", ":"))}
 
 
 @cache
 def profile_in_force() -> Profile:
-    """Inside a server: what modelctl handed over, or the one named for a hand-run `vllm serve`."""
+    """The profile that modelctl handed to this server, or that a hand-run `vllm serve` names."""
     if content := os.environ.get(CONTENT_VARIABLE):
-        return Profile(**json.loads(content))
+        return schema.restore(Profile, json.loads(content))
     return load_profile(os.environ.get(NAME_VARIABLE) or DEFAULT_PROFILE)
 
 
@@ -80,4 +80,5 @@ def _from_table(name: str, table: schema.Table) -> Profile:
             raise BadInput(f"{key} must be {_TOKENS}, not {tokens}.")
         if ceiling is not None and tokens > ceiling >= 0 and key != "answer_reserve":
             raise BadInput(f"{key} = {tokens} is above the ceiling of {ceiling}.")
-    return Profile(name, **{"default": ceiling} | table)
+    table.setdefault("default", ceiling)
+    return Profile(name, **table)

@@ -89,7 +89,7 @@ class Model:
 
     @property
     def own_name(self) -> str:
-        """Without its owner or the folders above it, which may be named after anything."""
+        """Its name without its owner or the folders above, which may be named after anything."""
         return PurePath(self.name).name
 
     @property
@@ -113,7 +113,7 @@ def reasons(model: Model) -> bool:
 
 
 def reasoning_parser(model: Model) -> str | None:
-    """vLLM's parser for the family if it knows these markers, and otherwise our own."""
+    """Choose vLLM's parser for the family if it knows these markers, and otherwise our own."""
     if not reasons(model):
         return None
     fitting = (parser for parser in _parsers(model) if splits_at(parser, model.reading.end))
@@ -121,7 +121,7 @@ def reasoning_parser(model: Model) -> str | None:
 
 
 def newer_parser(model: Model, installed: Collection[str]) -> str | None:
-    """A parser that only the installed vLLM knows, and that is named after the model's type."""
+    """Find a parser that only the installed vLLM knows, named after the model's type."""
     if model.template and not reasons(model):
         return None
     unlisted = set(installed) - PARSERS_WITH_MARKERS - PARSERS_WITHOUT_MARKERS
@@ -138,7 +138,7 @@ def splits_at(parser: str, end: str | None) -> bool:
 
 
 def _reasons_unseen(model: Model) -> bool:
-    """For a model whose template shows no reasoning, or that has none."""
+    """Judge whether a model reasons, where its template shows nothing or it has none."""
     if _by_name(model) or _ALWAYS_REASON.intersection(_parsers(model)):
         return True
     if model.template and not model.is_of_type(_NEVER_USE_A_TEMPLATE):

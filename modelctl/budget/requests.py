@@ -30,7 +30,7 @@ client cannot send it to get past the ceiling.
 def budget_in_parser(
     request: Any, template_kwargs: Mapping[str, Any], profile: Profile, *, forced_tokens: int
 ) -> int | None:
-    """For a chat or Responses request. Its own fields beat `chat_template_kwargs`."""
+    """Work out a chat or Responses request's budget. Its fields beat `chat_template_kwargs`."""
     asked, effort = _asked_budget(request, template_kwargs), _asked_effort(request, template_kwargs)
     # The request's own arguments too, or a switch among the server's defaults would hide them.
     own_kwargs = getattr(request, "chat_template_kwargs", None) or {}
@@ -84,7 +84,7 @@ def take_over(params: Any) -> None:
 
 
 def budget_in_worker(params: Any, profile: Profile, *, forced_tokens: int) -> int | None:
-    """The last word. Clients can write to `extra_args`, so the profile is applied here too."""
+    """Settle the budget. Clients can write to `extra_args`, so the profile is applied again."""
     extra_args = params.extra_args or {}
     if params.thinking_token_budget is not None:
         return None  # vLLM's own kernel has this request, and the two must never both act.
@@ -100,12 +100,12 @@ def _output_limit(request: Any) -> int | None:
 
 
 def _bounded(budget: Any) -> Any:
-    """A budget beyond 64 bits could not be sent to the engine."""
+    """Lower a huge budget, since one beyond 64 bits could not be sent to the engine."""
     return min(budget, NO_CAP) if is_budget(budget) else budget
 
 
 def _is_switched_off(template_kwargs: Mapping[str, Any], effort: str | None) -> bool:
-    """In any spelling, since a template may know none of them. Its own switch has the last word."""
+    """Whether thinking is turned off in any spelling. The template's own switch comes first."""
     reasoning = format_in_force()
     own = reasoning.switch.is_off(template_kwargs) if reasoning and reasoning.switch else None
     if own is not None:

@@ -29,7 +29,7 @@ def on_chat(body: Body, switch: Switch | None) -> Body:
 
 
 def on_messages(body: Body, switch: Switch | None) -> Body:
-    """vLLM reads Anthropic's budget there itself, but not its own, nor whether to think."""
+    """Read vLLM's own budget and Anthropic's switch, which vLLM ignores on this route."""
     if body.get(_OWN) is not None:
         kwargs = _table(body, "chat_template_kwargs") | {_OWN: body[_OWN]}
         body = body | {"chat_template_kwargs": kwargs}
@@ -38,7 +38,7 @@ def on_messages(body: Body, switch: Switch | None) -> Body:
 
 
 def on_responses(body: Body) -> Body:
-    """`reasoning.effort` is this route's own field, and chat's are read too."""
+    """Read chat's fields too, beside this route's own `reasoning.effort`."""
     body, kwargs = _without_null(body), _table(body, "chat_template_kwargs")
     budget, effort, wanted = _in_other_fields(body)
     if effort is None and body.get("reasoning_effort") is not None:
@@ -50,7 +50,7 @@ def on_responses(body: Body) -> Body:
 
 
 def on_completions(body: Body, profile: Profile) -> Body:
-    """No reasoning parser sees this route, so an effort becomes a budget here."""
+    """Turn an effort into a budget, since no reasoning parser sees this route."""
     ask = _ask(body)
     if ask.budget is None and ask.effort is not None:
         return body | {_OWN: resolve(profile, ask, forced_tokens=0)}
@@ -61,7 +61,7 @@ def on_completions(body: Body, profile: Profile) -> Body:
 
 
 def beam_search_refusal(body: Body, profile: Profile, switch: Switch | None) -> str | None:
-    """Beam search picks its tokens outside the sampler, so it can run only where no cap applies."""
+    """Refuse beam search where a cap applies, since it picks its tokens outside the sampler."""
     if str(body.get("use_beam_search")).lower() not in _TRUE:
         return None
     if "messages" in body and switch and _has_template_off(body, switch):
@@ -119,14 +119,14 @@ def _in_other_fields(body: Body) -> tuple[Any, Any, Any]:
 
 
 def _without_null(body: Body) -> Body:
-    """Clients send null for a field left unset, and a parser could not tell that from -1."""
+    """Drop a null budget, which clients send for unset and a parser could not tell from -1."""
     if body.get(_OWN, 0) is not None:
         return body
     return {key: value for key, value in body.items() if key != _OWN}
 
 
 def bounded(body: Body) -> Body:
-    """A budget beyond 64 bits could not be sent to the engine. It is as good as no limit."""
+    """Lower huge budgets to no limit, since one beyond 64 bits could not reach the engine."""
     lowered = _lowered(body)
     if in_kwargs := _lowered(kwargs := _table(body, "chat_template_kwargs")):
         lowered["chat_template_kwargs"] = kwargs | in_kwargs

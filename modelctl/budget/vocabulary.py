@@ -33,7 +33,7 @@ class Vocabulary:
         return tuple(self._tokenizer.encode(text, add_special_tokens=False)) if text else ()
 
     def markers(self, family: Family, header: str = "", closers: Iterable[Tokens] = ()) -> Markers:
-        """`closers` are other tokens that end reasoning, such as the start of a tool call."""
+        """Tokenise a family's markers. `closers` are other tokens that end reasoning."""
         start_texts = [family.start, *((start,) for start, _ in family.variants)]
         end_texts: list[Spelling] = [(family.end,), *((end,) for _, end in family.variants)]
         whole = [self.encode("".join(text)) for text in start_texts + end_texts]
@@ -55,7 +55,7 @@ class Vocabulary:
         )
 
     def _merges(self, markers: list[Tokens]) -> dict[str, Any]:
-        """The edges of a plain-text marker merge with their neighbours, as `>` does into `>\\n`."""
+        """Find the tokens that a plain-text marker's edges merge into, as `>` does into `>\\n`."""
         added = set(self._added.values())
         firsts, lasts = ({m[at] for m in markers if len(m) > 1} - added for at in (0, -1))
         edges = {i: text.lstrip(_SPACE) for text, i in self._ids.items() if i in firsts | lasts}
@@ -89,7 +89,7 @@ class Vocabulary:
         return tokens
 
     def _forced(self, family: Family, merging: Markers) -> Tokens:
-        """Tokenised as in training, where the parser will still find its end in that."""
+        """Tokenise the forced text as in training, if the parser still finds its end in that."""
         text = family.forced or family.end
         natural = self.encode(text)
         if _holds(natural, [merging.end], replace(merging, merged_before={})):
@@ -97,7 +97,7 @@ class Vocabulary:
         return forced_tokens(text, family.end, self.encode)
 
     def _with_newlines(self, markers: tuple[Tokens, ...], merging: Markers) -> tuple[Tokens, ...]:
-        """A ban on `>` would otherwise leave `>\\n`, which a model is likelier to write."""
+        """Add each marker merged with newlines, as a ban on `>` would leave the likelier `>\\n`."""
         found = list(markers)
         for marker, newlines in product(markers, ("\n", "\n\n")):
             merged = self.encode(self._decode(marker[-1:]) + newlines)
@@ -121,7 +121,7 @@ class Vocabulary:
 
 
 def spellings(marker: Spelling, encode: Encode) -> tuple[Tokens, ...]:
-    """Whole and in pieces: with `=self` forbidden, a model could otherwise write `=`, `self`."""
+    """Tokenise a marker whole and in pieces, or a model denied `=self` could write `=`, `self`."""
     whole = tuple(encode("".join(marker)))
     in_pieces = tuple(token for piece in marker for token in encode(piece))
     return tuple(dict.fromkeys([whole, in_pieces]))

@@ -13,6 +13,7 @@ from modelctl.runtimes.flags import Flags, KnownFlags
 from modelctl.runtimes.install import Install, RunPython
 from modelctl.runtimes.logs import KnownFailure
 from modelctl.runtimes.metrics import Load, Metrics
+from modelctl.runtimes.secrets import holds_secret
 
 if TYPE_CHECKING:
     from modelctl.runtimes.extras import LaunchContext, LaunchExtras
@@ -65,6 +66,8 @@ class GpuNeeds(NamedTuple):
 
 
 class Runtime(ABC):
+    """A program that serves models. Callers ask what it can do, and never test its name."""
+
     name: str
     title: str
     secret_flags: tuple[str, ...]
@@ -114,10 +117,6 @@ class Runtime(ABC):
     def read_line(self, words: Sequence[str], known: KnownFlags) -> CommandLine:
         """A pasted command line, as the release with those flags would read it."""
 
-    def parse(self, words: Sequence[str]) -> tuple[str | None, Flags]:
-        """The model and flags of a pasted command line."""
-        return self.read_line(words, self.tested_flags)[:2]
-
     def flags_of(self, install: Install, run: RunPython) -> KnownFlags | None:
         """The flags that this install has, or None where that cannot be known."""
         return None
@@ -147,7 +146,8 @@ class Runtime(ABC):
         """The files and folders that it will read, other than the model's."""
 
     @abstractmethod
-    def served_name(self, model: str, flags: Flags) -> str: ...
+    def model_names(self, model: str, flags: Flags) -> list[str]:
+        """All that a request may give as its `model`: served names, then adapters."""
 
     @abstractmethod
     def opening(self, environ: Mapping[str, str], *, plain: bool, keyed: bool) -> Problem | None:
@@ -158,11 +158,19 @@ class Runtime(ABC):
 
     @abstractmethod
     def load(self, metrics: Metrics) -> Load | None:
-        """None when the gauges are absent: that means unknown, never idle."""
+        """Count running and waiting requests. None means unknown, never idle."""
 
-    def model_names(self, model: str, flags: Flags) -> list[str]:
-        """All that a request may give as its `model`: served names, then adapters."""
-        return [self.served_name(model, flags)]
+    def served_name(self, model: str, flags: Flags) -> str:
+        """The name that its replies and metrics carry."""
+        return self.model_names(model, flags)[0]
+
+    def is_secret(self, flag: str, value: object) -> bool:
+        return flag in self.secret_flags or holds_secret(flag, value)
+
+    def split_secrets(self, flags: Flags) -> tuple[Flags, Flags]:
+        """Part the flags that anyone may see from those that hold a secret."""
+        secret = {name: value for name, value in flags.items() if self.is_secret(name, value)}
+        return {name: value for name, value in flags.items() if name not in secret}, secret
 
     def reads_gpu_uuids(self, install: Install) -> bool:
         """Whether CUDA_VISIBLE_DEVICES may hold UUIDs, and not only indices."""
@@ -189,7 +197,7 @@ class Runtime(ABC):
         return {}
 
     def unplanned(self, flags: Flags) -> GpuNeeds | None:
-        """None where the memory plan models this runtime."""
+        """Say what a launch needs of its GPUs. None where the memory plan says that."""
         return None
 
 
@@ -198,7 +206,7 @@ def always_paths(flags: Flags, *names: str) -> Iterator[Input]:
 
 
 def maybe_paths(flags: Flags, *names: str) -> Iterator[Input]:
-    """For flags that also take a Hub id, a module, a built-in's name or a template's text."""
+    """Find the paths in flags that also take a Hub id, a module, a name or a template's text."""
     for name in names:
         for text in _locations(flags.get(name)):
             is_file = text.endswith((".py", ".jinja", ".json")) or text.count("/") > 1

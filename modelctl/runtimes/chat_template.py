@@ -2,20 +2,18 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from modelctl.budget.template import MAX_CHARACTERS, SpecialTokens
+from modelctl.checkpoint import Checkpoint, open_checkpoint
 from modelctl.errors import ModelctlError
 from modelctl.runtimes.flags import Flags
-
-if TYPE_CHECKING:
-    from modelctl.checkpoint import Checkpoint
 
 _TOOL_USE_FILE = "additional_chat_templates/tool_use.jinja"
 
 
 def chat_template(
-    checkpoint: "Checkpoint | None", flags: Flags, *, with_tools: bool = False
+    checkpoint: Checkpoint | None, flags: Flags, *, with_tools: bool = False
 ) -> tuple[str, SpecialTokens]:
     """Return the template's text, empty if there is none, and the tokens that it may name.
 
@@ -37,12 +35,12 @@ def chat_template(
     return (named | _by_name(of_processor.get("chat_template"))).get("default", ""), special
 
 
-def tokenizer_config(checkpoint: "Checkpoint | None", flags: Flags) -> dict[str, Any]:
+def tokenizer_config(checkpoint: Checkpoint | None, flags: Flags) -> dict[str, Any]:
     files = _tokenizer(flags) or checkpoint
     return (files and files.read_json("tokenizer_config.json")) or {}
 
 
-def added_tokens(checkpoint: "Checkpoint | None", flags: Flags) -> set[str] | None:
+def added_tokens(checkpoint: Checkpoint | None, flags: Flags) -> set[str] | None:
     """List the tokens added to the vocabulary. None means that no file lists them."""
     files = _tokenizer(flags) or checkpoint
     listed = tokenizer_config(files, {}).get("added_tokens_decoder")
@@ -53,9 +51,7 @@ def added_tokens(checkpoint: "Checkpoint | None", flags: Flags) -> set[str] | No
     return {str(_text(token)) for token in tokens} if isinstance(tokens, list) else None
 
 
-def _tokenizer(flags: Flags) -> "Checkpoint | None":
-    from modelctl.checkpoint import open_checkpoint
-
+def _tokenizer(flags: Flags) -> Checkpoint | None:
     if name := flags.get("tokenizer"):
         with suppress(ModelctlError):  # The checks before a launch say what is wrong with it.
             return open_checkpoint(str(name), revision=flags.get("tokenizer-revision"))
@@ -72,7 +68,7 @@ def _by_name(stored: Any) -> dict[str, str]:
 
 
 def _file_or_text(given: str) -> str:
-    """--chat-template takes a file or the template itself."""
+    """Read the value of --chat-template, which is a file or the template itself."""
     try:
         with Path(given).open(encoding="utf-8-sig", errors="replace") as file:
             return file.read(MAX_CHARACTERS + 1)

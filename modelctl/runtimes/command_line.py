@@ -150,7 +150,7 @@ def shadowed(file: str) -> list[Given]:
 
 
 def _require_json_keys(value: Any, setting: str) -> None:
-    """A nested value reaches the runtime as JSON, whose keys cannot be dates or bytes."""
+    """Refuse dates and bytes as keys, since a nested value reaches the runtime as JSON."""
     for key in value if isinstance(value, dict) else ():
         if not isinstance(key, str | int | float | None):
             message = f"{setting} has the key {key}, which YAML does not read as text."

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from modelctl.budget.policy import Profile
 from modelctl.checkpoint import Checkpoint
+from modelctl.errors import BadInput, Problem
 from modelctl.runtimes.flags import Flags, merged
 from modelctl.runtimes.install import Install
 
@@ -77,3 +78,14 @@ def nothing_to_cap(profile: Profile) -> LaunchExtras:
         "model. If it is one, name its parser with --reasoning-parser."
     )
     return LaunchExtras(warnings=[warning] if profile.caps_unasked else [])
+
+
+def obstacle(why: str, way_out: str) -> Problem:
+    """What keeps budgets from acting, in two clauses without full stops."""
+    return Problem("unenforceable-profile", why, way_out)
+
+
+def unenforceable(profile: Profile, cause: Problem) -> BadInput:
+    """Refuse a launch whose profile has caps that an obstacle would keep from acting."""
+    message = f"Profile {profile.name} could not be enforced: {cause.message}."
+    return BadInput(message, f"{cause.hint}, or use --profile open.", code=cause.code)

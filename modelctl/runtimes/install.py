@@ -41,6 +41,13 @@ class Install:
         path = self.package_dir / file
         return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else None
 
+    def lacks_parser(self, name: str, flag: str, registry: str) -> bool:
+        """Whether a parser is surely absent: from its flag's choices, or else from `registry`."""
+        if self.flags and (names := self.flags.choices_of(flag)):
+            return name not in names
+        source = self.source(registry) or ""
+        return bool(source) and f'"{name}"' not in source
+
     def has_plugin(self, group: str, environ: Mapping[str, str]) -> bool:
         """Whether a package other than the runtime declares an entry point in this group."""
         folders = {
@@ -59,7 +66,7 @@ def release_of(version: str) -> tuple[int, ...]:
 
 
 def find_install(runtime: str, executable: str | None = None) -> Install:
-    """The given executable; else the one on PATH; else the one installed beside modelctl."""
+    """Find the given executable, or else the one on PATH, or else the one beside modelctl."""
     search = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
     found = shutil.which(os.path.expanduser(executable or runtime), path=search)  # noqa: PTH111
     hint = f"Name the `{runtime}` command of its environment: --executable ~/venv/bin/{runtime}"
@@ -91,7 +98,7 @@ def _in_site_packages(python: Path, package: str) -> tuple[str, Path] | None:
 
 
 def _ask(python: Path, package: str) -> tuple[str, Path] | None:
-    """For editable and system-wide installs, which only their own Python can locate."""
+    """Ask Python where a package is. Nothing else can find an editable or system-wide one."""
     import subprocess
 
     try:

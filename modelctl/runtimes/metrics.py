@@ -25,7 +25,7 @@ class Load(NamedTuple):
 
 class Metrics:
     def __init__(self, text: str) -> None:
-        """Raises ValueError for text that is not Prometheus's format."""
+        """Parse a scrape. Raises ValueError for text that is not in Prometheus's format."""
         from prometheus_client.parser import text_string_to_metric_families
 
         lines = [line for line in text.splitlines() if not _UNREAD.match(line)]
@@ -33,7 +33,7 @@ class Metrics:
         self.samples: list[Sample] = [sample for family in families for sample in family.samples]
 
     def values(self, name: str) -> list[float]:
-        """One for each engine, or none at all if any is not a count."""
+        """List a metric's value for each engine, or none at all if any is not a count."""
         values = [sample.value for sample in self.samples if sample.name == name]
         return values if all(math.isfinite(value) and value >= 0 for value in values) else []
 

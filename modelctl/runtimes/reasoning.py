@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from modelctl.budget import recognition
 from modelctl.budget.families import (
@@ -15,11 +15,9 @@ from modelctl.budget.families import (
     family_of,
 )
 from modelctl.budget.format import ReasoningFormat, natural_end
+from modelctl.checkpoint import Checkpoint
 from modelctl.runtimes.chat_template import chat_template, tokenizer_config
 from modelctl.runtimes.flags import Flags
-
-if TYPE_CHECKING:
-    from modelctl.checkpoint import Checkpoint
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ class ReasoningSetup:
 
     @property
     def pairs_only_with_hf(self) -> bool:
-        """vLLM fails to start with the tool parser `hf` beside any other reasoning parser."""
+        """Whether the tool parser is `hf`, with which vLLM takes no other reasoning parser."""
         return self.flags.get("tool-call-parser") == "hf" and self.model.model_type != "gpt_oss"
 
     @property
@@ -65,7 +63,7 @@ class ReasoningSetup:
 
     @property
     def has_vllms_parser(self) -> bool:
-        """A parser from the user's own plugin is registered too late for ours to wrap it."""
+        """Whether we can wrap the parser. One from the user's plugin is registered too late."""
         if self.parser is None or "reasoning-parser-plugin" not in self.flags:
             return self.parser is not None
         known = {
@@ -91,7 +89,7 @@ class ReasoningSetup:
 
     @property
     def format(self) -> ReasoningFormat | None:
-        """None for a model that does not reason, or whose markers nothing gives."""
+        """How the model writes reasoning. None if it does not, or nothing gives its markers."""
         if not self.reasons or not (markers := self._markers()):
             return None
         start, end, trained = markers
@@ -122,7 +120,7 @@ class ReasoningSetup:
 
 
 def read_setup(
-    checkpoint: "Checkpoint | None", flags: Flags, installed_parsers: Collection[str] = ()
+    checkpoint: Checkpoint | None, flags: Flags, installed_parsers: Collection[str] = ()
 ) -> ReasoningSetup:
     template, tokens = chat_template(checkpoint, flags)
     runner = flags.get("runner", "auto")
@@ -163,6 +161,6 @@ def _text_config(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _looks_like_pooling(checkpoint: "Checkpoint", config: dict[str, Any]) -> bool:
-    """Embedding models and classifiers keep the chat template of the model they were made from."""
+    """Whether it embeds or classifies. Such models keep the chat template of their base."""
     classifies = re.search("Classification|Reward", str(config.get("architectures")))
     return bool(classifies or checkpoint.read_text("modules.json"))

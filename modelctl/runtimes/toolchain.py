@@ -64,7 +64,7 @@ def cuda_built_for(install: Install) -> int | None:
 
 
 def _number_in(file: Path, pattern: bytes) -> int | None:
-    """A library names what it links near its start, so little of it is read."""
+    """Search the start of a file, which is where a library names what it links."""
     try:
         with file.open("rb") as opened:
             found = re.search(pattern, opened.read(_HEAD_BYTES))

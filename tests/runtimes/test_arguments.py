@@ -14,7 +14,6 @@ from modelctl.runtimes.vllm.arguments import from_table, to_words
 from modelctl.runtimes.vllm.runtime import RUNTIME
 from tests.conftest import require_vllm
 
-parse = RUNTIME.parse
 LINES = {
     "m --max-model-len 32k": {"max-model-len": 32000},
     "m --max_model_len=32K": {"max-model-len": 32768},
@@ -62,6 +61,10 @@ CONFIGS = [
     ("hf-overrides.a: 1", "--hf-overrides.b 2", {"hf-overrides": {"a": 1, "b": 2}}),
     ("hf-overrides.a: 1", """--hf-overrides '{"b": 2}'""", {"hf-overrides": {"a": 1}}),
 ]
+
+
+def parse(words):
+    return RUNTIME.read_line(words, RUNTIME.tested_flags)[:2]
 
 
 def config_line(folder, number):

@@ -17,7 +17,7 @@ from modelctl.errors import BadInput
 from modelctl.runtimes.extras import LaunchContext
 from modelctl.runtimes.install import Install, find_install
 from modelctl.runtimes.vllm import abilities
-from modelctl.runtimes.vllm.extras import features
+from modelctl.runtimes.vllm.extras import launch_extras
 from modelctl.servers.launch.bundle import bundle_with
 from tests.budget.templates import QWEN3
 from tests.conftest import require_vllm
@@ -37,7 +37,9 @@ def launch(home):
             home.write("vllm/v1/worker/gpu/sample/logits_processor/interface.py", "")
         places = ("id", home.root, home.root)
         described = (flags or {}, load_profile(profile), False, open_checkpoint(str(folder)))
-        return features(replace(LaunchContext(*described, install, env or {}, *places), **context))
+        return launch_extras(
+            replace(LaunchContext(*described, install, env or {}, *places), **context)
+        )
 
     return run
 

@@ -22,7 +22,7 @@ from modelctl.plugin import parsers  # noqa: F401 (registers the budgeted ones)
 from modelctl.runtimes.chat_template import added_tokens, chat_template, tokenizer_config
 from modelctl.runtimes.extras import LaunchContext
 from modelctl.runtimes.install import find_install
-from modelctl.runtimes.vllm.extras import features
+from modelctl.runtimes.vllm.extras import launch_extras
 
 PROPERTIES = {
     "city": {"type": "string", "description": "Where."},
@@ -95,7 +95,7 @@ def prove(folder, install):
     context = LaunchContext(
         {}, load_profile("open"), False, checkpoint, install, {}, "", folder, folder
     )
-    additions = features(context)
+    additions = launch_extras(context)
     if not (parser := additions.flags.get("tool-call-parser")):
         return {"parser": None}
     os.environ.update(additions.env)

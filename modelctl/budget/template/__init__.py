@@ -10,6 +10,7 @@ import sys
 from dataclasses import dataclass, field
 from functools import cache
 
+from modelctl import schema
 from modelctl.budget.format import Switch
 
 MAX_CHARACTERS = 2**20
@@ -82,8 +83,4 @@ def read_template(template: str, special_tokens: SpecialTokens = ()) -> Template
     if child.returncode:
         cause = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         return TemplateFacts(error=f"could not be rendered ({cause})")
-    found = json.loads(child.stdout)
-    nested = {"switch": Switch, "tools": ToolUse}
-    return TemplateFacts(
-        **found | {key: kind(**found[key]) for key, kind in nested.items() if found[key]}
-    )
+    return schema.restore(TemplateFacts, json.loads(child.stdout))

@@ -58,7 +58,7 @@ class Template:
 
 
 class _Generation(Extension):
-    """`{% generation %}` marks the assistant's text for training, and changes no output."""
+    """Accepts `{% generation %}`, which marks text for training and changes no output."""
 
     tags = {"generation"}  # noqa: RUF012 (as Jinja declares it)
 
@@ -88,7 +88,7 @@ class Turn(NamedTuple):
 
 class Conversations:
     def __init__(self, template: Template, given: Variables | None = None) -> None:
-        """`given` are variables that every rendering gets."""
+        """Find a form of conversation that renders. Every rendering gets the `given` variables."""
         self.template, self._given = template, dict(given or {})
         own = filter(ABOUT_THINKING.search, filter(str.isidentifier, template.literals))
         self._fields = dict.fromkeys((*_FIELDS, *own), THOUGHT) | {_DECOY: _DECOY}

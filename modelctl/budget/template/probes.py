@@ -76,7 +76,7 @@ def read(template: Template) -> TemplateFacts:
 
 
 def _ways_to_keep(template: Template) -> list[dict[str, bool]]:
-    """Some templates render past reasoning only when a variable asks for it."""
+    """List the variables to try, as some templates render past reasoning only when asked."""
     names = sorted(filter(_KEEPS_HISTORY.search, template.inputs))
     return [{}, *({name: value} for name in names for value in (True, False))]
 
@@ -129,7 +129,7 @@ def _until_a_choice(between: str, pair: Pair, ending: str, before_call: str | No
 
 
 def _by_switching(ending: str, ending_when_off: str) -> _Found | None:
-    """With thinking off, a prompt ends in an empty block, or in the end marker alone."""
+    """Find the markers in a prompt with thinking off: an empty block, or the end alone."""
     shared = tags.shared_beginning(ending, ending_when_off)
     opened, closed = (TAG.findall(text.removeprefix(shared)) for text in (ending, ending_when_off))
     if not closed:
@@ -143,7 +143,7 @@ def _by_switching(ending: str, ending_when_off: str) -> _Found | None:
 
 
 def _end_of_block(text: str, pair: Pair) -> str:
-    """An empty block holds the white space of both sides of a thought. Half is the end's."""
+    """Take the forced text from an empty block, half of whose white space is the end's."""
     inside, _, after = text.rpartition(pair.end)
     # Before an end marker that stands alone, white space is only the template's indentation.
     space = inside.removeprefix(inside.rstrip()) if pair.start in inside else ""
@@ -151,7 +151,7 @@ def _end_of_block(text: str, pair: Pair) -> str:
 
 
 def _left_open(probes: Conversations, ending: str, on: Variables) -> _Found | None:
-    """A prompt that ends in a tag about thinking, or in one whose text later turns drop."""
+    """Find the markers from a prompt's last tag, if it is about thinking or its text is dropped."""
     last = [*TAG.findall(ending)][-1:]
     if not last or not ending.rstrip().endswith(last[0]) or "/" in last[0]:
         return None
@@ -172,7 +172,7 @@ def _described(prompt: str) -> _Found | None:
 
 
 def _empty_block(probes: Conversations, on: Variables) -> _Found | None:
-    """A finished turn that was given no reasoning, and still has a place for it."""
+    """Find the markers in a turn that was given no reasoning, and still has a place for it."""
     text = probes.before_answer(on, last=True)
     pair = tags.described_pair(text)
     return pair and _Found(pair, _end_of_block(text, pair))

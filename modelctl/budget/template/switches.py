@@ -25,7 +25,7 @@ _MOST_NAMES, _MOST_VALUES = 40, 4
 
 
 def find_switch(probes: Conversations) -> Switch | None:
-    """A variable that changes the tags after the question or, failing that, any of the prompt.
+    """Find the variable that changes the tags after the question, or else any of the prompt.
 
     One that only chooses between other tags, such as speech and text, is no switch of thinking.
     Nor is one that is printed, since its tags are then the probe's own words.
@@ -50,7 +50,7 @@ def find_switch(probes: Conversations) -> Switch | None:
 
 
 def rejected_efforts(probes: Conversations) -> dict[str, str]:
-    """Each effort that the template raises on -> the nearest that it takes."""
+    """Map each effort that the template raises on to the nearest that it takes."""
 
     def takes(effort: str) -> bool:
         # As vLLM does, which also derives enable_thinking from the effort.
@@ -68,7 +68,7 @@ def rejected_efforts(probes: Conversations) -> dict[str, str]:
 
 
 def efforts_with_other_markers(probes: Conversations, start: str) -> dict[str, str]:
-    """Each effort that opens reasoning with another tag -> the nearest that opens with `start`."""
+    """Map each effort that opens reasoning with another tag to the nearest that uses `start`."""
     tags = {effort: _tags_at(probes, effort) for effort in EFFORTS[1:]}
     opened = {effort: each[-1] for effort, each in tags.items() if each and not _ends_closed(each)}
     usual = [effort for effort, tag in opened.items() if tag == start]
@@ -102,6 +102,6 @@ def _ends_closed(tags: list[str]) -> bool:
 
 
 def _nearest(effort: str, accepted: list[str]) -> str:
-    """A tie goes to the higher one: the budget still follows the effort that was asked."""
+    """Pick the closest effort, the higher in a tie. The budget still follows the one asked."""
     rank = EFFORTS.index
     return min(reversed(accepted), key=lambda other: abs(rank(other) - rank(effort)))

@@ -20,7 +20,7 @@ class Circumstances(NamedTuple):
 
 
 class KnownFailure(NamedTuple):
-    """`cause` and `fix` may use the pattern's named groups, and `{name}` for the server's."""
+    """A failure seen in a log. Its texts may use the pattern's groups and the server's `{name}`."""
 
     code: str
     pattern: str

@@ -143,7 +143,7 @@ def _telling(chain: list[Raised]) -> list[Raised]:
 
 
 def _message(raised: Raised) -> list[tuple[int, str]]:
-    """Its first line, and of the rest the diagnostics, then the beginning and the end."""
+    """Choose an exception's lines: the first, the diagnostics, then the beginning and the end."""
     headline, *rest = [raised.lines[0], *filter(_is_content, raised.lines[1:])]
     if "validation error" in headline:  # Pydantic's first line only counts those that follow
         return [(0, " ".join(map(_tidy, [headline, *rest[:4]])))]

@@ -139,7 +139,7 @@ def chains_in(lines: list[LogLine]) -> list[Chain]:
 
 
 def _chains(stream: list[LogLine | None]) -> list[Chain]:
-    """Those in what one logging call of one process wrote. None ends a message."""
+    """Find the chains that one logging call of one process wrote. None ends a message."""
     chain: Chain | None = None
     chains: list[Chain] = []
     in_frames = linked = False

@@ -1,6 +1,5 @@
 """Between a `sglang serve` line and `Flags`. scripts/sglang_flag_table.py writes the table."""
 
-import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -17,11 +16,7 @@ TESTED_VERSION = "1.0.1"
 FLAGS = KnownFlags(Path(__file__).with_name("flags.tsv").read_text)
 
 _SCALED = re.compile(r"\d+(\.\d+)?[kMGT]|\d+[KMGT]i")
-_EXPECTED = {
-    "int": "a whole number",
-    "size": "a whole number, such as 32768, 32Ki (32,768) or 32k (32,000)",
-    "float": "a number, such as 0.8",
-}
+_SIZE = "a whole number, such as 32768, 32Ki (32,768) or 32k (32,000)"
 
 
 def read_line(words: Sequence[str], known: KnownFlags = FLAGS) -> CommandLine:
@@ -31,7 +26,7 @@ def read_line(words: Sequence[str], known: KnownFlags = FLAGS) -> CommandLine:
     if [name for name, _ in groups].count("config") > 1:
         raise BadInput("--config is given twice, and SGLang takes one file.", "Merge the two.")
     for name, values in groups:
-        flag, negated = look_up(name, known)
+        flag, negated = _look_up(name, known)
         value, others = (not negated, values) if flag.kind == "switch" else _value(flag, values)
         given.append(Given(flag.name, value))
         positionals += others
@@ -51,7 +46,9 @@ def read_line(words: Sequence[str], known: KnownFlags = FLAGS) -> CommandLine:
 
 def from_table(table: Mapping[str, Any], folder: Path) -> Flags:
     """Flags as a TOML or YAML file gives them. A `config` file is looked for in `folder`."""
-    return _with_config_file(_table_flags(table), folder)
+    flags = _table_flags(table)
+    in_file = config_entries(folder / flags.pop("config")) if "config" in flags else []
+    return _table_flags(dict(in_file)) | flags
 
 
 def to_words(flags: Flags) -> list[str]:
@@ -59,7 +56,7 @@ def to_words(flags: Flags) -> list[str]:
 
 
 def canonical_name(spelling: str) -> str:
-    return look_up(spelling)[0].name
+    return _look_up(spelling)[0].name
 
 
 def _without_program(words: Sequence[str]) -> Sequence[str]:
@@ -77,7 +74,7 @@ def _grouped(words: Sequence[str]) -> tuple[list[str], list[tuple[str, list[str]
     groups: list[tuple[str, list[str]]] = []
     for word in words:
         if flag := _FLAG.fullmatch(word):
-            if flag[2] is not None and look_up(flag[1])[0].kind == "switch":
+            if flag[2] is not None and _look_up(flag[1])[0].kind == "switch":
                 raise BadInput(f"--{flag[1]} is a switch, and takes no value.")
             groups.append((flag[1], [] if flag[2] is None else [flag[2]]))
         else:
@@ -90,7 +87,7 @@ def _value(flag: Flag, words: list[str]) -> tuple[Any, list[str]]:
     if flag.kind == "list" or (flag.kind == "unknown" and words[1:]):
         return words, []
     if words:
-        return typed(flag, words[0]), words[1:]
+        return _typed(flag, words[0]), words[1:]
     if flag.kind in _MAY_STAND_ALONE:
         return True, []
     raise BadInput(f"--{flag.name} needs a value.")
@@ -99,7 +96,7 @@ def _value(flag: Flag, words: list[str]) -> tuple[Any, list[str]]:
 def _table_flags(table: Mapping[str, Any]) -> Flags:
     flags: Flags = {}
     for key, value in table.items():
-        flag, negated = look_up(str(key))
+        flag, negated = _look_up(str(key))
         if flag.kind == "switch" and not isinstance(value, bool):
             raise BadInput(f"{key} is a switch, so it takes true or false, without quotes.")
         if isinstance(value, bool) and flag.kind in ("switch", *_MAY_STAND_ALONE):
@@ -111,14 +108,8 @@ def _table_flags(table: Mapping[str, Any]) -> Flags:
     return flags
 
 
-def _with_config_file(flags: Flags, folder: Path) -> Flags:
-    if "config" not in flags:
-        return flags
-    return _table_flags(dict(config_entries(folder / flags.pop("config")))) | flags
-
-
 def _words(name: str, value: Any) -> Iterator[str]:
-    flag, _ = look_up(name)
+    flag, _ = _look_up(name)
     if value is True:
         yield f"--{name}"
     elif value is False:
@@ -131,17 +122,14 @@ def _words(name: str, value: Any) -> Iterator[str]:
         yield from (f"--{name}", as_word(value))
 
 
-def look_up(name: str, known: KnownFlags = FLAGS) -> tuple[Flag, bool]:
+def _look_up(name: str, known: KnownFlags = FLAGS) -> tuple[Flag, bool]:
     return known.look_up("--" + name.lstrip("-").replace("_", "-"))
 
 
-def typed(flag: Flag, word: str) -> int | float | str:
-    if flag.kind not in _EXPECTED or (flag.kind == "size" and _SCALED.fullmatch(word)):
-        return word
+def _typed(flag: Flag, word: str) -> int | float | str:
+    if flag.kind != "size" or _SCALED.fullmatch(word):
+        return flag.number(word) if flag.kind in ("int", "float") else word
     try:
-        number = float(word) if flag.kind == "float" else int(word)
-        if math.isfinite(number):
-            return number
-    except (ValueError, OverflowError):
-        pass
-    raise BadInput(f"--{flag.name} takes {_EXPECTED[flag.kind]}, not {word[:80]!r}.")
+        return int(word)
+    except ValueError:
+        raise flag.refusal(word, _SIZE) from None

@@ -5,20 +5,23 @@ A profile becomes strict thinking, which has one limit for the whole server.
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from modelctl.budget import recognition
 from modelctl.budget.policy import Profile
 from modelctl.budget.requests import SWITCH_KEYS
-from modelctl.errors import BadInput
+from modelctl.checkpoint import Checkpoint
 from modelctl.runtimes.chat_template import added_tokens
-from modelctl.runtimes.extras import LaunchContext, LaunchExtras, nothing_to_cap
+from modelctl.runtimes.extras import (
+    LaunchContext,
+    LaunchExtras,
+    nothing_to_cap,
+    obstacle,
+    unenforceable,
+)
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.reasoning import ReasoningSetup, read_setup
 from modelctl.runtimes.tool_calling import ToolCalling
-
-if TYPE_CHECKING:
-    from modelctl.checkpoint import Checkpoint
 
 _REASONING_PARSERS = {
     "deepseek_r1": "deepseek-r1",
@@ -59,7 +62,7 @@ _TOOL_PARSERS = {name: name for name in _SAME_NAME} | {
 
 
 class _Bans(NamedTuple):
-    """Strict thinking bans every token that these texts encode to, so each must be a single one."""
+    """The texts whose tokens a parser bans from reasoning. Each must be a single token."""
 
     texts: tuple[str, ...]
     stand_ins: tuple[str, ...] = ()
@@ -98,10 +101,18 @@ _BANS = {
 }
 
 
-def strict_thinking(
-    profile: Profile, flags: Flags, checkpoint: "Checkpoint | None"
-) -> LaunchExtras:
-    """Raises BadInput where the profile's caps could not act at all."""
+def launch_extras(context: LaunchContext) -> LaunchExtras:
+    observable = LaunchExtras(
+        flags={"enable-metrics": True},
+        # Otherwise each look at /health generates a token, and takes a second.
+        env={"SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0"},
+    )
+    thinking = strict_thinking(context.profile, context.flags, context.checkpoint)
+    return observable + _tools(context) + thinking
+
+
+def strict_thinking(profile: Profile, flags: Flags, checkpoint: Checkpoint | None) -> LaunchExtras:
+    """Apply a profile. Raises BadInput where its caps could not act at all."""
     setup = read_setup(checkpoint, flags)
     if setup.pools or flags.get("is-embedding") or (setup.was_read and not setup.reasons):
         return nothing_to_cap(profile)
@@ -134,7 +145,7 @@ def _under(profile: Profile, parser: str | None, flags: Flags) -> LaunchExtras:
 
 
 def _parser(setup: ReasoningSetup) -> str | None:
-    """SGLang's `auto` may find none, and strict thinking then does nothing without a word."""
+    """Name the reasoning parser. SGLang's `auto` may find none, and then silently caps nothing."""
     if setup.chosen_parser not in (None, "auto"):
         return setup.chosen_parser
     return _REASONING_PARSERS.get(recognition.reasoning_parser(setup.model) or "")
@@ -152,7 +163,7 @@ def _banning_nothing_ordinary(
     for candidate in (parser, *bans.stand_ins, *(by_switch if bans.texts == _QWEN else ())):
         if not _split_texts(candidate, tokens):
             return candidate
-    raise _unenforceable(profile, _harm(parser, tokens), "Name another --reasoning-parser")
+    raise unenforceable(profile, obstacle(_harm(parser, tokens), "Name another --reasoning-parser"))
 
 
 def _split_texts(parser: str, tokens: Collection[str]) -> list[str]:
@@ -194,15 +205,10 @@ def _require_enforceable(profile: Profile, parser: str | None, setup: ReasoningS
         why, fix = f"--grammar-backend {backend} cannot filter tokens", "Use xgrammar"
     else:
         return
-    raise _unenforceable(profile, why, fix)
+    raise unenforceable(profile, obstacle(why, fix))
 
 
-def _unenforceable(profile: Profile, why: str, fix: str) -> BadInput:
-    message = f"Profile {profile.name} could not be enforced: {why}."
-    return BadInput(message, f"{fix}, or use --profile open.", code="unenforceable-profile")
-
-
-def tools(context: LaunchContext) -> LaunchExtras:
+def _tools(context: LaunchContext) -> LaunchExtras:
     """Add the parser, unless the user named one. SGLang has no switch, so `none` is ours."""
     flags, calling = context.flags, ToolCalling(context)
     if (given := flags.get("tool-call-parser")) == "none":
@@ -214,8 +220,7 @@ def tools(context: LaunchContext) -> LaunchExtras:
     if not calling.takes_tools:
         return LaunchExtras()
     parser = _TOOL_PARSERS.get(calling.parser or "")
-    registry = context.install.source(_REGISTRY)
-    if parser is None or (registry and f'"{parser}"' not in registry):
+    if parser is None or context.install.lacks_parser(parser, "tool-call-parser", _REGISTRY):
         note = "Tool calls will arrive as text, unless you name a parser with --tool-call-parser."
         return LaunchExtras(notes=[note])
     note = f"Tool calls are on, with the parser {parser}. To turn them off: --tool-call-parser none"

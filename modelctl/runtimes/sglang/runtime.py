@@ -18,11 +18,9 @@ from modelctl.runtimes.base import (
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.metrics import Load, Metrics
-from modelctl.runtimes.secrets import holds_secret
 from modelctl.runtimes.sglang import arguments
 from modelctl.runtimes.sglang.arguments import FLAGS, TESTED_VERSION
 from modelctl.runtimes.sglang.failures import FAILURES
-from modelctl.wording import did_you_mean
 
 if TYPE_CHECKING:
     from modelctl.runtimes.extras import LaunchContext, LaunchExtras
@@ -85,7 +83,7 @@ class Sglang(Runtime):
         for name, value in flags.items():
             if name in _REFUSED and value:
                 raise BadInput(f"--{name} cannot be used here.", _REFUSED[name])
-            if self._is_secret(name, value) and str(value).startswith("-"):
+            if self.is_secret(name, value) and str(value).startswith("-"):
                 message = f"SGLang would take a --{name} that begins with a hyphen for a flag."
                 raise BadInput(message, "Choose another.")
             if install.version == TESTED_VERSION:
@@ -96,27 +94,14 @@ class Sglang(Runtime):
         return []
 
     def extras(self, context: "LaunchContext") -> "LaunchExtras":
-        """The plugin is vLLM's, so all of this is done with SGLang's own settings."""
-        from modelctl.runtimes.extras import LaunchExtras
-        from modelctl.runtimes.sglang.extras import strict_thinking, tools
+        from modelctl.runtimes.sglang.extras import launch_extras
 
-        observable = LaunchExtras(
-            flags={"enable-metrics": True},
-            # Otherwise each look at /health generates a token, and takes a second.
-            env={"SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0"},
-        )
-        return (
-            observable
-            + tools(context)
-            + strict_thinking(context.profile, context.flags, context.checkpoint)
-        )
+        return launch_extras(context)
 
     def command(
         self, install: Install, model: str, flags: Flags, private_dir: Path
     ) -> ServeCommand:
-        """No variable holds the API key, so the secret flags go through a --config file."""
-        secret = {name: value for name, value in flags.items() if self._is_secret(name, value)}
-        public = {name: value for name, value in flags.items() if name not in secret}
+        public, secret = self.split_secrets(flags)  # no variable holds the API key
         argv = [str(install.executable), "serve", "--model-path", model]
         return ServeCommand(argv + arguments.to_words(public), {}, {}).with_config(
             secret, private_dir
@@ -127,8 +112,8 @@ class Sglang(Runtime):
         yield from maybe_paths(flags, "chat-template", "tokenizer-path", "lora-paths")
         yield from maybe_paths(flags, "speculative-draft-model-path")
 
-    def served_name(self, model: str, flags: Flags) -> str:
-        return str(flags.get("served-model-name", model))
+    def model_names(self, model: str, flags: Flags) -> list[str]:
+        return [str(flags.get("served-model-name", model))]
 
     def opening(self, environ: Mapping[str, str], *, plain: bool, keyed: bool) -> Problem:
         if not keyed:
@@ -181,21 +166,16 @@ class Sglang(Runtime):
         gpus = max(workers // max(flags.get("nnodes", 1), 1), 1) if placed_here else 0
         return GpuNeeds(gpus, "mem-fraction-static")
 
-    def _is_secret(self, name: str, value: object) -> bool:
-        return name in self.secret_flags or holds_secret(name, value)
-
 
 def _require_known(name: str, install: Install) -> None:
-    current = [flag.name for flag in FLAGS.by_name.values() if flag.kind != "removed"]
-    if name in current:
+    if name in FLAGS.by_name and FLAGS.by_name[name].kind != "removed":
         return
     see_help = f"See `{install.executable} serve --help`."
     if name in FLAGS.by_name:
         message, hint = f"SGLang {install.version} no longer has --{name}.", see_help
     else:
         message = f"SGLang {install.version} has no flag --{name}."
-        meant = _FOR_VLLMS.get(name, name)
-        hint = did_you_mean(f"--{meant}", (f"--{known}" for known in current)) or see_help
+        hint = FLAGS.closest(_FOR_VLLMS.get(name, name)) or see_help
     raise BadInput(message, hint, code="unknown-flag")
 
 
@@ -205,7 +185,7 @@ def _head_port(flags: Flags) -> int:
 
 
 def _per_replica(metrics: Metrics, name: str) -> list[float]:
-    """The ranks of one replica repeat each other, and rows with a priority repeat their total."""
+    """One value for each replica, whose ranks and priorities would otherwise count twice."""
     if not metrics.values(name):
         return []
     replicas: dict[str | None, float] = {}
@@ -217,7 +197,7 @@ def _per_replica(metrics: Metrics, name: str) -> list[float]:
 
 
 def _open_requests(metrics: Metrics) -> float:
-    """The scheduler's gauges lag by up to 40 steps. This one spans each request, streams too."""
+    """Count open requests, streams too. The scheduler's own gauges lag by up to 40 steps."""
     return sum(
         sample.value
         for sample in metrics.samples

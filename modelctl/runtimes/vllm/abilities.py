@@ -6,6 +6,8 @@ from modelctl.runtimes.install import Install
 
 
 class Ability(NamedTuple):
+    """Something that a vLLM has if `word` is in that file of its source."""
+
     since: tuple[int, int]
     """The first release with it, which decides where `file` is absent."""
 
@@ -46,16 +48,8 @@ def has_v1_runner(install: Install) -> bool:
 
 
 def lacks_parser(install: Install, name: str) -> bool:
-    return _lacks(install, name, "reasoning-parser", "reasoning/__init__.py")
+    return install.lacks_parser(name, "reasoning-parser", "reasoning/__init__.py")
 
 
 def lacks_tool_parser(install: Install, name: str) -> bool:
-    return _lacks(install, name, "tool-call-parser", "tool_parsers/__init__.py")
-
-
-def _lacks(install: Install, name: str, flag: str, registry: str) -> bool:
-    """Whether a parser is surely absent. The source decides for a vLLM that could not list them."""
-    if install.flags and (names := install.flags.choices_of(flag)):
-        return name not in names
-    source = install.source(registry)
-    return bool(source) and f'"{name}"' not in str(source)
+    return install.lacks_parser(name, "tool-call-parser", "tool_parsers/__init__.py")

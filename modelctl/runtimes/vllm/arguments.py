@@ -184,7 +184,7 @@ def _options(key: str, value: Any, known: KnownFlags) -> list[_Option]:
 
 
 def _counts(option: _Option) -> bool:
-    """For a false in a --config file vLLM looks for --no-KEY as spelled, or ignores the key."""
+    """Whether vLLM heeds it. A false in a --config file needs a --no-KEY of that spelling."""
     flag, _ = FLAGS.look_up(option.spelling.replace("_", "-"))
     return (
         not option.off or flag.kind == "unknown" or f"--no{option.spelling[1:]}" in flag.negations

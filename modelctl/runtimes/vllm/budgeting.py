@@ -2,24 +2,21 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from modelctl.budget import report
 from modelctl.budget.families import BUDGETED, KEEP_THEIR_NAME, OWN_PARSER, WRAP_VARIABLE
 from modelctl.budget.policy import Profile
 from modelctl.budget.profiles import as_environment
-from modelctl.errors import BadInput, Problem
-from modelctl.runtimes.extras import LaunchExtras, nothing_to_cap
+from modelctl.checkpoint import Checkpoint
+from modelctl.errors import Problem
+from modelctl.runtimes.extras import LaunchExtras, nothing_to_cap, unenforceable
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.reasoning import ReasoningSetup, json_flag, read_setup
 from modelctl.runtimes.vllm import abilities, obstacles
 from modelctl.runtimes.vllm.flag_table import TESTED_RELEASE, TESTED_VERSION
-
-if TYPE_CHECKING:
-    from modelctl.checkpoint import Checkpoint
 
 PROCESSOR = "modelctl.plugin.processor:BudgetProcessor"
 VENDOR_FIELDS = "modelctl.plugin.vendor_fields.VendorFields"
@@ -32,12 +29,12 @@ _HARMONY_EFFORTS = {"none": "low", "minimal": "low", "xhigh": "high", "max": "hi
 def budgeting(
     profile: Profile,
     flags: Flags,
-    checkpoint: "Checkpoint | None",
+    checkpoint: Checkpoint | None,
     install: Install,
     environ: Mapping[str, str] = os.environ,
     state_dir: Path | None = None,
 ) -> LaunchExtras:
-    """`environ` is the server's. Raises BadInput where the profile's caps could not act at all."""
+    """Choose the parser and the kernel. Raises BadInput where a profile's caps could not act."""
     installed = install.flags.choices_of("reasoning-parser") if install.flags else ()
     setup = read_setup(checkpoint, flags, installed)
     if setup.pools:
@@ -64,12 +61,11 @@ def budgeting(
     if setup.chosen_parser and "reasoning-parser" not in flags:
         # vLLM takes the markers only from this flag.
         extras += LaunchExtras(flags={"reasoning-parser": setup.chosen_parser})
-    extras += effort_map(profile, setup, install) + _unread_template(setup)
-    extras += _misfit_parser(setup)
-    return extras + _forced_recipient(setup)
+    extras += effort_map(profile, setup, install)
+    return extras + LaunchExtras(warnings=list(_doubts(setup)))
 
 
-def is_reasoning_model(checkpoint: "Checkpoint | None", flags: Flags) -> bool:
+def is_reasoning_model(checkpoint: Checkpoint | None, flags: Flags) -> bool:
     return read_setup(checkpoint, flags).reasons
 
 
@@ -94,9 +90,7 @@ def _without_budgets(
     profile: Profile, setup: ReasoningSetup, install: Install, obstacle: Problem
 ) -> LaunchExtras:
     if profile.caps_unasked:
-        message = f"Profile {profile.name} could not be enforced: {obstacle.message}."
-        hint = f"{obstacle.hint}, or use --profile open."
-        raise BadInput(message, hint, code=obstacle.code)
+        raise unenforceable(profile, obstacle)
     is_missing = obstacles.guessed_parser_is_missing(setup, install)
     has_parser = setup.parser not in (None, OWN_PARSER) and not is_missing
     return LaunchExtras(
@@ -135,6 +129,7 @@ def _once(setup: ReasoningSetup, flag: str, value: str) -> LaunchExtras:
 
 
 def effort_map(profile: Profile, setup: ReasoningSetup, install: Install) -> LaunchExtras:
+    """Rename the efforts that the template rejects, or at which no budget would act."""
     reading = setup.model.reading
     rejected = _HARMONY_EFFORTS if setup.model.model_type == "gpt_oss" else reading.efforts
     if not rejected and not reading.other_markers:
@@ -162,34 +157,27 @@ def _efforts_without_budgets(setup: ReasoningSetup, renamed: Mapping[str, str]) 
     )
 
 
-def _unread_template(setup: ReasoningSetup) -> LaunchExtras:
-    if not (error := setup.model.reading.error):
-        return LaunchExtras()
-    return _warning(
-        f"The chat template {error}, so it says nothing about the model's reasoning. Name the "
-        "parser with --reasoning-parser, and the text that ends a thought in --reasoning-config."
-    )
-
-
-def _misfit_parser(setup: ReasoningSetup) -> LaunchExtras:
-    if not setup.parser_misfits:
-        return LaunchExtras()
-    return _warning(
-        f"The chat template ends reasoning with {setup.model.reading.end}, and the parser "
-        f"{setup.chosen_parser} does not, so reasoning may arrive as the answer. Leave out "
-        "--reasoning-parser, and one that fits is chosen."
-    )
-
-
-def _forced_recipient(setup: ReasoningSetup) -> LaunchExtras:
+def _doubts(setup: ReasoningSetup) -> Iterator[str]:
+    """Warn of a template that cannot be read, and of the user's flags that do not suit it."""
+    reading = setup.model.reading
+    if reading.error:
+        yield (
+            f"The chat template {reading.error}, so it says nothing about the model's reasoning. "
+            "Name the parser with --reasoning-parser, and the text that ends a thought in "
+            "--reasoning-config."
+        )
+    if setup.parser_misfits:
+        yield (
+            f"The chat template ends reasoning with {reading.end}, and the parser "
+            f"{setup.chosen_parser} does not, so reasoning may arrive as the answer. Leave out "
+            "--reasoning-parser, and one that fits is chosen."
+        )
     forced = str(json_flag(setup.flags, "reasoning-config").get("reasoning_end_str", ""))
-    recipient = re.search(r"\bto=[^\s<]+", forced)
-    if not recipient:
-        return LaunchExtras()
-    return _warning(
-        f"The forced text names a recipient ({recipient[0]}), which can turn a tool call into an "
-        "invented answer. Leave reasoning_end_str out, and the model chooses for itself."
-    )
+    if recipient := re.search(r"\bto=[^\s<]+", forced):
+        yield (
+            f"The forced text names a recipient ({recipient[0]}), which can turn a tool call into "
+            "an invented answer. Leave reasoning_end_str out, and the model chooses for itself."
+        )
 
 
 def _untested_release(install: Install) -> LaunchExtras:
@@ -214,7 +202,7 @@ def _vllms_kernel(profile: Profile, install: Install, why: str) -> LaunchExtras:
 def _routes_without_budgets(
     profile: Profile, install: Install, *, our_kernel: bool
 ) -> LaunchExtras:
-    """Our kernel applies the default to whatever reaches it. vLLM's needs the request's field."""
+    """Warn of routes that drop a request's budget. Only our kernel applies the default there."""
     warnings = []
     if not abilities.RESPONSES_BUDGET.of(install):
         has_default = our_kernel and profile.default is not None

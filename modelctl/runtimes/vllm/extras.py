@@ -22,7 +22,7 @@ from modelctl.runtimes.vllm.tools import suggested_flags, tools
 _NO_ORPHANS = {"modelctl_orphans": "modelctl.plugin.orphans:exit_with_parent"}
 
 
-def features(context: LaunchContext) -> LaunchExtras:
+def launch_extras(context: LaunchContext) -> LaunchExtras:
     extras = _emulated(context) if context.emulate else LaunchExtras()
     if context.environ.get("VLLM_NO_USAGE_STATS") != "0":  # vLLM reports for any value but 1
         extras += LaunchExtras(env={"VLLM_NO_USAGE_STATS": "1"})
@@ -88,7 +88,7 @@ def _emulated(context: LaunchContext) -> LaunchExtras:
 
 
 def _plain(context: LaunchContext) -> LaunchExtras:
-    """Nothing goes into vLLM, and no flag is added."""
+    """Describe a plain launch, in which nothing goes into vLLM and no flag is added."""
     if context.profile.caps_unasked:
         message = f"Profile {context.profile.name} could not be enforced in a plain launch."
         raise BadInput(message, "Use --profile open, or --no-plain.", code="unenforceable-profile")
@@ -107,7 +107,7 @@ def _plain(context: LaunchContext) -> LaunchExtras:
 
 
 def _require_one_key(context: LaunchContext, launch: str, way_out: str) -> None:
-    """Without our middleware, vLLM takes further keys only as arguments."""
+    """Refuse several keys, which vLLM without our middleware takes only as arguments."""
     if len(context.flags.get("api-key", [])) > 1:
         message = f"Only one API key can be kept off the command line of {launch}."
         raise BadInput(message, f"Give one key, or {way_out}.")

@@ -1,7 +1,6 @@
 """The flags of `vllm serve` in the tested release. list_flags.py writes the table."""
 
 import json
-import math
 import re
 from pathlib import Path
 from typing import Any
@@ -16,10 +15,8 @@ MAX_JSON_NESTING = 32
 
 _SCALED = re.compile(r"(\d+)([KMGT])|(\d+(?:\.\d+)?)([kmgt])")
 _EXPECTED = {
-    "int": "a whole number",
     "size": "a whole number, such as 32768, 32K (32,768) or 32k (32,000)",
     "length": "a number of tokens, such as 32768, 32K (32,768), 32k (32,000) or auto",
-    "float": "a number, such as 0.9",
     "json": """JSON, quoted for the shell, such as '{"key": "value"}'""",
 }
 
@@ -31,19 +28,17 @@ def typed(flag: Flag, word: str) -> Any:
                 return -1
             case "length" | "size":
                 return scaled_int(word)
-            case "int":
-                return int(word)
-            case "float":
-                return _finite(word)
+            case "int" | "float":
+                return flag.number(word)
             case "json" if word.lstrip().startswith(("{", "[")):
                 return json_value(word)
     except (ValueError, OverflowError):
-        raise BadInput(f"--{flag.name} takes {_EXPECTED[flag.kind]}, not {word[:80]!r}.") from None
+        raise flag.refusal(word, _EXPECTED[flag.kind]) from None
     return word
 
 
 def scaled_int(word: str) -> int:
-    """As in vLLM, a lower-case suffix is decimal and an upper-case one is binary."""
+    """Read a number such as 32K. As in vLLM, k is decimal and K is binary."""
     match = _SCALED.fullmatch(word.strip())
     if match is None:
         return int(word)
@@ -68,9 +63,3 @@ def _limit_nesting(value: Any, levels: int) -> None:
         raise RecursionError
     for child in value.values() if isinstance(value, dict) else value:
         _limit_nesting(child, levels - 1)
-
-
-def _finite(word: str) -> float:
-    if not math.isfinite(number := float(word)):
-        raise ValueError(word)
-    return number

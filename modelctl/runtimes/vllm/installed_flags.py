@@ -58,7 +58,7 @@ def check(flags: Flags, install: Install, environ: Mapping[str, str]) -> list[st
         if flag.kind != "unknown":
             _check_value(flag, value)
         elif not install.has_plugin("vllm.platform_plugins", environ):  # one may add flags
-            hint = _meant(name, known) or f"See `{install.executable} serve --help=all`."
+            hint = known.closest(name) or f"See `{install.executable} serve --help=all`."
             if name in FLAGS.by_name:
                 hint = f"vLLM {TESTED_VERSION} has it. Leave it out; if it is saved, --unset {name}"
             message = f"vLLM {install.version} has no flag {dashed(name)}."
@@ -69,7 +69,7 @@ def check(flags: Flags, install: Install, environ: Mapping[str, str]) -> list[st
 
 def _unchecked(name: str, install: Install) -> str:
     doubt = f"There is no list of vLLM {install.version}'s flags, so {dashed(name)} is not checked."
-    return " ".join(filter(None, [doubt, _meant(name, FLAGS)]))
+    return " ".join(filter(None, [doubt, FLAGS.closest(name)]))
 
 
 def _kept_at(install: Install, script: str) -> Path:
@@ -82,7 +82,7 @@ def _kept_at(install: Install, script: str) -> Path:
 
 
 def _table_in(output: str) -> KnownFlags | None:
-    """Libraries and an image's entry point may print before and after it."""
+    """Pick the table out of output, around which libraries and an image's entry point print."""
     lines = output.partition(f"{HEADING}\n")[2].splitlines()
     rows = [line for line in lines if line.count("\t") == HEADING.count("\t")]
     return KnownFlags(lambda: "\n".join([HEADING, *rows])) if rows else None
@@ -117,7 +117,3 @@ def _check_parsers(
             message = f"vLLM {install.version} has no --{name} {parser!r}."
             hint = f"{meant} For a parser of your own, add --{plugin} FILE."
             raise BadInput(message, hint, code="unknown-parser")
-
-
-def _meant(name: str, known: KnownFlags) -> str | None:
-    return did_you_mean(f"--{name.lstrip('-')}", (f"--{each}" for each in known.by_name))

@@ -6,6 +6,7 @@ from modelctl.budget.families import BUDGETED, OWN_PARSER, PARSERS_WITHOUT_MARKE
 from modelctl.budget.policy import Profile
 from modelctl.budget.report import KERNEL_VARIABLE
 from modelctl.errors import Problem
+from modelctl.runtimes.extras import obstacle
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.reasoning import ReasoningSetup, json_flag
@@ -19,25 +20,23 @@ _GIVE_MARKERS = (
     "Give the model's own, as in --reasoning-config "
     """'{"reasoning_start_str": "<think>", "reasoning_end_str": "</think>"}'"""
 )
-_CODE = "unenforceable-profile"
 _UPGRADE = f"Install vLLM {TESTED_VERSION}"
 
 
 def to_any_budget(
     profile: Profile, setup: ReasoningSetup, install: Install, environ: Mapping[str, str]
 ) -> Problem | None:
+    """Find what would keep both kernels from enforcing a budget."""
     if not abilities.BUDGET.of(install):
-        return Problem(_CODE, f"vLLM {install.version} has no thinking budget", _UPGRADE)
+        return obstacle(f"vLLM {install.version} has no thinking budget", _UPGRADE)
     if environ.get("VLLM_USE_RUST_FRONTEND", "0") != "0":
-        return Problem(
-            _CODE, "the Rust front end runs no Python hooks", "Unset VLLM_USE_RUST_FRONTEND"
-        )
+        return obstacle("the Rust front end runs no Python hooks", "Unset VLLM_USE_RUST_FRONTEND")
     if setup.diffuses:
-        return Problem(
-            _CODE, "a diffusion model's sampler cannot force a token", "Limit it with max_tokens"
+        return obstacle(
+            "a diffusion model's sampler cannot force a token", "Limit it with max_tokens"
         )
     if guessed_parser_is_missing(setup, install):
-        return Problem(_CODE, f"vLLM {install.version} has no parser {setup.parser}", _UPGRADE)
+        return obstacle(f"vLLM {install.version} has no parser {setup.parser}", _UPGRADE)
     if setup.has_own_markers or (setup.parser and setup.format):
         return None
     if setup.parser is None and setup.pairs_only_with_hf and not setup.chosen_parser:
@@ -45,25 +44,26 @@ def to_any_budget(
             "--tool-call-parser hf allows only the reasoning parser hf, "
             "and the tokenizer has no response_template that shows reasoning"
         )
-        return Problem(_CODE, why, "Leave out --tool-call-parser")
+        return obstacle(why, "Leave out --tool-call-parser")
     if setup.parser is None:
         why = "it has no reasoning parser" if setup.was_read else "its files could not be read"
         if error := setup.model.reading.error:
             why = f"its chat template {error}"
         fix = "Name its parser with --reasoning-parser"
-        return Problem(_CODE, f"the model's reasoning cannot be found, as {why}", fix)
+        return obstacle(f"the model's reasoning cannot be found, as {why}", fix)
     parser = setup.parser.removesuffix(BUDGETED)
     if setup.parser_misfits:
         why = f"the parser {parser} does not read this model's markers"
-        return Problem(_CODE, why, "Leave out --reasoning-parser")
+        return obstacle(why, "Leave out --reasoning-parser")
     # An unfamiliar parser is tried when a cap depends on it. If it has no markers, loading fails.
     worth_trying = profile.caps_unasked and parser not in PARSERS_WITHOUT_MARKERS
     if worth_trying:
         return None
-    return Problem(_CODE, f"no reasoning markers are known for the parser {parser}", _GIVE_MARKERS)
+    return obstacle(f"no reasoning markers are known for the parser {parser}", _GIVE_MARKERS)
 
 
 def to_our_kernel(flags: Flags, install: Install, environ: Mapping[str, str]) -> str | None:
+    """Say why modelctl's kernel cannot run, if it cannot."""
     if environ.get(KERNEL_VARIABLE) == "vllm":
         return f"{KERNEL_VARIABLE} is set to vllm"
     if not abilities.has_v2_processors(install):
@@ -91,29 +91,27 @@ def to_vllms_kernel(
     environ: Mapping[str, str],
     why_not_ours: str,
 ) -> Problem | None:
-    """That kernel has only the budget which our parser writes into a request."""
+    """Find what would stop vLLM's kernel, which has only the budget that our parser writes."""
     vllm, speculation = f"vLLM {install.version}", json_flag(setup.flags, "speculative-config")
     engines_are_remote = setup.flags.get("data-parallel-backend") == "ray"
     if not setup.has_vllms_parser or (setup.parser == OWN_PARSER and engines_are_remote):
-        return Problem(
-            _CODE, why_not_ours, "Choose one of vLLM's own parsers with --reasoning-parser"
-        )
+        return obstacle(why_not_ours, "Choose one of vLLM's own parsers with --reasoning-parser")
     if setup.model.model_type == "gpt_oss" and not abilities.PARSER_SEES_HARMONY.of(install):
-        return Problem(_CODE, f"{vllm} shows gpt-oss's requests to no reasoning parser", _UPGRADE)
+        return obstacle(f"{vllm} shows gpt-oss's requests to no reasoning parser", _UPGRADE)
     if abilities.BUDGET_ON_V2.of(install):
         return None
     if speculation and not abilities.BUDGET_WITH_SPECULATION.of(install):
         why = f"{vllm} ignores budgets under speculative decoding"
-        return Problem(_CODE, why, "Leave out --speculative-config")
+        return obstacle(why, "Leave out --speculative-config")
     if setup.format is None:  # These releases may not ask a parser for its markers.
-        return Problem(_CODE, f"no reasoning markers are known for {setup.parser}", _GIVE_MARKERS)
+        return obstacle(f"no reasoning markers are known for {setup.parser}", _GIVE_MARKERS)
     on_v2 = f"{vllm} has no budgets on its V2 model runner"
     if speculation.get("method") == "dspark":
-        return Problem(_CODE, f"{on_v2}, which DSpark needs", _UPGRADE)
+        return obstacle(f"{on_v2}, which DSpark needs", _UPGRADE)
     # For a cap the V1 runner is chosen. Without one, which runner is used stays vLLM's choice.
     left_on_v2 = abilities.V2_BY_DEFAULT.of(install) and not profile.caps_unasked
     if environ.get(V2_VARIABLE, "1" if left_on_v2 else "0") != "0":
-        return Problem(_CODE, on_v2, f"Add --env {V2_VARIABLE}=0")
+        return obstacle(on_v2, f"Add --env {V2_VARIABLE}=0")
     return None
 
 

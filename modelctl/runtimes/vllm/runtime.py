@@ -19,7 +19,6 @@ from modelctl.runtimes.base import (
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.metrics import Load, Metrics
-from modelctl.runtimes.secrets import holds_secret
 from modelctl.runtimes.vllm import arguments, installed_flags, middleware
 from modelctl.runtimes.vllm.flag_table import FLAGS, TESTED_RELEASE
 from modelctl.runtimes.vllm.log import FAILURES
@@ -75,9 +74,9 @@ class Vllm(Runtime):
         return installed_flags.check(flags, install, environ)
 
     def extras(self, context: "LaunchContext") -> "LaunchExtras":
-        from modelctl.runtimes.vllm.extras import features
+        from modelctl.runtimes.vllm.extras import launch_extras
 
-        return features(context)
+        return launch_extras(context)
 
     def command(
         self, install: Install, model: str, flags: Flags, private_dir: Path
@@ -89,8 +88,7 @@ class Vllm(Runtime):
                 secret_env[OTHER_KEYS_VARIABLE] = json.dumps(keys[1:])
         if isinstance(public.get("hf-token"), str):
             secret_env["HF_TOKEN"] = public.pop("hf-token")
-        secret = {name: value for name, value in public.items() if holds_secret(name, value)}
-        public = {name: value for name, value in public.items() if name not in secret}
+        public, secret = self.split_secrets(public)
         known = install.flags or FLAGS
         words, config = arguments.to_words(public, known), arguments.to_config(secret, known)
         argv = [str(install.executable), "serve", model, *words]
@@ -105,9 +103,6 @@ class Vllm(Runtime):
         )
         if path := environ.get("VLLM_LOGGING_CONFIG_PATH"):
             yield Input("VLLM_LOGGING_CONFIG_PATH", path)
-
-    def served_name(self, model: str, flags: Flags) -> str:
-        return str(flags.get("served-model-name", [model])[0])
 
     def model_names(self, model: str, flags: Flags) -> list[str]:
         adapters = map(arguments.adapter_name, flags.get("lora-modules", []))

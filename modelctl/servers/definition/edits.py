@@ -52,7 +52,7 @@ def edited(server: Server, edits: Edits) -> Server:
 
 
 def redefined(old: Server, edits: Edits) -> Server:
-    """A pasted line means just what it says, so only the server's place and keys carry over."""
+    """Define a server anew from a pasted line. Only its place and its keys carry over."""
     secret_flags = runtime_named(old.runtime).secret_flags
     secrets = {name: value for name, value in old.flags.items() if name in secret_flags}
     place = {key: getattr(old, key) for key in _PLACE_KEYS}
@@ -61,7 +61,7 @@ def redefined(old: Server, edits: Edits) -> Server:
 
 
 def _rekeyed(server: Server, edits: Edits) -> Server:
-    """What a line says about the key replaces all that was saved about it, in whichever form."""
+    """Replace all that was saved about the key, in whichever form, with what a line says."""
     typed = replace(server, flags=edits.flags, env=edits.env)
     gives, declines = keys.is_given(typed), bool(edits.scalars.get("no_api_key"))
     if gives + declines + (edits.key is not None) > 1:
@@ -96,7 +96,7 @@ def _without(server: Server, setting: str) -> Server:
 
 
 def _anchored(edits: Edits, directory: str | None) -> Edits:
-    """Relative paths must still lead to the same files when systemd starts the server."""
+    """Note the working directory, so that relative paths still hold when systemd starts it."""
     typed = {**edits.env, **edits.flags, "model": edits.scalars.get("model", "")}
     relative = [key for key, value in typed.items() if holds_relative_path(key, value)]
     if not relative or directory == str(Path.cwd()):

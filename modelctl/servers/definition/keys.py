@@ -193,7 +193,7 @@ def is_open(server: Server, endpoint: Endpoint | None) -> bool:
 
 
 def require_not_empty(given: Server) -> None:
-    """For keys that were just typed: an empty one is what an unset shell variable leaves."""
+    """Refuse an empty key that was just typed, which is what an unset shell variable leaves."""
     if is_given(given) and ("" in _in_flag(given) or not saved(given)):
         raise BadInput(
             "The API key is empty, as it is when a shell variable is not set.",
@@ -203,7 +203,7 @@ def require_not_empty(given: Server) -> None:
 
 
 def require_sendable(keys: Iterable[str]) -> None:
-    """A key that no request can carry would lock modelctl's own probes out."""
+    """Refuse a key that no request can carry, which would lock modelctl's own probes out."""
     if any(not (key.isascii() and key.isprintable()) or key.endswith(" ") for key in keys):
         raise BadInput(
             "The API key cannot be sent in an HTTP header: it has a line break, a space at its "

@@ -30,7 +30,7 @@ class Mount(NamedTuple):
         return "/" not in self.source and not self.source.startswith(("~", "."))
 
     def resolved(self, directory: Path) -> "Mount":
-        """With absolute paths, a relative source starting from `directory`."""
+        """Make its paths absolute. A relative source starts from `directory`."""
         if self.is_volume:
             return self
         source = os.path.normpath(directory / os.path.expanduser(self.source))  # noqa: PTH111

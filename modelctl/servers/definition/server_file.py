@@ -10,7 +10,7 @@ from modelctl.errors import BadInput
 from modelctl.files import read_settings
 from modelctl.runtimes import RUNTIMES, runtime_named
 from modelctl.runtimes.flags import Flags, as_word
-from modelctl.runtimes.secrets import holds_secret, is_secret
+from modelctl.runtimes.secrets import is_secret
 from modelctl.schema import Table
 from modelctl.servers.definition import keys
 from modelctl.servers.definition.server import SETTING_TYPES, Server
@@ -45,9 +45,8 @@ def tables(server: Server) -> tuple[Table, Table]:
     }
     is_noted = server.key_history not in (None, "lost")  # the public file's mark tells of a loss
     secret: Table = {"key_history": server.key_history} if is_noted else {}
-    secret_flags = runtime_named(server.runtime).secret_flags
     for name, value in server.flags.items():
-        if name in secret_flags or holds_secret(name, value):
+        if runtime_named(server.runtime).is_secret(name, value):
             as_text = isinstance(value, dict)  # TOML has no null
             secret.setdefault(server.runtime, {})[name] = as_word(value) if as_text else value
         else:

@@ -73,7 +73,7 @@ def make_secrets_dir() -> None:
 
 
 def snapshot(name: str) -> dict[Path, bytes | None]:
-    """A server's files as they were typed. Saving its settings again would lose comments."""
+    """Copy a server's files as they were typed. Saving its settings again would lose comments."""
     files = (secrets_path(name), path_of(name))
     return {path: path.read_bytes() if path.exists() else None for path in files}
 
@@ -107,7 +107,7 @@ def delete(name: str) -> None:
 
 
 def _backups_of(path: Path) -> list[Path]:
-    """Newest first: NAME.toml.bak, NAME.toml.bak.1 and so on."""
+    """List a file's backups, newest first: NAME.toml.bak, NAME.toml.bak.1 and so on."""
     suffixes = [".bak", *(f".bak.{age}" for age in range(1, BACKUPS))]
     return [path.with_name(path.name + suffix) for suffix in suffixes]
 

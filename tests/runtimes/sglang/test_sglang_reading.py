@@ -5,8 +5,12 @@ import pytest
 from modelctl.errors import BadInput
 from modelctl.runtimes.logs import first_failure, phase_reached
 from modelctl.runtimes.metrics import Metrics
-from modelctl.runtimes.sglang.arguments import from_table, to_words
+from modelctl.runtimes.sglang.arguments import from_table, read_line, to_words
 from modelctl.runtimes.sglang.runtime import RUNTIME
+
+
+def parse(words):
+    return read_line(words)[:2]
 
 
 @pytest.mark.parametrize(
@@ -19,27 +23,27 @@ from modelctl.runtimes.sglang.runtime import RUNTIME
     ],
 )
 def test_spellings_of_one_line(line):
-    assert RUNTIME.parse(line.split()) == ("m", {"tp-size": 2, "trust-remote-code": True})
+    assert parse(line.split()) == ("m", {"tp-size": 2, "trust-remote-code": True})
 
 
 def test_flags_survive_the_command_line_and_the_file(tmp_path):
     words = ["--lora-paths", "a=/a", "b=/b", "--no-dllm-fdfo", "--context-length", "32Ki"]
     words += ["--chunked-prefill-size=-1", "--json-model-override-args", '{"a": null}']
     words += ["--from-a-later-release", "x", "--enable-strict-thinking"]
-    _, flags = RUNTIME.parse(words)
+    _, flags = parse(words)
     assert to_words(flags) == words
     assert from_table(flags, tmp_path) == flags
 
 
 def test_an_abbreviated_key_is_still_a_secret():
-    assert set(RUNTIME.parse(["--admin-api", "k"])[1]) < set(RUNTIME.secret_flags)
+    assert set(parse(["--admin-api", "k"])[1]) < set(RUNTIME.secret_flags)
 
 
 def test_the_line_wins_over_its_config_file(tmp_path):
     config = tmp_path / "c.yaml"
     config.write_bytes(b"\xef\xbb\xbfmodel_path: m\r\ntp-size: 4\r\nport: 9\r\napi-key: 123\r\n")
     flags = {"tp-size": 2, "port": 9, "api-key": "123"}
-    assert RUNTIME.parse(["--config", str(config), "--tp", "2"]) == ("m", flags)
+    assert parse(["--config", str(config), "--tp", "2"]) == ("m", flags)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +58,7 @@ def test_the_line_wins_over_its_config_file(tmp_path):
 )
 def test_bad_lines(line, said):
     with pytest.raises(BadInput, match=said):
-        RUNTIME.parse(line.split())
+        parse(line.split())
 
 
 def load(*rows):

@@ -1,14 +1,29 @@
+"""The `check` verb, and how it shows its layers and its ramp."""
+
 from typing import Annotated
 
 import typer
+from rich.table import Table
+from rich.text import Text
 
 from modelctl.cli import output
-from modelctl.cli.check_view import show_report
 from modelctl.cli.options import Json, Name
 from modelctl.errors import Exit
-from modelctl.servers.checks.outcome import Result
-from modelctl.servers.checks.run import check
+from modelctl.servers.checks.probe import Outcome, Result
+from modelctl.servers.checks.ramp import Step
+from modelctl.servers.checks.run import Report, check
 from modelctl.servers.definition import store
+
+COLOURS = {
+    Result.PASSED: "green",
+    Result.FAILED: "bold red",
+    Result.INCONCLUSIVE: "yellow",
+    Result.SKIPPED: "dim",
+}
+RAMP_COLUMNS = (
+    *("prompt", "at once", "first token", "tokens/s", "visible/s"),
+    *("KV usage", "preemptions"),
+)
 
 
 def command(
@@ -29,5 +44,58 @@ def command(
     name = store.resolve_name(name)
     with output.progress() as announce:
         report = check(name, load=load, timeout=timeout, announce=announce)
-    output.report(report.as_json(), lambda: show_report(report), as_json=as_json)
+    output.report(report.as_json(), lambda: _show(report), as_json=as_json)
     return Exit.PROBLEM_FOUND if report.result is Result.FAILED else Exit.DONE
+
+
+def _show(report: Report) -> None:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(no_wrap=True, style="bold")
+    table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    for layer, outcome in report.layers.items():
+        table.add_row(layer, Text(outcome.result, COLOURS[outcome.result]), _details(outcome))
+    output.console().print(table)
+    if kernel := report.kernel:
+        where = f" on {kernel.device}" if kernel.device else ""
+        output.say(f"\nThe budget kernel's self-test: {kernel.self_test}{where}.")
+    if report.steps:
+        output.say("")
+        output.console().print(_ramp(report.steps))
+    output.say(f"\n{_conclusion(report)}")
+    for warning in report.warnings:
+        output.warn(warning)
+
+
+def _details(outcome: Outcome) -> Text:
+    text = Text(outcome.detail)
+    for name, value in outcome.facts.items():
+        text.append(f"\n{name}: ", "dim").append(value)
+    return text
+
+
+def _conclusion(report: Report) -> str:
+    layers = [name for name, outcome in report.layers.items() if outcome.result is report.result]
+    if report.result is Result.FAILED:
+        rest = f" Not run: {', '.join(report.not_run)}." if report.not_run else ""
+        return f"{report.name} failed at {layers[0]}.{rest}\n{report.layers[layers[0]].fix}"
+    if report.result is Result.INCONCLUSIVE:
+        return f"Nothing failed, but {report.name} is not proved for: {', '.join(layers)}."
+    return f"{report.name} passed."
+
+
+def _ramp(steps: list[Step]) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for title in RAMP_COLUMNS:
+        table.add_column(title, justify="right")
+    for step in steps:
+        table.add_row(
+            f"{step.prompt_tokens:,}",
+            str(step.concurrency),
+            f"{step.first_token_seconds:.2f} s",
+            f"{step.tokens_per_second:,.1f}",
+            f"{step.visible_tokens_per_second:,.1f}",
+            "unknown" if step.kv_usage is None else f"{step.kv_usage:.1%}",
+            "unknown" if step.preemptions is None else str(step.preemptions),
+        )
+    return table

@@ -5,8 +5,7 @@ import typer
 from modelctl.cli import options, output
 from modelctl.cli.layout import rows, styled
 from modelctl.errors import Exit
-from modelctl.servers.checks.doctor import examine
-from modelctl.servers.checks.finding import Finding
+from modelctl.servers.checks.doctor import Finding, examine
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from modelctl.cli import options, output, router_view
+from modelctl.cli.status_view import STOPPED
 from modelctl.errors import BadInput, NotReady
 from modelctl.router import presence
 from modelctl.servers.definition import keys
@@ -175,7 +176,7 @@ def _stop(timeout: float | None, *, force: bool, as_json: bool) -> None:
 
     with output.progress() as progress:
         changed = control.stop(DRAIN_SECONDS if timeout is None else timeout, progress, force=force)
-    text = "Stopped the router. Its servers are as they were." if changed else router_view.STOPPED
+    text = "Stopped the router. Its servers are as they were." if changed else STOPPED
     result = {"state": "stopped", "changed": changed}
     output.report(result, lambda: output.say(text), as_json=as_json)
 

@@ -1,12 +1,30 @@
-from typing import Annotated
+"""The `status` verb, as text and as JSON."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any
 
 import typer
 
-from modelctl.cli import options, output, status_view
-from modelctl.cli.router_view import RouterView
+from modelctl.cli import options, output
+from modelctl.cli.layout import rows, styled, table
+from modelctl.cli.status_view import (
+    NO_SERVERS,
+    STATE_COLOURS,
+    RouterView,
+    cache_use,
+    concerns,
+    state_text,
+)
 from modelctl.errors import BadInput
 from modelctl.servers.definition import store
-from modelctl.servers.live.status import Depth, observe, observe_all
+from modelctl.servers.live.status import Depth, Kernel, Status, observe, observe_all
+from modelctl.wording import duration, size
+
+_KEEPERS = {
+    "systemd": "under systemd",
+    "detached": "detached: nothing will restart it",
+    "foreground": "in the foreground",
+}
 
 
 def command(
@@ -30,7 +48,107 @@ def command(
     # A lone server that cannot be inspected is an error. One of several is shown as failed.
     statuses = [observe(names[0], Depth.ENGINE)] if len(names) == 1 else observe_all(names)
     router = RouterView.now()
-    described = [status_view.as_json(each) | router.server_json(each.name) for each in statuses]
+    described = [_as_json(each) | router.server_json(each.name) for each in statuses]
     shown = {"servers": described} if name is None else described[0]
     result = {**shown, "router": router.as_json() if router.running else None}
-    return output.report(result, lambda: status_view.show(statuses, router), as_json=as_json)
+    return output.report(result, lambda: _show(statuses, router), as_json=as_json)
+
+
+def _as_json(status: Status) -> dict[str, Any]:
+    server, launch, load, cuts = status.server, status.launch, status.load, status.truncation
+    return {
+        "name": status.name,
+        "state": status.state,
+        "phase": status.phase,
+        "url": status.url,
+        "pid": status.pid,
+        "model": server and server.model,
+        "served_name": launch and launch.served_name,
+        "runtime": server and server.runtime,
+        "profile": server and server.profile,
+        "emulated": server and server.emulate,
+        "supervisor": launch and launch.supervisor,
+        "rank": status.rank,
+        "uptime_seconds": status.uptime and round(status.uptime, 1),
+        "max_model_len": status.context,
+        "requests_running": load and load.running,
+        "requests_waiting": load and load.waiting,
+        "kv_cache_usage": load and load.kv_usage,
+        "kv_cache_tokens": load and load.kv_tokens,
+        "planned_kv_cache_tokens": status.planned_tokens,
+        "gpus": [gpu._asdict() for gpu in status.gpus],
+        **{
+            key: getattr(cuts, key, None)
+            for key in ("finished", "cut_by_context", "cut_by_max_tokens", "abandoned", "rejected")
+        },
+        "kernel": (status.kernel or Kernel())._asdict(),
+        "ended_while_thinking": cuts and cuts.ended_while_thinking,
+        "pending_edits": [change._asdict() for change in status.pending],
+        "problem": status.problem
+        and dict(zip(("code", "cause", "fix"), status.problem, strict=True)),
+        "warnings": status.warnings,
+    }
+
+
+def _show(statuses: list[Status], router: RouterView) -> None:
+    if not statuses:
+        output.say(NO_SERVERS)
+    elif len(statuses) == 1:
+        state = styled(state_text(statuses[0]), STATE_COLOURS.get(statuses[0].state))
+        output.say(f"{styled(statuses[0].name, bold=True)}  {state}")
+        output.say(rows(_details(statuses[0])))
+    else:
+        headings = ["NAME", "STATE", "PROFILE", "RUN/WAIT", "KV", "UP", "URL", "MODEL"]
+        output.say(table(headings, [_summary(status) for status in statuses]))
+    if lines := router.lines([status.name for status in statuses]):
+        output.say(f"\n{lines}")
+    for status in statuses:
+        subject = f"{status.name}: " if len(statuses) > 1 else ""
+        for warning in concerns(status):
+            output.warn(subject + warning)
+
+
+def _details(status: Status) -> Iterator[tuple[str, str]]:
+    server, launch, load = status.server, status.launch, status.load
+    if server:
+        yield "Model", server.model + (" (emulated on the CPU)" if server.emulate else "")
+        yield "Profile", server.profile
+    if status.url:
+        yield "URL", status.url
+    if status.rank is not None:
+        yield "Rank", f"{status.rank}, headless: its head serves the requests"
+    if launch and status.pid:
+        up = duration(status.uptime or 0)
+        yield "Process", f"pid {status.pid}, up {up}, {_KEEPERS[launch.supervisor]}"
+    if status.context:
+        yield "Context", f"{status.context:,} tokens"
+    if load:
+        yield "Requests", f"{load.running:,} running, {load.waiting:,} waiting"
+        planned = status.planned_tokens
+        yield "KV cache", cache_use(load) + (f" ({planned:,} planned)" if planned else "")
+    for gpu in status.gpus:
+        own = f", {size(gpu.own_bytes)} by this server" if gpu.own_bytes else ""
+        yield f"GPU {gpu.number}", f"{size(gpu.used_bytes)} of {size(gpu.total_bytes)} used{own}"
+    if kernel := status.kernel:
+        yield (
+            "Budget kernel",
+            f"self-test {kernel.self_test} on {kernel.device}" if kernel.device else "unknown",
+        )
+    if status.truncation:
+        yield "Responses", status.truncation.description
+    for change in status.pending:
+        yield "Pending edit", str(change)
+
+
+def _summary(status: Status) -> list[str]:
+    server, load = status.server, status.load
+    return [
+        status.name,
+        styled(status.state, STATE_COLOURS.get(status.state)),
+        server.profile if server else "-",
+        f"{load.running}/{load.waiting}" if load else "-",
+        f"{load.kv_usage:.0%}" if load and load.kv_usage is not None else "-",
+        duration(status.uptime) if status.uptime else "-",
+        status.url or ("-" if status.rank is None else f"rank {status.rank}"),
+        server.model if server else "-",
+    ]

@@ -4,9 +4,11 @@ import math
 import signal
 import sys
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.live import Live
@@ -17,18 +19,59 @@ from modelctl.cli import output, status_view
 from modelctl.errors import BadInput
 from modelctl.servers.definition import store
 from modelctl.servers.live.status import Status, observe_all
-from modelctl.servers.live.throughput import Throughput
 from modelctl.wording import counted, duration, size
 
 POLL_SECONDS = 1.0
 NEARLY_FULL = 0.9
+WINDOW_SAMPLES = 4
+
+
+class _Sample(NamedTuple):
+    time: float
+    pid: int | None
+    prompt: float
+    generated: float
+
+
+class Throughput:
+    """Tokens a second, from the counters of successive statuses.
+
+    A rate is None until one process has been seen twice, since a restart resets the counters.
+    """
+
+    def __init__(self) -> None:
+        self.prompt: float | None = None
+        self.generated: float | None = None
+        self.peak = 0.0
+        self._samples: deque[_Sample] = deque(maxlen=WINDOW_SAMPLES)
+
+    def add(self, status: Status, now: float) -> None:
+        self.prompt = self.generated = None
+        load = status.load
+        if load is None or load.prompt_tokens is None or load.generated_tokens is None:
+            return
+        last = _Sample(now, status.pid, load.prompt_tokens, load.generated_tokens)
+        if self._samples and not _continues(self._samples[-1], last):
+            self._samples.clear()
+        self._samples.append(last)
+        first = self._samples[0]
+        if seconds := last.time - first.time:
+            self.prompt = (last.prompt - first.prompt) / seconds
+            self.generated = (last.generated - first.generated) / seconds
+            self.peak = max(self.peak, self.generated)
+
+
+def _continues(before: _Sample, after: _Sample) -> bool:
+    grew = after.prompt >= before.prompt and after.generated >= before.generated
+    return grew and after.pid == before.pid
+
 
 Watched = tuple[Status, Throughput]
 Row = tuple[str, RenderableType, str]
 
 
 def watch_servers(name: str | None) -> None:
-    """With no name, every server, including those that are created meanwhile."""
+    """Follow one server or, with no name, all of them, including any created meanwhile."""
     if not sys.stdout.isatty():
         raise BadInput("--watch needs a terminal.", "For a script: modelctl status --json")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the screen is given back
@@ -46,7 +89,7 @@ def watch_servers(name: str | None) -> None:
 
 @dataclass(frozen=True)
 class Bar:
-    """As wide as its cell. Unlike Rich's own, it can be read without colour."""
+    """A bar as wide as its cell. Unlike Rich's own, it can be read without colour."""
 
     part: float | None
     whole: float

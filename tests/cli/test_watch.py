@@ -6,10 +6,9 @@ import psutil
 import pytest
 from rich.console import Console
 
-from modelctl.cli.status_watch import Screen
+from modelctl.cli.status_watch import Screen, Throughput
 from modelctl.runtimes.metrics import Load
 from modelctl.servers.live.status import GpuUse, Status
-from modelctl.servers.live.throughput import Throughput
 from tests.cli.stand_in import MODEL, stand_in
 from tests.cli.terminal import in_terminal, row
 

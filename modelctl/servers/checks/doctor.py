@@ -7,25 +7,27 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from modelctl import paths
 from modelctl.errors import BadInput, ModelctlError, Problem
-from modelctl.memory.gpus import survey
+from modelctl.memory.gpus import survey, visible_gpus
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.install import Install, find_install
 from modelctl.runtimes.toolchain import missing_tools
 from modelctl.runtimes.vllm.abilities import has_v2_processors
 from modelctl.runtimes.vllm.flag_table import TESTED_RELEASE, TESTED_VERSION
 from modelctl.runtimes.vllm.middleware import AUTHENTICATE
-from modelctl.servers.checks.finding import Finding
-from modelctl.servers.checks.images import examine_image
 from modelctl.servers.definition import keys, store
-from modelctl.servers.definition.server import Server
-from modelctl.servers.launch import keying, placement
+from modelctl.servers.definition.server import ENGINES, Server
+from modelctl.servers.launch import environment, keying, placement
 from modelctl.servers.launch.bundle import bundle_with
+from modelctl.servers.launch.container.options import toolkit_problem
+from modelctl.servers.launch.container.target import ImageTarget
 from modelctl.servers.launch.runtime_check import too_old
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.locks import Progress
+from modelctl.supervisors.engine import find_engine
 from modelctl.supervisors.systemd import Systemd, linger_command, lingering
 from modelctl.wording import counted, size
 
@@ -44,6 +46,13 @@ import modelctl_kernels.launcher
 """
 
 
+class Finding(NamedTuple):
+    check: str
+    level: Literal["ok", "warning", "problem"]
+    detail: str
+    fix: str | None = None
+
+
 def examine(executable: str | None, progress: Progress) -> Iterator[Finding]:
     servers = []
     for name in store.names():
@@ -57,7 +66,7 @@ def examine(executable: str | None, progress: Progress) -> Iterator[Finding]:
     if native or executable or not servers:
         yield from _runtimes(native, executable, progress)
         yield from _build_tools(native, executable)
-    in_images = (found for s in servers if s.image for found in examine_image(s, progress))
+    in_images = (found for s in servers if s.image for found in _image(s, progress))
     yield from dict.fromkeys(in_images)
     yield from _disks()
     yield from _port_clashes(servers)
@@ -165,6 +174,27 @@ def _build_tools(servers: list[Server], executable: str | None) -> list[Finding]
 
 def _about(names: list[str], servers: list[Server]) -> str:
     return f"{', '.join(names)}: " if len(servers) > 1 else ""
+
+
+def _image(server: Server, progress: Progress) -> Iterator[Finding]:
+    try:
+        engine = find_engine((server.engine,) if server.engine else ENGINES, {})
+    except ModelctlError as error:
+        yield Finding("engine", "problem", error.message, error.hint)
+        return
+    yield Finding("engine", "ok", f"{engine.executable} answers.")
+    if not server.emulate and visible_gpus({}) and (problem := toolkit_problem(engine)):
+        yield Finding("GPU toolkit", "problem", problem.message, problem.hint)
+    try:
+        install = ImageTarget(
+            server, environment.inherited(os.environ), progress, pull=False
+        ).install
+    except ModelctlError as error:
+        absent = error.code == "unknown-image"
+        yield Finding("image", "warning" if absent else "problem", error.message, error.hint)
+        return
+    title = runtime_named(server.runtime).title
+    yield Finding("image", "ok", f"{server.image} holds {title} {install.version}.")
 
 
 def _disks() -> Iterator[Finding]:

@@ -7,8 +7,16 @@ from typing import Any
 
 from modelctl.explain.values import quoted
 from modelctl.records.endings import Ending
-from modelctl.servers.checks.outcome import Failure, Outcome, Result, inconclusive, passed
-from modelctl.servers.checks.probe import QUESTION, Probe, Reply
+from modelctl.servers.checks.probe import (
+    QUESTION,
+    Failure,
+    Outcome,
+    Probe,
+    Reply,
+    Result,
+    inconclusive,
+    passed,
+)
 from modelctl.servers.checks.reasoning import Raw
 
 LIMIT = 4

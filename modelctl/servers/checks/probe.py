@@ -1,11 +1,15 @@
-"""The requests that the layers send, and their replies read as `explain` would read them."""
+"""What the layers of `check` are built from: the requests they send, and what they conclude.
+
+A reply is read as `explain` would read it.
+"""
 
 import io
 import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
@@ -19,7 +23,6 @@ from modelctl.explain.request import read_request
 from modelctl.explain.values import Json, Unrecognised, array, mapping, objects, quoted
 from modelctl.explain.verdict import Verdict
 from modelctl.records.engine_settings import EngineSettings
-from modelctl.servers.checks.outcome import Failure
 from modelctl.servers.definition.launch import Launch
 
 CHAT = "/v1/chat/completions"
@@ -30,6 +33,43 @@ ANSWER_TOKENS = 128
 UNBUDGETED_TOKENS = 1024
 THINKING_ON: Json = {"chat_template_kwargs": {"enable_thinking": True, "thinking": True}}
 """For templates that leave it off, such as Gemma 4's and DeepSeek-V3.1's."""
+
+
+class Result(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    INCONCLUSIVE = "inconclusive"
+    """The model did not do what the probe needed, so nothing was proved."""
+    SKIPPED = "skipped"
+    """The server does not have the feature."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    result: Result
+    detail: str
+    fix: str | None = None
+    facts: dict[str, str] = field(default_factory=dict)
+
+
+class Failure(Exception):
+    """Ends a layer, from however deep in a probe."""
+
+    def __init__(self, detail: str, fix: str) -> None:
+        super().__init__(detail)
+        self.outcome = Outcome(Result.FAILED, detail, fix)
+
+
+def passed(detail: str) -> Outcome:
+    return Outcome(Result.PASSED, detail)
+
+
+def inconclusive(detail: str) -> Outcome:
+    return Outcome(Result.INCONCLUSIVE, detail)
+
+
+def skipped(detail: str) -> Outcome:
+    return Outcome(Result.SKIPPED, detail)
 
 
 @dataclass(frozen=True)

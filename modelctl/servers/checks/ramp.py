@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from modelctl.errors import Busy
 from modelctl.records.endings import COMPLETE, CUT_BY_A_LIMIT
 from modelctl.runtimes.metrics import Load
-from modelctl.servers.checks.outcome import Failure
-from modelctl.servers.checks.probe import Probe, Reply
+from modelctl.servers.checks.probe import Failure, Probe, Reply
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.operations.guard import GAUGE_LAG_SECONDS

@@ -15,8 +15,20 @@ from modelctl.explain import markup
 from modelctl.explain.findings import WRAP_UP_TOKENS
 from modelctl.explain.values import Json, quoted
 from modelctl.records.endings import Ending
-from modelctl.servers.checks.outcome import Failure, Outcome, Result, inconclusive, passed, skipped
-from modelctl.servers.checks.probe import QUESTION, THINKING_ON, Probe, Refused, Reply, ServerError
+from modelctl.servers.checks.probe import (
+    QUESTION,
+    THINKING_ON,
+    Failure,
+    Outcome,
+    Probe,
+    Refused,
+    Reply,
+    Result,
+    ServerError,
+    inconclusive,
+    passed,
+    skipped,
+)
 
 HARD_QUESTION = "How many primes lie between 100 and 200? Think it through step by step."
 BUDGETS = (4, 12)

@@ -5,18 +5,17 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from modelctl.errors import BadInput, NotReady
-from modelctl.servers.checks import endings, generation, reasoning, settings, tools
-from modelctl.servers.checks.outcome import Failure, Outcome, Result, passed
-from modelctl.servers.checks.probe import Probe
+from modelctl.servers.checks import basics, endings, reasoning, tools
+from modelctl.servers.checks.probe import Failure, Outcome, Probe, Result, passed
 from modelctl.servers.checks.ramp import Step, ramp, refuse_if_busy
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live import status
 from modelctl.servers.responses.history import settings_in_effect
 
 LAYERS: dict[str, Callable[[Probe], Outcome]] = {
-    "settings": settings.settings,
-    "request": generation.short_request,
-    "raw-output": generation.raw_output,
+    "settings": basics.settings,
+    "request": basics.short_request,
+    "raw-output": basics.raw_output,
     "reasoning": reasoning.separation,
     "budget": reasoning.budget,
     "efforts": reasoning.efforts,

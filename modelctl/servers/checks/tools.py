@@ -8,8 +8,18 @@ from modelctl.explain.values import Json, quoted
 from modelctl.records.endings import COMPLETE, ChoiceFlag, Ending
 from modelctl.runtimes.call_formats import format_of, misreads
 from modelctl.runtimes.vllm.tools import PARSER, SWITCH
-from modelctl.servers.checks.outcome import Failure, Outcome, inconclusive, passed, skipped
-from modelctl.servers.checks.probe import QUESTION, Probe, Refused, Reply, ServerError
+from modelctl.servers.checks.probe import (
+    QUESTION,
+    Failure,
+    Outcome,
+    Probe,
+    Refused,
+    Reply,
+    ServerError,
+    inconclusive,
+    passed,
+    skipped,
+)
 from modelctl.servers.checks.reasoning import Raw
 
 PROMPT = "What is the weather in Oslo? Use the tool."

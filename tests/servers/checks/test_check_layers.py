@@ -9,8 +9,7 @@ import pytest
 
 from modelctl.budget.format import ReasoningFormat
 from modelctl.records.engine_settings import EngineSettings
-from modelctl.servers.checks.outcome import Failure
-from modelctl.servers.checks.probe import Probe
+from modelctl.servers.checks.probe import Failure, Probe
 from modelctl.servers.checks.run import LAYERS
 from tests.explain.samples import chat, chunk, sse
 

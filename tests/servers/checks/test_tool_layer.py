@@ -7,8 +7,7 @@ import httpx
 import pytest
 
 from modelctl.budget.template.conversations import Template
-from modelctl.servers.checks.outcome import Failure
-from modelctl.servers.checks.probe import Probe
+from modelctl.servers.checks.probe import Failure, Probe
 from modelctl.servers.checks.tools import tool_call
 from tests.explain.samples import chunk, sse
 from tests.runtimes.call_templates import FAMILIES

@@ -2,11 +2,12 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from modelctl.cli import options, output
 from modelctl.cli.layout import rows, styled
 from modelctl.servers.definition import store
+from modelctl.servers.definition.launch import PlanSummary
 from modelctl.servers.live import compiled
 from modelctl.servers.live.status import Depth, Status, observe
 from modelctl.wording import size
@@ -41,16 +42,14 @@ def _show(caches: list[Cache]) -> None:
 
 def _caches_of(status: Status) -> list[Cache]:
     name = status.name
-    plan: dict[str, Any] = (status.launch.plan or {}) if status.launch and status.pid else {}
+    plan = (status.launch.plan if status.launch and status.pid else None) or PlanSummary()
     restart = f"modelctl clear-cache {name}"
     in_memory = [
-        Cache(
-            "weights", plan.get("weights_bytes"), "a restart reloads them", f"modelctl stop {name}"
-        ),
-        Cache("attention KV", plan.get("kv_cache_bytes"), _pool(status), restart),
+        Cache("weights", plan.weights_bytes, "a restart reloads them", f"modelctl stop {name}"),
+        Cache("attention KV", plan.kv_cache_bytes, _pool(status), restart),
         Cache("prefix cache", None, _prefixes(status), f"{restart} --prefix-only"),
-        Cache("recurrent state", plan.get("recurrent_state_bytes"), _state(plan), restart),
-        Cache("CUDA graphs", plan.get("cuda_graph_bytes"), "captured at each start", restart),
+        Cache("recurrent state", plan.recurrent_state_bytes, _state(plan), restart),
+        Cache("CUDA graphs", plan.cuda_graph_bytes, "captured at each start", restart),
     ]
     if not status.pid:
         in_memory = [cache._replace(bytes=0, detail=_NOT_HELD) for cache in in_memory]
@@ -76,8 +75,8 @@ def _prefixes(status: Status) -> str:
     return place
 
 
-def _state(plan: dict[str, Any]) -> str:
-    if plan.get("recurrent_state_bytes") == 0:
+def _state(plan: PlanSummary) -> str:
+    if plan.recurrent_state_bytes == 0:
         return "this model has none"
     return "for each request, within the KV pool"
 

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from modelctl.budget.format import format_in
@@ -102,7 +102,7 @@ class Narrator:
             _command_text(launch) if self.dry_run else _arrival_text(outcome),
             command=masked_command(launch.argv),
             env=masked(launch.env),
-            plan=launch.plan,
+            plan=launch.plan and asdict(launch.plan),
             reasoning=reasoning and reasoning.as_json(),
             changes=[change._asdict() for change in self.changes],
             notes=self.notes,

@@ -54,12 +54,7 @@ def command(
             if replace:
                 drain = drain_options(force, True, timeout, dry_run)
                 return starting.swap(chosen, store.resolve_name(replace), drain, narrator)
-            outcome = starting.start(
-                chosen, narrator, force=force, dry_run=dry_run, wait=not no_wait
-            )
-            if not (outcome.changed or dry_run):
-                starting.save_live_settings(chosen, narrator)
-            return outcome
+            return starting.start(chosen, narrator, force=force, dry_run=dry_run, wait=not no_wait)
 
     more = bool(replace or force or no_wait)
     choice = KeyChoice("start", request.name, request.edits, as_json, new_api_key, dry_run, more)

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 TLS_FILES = ("ssl-certfile", "ssl-keyfile", "ssl-ca-certs")
 
+SECRET_FLAGS_FILE = "secret-flags.yaml"
+
 
 class ServeCommand(NamedTuple):
     argv: list[str]
@@ -35,7 +37,7 @@ class ServeCommand(NamedTuple):
             return self
         import yaml
 
-        path = str(private_dir / "secret-flags.yaml")
+        path = str(private_dir / SECRET_FLAGS_FILE)
         text = yaml.safe_dump(dict(secrets), sort_keys=False)
         return ServeCommand([*self.argv, "--config", path], self.secret_env, {path: text})
 

@@ -39,7 +39,7 @@ def servers(names: Iterable[str], timeout: float, progress: Progress) -> Iterato
 
 
 def placement(progress: Progress) -> AbstractContextManager[None]:
-    """Held from choosing a port and GPUs until the process that claims them exists."""
+    """Held from choosing a port and GPUs until they are reserved."""
     return _held("placement", "starting a server", LONG_WAIT_SECONDS, progress)
 
 
@@ -48,13 +48,14 @@ def loading() -> AbstractContextManager[None]:
     return _held("loading", "starting a server", LONG_WAIT_SECONDS, lambda _step: None)
 
 
-def reservation(name: str) -> AbstractContextManager[None]:
-    """Keeps a server's port and GPUs from others, between its stop and its next launch."""
-    return _held(f"reserved-{name}", f"looking at {name}", LONG_WAIT_SECONDS, lambda _step: None)
+def reservation(name: str, text: str) -> AbstractContextManager[None]:
+    """Show `text` to other commands for as long as this is held."""
+    return _held(f"claims-{name}", f"launching {name}", LONG_WAIT_SECONDS, lambda _: None, text)
 
 
-def is_reserved(name: str) -> bool:
-    return _is_held(f"reserved-{name}")
+def reservations() -> list[str]:
+    """Read the text of each reservation that is held."""
+    return [path.read_text() for path in _folder().glob("claims-*") if _is_held(path.name)]
 
 
 def is_changing(name: str) -> bool:
@@ -78,17 +79,20 @@ def _folder() -> Path:
 
 
 @contextmanager
-def _held(name: str, activity: str, timeout: float, progress: Progress) -> Iterator[None]:
+def _held(
+    name: str, activity: str, timeout: float, progress: Progress, text: str = ""
+) -> Iterator[None]:
     path = private_dir(_folder()) / name
     deadline = time.monotonic() + timeout
     with path.open("a+") as file:
         while not try_lock(file.fileno()):
-            holder = f"Another modelctl command (pid {path.read_text() or '?'}) is {activity}"
+            pid = held if (held := path.read_text()).isdigit() else "?"
+            holder = f"Another modelctl command (pid {pid}) is {activity}"
             if time.monotonic() > deadline:
                 raise Busy(f"{holder}.", "Wait for it, or interrupt it.", code="locked")
             progress(holder)
             time.sleep(0.05)
         with suppress(OSError):  # a full disk must not keep anyone from stopping a server
             os.ftruncate(file.fileno(), 0)
-            os.write(file.fileno(), str(os.getpid()).encode())
+            os.write(file.fileno(), (text or str(os.getpid())).encode())
         yield

@@ -9,10 +9,12 @@ from hypothesis import strategies as st
 from modelctl.checkpoint import Checkpoint, open_checkpoint
 from modelctl.errors import BadInput
 from modelctl.memory.cards import card
-from modelctl.servers.launch.planning import plan_launch
+from modelctl.memory.settings.conditions import Conditions
+from modelctl.servers.launch.planning import PlanInputs, plan_launch
 from tests.memory import configs
 from tests.memory.configs import DENSE
 
+WARM = Conditions((0, 35), True, False, {})
 GPUS = [card("h100", None)]
 
 
@@ -36,7 +38,7 @@ GPUS = [card("h100", None)]
 def test_a_bad_field_is_named_but_does_not_block_a_start(plan, folder, changes, named):
     model = folder(DENSE | changes)
     assert named in plan(model, exit=2)["error"]["message"]
-    launch = plan_launch(open_checkpoint(str(model)), {}, GPUS, release=(0, 35), warm=True)
+    launch = plan_launch(open_checkpoint(str(model)), {}, PlanInputs(GPUS, WARM))
     assert launch.verdict == "unknown"
     assert named in launch.reason
 
@@ -127,7 +129,7 @@ def test_no_damage_to_a_config_crashes_the_planner(data):
     container, key = data.draw(st.sampled_from(list(places(config))))
     container[key] = data.draw(st.sampled_from(ODD_VALUES))
     with suppress(BadInput):
-        plan = plan_launch(Checkpoint("m", InMemory(config)), {}, GPUS, release=(0, 35), warm=True)
+        plan = plan_launch(Checkpoint("m", InMemory(config)), {}, PlanInputs(GPUS, WARM))
         assert plan.reason
         json.dumps(plan.to_json(), allow_nan=False)
 

@@ -8,9 +8,9 @@ import pytest
 from modelctl import paths
 from modelctl.checkpoint import open_checkpoint
 from modelctl.memory.gpus import driver_version, visible_gpus
+from modelctl.memory.settings.conditions import Conditions
 from modelctl.memory.units import GIB
 from modelctl.servers.launch import placement, planning
-from modelctl.servers.live import instance
 from tests.memory.configs import DENSE
 
 NO_SUCH_PID = 2**22 + 1
@@ -18,11 +18,13 @@ NO_SUCH_PID = 2**22 + 1
 
 @pytest.fixture
 def launch(folder):
-    def plan(config=DENSE, flags=None, release=(0, 35, 0), **options):
+    def plan(config=DENSE, flags=None, release=(0, 35, 0), freed_pids=(), **options):
         checkpoint = open_checkpoint(str(folder(config)))
-        return planning.plan_launch(
-            checkpoint, flags or {}, visible_gpus({}), release=release, warm=True, **options
+        gpus, warnings = placement.once_freed(visible_gpus({}), freed_pids, emulated=False)
+        inputs = planning.PlanInputs(
+            gpus, Conditions(release, True, False, {}, **options), warnings
         )
+        return planning.plan_launch(checkpoint, flags or {}, inputs)
 
     return plan
 
@@ -191,7 +193,7 @@ def test_a_server_is_planned_from_its_file_with_its_own_memory_free(
     home.write(home.server_file("qwen"), text)
     assert plan("qwen", gpu=None, exit=6)["compile_cache"] == "cold"
 
-    monkeypatch.setattr(instance, "pids_of", lambda _name: {os.getpid()})
+    monkeypatch.setattr(placement, "pids_of", lambda _name: {os.getpid()})
     home.write(paths.compile_cache_dir("qwen") / "vllm/torch_compile_cache/graph", "")
     running = plan("qwen", "--kv-cache-dtype fp8", gpu=None, exit=0)
     assert running["other_processes_bytes"] == GIB

@@ -4,7 +4,8 @@ import pytest
 
 from modelctl.checkpoint import open_checkpoint
 from modelctl.memory.cards import card
-from modelctl.servers.launch.planning import plan_launch
+from modelctl.memory.settings.conditions import Conditions
+from modelctl.servers.launch.planning import PlanInputs, plan_launch
 from tests.memory import configs
 from tests.memory.configs import DENSE, MAMBA, WINDOWED
 
@@ -74,7 +75,8 @@ def test_qwen4_is_a_hybrid_whose_other_parts_cannot_be_sized(plan):
 )
 def test_what_only_a_newer_release_could_accept_is_unknown(folder, release, flags, named):
     checkpoint, gpus = open_checkpoint(str(folder(DENSE))), [card("t4", None)]
-    launch = plan_launch(checkpoint, flags, gpus, release=release, warm=True, shared=True)
+    conditions = Conditions(release, True, False, {}, shared=True)
+    launch = plan_launch(checkpoint, flags, PlanInputs(gpus, conditions))
     assert launch.verdict == "unknown"
     assert named in launch.reason
     assert "may accept it" in launch.reason

@@ -1,6 +1,7 @@
 """A launch, which is exactly what runs, and its record. The guard and restarts trust it."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,57 @@ class BadRecord(ModelctlError):
 
 class NewerRecord(BadRecord):
     pass
+
+
+@dataclass(frozen=True)
+class PlanSummary:
+    """A launch's memory plan, with the keys of `plan-memory --json`. None is a figure unknown."""
+
+    model: str = ""
+    verdict: str = "unknown"
+    reason: str = ""
+    vllm_version: str = ""
+    compile_cache: str = "cold"
+    weights_source: str | None = None
+    measured: bool = False
+    weights_bytes: int | None = None
+    overhead_bytes: int | None = None
+    activation_bytes: int | None = None
+    cuda_graph_bytes: int | None = None
+    kv_cache_bytes: int | None = None
+    request_bytes: int | None = None
+    recurrent_state_bytes: int | None = None
+    other_processes_bytes: int | None = None
+    cuda_context_bytes: int | None = None
+    unused_bytes: int | None = None
+    kv_cache_tokens: int | None = None
+    max_concurrency: float | None = None
+    longest_context: int | None = None
+    max_model_len: int | None = None
+    max_num_seqs: int | None = None
+    max_num_batched_tokens: int | None = None
+    kv_cache_dtype: str | None = None
+    block_size: int | None = None
+    blocks: int | None = None
+    gpu_memory_utilization: float | None = None
+    replicas: int | None = None
+    requests_at: list[Any] = field(default_factory=list)
+    kv_cache_tokens_range: list[int] | None = None
+    gpus: list[Any] = field(default_factory=list)
+    changes: list[Any] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    basis: Mapping[str, Any] | None = None
+
+    @property
+    def request_limit(self) -> int | None:
+        """How many requests can run at once."""
+        return self.max_num_seqs and self.max_num_seqs * (self.replicas or 1)
+
+    @property
+    def total_bytes(self) -> int:
+        """How much the server will hold on each of its GPUs."""
+        runtime = (self.cuda_context_bytes, self.activation_bytes, self.cuda_graph_bytes)
+        return sum(filter(None, (self.weights_bytes, self.kv_cache_bytes, *runtime)))
 
 
 @dataclass(frozen=True)
@@ -52,7 +104,7 @@ class Launch:
     gate: str | None
     bundle: str | None
     gpus: list[str]
-    plan: dict[str, Any] | None
+    plan: PlanSummary | None
     secret_files: dict[str, str] = field(default_factory=dict)
     """Written anew at each start, so that a launch which is brought back has its own keys."""
 

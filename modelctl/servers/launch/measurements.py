@@ -4,21 +4,20 @@ import json
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from modelctl import paths
+from modelctl import paths, schema
 from modelctl.errors import BadInput
 from modelctl.files import read_settings, write_atomically
 from modelctl.memory.gpus import Gpu, visible_gpus
 from modelctl.memory.settings.conditions import Measurement
 from modelctl.memory.units import MIB
 from modelctl.runtimes.vllm.log import LoggedMemory, read_memory
-from modelctl.servers.definition.launch import Launch
-from modelctl.servers.live import logfile
-from modelctl.servers.live.instance import pids_of
+from modelctl.servers.definition.launch import Launch, PlanSummary
 
 FORMAT = 1
 MOST_KEPT = 200
+LOOK_SECONDS = 0.5
+TOLERANCE = 64 * MIB
 LARGEST_FIGURE = 2**44
 
 
@@ -27,14 +26,16 @@ def path() -> Path:
 
 
 def load() -> tuple[tuple[Measurement, ...], list[str]]:
-    """The oldest first, and a warning if the store is damaged."""
+    """Read the measurements, oldest first, with a warning if the store is damaged."""
     if not path().exists():
         return (), []
     try:
         stored = json.loads(read_settings(path()))
         if stored["format"] != FORMAT:
             raise ValueError(stored["format"])
-        return tuple(_checked(Measurement(**entry)) for entry in stored["starts"]), []
+        return tuple(
+            _in_range(schema.restore(Measurement, entry)) for entry in stored["starts"]
+        ), []
     except (BadInput, ValueError, TypeError, KeyError, RecursionError):
         return (), [f"{path()} is damaged, so earlier starts are ignored. The next replaces it."]
 
@@ -46,49 +47,47 @@ def add(new: Measurement) -> None:
     write_atomically(path(), json.dumps({"format": FORMAT, "starts": starts}, indent=1))
 
 
-def _checked(entry: Measurement) -> Measurement:
-    for name, kind in Measurement.__annotations__.items():
-        value = getattr(entry, name)
-        if type(value) is not kind or not (kind is str or 0 <= value < LARGEST_FIGURE):
-            raise ValueError(name)
+def _in_range(entry: Measurement) -> Measurement:
+    if not all(0 <= value < LARGEST_FIGURE for value in entry if not isinstance(value, str)):
+        raise ValueError(entry)
     return entry
 
 
-LOOK_SECONDS = 0.5
-TOLERANCE = 64 * MIB
-
-
 class MemoryWatch:
-    """vLLM measures the whole device, so a start tells nothing if a neighbour changed meanwhile."""
+    """Learns a launch's true weights, overhead and cache from its start.
+
+    vLLM measures the whole device, so a start tells nothing if a neighbour changed meanwhile.
+    """
 
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
-        self.plan: dict[str, Any] = launch.plan or {}
-        self.applies = bool(launch.gpus and self.plan.get("basis"))
+        self.plan = launch.plan or PlanSummary()
+        self.basis = self.plan.basis or {}
+        self.applies = bool(launch.gpus and self.basis)
         self._own: set[int] = set()
         self._foreign: list[list[int]] = []
         self._next_look = 0.0
 
     def look(self) -> None:
-        """Call it often while the server loads."""
+        """Note what others hold on its GPUs. Call it often while the server loads."""
         if self.applies and time.monotonic() >= self._next_look:
             self._next_look = time.monotonic() + LOOK_SECONDS
             self._read_gpus()
 
     def finish(self) -> list[str]:
         """Keep what the log shows, ready or failed. Warn of a cache outside the plan's range."""
+        from modelctl.servers.live import logfile
+
         if not self.applies:
             return []
         logged, undisturbed = read_memory(logfile.head(self.launch.name)), self._undisturbed()
         if (cache := self._cache_bytes(logged)) is None:
             return []
-        basis = self.plan["basis"]
-        as_assumed = logged.compiled in (None, self.plan["compile_cache"] == "cold")
+        basis, context = self.basis, self.plan.max_model_len or 0
+        as_assumed = logged.compiled in (None, self.plan.compile_cache == "cold")
         kept = undisturbed and as_assumed and self._keep(logged, cache)
-        tokens = int(
-            cache // basis["block_bytes"] / basis["request_blocks"] * self.plan["max_model_len"]
-        )
-        low, high = self.plan["kv_cache_tokens_range"]
+        tokens = int(cache // basis["block_bytes"] / basis["request_blocks"] * context)
+        low, high = self.plan.kv_cache_tokens_range or (0, 0)
         if low <= tokens <= high:
             return []
         if kept:
@@ -101,14 +100,14 @@ class MemoryWatch:
         return [f"Its KV cache holds {tokens:,} tokens, {outside}. {sequel}".strip()]
 
     def _cache_bytes(self, logged: LoggedMemory) -> int | None:
-        plan, basis = self.plan, self.plan["basis"]
-        if requests := logged.requests.get(plan["max_model_len"]):
+        basis = self.basis
+        if requests := logged.requests.get(self.plan.max_model_len or 0):
             return int((requests * basis["request_blocks"] + 0.5) * basis["block_bytes"])
         return logged.measured_cache if basis["extensible"] else logged.profiled_cache
 
     def _keep(self, logged: LoggedMemory, cache: int) -> bool:
-        basis = self.plan["basis"]
-        weights = logged.weights or self.plan["weights_bytes"]
+        basis = self.basis
+        weights = logged.weights or self.plan.weights_bytes or 0
         overhead = basis["usable_bytes"] - weights - cache
         if overhead < 0 or weights < 0:
             return False
@@ -122,7 +121,7 @@ class MemoryWatch:
         steady = all(
             max(held) - min(held) <= TOLERANCE for held in zip(*self._foreign, strict=False)
         )
-        planned = {gpu["index"]: gpu["other_processes_bytes"] for gpu in self.plan["gpus"]}
+        planned = {gpu["index"]: gpu["other_processes_bytes"] for gpu in self.plan.gpus}
         # On unified memory the server's own use of RAM cannot be told from the others'.
         drifts = (
             abs(gpu.total_bytes - gpu.free_bytes - self._own_bytes(gpu) - planned[gpu.index])
@@ -132,6 +131,8 @@ class MemoryWatch:
         return steady and all(drift <= TOLERANCE for drift in drifts)
 
     def _read_gpus(self) -> list[Gpu]:
+        from modelctl.servers.live.instance import pids_of  # `plan-memory` needs only the store
+
         gpus = visible_gpus({"CUDA_VISIBLE_DEVICES": ",".join(self.launch.gpus)})
         self._own |= pids_of(self.launch.name)
         held = (sum(count for _, count in gpu.holders) - self._own_bytes(gpu) for gpu in gpus)

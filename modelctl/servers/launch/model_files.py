@@ -18,9 +18,20 @@ from modelctl.runtimes.base import Input
 from modelctl.runtimes.flags import Flags
 from modelctl.servers.definition.server import Server
 
+_SCHEME = re.compile(r"([a-z][a-z0-9+.-]*)://", re.I)
+_OBJECT_STORES = ("s3", "gs", "az")
+_NEVER_LOADED = ("http", "https", "ftp", "ssh", "git", "file", "hf")
+_HUB_PAGE = re.compile(
+    r"(?:hf://|(?:\w+://)?(?:git@|www\.)?(?:huggingface|hf)\.co[/:])(?:models/)?"
+    r"(?P<id>[\w.-]+?(?:/[\w.-]+?)?)(?:\.git)?"
+    r"(?:/(?:tree|blob|resolve|commit)/(?P<revision>[\w.-]+))?(?:[/?#].*)?",
+    re.I,
+)
+_HOST = re.compile(r"[\w.-]+:\d{2,5}(/.*)?|git@.*")
+
 
 def find_checkpoint(server: Server, environ: Mapping[str, str]) -> Checkpoint | None:
-    """None for a model that only the runtime can read. Relative paths start from the cwd."""
+    """Open a server's model. None means that only the runtime can read it."""
     model = server.flags.get("hf-config-path") or server.expanded_model
     if _only_the_runtime_reads(model, environ):
         return None
@@ -37,7 +48,7 @@ def open_as_launched(model: str, flags: Flags, environ: Mapping[str, str]) -> Ch
         environ = {**environ, "HF_TOKEN": token}
     model, revision = flags.get("hf-config-path") or model, flags.get("revision")
     if folder := flags.get("download-dir"):
-        return open_with_download_dir(model, folder, revision=revision, environ=environ)
+        return _open_with_download_dir(model, folder, revision=revision, environ=environ)
     return open_checkpoint(model, revision=revision, environ=environ)
 
 
@@ -64,11 +75,12 @@ def check_model(server: Server, environ: Mapping[str, str], *, replacing: bool) 
     model = server.expanded_model
     if _only_the_runtime_reads(model, environ):
         return []
-    return check_weights(model, server.flags, environ, replacing=replacing)
+    return _check_weights(model, server.flags, environ, replacing=replacing)
 
 
 @contextmanager
 def in_directory(server: Server) -> Iterator[Path]:
+    """Work in the folder from which a server's relative paths start."""
     directory = server.working_directory.absolute()
     if not directory.is_dir():
         message = f"{server.name}'s relative paths start from {directory}, which is gone."
@@ -96,7 +108,7 @@ def _require_certificate(flags: Flags) -> None:
         raise BadInput(message, "Give a PEM certificate and its own --ssl-keyfile.") from None
 
 
-def check_weights(
+def _check_weights(
     model: str, flags: Flags, environ: Mapping[str, str], *, replacing: bool
 ) -> list[str]:
     """Raise for weights that cannot load, and return warnings."""
@@ -113,7 +125,7 @@ def check_weights(
 def _check_cached(
     model: str, load_format: str, flags: Flags, environ: Mapping[str, str], *, replacing: bool
 ) -> list[str]:
-    """The runtime downloads what the Hub's cache lacks, but trusts whatever it holds."""
+    """Check the weights in the Hub's cache. The runtime downloads the rest, but trusts these."""
     if folder := flags.get("download-dir"):
         environ = {**environ, "HF_HUB_CACHE": folder}
     snapshot = snapshot_folder(model, flags.get("revision") or "main", environ)
@@ -140,6 +152,8 @@ def _require_whole(files: list[Path], fix: str) -> None:
 
 @dataclass(frozen=True)
 class TwoCaches:
+    """A Hub model under --download-dir: weights are there, and the rest in the usual cache."""
+
     usual: FileSource
     downloaded: FileSource
 
@@ -151,7 +165,7 @@ class TwoCaches:
         return sorted({*self.usual.filenames(), *self.downloaded.filenames()})
 
 
-def open_with_download_dir(
+def _open_with_download_dir(
     model: str, folder: str, *, revision: str | None, environ: Mapping[str, str]
 ) -> Checkpoint:
     downloaded = None
@@ -167,26 +181,14 @@ def open_with_download_dir(
     return Checkpoint(model, TwoCaches(usual.source, downloaded.source)) if downloaded else usual
 
 
-_SCHEME = re.compile(r"([a-z][a-z0-9+.-]*)://", re.I)
-_OBJECT_STORES = ("s3", "gs", "az")
-_NEVER_LOADED = ("http", "https", "ftp", "ssh", "git", "file", "hf")
-_HUB_PAGE = re.compile(
-    r"(?:hf://|(?:\w+://)?(?:git@|www\.)?(?:huggingface|hf)\.co[/:])(?:models/)?"
-    r"(?P<id>[\w.-]+?(?:/[\w.-]+?)?)(?:\.git)?"
-    r"(?:/(?:tree|blob|resolve|commit)/(?P<revision>[\w.-]+))?(?:[/?#].*)?",
-    re.I,
-)
-_HOST = re.compile(r"[\w.-]+:\d{2,5}(/.*)?|git@.*")
-
-
-def require_loadable(model: str, runtime: str, flags: Mapping[str, object]) -> None:
+def require_loadable(model: str, runtime: str, flags: Flags) -> None:
     """Raise for a web address. SGLang, and a loader that is named, have schemes of their own."""
     found = _SCHEME.match(model)
     scheme = found[1].lower() if found else None
     page = _HUB_PAGE.fullmatch(model)
     if scheme is None and (not (page or _HOST.fullmatch(model)) or Path(model).exists()):
         return
-    has_own = runtime != "vllm" or "load-format" in flags
+    has_own = runtime_named(runtime).loads_any_address(flags)
     if scheme in _OBJECT_STORES or (has_own and scheme not in (None, *_NEVER_LOADED)):
         return
     if page:

@@ -1,90 +1,87 @@
 """Where a server goes: its port and its GPUs, beside what other servers hold or have reserved."""
 
+import json
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from modelctl.client import LOOPBACK, Endpoint
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.memory.cards import read_size
 from modelctl.memory.gpus import Gpu, host, visible_gpus
-from modelctl.memory.plan import Plan
 from modelctl.memory.units import GIB
+from modelctl.servers import locks
 from modelctl.servers.definition import store
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Server
-from modelctl.servers.live import neighbours, record, sockets
+from modelctl.servers.live import neighbours, sockets
 from modelctl.servers.live.instance import pids_of
-from modelctl.servers.locks import Progress
 from modelctl.wording import counted
 
-
-@dataclass(frozen=True)
-class Request:
-    count: int
-    named: Sequence[int | str] | None
-    environ: Mapping[str, str]
-    leaving: Collection[str]
-    """Servers whose memory will be free by then."""
-
-    plan_on: Callable[[list[Gpu]], Plan | None]
-
-
-def place(request: Request, progress: Progress, *, wait: bool) -> tuple[list[Gpu], Plan | None]:
-    """What a neighbour will hold is known only once it has loaded, so wait and then look again."""
-    while True:
-        gpus, plan = _choose(request)
-        uuids = [gpu.uuid for gpu in gpus]
-        if not (wait and neighbours.wait_for_turn(uuids, progress, besides=request.leaving)):
-            return gpus, plan
-
-
-def _choose(request: Request) -> tuple[list[Gpu], Plan | None]:
-    if request.named is not None:
-        gpus = [_one(name) for name in request.named]
-        _require(request.count, gpus, "--gpus names")
-        return gpus, request.plan_on(gpus[: request.count])
-    visible = visible_gpus(request.environ)
-    _require(request.count, visible, "this shell can see")
-    options = [(gpus, request.plan_on(gpus)) for gpus in _candidates(request, visible)]
-    fitting = ((gpus, plan) for gpus, plan in options if not plan or plan.verdict != "does-not-fit")
-    return next(fitting, options[0])
-
-
-def _candidates(request: Request, visible: list[Gpu]) -> list[list[Gpu]]:
-    """First the GPUs that no server has, then simply those with the most room."""
-    claimed = {u for launch in neighbours.present(besides=request.leaving) for u in launch.gpus}
-    freed = {pid for name in request.leaving for pid in pids_of(name)}
-
-    def room(gpu: Gpu) -> int:
-        return gpu.free_bytes + sum(held for pid, held in gpu.holders if pid in freed)
-
-    roomiest = sorted(visible, key=room, reverse=True)
-    unshared = sorted(roomiest, key=lambda gpu: gpu.uuid in claimed)
-    return [sorted(order[: request.count], key=visible.index) for order in (unshared, roomiest)]
-
-
-def _require(count: int, gpus: list[Gpu], source: str) -> None:
-    if len(gpus) < count:
-        message = f"The parallel sizes need {counted(count, 'GPU')}, and {source} {len(gpus)}."
-        raise BadInput(message, "Lower them, or give more --gpus.", code="too-few-gpus")
-
-
-def _one(name: int | str) -> Gpu:
-    if found := _named([name]):
-        return found[0]
-    present = ", ".join(f"{gpu.index} ({gpu.name})" for gpu in visible_gpus({}))
-    raise BadInput(f"There is no GPU {name}.", f"Choose with --gpus from: {present}")
-
-
-def _named(names: Sequence[int | str]) -> list[Gpu]:
-    return visible_gpus({"CUDA_VISIBLE_DEVICES": ",".join(map(str, names))})
-
-
 FIRST_PORT = 8000
+EMULATED_MEMORY = "MODELCTL_EMULATED_MEMORY"
+UNSEEN_PROCESSES = (
+    "NVML does not show which memory is the running server's, as is usual in a container. "
+    "This plan takes all of it to be."
+)
+
 _LONGEST_SOCKET_PATH = 107
+_VARIABLE = "CUDA_VISIBLE_DEVICES"
+
+
+class Claim(NamedTuple):
+    """The address, GPUs and memory that a server has, or is about to have."""
+
+    name: str
+    address: int | str | None
+    gpus: list[str]
+    planned_bytes: int
+    emulated: bool
+    in_place_of: str | None = None
+    """For a reserved claim: the server that must be stopped before it loads, or its own name."""
+
+    @classmethod
+    def of(cls, launch: Launch, in_place_of: str | None = None) -> "Claim":
+        address = _address(launch.endpoint) if launch.endpoint else None
+        planned = launch.plan.total_bytes if launch.plan else 0
+        return cls(launch.name, address, launch.gpus, planned, launch.server.emulate, in_place_of)
+
+
+def reserve(launch: Launch, leaving: Launch | None = None) -> AbstractContextManager[None]:
+    """Keep a launch's place from other commands, and that of `leaving`, which may come back."""
+    both = [Claim.of(each, (leaving or launch).name) for each in (launch, leaving) if each]
+    return locks.reservation(launch.name, json.dumps(both))
+
+
+def claims(*, besides: Collection[str]) -> list[Claim]:
+    """List what other servers have reserved or run with."""
+    found: list[Claim] = []
+    # Reservations first: one ends only once its server's process can be seen.
+    for text in locks.reservations():
+        with suppress(ValueError):  # it is being written, or the disk is full
+            found += [Claim(*fields) for fields in json.loads(text)]
+    running = neighbours.present(besides=[*besides, *(claim.name for claim in found)])
+    return [claim for claim in (*found, *map(Claim.of, running)) if claim.name not in besides]
+
+
+def sharing(gpus: list[Gpu], *, besides: Collection[str]) -> list[str]:
+    """Name the other servers that claim any of these GPUs."""
+    uuids = {gpu.uuid for gpu in gpus}
+    return [claim.name for claim in claims(besides=besides) if uuids.intersection(claim.gpus)]
+
+
+def loading_first(uuids: list[str], *, besides: Collection[str]) -> list[str]:
+    """Name the servers that load on these GPUs, or are about to. A drain is not waited for."""
+    imminent = [
+        claim.name
+        for claim in claims(besides=besides)
+        if claim.in_place_of and set(uuids) & set(claim.gpus) and not pids_of(claim.in_place_of)
+    ]
+    return [*imminent, *neighbours.loading_on(uuids, besides=besides)]
 
 
 def wanted_endpoint(server: Server) -> Endpoint:
@@ -98,22 +95,22 @@ def wanted_endpoint(server: Server) -> Endpoint:
 
 
 def endpoint_for(server: Server, leaving: Launch | None, evicted: Collection[str] = ()) -> Endpoint:
-    """`leaving` and `evicted` are about to stop, so what they hold counts as free."""
+    """Choose an endpoint that nothing else has. What `leaving` and `evicted` hold is free."""
     wanted = wanted_endpoint(server)
     if wanted.socket_path:
         _require_socket_path(Path(wanted.socket_path))
-    others = neighbours.present(besides=[server.name, leaving.name if leaving else None])
+    others = claims(besides=[server.name, (leaving or server).name])
     # A server that is still importing has not even bound its port, so only its record tells.
-    claims = {_address(other.endpoint): other.name for other in others if other.endpoint}
+    owners = {other.address: other.name for other in others if other.address}
     if server.port is None and not wanted.socket_path:
-        return _first_free(wanted, claims.keys() | _saved_ports())
+        return _first_free(wanted, owners.keys() | _saved_ports())
     if leaving and leaving.endpoint and _address(leaving.endpoint) == _address(wanted):
         sockets.require_own_address(wanted)
         return wanted
-    if claims.get(_address(wanted)) in evicted:
+    if owners.get(_address(wanted)) in evicted:
         return wanted
     place = wanted.socket_path or f"Port {wanted.port}"
-    if owner := claims.get(_address(wanted)):
+    if owner := owners.get(_address(wanted)):
         hint = f"Choose another --port, or swap the two with --replace {owner}."
         raise BadInput(f"{place} is taken by the server {owner}.", hint, code="port-taken")
     if not sockets.is_free(wanted):
@@ -150,11 +147,8 @@ def _first_free(wanted: Endpoint, taken: set[int | str]) -> Endpoint:
     raise ModelctlError(f"No port from {FIRST_PORT} up is free.", "Choose one with --port.")
 
 
-_VARIABLE = "CUDA_VISIBLE_DEVICES"
-
-
 def within_allocation(server: Server) -> tuple[Server, list[str]]:
-    """The server, less saved UUIDs that belong to another job or host, and a warning if so."""
+    """Keep a server to its job's GPUs. Saved UUIDs from elsewhere are dropped, with a warning."""
     if server.emulate or not server.gpus or not visible_gpus({}):
         return server, []
     allowed = visible_gpus(os.environ)
@@ -176,58 +170,75 @@ def _are_saved(server: Server) -> bool:
     return store.path_of(server.name).exists() and store.load(server.name).gpus == server.gpus
 
 
-EMULATED_MEMORY = "MODELCTL_EMULATED_MEMORY"
-PLANNED_FIGURES = (
-    "cuda_context_bytes",
-    "weights_bytes",
-    "activation_bytes",
-    "cuda_graph_bytes",
-    "kv_cache_bytes",
-)
-
-
-def once_loaded(gpus: list[Gpu], *, besides: Collection[str]) -> list[Gpu]:
-    """The GPUs as they will be when each server that is loading holds what its plan says."""
-    for name in neighbours.loading_on([gpu.uuid for gpu in gpus], besides=besides):
-        if launch := record.read(name):
-            gpus = [_less(gpu, _still_to_take(launch, gpu)) for gpu in gpus]
+def named_gpus(names: Sequence[int | str], count: int) -> list[Gpu]:
+    gpus = [_one(name) for name in names]
+    _require(count, gpus, "--gpus names")
     return gpus
 
 
-def emulated_device(*, besides: Collection[str]) -> Gpu | None:
-    """The device that MODELCTL_EMULATED_MEMORY describes, less the emulated servers' plans."""
+def candidate_gpus(
+    count: int, environ: Mapping[str, str], *, leaving: Collection[str]
+) -> list[list[Gpu]]:
+    """Offer the GPUs that no server has, and then simply those with the most room."""
+    visible = visible_gpus(environ)
+    _require(count, visible, "this shell can see")
+    claimed = {uuid for claim in claims(besides=leaving) for uuid in claim.gpus}
+    freed = pids_of_all(leaving)
+    roomiest = sorted(visible, key=lambda gpu: -gpu.free_bytes - _held_by(gpu, freed))
+    unshared = sorted(roomiest, key=lambda gpu: gpu.uuid in claimed)
+    return [sorted(order[:count], key=visible.index) for order in (unshared, roomiest)]
+
+
+def _require(count: int, gpus: list[Gpu], source: str) -> None:
+    if len(gpus) < count:
+        message = f"The parallel sizes need {counted(count, 'GPU')}, and {source} {len(gpus)}."
+        raise BadInput(message, "Lower them, or give more --gpus.", code="too-few-gpus")
+
+
+def _one(name: int | str) -> Gpu:
+    if found := visible_gpus({_VARIABLE: str(name)}):
+        return found[0]
+    present = ", ".join(f"{gpu.index} ({gpu.name})" for gpu in visible_gpus({}))
+    raise BadInput(f"There is no GPU {name}.", f"Choose with --gpus from: {present}")
+
+
+def once_loaded(gpus: list[Gpu], *, besides: Collection[str]) -> list[Gpu]:
+    """Return the GPUs as they will be when each server on its way holds what its plan says."""
+    loading = neighbours.loading_on([gpu.uuid for gpu in gpus], besides=besides)
+    coming = [each for each in claims(besides=besides) if each.in_place_of or each.name in loading]
+    return [_freed(gpu, -_still_to_take(coming, gpu)) for gpu in gpus]
+
+
+def emulated_device(*, besides: Collection[str]) -> list[Gpu]:
+    """Return any device that MODELCTL_EMULATED_MEMORY describes, less other emulated servers."""
     if not (given := os.environ.get(EMULATED_MEMORY)):
-        return None
+        return []
     total = read_size(given, EMULATED_MEMORY)
-    emulated = (launch for launch in neighbours.present(besides=besides) if launch.server.emulate)
-    return _less(Gpu(0, "", "Emulated device", total, total), sum(map(_planned_bytes, emulated)))
+    device = Gpu(0, "", "Emulated device", total, total)
+    return [_freed(device, -_still_to_take(claims(besides=besides), device))]
 
 
-def _still_to_take(launch: Launch, gpu: Gpu) -> int:
-    if gpu.uuid not in launch.gpus:
-        return 0
-    pids = pids_of(launch.name)
-    return max(0, _planned_bytes(launch) - sum(held for pid, held in gpu.holders if pid in pids))
+def _still_to_take(coming: list[Claim], gpu: Gpu) -> int:
+    """Add up what these claims lack on a GPU. A server and its replacement never run together."""
+    by_place = defaultdict(list)
+    for claim in coming:
+        if gpu.uuid in claim.gpus or (claim.emulated and not gpu.uuid):
+            by_place[claim.in_place_of or claim.name].append(claim)
+    total = 0
+    for alternatives in by_place.values():
+        held = _held_by(gpu, pids_of_all(claim.name for claim in alternatives))
+        total += max(0, *(claim.planned_bytes - held for claim in alternatives))
+    return total
 
 
-def _planned_bytes(launch: Launch) -> int:
-    return sum((launch.plan or {}).get(figure) or 0 for figure in PLANNED_FIGURES)
-
-
-def _less(gpu: Gpu, count: int) -> Gpu:
-    return gpu._replace(free_bytes=max(0, gpu.free_bytes - count))
-
-
-UNSEEN_PROCESSES = (
-    "NVML does not show which memory is the running server's, as is usual in a container. "
-    "This plan takes all of it to be."
-)
+def pids_of_all(names: Iterable[str]) -> set[int]:
+    return {pid for name in names for pid in pids_of(name)}
 
 
 def once_freed(
     gpus: list[Gpu], leaving: Collection[int], *, emulated: bool
 ) -> tuple[list[Gpu], list[str]]:
-    """The GPUs as they will be once the `leaving` processes have gone."""
+    """Return the GPUs as they will be once the `leaving` processes have gone."""
     if emulated and not gpus:
         return [_host_without(leaving)], []
     if emulated:
@@ -261,4 +272,4 @@ def _host_without(leaving: Collection[int]) -> Gpu:
 
 
 def _freed(gpu: Gpu, count: int) -> Gpu:
-    return gpu._replace(free_bytes=min(gpu.total_bytes, gpu.free_bytes + count))
+    return gpu._replace(free_bytes=max(0, min(gpu.total_bytes, gpu.free_bytes + count)))

@@ -1,10 +1,10 @@
 """Memory plans for launches and for saved servers."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import chdir
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from modelctl.checkpoint import BadCheckpoint, Checkpoint
 from modelctl.errors import BadInput, ModelctlError
@@ -15,13 +15,10 @@ from modelctl.memory.plan import Plan
 from modelctl.memory.planner import make_plan, unknown_plan
 from modelctl.memory.releases import NEWEST_RELEASE
 from modelctl.memory.settings.conditions import Conditions
+from modelctl.runtimes import runtime_named
 from modelctl.runtimes.flags import Flags, merged
 from modelctl.servers.launch import measurements
 from modelctl.servers.launch.model_files import open_as_launched
-from modelctl.servers.launch.placement import once_freed
-
-if TYPE_CHECKING:
-    from modelctl.servers.definition.server import Server
 
 
 class PlanOverrides(NamedTuple):
@@ -36,31 +33,51 @@ class PlanOverrides(NamedTuple):
 
 
 def gpus_needed(flags: Flags) -> int:
-    """On this node."""
+    """Count the GPUs that a launch needs on this node."""
     return read_parallel(flags).local_workers
 
 
-def plan_launch(
-    checkpoint: Checkpoint | None,
-    flags: Flags,
+class PlanInputs(NamedTuple):
+    """What a plan needs to know besides the model and its flags."""
+
+    gpus: list[Gpu]
+    conditions: Conditions
+    warnings: Sequence[str] = ()
+
+
+def plan_inputs(
     gpus: list[Gpu],
+    flags: Flags,
+    conditions: Conditions,
     *,
-    release: tuple[int, ...],
-    warm: bool,
-    freed_pids: Collection[int] = (),
-    emulated: bool = False,
-    environ: Mapping[str, str] = os.environ,
-    shared: bool = False,
-    on_demand: bool = False,
-) -> Plan:
-    """For `start`. It raises only for flags that vLLM is sure to refuse."""
-    conditions = Conditions(release, warm, emulated, environ, shared, on_demand)
-    gpus, warnings = once_freed(gpus, freed_pids, emulated=emulated)
-    if checkpoint is None or not gpus:
-        reason = "Only the runtime can read this model." if gpus else "NVML shows no GPU."
-        return unknown_plan(checkpoint.name if checkpoint else "", flags, gpus, conditions, reason)
+    leaving: Collection[str],
+    choose: bool = False,
+) -> PlanInputs:
+    """Foresee the GPUs as a launch will find them, with `leaving` gone and its neighbours loaded.
+
+    With `choose`, those with the most room come first.
+    """
+    from modelctl.servers.launch import placement
+
+    emulated = conditions.emulated
+    if emulated:
+        gpus = placement.emulated_device(besides=leaving)
+    else:
+        gpus = placement.once_loaded(gpus, besides=leaving)
+    gpus, warnings = placement.once_freed(gpus, placement.pids_of_all(leaving), emulated=emulated)
+    if choose:
+        gpus.sort(key=lambda gpu: -gpu.free_bytes)
+    shared = not emulated and bool(placement.sharing(gpus[: gpus_needed(flags)], besides=leaving))
+    return PlanInputs(gpus, conditions._replace(shared=shared), warnings)
+
+
+def plan_launch(checkpoint: Checkpoint | None, flags: Flags, inputs: PlanInputs) -> Plan:
+    """Plan for `start`, raising only for flags that vLLM is sure to refuse."""
+    gpus, conditions, _ = inputs
+    if checkpoint is None:
+        return unknown_plan("", flags, gpus, conditions, "Only the runtime can read this model.")
     try:
-        return _plan(checkpoint, flags, gpus, conditions, warnings)
+        return _plan(checkpoint, flags, inputs)
     except ModelctlError as error:
         if error.code not in (BadCheckpoint.code, "hub-unreachable"):
             raise
@@ -68,18 +85,20 @@ def plan_launch(
 
 
 def plan_model(model: str, flags: Flags, assumed: PlanOverrides) -> Plan:
-    """A first launch of `model`, on the GPUs with the most room."""
+    """Plan a first launch of `model`, on the GPUs with the most room."""
     if assumed.emulated:
         flags = _as_emulated(flags)
     checkpoint = open_as_launched(model, flags, os.environ)
     release = assumed.release or _installed_release(None)
     conditions = Conditions(release, bool(assumed.warm), assumed.emulated, os.environ)
-    gpus, _ = once_freed(_gpus(assumed, flags, os.environ), (), emulated=assumed.emulated)
-    return _plan(checkpoint, flags, _roomiest_first(gpus), conditions, [])
+    if assumed.card and not assumed.emulated:
+        return _plan(checkpoint, flags, PlanInputs([assumed.card], conditions))
+    gpus = _gpus(assumed, flags, os.environ)
+    return _plan(checkpoint, flags, plan_inputs(gpus, flags, conditions, leaving=[], choose=True))
 
 
 def plan_server(name: str, overrides: Flags, assumed: PlanOverrides | None = None) -> Plan:
-    """The next launch of a server's file, with `overrides`. Its own memory counts as free."""
+    """Plan the next launch of a server's file. Its own memory counts as free."""
     from modelctl.runtimes.install import release_of
     from modelctl.servers.definition import store
     from modelctl.servers.launch.container.options import seen_from_host
@@ -88,7 +107,7 @@ def plan_server(name: str, overrides: Flags, assumed: PlanOverrides | None = Non
     from modelctl.servers.live.instance import pids_of
 
     server, assumed = store.load(name), assumed or PlanOverrides()
-    if server.runtime != "vllm":
+    if not runtime_named(server.runtime).has_memory_plan:
         raise BadInput(f"{name} runs on {server.runtime}, and plans follow vLLM's allocator.")
     assumed = assumed._replace(emulated=assumed.emulated or (server.emulate and not assumed.card))
     server = seen_from_host(server) if server.image else server
@@ -105,22 +124,19 @@ def plan_server(name: str, overrides: Flags, assumed: PlanOverrides | None = Non
             installed = _installed_release(server.executable)
         release = assumed.release or installed
         warm = compiled.is_warm(name) if assumed.warm is None else assumed.warm
-        selecting = environ if "device-ids" in flags else _selecting(server, environ)
-        found = _gpus(assumed, flags, selecting, besides=[name])
-        gpus, warnings = once_freed(found, pids, emulated=assumed.emulated)
-        gpus = gpus if server.gpus else _roomiest_first(gpus)
-        shared = _has_neighbours(name, gpus[: gpus_needed(flags)])
-        conditions = Conditions(release, warm, assumed.emulated, environ, shared, server.on_demand)
-        return _plan(checkpoint, flags, gpus, conditions, moved + warnings)
+        conditions = Conditions(
+            release, warm, assumed.emulated, environ, on_demand=server.on_demand
+        )
+        named = server.gpus and "device-ids" not in flags
+        selection = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, server.gpus or []))}
+        gpus = _gpus(assumed, flags, selection if named else environ)
+        inputs = plan_inputs(gpus, flags, conditions, leaving=[name], choose=not server.gpus)
+        return _plan(checkpoint, flags, inputs._replace(warnings=[*moved, *inputs.warnings]))
 
 
-def _plan(
-    checkpoint: Checkpoint,
-    flags: Flags,
-    gpus: list[Gpu],
-    conditions: Conditions,
-    warnings: list[str],
-) -> Plan:
+def _plan(checkpoint: Checkpoint, flags: Flags, inputs: PlanInputs) -> Plan:
+    gpus, conditions, warnings = inputs
+
     def reasons() -> bool:
         from modelctl.runtimes.vllm.budgeting import is_reasoning_model
 
@@ -137,14 +153,9 @@ def _plan(
     return plan._replace(warnings=(*warnings, *damage, *plan.warnings))
 
 
-def _gpus(
-    assumed: PlanOverrides, flags: Flags, environ: Mapping[str, str], besides: Collection[str] = ()
-) -> list[Gpu]:
+def _gpus(assumed: PlanOverrides, flags: Flags, environ: Mapping[str, str]) -> list[Gpu]:
     if assumed.emulated:
-        from modelctl.servers.launch.placement import emulated_device
-
-        device = emulated_device(besides=besides)
-        return [device] if device else []
+        return []
     if assumed.card:
         return [assumed.card]
     if assumed.devices:
@@ -160,30 +171,12 @@ def _gpus(
         return gpus
     if faults := survey().faults:
         raise faults[0]
+    among = "" if selection is None else f" among those selected (CUDA_VISIBLE_DEVICES={selection})"
     raise BadInput(
-        "NVML shows no GPU here"
-        + (
-            "."
-            if selection is None
-            else f" among those selected (CUDA_VISIBLE_DEVICES={selection})."
-        ),
+        f"NVML shows no GPU here{among}.",
         "Name a card to plan for: --gpu rtx4090, or --gpu-memory 24GiB.",
         code="no-gpu",
     )
-
-
-def _roomiest_first(gpus: list[Gpu]) -> list[Gpu]:
-    return sorted(gpus, key=lambda gpu: -gpu.free_bytes)
-
-
-def _selecting(server: "Server", environ: Mapping[str, str]) -> Mapping[str, str]:
-    return {"CUDA_VISIBLE_DEVICES": ",".join(map(str, server.gpus))} if server.gpus else environ
-
-
-def _has_neighbours(name: str, gpus: list[Gpu]) -> bool:
-    from modelctl.servers.live import neighbours
-
-    return bool(neighbours.on_gpus([gpu.uuid for gpu in gpus], besides=[name]))
 
 
 def _as_emulated(flags: Flags) -> Flags:

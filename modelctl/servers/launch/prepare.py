@@ -3,13 +3,13 @@
 import hashlib
 import json
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from modelctl import paths
 from modelctl.budget.profiles import load_profile
-from modelctl.checkpoint import Checkpoint
 from modelctl.client import Endpoint
 from modelctl.errors import BadInput, DoesNotFit, ModelctlError
 from modelctl.files import private_dir
@@ -17,27 +17,28 @@ from modelctl.memory.plan import Plan
 from modelctl.plugin.gate_files import FOLDER_VARIABLE
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.extras import LaunchContext, LaunchExtras
-from modelctl.runtimes.install import Install, find_install
+from modelctl.runtimes.install import Install
 from modelctl.runtimes.toolchain import search_path
+from modelctl.servers import locks
 from modelctl.servers.definition import keys, store
-from modelctl.servers.definition.launch import Launch
+from modelctl.servers.definition.launch import Launch, PlanSummary
 from modelctl.servers.definition.server import Server
-from modelctl.servers.launch import environment, model_files
+from modelctl.servers.launch import environment, placement
 from modelctl.servers.launch.bundle import Bundle, bundle_with
 from modelctl.servers.launch.environment import load_seconds
 from modelctl.servers.launch.fitting import Fitted, Fitting
 from modelctl.servers.launch.keying import keyed
 from modelctl.servers.launch.model_files import in_directory, require_loadable
-from modelctl.servers.launch.placement import endpoint_for, within_allocation
-from modelctl.servers.launch.runtime_check import require_importable
-from modelctl.servers.launch.target import target_of
+from modelctl.servers.launch.target import read_model, target_of, try_out
 from modelctl.servers.live import compiled, neighbours
 from modelctl.servers.locks import Progress
 
 
 @dataclass(frozen=True)
 class LaunchOptions:
-    supervisor: str
+    """The circumstances of a launch, which are no part of its server's definition."""
+
+    supervisor: str = ""
     leaving: Launch | None = None
     """A running server that this launch takes the place of."""
 
@@ -52,99 +53,189 @@ class LaunchOptions:
     evicting: bool = False
     """Whether they are really to be stopped for it, which calls for every check of a swap."""
 
+    @property
+    def replacing(self) -> bool:
+        return bool(self.leaving) or self.evicting
+
+    def gone_before(self, name: str) -> list[str]:
+        """Name the servers that will not be running when `name` loads."""
+        return [name, *self.evicted, *([self.leaving.name] if self.leaving else [])]
+
 
 @dataclass(frozen=True)
 class Prepared:
+    """A launch that has been checked, with what its owner should be told about it."""
+
     launch: Launch
-    bundle: Bundle | None
-    plan: Plan | None
-    refusal: ModelctlError | None
+    warnings: list[str]
+    notes: list[str] = field(default_factory=list)
+    bundle: Bundle | None = None
+    plan: Plan | None = None
+    refusal: ModelctlError | None = None
     """Why it should not be launched. The caller raises it, after showing the plan."""
 
-    warnings: list[str]
-    notes: list[str]
+
+@contextmanager
+def prepare(
+    wanted: Server | Launch, options: LaunchOptions, progress: Progress
+) -> Iterator[Prepared]:
+    """Check and plan a server's launch, or check a recorded launch that is to be repeated.
+
+    Its port and GPUs stay reserved until the block ends, except in a dry run.
+    """
+    with ExitStack() as reservation:
+        with in_directory(wanted.server if isinstance(wanted, Launch) else wanted) as directory:
+            if isinstance(wanted, Launch):
+                place = _repeated(wanted, options)
+            else:
+                place = _Draft(wanted, directory, options, progress).placed
+            prepared = (
+                place() if options.dry_run else _reserved(place, options, reservation, progress)
+            )
+            launch = prepared.launch
+            if options.force or not prepared.refusal:
+                progress(f"Checking {launch.runtime.title} {launch.runtime_version}")
+                prepared.warnings.extend(
+                    try_out(launch, replacing=options.replacing, dry_run=options.dry_run)
+                )
+        yield prepared
 
 
-def prepare(server: Server, options: LaunchOptions, progress: Progress) -> Prepared:
-    runtime = runtime_named(server.runtime)
-    if server.emulate and not runtime.has_emulator:
-        message = f"--emulate runs vLLM on the CPU, and has nothing like it for {runtime.title}."
-        raise BadInput(message, "Leave it out, or rehearse with vLLM.", code="no-emulator")
-    server, api_key, key_warnings, key_notes = keyed(server, options.supervisor)
-    inherited = {**options.earlier_env, **environment.inherited(os.environ)}
-    shell_env = keys.without_variable(server, inherited)  # a key comes from the definition alone
-    server, warnings = within_allocation(server)
-    replacing = bool(options.leaving) or options.evicting
-    with in_directory(server) as directory:
+def _reserved(
+    place: Callable[[], Prepared], options: LaunchOptions, held: ExitStack, progress: Progress
+) -> Prepared:
+    """Choose and reserve a place. What a neighbour holds is known only once it has loaded."""
+    while True:
+        with locks.placement(progress):
+            prepared = place()
+            launch = prepared.launch
+            gone = options.gone_before(launch.name)
+            if not placement.loading_first(launch.gpus, besides=gone):
+                held.enter_context(placement.reserve(launch, options.leaving))
+                return prepared
+        while loading := placement.loading_first(launch.gpus, besides=gone):
+            neighbours.pause_for(loading[0], progress)
+
+
+def _repeated(launch: Launch, options: LaunchOptions) -> Callable[[], Prepared]:
+    """Check what a recorded launch needs from the disk. Its place was chosen long ago."""
+    afresh = f"Launch it afresh: modelctl restart {launch.name}"
+    if launch.bundle and not Path(launch.bundle).is_dir():
+        raise BadInput(f"The plugin that it loads, {launch.bundle}, has been deleted.", afresh)
+    if launch.gate:
+        try:
+            private_dir(Path(launch.gate))
+        except OSError:
+            raise BadInput(f"Its gate's folder, {launch.gate}, cannot be made.", afresh) from None
+    _, warnings = read_model(launch.server, launch.env, replacing=options.replacing)
+    return lambda: Prepared(launch, warnings)
+
+
+class _Draft:
+    """A launch with all but its port and GPUs. This is the slow part, so it takes no lock."""
+
+    def __init__(
+        self, server: Server, directory: Path, options: LaunchOptions, progress: Progress
+    ) -> None:
+        runtime = runtime_named(server.runtime)
+        if server.emulate and not runtime.has_emulator:
+            message = (
+                f"--emulate runs vLLM on the CPU, and has nothing like it for {runtime.title}."
+            )
+            raise BadInput(message, "Leave it out, or rehearse with vLLM.", code="no-emulator")
+        server, self.api_key, key_warnings, key_notes = keyed(server, options.supervisor)
+        inherited = {**options.earlier_env, **environment.inherited(os.environ)}
+        shell_env = keys.without_variable(
+            server, inherited
+        )  # a key comes from the definition alone
+        server, warnings = placement.within_allocation(server)
         require_loadable(server.model, server.runtime, server.flags)
         target = target_of(server, shell_env, progress, pull=not options.dry_run)
-        install, environ, host_flags = target.install, target.environ, target.on_host.flags
-        warnings += runtime.check_flags(server.flags, install, environ)
+        warnings += runtime.check_flags(server.flags, target.install, target.environ)
         progress(f"Reading {server.model}")
-        checkpoint, doubts = target.read_model(replacing=replacing)
-        context = LaunchContext(
-            flags=host_flags,
+        checkpoint, doubts = read_model(server, target.environ, replacing=options.replacing)
+        if checkpoint and checkpoint.hub_failure:
+            doubts.append(f"{checkpoint.hub_failure.message} Its cached copy was read.")
+        self.server, self.options, self.runtime, self.target = server, options, runtime, target
+        self.directory = directory
+        self.context = LaunchContext(
+            flags=target.on_host.flags,
             profile=load_profile(server.profile),
             emulate=server.emulate,
             checkpoint=checkpoint,
-            install=install,
-            environ=environ,
+            install=target.install,
+            environ=target.environ,
             own_env=server.env,
-            settings_id=settings_id(server, install),
+            settings_id=settings_id(server, target.install),
             state_dir=paths.state_dir(server.name),
             gate_dir=paths.gate_dir(server.name),
             plain=server.plain,
             name=server.name,
             served_names=tuple(runtime.model_names(server.expanded_model, server.flags)),
         )
-        additions = runtime.extras(context)
-        headless = runtime.rank(server.flags)
-        endpoint = None if headless else endpoint_for(server, options.leaving, options.evicted)
-        additions += _listening_at(endpoint)
-        leaving = [
-            server.name,
-            *options.evicted,
-            *([options.leaving.name] if options.leaving else []),
-        ]
-        unfitted = additions.applied_to(host_flags)
-        fitting = Fitting(server, unfitted, checkpoint, install, environ | additions.env, leaving)
-        fitted = fitting.fit(progress, dry_run=options.dry_run)
-    additions += fitted.additions
+        self.extras = (
+            LaunchExtras(warnings=warnings + doubts)
+            + runtime.extras(self.context)
+            + LaunchExtras(warnings=key_warnings, notes=key_notes)
+        )
 
-    flags = additions.applied_to(server.flags)
-    command = runtime.command(install, server.expanded_model, flags, paths.state_dir(server.name))
-    bundle = bundle_with(additions.entry_points) if additions.entry_points else None
-    own_caches = compiled.cache_env(runtime, server.name, shell_env)
-    env = target.base_env | own_caches | server.env | additions.env | command.secret_env
-    env[runtime.load_timeout_variable] = str(load_seconds(server, environ))
-    launch = Launch(
-        server=_pinned(server, endpoint, fitted),
-        settings_id=context.settings_id,
-        supervisor=options.supervisor,
-        runtime_version=install.version,
-        argv=command.argv,
-        flags={name: value for name, value in flags.items() if name not in runtime.secret_flags},
-        env=env | _search_paths(env, install, bundle, additions),
-        shell_env=target.shell_env,
-        directory=str(directory),
-        endpoint=endpoint,
-        api_key=api_key,
-        gate=additions.env.get(FOLDER_VARIABLE),
-        bundle=str(bundle.path) if bundle else None,
-        gpus=fitted.uuids,
-        plan=fitted.plan.to_json() if fitted.plan else None,
-        secret_files=command.secret_files | additions.files,
-    )
-    launch, more = target.complete(launch)
-    warnings += doubts + additions.warnings + more + key_warnings
-    warnings += _hub_warnings(checkpoint) + _overruled(server, env)
-    if endpoint and (gap := runtime.opening(env, plain=server.plain, keyed=bool(launch.api_key))):
-        warnings.append(str(gap))
-    if options.force or not fitted.refusal:
-        progress(f"Checking {runtime.title} {install.version}")
-        warnings += target.try_out(launch, replacing=replacing, dry_run=options.dry_run)
-    notes = additions.notes + key_notes
-    return Prepared(launch, bundle, fitted.plan, fitted.refusal, warnings, notes)
+    def placed(self) -> Prepared:
+        """Give it an endpoint and GPUs that are free at this moment."""
+        server, options, context = self.server, self.options, self.context
+        endpoint = None
+        if not self.runtime.rank(server.flags):
+            endpoint = placement.endpoint_for(server, options.leaving, options.evicted)
+        extras = self.extras + _listening_at(endpoint)
+        fitted = Fitting(
+            server,
+            extras.applied_to(context.flags),
+            context.checkpoint,
+            context.install,
+            {**context.environ, **extras.env},
+            options.gone_before(server.name),
+        ).fit(dry_run=options.dry_run)
+        return self._assembled(endpoint, fitted, extras + fitted.extras)
+
+    def _assembled(
+        self, endpoint: Endpoint | None, fitted: Fitted, extras: LaunchExtras
+    ) -> Prepared:
+        server, runtime, target, install = (
+            self.server,
+            self.runtime,
+            self.target,
+            self.target.install,
+        )
+        flags = extras.applied_to(server.flags)
+        command = runtime.command(install, server.expanded_model, flags, self.context.state_dir)
+        bundle = bundle_with(extras.entry_points) if extras.entry_points else None
+        own_caches = compiled.cache_env(runtime, server.name, target.shell_env)
+        env = target.base_env | own_caches | server.env | extras.env | command.secret_env
+        env[runtime.load_timeout_variable] = str(load_seconds(server, target.environ))
+        launch = Launch(
+            server=_pinned(server, endpoint, fitted),
+            settings_id=self.context.settings_id,
+            supervisor=self.options.supervisor,
+            runtime_version=install.version,
+            argv=command.argv,
+            flags={
+                name: value for name, value in flags.items() if name not in runtime.secret_flags
+            },
+            env=env | _search_paths(env, install, bundle, extras),
+            shell_env=target.shell_env,
+            directory=str(self.directory),
+            endpoint=endpoint,
+            api_key=self.api_key,
+            gate=extras.env.get(FOLDER_VARIABLE),
+            bundle=str(bundle.path) if bundle else None,
+            gpus=fitted.uuids,
+            plan=PlanSummary(**fitted.plan.to_json()) if fitted.plan else None,
+            secret_files=command.secret_files | extras.files,
+        )
+        launch, more = target.complete(launch)
+        warnings = extras.warnings + more + _overruled(server, env)
+        if endpoint and (gap := runtime.opening(env, plain=server.plain, keyed=bool(self.api_key))):
+            warnings.append(str(gap))
+        return Prepared(launch, warnings, extras.notes, bundle, fitted.plan, fitted.refusal)
 
 
 def _listening_at(endpoint: Endpoint | None) -> LaunchExtras:
@@ -156,16 +247,16 @@ def _listening_at(endpoint: Endpoint | None) -> LaunchExtras:
 
 
 def _pinned(server: Server, endpoint: Endpoint | None, fitted: Fitted) -> Server:
-    """What was left to modelctl is saved, so that the next start chooses the same."""
+    """Record what was left to modelctl, so that the next start chooses the same."""
     if endpoint and not endpoint.socket_path:
         server = replace(server, port=endpoint.port)
     return replace(server, gpus=list(fitted.uuids)) if fitted.picked else server
 
 
 def _search_paths(
-    env: Mapping[str, str], install: Install, bundle: Bundle | None, additions: LaunchExtras
+    env: Mapping[str, str], install: Install, bundle: Bundle | None, extras: LaunchExtras
 ) -> dict[str, str]:
-    """The user's own are extended, never replaced."""
+    """Add modelctl's entries to the search paths, keeping the user's own."""
 
     def joined(separator: str, *parts: str | None) -> str:
         return separator.join(filter(None, parts))
@@ -174,13 +265,13 @@ def _search_paths(
     if bundle:
         extended["PYTHONPATH"] = joined(os.pathsep, str(bundle.path), env.get("PYTHONPATH"))
     if "VLLM_PLUGINS" in env:
-        ours = [name for group in additions.entry_points.values() for name in group]
+        ours = [name for group in extras.entry_points.values() for name in group]
         extended["VLLM_PLUGINS"] = joined(",", env["VLLM_PLUGINS"], *ours)
     return extended
 
 
 def _overruled(server: Server, env: Mapping[str, str]) -> list[str]:
-    """Warnings for the server's own variables that another of its settings replaces."""
+    """Warn of the server's own variables that another of its settings replaces."""
     replaced = [key for key, value in server.env.items() if env.get(key) != value]
     if not (server.gpus or server.emulate):  # the same GPUs are then only named another way
         replaced = [key for key in replaced if key != "CUDA_VISIBLE_DEVICES"]
@@ -191,67 +282,21 @@ def _overruled(server: Server, env: Mapping[str, str]) -> list[str]:
     ]
 
 
-def _hub_warnings(checkpoint: Checkpoint | None) -> list[str]:
-    failure = checkpoint.hub_failure if checkpoint else None
-    return [f"{failure.message} Its cached copy was read."] if failure else []
-
-
 def settings_id(server: Server, install: Install) -> str:
-    """A digest of what shapes responses, which the address and the keys do not."""
+    """Digest what shapes responses, which the address and the keys do not."""
     ignored = ("host", "uds", *runtime_named(server.runtime).secret_flags)
     flags = {name: value for name, value in server.flags.items() if name not in ignored}
     shaping = [server.model, flags, repr(load_profile(server.profile)), install.version]
     return hashlib.sha256(json.dumps(shaping, sort_keys=True).encode()).hexdigest()[:8]
 
 
-_AFRESH = "Launch it afresh: modelctl restart {}"
-
-
-def require_repeatable(launch: Launch) -> None:
-    afresh = _AFRESH.format(launch.name)
-    if launch.bundle and not Path(launch.bundle).is_dir():
-        raise BadInput(f"The plugin that it loads, {launch.bundle}, has been deleted.", afresh)
-    if launch.gate:
-        try:
-            private_dir(Path(launch.gate))
-        except OSError:
-            raise BadInput(f"Its gate's folder, {launch.gate}, cannot be made.", afresh) from None
-    with model_files.in_directory(launch.server):
-        _check_container(launch) if launch.server.image else _check_native(launch)
-
-
-def _check_native(launch: Launch) -> None:
-    server = launch.server
-    install = find_install(server.runtime, launch.argv[0])
-    model_files.find_checkpoint(server, launch.env)
-    model_files.check_files(server, launch.env, replacing=True)
-    if install.version != launch.runtime_version:
-        changed = f"from {launch.runtime_version} to {install.version}"
-        message = f"{launch.runtime.title} has changed {changed} since the launch."
-        raise BadInput(message, _AFRESH.format(launch.name))
-    require_importable(launch, install)
-
-
-def _check_container(launch: Launch) -> None:
-    from modelctl.servers.launch.container import options, target
-
-    options.require_sources(launch.server)
-    on_host = options.seen_from_host(launch.server)
-    if (is_local := Path(on_host.model).is_dir()) or not on_host.model.startswith(("/", ".")):
-        model_files.find_checkpoint(on_host, launch.env)
-        model_files.check_model(on_host, launch.env, replacing=is_local)
-    inputs = model_files.inputs_of(launch.server, launch.server.env)
-    target.require_startable(launch, inputs, with_import=True)
-
-
 def refusal_without(name: str, leaving: Collection[str]) -> ModelctlError | None:
-    """Why `name` should not start once `leaving` have stopped. An invalid launch raises.
+    """Tell why `name` should not start once `leaving` have stopped. An invalid launch raises.
 
     This is the verdict of `start`, except that a server is not squeezed below its share while
     another on-demand server could make way.
     """
-    options = LaunchOptions(supervisor="", dry_run=True, evicted=tuple(leaving))
-    prepared = prepare(store.load(name), options, lambda _: None)
+    prepared = _rehearsed(name, leaving, evicting=False)
     if prepared.refusal or not (prepared.plan and prepared.plan.squeezed):
         return prepared.refusal
     staying = neighbours.on_gpus(prepared.launch.gpus, besides=[name, *leaving])
@@ -262,5 +307,10 @@ def refusal_without(name: str, leaving: Collection[str]) -> ModelctlError | None
 
 def require_launchable(name: str, leaving: Collection[str]) -> None:
     """Make the slow checks, such as the runtime's import, before `leaving` are stopped for it."""
-    options = LaunchOptions(supervisor="", dry_run=True, evicted=tuple(leaving), evicting=True)
-    prepare(store.load(name), options, lambda _: None)
+    _rehearsed(name, leaving, evicting=True)
+
+
+def _rehearsed(name: str, leaving: Collection[str], *, evicting: bool) -> Prepared:
+    options = LaunchOptions(dry_run=True, evicted=tuple(leaving), evicting=evicting)
+    with prepare(store.load(name), options, lambda _: None) as prepared:
+        return prepared

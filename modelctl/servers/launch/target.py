@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from modelctl.checkpoint import Checkpoint
+from modelctl.errors import BadInput
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.install import Install, find_install
 from modelctl.runtimes.toolchain import missing_tools
@@ -20,6 +21,8 @@ LISTING_SECONDS = 180
 
 
 class Target(Protocol):
+    """A runtime as it is installed, and the surroundings that it gives a launch."""
+
     install: Install
 
     on_host: Server
@@ -34,17 +37,13 @@ class Target(Protocol):
     base_env: dict[str, str]
     """What the runtime gets before the server's own variables."""
 
-    def read_model(self, *, replacing: bool) -> tuple[Checkpoint | None, list[str]]:
-        """Check the model and the files that flags name. Returns warnings too."""
-
     def complete(self, launch: Launch) -> tuple[Launch, list[str]]:
-        """From the runtime's own command to the launch that is recorded, with warnings."""
-
-    def try_out(self, launch: Launch, *, replacing: bool, dry_run: bool) -> list[str]:
-        """Make the checks that need a process to be run. Returns warnings."""
+        """Turn the runtime's own command into the launch that is recorded. Returns warnings."""
 
 
 class NativeTarget:
+    """The `Target` of a runtime in a Python environment of this host."""
+
     def __init__(self, server: Server, shell_env: Mapping[str, str], progress: Progress) -> None:
         self.on_host = server
         self.shell_env = self.base_env = dict(shell_env)
@@ -57,22 +56,11 @@ class NativeTarget:
 
         self.install = replace(install, flags=runtime_named(server.runtime).flags_of(install, run))
 
-    def read_model(self, *, replacing: bool) -> tuple[Checkpoint | None, list[str]]:
-        checkpoint = find_checkpoint(self.on_host, self.environ)
-        return checkpoint, check_files(self.on_host, self.environ, replacing=replacing)
-
     def complete(self, launch: Launch) -> tuple[Launch, list[str]]:
         if (launch.server.executable or "").startswith(("/", "~")):
             return launch, []
         pinned = replace(launch.server, executable=str(self.install.executable))
         return replace(launch, server=pinned), []
-
-    def try_out(self, launch: Launch, *, replacing: bool, dry_run: bool) -> list[str]:
-        if replacing:
-            require_importable(launch, self.install)
-        if on_cpu(launch):
-            return []
-        return [str(tool) for tool in missing_tools(self.install, launch.env)]
 
 
 def _output_of(command: list[str], env: Mapping[str, str]) -> str:
@@ -97,3 +85,30 @@ def target_of(
     from modelctl.servers.launch.container.target import ImageTarget
 
     return ImageTarget(server, shell_env, progress, pull=pull)
+
+
+def read_model(
+    server: Server, environ: Mapping[str, str], *, replacing: bool
+) -> tuple[Checkpoint | None, list[str]]:
+    """Open the model, and check it and the files that flags name. Returns warnings too."""
+    if server.image:
+        from modelctl.servers.launch.container.target import read_mounted_model
+
+        return read_mounted_model(server, environ, replacing=replacing)
+    return find_checkpoint(server, environ), check_files(server, environ, replacing=replacing)
+
+
+def try_out(launch: Launch, *, replacing: bool, dry_run: bool) -> list[str]:
+    """Make the slow checks, which need a process to be run. Returns warnings."""
+    if launch.server.image:
+        from modelctl.servers.launch.container.target import try_container
+
+        return try_container(launch, replacing=replacing, dry_run=dry_run)
+    install = find_install(launch.server.runtime, launch.argv[0])
+    if install.version != launch.runtime_version:
+        changed = f"from {launch.runtime_version} to {install.version}"
+        message = f"{launch.runtime.title} has changed {changed} since the launch."
+        raise BadInput(message, f"Launch it afresh: modelctl restart {launch.name}")
+    if replacing:
+        require_importable(launch, install)
+    return [] if on_cpu(launch) else [str(tool) for tool in missing_tools(install, launch.env)]

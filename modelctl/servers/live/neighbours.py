@@ -8,19 +8,17 @@ from modelctl.errors import ModelctlError
 from modelctl.servers import locks
 from modelctl.servers.definition import store
 from modelctl.servers.definition.launch import Launch
-from modelctl.servers.live import record
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.live.status import observe
 from modelctl.servers.locks import Progress
 
 
 def present(*, besides: Collection[str | None]) -> Iterator[Launch]:
-    """Those that run, and those that a command has stopped only to launch again."""
+    """Yield the launch of each server that is loading or serving."""
     for name in store.names():
         with suppress(ModelctlError):  # one damaged record must not block every other server
-            is_present = name not in besides and (Instance.of(name) or locks.is_reserved(name))
-            if is_present and (launch := record.read(name)):
-                yield launch
+            if name not in besides and (instance := Instance.of(name)):
+                yield instance.launch
 
 
 def on_gpus(gpus: Collection[str], *, besides: Collection[str | None]) -> list[Launch]:
@@ -30,32 +28,21 @@ def on_gpus(gpus: Collection[str], *, besides: Collection[str | None]) -> list[L
 def loading_on(gpus: Collection[str], *, besides: Collection[str | None]) -> list[str]:
     """Those still loading on these GPUs. Two loads at once mismeasure each other's memory."""
     names = [launch.name for launch in on_gpus(gpus, besides=besides)]
-    return [name for name in names if observe(name).state != "ready"]
-
-
-def wait_for_turn(
-    gpus: Collection[str], progress: Progress, *, besides: Collection[str | None]
-) -> bool:
-    """Whether there was anything to wait for."""
-    waited = False
-    while loading := loading_on(gpus, besides=besides):
-        _wait_for(loading[0], progress)
-        waited = True
-    return waited
+    return [name for name in names if observe(name).state == "starting"]
 
 
 @contextmanager
 def turn_to_load(launch: Launch, progress: Progress) -> Iterator[None]:
-    """Inside, make the launch's process known. Two reserved servers must not await each other."""
+    """Inside, make the launch's process known."""
     while True:
         with locks.loading():
-            loading = list(filter(Instance.of, loading_on(launch.gpus, besides=[launch.name])))
+            loading = loading_on(launch.gpus, besides=[launch.name])
             if not loading:
                 yield
                 return
-        _wait_for(loading[0], progress)
+        pause_for(loading[0], progress)
 
 
-def _wait_for(name: str, progress: Progress) -> None:
+def pause_for(name: str, progress: Progress) -> None:
     progress(f"Waiting for {name}, which is loading on the same GPU")
     time.sleep(0.5)

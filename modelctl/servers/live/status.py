@@ -83,12 +83,11 @@ class Status:
     @property
     def request_limit(self) -> int | None:
         """How many requests can run at once, as planned."""
-        plan = (self.launch and self.launch.plan) or {}
-        return plan.get("max_num_seqs") and plan["max_num_seqs"] * plan["replicas"]
+        return self.launch.plan.request_limit if self.launch and self.launch.plan else None
 
     @property
     def planned_tokens(self) -> int | None:
-        return self.launch.plan.get("kv_cache_tokens") if self.launch and self.launch.plan else None
+        return self.launch.plan.kv_cache_tokens if self.launch and self.launch.plan else None
 
 
 def observe(

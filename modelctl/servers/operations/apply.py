@@ -8,48 +8,69 @@ from dataclasses import replace
 from modelctl import paths
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.files import private_dir
-from modelctl.servers import locks
 from modelctl.servers.definition.launch import Launch, record_path
-from modelctl.servers.live.status import Status
+from modelctl.servers.definition.server import Server
+from modelctl.servers.launch.prepare import Prepared
+from modelctl.servers.live.status import observe
 from modelctl.servers.operations import lifecycle
 from modelctl.servers.operations.guard import Guard
 from modelctl.servers.operations.lifecycle import Unconfirmed
 from modelctl.servers.operations.reporter import Outcome, Reporter
 from modelctl.servers.operations.rollback import Rollback
 from modelctl.servers.operations.saving import Saved
+from modelctl.supervisors import ServerService, supervisor_named
 
 _SPARE_BYTES = 64 * 2**10
 """For the small files of a start, and the beginning of its log."""
 
 
-def relaunch(
-    old: Status,
-    new: Launch,
-    guard: Guard,
+def apply(
+    prepared: Prepared,
     reporter: Reporter,
     *,
-    save: Callable[[], Saved | None] = lambda: None,
+    save: Callable[[Server], Saved] | None = None,
+    replacing: Guard | None = None,
     once_stopped: Callable[[], None] = lambda: None,
 ) -> Outcome:
-    """Drain and stop `old`, start `new`, and bring `old` back if that fails."""
-    rollback = None
-    with locks.reservation(old.name), ExitStack() as stack:
-        with _room_for(new), guard.emptied(stopping=True):
-            saved = save()
+    """Launch what was prepared, in the place of the server that `replacing` guards, if any.
+
+    The caller holds the servers' locks, and is inside `prepare`. A replacement is awaited, since
+    its failure brings the old launch back. Any other launch is left loading.
+    """
+    new, progress = prepared.launch, reporter.progress
+    _install(prepared, reporter)
+    if replacing is None:
+        if save:
+            save(new.server)
+        instance = lifecycle.spawn(new, progress)
+        return Outcome(new, changed=True, pid=instance.pid if instance else None)
+    old, rollback = observe(replacing.name), None
+    with ExitStack() as stack:
+        with _room_for(new), replacing.emptied(stopping=True):
+            saved = save(new.server) if save else None
             if old.launch and old.state == "ready":
                 rollback = Rollback(old.launch, new, saved)
-                stack.enter_context(_told_if_interrupted(rollback, reporter))
-                stack.enter_context(rollback.standing_by())
-            lifecycle.halt(old.name, reporter.progress)
+                stack.enter_context(rollback.standing_by(reporter.warn))
+            lifecycle.halt(old.name, progress)
         try:
             once_stopped()
-            return replace(lifecycle.bring_up(new, reporter.progress), previous_pid=old.pid)
+            return replace(lifecycle.bring_up(new, progress), previous_pid=old.pid)
         except Unconfirmed:
             raise
         except ModelctlError as error:
             if rollback is None or old.launch == new:
                 raise
-            raise rollback.after(error, reporter.progress) from None
+            raise rollback.after(error, progress) from None
+
+
+def _install(prepared: Prepared, reporter: Reporter) -> None:
+    """Put in place the files that a launch needs. A running server is not disturbed."""
+    supervisor = supervisor_named(prepared.launch.supervisor)
+    if prepared.bundle:
+        prepared.bundle.install()
+    supervisor.prepare(ServerService(prepared.launch.name))
+    for caveat in supervisor.caveats():
+        reporter.warn(caveat)
 
 
 @contextmanager
@@ -72,13 +93,3 @@ def _room_for(launch: Launch) -> Iterator[None]:
     finally:
         if placeholder.exists():
             placeholder.unlink()
-
-
-@contextmanager
-def _told_if_interrupted(rollback: Rollback, reporter: Reporter) -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        old, new = rollback.old.name, rollback.new.name
-        reporter.warn(f"{old} is down. It comes back as it was, unless {new}'s new launch serves.")
-        raise

@@ -6,36 +6,35 @@ from pathlib import Path
 from modelctl.errors import Busy, ModelctlError
 from modelctl.plugin.gate_files import RESET_PREFIXES_PATH
 from modelctl.servers import gate, locks
-from modelctl.servers.launch.prepare import require_repeatable
-from modelctl.servers.live import neighbours
+from modelctl.servers.launch.prepare import LaunchOptions, prepare
 from modelctl.servers.live.compiled import clear as clear_compiled
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.live.status import observe
-from modelctl.servers.operations.apply import relaunch
+from modelctl.servers.operations.apply import apply
 from modelctl.servers.operations.guard import DrainOptions, Guard
 from modelctl.servers.operations.reporter import Outcome, Reporter
 from modelctl.servers.operations.stopping import require_restartable
-from modelctl.supervisors import ServerService, supervisor_named
 
 
 def clear_all(name: str, drain: DrainOptions, reporter: Reporter, *, compiled: bool) -> Outcome:
+    """Repeat a server's launch, which empties every cache that it holds in memory."""
     with locks.server(name, drain.lock_timeout, reporter.progress):
         guard = Guard(name, drain, reporter)
         guard.check_ownership()
         guard.check_load()
         old = observe(name)
         launch = require_restartable(old)
-        require_repeatable(launch)
-        reporter.passed("its executable and model still make a valid launch")
-        if drain.dry_run:
-            return Outcome(launch, changed=False, ready=True, pid=old.pid)
-        supervisor_named(launch.supervisor).prepare(ServerService(name))
-        neighbours.wait_for_turn(launch.gpus, reporter.progress, besides=[name])
-        delete = partial(clear_compiled, name) if compiled else lambda: None
-        return relaunch(old, launch, guard, reporter, once_stopped=delete)
+        options = LaunchOptions(leaving=launch, dry_run=drain.dry_run)
+        with prepare(launch, options, reporter.progress) as prepared:
+            reporter.passed("its executable and model still make a valid launch")
+            if drain.dry_run:
+                return Outcome(launch, changed=False, ready=True, pid=old.pid)
+            delete = partial(clear_compiled, name) if compiled else lambda: None
+            return apply(prepared, reporter, replacing=guard, once_stopped=delete)
 
 
 def clear_prefixes(name: str, drain: DrainOptions, reporter: Reporter) -> Outcome:
+    """Have a server drop its reusable prefixes, with no restart."""
     with locks.server(name, drain.lock_timeout, reporter.progress):
         guard = Guard(name, drain, reporter)
         instance = guard.check_ownership()

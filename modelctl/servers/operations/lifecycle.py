@@ -15,9 +15,17 @@ from modelctl.servers.live import failure, gpus, logfile, neighbours, record
 from modelctl.servers.live.instance import STOP_SECONDS, Instance, pids_of
 from modelctl.servers.live.status import Depth, observe
 from modelctl.servers.locks import Progress
-from modelctl.servers.operations import container
+from modelctl.servers.operations import runner
 from modelctl.servers.operations.reporter import Outcome
-from modelctl.supervisors import ServerService, processes, supervisor_named, supervisor_running
+from modelctl.supervisors import (
+    ServerService,
+    containers,
+    processes,
+    supervisor_named,
+    supervisor_running,
+)
+from modelctl.supervisors.base import Foreground
+from modelctl.supervisors.engine import Engine, EngineError
 from modelctl.wording import duration
 
 _POLL_SECONDS = 0.05
@@ -36,6 +44,9 @@ def spawn(launch: Launch, progress: Progress) -> Instance | None:
     name, supervisor = launch.name, supervisor_named(launch.supervisor)
     halt(name, progress)  # a failed invocation may have left workers
     launch.save()
+    if launch.supervisor == Foreground.name:  # this very process is about to become the runtime
+        runner.claim(launch)
+        return Instance.last(name)
     logfile.rotate(name)
     unit_takes_its_turn = launch.supervisor == "systemd"
     with nullcontext() if unit_takes_its_turn else neighbours.turn_to_load(launch, progress):
@@ -123,7 +134,10 @@ def halt(name: str, progress: Progress) -> None:
         message = f"Pid {min(survivors)} of {name} survived SIGKILL, so it is stuck in the kernel."
         raise ModelctlError(message, "See `dmesg` for a GPU or file system fault.", code="stuck")
     if launch and launch.server.image:
-        container.remove_container(launch)
+        with suppress(EngineError):  # its processes have ended, and this only clears their record
+            containers.remove(
+                Engine(launch.argv[0], launch.env), containers.container_in(launch.argv)
+            )
     failure.clear(name)
     gpus.wait_until_released(launch.gpus if launch else [], pids, progress)
 

@@ -7,13 +7,14 @@ import os
 import pickle
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 
 from modelctl.errors import ModelctlError, NotReady
 from modelctl.servers import locks
 from modelctl.servers.definition.launch import Launch
+from modelctl.servers.launch import placement
 from modelctl.servers.live import failure
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.locks import Progress
@@ -29,6 +30,8 @@ class RolledBack(ModelctlError):
 
 @dataclass(frozen=True)
 class Rollback:
+    """The way back from a new launch to the one that it replaces."""
+
     old: Launch
     new: Launch
     saved: Saved | None
@@ -49,8 +52,8 @@ class Rollback:
         return RolledBack("\n".join(told), hint, code=error.code)
 
     @contextmanager
-    def standing_by(self) -> Iterator[None]:
-        """If this command is interrupted or killed inside, another process sees it through."""
+    def standing_by(self, warn: Callable[[str], None]) -> Iterator[None]:
+        """Have another process see it through, should this command be interrupted or killed."""
         reader, writer = os.pipe()
         with os.fdopen(writer, "wb") as pipe:
             with os.fdopen(reader, "rb") as stdin:
@@ -61,6 +64,10 @@ class Rollback:
                 yield
             except ModelctlError:
                 _dismiss(pid)
+                raise
+            except KeyboardInterrupt:
+                old, new = self.old.name, self.new.name
+                warn(f"{old} is down. It comes back as it was, unless {new}'s new launch serves.")
                 raise
             _dismiss(pid)
 
@@ -76,7 +83,7 @@ class Rollback:
             return
         except (StartFailed, NotReady) as error:
             ending = error
-        with self._locked(), locks.reservation(self.old.name):
+        with self._locked(), placement.reserve(self.old):
             if isinstance(ending, StartFailed) and Instance.last(self.new.name) == instance:
                 lifecycle.give_up(self.new.name, _quiet)
             if failure.is_marked(self.new.name) and not Instance.of(self.old.name):

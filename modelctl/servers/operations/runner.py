@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
@@ -11,13 +12,13 @@ from typing import NoReturn
 from modelctl import paths
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.files import write_atomically
+from modelctl.runtimes.base import SECRET_FLAGS_FILE
 from modelctl.servers import gate
 from modelctl.servers.definition import keys
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.launch import environment
 from modelctl.servers.live import failure, log_filter, logfile, neighbours, record
 from modelctl.servers.live.instance import Instance
-from modelctl.servers.operations import container
 from modelctl.supervisors import processes, supervisor_named
 from modelctl.supervisors.base import SUPERVISOR_VARIABLE, Foreground
 from modelctl.supervisors.proc import Process
@@ -52,6 +53,7 @@ def require_stopped(name: str) -> None:
 
 
 def claim(launch: Launch) -> None:
+    """Make this process known as the server's."""
     processes.remember(launch.name, os.getpid())
     failure.clear(launch.name)
 
@@ -64,6 +66,9 @@ def exec_runtime(launch: Launch, *, echo: bool) -> NoReturn:
     secrets = logfile.secrets_of(replace(launch, env=launch.env | of_drop_ins))
     if echo or secrets:  # without `echo`, this process's output is the log already
         _filter_output(secrets, [logfile.path_of(launch.name)] if echo else [])
+    (paths.state_dir(launch.name) / SECRET_FLAGS_FILE).unlink(
+        missing_ok=True
+    )  # an earlier launch's
     for path, text in launch.secret_files.items():
         write_atomically(Path(path), text)
     if launch.gate:
@@ -76,13 +81,26 @@ def exec_runtime(launch: Launch, *, echo: bool) -> NoReturn:
     env = _environ(launch) | {processes.STATE_VARIABLE: str(paths.state_dir(launch.name))}
     if process := Process.of(os.getpid()):
         env |= ProcessGroup(process).mark(supervised=launch.supervisor != Foreground.name)
-    argv = container.client_command(launch, env) if launch.server.image else launch.argv
+    argv = _client_command(launch, env) if launch.server.image else launch.argv
     os.chdir(launch.directory)
     os.execve(argv[0], argv, env)
 
 
+def _client_command(launch: Launch, env: Mapping[str, str]) -> list[str]:
+    """Have an engine's command also pass on the marks and a drop-in's variables in `env`."""
+    from modelctl.servers.launch.container.options import portable
+    from modelctl.supervisors import containers
+    from modelctl.supervisors.engine import Engine
+
+    added = {name: value for name, value in env.items() if name not in launch.env}
+    names = [name for name in added if name.startswith(("MODELCTL_", "SPT_NOENV"))]
+    names += portable(environment.inherited(added))
+    engine, in_unit = Engine(launch.argv[0], launch.env), launch.supervisor == "systemd"
+    return containers.attach(launch.name, launch.argv, engine, names, in_unit=in_unit)
+
+
 def _key_of(launch: Launch) -> str | None:
-    """The key that the runtime will ask for: the launch's own, or else its unit's drop-in's."""
+    """Find the key that the runtime will ask for: the launch's own, or its unit's drop-in's."""
     sees_drop_in = launch.supervisor == "systemd" and not launch.server.image
     unit = keys.cleared(launch.server), os.environ if sees_drop_in else {}
     found = keys.find(launch.server, launch.env).keys or keys.find(*unit).keys

@@ -91,7 +91,7 @@ def test_a_plan_counts_a_neighbour_that_is_loading(cli, launch, stand_in, seven_
 
 def test_a_file_of_secret_flags_goes_with_its_last_use(cli, launch):
     file = paths.state_dir("a") / "secret-flags.yaml"
-    launch("start", "a", "--api-key", "one", "two")
+    launch("start", "a", "--kv-transfer-config", '{"password": "two"}')
     assert "two" in file.read_text()
-    cli("restart", "a", "--api-key", "three", exit=0)
+    cli("restart", "a", "--unset", "kv-transfer-config", exit=0)
     assert not file.exists()

@@ -26,6 +26,16 @@ from modelctl.servers.locks import Progress
 from modelctl.supervisors import containers
 from modelctl.supervisors.engine import Engine, find_engine, is_client_variable
 
+_MISSING = 66
+_FIND = f"""
+import os, sys
+for number, path in enumerate(sys.argv[1:]):
+    if not os.access(path, os.R_OK):
+        sys.stdout.write("\\n%d" % number)
+        sys.exit({_MISSING})
+"""
+_OF_THE_SERVER = ("--name=", "--label=modelctl.", "--interactive")
+
 
 class ImageTarget:
     """The `Target` of a server that has an `image`."""
@@ -51,14 +61,6 @@ class ImageTarget:
         self.environ = self.shell_env | server.env | self._hub_env
         search_paths = {k: v for k, v in self.image.env.items() if k in ("PATH", "PYTHONPATH")}
         self.base_env = search_paths | options.portable(self.shell_env)
-
-    def read_model(self, *, replacing: bool) -> tuple[Checkpoint | None, list[str]]:
-        server = self.on_host
-        if self._is_only_inside(self.server.expanded_model):
-            return None, [f"Only the container has {server.model}, so modelctl cannot read it."]
-        checkpoint = model_files.find_checkpoint(server, self.environ)
-        replacing &= bool(self._hub_mounts) or Path(server.model).exists()  # else it is in a volume
-        return checkpoint, model_files.check_model(server, self.environ, replacing=replacing)
 
     def complete(self, launch: Launch) -> tuple[Launch, list[str]]:
         inside = launch.env | self._hub_env | options.user_variables(self.server, self.engine)
@@ -86,18 +88,6 @@ class ImageTarget:
         )
         return launch, options.user_warnings(self.engine, mounts)
 
-    def try_out(self, launch: Launch, *, replacing: bool, dry_run: bool) -> list[str]:
-        wants_gpus = any("nvidia.com" in w or "--gpus" in w for w in launch.argv)
-        problem = options.toolkit_problem(self.engine) if wants_gpus else None
-        if problem and dry_run:
-            return [f"{problem.message} {problem.hint}"]
-        if problem and _run_trial(launch, "").returncode:  # the engine may know better
-            raise problem
-        unseen = [each for each in self._inputs() if self._is_only_inside(each.path)]
-        if replacing or unseen:
-            _require_startable(launch, unseen, with_import=replacing)
-        return []
-
     def _run_options(self) -> list[str]:
         given = {word.partition("=")[0] for word in self.server.engine_args}
         return [
@@ -120,21 +110,10 @@ class ImageTarget:
             timeout=IMPORT_SECONDS,
         )
 
-    def _inputs(self) -> list[Input]:
-        return model_files.inputs_of(self.server, self.server.env)
-
-    def _is_only_inside(self, path: str) -> bool:
-        """Whether a path can only be in the image or in a volume."""
-        if all(path != each.path for each in self._inputs()):  # a Hub id
-            return False
-        if mount := options.mount_over(self.server, path):
-            return mount.is_volume or not Path(mount.source).exists()
-        return not Path(self.server.working_directory, path).exists()
-
     def _local_inputs(self) -> list[str]:
-        named = (each.path for each in self._inputs())
+        named = (each.path for each in _inputs(self.server))
         unmounted = (path for path in named if not options.mount_over(self.server, path))
-        return [path for path in unmounted if not self._is_only_inside(path)]
+        return [path for path in unmounted if not _is_only_inside(self.server, path)]
 
     def _uses_relative_paths(self) -> bool:
         given = [*self._local_inputs(), self.server.flags.get("download-dir", "/")]
@@ -167,15 +146,45 @@ class ImageTarget:
         ]
 
 
-_MISSING = 66
-_FIND = f"""
-import os, sys
-for number, path in enumerate(sys.argv[1:]):
-    if not os.access(path, os.R_OK):
-        sys.stdout.write("\\n%d" % number)
-        sys.exit({_MISSING})
-"""
-_OF_THE_SERVER = ("--name=", "--label=modelctl.", "--interactive")
+def read_mounted_model(
+    server: Server, environ: Mapping[str, str], *, replacing: bool
+) -> tuple[Checkpoint | None, list[str]]:
+    """Open and check a container's model, as far as the host can see it."""
+    options.require_sources(server)
+    on_host = options.seen_from_host(server)
+    if _is_only_inside(server, server.expanded_model):
+        return None, [f"Only the container has {on_host.model}, so modelctl cannot read it."]
+    cache = options.mount_over(server, environ["HF_HUB_CACHE"])
+    replacing &= not (cache and cache.is_volume) or Path(on_host.model).exists()
+    checkpoint = model_files.find_checkpoint(on_host, environ)
+    return checkpoint, model_files.check_model(on_host, environ, replacing=replacing)
+
+
+def try_container(launch: Launch, *, replacing: bool, dry_run: bool) -> list[str]:
+    """Check that the engine can give a launch its GPUs and files. Returns warnings."""
+    wants_gpus = any("nvidia.com" in word or "--gpus" in word for word in launch.argv)
+    problem = options.toolkit_problem(Engine(launch.argv[0], launch.env)) if wants_gpus else None
+    if problem and dry_run:
+        return [str(problem.problem)]
+    if problem and _run_trial(launch, "").returncode:  # the engine may know better
+        raise problem
+    inputs = _inputs(launch.server)
+    if replacing or any(_is_only_inside(launch.server, each.path) for each in inputs):
+        _require_startable(launch, inputs, with_import=replacing)
+    return []
+
+
+def _inputs(server: Server) -> list[Input]:
+    return model_files.inputs_of(server, server.env)
+
+
+def _is_only_inside(server: Server, path: str) -> bool:
+    """Tell whether a path can only be in the image or in a volume."""
+    if all(path != each.path for each in _inputs(server)):  # a Hub id
+        return False
+    if mount := options.mount_over(server, path):
+        return mount.is_volume or not Path(mount.source).exists()
+    return not Path(server.working_directory, path).exists()
 
 
 def _require_startable(launch: Launch, inputs: list[Input], *, with_import: bool) -> None:

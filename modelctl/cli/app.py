@@ -56,7 +56,7 @@ TAKE_RUNTIME_FLAGS = {"start", "add", "restart", "plan-memory"}
 INTERRUPTED = 130
 
 
-class Command(TyperCommand):
+class VerbCommand(TyperCommand):
     def get_help(self, ctx: object) -> str:
         from modelctl.cli.help import verb_help
 
@@ -96,9 +96,9 @@ def main(argv: list[str] | None = None) -> int:
 def command_of(verb: str) -> TyperCommand:
     app = typer.Typer(add_completion=False)
     settings = {"ignore_unknown_options": verb in TAKE_RUNTIME_FLAGS}
-    app.command(verb, cls=Command, context_settings=settings)(_function_of(verb))
+    app.command(verb, cls=VerbCommand, context_settings=settings)(_function_of(verb))
     command = typer.main.get_command(app)
-    assert isinstance(command, Command)
+    assert isinstance(command, VerbCommand)
     return command
 
 

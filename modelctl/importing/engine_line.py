@@ -10,8 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from modelctl.errors import BadInput
-from modelctl.importing.calls import Call, read_source
-from modelctl.importing.container import Container, first_gpus
+from modelctl.importing.calls import Call, Container, first_gpus, read_source
 from modelctl.importing.unknown import first_unknown
 from modelctl.servers.definition.mounts import Mount
 from modelctl.servers.definition.server import ENGINES, gpu_list

@@ -1,4 +1,4 @@
-"""Finding the launches of vLLM in a source, and choosing one."""
+"""Find the launches of vLLM in a source, and choose one."""
 
 import os
 import re
@@ -6,10 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from modelctl.errors import BadInput
-from modelctl.importing.calls import MAX_CHARACTERS, Call, Reading, read_source
+from modelctl.importing.calls import MAX_CHARACTERS, Call, SourceReading, read_source
 from modelctl.importing.engine_line import container_call
 from modelctl.importing.mistakes import dead_end
-from modelctl.importing.pasted import without_fences, without_prompts
 from modelctl.importing.unknown import first_unknown, require_known
 from modelctl.importing.wrappers import unwrapped
 
@@ -21,10 +20,16 @@ _COMPOSE = re.compile(r"""^[{ \t]*["']?services["']? *:""", re.M)
 _LONE_SERVICE = re.compile(r"(?:[ \t]*(?:#.*)?\n)* *[\w.-]+: *\n")
 _EXPANDED_HEREDOC = re.compile(r"(?m)^[ \t]*(?:sudo )?(?:cat|tee)\b.*<<-? *\w")
 
+_FENCE = re.compile(r"(?m)^[ \t]*```[\w-]*[ \t]*$")
+# As in `$ `, `(env) me@box:~/llm$ ` and `[root@box ~]# `. A bare # begins a comment.
+_PROMPT = re.compile(
+    r"(?m)^(?:\([\w.-]+\) )*(?:[ \t]*\$|(?:[\w.-]+@[\w.-]+:[^$#\n]*|\[\S+@[^]\n]+\])[$#]) "
+)
+
 
 class Search:
     def __init__(self) -> None:
-        self.reading = Reading(self._follow)
+        self.reading = SourceReading(self._follow)
         self._found: list[Call] = []
         self._unreadable: list[str] = []
         self._dead_end: BadInput | None = None
@@ -63,7 +68,7 @@ class Search:
     def _read(self, path: Path | None) -> None:
         from modelctl.importing.compose.services import read_compose
         from modelctl.importing.shell.script import read_script
-        from modelctl.importing.unit.service import file_of, read_unit
+        from modelctl.importing.unit import file_of, read_unit
 
         text = without_fences(read_source(file_of(path) if path else Path("/dev/stdin")))
         here = Call((), str(Path.cwd()), inherited=os.environ)
@@ -154,3 +159,16 @@ def _model_in(call: Call) -> str:
     words = " ".join(call.words[1:])
     named = re.search(r"(?:^(?!-)|--model[= ])([^\s\0]+)", words)
     return named[1] if named else "vLLM"
+
+
+def without_fences(text: str) -> str:
+    """What lies outside the fences becomes empty lines, so that line numbers hold."""
+    parts = _FENCE.split(text)
+    if parts[0].strip():
+        return text
+    return "".join(part if i % 2 else "\n" * part.count("\n") for i, part in enumerate(parts))
+
+
+def without_prompts(text: str) -> str:
+    typed, prompts = _PROMPT.subn("", text)
+    return typed.replace("\\\n> ", "\\\n") if prompts else text

@@ -1,6 +1,7 @@
-"""A Compose project: its YAML, variables, override file and `extends`."""
+"""Load a Compose project: its YAML, override file, `extends`, variables and `.env` files."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,8 @@ from typing import Any
 import yaml
 
 from modelctl.errors import BadInput
-from modelctl.importing.calls import Reading, read_source
-from modelctl.importing.compose.variables import interpolated
+from modelctl.importing.calls import SourceReading, bounded, read_source
+from modelctl.importing.unknown import unknown
 
 Table = dict[str, Any]
 
@@ -17,6 +18,15 @@ MAX_NODES = 100_000
 
 _REPLACED = ("command", "entrypoint", "test")
 _DEFAULT_NAME = re.compile(r"(docker-)?compose\.ya?ml")
+
+_REFERENCE = re.compile(r"\$(?:(\$)|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(\}|:?[-+?])|\{)", re.A)
+_ENTRY = re.compile(
+    r"""(?:export[ \t]+)?([\w.-]+)[ \t]*
+    (?:[=:][ \t]*(?:'((?:\\'|[^'])*)'|"((?:\\.|[^"\\])*)"|(?!['"])([^\n]*))|(?=\n|\Z))""",
+    re.S | re.X,
+)
+_GAP = re.compile(r"(?:\s|#[^\n]*)*")
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\", '"': '"', "$": "$$"}
 
 
 class _Overriding(list[Any]):
@@ -47,7 +57,7 @@ for _tag in ("!reset", "!override"):
 class Project:
     folder: Path
     variables: dict[str, str]
-    reading: Reading
+    reading: SourceReading
 
     def load(self, text: str, path: Path | None) -> Table:
         """With its override file, where Compose would find that by itself."""
@@ -142,3 +152,60 @@ def _merged(base: Any, changes: Any, key: str = "") -> Any:
     if isinstance(changes, list) and key not in _REPLACED:
         return [*listed(base), *changes]
     return changes
+
+
+def interpolated(text: str, variables: Mapping[str, str], reading: SourceReading) -> str:
+    result, position = "", 0
+    while found := _REFERENCE.search(text, position):
+        dollar, bare, braced, operator = found.groups()
+        result += text[position : found.start()]
+        position, name = found.end(), bare or braced
+        if dollar:
+            value = "$"
+        elif bare or operator == "}":
+            value = variables[name] if name in variables else reading.unset(name)
+        else:
+            position = _closing_brace(text, position) + 1
+            source = text[found.start() : position]
+            is_set = bool(variables.get(name)) if ":" in (operator or "") else name in variables
+            if not operator or not source.endswith("}"):
+                value = unknown(f"Compose cannot interpolate {source}")
+            elif is_set == operator.endswith("+"):
+                value = interpolated(text[found.end() : position - 1], variables, reading)
+                if operator.endswith("?"):
+                    value = unknown(f"{source} needs a variable that is not set")
+            else:
+                value = variables[name] if is_set else ""
+        result = bounded(result + value)
+    return result + text[position:]
+
+
+def read_dotenv(path: Path, outer: Mapping[str, str], reading: SourceReading) -> dict[str, str]:
+    """Values may refer to earlier lines, but `outer` comes first."""
+    text, position = read_source(path), 0
+    variables: dict[str, str] = {}
+    while (gap := _GAP.match(text, position)) and gap.end() < len(text):
+        reading.step()
+        if not (entry := _ENTRY.match(text, gap.end())):
+            line = text.count("\n", 0, gap.end()) + 1
+            raise BadInput(f"Line {line} of {path} is not NAME=VALUE, or its quote is not closed.")
+        position = entry.end()
+        name, single, double, bare = entry.groups()
+        if single is not None:
+            variables[name] = single.replace("\\'", "'")
+        elif double is not None or bare is not None:
+            value = re.sub(r"\\(.)", lambda e: _ESCAPES.get(e[1], e[0]), double or "")
+            value = value or (bare or "").partition(" #")[0].rstrip()
+            variables[name] = interpolated(value, {**variables, **outer}, reading)
+        elif name in outer:
+            variables[name] = outer[name]
+    return variables
+
+
+def _closing_brace(text: str, start: int) -> int:
+    depth = 1
+    for brace in re.compile("[{}]").finditer(text, start):
+        depth += 1 if brace[0] == "{" else -1
+        if depth == 0:
+            return brace.start()
+    return len(text)

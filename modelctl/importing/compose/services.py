@@ -7,10 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from modelctl.errors import BadInput
-from modelctl.importing.calls import Call, Reading, read_source
-from modelctl.importing.compose.project import Project, Table, listed, table
-from modelctl.importing.compose.variables import read_dotenv
-from modelctl.importing.container import Container, first_gpus
+from modelctl.importing.calls import Call, Container, SourceReading, first_gpus, read_source
+from modelctl.importing.compose.project import Project, Table, listed, read_dotenv, table
 from modelctl.importing.engine_line import CARRIED, raw_env_file, take_option
 from modelctl.importing.unknown import first_unknown, unknown
 from modelctl.servers.definition.server import gpu_list
@@ -21,7 +19,7 @@ _OPTIONS |= {"mem_limit": "memory", "memswap_limit": "memory-swap", "cpuset": "c
 _OPTIONS |= {"extra_hosts": "add-host", "sysctls": "sysctl", "ulimits": "ulimit"}
 
 
-def read_compose(text: str, path: Path | None, here: Call, reading: Reading) -> None:
+def read_compose(text: str, path: Path | None, here: Call, reading: SourceReading) -> None:
     folder, environ = path.parent if path else Path(here.directory), here.environ
     dotenv = read_dotenv(folder / ".env", environ, reading) if (folder / ".env").is_file() else {}
     project = Project(folder, dotenv | environ, reading)
@@ -42,7 +40,9 @@ def read_compose(text: str, path: Path | None, here: Call, reading: Reading) -> 
         outer = Call((), str(folder), inherited=project.variables, label=str(name), stop=stop)
         outer = outer.written_as(str(definition))
         told = len(reading.warnings), len(reading.left_out)
-        service = Service(project, document, project.expanded(table(definition, name)), outer)
+        service = ComposeService(
+            project, document, project.expanded(table(definition, name)), outer
+        )
         if service.launches():
             service.read_env_files(required=True)
         else:
@@ -50,7 +50,7 @@ def read_compose(text: str, path: Path | None, here: Call, reading: Reading) -> 
             reading.left_out.append(f"the service {name}")
 
 
-class Service:
+class ComposeService:
     def __init__(self, project: Project, document: Table, keys: Table, outer: Call) -> None:
         self.project, self.document, self.outer = project, document, outer
         self.keys = {key: value for key, value in keys.items() if value is not None}

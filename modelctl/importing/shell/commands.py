@@ -1,33 +1,36 @@
-"""What one simple command does to a shell's state."""
+"""Work out what one simple command does to a shell's state, and what a test would answer."""
 
+import operator
 import os
 import re
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 
 from modelctl.importing.calls import Call
-from modelctl.importing.shell import words as typed
-from modelctl.importing.shell.expansion import Variables
+from modelctl.importing.shell.expansion import Variables, split_words
 from modelctl.importing.unknown import first_unknown
 
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.S | re.A)
 DECLARATIONS = ("export", "declare", "typeset", "local", "readonly")
 
+_ORDERINGS = ("eq", "ne", "lt", "le", "gt", "ge")
+
 
 @dataclass
-class State:
+class ShellState:
     variables: Variables
     place: Call
     """The directory, Python environment and container that the next command would have."""
 
     @classmethod
-    def inside(cls, call: Call, variables: Variables) -> "State":
+    def inside(cls, call: Call, variables: Variables) -> "ShellState":
         variables.values |= call.environ | {"PWD": call.directory}
         variables.exported |= call.environ.keys()
         variables.assigned |= call.env.keys()
         return cls(variables, call)
 
-    def copy(self) -> "State":
-        return State(self.variables.copy(), self.place)
+    def copy(self) -> "ShellState":
+        return ShellState(self.variables.copy(), self.place)
 
     def call(self, words: list[str]) -> Call:
         variables = self.variables
@@ -46,7 +49,7 @@ class State:
         variables = self.variables
         old = variables.values.get(name, "") if appends else ""
         if value.startswith("("):
-            items = [item for each in typed.split(value[1:-1]) for item in variables.fields(each)]
+            items = [item for each in split_words(value[1:-1]) for item in variables.fields(each)]
             variables.set(name, [*(old if isinstance(old, list) else filter(None, [old])), *items])
         else:
             variables.set(name, "".join(old) + variables.text(value))
@@ -120,7 +123,7 @@ class State:
             self.variables.values |= {"VIRTUAL_ENV": name, "CONDA_PREFIX": name}
         self.place = replace(self.place, environment=name)
 
-    def merge(self, other: "State", doubt: str) -> None:
+    def merge(self, other: "ShellState", doubt: str) -> None:
         """After two branches, either of which may have run: what they disagree on is `doubt`."""
         ours, theirs = self.variables, other.variables
         for name in [*ours.values, *theirs.values]:
@@ -135,3 +138,37 @@ class State:
         if environments:
             agreed = environments.pop() if len(environments) == 1 else doubt
             self.place = replace(self.place, environment=agreed)
+
+
+def holds(words: list[str], place: Call, *, patterns: bool = False) -> bool | None:
+    for joiners, decisive in ((("||", "-o"), True), (("&&", "-a"), False)):
+        for index, word in enumerate(words[1:-1], 1):
+            if word in joiners:
+                halves = (words[:index], words[index + 1 :])
+                answers = {holds(half, place, patterns=patterns) for half in halves}
+                return (
+                    decisive if decisive in answers else None if None in answers else not decisive
+                )
+    if first_unknown(*words):
+        return None
+    match words:
+        case ["!", _, *_]:
+            return negated(holds(words[1:], place, patterns=patterns))
+        case [] | [_]:
+            return any(words)
+        case ["-n" | "-z" as test, text]:
+            return bool(text) == (test == "-n")
+        case ["-e" | "-f" | "-d" | "-r" | "-s" | "-x", name]:
+            path = place.host_path(name)
+            return bool(name) and os.access(path, os.F_OK) if path else None
+        case [left, "=" | "==" | "!=" as test, right]:
+            return (fnmatchcase(left, right) if patterns else left == right) == (test != "!=")
+        case [left, test, right] if (
+            test[1:] in _ORDERINGS and left.isdecimal() and right.isdecimal()
+        ):
+            return bool(getattr(operator, test[1:])(int(left), int(right)))
+    return None
+
+
+def negated(answer: bool | None) -> bool | None:
+    return None if answer is None else not answer

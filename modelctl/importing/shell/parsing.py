@@ -1,4 +1,4 @@
-"""A script's syntax tree, from tree-sitter's grammar of Bash.
+"""Parse a script with tree-sitter's grammar of Bash, and read the nodes of its tree.
 
 The grammar misreads some valid lines, which must not hide or alter a launch on another. So such
 lines are spelled another way, and the script is parsed again.
@@ -10,9 +10,8 @@ from collections.abc import Iterator
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from modelctl.importing.shell.expansion import PLACEHOLDER
-from modelctl.importing.shell.syntax import is_simple, line_of, text_of, unreadable
-from modelctl.importing.shell.words import end_of_first_line
+from modelctl.errors import BadInput
+from modelctl.importing.shell.expansion import PLACEHOLDER, end_of_first_line
 
 _RESPELLINGS = {
     r"(?<=\s)` *#[^`\n]*`": "",  # how a comment is put inside a continued line
@@ -26,6 +25,8 @@ _EXPENDABLE = re.compile(
 )
 _BRACKETED = re.compile(rb"<\w[^<>\n;|&\"']*(?<! )>")
 _MAX_PASSES = 16
+
+_SIMPLE = ("command", "declaration_command", "unset_command", "test_command", "variable_assignment")
 
 
 def parse(text: str) -> Node:
@@ -87,3 +88,42 @@ def _repaired(source: bytes, row: int) -> bytes | None:
         return None
     lines[row] = parts.expand(rb"\1 $(...)\2")
     return b"\n".join(lines)
+
+
+def is_simple(node: Node) -> bool:
+    return node.type.removesuffix("s") in _SIMPLE
+
+
+def unreadable(node: Node) -> BadInput:
+    hint = "If a shell does accept it, import a copy with just the launch."
+    return BadInput(f"Line {line_of(node)} cannot be read as shell.", hint)
+
+
+def text_of(node: Node) -> str:
+    return (node.text or b"").decode()
+
+
+def line_of(node: Node) -> int:
+    return node.start_point[0] + 1
+
+
+def command_text(node: Node) -> str:
+    """With its redirections, since the grammar files the arguments after one under it."""
+    last, parent = node, node.parent
+    while parent and parent.type in ("list", "pipeline") and last.next_named_sibling is None:
+        last = parent
+        parent = last.parent
+    if parent is None or parent.type != "redirected_statement":
+        return text_of(node)
+    redirections = [child for child in parent.children if child.type == "file_redirect"]
+    return " ".join(map(text_of, [node, *redirections]))
+
+
+def chain_of(node: Node) -> list[tuple[str, Node]]:
+    """The commands of `a && b || c`, each with the operator before it."""
+    links = []
+    while node.type == "list":
+        joiner = next(child.type for child in node.children if not child.is_named)
+        links.append((joiner, node.named_children[-1]))
+        node = node.named_children[0]
+    return [("&&", node), *reversed(links)]

@@ -10,17 +10,15 @@ from functools import partial
 from tree_sitter import Node
 
 from modelctl.errors import BadInput
-from modelctl.importing.calls import Call, Reading, read_source
-from modelctl.importing.shell import words as typed
-from modelctl.importing.shell.commands import ASSIGNMENT, DECLARATIONS, State
-from modelctl.importing.shell.conditions import holds, negated
-from modelctl.importing.shell.expansion import Variables
-from modelctl.importing.shell.parsing import parse
-from modelctl.importing.shell.syntax import (
+from modelctl.importing.calls import Call, SourceReading, read_source
+from modelctl.importing.shell.commands import ASSIGNMENT, DECLARATIONS, ShellState, holds, negated
+from modelctl.importing.shell.expansion import Variables, split_words
+from modelctl.importing.shell.parsing import (
     chain_of,
     command_text,
     is_simple,
     line_of,
+    parse,
     text_of,
     unreadable,
 )
@@ -39,16 +37,20 @@ class _Exit(Exception):
 
 
 def read_script(
-    text: str, call: Call, reading: Reading, arguments: list[str] | None, path: str | None = None
+    text: str,
+    call: Call,
+    reading: SourceReading,
+    arguments: list[str] | None,
+    path: str | None = None,
 ) -> None:
     variables = Variables(reading, {}, set(), arguments=arguments, script=path)
-    Script(reading, State.inside(call.written_as(text), variables)).run(text)
+    Script(reading, ShellState.inside(call.written_as(text), variables)).run(text)
 
 
 @dataclass
 class Script:
-    reading: Reading
-    state: State
+    reading: SourceReading
+    state: ShellState
     functions: dict[str, Node] = field(default_factory=dict)
 
     def run(self, text: str) -> Status:
@@ -167,7 +169,7 @@ class Script:
         return statuses.pop() if len(statuses) == 1 else None
 
     def _command(self, node: Node) -> Status:
-        words, state = typed.split(command_text(node)), self.state
+        words, state = split_words(command_text(node)), self.state
         if words[:1] == ["[["]:
             return holds(list(map(state.variables.text, words[1:-1])), state.place, patterns=True)
         if words and words[0] in DECLARATIONS:

@@ -1,0 +1,331 @@
+"""Read a service unit, or a Podman Quadlet, as the calls that it would make.
+
+The rules are those of systemd.syntax(7), systemd.service(5) and systemd.exec(5).
+"""
+
+import getpass
+import glob
+import os
+import pwd
+import re
+import shlex
+import socket
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from modelctl.errors import BadInput
+from modelctl.importing.calls import Call, SourceReading, bounded, read_source
+from modelctl.importing.shell.expansion import C_ESCAPE, c_unescaped
+from modelctl.importing.unknown import require_known, unknown
+
+Section = dict[str, list[str]]
+
+_READ = ("ExecStart", "Environment", "EnvironmentFile", "UnsetEnvironment", "WorkingDirectory")
+_QUADLET_OPTIONS = {
+    **{"Environment": "env", "EnvironmentFile": "env-file", "PublishPort": "publish"},
+    **{"Volume": "volume", "Mount": "mount", "AddDevice": "device", "Network": "network"},
+    **{"Entrypoint": "entrypoint", "WorkingDir": "workdir", "Ulimit": "ulimit"},
+}
+
+_PART = r""""((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|((?:\\.|[^\s"'\\])+)"""
+_WORD = re.compile(rf"(?:{_PART})++", re.S)
+_REFERENCE = re.compile(r"\$(?:\$|\{([^}:]*)\})")
+_SHELLS_OWN = re.compile(r"(?:--[\w-]+=\$(?!\{\w+\})|\$(?=\{\w+:))\{?([A-Z_]+)\S*")
+_FILE_ENTRY = re.compile(
+    r"""[#;][^\n]*
+    |([^\s=][^=\n]*?)[ \t]*=[ \t]*((?:(?:'[^']*'|"(?:\\.|[^"\\])*")[ \t]*)*)((?:\\.|[^\\\n])*)
+    |[^\n]+""",
+    re.S | re.X,
+)
+
+
+@dataclass(frozen=True)
+class UnitManager:
+    path: Path | None
+    is_system: bool
+    user: str | None
+    """The unit's User=."""
+
+    @property
+    def environ(self) -> dict[str, str]:
+        """What systemd itself sets. A unit sees nothing of the importing shell."""
+        if not self.is_system:
+            name = getpass.getuser()
+            return {"HOME": str(Path.home()), "USER": name, "LOGNAME": name}
+        name = self.user or "root"
+        try:
+            home = (pwd.getpwuid(int(name)) if name.isdecimal() else pwd.getpwnam(name)).pw_dir
+        except (KeyError, ValueError, OverflowError):
+            home = unknown(f"$HOME is the home of {name}, who has no account here")
+        return {"HOME": home, "USER": name, "LOGNAME": name}
+
+    def expanded(self, text: str) -> str:
+        values = self._values
+        missing = "%{} has a value only when systemd runs the unit"
+        return re.sub(
+            "%([%A-Za-z0-9])",
+            lambda found: (
+                values[found[1]] if found[1] in values else unknown(missing.format(found[1]))
+            ),
+            text,
+        )
+
+    @cached_property
+    def _values(self) -> dict[str, str]:
+        host = socket.gethostname()
+        values = {"%": "%", "H": host, "l": host.partition(".")[0], "T": "/tmp", "V": "/var/tmp"}
+        if self.is_system:  # whatever User= says
+            values |= {"h": "/root", "u": "root", "U": "0", "g": "root", "G": "0", "t": "/run"}
+            values |= {"E": "/etc", "C": "/var/cache", "S": "/var/lib", "L": "/var/log"}
+        else:
+            home, uid, env = Path.home(), os.getuid(), os.environ
+            values |= {"h": str(home), "u": getpass.getuser(), "U": str(uid), "G": str(os.getgid())}
+            values["t"] = env.get("XDG_RUNTIME_DIR", f"/run/user/{uid}")
+            values["E"] = env.get("XDG_CONFIG_HOME", f"{home}/.config")
+            values["C"] = env.get("XDG_CACHE_HOME", f"{home}/.cache")
+            values["S"] = env.get("XDG_STATE_HOME", f"{home}/.local/state")
+            values["L"] = f"{values['S']}/log"
+        if self.path:
+            prefix, at, instance = self.path.stem.partition("@")
+            values |= {"n": self.path.name, "N": self.path.stem, "p": prefix, "P": _plain(prefix)}
+            values |= {
+                "j": prefix.rpartition("-")[2],
+                "y": str(self.path),
+                "Y": str(self.path.parent),
+            }
+            if at and not instance:
+                instance = unknown(f"%i needs an instance, as in {prefix}@NAME{self.path.suffix}")
+            values |= {"i": instance, "I": _plain(instance), "f": f"/{_plain(instance or prefix)}"}
+        return values
+
+
+def file_of(path: Path) -> Path:
+    """An instance, such as vllm@qwen.service, is defined by its template."""
+    template = path.with_name(re.sub(r"@.*(?=\.(service|container)$)", "@", path.name or "."))
+    return template if template.exists() and not path.exists() else path
+
+
+def read_unit(text: str, path: Path | None, reading: SourceReading) -> None:
+    sections = _sections([text, *map(read_source, _drop_ins(path))])
+    service = sections.get("Service", {})
+    user, place = service.get("User", [None])[-1], path.parent.parts if path else ()
+    at_boot = sections.get("Install", {}).get("WantedBy", [])
+    manager = UnitManager(
+        path, "user" not in place[-1:] and bool(user or "system" in place[-1:]), user
+    )
+    as_root = manager.is_system or ("user" not in place[-1:] and "multi-user.target" in at_boot)
+    systemctl = "sudo systemctl" if as_root else "systemctl --user"
+    stop = f"{systemctl} disable --now {shlex.quote(path.stem)}.service" if path else None
+    folder = manager.expanded(service.get("WorkingDirectory", [""])[-1].removeprefix("-"))
+    home = manager.environ["HOME"]
+    call = Call(
+        (),
+        home if folder == "~" else folder or ("/" if manager.is_system else home),
+        moved=bool(folder),
+        env=_variables(service, manager, reading),
+        inherited=manager.environ,
+        stop=stop,
+        at_boot=bool(at_boot),
+    )
+    call = _with_key_signs(call, sections, manager)
+    for name, section in sections.items():
+        read = {"Service": _READ, "Container": (*_QUADLET_OPTIONS, "Image", "Exec", "PodmanArgs")}
+        reading.left_out += [
+            f"{key}=" for key in section if key not in read.get(name, ("Description",))
+        ]
+    if "Container" in sections:
+        words = substituted(_podman_run(sections["Container"], manager), call.environ, reading)
+        stop = f"{systemctl} stop {shlex.quote(path.stem)}.service" if path else None
+        directory = str(path.parent) if path else call.directory
+        reading.follow(replace(call, words=tuple(words), directory=directory, stop=stop))
+    for line in service.get("ExecStart", []):
+        for command in filter(None, commands(line)):
+            reading.follow(replace(call, words=tuple(_command(command, manager, call, reading))))
+
+
+def _with_key_signs(call: Call, sections: dict[str, Section], manager: UnitManager) -> Call:
+    """Note the ways in which systemd may give it a key that cannot be read from here."""
+    service, container = sections.get("Service", {}), sections.get("Container", {})
+    given = [*service.items(), *container.items()]
+    lines = [line for key, values in given if key != "UnsetEnvironment" for line in values]
+    credentials = [line for key in service if "Credential" in key for line in service[key]]
+    call = call.written_as("\n".join(lines))
+    for setting in service.get("EnvironmentFile", []):
+        if not glob.glob(pattern := manager.expanded(setting.removeprefix("-"))):  # noqa: PTH207
+            call = call.missing(pattern)
+    return call.given_secrets([*credentials, *container.get("Secret", [])])
+
+
+def _drop_ins(path: Path | None) -> list[Path]:
+    owners = [file_of(path), path] if path else []
+    files = {f.name: f for owner in owners for f in Path(f"{owner}.d").glob("*.conf")}
+    return [files[name] for name in sorted(files)]
+
+
+def _sections(texts: list[str]) -> dict[str, Section]:
+    sections: dict[str, Section] = {}
+    for section, name, value in (each for text in texts for each in directives(text)):
+        if value:
+            sections.setdefault(section, {}).setdefault(name, []).append(value)
+        else:  # An empty value resets the list.
+            sections.get(section, {}).pop(name, None)
+    return sections
+
+
+def _assignments(service: Section, manager: UnitManager, reading: SourceReading) -> Iterator[str]:
+    def ignore(word: str, cause: str) -> None:
+        if named := re.match(r"\w+=", word):
+            reading.warnings.append(f"Environment={named[0]} is left out, as by systemd: {cause}.")
+
+    for line in service.get("Environment", []):
+        counted, ignored = assignments(line)
+        for word in ignored:
+            ignore(word, "its line has a \\ that should be \\\\")
+        for word in counted:
+            if has_bad_specifier(word):
+                ignore(word, "it has a % that should be %%")
+            else:
+                yield manager.expanded(word)
+
+
+def _variables(service: Section, manager: UnitManager, reading: SourceReading) -> dict[str, str]:
+    pairs = (word.partition("=") for word in _assignments(service, manager, reading))
+    variables = {name: value for name, equals, value in pairs if equals and name.isidentifier()}
+    for setting in service.get("EnvironmentFile", []):  # These win, wherever they stand.
+        require_known([pattern := manager.expanded(setting.removeprefix("-"))])
+        found = sorted(glob.glob(pattern))  # noqa: PTH207
+        for file in found or ([] if setting.startswith("-") else [pattern]):
+            variables |= environment_file(read_source(Path(file)))
+    unset = [word for line in service.get("UnsetEnvironment", []) for word in split(line)]
+    return {k: v for k, v in variables.items() if k not in unset and f"{k}={v}" not in unset}
+
+
+def _command(
+    words: list[str], manager: UnitManager, call: Call, reading: SourceReading
+) -> list[str]:
+    first, *arguments = map(manager.expanded, words)
+    program = first.lstrip("@-:+!")
+    prefixes = first.removesuffix(program)
+    arguments = arguments["@" in prefixes :]
+    if ":" not in prefixes:
+        arguments = substituted(arguments, call.environ, reading)
+    return [program, *arguments]
+
+
+def _podman_run(container: Section, manager: UnitManager) -> list[str]:
+    words = ["podman", "run"]
+    for key, option in _QUADLET_OPTIONS.items():
+        for line in container.get(key, []):
+            words += [f"--{option}={v}" for v in (split(line) if key == "Environment" else [line])]
+    for key in ("PodmanArgs", "Image", "Exec"):
+        words += [word for line in container.get(key, []) for word in split(line)]
+    return list(map(manager.expanded, words))
+
+
+def has_bad_specifier(text: str) -> bool:
+    """Such as the %40 of a password in a URL."""
+    return bool(re.search(r"%[0-9ekxzFKOQXZ]", text.replace("%%", "")))
+
+
+def _plain(escaped: str) -> str:
+    return re.sub(r"-|\\x([0-9a-f]{2})", lambda e: chr(int(e[1], 16)) if e[1] else "/", escaped)
+
+
+def directives(text: str) -> Iterator[tuple[str, str, str]]:
+    """Each one's section, name and value."""
+    section = pending = ""
+    for number, line in enumerate([*text.split("\n"), ""], 1):
+        if line.lstrip().startswith(("#", ";")):  # inside a continued line too
+            continue
+        if (len(line) - len(line.rstrip("\\"))) % 2:
+            pending += f"{line[:-1]} "
+            continue
+        line, pending = f"{pending}{line}".strip(), ""
+        name, equals, value = line.partition("=")
+        if line.startswith("-"):
+            message = f"Line {number} begins with a flag, and systemd would ignore it."
+            raise BadInput(message, "The line above must end in \\, with no space after it.")
+        if line.startswith("["):
+            section = line.strip("[]")
+        elif equals:
+            yield section, name.strip(), value.strip()
+
+
+def split(value: str) -> list[str]:
+    """Words without their quotes and escapes."""
+    if _WORD.sub("", value).strip():
+        raise BadInput("A quote in the unit is never closed.")
+    return [
+        "".join(_unescaped("".join(part)) for part in re.findall(_PART, word[0], re.S))
+        for word in _WORD.finditer(value)
+    ]
+
+
+def commands(value: str) -> list[list[str]]:
+    """The commands of an Exec line. A bare ; parts them, and a lone \\; is a semicolon."""
+    found: list[list[str]] = [[]]
+    for typed, word in zip(_WORD.finditer(value), split(value), strict=True):
+        if typed[0] == ";":
+            found.append([])
+        else:
+            found[-1].append(";" if typed[0] == "\\;" else word)
+    return found
+
+
+def assignments(value: str) -> tuple[list[str], list[str]]:
+    """Those of an Environment line that count, and those from an unknown escape on."""
+    words = split(value)
+    for index, typed in enumerate(_WORD.finditer(value)):
+        if "\\" in re.sub(rf"{C_ESCAPE}|\\s", "", typed[0]):
+            return words[:index], words[index:]
+    return words, []
+
+
+def substituted(words: list[str], environ: Mapping[str, str], reading: SourceReading) -> list[str]:
+    """`${NAME}` stays one word. `$NAME` is split, and counts only as a whole word."""
+
+    def value_of(name: str) -> str:
+        return environ[name] if name in environ else reading.unset(name)
+
+    def replacement(found: re.Match[str]) -> str:
+        return "$" if found[1] is None else value_of(found[1])
+
+    result = []
+    for word in words:
+        if word.startswith("$") and word[1:2] not in ("{", "$"):
+            parts = _WORD.finditer(value_of(word[1:]))
+            result += [re.sub(r"\\(.)", r"\1", _unquoted(part[0])) for part in parts]
+        else:
+            result.append(_REFERENCE.sub(replacement, word))
+            if kept := _SHELLS_OWN.fullmatch(word):
+                reading.warnings.append(
+                    f"systemd leaves ${kept[1]} as it stands there: "
+                    "inside a word it expands only ${NAME}, with no default."
+                )
+        bounded(" ".join(result) if "$" in word else "")
+    return result
+
+
+def environment_file(text: str) -> dict[str, str]:
+    """Nothing in it is expanded, and a # after a value is part of the value."""
+    variables = {}
+    for name, quoted, bare in _FILE_ENTRY.findall(
+        re.sub(r"(?m)^[ \t]+(?=[#;\w]+.*=|[#;])", "", text)
+    ):
+        value = "".join(
+            single or re.sub(r'\\(?:\n|([$`"\\]))', r"\1", double)
+            for single, double in re.findall(r"""'([^']*)'|"((?:\\.|[^"\\])*)\"""", quoted, re.S)
+        )
+        if re.fullmatch(r"[A-Za-z_]\w*", name, re.A):
+            variables[name] = value + re.sub(r"\\(?:\n|(.))", r"\1", bare.rstrip())
+    return variables
+
+
+def _unquoted(word: str) -> str:
+    return "".join("".join(part) for part in re.findall(_PART, word, re.S))
+
+
+def _unescaped(text: str) -> str:
+    return c_unescaped(re.sub(r"\\(.)", lambda e: " " if e[1] == "s" else e[0], text))

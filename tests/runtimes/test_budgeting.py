@@ -140,6 +140,12 @@ def test_a_ceiling_that_could_not_act_is_refused(launch, model, settings, reason
     assert reason in uncapped.notes[0]
 
 
+@pytest.mark.parametrize("value", ["auto", " Auto"])
+def test_budgets_act_wherever_vllm_keeps_to_its_python_front_end(launch, model, value):
+    extras = launch(model(), env={"VLLM_USE_RUST_FRONTEND": value})
+    assert PROCESSOR in extras.appended["logits-processors"]
+
+
 def test_a_model_that_could_not_be_read_needs_its_parser_named(launch):
     with pytest.raises(BadInput, match="could not be read"):
         launch(None)

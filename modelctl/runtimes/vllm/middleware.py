@@ -28,7 +28,7 @@ def allowed_origins(flags: Flags) -> list[str]:
 
 def uses_rust_front_end(environ: Mapping[str, str]) -> bool:
     """Whether vLLM serves HTTP from Rust. Under `auto` it sees our plugins and keeps to Python."""
-    return environ.get("VLLM_USE_RUST_FRONTEND", "0") not in ("0", "auto")
+    return environ.get("VLLM_USE_RUST_FRONTEND", "0").strip().lower() not in ("0", "auto")
 
 
 def opening(environ: Mapping[str, str], *, plain: bool, keyed: bool) -> Problem | None:

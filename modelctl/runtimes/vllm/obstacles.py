@@ -12,6 +12,7 @@ from modelctl.runtimes.install import Install
 from modelctl.runtimes.reasoning import ReasoningSetup, json_flag
 from modelctl.runtimes.vllm import abilities
 from modelctl.runtimes.vllm.flag_table import TESTED_VERSION
+from modelctl.runtimes.vllm.middleware import uses_rust_front_end
 
 V2_VARIABLE = "VLLM_USE_V2_MODEL_RUNNER"
 
@@ -29,7 +30,7 @@ def to_any_budget(
     """Find what would keep both kernels from enforcing a budget."""
     if not abilities.BUDGET.of(install):
         return obstacle(f"vLLM {install.version} has no thinking budget", _UPGRADE)
-    if environ.get("VLLM_USE_RUST_FRONTEND", "0") != "0":
+    if uses_rust_front_end(environ):
         return obstacle("the Rust front end runs no Python hooks", "Unset VLLM_USE_RUST_FRONTEND")
     if setup.diffuses:
         return obstacle(

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
@@ -45,12 +46,16 @@ def as_environment(profile: Profile) -> dict[str, str]:
     return {CONTENT_VARIABLE: json.dumps(asdict(profile), separators=(",", ":"))}
 
 
+def profile_in(environment: Mapping[str, str]) -> Profile | None:
+    """The profile that a launch's environment hands to its server."""
+    content = environment.get(CONTENT_VARIABLE)
+    return schema.restore(Profile, json.loads(content)) if content else None
+
+
 @cache
 def profile_in_force() -> Profile:
     """The profile that modelctl handed to this server, or that a hand-run `vllm serve` names."""
-    if content := os.environ.get(CONTENT_VARIABLE):
-        return schema.restore(Profile, json.loads(content))
-    return load_profile(os.environ.get(NAME_VARIABLE) or DEFAULT_PROFILE)
+    return profile_in(os.environ) or load_profile(os.environ.get(NAME_VARIABLE) or DEFAULT_PROFILE)
 
 
 def _read(file: Path) -> str:

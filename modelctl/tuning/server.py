@@ -1,6 +1,5 @@
 """Find out what a run needs to know about its server."""
 
-import json
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import Any
 
 from modelctl import paths
 from modelctl.budget.policy import UNLIMITED, Ask, Profile, resolve
-from modelctl.budget.profiles import CONTENT_VARIABLE
+from modelctl.budget.profiles import profile_in
 from modelctl.budget.report import read_report
 from modelctl.errors import BadInput, NotReady
 from modelctl.servers.definition.launch import Launch
@@ -52,13 +51,13 @@ def tuned_server(name: str) -> TunedServer:
         raise NotReady(f"{name} is {status.state}, and tune needs it ready.", hint)
     in_effect = settings_in_effect(launch)
     context = status.context or in_effect.context
-    if launch.server.runtime != "vllm" or not context:
+    if not launch.runtime.gives_token_ids or not context:
         message = f"tune needs vLLM's token ids and a budget for each request, and {name} has none."
         raise BadInput(message, "Serve the model with vLLM to tune it.", code="unsupported")
     started = time.time() - (status.uptime or 0)
     report = read_report(paths.state_dir(name), since=started)
     markers = report.markers if report else None
-    profile = Profile(**json.loads(launch.env.get(CONTENT_VARIABLE, '{"name": "open"}')))
+    profile = profile_in(launch.env) or Profile("open")
     defaults = in_effect.sampling_defaults or {}
     files = sorted(_local_files(launch))
     identity = digest(

@@ -5,7 +5,7 @@ import typer
 from modelctl.cli import options, server_line
 from modelctl.cli.key_choice import KeyChoice
 from modelctl.cli.narration import Narrator
-from modelctl.cli.settings import Settings, with_settings
+from modelctl.cli.settings import ServerOptions, with_settings
 from modelctl.servers.definition import store
 from modelctl.servers.definition.edits import Edits
 from modelctl.servers.operations import starting
@@ -17,7 +17,7 @@ def command(
     words: server_line.Words = None,
     *,
     name: server_line.Name = None,
-    settings: Settings,
+    settings: ServerOptions,
     new_api_key: options.NewApiKey = False,
     runtime: server_line.RuntimeName = None,
     force: Annotated[

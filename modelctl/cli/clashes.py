@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 
 from modelctl.cli import output
-from modelctl.cli.settings import Settings
+from modelctl.cli.settings import ServerOptions
 from modelctl.errors import BadInput
 from modelctl.runtimes.flags import Flags
 from modelctl.servers.definition.mounts import Mount
 from modelctl.servers.definition.server import Server
 
 
-def check(settings: Settings, flags: Flags, saved: Server | None) -> None:
+def check(settings: ServerOptions, flags: Flags, saved: Server | None) -> None:
     """Refuse a line that contradicts itself, and warn of a part that has no effect."""
     variables = [text.partition("=")[0] for text in settings.env or []]
     if settings.gpus is not None and "CUDA_VISIBLE_DEVICES" in variables:
@@ -37,7 +37,7 @@ def check(settings: Settings, flags: Flags, saved: Server | None) -> None:
         output.warn(remark)
 
 
-def _moot(settings: Settings, flags: Flags, saved: Server | None) -> Iterator[str]:
+def _moot(settings: ServerOptions, flags: Flags, saved: Server | None) -> Iterator[str]:
     unset = {setting.lstrip("-") for setting in settings.unset or []}
     kept = {
         name: value for name, value in (saved.flags if saved else {}).items() if name not in unset

@@ -5,7 +5,7 @@ import typer
 from modelctl.cli import options, server_line
 from modelctl.cli.key_choice import KeyChoice
 from modelctl.cli.narration import Narrator, drain_options
-from modelctl.cli.settings import Settings, with_settings
+from modelctl.cli.settings import ServerOptions, with_settings
 from modelctl.servers.definition.edits import Edits
 from modelctl.servers.operations import starting
 from modelctl.servers.operations.reporter import Outcome
@@ -21,7 +21,7 @@ def command(
     ] = None,
     *,
     model: Annotated[str | None, typer.Option(metavar="MODEL", help="Serve another model.")] = None,
-    settings: Settings,
+    settings: ServerOptions,
     new_api_key: options.NewApiKey = False,
     wait: options.Wait = False,
     timeout: options.Timeout = None,

@@ -8,7 +8,7 @@ import typer
 
 from modelctl.cli import clashes
 from modelctl.cli.runtime_line import first_saved, install_for, read
-from modelctl.cli.settings import Settings
+from modelctl.cli.settings import ServerOptions
 from modelctl.errors import BadInput
 from modelctl.runtimes import RUNTIMES, runtime_named
 from modelctl.runtimes.flags import Flags
@@ -32,7 +32,7 @@ RuntimeName = Annotated[
 
 
 def request_from(
-    words: list[str], name: str | None, runtime: str | None, settings: Settings
+    words: list[str], name: str | None, runtime: str | None, settings: ServerOptions
 ) -> StartRequest:
     """What a line of `start` or `add` asks for."""
     if runtime not in (None, *RUNTIMES):
@@ -49,7 +49,7 @@ def request_from(
     return StartRequest(name, settings.edits(flags, model=model, runtime=parser.name))
 
 
-def changes_from(words: list[str], settings: Settings) -> tuple[str, Flags]:
+def changes_from(words: list[str], settings: ServerOptions) -> tuple[str, Flags]:
     """The server that a line of `restart` names, and the flags to change."""
     saved = first_saved([*words[:1], *reversed(words), *store.names()[:1]])
     parser = runtime_named(saved.runtime if saved else RUNTIMES[0])

@@ -26,8 +26,8 @@ def _switch(name: str, meaning: str) -> Any:
 
 
 @dataclass
-class Settings:
-    """None is an option that was not given."""
+class ServerOptions:
+    """The options that describe a server. None is one that was not given."""
 
     port: Annotated[
         int | None, _valued("--port", "PORT", "By default the first free one from 8000.")
@@ -102,11 +102,11 @@ class Settings:
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer one option for each field, where the command takes `settings`."""
     own = inspect.signature(command).parameters
-    options = inspect.signature(Settings).parameters
+    options = inspect.signature(ServerOptions).parameters
 
     @functools.wraps(command)
     def collecting(**given: Any) -> None:
-        settings = Settings(**{name: given.pop(name) for name in options if name in given})
+        settings = ServerOptions(**{name: given.pop(name) for name in options if name in given})
         command(settings=settings, **given)
 
     spliced = [

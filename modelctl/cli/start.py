@@ -5,7 +5,7 @@ import typer
 from modelctl.cli import options, output, server_line
 from modelctl.cli.key_choice import KeyChoice
 from modelctl.cli.narration import Narrator, drain_options
-from modelctl.cli.settings import Settings, with_settings
+from modelctl.cli.settings import ServerOptions, with_settings
 from modelctl.errors import BadInput
 from modelctl.servers.definition import store
 from modelctl.servers.definition.edits import Edits
@@ -18,7 +18,7 @@ def command(
     words: server_line.Words = None,
     *,
     name: server_line.Name = None,
-    settings: Settings,
+    settings: ServerOptions,
     new_api_key: options.NewApiKey = False,
     runtime: server_line.RuntimeName = None,
     replace: Annotated[

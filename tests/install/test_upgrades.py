@@ -7,8 +7,8 @@ import httpx
 import pytest
 
 from tests.install.installers import build_wheel, copy_of_checkout, with_uv
-from tests.operations.served import Served
-from tests.operations.stand_in import StandIn
+from tests.servers.operations.served import Served
+from tests.servers.operations.stand_in import StandIn
 from tests.support.processes import wait_until
 from tests.support.stock_vllm import VLLM
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.operations.stand_in import StandIn
+from tests.servers.operations.stand_in import StandIn
 
 pytestmark = pytest.mark.slow
 

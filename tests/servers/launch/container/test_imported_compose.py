@@ -4,7 +4,7 @@ import httpx
 import pytest
 import yaml
 
-from tests.containers.test_container_lifecycle import IMAGE, make_image
+from tests.servers.launch.container.test_container_lifecycle import IMAGE, make_image
 from tests.support.engines import mount_options
 from tests.support.processes import free_port
 

@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.operations.stand_in import StandIn
+from tests.servers.operations.stand_in import StandIn
 
 
 @pytest.fixture(

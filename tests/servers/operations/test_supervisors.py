@@ -3,8 +3,8 @@
 import httpx
 import pytest
 
-from tests.operations.served import KEY, frozen
-from tests.operations.stand_in import StandIn
+from tests.servers.operations.served import KEY, frozen
+from tests.servers.operations.stand_in import StandIn
 from tests.support.processes import is_alive, wait_until
 
 pytestmark = pytest.mark.slow

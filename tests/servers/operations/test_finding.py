@@ -15,7 +15,7 @@ from modelctl.servers.live.instance import Instance
 from modelctl.supervisors.proc import Process
 from modelctl.supervisors.processes import ProcessGroup
 from tests.cli.stand_in import launch_at
-from tests.operations.served import KEY
+from tests.servers.operations.served import KEY
 from tests.support.processes import is_alive, wait_until
 
 pytestmark = pytest.mark.slow

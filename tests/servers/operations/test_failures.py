@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from tests.operations.served import Served
+from tests.servers.operations.served import Served
 from tests.support.processes import wait_until
 
 pytestmark = pytest.mark.vllm

@@ -14,7 +14,7 @@ from modelctl.runtimes.vllm.arguments import to_config, to_words
 from modelctl.servers.live import failure, log_filter, logfile
 from tests.cli.stand_in import launch_at
 from tests.conftest import require_vllm
-from tests.operations.stand_in import StandIn
+from tests.servers.operations.stand_in import StandIn
 
 HIDING_PLACES = [
     ("--otlp-traces-endpoint", "http://user:hush@collector:4317"),

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from tests.operations.served import Served
+from tests.servers.operations.served import Served
 from tests.support.engines import mount_options
 from tests.support.processes import is_alive, wait_until
 

@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from tests.cli.json_keys import assert_documented
-from tests.operations.served import KEY, OTHER_KEY, Served, frozen
+from tests.servers.operations.served import KEY, OTHER_KEY, Served, frozen
 from tests.support.processes import is_alive, wait_until
 
 pytestmark = pytest.mark.vllm

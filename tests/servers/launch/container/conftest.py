@@ -3,7 +3,6 @@ from contextlib import ExitStack
 import pytest
 
 from tests.conftest import missing
-from tests.servers.conftest import model, stand_in  # noqa: F401 (fixtures)
 from tests.support.engines import Podman
 from tests.support.systemd import Unavailable
 

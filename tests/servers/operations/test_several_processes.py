@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.operations.served import Served
+from tests.servers.operations.served import Served
 from tests.servers.responses.served import COMPLETIONS, harness
 from tests.support.processes import free_port, is_alive, wait_until
 

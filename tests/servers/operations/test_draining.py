@@ -6,7 +6,7 @@ import pytest
 from modelctl import client
 from modelctl.servers.live.status import Depth, observe
 from modelctl.servers.operations import guard
-from tests.operations.served import frozen
+from tests.servers.operations.served import frozen
 from tests.support.processes import wait_until
 
 pytestmark = pytest.mark.slow

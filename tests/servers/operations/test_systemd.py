@@ -8,8 +8,8 @@ import pytest
 
 from modelctl import paths
 from modelctl.supervisors import ServerService, systemd
-from tests.operations.served import KEY
-from tests.operations.stand_in import StandIn
+from tests.servers.operations.served import KEY
+from tests.servers.operations.stand_in import StandIn
 from tests.support.processes import wait_until
 from tests.support.systemd import unit
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.operations.served import KEY, OTHER_KEY
-from tests.operations.stand_in import StandIn
+from tests.servers.operations.served import KEY, OTHER_KEY
+from tests.servers.operations.stand_in import StandIn
 
 pytestmark = pytest.mark.slow
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import starlette
 
-from tests.operations.served import Served
 from tests.servers.conftest import CONFIG
+from tests.servers.operations.served import Served
 from tests.support.environments import as_virtual_environment
 from tests.support.processes import wait_until
 
-SCRIPT = Path(__file__).parents[1] / "support/gated_vllm.py"
+SCRIPT = Path(__file__).parents[2] / "support/gated_vllm.py"
 
 
 class StandIn(Served):

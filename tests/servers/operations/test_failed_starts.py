@@ -6,7 +6,7 @@ from contextlib import suppress
 import httpx
 import pytest
 
-from tests.operations.served import Served
+from tests.servers.operations.served import Served
 from tests.support.processes import free_port, is_alive, wait_until
 
 pytestmark = pytest.mark.slow

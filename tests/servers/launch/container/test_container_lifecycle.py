@@ -6,13 +6,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.operations.served import Served
+from tests.servers.operations.served import Served
 from tests.support.engines import mount_options, stand_in_files
 from tests.support.processes import is_alive, wait_until
 
 pytestmark = pytest.mark.slow
 
-SCRIPT = Path(__file__).parents[1].joinpath("servers/stand_in.py").read_text()
+SCRIPT = Path(__file__).parents[2].joinpath("stand_in.py").read_text()
 IMAGE = "localhost/served:1"
 
 

@@ -9,7 +9,7 @@ from zlib import crc32
 
 import pytest
 
-from tests.operations.served import KEY
+from tests.servers.operations.served import KEY
 from tests.support.processes import is_alive
 
 pytestmark = pytest.mark.slow
@@ -37,7 +37,7 @@ def inherited(server):
     argv = [executable, "serve", model, "--host", "127.0.0.1", "--port", str(server.port)]
     argv += [word for name, [value] in flags.items() for word in (f"--{name}", value)]
     env = {"VLLM_API_KEY": KEY, "MODELCTL_GATE": str(gate), "MODELCTL_RECORD_DIR": str(state)}
-    env["PYTHONPATH"] = str(Path(__file__).parents[2])
+    env["PYTHONPATH"] = str(Path(__file__).parents[3])
     definition = {
         **{"name": "s", "model": model, "runtime": "vllm", "port": server.port, "profile": "open"},
         **{"gpus": None, "emulate": True, "executable": executable, "directory": None, "env": {}},

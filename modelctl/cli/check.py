@@ -9,16 +9,16 @@ from rich.text import Text
 from modelctl.cli import output
 from modelctl.cli.options import Json, Name
 from modelctl.errors import Exit
-from modelctl.servers.checks.probe import Outcome, Result
-from modelctl.servers.checks.ramp import Step
-from modelctl.servers.checks.run import Report, check
+from modelctl.servers.checks.probe import LayerOutcome, LayerResult
+from modelctl.servers.checks.ramp import RampStep
+from modelctl.servers.checks.run import CheckReport, check
 from modelctl.servers.definition import store
 
 COLOURS = {
-    Result.PASSED: "green",
-    Result.FAILED: "bold red",
-    Result.INCONCLUSIVE: "yellow",
-    Result.SKIPPED: "dim",
+    LayerResult.PASSED: "green",
+    LayerResult.FAILED: "bold red",
+    LayerResult.INCONCLUSIVE: "yellow",
+    LayerResult.SKIPPED: "dim",
 }
 RAMP_COLUMNS = (
     *("prompt", "at once", "first token", "tokens/s", "visible/s"),
@@ -45,10 +45,10 @@ def command(
     with output.progress() as announce:
         report = check(name, load=load, timeout=timeout, announce=announce)
     output.report(report.as_json(), lambda: _show(report), as_json=as_json)
-    return Exit.PROBLEM_FOUND if report.result is Result.FAILED else Exit.DONE
+    return Exit.PROBLEM_FOUND if report.result is LayerResult.FAILED else Exit.DONE
 
 
-def _show(report: Report) -> None:
+def _show(report: CheckReport) -> None:
     table = Table.grid(padding=(0, 2))
     table.add_column(no_wrap=True, style="bold")
     table.add_column(no_wrap=True)
@@ -67,24 +67,24 @@ def _show(report: Report) -> None:
         output.warn(warning)
 
 
-def _details(outcome: Outcome) -> Text:
+def _details(outcome: LayerOutcome) -> Text:
     text = Text(outcome.detail)
     for name, value in outcome.facts.items():
         text.append(f"\n{name}: ", "dim").append(value)
     return text
 
 
-def _conclusion(report: Report) -> str:
+def _conclusion(report: CheckReport) -> str:
     layers = [name for name, outcome in report.layers.items() if outcome.result is report.result]
-    if report.result is Result.FAILED:
+    if report.result is LayerResult.FAILED:
         rest = f" Not run: {', '.join(report.not_run)}." if report.not_run else ""
         return f"{report.name} failed at {layers[0]}.{rest}\n{report.layers[layers[0]].fix}"
-    if report.result is Result.INCONCLUSIVE:
+    if report.result is LayerResult.INCONCLUSIVE:
         return f"Nothing failed, but {report.name} is not proved for: {', '.join(layers)}."
     return f"{report.name} passed."
 
 
-def _ramp(steps: list[Step]) -> Table:
+def _ramp(steps: list[RampStep]) -> Table:
     table = Table(box=None, pad_edge=False)
     for title in RAMP_COLUMNS:
         table.add_column(title, justify="right")

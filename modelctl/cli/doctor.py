@@ -1,3 +1,5 @@
+"""The `doctor` verb."""
+
 from typing import Annotated
 
 import typer

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -68,22 +69,22 @@ def command(
 
 
 def _open_run(name: str, *, router: bool) -> AbstractContextManager[HarnessRun]:
-    address = presence.address()
-    if address is None and router:
+    routers = presence.client()
+    if routers is None and router:
         raise NotReady("The router is not running.", "modelctl router start")
     entries = catalog.read_all()
     entry = entries.get(name)
     if router and entry is None:
         raise NotReady(f"The router does not serve {name}.", f"modelctl status {name}")
-    url, routers_key = address or (None, None)
+    routers_key = routers.key if routers else None
     own_keys = entry.keys if entry else []
     keys = frozenset(filter(None, [*own_keys, routers_key]))
-    if not (url and entry and (router or entry.on_demand)):
+    if not (routers and entry and (router or entry.on_demand)):
         return direct_run(name, frozenset([name, *(entry.models if entry else [])]), keys)
     models = frozenset(model for each in entries.values() for model in (each.name, *each.models))
     # The server's own key opens less than the router's does.
     key = next(iter(own_keys), routers_key)
-    return routed_run(store.load(name), Destination(url, key, models, keys))
+    return routed_run(store.load(name), Destination(replace(routers, key=key), models, keys))
 
 
 def _split(words: list[str]) -> tuple[str | None, list[str]]:
@@ -125,7 +126,7 @@ class _EarlyWarning:
         with suppress(ModelctlError, OSError):  # A warning is not worth leaving the harness alone.
             if cause := cause_so_far(self._run):
                 so_far = f"{tally.problems:,} of {counted(tally.total, 'response')} so far"
-                output.warn(f"{so_far} cannot be scored. {cause.evidence} {cause.fix}")
+                output.warn(f"{so_far} cannot be scored. {cause}")
 
 
 def _show_report(report: RunReport) -> None:
@@ -152,8 +153,8 @@ def _show_report(report: RunReport) -> None:
         output.warn(warning)
     _say(Text(_verdict(report), "bold red" if report.exit else "bold green"))
     if report.cause:
-        _say(Text(f"{'Likeliest cause: ' * report.judged}{report.cause.evidence}"))
-        _say(Text(report.cause.fix, "cyan"))
+        _say(Text(f"{'Likeliest cause: ' * report.judged}{report.cause.message}"))
+        _say(Text(report.cause.hint or "", "cyan"))
 
 
 def _verdict(report: RunReport) -> str:

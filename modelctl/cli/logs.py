@@ -1,3 +1,5 @@
+"""The `logs` verb."""
+
 import sys
 from pathlib import Path
 from typing import Annotated

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from modelctl import paths
-from modelctl.client import Endpoint
+from modelctl.client import Client, Endpoint
 from modelctl.files import open_deleted, private_dir, write_atomically
 from modelctl.plugin.gate_files import TOKEN_HEADER
 from modelctl.supervisors import proc
@@ -66,10 +66,10 @@ def last() -> Presence | None:
     return noted if noted and noted.process.alive else _held_copy() or noted
 
 
-def address() -> tuple[str, str | None] | None:
-    """The running router's URL and key."""
+def client() -> Client | None:
+    """Return a client of the running router, with its key."""
     found = running()
-    return (found.endpoint.url, found.settings["api_key"]) if found else None
+    return Client(found.endpoint, found.settings["api_key"]) if found else None
 
 
 def announce(process: Process, supervisor: str, settings: "Settings", token: str) -> None:

@@ -7,11 +7,11 @@ from modelctl.records.endings import COMPLETE, CUT_BY_A_LIMIT
 from modelctl.records.engine_settings import EngineSettings
 from modelctl.servers.checks.probe import (
     QUESTION,
-    Failure,
-    Outcome,
+    HttpFailure,
+    LayerFailed,
+    LayerOutcome,
     Probe,
-    Refused,
-    Result,
+    failed,
     inconclusive,
     passed,
 )
@@ -22,7 +22,8 @@ SHORT_TOKENS = 8
 RAW_TOKENS = 24
 
 
-def settings(probe: Probe) -> Outcome:
+def settings(probe: Probe) -> LayerOutcome:
+    """CheckReport the settings in force, which may not be those typed, and see that they agree."""
     server = probe.server
     facts = {"context": f"{server.context:,} tokens" if server.context else "unknown"}
     try:
@@ -32,17 +33,17 @@ def settings(probe: Probe) -> Outcome:
         else:
             facts |= _recorded_facts(probe)
             outcome = _coherence(probe)
-    except Failure as failure:
-        outcome = failure.outcome
+    except LayerFailed as failure:
+        outcome = failed(failure.problem)
     return replace(outcome, facts=facts)
 
 
 def _prompt_ending(probe: Probe) -> str:
     try:
         return probe.prompt_ending()
-    except Refused as refusal:
+    except HttpFailure as refusal:
         fix = "Give the model's chat template with --chat-template."
-        raise Failure(f"A chat cannot be rendered. {refusal.outcome.detail}", fix) from None
+        raise LayerFailed(f"A chat cannot be rendered. {refusal.message}", fix) from None
 
 
 def _recorded_facts(probe: Probe) -> dict[str, str]:
@@ -59,22 +60,22 @@ def _recorded_facts(probe: Probe) -> dict[str, str]:
     }
 
 
-def _coherence(probe: Probe) -> Outcome:
+def _coherence(probe: Probe) -> LayerOutcome:
     server, asked = probe.server, probe.launch.flags.get("max-model-len", -1)
     if asked not in (-1, server.context):
         detail = f"The context is {server.context}, though --max-model-len asked for {asked}."
-        return Outcome(Result.FAILED, detail, f"modelctl restart {probe.launch.name}")
+        raise LayerFailed(detail, f"modelctl restart {probe.launch.name}")
     turn_end = _turn_end(probe)
     if not server.eos_ids or _lacks_eos(probe, turn_end):
         ending = quoted(probe.detokenize(turn_end))
         detail = f"The template ends a turn with {ending}, which holds no EOS id: replies run on."
         fix = "Use the model's own template, or add the id to its generation_config.json."
-        return Outcome(Result.FAILED, detail, fix)
+        raise LayerFailed(detail, fix)
     return passed(" ".join(_cautions(server)) or "They agree with each other and with the launch.")
 
 
 def _turn_end(probe: Probe) -> list[int]:
-    """The tokens that the template puts after an answer."""
+    """Return the tokens that the template puts after an answer."""
     chat = [{"role": "user", "content": QUESTION}, {"role": "assistant", "content": ANSWER}]
     rendered = probe.detokenize(probe.tokenize(messages=chat, add_generation_prompt=False))
     ending = rendered.rpartition(ANSWER)[2]
@@ -97,24 +98,24 @@ def _cautions(server: EngineSettings) -> list[str]:
     return cautions
 
 
-def short_request(probe: Probe) -> Outcome:
+def short_request(probe: Probe) -> LayerOutcome:
     reply = probe.ask(QUESTION, max_tokens=SHORT_TOKENS)
     verdict, tokens = reply.verdict, reply.choice.output_tokens or 0
     if verdict.ending not in COMPLETE | CUT_BY_A_LIMIT:
-        raise Failure(f"It ended as {verdict.ending}: {verdict.evidence}.", probe.logs)
+        raise LayerFailed(f"It ended as {verdict.ending}: {verdict.evidence}.", probe.logs)
     if not 0 < tokens <= SHORT_TOKENS:
-        raise Failure(f"It wrote {tokens} tokens when allowed {SHORT_TOKENS}.", probe.logs)
+        raise LayerFailed(f"It wrote {tokens} tokens when allowed {SHORT_TOKENS}.", probe.logs)
     return passed(f"{counted(tokens, 'token')} in {reply.seconds:.2f} s.")
 
 
-def raw_output(probe: Probe) -> Outcome:
+def raw_output(probe: Probe) -> LayerOutcome:
     token_ids = probe.ask(QUESTION, max_tokens=RAW_TOKENS).token_ids
     if not token_ids:
         return inconclusive("The server does not return token ids.")
     raw = probe.detokenize(token_ids)
     if set(token_ids) == {0} and len(token_ids) > 1:
         fix = "Try another --dtype, --kv-cache-dtype or quantization."
-        raise Failure(f"It wrote only token 0, as it does on NaN logits: {quoted(raw)}", fix)
+        raise LayerFailed(f"It wrote only token 0, as it does on NaN logits: {quoted(raw)}", fix)
     stuck = len(token_ids) == RAW_TOKENS and len(set(token_ids)) <= 2
     if stuck or len(token_ids) == 1 or "\ufffd" in raw.rstrip("\ufffd"):
         return inconclusive(f"It wrote no sensible text: {quoted(raw, 100)}")

@@ -16,7 +16,7 @@ from modelctl.runtimes import runtime_named
 from modelctl.runtimes.install import Install, find_install
 from modelctl.runtimes.toolchain import missing_tools
 from modelctl.runtimes.vllm.abilities import has_v2_processors
-from modelctl.runtimes.vllm.flag_table import TESTED_RELEASE, TESTED_VERSION
+from modelctl.runtimes.vllm.flag_table import TESTED_VERSION
 from modelctl.runtimes.vllm.middleware import AUTHENTICATE
 from modelctl.servers.definition import keys, store
 from modelctl.servers.definition.server import ENGINES, Server
@@ -46,11 +46,20 @@ import modelctl_kernels.launcher
 """
 
 
+Level = Literal["ok", "warning", "problem"]
+
+
 class Finding(NamedTuple):
+    """One line of `doctor`'s report."""
+
     check: str
-    level: Literal["ok", "warning", "problem"]
+    level: Level
     detail: str
     fix: str | None = None
+
+    @classmethod
+    def of(cls, check: str, problem: Problem, level: Level = "problem") -> "Finding":
+        return cls(check, level, problem.message, problem.hint)
 
 
 def examine(executable: str | None, progress: Progress) -> Iterator[Finding]:
@@ -59,7 +68,7 @@ def examine(executable: str | None, progress: Progress) -> Iterator[Finding]:
         try:
             servers.append(store.load(name))
         except ModelctlError as error:
-            yield Finding("server file", "problem", error.message, error.hint)
+            yield Finding.of("server file", error.problem)
     yield from _user_manager()
     yield from _driver(servers)
     native = [server for server in servers if not server.image]
@@ -100,7 +109,7 @@ def _driver(servers: list[Server]) -> Iterator[Finding]:
 
 def _unless_emulated(servers: list[Server], check: str, fault: BadInput) -> Finding:
     all_emulated = bool(servers) and all(server.emulate for server in servers)
-    return Finding(check, "warning" if all_emulated else "problem", fault.message, fault.hint)
+    return Finding.of(check, fault.problem, "warning" if all_emulated else "problem")
 
 
 def _runtimes(
@@ -112,22 +121,20 @@ def _runtimes(
         try:
             install = find_install(runtime, named)
         except ModelctlError as error:
-            yield Finding(title, "problem", error.message, error.hint)
+            yield Finding.of(title, error.problem)
             continue
         users = [s for s in servers if (s.runtime, s.executable) == (runtime, named)]
         environs = [os.environ | server.env for server in users] or [dict(os.environ)]
         if fault := next(filter(None, (too_old(install, env) for env in environs)), None):
             yield _unless_emulated(users, "CUDA", fault)
         found = f"{install.version} at {install.executable}"
-        if runtime != "vllm":
-            yield Finding(title, "ok", found)
-            continue
-        if install.release[:2] == TESTED_RELEASE:
+        if runtime_named(runtime).tested_release in (None, install.release[:2]):
             yield Finding(title, "ok", found)
         else:
             yield Finding(title, "warning", f"{found}. modelctl is tested with {TESTED_VERSION}.")
-        progress(f"Loading the plugin into {install.python}")
-        yield _plugin(install)
+        if runtime_named(runtime).runs_plugin:
+            progress(f"Loading the plugin into {install.python}")
+            yield _plugin(install)
 
 
 def _plugin(install: Install) -> Finding:
@@ -153,7 +160,7 @@ def _plugin(install: Install) -> Finding:
 
 
 def _build_tools(servers: list[Server], executable: str | None) -> list[Finding]:
-    """In each server's own environment. An emulated one compiles nothing."""
+    """Look for compilers in each server's own environment. An emulated one compiles nothing."""
     if executable or not servers:
         servers = [Server("any", "any", executable=executable)]
     lacking: dict[Problem, list[str]] = defaultdict(list)
@@ -180,7 +187,7 @@ def _image(server: Server, progress: Progress) -> Iterator[Finding]:
     try:
         engine = find_engine((server.engine,) if server.engine else ENGINES, {})
     except ModelctlError as error:
-        yield Finding("engine", "problem", error.message, error.hint)
+        yield Finding.of("engine", error.problem)
         return
     yield Finding("engine", "ok", f"{engine.executable} answers.")
     if not server.emulate and visible_gpus({}) and (problem := toolkit_problem(engine)):
@@ -191,7 +198,7 @@ def _image(server: Server, progress: Progress) -> Iterator[Finding]:
         ).install
     except ModelctlError as error:
         absent = error.code == "unknown-image"
-        yield Finding("image", "warning" if absent else "problem", error.message, error.hint)
+        yield Finding.of("image", error.problem, "warning" if absent else "problem")
         return
     title = runtime_named(server.runtime).title
     yield Finding("image", "ok", f"{server.image} holds {title} {install.version}.")
@@ -247,7 +254,7 @@ def _exposure(servers: list[Server]) -> list[Finding]:
 
 
 def _open_routes(server: Server) -> Finding | None:
-    """What modelctl cannot guard in a server, as it runs now or else as its file would start it."""
+    """Report the routes that modelctl cannot guard, as it runs or as its file would start it."""
     launch = (running := Instance.of(server.name)) and running.launch
     server = launch.server if launch else server
     runtime = runtime_named(server.runtime)
@@ -266,7 +273,7 @@ def _open_routes(server: Server) -> Finding | None:
 
 
 def _exposure_of(server: Server) -> Finding | None:
-    """As it runs now, or else as its file would start it."""
+    """Report a server that is open to the network, as it runs or as its file would start it."""
     name, running = server.name, Instance.of(server.name)
     fix = f"modelctl {'restart' if running else 'add'} {name} --new-api-key"
     if running:

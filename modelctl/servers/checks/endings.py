@@ -9,33 +9,33 @@ from modelctl.explain.values import quoted
 from modelctl.records.endings import Ending
 from modelctl.servers.checks.probe import (
     QUESTION,
-    Failure,
-    Outcome,
+    JudgedReply,
+    LayerFailed,
+    LayerOutcome,
+    LayerResult,
     Probe,
-    Reply,
-    Result,
     inconclusive,
     passed,
 )
-from modelctl.servers.checks.reasoning import Raw
+from modelctl.servers.checks.reasoning import RawOutput
 
 LIMIT = 4
 LEAD_IN = 12
 
 
 @dataclass(frozen=True)
-class Case:
+class EndingCase:
     name: str
     prompt: str
-    shown_by: Callable[[Reply], bool]
+    shown_by: Callable[[JudgedReply], bool]
     settings: dict[str, Any] = field(default_factory=dict)
     delimiter: str = ""
-    """Many of vLLM's parsers drop this from a whole answer on purpose, and let it stream."""
+    """Text that may appear only in the stream: many parsers drop it from a whole answer."""
 
 
-def four_endings(probe: Probe) -> Outcome:
+def four_endings(probe: Probe) -> LayerOutcome:
     outcomes = {case.name: _compare(probe, case) for case in _cases(probe)}
-    unproved = [name for name, each in outcomes.items() if each.result is not Result.PASSED]
+    unproved = [name for name, each in outcomes.items() if each.result is not LayerResult.PASSED]
     if unproved:
         overall = inconclusive(f"Not proved: {', '.join(unproved)}.")
     else:
@@ -43,28 +43,28 @@ def four_endings(probe: Probe) -> Outcome:
     return replace(overall, facts={name: each.detail for name, each in outcomes.items()})
 
 
-def _cases(probe: Probe) -> list[Case]:
-    delimiter = Raw.of(probe.answer(QUESTION), probe).closer or "</think>"
+def _cases(probe: Probe) -> list[EndingCase]:
+    delimiter = RawOutput.of(probe.answer(QUESTION), probe).closer or "</think>"
     only_eos = {"allowed_token_ids": probe.server.eos_ids[:1]} if probe.server.eos_ids else {}
     return [
-        Case(
+        EndingCase(
             "ordinary",
             QUESTION,
             lambda reply: reply.verdict.ending is Ending.EOS and bool(reply.choice.content.strip()),
         ),
-        Case(
+        EndingCase(
             "literal delimiter",
             f'Repeat this exactly: "a {delimiter} b"',
-            lambda reply: delimiter in Raw.of(reply, probe).answer,
+            lambda reply: delimiter in RawOutput.of(reply, probe).answer,
             delimiter=delimiter,
         ),
-        Case(
+        EndingCase(
             "empty",
             "Say nothing at all.",
             lambda reply: reply.verdict.ending is Ending.EOS and not reply.choice.content.strip(),
             only_eos,
         ),
-        Case(
+        EndingCase(
             "limit reached",
             QUESTION,
             lambda reply: reply.verdict.ending is Ending.MAX_TOKENS,
@@ -73,11 +73,11 @@ def _cases(probe: Probe) -> list[Case]:
     ]
 
 
-def _compare(probe: Probe, case: Case) -> Outcome:
+def _compare(probe: Probe, case: EndingCase) -> LayerOutcome:
     whole = probe.answer(case.prompt, **case.settings)
     streamed = probe.answer(case.prompt, **case.settings, stream=True)
     if streamed.verdict.ending is Ending.CONNECTION_LOST:
-        raise Failure(f"The {case.name} case's stream has no finish reason.", probe.logs)
+        raise LayerFailed(f"The {case.name} case's stream has no finish reason.", probe.logs)
     if whole.token_ids != streamed.token_ids:
         # Even greedy decoding varies with the batch that a request lands in.
         return inconclusive("the model wrote something else the second time")
@@ -90,25 +90,25 @@ def _compare(probe: Probe, case: Case) -> Outcome:
     for part, one in parts.items():
         if one != (other := streamed_parts[part]):
             one, other = _from_the_difference(one, other)
-            raise Failure(
+            raise LayerFailed(
                 f"In the {case.name} case the {part} is {quoted(one)} unstreamed and "
                 f"{quoted(other)} streamed, from the same tokens.",
                 "The parser is at fault: try another --reasoning-parser, or a newer vLLM.",
             )
     if not case.shown_by(whole):
         return inconclusive("the same both ways, but the model did not follow the probe")
-    answer, written = whole.choice.content.strip(), Raw.of(whole, probe).answer.strip()
+    answer, written = whole.choice.content.strip(), RawOutput.of(whole, probe).answer.strip()
     altered = f", which the parser made of {quoted(written)}" if written != answer else ""
     return passed(f"{whole.verdict.ending}, with the answer {quoted(answer)}{altered}")
 
 
 def _from_the_difference(one: str, other: str) -> list[str]:
-    """A quotation is short, and must not end before the two part."""
+    """Cut two texts to begin just before they differ, since a quotation is short."""
     skipped = next(at for at, (a, b) in enumerate(zip_longest(one, other)) if a != b) - LEAD_IN
     return [f"…{text[skipped:]}" if skipped > 0 else text for text in (one, other)]
 
 
-def _parts(reply: Reply) -> dict[str, str]:
+def _parts(reply: JudgedReply) -> dict[str, str]:
     return {
         "ending": str(reply.verdict.ending),
         "reasoning": reply.choice.reasoning.strip(),

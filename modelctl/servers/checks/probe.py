@@ -15,6 +15,7 @@ from typing import Any
 
 import httpx
 
+from modelctl.errors import ModelctlError, Problem
 from modelctl.explain.choice import Choice
 from modelctl.explain.documents import Document, read_documents
 from modelctl.explain.exchanges import read_body
@@ -32,10 +33,10 @@ SHORT_THOUGHT = 16
 ANSWER_TOKENS = 128
 UNBUDGETED_TOKENS = 1024
 THINKING_ON: Json = {"chat_template_kwargs": {"enable_thinking": True, "thinking": True}}
-"""For templates that leave it off, such as Gemma 4's and DeepSeek-V3.1's."""
+"""Turns thinking on in templates that leave it off, such as Gemma 4's and DeepSeek-V3.1's."""
 
 
-class Result(StrEnum):
+class LayerResult(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     INCONCLUSIVE = "inconclusive"
@@ -45,35 +46,37 @@ class Result(StrEnum):
 
 
 @dataclass(frozen=True)
-class Outcome:
-    result: Result
+class LayerOutcome:
+    """What one layer concludes."""
+
+    result: LayerResult
     detail: str
     fix: str | None = None
     facts: dict[str, str] = field(default_factory=dict)
 
 
-class Failure(Exception):
+class LayerFailed(ModelctlError):
     """Ends a layer, from however deep in a probe."""
 
-    def __init__(self, detail: str, fix: str) -> None:
-        super().__init__(detail)
-        self.outcome = Outcome(Result.FAILED, detail, fix)
+
+def failed(problem: Problem) -> LayerOutcome:
+    return LayerOutcome(LayerResult.FAILED, problem.message, problem.hint)
 
 
-def passed(detail: str) -> Outcome:
-    return Outcome(Result.PASSED, detail)
+def passed(detail: str) -> LayerOutcome:
+    return LayerOutcome(LayerResult.PASSED, detail)
 
 
-def inconclusive(detail: str) -> Outcome:
-    return Outcome(Result.INCONCLUSIVE, detail)
+def inconclusive(detail: str) -> LayerOutcome:
+    return LayerOutcome(LayerResult.INCONCLUSIVE, detail)
 
 
-def skipped(detail: str) -> Outcome:
-    return Outcome(Result.SKIPPED, detail)
+def skipped(detail: str) -> LayerOutcome:
+    return LayerOutcome(LayerResult.SKIPPED, detail)
 
 
 @dataclass(frozen=True)
-class Reply:
+class JudgedReply:
     choice: Choice
     verdict: Verdict
     token_ids: list[int]
@@ -81,21 +84,23 @@ class Reply:
     seconds: float
 
 
-class Refused(Failure):
+class HttpFailure(LayerFailed):
     """The server answered with an error."""
 
 
-class ServerError(Refused):
-    """With a 5xx, which says nothing about what it supports."""
+class Rejected(HttpFailure):
+    """The server does not take such a request. A 5xx says nothing about what it supports."""
 
 
 class Probe:
+    """Asks one server what the layers need to know. A request that goes wrong fails the layer."""
+
     def __init__(self, launch: Launch, server: EngineSettings, http: httpx.Client) -> None:
         self.launch, self.server, self._http = launch, server, http
         self.logs = f"See why: modelctl logs {launch.name}"
         self._prompt_endings: dict[str, str] = {}
 
-    def ask(self, prompt: str, **settings: Any) -> Reply:
+    def ask(self, prompt: str, **settings: Any) -> JudgedReply:
         body: Json = {
             "model": self.launch.served_name,
             "messages": [{"role": "user", "content": prompt}],
@@ -109,7 +114,7 @@ class Probe:
             body["max_tokens"] = min(body["max_tokens"], self.server.context - 1)
         return self._chat(body)
 
-    def answer(self, prompt: str, **settings: Any) -> Reply:
+    def answer(self, prompt: str, **settings: Any) -> JudgedReply:
         """Ask with as little thinking as the server can be held to, and room to finish."""
         if self.budget_refusal is None:
             limits = {"thinking_token_budget": SHORT_THOUGHT, "max_tokens": ANSWER_TOKENS}
@@ -119,16 +124,15 @@ class Probe:
 
     @cached_property
     def budget_refusal(self) -> str | None:
+        """Why the server takes no thinking budget, or None if it takes one."""
         try:
             self.ask(QUESTION, max_tokens=1, thinking_token_budget=SHORT_THOUGHT)
-        except ServerError:
-            raise
-        except Refused as refusal:
-            return refusal.outcome.detail
+        except Rejected as refusal:
+            return refusal.message
         return None
 
     def prompt_ending(self, **settings: Any) -> str:
-        """What the template puts after the user's words."""
+        """Return what the template puts after the user's words."""
         key = json.dumps(settings)
         if key not in self._prompt_endings:
             ids = self.tokenize(messages=[{"role": "user", "content": QUESTION}], **settings)
@@ -145,7 +149,7 @@ class Probe:
         with self._post(path, {"model": self.launch.served_name, **body}) as response:
             return mapping(json.loads(response.read()))
 
-    def _chat(self, body: Json) -> Reply:
+    def _chat(self, body: Json) -> JudgedReply:
         started, first_token, pieces = time.monotonic(), None, []
         with self._post(CHAT, body) as response:
             for piece in response.iter_text():
@@ -155,25 +159,29 @@ class Probe:
             ended, text = time.monotonic(), "".join(pieces)
             choice, token_ids = read_body(text)[0], _token_ids(text)
         if choice.error:
-            raise Failure(f"The response ended in an error: {quoted(choice.error, 240)}", self.logs)
+            raise LayerFailed(
+                f"The response ended in an error: {quoted(choice.error, 240)}", self.logs
+            )
         verdict = judge(choice, read_request(body), self.server)
-        return Reply(choice, verdict, token_ids, (first_token or ended) - started, ended - started)
+        return JudgedReply(
+            choice, verdict, token_ids, (first_token or ended) - started, ended - started
+        )
 
     @contextmanager
     def _post(self, path: str, body: Json) -> Iterator[httpx.Response]:
         try:
             with self._http.stream("POST", path, json=body) as response:
                 if not response.is_success:
-                    kind = ServerError if response.is_server_error else Refused
+                    kind = HttpFailure if response.is_server_error else Rejected
                     raise kind(_refusal(path, response), self.logs)
                 yield response
         except httpx.TimeoutException:
-            raise Failure(f"{path} did not answer in time.", "Raise --timeout.") from None
+            raise LayerFailed(f"{path} did not answer in time.", "Raise --timeout.") from None
         except httpx.HTTPError as error:
             # Only the kind: a protocol error's text can quote the API key.
-            raise Failure(f"{path} failed ({type(error).__name__}).", self.logs) from None
+            raise LayerFailed(f"{path} failed ({type(error).__name__}).", self.logs) from None
         except ValueError as error:
-            raise Failure(f"{path} answered unreadably: {error}.", self.logs) from None
+            raise LayerFailed(f"{path} answered unreadably: {error}.", self.logs) from None
 
 
 def _refusal(path: str, response: httpx.Response) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from modelctl.errors import Busy
 from modelctl.records.endings import COMPLETE, CUT_BY_A_LIMIT
 from modelctl.runtimes.metrics import Load
-from modelctl.servers.checks.probe import Failure, Probe, Reply
+from modelctl.servers.checks.probe import JudgedReply, LayerFailed, Probe
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.operations.guard import GAUGE_LAG_SECONDS
@@ -27,7 +27,7 @@ WORDS = ("the", "river", "ran", "past", "a", "quiet", "town", "and", "on", "to",
 
 
 @dataclass(frozen=True)
-class Step:
+class RampStep:
     prompt_tokens: int
     concurrency: int
     first_token_seconds: float
@@ -48,7 +48,7 @@ def refuse_if_busy(launch: Launch) -> None:
         raise Busy(f"{launch.name} is busy with {counted(requests, 'request')}.", hint)
 
 
-def ramp(probe: Probe, announce: Callable[[str], None]) -> Iterator[Step]:
+def ramp(probe: Probe, announce: Callable[[str], None]) -> Iterator[RampStep]:
     template = len(probe.tokenize(messages=[{"role": "user", "content": "Hi"}]))
     room = (probe.server.context or PROMPT_TOKENS[1]) - OUTPUT_TOKENS - template - SPARE_TOKENS
     lengths = sorted({min(tokens, max(room, 1)) for tokens in PROMPT_TOKENS})
@@ -61,7 +61,7 @@ def ramp(probe: Probe, announce: Callable[[str], None]) -> Iterator[Step]:
                 break
 
 
-def _step(probe: Probe, prompt_tokens: int, concurrency: int) -> Step:
+def _step(probe: Probe, prompt_tokens: int, concurrency: int) -> RampStep:
     prompts = [_prompt(probe, prompt_tokens) for _ in range(concurrency)]
     loads = [_scrape(probe.launch)]
     with ThreadPoolExecutor(concurrency) as pool:
@@ -73,7 +73,7 @@ def _step(probe: Probe, prompt_tokens: int, concurrency: int) -> Step:
     seconds = max(reply.seconds for reply in replies)
     # A step can be over before the first scrape, and then the usage is unknown, not zero.
     usage = [load.kv_usage for load in loads[1:] if load and load.kv_usage is not None]
-    return Step(
+    return RampStep(
         prompt_tokens=max(reply.choice.prompt_tokens or prompt_tokens for reply in replies),
         concurrency=concurrency,
         first_token_seconds=statistics.median(reply.first_token_seconds for reply in replies),
@@ -85,19 +85,19 @@ def _step(probe: Probe, prompt_tokens: int, concurrency: int) -> Step:
 
 
 def _prompt(probe: Probe, tokens: int) -> str:
-    """Random, so that the prefix cache cannot shorten the wait for the first token."""
+    """Make a random prompt, so that the prefix cache cannot shorten the wait for a first token."""
     filler = " ".join(random.choices(WORDS, k=tokens))
     return probe.detokenize(probe.tokenize(prompt=f"Continue this story: {filler}")[:tokens])
 
 
-def _generate(probe: Probe, prompt: str) -> Reply:
+def _generate(probe: Probe, prompt: str) -> JudgedReply:
     reply = probe.answer(prompt, stream=True, max_tokens=OUTPUT_TOKENS, min_tokens=OUTPUT_TOKENS)
     if (ending := reply.verdict.ending) not in COMPLETE | CUT_BY_A_LIMIT:
-        raise Failure(f"Under load, a request ended as {ending}.", probe.logs)
+        raise LayerFailed(f"Under load, a request ended as {ending}.", probe.logs)
     return reply
 
 
-def _visible(probe: Probe, reply: Reply) -> int:
+def _visible(probe: Probe, reply: JudgedReply) -> int:
     choice = reply.choice
     hidden = choice.reasoning_tokens or 0
     if choice.reasoning and not hidden:  # Some parsers do not count.

@@ -18,13 +18,13 @@ from modelctl.records.endings import Ending
 from modelctl.servers.checks.probe import (
     QUESTION,
     THINKING_ON,
-    Failure,
-    Outcome,
+    HttpFailure,
+    JudgedReply,
+    LayerFailed,
+    LayerOutcome,
+    LayerResult,
     Probe,
-    Refused,
-    Reply,
-    Result,
-    ServerError,
+    Rejected,
     inconclusive,
     passed,
     skipped,
@@ -38,7 +38,7 @@ HARMONY_EFFORTS = ("low", "medium", "high")
 
 
 @dataclass(frozen=True)
-class Raw:
+class RawOutput:
     """What the model wrote, split at its own markers and not by the server's parser."""
 
     opener: str | None
@@ -47,7 +47,7 @@ class Raw:
     answer: str
 
     @classmethod
-    def of(cls, reply: Reply, probe: Probe, **settings: Any) -> "Raw":
+    def of(cls, reply: JudgedReply, probe: Probe, **settings: Any) -> "RawOutput":
         text = probe.detokenize(
             [each for each in reply.token_ids if each not in probe.server.eos_ids]
         )
@@ -65,21 +65,21 @@ class Raw:
         return cls(opener, closer, reasoning.lstrip().removeprefix(opener or ""), answer)
 
 
-def separation(probe: Probe) -> Outcome:
+def separation(probe: Probe) -> LayerOutcome:
     outcome = _separation(probe, {})
-    return outcome if outcome.result is Result.PASSED else _separation(probe, THINKING_ON)
+    return outcome if outcome.result is LayerResult.PASSED else _separation(probe, THINKING_ON)
 
 
-def _separation(probe: Probe, settings: Json) -> Outcome:
+def _separation(probe: Probe, settings: Json) -> LayerOutcome:
     reply = probe.answer(QUESTION, **settings)
     require_clean_answer(probe, reply)
-    choice, raw = reply.choice, Raw.of(reply, probe, **settings)
+    choice, raw = reply.choice, RawOutput.of(reply, probe, **settings)
     reasoning, content = choice.reasoning.strip(), choice.content.strip()
     if fault := _misparsed(reply, raw):
         parser = probe.server.reasoning_parser
         setting = f"the parser is {parser}" if parser else "there is no reasoning parser"
         fix = f"modelctl restart {probe.launch.name} --reasoning-parser PARSER"
-        raise Failure(f"{fault}, and {setting}.", fix)
+        raise LayerFailed(f"{fault}, and {setting}.", fix)
     if reasoning and content:
         return passed(f"Reasoning {quoted(reasoning, 40)}, answer {quoted(content, 40)}.")
     if not (reasoning or raw.opener or raw.closer or probe.server.reasoning_parser):
@@ -87,7 +87,7 @@ def _separation(probe: Probe, settings: Json) -> Outcome:
     return inconclusive(f"The model did not {'reach an answer' if reasoning else 'think'}.")
 
 
-def _misparsed(reply: Reply, raw: Raw) -> str | None:
+def _misparsed(reply: JudgedReply, raw: RawOutput) -> str | None:
     reasoning, content = reply.choice.reasoning, reply.choice.content
     if raw.reasoning.strip() and not reasoning.strip() and content.strip():
         return f"The model's thinking came back as content, {quoted(content, 40)}"
@@ -102,8 +102,8 @@ def _misparsed(reply: Reply, raw: Raw) -> str | None:
     return None
 
 
-def budget(probe: Probe) -> Outcome:
-    """Two budgets must give thinking that differs as they do, whatever text is forced after it."""
+def budget(probe: Probe) -> LayerOutcome:
+    """Prove that budgets hold: two must give thinking that differs by as much as they do."""
     if probe.budget_refusal:
         return skipped(f"Budgets are off. {probe.budget_refusal}")
     small, large = (_thinking_under(probe, tokens) for tokens in BUDGETS)
@@ -116,7 +116,7 @@ def budget(probe: Probe) -> Outcome:
             f"{detail}, and clean answers." if format_in(probe.launch.env) else f"{detail}."
         )
     if small == large > BUDGETS[1] + RETOKENISING_ERROR:
-        raise Failure(f"{detail}: they are not enforced.", probe.logs)
+        raise LayerFailed(f"{detail}: they are not enforced.", probe.logs)
     return inconclusive(f"{detail}; the model may have stopped by itself.")
 
 
@@ -126,61 +126,60 @@ def _thinking_under(probe: Probe, tokens: int) -> int | None:
     limits = {"thinking_token_budget": tokens, "max_tokens": 2 * allowed}
     reply = probe.ask(HARD_QUESTION, **limits, **THINKING_ON)
     require_clean_answer(probe, reply)
-    raw = Raw.of(reply, probe, **THINKING_ON)
+    raw = RawOutput.of(reply, probe, **THINKING_ON)
     if not reply.choice.reasoning or not (raw.opener or raw.closer or reply.choice.content):
         return None
     spent = len(probe.tokenize(prompt=reply.choice.reasoning))
     if spent > allowed:
         detail = f"With a budget of {tokens}, the model thought for {spent} tokens."
-        raise Failure(detail, probe.logs)
+        raise LayerFailed(detail, probe.logs)
     return spent
 
 
 def _require_budget_when_hidden(probe: Probe) -> None:
-    """Releases of vLLM differ on whether hidden reasoning comes before a schema's grammar.
+    """Fail if a budget is lost when reasoning is hidden and the answer has a schema.
 
-    The text is withheld, so the measure is the count of reasoning tokens, or else of all tokens
-    where no answer came.
+    Releases of vLLM differ on whether hidden reasoning comes before a schema's grammar. The text
+    is withheld, so the measure is the count of reasoning tokens, or else of all tokens where no
+    answer came.
     """
     allowed = BUDGETS[0] + WRAP_UP_TOKENS
     limits = {"thinking_token_budget": BUDGETS[0], "max_tokens": 2 * allowed}
     hidden = {"include_reasoning": False, "response_format": ONE_WORD}
     try:
         choice = probe.ask(HARD_QUESTION, **limits, **hidden, **THINKING_ON).choice
-    except ServerError:
-        raise
-    except Refused:
+    except Rejected:
         return  # What a server refuses cannot escape.
     spent = choice.reasoning_tokens
     if spent is None:
         spent = 0 if choice.content else choice.output_tokens or 0
     if spent > allowed:
-        raise Failure(
+        raise LayerFailed(
             f"With hidden reasoning and a schema, a budget of {BUDGETS[0]} was not enforced: "
             f"the model thought for {spent} tokens.",
             f"Load the current plugin: modelctl restart {probe.launch.name}",
         )
 
 
-def efforts(probe: Probe) -> Outcome:
+def efforts(probe: Probe) -> LayerOutcome:
     is_harmony = "gptoss" in (probe.server.reasoning_parser or "")
     wanted = HARMONY_EFFORTS if is_harmony else EFFORTS
     refusals = {effort: why for effort in wanted if (why := _refusal_of(probe, effort))}
     if refusals:
         detail = f"It rejects {', '.join(refusals)}. {next(iter(refusals.values()))}"
-        raise Failure(detail, "Rename them for the template with --reasoning-effort-map.")
+        raise LayerFailed(detail, "Rename them for the template with --reasoning-effort-map.")
     return passed(f"{', '.join(wanted)}.")
 
 
 def _refusal_of(probe: Probe, effort: str) -> str | None:
     try:
         probe.ask(QUESTION, reasoning_effort=effort, max_tokens=1)
-    except Refused as refusal:
-        return refusal.outcome.detail
+    except HttpFailure as refusal:
+        return refusal.message
     return None
 
 
-def require_clean_answer(probe: Probe, reply: Reply) -> None:
+def require_clean_answer(probe: Probe, reply: JudgedReply) -> None:
     """Fail unless an answer follows the end of reasoning, with no marker or turn token in it."""
     reasoning = format_in(probe.launch.env)
     if reasoning is None or reply.choice.tool_calls:
@@ -205,7 +204,7 @@ def require_clean_answer(probe: Probe, reply: Reply) -> None:
         raise _unclean(probe, reasoning, "wrote no answer")
 
 
-def _unclean(probe: Probe, reasoning: ReasoningFormat, fault: str) -> Failure:
+def _unclean(probe: Probe, reasoning: ReasoningFormat, fault: str) -> LayerFailed:
     detail = f"After the forced text {quoted(reasoning.forced)}, the model {fault}."
     trained = reasoning.trained or reasoning.forced
     if trained not in reasoning.forced:
@@ -214,4 +213,4 @@ def _unclean(probe: Probe, reasoning: ReasoningFormat, fault: str) -> Failure:
     else:
         better = f"\nI have thought enough, and will answer now.{trained}"
     config = shlex.quote(json.dumps({"reasoning_end_str": better}, ensure_ascii=False))
-    return Failure(detail, f"modelctl restart {probe.launch.name} --reasoning-config {config}")
+    return LayerFailed(detail, f"modelctl restart {probe.launch.name} --reasoning-config {config}")

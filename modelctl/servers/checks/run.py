@@ -6,13 +6,20 @@ from typing import Any
 
 from modelctl.errors import BadInput, NotReady
 from modelctl.servers.checks import basics, endings, reasoning, tools
-from modelctl.servers.checks.probe import Failure, Outcome, Probe, Result, passed
-from modelctl.servers.checks.ramp import Step, ramp, refuse_if_busy
+from modelctl.servers.checks.probe import (
+    LayerFailed,
+    LayerOutcome,
+    LayerResult,
+    Probe,
+    failed,
+    passed,
+)
+from modelctl.servers.checks.ramp import RampStep, ramp, refuse_if_busy
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live import status
 from modelctl.servers.responses.history import settings_in_effect
 
-LAYERS: dict[str, Callable[[Probe], Outcome]] = {
+LAYERS: dict[str, Callable[[Probe], LayerOutcome]] = {
     "settings": basics.settings,
     "request": basics.short_request,
     "raw-output": basics.raw_output,
@@ -26,19 +33,19 @@ LOAD = "load"
 
 
 @dataclass
-class Report:
+class CheckReport:
     name: str
-    layers: dict[str, Outcome] = field(default_factory=dict)
+    layers: dict[str, LayerOutcome] = field(default_factory=dict)
     not_run: list[str] = field(default_factory=list)
-    steps: list[Step] = field(default_factory=list)
+    steps: list[RampStep] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     kernel: status.Kernel | None = None
 
     @property
-    def result(self) -> Result:
+    def result(self) -> LayerResult:
         results = {outcome.result for outcome in self.layers.values()}
-        worst_first = (Result.FAILED, Result.INCONCLUSIVE)
-        return next((each for each in worst_first if each in results), Result.PASSED)
+        worst_first = (LayerResult.FAILED, LayerResult.INCONCLUSIVE)
+        return next((each for each in worst_first if each in results), LayerResult.PASSED)
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -52,10 +59,10 @@ class Report:
         }
 
 
-def check(name: str, *, load: bool, timeout: float, announce: Callable[[str], None]) -> Report:
+def check(name: str, *, load: bool, timeout: float, announce: Callable[[str], None]) -> CheckReport:
     current = status.observe(name, status.Depth.ENGINE)
     launch = _launch_to_probe(current)
-    report, layers = Report(name, kernel=current.kernel), dict(LAYERS)
+    report, layers = CheckReport(name, kernel=current.kernel), dict(LAYERS)
     if current.pending:
         report.warnings.append(f"Its file has changed. To apply that: modelctl restart {name}")
     if load:
@@ -65,14 +72,14 @@ def check(name: str, *, load: bool, timeout: float, announce: Callable[[str], No
     with launch.client.http(timeout) as http:
         probe = Probe(launch, replace(server, context=current.context or server.context), http)
         for layer, prove in layers.items():
-            if report.result is Result.FAILED:
+            if report.result is LayerResult.FAILED:
                 report.not_run.append(layer)
                 continue
             announce(f"Checking {layer}")
             try:
                 report.layers[layer] = prove(probe)
-            except Failure as failure:
-                report.layers[layer] = failure.outcome
+            except LayerFailed as failure:
+                report.layers[layer] = failed(failure.problem)
     return report
 
 
@@ -81,13 +88,15 @@ def _launch_to_probe(current: status.Status) -> Launch:
     if current.state != "ready" or current.launch is None:
         hint = f"modelctl {'status' if current.active else 'start'} {name}"
         raise NotReady(f"{name} is {current.state}, and check needs it ready.", hint)
-    if current.launch.server.runtime != "vllm":
+    if not current.launch.runtime.gives_token_ids:
         message = f"check reads vLLM's token ids and settings, and {name} runs another runtime."
         raise BadInput(message, "`modelctl explain` reads its responses.", code="unsupported")
     return current.launch
 
 
-def _under_load(probe: Probe, steps: list[Step], announce: Callable[[str], None]) -> Outcome:
+def _under_load(
+    probe: Probe, steps: list[RampStep], announce: Callable[[str], None]
+) -> LayerOutcome:
     refuse_if_busy(probe.launch)  # Others may have arrived while the layers ran.
     steps.extend(ramp(probe, announce))
     longest, widest = max(s.prompt_tokens for s in steps), max(s.concurrency for s in steps)

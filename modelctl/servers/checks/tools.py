@@ -10,24 +10,24 @@ from modelctl.runtimes.call_formats import format_of, misreads
 from modelctl.runtimes.vllm.tools import PARSER, SWITCH
 from modelctl.servers.checks.probe import (
     QUESTION,
-    Failure,
-    Outcome,
+    HttpFailure,
+    JudgedReply,
+    LayerFailed,
+    LayerOutcome,
     Probe,
-    Refused,
-    Reply,
-    ServerError,
+    Rejected,
     inconclusive,
     passed,
     skipped,
 )
-from modelctl.servers.checks.reasoning import Raw
+from modelctl.servers.checks.reasoning import RawOutput
 
 PROMPT = "What is the weather in Oslo? Use the tool."
 NAME = "get_weather"
 _ID, _RESULT = "call7f123", "Result7f"
 
 
-def tool_call(probe: Probe) -> Outcome:
+def tool_call(probe: Probe) -> LayerOutcome:
     flags = probe.launch.flags
     if flags.get(SWITCH) is False:
         return skipped(f"Tools are turned off, with --no-{SWITCH}.")
@@ -39,20 +39,18 @@ def tool_call(probe: Probe) -> Outcome:
     fix += written.parsers[0] if written else "PARSER"
     try:
         reply = probe.answer(PROMPT, tools=[_weather()], tool_choice="auto", stream=True)
-    except ServerError:
-        raise
-    except Refused as refusal:
-        message = f"A request with tools is refused. {refusal.outcome.detail}"
-        raise Failure(message, probe.logs if parser else fix) from None
+    except Rejected as refusal:
+        message = f"A request with tools is refused. {refusal.message}"
+        raise LayerFailed(message, probe.logs if parser else fix) from None
     if _is_a_sound_call(reply):
         return passed(f"{NAME} was streamed with {quoted(reply.choice.tool_calls[0].arguments)}.")
-    raw = Raw.of(reply, probe).answer
+    raw = RawOutput.of(reply, probe).answer
     if _holds_a_call(raw, reply):
         why = next(iter(_faults(reply)), "no call came back")
-        raise Failure(f"The model wrote {quoted(raw, 120)}, but {why}.", fix)
+        raise LayerFailed(f"The model wrote {quoted(raw, 120)}, but {why}.", fix)
     if written and parser and misreads(parser, written):
         message = f"The chat template writes calls for {written.parsers[0]}, not for {parser}."
-        raise Failure(message, fix)
+        raise LayerFailed(message, fix)
     unprompted = f"The model wrote no whole call by itself: {quoted(raw)}"
     if written and parser in written.parsers and _calls_when_made_to(probe):
         return passed(f"A required call was streamed, and {parser} fits the template. {unprompted}")
@@ -82,7 +80,7 @@ def _tool_use(probe: Probe) -> ToolUse | None:
 def _rendered(probe: Probe, messages: list[Json]) -> str:
     try:
         return probe.detokenize(probe.tokenize(messages=messages, tools=[TOOL]))
-    except Refused:  # A template may raise on tools, or on a tool's message.
+    except HttpFailure:  # A template may raise on tools, or on a tool's message.
         return ""
 
 
@@ -93,24 +91,22 @@ def _calls_when_made_to(probe: Probe) -> bool:
         reply = probe.answer(
             PROMPT, tools=[tool], tool_choice="required", stream=True, parallel_tool_calls=False
         )
-    except ServerError:
-        raise
-    except Refused:  # Not every parser has a grammar.
+    except Rejected:  # Not every parser has a grammar.
         return False
     return _is_a_sound_call(reply)
 
 
-def _is_a_sound_call(reply: Reply) -> bool:
+def _is_a_sound_call(reply: JudgedReply) -> bool:
     is_call = reply.verdict.ending is Ending.TOOL_CALL and not _faults(reply)
     return is_call and reply.choice.tool_calls[0].name == NAME
 
 
-def _holds_a_call(raw: str, reply: Reply) -> bool:
+def _holds_a_call(raw: str, reply: JudgedReply) -> bool:
     has_its_words = all(word in raw for word in (NAME, "city", "Oslo"))
     looks_like_one = markup.tool_call_start(raw) or reply.choice.tool_calls or "{" in raw
     return bool(has_its_words and looks_like_one and reply.verdict.ending in COMPLETE)
 
 
-def _faults(reply: Reply) -> list[str]:
+def _faults(reply: JudgedReply) -> list[str]:
     findings = reply.verdict.findings
     return [each.evidence for each in findings if each.flag is ChoiceFlag.MALFORMED_TOOL_CALL]

@@ -14,7 +14,7 @@ from modelctl.servers.live import record
 
 
 def cache_env(runtime: Runtime, name: str, exported: Mapping[str, str]) -> dict[str, str]:
-    """A folder for each kind. An exported variable chooses the disk, which others may share."""
+    """Give each kind of kernel a folder. An exported variable chooses only the disk."""
     env = {}
     for variable, kind in runtime.cache_variables.items():
         root = paths.compile_cache_dir(name)
@@ -26,7 +26,7 @@ def cache_env(runtime: Runtime, name: str, exported: Mapping[str, str]) -> dict[
 
 
 def folders(name: str) -> list[Path]:
-    """The usual folder, then those that its last launch had under exported variables."""
+    """List the usual folder, then those that its last launch had under exported variables."""
     found = [paths.compile_cache_dir(name)]
     with suppress(ModelctlError):
         if launch := record.read(name):
@@ -50,5 +50,5 @@ def clear(name: str) -> None:
 
 
 def _own_part(name: str) -> tuple[str, ...]:
-    """modelctl/HOST/NAME"""
+    """Return modelctl/HOST/NAME, which keeps servers apart in a folder that they share."""
     return paths.compile_cache_dir(name).parts[-3:]

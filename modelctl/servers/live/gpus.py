@@ -24,7 +24,7 @@ class GpuUse(NamedTuple):
 
 
 def use_by(instance: Instance) -> list[GpuUse]:
-    """How full each of a server's GPUs is, and how much of that is its own."""
+    """Measure how full each of a server's GPUs is, and how much of that is its own."""
     pids = instance.pids() if instance.launch.gpus else set()
     return [
         GpuUse(gpu.index, gpu.name, gpu.total_bytes, gpu.total_bytes - gpu.free_bytes, own)
@@ -34,7 +34,7 @@ def use_by(instance: Instance) -> list[GpuUse]:
 
 
 def holders_of(uuids: Collection[str], *, besides: Collection[int] = ()) -> list[str]:
-    """A line for each process that holds memory on these GPUs."""
+    """Describe each process that holds memory on these GPUs."""
     from modelctl.servers.live import sockets
 
     owners = {pid: f"the server {name}" for name in store.names() for pid in pids_of(name)}

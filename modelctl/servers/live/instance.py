@@ -45,18 +45,20 @@ class Unrecorded(Busy):
 
 @dataclass(frozen=True)
 class Instance:
+    """A launch that runs, and all that is asked of it or done to it."""
+
     launch: Launch
     group: ProcessGroup
 
     @classmethod
     def of(cls, name: str) -> "Instance | None":
-        """The server of this name, if it is loading or serving."""
+        """Find the server of this name, if it is loading or serving."""
         instance = cls.last(name)
         return instance if instance and instance.alive() else None
 
     @classmethod
     def last(cls, name: str) -> "Instance | None":
-        """The server's last invocation, even if it has died, until a stop clears it away."""
+        """Find the server's last invocation, even if it has died, until a stop clears it away."""
         group = processes.group_of(name)
         if group is None:
             return None
@@ -104,7 +106,7 @@ class Instance:
         return rank.loaded_line in log if (log := logfile.head(self.name)) else None
 
     def phase(self) -> str:
-        """How far its load has come, as its log tells."""
+        """Read from its log how far its load has come."""
         return phase_reached(logfile.head(self.name), self.launch.runtime.phases) or "import"
 
     def metrics(self, client: Client) -> Metrics:

@@ -22,7 +22,7 @@ _CHUNK_BYTES = 2**16
 
 
 def masker(secrets: Iterable[str]) -> Callable[[bytes], bytes]:
-    """A function that masks these secrets in whole lines, also as Python and JSON escape them."""
+    """Make a function that masks secrets in whole lines, also as Python and JSON escape them."""
     lines = {line.strip() for secret in secrets for line in secret.splitlines()}
     patterns = [
         _pattern(spelling, anywhere=len(line) >= _SHORTEST_ANYWHERE)
@@ -35,7 +35,7 @@ def masker(secrets: Iterable[str]) -> Callable[[bytes], bytes]:
 
 
 def _pattern(secret: str, *, anywhere: bool) -> str:
-    """Each layer of quoting, as of JSON inside a repr, adds backslashes."""
+    """Match a secret under any layers of quoting, each of which adds backslashes."""
     pieces = re.split(r"""\\+|(?=["'])""", secret)
     found = r"\\*".join(map(re.escape, filter(None, pieces))) or re.escape(secret)
     return found if anywhere else rf"""(?<=["':=/ ]){found}(?=["'@&\\])"""

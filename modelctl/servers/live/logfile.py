@@ -20,7 +20,7 @@ def path_of(name: str, *, previous: bool = False) -> Path:
 
 
 def secrets_of(launch: Launch) -> set[str]:
-    """The keys, tokens and passwords of a launch, which no log may show."""
+    """Collect the keys, tokens and passwords of a launch, which no log may show."""
     server = launch.server
     found = {*secrets_in("", server.model), *filter(None, [launch.api_key])}
     for name, value in server.flags.items():
@@ -32,7 +32,7 @@ def secrets_of(launch: Launch) -> set[str]:
 
 
 def redactor(launch: Launch | None) -> Callable[[bytes], bytes]:
-    """Masks a log as it is read: one from an older modelctl was written as it came."""
+    """Return a function that masks a log as it is read, since an older modelctl masked nothing."""
     mask = masker(secrets_of(launch) if launch else [])
 
     def redact(text: bytes) -> bytes:
@@ -58,7 +58,7 @@ def head(name: str) -> str:
 
 
 def lines(path: Path, *, last: int | None, follow: bool) -> Iterator[bytes]:
-    """With `follow`, go on as the file grows, and into the next invocation's."""
+    """Yield a log's lines. With `follow`, go on as it grows, and into the next invocation's."""
     while True:
         with path.open("rb") as file:
             yield from file if last is None else deque(file, maxlen=last)

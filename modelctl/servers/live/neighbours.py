@@ -26,14 +26,14 @@ def on_gpus(gpus: Collection[str], *, besides: Collection[str | None]) -> list[L
 
 
 def loading_on(gpus: Collection[str], *, besides: Collection[str | None]) -> list[str]:
-    """Those still loading on these GPUs. Two loads at once mismeasure each other's memory."""
+    """Name the servers still loading on these GPUs. Two loads at once mismeasure each other."""
     names = [launch.name for launch in on_gpus(gpus, besides=besides)]
     return [name for name in names if observe(name).state == "starting"]
 
 
 @contextmanager
 def turn_to_load(launch: Launch, progress: Progress) -> Iterator[None]:
-    """Inside, make the launch's process known."""
+    """Wait for the turn to load, and hold it while the caller makes the process known."""
     while True:
         with locks.loading():
             loading = loading_on(launch.gpus, besides=[launch.name])

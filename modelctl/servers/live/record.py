@@ -18,7 +18,7 @@ _COPY_PREFIX = "modelctl-launch-"
 
 
 def read(name: str) -> Launch | None:
-    """A server's last launch. If the file is lost or damaged, a running server's own copy."""
+    """Read a server's last launch. If the file is lost or damaged, use the running one's copy."""
     group = processes.group_of(name)
     if group and group.leader != processes.remembered(name) and (launch := _copy_in(group)):
         return launch  # any file here is of an earlier launch

@@ -21,7 +21,7 @@ from modelctl.supervisors import ServerService, supervisor_named
 if TYPE_CHECKING:
     from modelctl.servers.live.truncation import Truncation
 
-State = Literal["stopped", "starting", "ready", "unhealthy", "failed"]
+ServerState = Literal["stopped", "starting", "ready", "unhealthy", "failed"]
 
 STATUS_SECONDS = 2.0
 
@@ -38,14 +38,18 @@ class Depth(Enum):
 
 
 class Kernel(NamedTuple):
+    """What the budget kernel's self-test found."""
+
     self_test: Literal["passed", "failed", "unknown"] = "unknown"
     device: str | None = None
 
 
 @dataclass
 class Status:
+    """What `observe` found. Fields beyond the depth of that look keep their defaults."""
+
     name: str
-    state: State = "stopped"
+    state: ServerState = "stopped"
     server: Server | None = None
     """The definition in force: the launched one while it runs, and otherwise the file's."""
 
@@ -241,7 +245,7 @@ def _add_details(status: Status) -> None:
 
 
 def _kernel_report(instance: Instance) -> Kernel | None:
-    """What the budget kernel's self-test found. None for a server that has no such kernel."""
+    """Read the self-test's report. It is None for a server that has no such kernel."""
     if FOLDER_VARIABLE not in instance.launch.env:
         return None
     found = read_self_test(paths.state_dir(instance.name), since=time.time() - instance.uptime)

@@ -1,6 +1,7 @@
 """What a server can say about responses that it gave, whether or not it still runs."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
@@ -8,7 +9,7 @@ from functools import partial
 from modelctl.budget.format import format_in
 from modelctl.budget.policy import Ask, Profile, resolve
 from modelctl.budget.profiles import CONTENT_VARIABLE
-from modelctl.errors import NotReady
+from modelctl.errors import ModelctlError, NotReady
 from modelctl.explain.batch import OutsideEvidence
 from modelctl.explain.request import SentRequest
 from modelctl.records import record
@@ -18,6 +19,7 @@ from modelctl.servers.definition import store
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live import record as launches
 from modelctl.servers.live import truncation
+from modelctl.servers.live.status import observe
 from modelctl.wording import counted
 
 
@@ -81,10 +83,11 @@ def _context_flag(flags: Flags) -> int | None:
 
 
 def _served_context(launch: Launch) -> int | None:
-    try:
-        return launch.client.context_of(launch.served_name)
-    except NotReady:
-        return None
+    # A stopped server's port may be another's by now, which must not be sent the key.
+    with suppress(ModelctlError):
+        if observe(launch.name).state == "ready":
+            return launch.client.context_of(launch.served_name)
+    return None
 
 
 def _budget(profile: Profile, request: SentRequest) -> int | None:

@@ -21,11 +21,12 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
+from modelctl.client import ProbeError
 from modelctl.records import run_log
 from modelctl.records.endings import Ending
 from modelctl.records.record import Row
 from modelctl.servers.responses.harness import Grader, Harness
-from modelctl.servers.responses.runs import HarnessRun
+from modelctl.servers.responses.runs import BUSY_SERVER_SECONDS, HarnessRun
 
 _KEY_HEADERS = {"authorization", "x-api-key"}
 _OF_ONE_CONNECTION = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
@@ -105,26 +106,27 @@ class _Relay:
     async def _server_lists(self, model: str) -> bool:
         """Whether the server has a name that its flags do not show, such as a loaded adapter's."""
         if model not in self._listed:
-            server, listed = self._server, False
-            key = {"Authorization": f"Bearer {server.key}"} if server.key else {}
-            with suppress(aiohttp.ClientError, ValueError, LookupError, TypeError):
-                reply = await self._session.get(f"{server.url}/v1/models", headers=key, ssl=False)
-                listed = model in [each["id"] for each in json.loads(await reply.read())["data"]]
-            self._listed[model] = listed
+            client = self._server.client.within(BUSY_SERVER_SECONDS)
+            try:
+                self._listed[model] = model in await asyncio.to_thread(client.models)
+            except ProbeError as error:
+                if error.code == "timeout":  # In doubt, prompts stay on the machine.
+                    return True
+                self._listed[model] = False
         return self._listed[model]
 
     async def _to_server(
         self, request: web.BaseRequest, body: bytes, route: str
     ) -> web.StreamResponse:
-        server, headers = self._server, _without(request.headers, _NOT_SENT | _KEY_HEADERS)
+        client, headers = self._server.client, _without(request.headers, _NOT_SENT | _KEY_HEADERS)
         # Other users can read `{url}` off the command line, so the address alone opens nothing.
-        if server.key and _presents(request, {*self._harness.keys, *server.lasting_keys}):
-            headers.append(("Authorization", f"Bearer {server.key}"))
-        url = URL(server.url + run_log.prefix(self._run.id) + route, encoded=True)
+        if _presents(request, {*self._harness.keys, *self._server.lasting_keys}):
+            headers += client.key_header.items()
+        path = client.path(run_log.prefix(self._run.id) + route)
+        url, tls = URL(client.endpoint.http_url + path, encoded=True), client.tls_context()
         try:
-            # The server is on this machine, and its certificate names another host.
             reply = await self._session.request(
-                request.method, url, headers=headers, data=body, allow_redirects=False, ssl=False
+                request.method, url, headers=headers, data=body, allow_redirects=False, ssl=tls
             )
         except aiohttp.ClientError as error:
             if isinstance(error, aiohttp.ClientConnectorError):  # So no one else will count it.

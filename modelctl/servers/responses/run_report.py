@@ -2,9 +2,9 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-from modelctl.errors import Exit
+from modelctl.errors import Exit, Problem
 from modelctl.explain.limits import COMPLETIONS_DEFAULT
 from modelctl.explain.verdict import FIXES
 from modelctl.records.endings import ChoiceFlag, Ending
@@ -17,14 +17,6 @@ from modelctl.servers.responses.tally import EMPTY_AFTER_BUDGET, RowTally
 from modelctl.wording import counted
 
 
-class Cause(NamedTuple):
-    """Why a run failed, and the setting that would mend it."""
-
-    code: str
-    evidence: str
-    fix: str
-
-
 @dataclass(frozen=True)
 class RunReport:
     name: str
@@ -33,7 +25,7 @@ class RunReport:
     tolerate: float
     judged: bool
     """False when the rows may not be the whole run."""
-    cause: Cause | None
+    cause: Problem | None
     sent_elsewhere: dict[tuple[str, str], int]
 
     @property
@@ -83,7 +75,7 @@ class RunReport:
                 {"model": model, "host": host, "requests": count}
                 for (model, host), count in self.sent_elsewhere.items()
             ],
-            "cause": self.cause and self.cause._asdict(),
+            "cause": self.cause and dict(zip(("code", "evidence", "fix"), self.cause, strict=True)),
             "warnings": self.warnings,
         }
 
@@ -96,35 +88,35 @@ def judge_run(run: HarnessRun, command_exit: int, tolerate: float) -> RunReport:
     return RunReport(run.name, run.tally, command_exit, tolerate, judged, cause, run.sent_elsewhere)
 
 
-def cause_so_far(run: HarnessRun) -> Cause | None:
+def cause_so_far(run: HarnessRun) -> Problem | None:
     launch = launches.read(run.name)
     server = launch and truncation.recorded_settings(run.name, launch.settings_id)
     return _likeliest_cause(run.tally, run.log.refusals, run.name, server or EngineSettings())
 
 
-def _why_unjudged(run: HarnessRun) -> Cause | None:
+def _why_unjudged(run: HarnessRun) -> Problem | None:
     """Say why the rows may not be the whole run, which no tolerance excuses."""
     see_log = f"Read the server's log: modelctl logs {run.name}"
     if run.pid is not None and status.observe(run.name).pid != run.pid:
         evidence = f"{run.name} stopped during the run, and saw no request while it was down."
-        return Cause("server-stopped", evidence, see_log)
+        return Problem("server-stopped", evidence, see_log)
     if run.log.dropped:
         evidence = f"The run's rows could not all be written to {run.path.parent}."
-        return Cause("rows-dropped", evidence, "Make room on that disk, and run it again.")
+        return Problem("rows-dropped", evidence, "Make room on that disk, and run it again.")
     if run.log.unfinished:
         requests = counted(abs(run.log.unfinished), "request")
-        return Cause("rows-dropped", f"The server never said how {requests} ended.", see_log)
+        return Problem("rows-dropped", f"The server never said how {requests} ended.", see_log)
     if not run.tally.total:
         fix = "Let the harness read OPENAI_BASE_URL, or give it {url} as its address."
         if run.sent_elsewhere:
             fix = f"Give the harness {run.name} as its model."
-        return Cause("no-requests", f"No request of this run reached {run.name}.", fix)
+        return Problem("no-requests", f"No request of this run reached {run.name}.", fix)
     return None
 
 
 def _likeliest_cause(
     tally: RowTally, refusals: Counter[str], name: str, server: EngineSettings
-) -> Cause | None:
+) -> Problem | None:
     if tally.all_empty and tally.empty >= max(tally.faults.values(), default=0):
         return _all_empty(tally, name)
     if not tally.faults:
@@ -134,7 +126,7 @@ def _likeliest_cause(
     if fault == Ending.MAX_TOKENS:
         return _max_tokens(tally, server)
     if fault == Ending.CONTEXT_LIMIT:
-        return Cause(fault, f"{_context(server)} cut {these}.", _more_context(name, server))
+        return Problem(fault, f"{_context(server)} cut {these}.", _more_context(name, server))
     if fault == REJECTED:
         return _rejection(refusals, name, server)
     others: dict[str, tuple[str, str]] = {
@@ -159,20 +151,20 @@ def _likeliest_cause(
         Ending.ABORTED: (f"The server aborted {these}.", FIXES[Ending.ABORTED]),
     }
     failed = (f"The server failed on {these}.", f"Read its log: modelctl logs {name}")
-    return Cause(fault, *others.get(fault, failed))
+    return Problem(fault, *others.get(fault, failed))
 
 
-def _all_empty(tally: RowTally, name: str) -> Cause:
+def _all_empty(tally: RowTally, name: str) -> Problem:
     stopped = tally.outcomes[Ending.STOP_STRING] + tally.outcomes[Ending.STOP_TOKEN]
     if 2 * stopped >= tally.empty:
         evidence = "Every answer is empty: a stop string or stop id came before any text."
         fix = "Take it out of the harness's stop (until, in lm-evaluation-harness)."
-        return Cause("all-empty", evidence, fix)
+        return Problem("all-empty", evidence, fix)
     fix = f"Check the harness's prompt and the chat template: modelctl check {name}"
-    return Cause("all-empty", "Every answer is empty: the model ended each without a word.", fix)
+    return Problem("all-empty", "Every answer is empty: the model ended each without a word.", fix)
 
 
-def _max_tokens(tally: RowTally, server: EngineSettings) -> Cause:
+def _max_tokens(tally: RowTally, server: EngineSettings) -> Problem:
     [(limit, count)] = tally.cut_after.most_common(1)
     cut = tally.cut_after.total()
     where = f"{'mostly ' * (count < cut)}at {counted(limit, 'token')}"
@@ -183,23 +175,23 @@ def _max_tokens(tally: RowTally, server: EngineSettings) -> Cause:
         fix += f" (/v1/completions gives {limit} when it is not set)"
     if tally.cut_while_thinking:
         fix += ", or set a thinking budget that leaves room for the answer"
-    return Cause(
+    return Problem(
         Ending.MAX_TOKENS, f"max_tokens cut {counted(cut, 'response')}, {where}.", f"{fix}."
     )
 
 
-def _rejection(refusals: Counter[str], name: str, server: EngineSettings) -> Cause:
+def _rejection(refusals: Counter[str], name: str, server: EngineSettings) -> Problem:
     [(refusal, count)] = refusals.most_common(1)
     these = counted(count, "request")
     if refusal == "context":
         evidence = f"{_context(server)} had no room for the prompt or max_tokens of {these}."
-        return Cause(Ending.CONTEXT_LIMIT, evidence, _more_context(name, server))
+        return Problem(Ending.CONTEXT_LIMIT, evidence, _more_context(name, server))
     fix = {
         "401": "Let the harness take its key from OPENAI_API_KEY.",
         "404": f"Give the harness the served name as its model: modelctl status {name}",
         "503": "Run it again when the server is neither restarting nor overloaded.",
     }.get(refusal, "Change the request as the error that the harness was sent says.")
-    return Cause(REJECTED, f"The server rejected {these} with HTTP {refusal}.", fix)
+    return Problem(REJECTED, f"The server rejected {these} with HTTP {refusal}.", fix)
 
 
 def _context(server: EngineSettings) -> str:

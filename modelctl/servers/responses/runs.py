@@ -7,9 +7,11 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from modelctl import paths
+from modelctl.client import Client
 from modelctl.errors import NotReady
 from modelctl.files import private_dir
 from modelctl.records import run_log
+from modelctl.runtimes import runtime_named
 from modelctl.runtimes.vllm.middleware import FOLLOW_RUNS
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Server
@@ -18,14 +20,14 @@ from modelctl.servers.responses.tally import RowTally
 
 LAST_ROWS_SECONDS = 10.0
 """How long to wait for rows once none arrives. They follow a response by about 0.1 s."""
-PROBE_SECONDS = 30.0
+BUSY_SERVER_SECONDS = 30.0
+"""How long a run waits for the answer to a probe."""
 
 
 class Destination(NamedTuple):
     """Where a run's requests go: to the server itself, or to the router."""
 
-    url: str
-    key: str | None
+    client: Client
     models: frozenset[str]
     """The names that are served there, and so are no grader's."""
     lasting_keys: frozenset[str]
@@ -72,10 +74,12 @@ def direct_run(name: str, models: frozenset[str], keys: frozenset[str]) -> Itera
     if launch.endpoint is None or launch.endpoint.socket_path:
         message = f"{name} has no TCP address to give to a harness."
         raise NotReady(message, "Go through the router: modelctl router start, then add --router.")
-    destination = Destination(launch.endpoint.http_url, launch.api_key, models, keys)
+    destination = Destination(launch.client, models, keys)
     with _logged(HarnessRun(name, destination, current.pid)) as run:
         # A probe leaves a mark in the log, so a server that cannot write fails now, not by morning.
-        launch.client.within(PROBE_SECONDS).get(run_log.prefix(run.id) + launch.runtime.health_path)
+        launch.client.within(BUSY_SERVER_SECONDS).get(
+            run_log.prefix(run.id) + launch.runtime.health_path
+        )
         if not run.path.exists() or not run.path.stat().st_size:
             raise _cannot_record(name, f"it cannot write to {run.path.parent}", None)
         yield run
@@ -103,7 +107,7 @@ def _logged(run: HarnessRun) -> Iterator[HarnessRun]:
 
 
 def _require_recorder(server: Server, launch: Launch | None) -> None:
-    if server.runtime != "vllm" or server.plain:
+    if not runtime_named(server.runtime).runs_plugin or server.plain:
         kind = "a plain launch" if server.plain else server.runtime
         hint = "Run the harness on its own, and give its logs to `modelctl explain`."
         raise _cannot_record(server.name, f"modelctl's recorder does not run in {kind}", hint)

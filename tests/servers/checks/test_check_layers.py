@@ -9,7 +9,7 @@ import pytest
 
 from modelctl.budget.format import ReasoningFormat
 from modelctl.records.engine_settings import EngineSettings
-from modelctl.servers.checks.probe import Failure, Probe
+from modelctl.servers.checks.probe import LayerFailed, Probe, failed
 from modelctl.servers.checks.run import LAYERS
 from tests.explain.samples import chat, chunk, sse
 
@@ -46,8 +46,8 @@ def outcome_of(layer, answer=reply, server=SERVER, reasoning=None):
     with httpx.Client(transport=httpx.MockTransport(handle), base_url="http://q") as http:
         try:
             return LAYERS[layer](Probe(launch, server, http))
-        except Failure as failure:
-            return failure.outcome
+        except LayerFailed as failure:
+            return failed(failure.problem)
 
 
 def hang(body):

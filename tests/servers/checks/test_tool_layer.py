@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from modelctl.budget.template.conversations import Template
-from modelctl.servers.checks.probe import Failure, Probe
+from modelctl.servers.checks.probe import LayerFailed, Probe, failed
 from modelctl.servers.checks.tools import tool_call
 from tests.explain.samples import chunk, sse
 from tests.runtimes.call_templates import FAMILIES
@@ -33,8 +33,8 @@ def outcome_of(flags, answer=reply, template=XML):
     with httpx.Client(transport=httpx.MockTransport(handle), base_url="http://q") as http:
         try:
             return tool_call(Probe(launch, SERVER, http))
-        except Failure as failure:
-            return failure.outcome
+        except LayerFailed as failure:
+            return failed(failure.problem)
 
 
 def refuse_tools(body):

@@ -9,6 +9,7 @@ from dataclasses import replace
 import pytest
 
 from modelctl.cli import exec as verb
+from modelctl.client import Client, Endpoint
 from modelctl.records import run_log
 from modelctl.records.record import Row
 from modelctl.router import presence
@@ -17,7 +18,7 @@ from modelctl.servers.responses import harness, runs
 from modelctl.servers.responses.run_report import judge_run
 from tests.cli.stand_in import stand_in
 
-ADDRESS = ("http://127.0.0.1:8", "secret")
+ROUTER = Client(Endpoint("127.0.0.1", 8), "secret")
 WHOLE, CUT = Row(1, "eos", 9, 9, 3, False, True, False), Row(1, "max-tokens", 9, 16)
 
 
@@ -27,7 +28,7 @@ def execute(cli, home, monkeypatch):
     home.write(home.server_file("q"), 'model = "Org/Model"\non_demand = true')
     monkeypatch.chdir(home.root)
     monkeypatch.setattr(runs, "LAST_ROWS_SECONDS", 0.05)
-    monkeypatch.setattr(presence, "address", lambda: ADDRESS)
+    monkeypatch.setattr(presence, "client", lambda: ROUTER)
 
     def run(serve, *words, exit):
         def served(*args):
@@ -125,7 +126,7 @@ def test_an_earlier_bundle_that_cannot_see_answers_is_named(execute):
 def test_a_server_that_stopped_is_never_a_pass(cli, home):
     with stand_in(home, "one") as process:
         run = runs.HarnessRun(
-            "one", runs.Destination(*ADDRESS, frozenset(), frozenset()), process.pid
+            "one", runs.Destination(ROUTER, frozenset(), frozenset()), process.pid
         )
         run.path.parent.mkdir()
         run.path.touch()
@@ -144,7 +145,7 @@ def test_only_the_router_option_routes_a_server_that_is_not_on_demand(cli, home,
 def test_the_router_option_never_goes_around_the_router(cli, home, monkeypatch):
     home.write(home.server_file("q"), 'model = "Org/Model"')
     assert "router is not running" in cli("exec", "--router", "--", "true", exit=3).stderr
-    monkeypatch.setattr(presence, "address", lambda: ADDRESS)
+    monkeypatch.setattr(presence, "client", lambda: ROUTER)
     store.save(replace(store.load("q"), flags={"headless": True}))
     assert "does not serve q" in cli("exec", "--router", "--", "true", exit=3).stderr
 

@@ -10,6 +10,7 @@ from threading import Event
 import httpx
 import pytest
 
+from modelctl.client import Client, Endpoint
 from modelctl.records import run_log
 from modelctl.records.record import Row
 from modelctl.router import presence
@@ -29,11 +30,15 @@ def _away_from_any_dotenv(home, monkeypatch):
     monkeypatch.chdir(home.root)
 
 
+def client_of(url, key):
+    return Client(Endpoint("127.0.0.1", httpx.URL(url).port), key)
+
+
 @contextmanager
 def relay_to(url):
     """Yield the run, its address and the harness's environment."""
     keys = frozenset([SERVERS_KEY, ROUTERS_KEY])
-    run = HarnessRun("q", Destination(url, SERVERS_KEY, frozenset(["q"]), keys), None)
+    run = HarnessRun("q", Destination(client_of(url, SERVERS_KEY), frozenset(["q"]), keys), None)
     run.path.parent.mkdir(parents=True)
     run.path.touch()
     harness = Harness(["true"], keys)
@@ -66,7 +71,7 @@ json.dump({**os.environ}, open("environment", "w"))
         whole(handler)
 
     with mock(recorded) as (router, at_router), mock(whole) as (grader, at_grader):
-        monkeypatch.setattr(presence, "address", lambda: (router, ROUTERS_KEY))
+        monkeypatch.setattr(presence, "client", lambda: client_of(router, ROUTERS_KEY))
         monkeypatch.setenv("OPENAI_BASE_URL", f"{grader}/openai/v1/")
         monkeypatch.setenv("OPENAI_API_KEY", GRADERS_KEY)
         monkeypatch.setenv("TEAM_KEY", ROUTERS_KEY)

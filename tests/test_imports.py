@@ -10,7 +10,7 @@ import pytest
 from modelctl.servers.launch.bundle import bundle_with
 
 ROOT = Path(__file__).parents[1]
-COMMON = ("access", "client", "errors", "files", "paths", "wording")
+COMMON = ("access", "client", "errors", "files", "paths", "schema", "wording")
 ON_SERVERS = ("router", "importing", "tuning")
 UNDER_SERVERS = {
     *("supervisors", "runtimes", "memory", "checkpoint", "budget", "explain", "records"),
@@ -122,3 +122,10 @@ def test_the_bundle_holds_only_what_the_plugin_imports():
         for name in imports(ast.walk(ast.parse(held[module]))):
             reached += ({name, name.rpartition(".")[0]} & held.keys()) - set(reached)
     assert not held.keys() - set(reached)
+
+
+@pytest.mark.parametrize(("runtime", "other"), [("sglang", "vllm"), ("vllm", "sglang")])
+def test_neither_runtime_imports_the_other(runtime, other):
+    imported = list(imports(nodes(f"runtimes/{runtime}")))
+    assert imported
+    assert not [name for name in imported if name.startswith(f"modelctl.runtimes.{other}")]

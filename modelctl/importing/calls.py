@@ -90,7 +90,7 @@ class Call:
         return replace(self, key_sign="it is handed a secret that modelctl cannot read")
 
     def host_path(self, path: str) -> Path | None:
-        """Where a file that it names lies on this machine. None if only its image has it."""
+        """Find a file that it names on this machine. None means that only its image has it."""
         seen = Path(self.directory, path)
         return self.container.host_path(seen) if self.container else seen
 
@@ -112,7 +112,7 @@ class SourceReading:
             raise BadInput(f"It takes over {MAX_STEPS:,} steps to read, which is the limit.")
 
     def pass_over(self, call: Call, line: int) -> None:
-        """For a script's command that is no launch."""
+        """Note a script's command that is no launch as left out."""
         name = "a command" if first_unknown(call.program) else call.program
         place = "in the container" if call.container else f"on line {line}"
         self.left_out.append(f"{name}, {place}")
@@ -136,13 +136,15 @@ def read_source(path: Path) -> str:
 
 
 def bounded(value: str) -> str:
-    """A few lines that double a variable would otherwise fill the memory."""
+    """Refuse a value that has grown too long, as a variable that keeps doubling does."""
     if len(value) > MAX_CHARACTERS:
         raise BadInput(f"A value in it grows past {MAX_CHARACTERS:,} characters, the limit.")
     return value
 
 
 class Published(NamedTuple):
+    """The address on this machine at which a container's port is reached."""
+
     host: str
     port: int | None
     """None when the engine picks one."""
@@ -150,6 +152,8 @@ class Published(NamedTuple):
 
 @dataclass
 class Container:
+    """A container, as `docker run` or a Compose service describes it."""
+
     image: str = ""
     engine: str | None = None
     entrypoint: list[str] | None = None
@@ -174,7 +178,7 @@ class Container:
     """The words that described it, any of which may be unknown."""
 
     def call(self, outer: Call) -> Call:
-        """The command that runs inside."""
+        """Give the command that runs inside the container."""
         entrypoint = self.entrypoint
         if entrypoint is None:
             entrypoint = ["vllm", "serve"] if self._starts_vllm(outer.label or "") else []
@@ -198,7 +202,7 @@ class Container:
         return None
 
     def published(self, port: int) -> tuple[Published | None, list[str]]:
-        """Where clients reach a port of the container, and the other publications."""
+        """Find where clients reach a port of the container, and list the other publications."""
         for text in self.ports:
             if not (parsed := _PUBLISHED.fullmatch(text)):
                 raise BadInput(f"{text!r} is not a port to publish.")
@@ -211,7 +215,7 @@ class Container:
         return None, self.ports
 
     def _starts_vllm(self, label: str) -> bool:
-        """Whether the image's own entry point is vLLM's, going by its name and its arguments."""
+        """Guess from the image's name and arguments whether its own entry point is vLLM."""
         first = self.command[0].rpartition("/")[2] if self.command else "-"
         if re.fullmatch(r"vllm|python[\d.]*|(ba|da|z)?sh|env|.*\.sh", first):
             return False
@@ -229,5 +233,5 @@ class Container:
 
 
 def first_gpus(count: str) -> list[int | str] | None:
-    """An engine that is asked for a number of GPUs gives the first ones."""
+    """List the GPUs that an engine gives when asked for a count, which are the first ones."""
     return list(range(min(int(count), 64))) or None if count.isdecimal() else None

@@ -28,6 +28,8 @@ _CONDA_ROOTS = ("miniconda3", "anaconda3", "miniforge3", "mambaforge", "micromam
 
 @dataclass
 class Conversion:
+    """Builds the server for one launch, and gathers what the user must be told."""
+
     call: Call
     left_out: list[str]
     warnings: list[str]
@@ -58,7 +60,7 @@ class Conversion:
         return server
 
     def _with_config_found(self, words: list[str]) -> list[str]:
-        """The flags of `--config FILE` are copied in, from where the file lies on this machine."""
+        """Point `--config FILE` at where the file lies on this machine, so that it can be read."""
         for index, word in enumerate(words):
             flag = "--config=" if word.startswith("--config=") else ""
             if flag or (index and words[index - 1] == "--config"):
@@ -151,7 +153,7 @@ class Conversion:
         return replace(server, port=published.port, flags=flags | {"host": host})
 
     def _with_key(self, server: Server, times_given: int) -> Server:
-        """A key that the launch had, or may have had, is either saved or known to be missing."""
+        """Save the launch's API key, or mark it as lost if the launch may have had one."""
         call = self.call
         if times_given > 1:
             self.warnings.append("--api-key is given twice. As in vLLM, only the last one counts.")
@@ -186,7 +188,10 @@ class Conversion:
 
 
 def _contains(value: str, secret: str) -> bool:
-    """A short one, such as the 1 of HF_HUB_DISABLE_IMPLICIT_TOKEN, could be there by chance."""
+    """Say whether a value repeats a secret.
+
+    A short one, such as the 1 of HF_HUB_DISABLE_IMPLICIT_TOKEN, could be there by chance.
+    """
     if len(secret) < 3 or secret.lower() in ("true", "false"):
         return False
     return secret in (value if len(secret) >= 8 else re.split(r"""[\s='"]+""", value))
@@ -195,7 +200,7 @@ def _contains(value: str, secret: str) -> bool:
 def _among(
     given: list[int | str] | None, visible: list[int | str] | None
 ) -> list[int | str] | None:
-    """Inside a container, CUDA_VISIBLE_DEVICES counts only the GPUs that it was given."""
+    """Translate a container's CUDA_VISIBLE_DEVICES, which counts only the GPUs it was given."""
     if not (given and visible):
         return given or visible
     if all(isinstance(gpu, int) for gpu in given):
@@ -206,7 +211,10 @@ def _among(
 
 
 def executable_of(call: Call) -> str | None:
-    """None leaves the choice to the first start. Links are not followed: a venv is made of them."""
+    """Find the `vllm` of the launch's environment. None leaves the choice to the first start.
+
+    Links are not followed, because a virtual environment is made of them.
+    """
     folder = _bin_folder(call)
     if folder is None:
         return None

@@ -1,4 +1,4 @@
-"""The options of `docker run` and `podman run`."""
+"""Read the options of `docker run` and `podman run`."""
 
 import csv
 import json
@@ -33,7 +33,7 @@ CARRIED = {
 
 
 def container_call(call: Call) -> Call | None:
-    """The call that an engine's `run` makes inside its container. None for any other command."""
+    """Give the call that an engine's `run` makes in its container, or None for another command."""
     words = list(call.words[1:])
     words = words[1:] if words[:1] == ["container"] else words
     if call.program not in ENGINES or words[:1] not in (["run"], ["create"]):
@@ -59,7 +59,7 @@ def container_call(call: Call) -> Call | None:
 
 
 def take_option(container: Container, name: str, value: str, outer: Call) -> bool:
-    """False for an option that has no place in a server's file."""
+    """Apply an option to the container. False means that a server's file has no place for it."""
     if first_unknown(value) and name != "env":
         return True  # It is reported if this turns out to be the launch.
     match name:
@@ -98,7 +98,7 @@ def raw_env_file(path: Path, outer: Call) -> dict[str, str]:
 
 
 def _options(words: list[str]) -> Iterator[tuple[str, str]]:
-    """Takes the options off the front of `words`."""
+    """Take the options off the front of `words`."""
     while words and words[0].startswith("-"):
         word = words.pop(0)
         if word == "--":
@@ -119,7 +119,7 @@ def _options(words: list[str]) -> Iterator[tuple[str, str]]:
 
 
 def _variables(lines: list[str], outer: Call) -> dict[str, str]:
-    """An engine takes each value as it stands, quotes and all. A bare name is copied."""
+    """Read variables as an engine does: quotes stay in a value, and a bare name is copied."""
     variables, environ = {}, outer.environ
     for line in lines:
         name, equals, value = line.partition("=")

@@ -1,4 +1,4 @@
-"""`import`: from a file to a saved server."""
+"""Carry out `import`, from a file to a saved server."""
 
 from dataclasses import dataclass
 
@@ -12,6 +12,8 @@ from modelctl.servers.definition.server import Server
 
 @dataclass(frozen=True)
 class Imported:
+    """The server that was read, and what its owner needs to know to switch over."""
+
     server: Server
     left_out: list[str]
     notes: list[str]

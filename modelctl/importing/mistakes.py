@@ -1,4 +1,4 @@
-"""Naming the cause when a source holds no launch, or one that vLLM could not have taken."""
+"""Name the cause when a source holds no launch, or one that vLLM could not have taken."""
 
 import re
 from collections.abc import Sequence
@@ -48,7 +48,7 @@ def _stray(words: Sequence[str]) -> BadInput | None:
 
 
 def dead_end(call: Call) -> BadInput | None:
-    """For a call that may well lead to vLLM, but could not be followed."""
+    """Explain a call that may well lead to vLLM, but could not be followed."""
     line = " ".join(call.words)
     if first_unknown(*call.words[:1], call.directory):
         return None

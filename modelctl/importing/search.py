@@ -28,6 +28,8 @@ _PROMPT = re.compile(
 
 
 class Search:
+    """Follows a source's calls through wrappers, shells and engines until they reach vLLM."""
+
     def __init__(self) -> None:
         self.reading = SourceReading(self._follow)
         self._found: list[Call] = []
@@ -35,7 +37,7 @@ class Search:
         self._dead_end: BadInput | None = None
 
     def read(self, file: str) -> None:
-        """`-` is standard input."""
+        """Search a file, or standard input for `-`."""
         path = None if file == "-" else Path(file).absolute()
         try:
             self._read(path)
@@ -162,7 +164,7 @@ def _model_in(call: Call) -> str:
 
 
 def without_fences(text: str) -> str:
-    """What lies outside the fences becomes empty lines, so that line numbers hold."""
+    """Drop a page's code fences. The text around them is blanked, so that line numbers hold."""
     parts = _FENCE.split(text)
     if parts[0].strip():
         return text

@@ -43,6 +43,8 @@ _FILE_ENTRY = re.compile(
 
 @dataclass(frozen=True)
 class UnitManager:
+    """The systemd manager that runs a unit, which decides what its %-specifiers stand for."""
+
     path: Path | None
     is_system: bool
     user: str | None
@@ -50,7 +52,7 @@ class UnitManager:
 
     @property
     def environ(self) -> dict[str, str]:
-        """What systemd itself sets. A unit sees nothing of the importing shell."""
+        """The variables that systemd itself sets. A unit sees nothing of the importing shell."""
         if not self.is_system:
             name = getpass.getuser()
             return {"HOME": str(Path.home()), "USER": name, "LOGNAME": name}
@@ -102,7 +104,7 @@ class UnitManager:
 
 
 def file_of(path: Path) -> Path:
-    """An instance, such as vllm@qwen.service, is defined by its template."""
+    """Find a unit's file. An instance, such as vllm@qwen.service, is defined by its template."""
     template = path.with_name(re.sub(r"@.*(?=\.(service|container)$)", "@", path.name or "."))
     return template if template.exists() and not path.exists() else path
 
@@ -225,7 +227,7 @@ def _podman_run(container: Section, manager: UnitManager) -> list[str]:
 
 
 def has_bad_specifier(text: str) -> bool:
-    """Such as the %40 of a password in a URL."""
+    """Say whether systemd would reject a % in it, such as the %40 of a password in a URL."""
     return bool(re.search(r"%[0-9ekxzFKOQXZ]", text.replace("%%", "")))
 
 
@@ -234,7 +236,7 @@ def _plain(escaped: str) -> str:
 
 
 def directives(text: str) -> Iterator[tuple[str, str, str]]:
-    """Each one's section, name and value."""
+    """Yield the section, name and value of each directive."""
     section = pending = ""
     for number, line in enumerate([*text.split("\n"), ""], 1):
         if line.lstrip().startswith(("#", ";")):  # inside a continued line too
@@ -254,7 +256,7 @@ def directives(text: str) -> Iterator[tuple[str, str, str]]:
 
 
 def split(value: str) -> list[str]:
-    """Words without their quotes and escapes."""
+    """Split a value into words, without their quotes and escapes."""
     if _WORD.sub("", value).strip():
         raise BadInput("A quote in the unit is never closed.")
     return [
@@ -264,7 +266,7 @@ def split(value: str) -> list[str]:
 
 
 def commands(value: str) -> list[list[str]]:
-    """The commands of an Exec line. A bare ; parts them, and a lone \\; is a semicolon."""
+    """Split an Exec line into commands. A bare ; parts them, and a lone \\; is a semicolon."""
     found: list[list[str]] = [[]]
     for typed, word in zip(_WORD.finditer(value), split(value), strict=True):
         if typed[0] == ";":
@@ -275,7 +277,7 @@ def commands(value: str) -> list[list[str]]:
 
 
 def assignments(value: str) -> tuple[list[str], list[str]]:
-    """Those of an Environment line that count, and those from an unknown escape on."""
+    """Split an Environment line into the words that count and those from an unknown escape on."""
     words = split(value)
     for index, typed in enumerate(_WORD.finditer(value)):
         if "\\" in re.sub(rf"{C_ESCAPE}|\\s", "", typed[0]):
@@ -284,7 +286,7 @@ def assignments(value: str) -> tuple[list[str], list[str]]:
 
 
 def substituted(words: list[str], environ: Mapping[str, str], reading: SourceReading) -> list[str]:
-    """`${NAME}` stays one word. `$NAME` is split, and counts only as a whole word."""
+    """Fill in variables. `${NAME}` stays one word, and `$NAME` as a whole word is split."""
 
     def value_of(name: str) -> str:
         return environ[name] if name in environ else reading.unset(name)
@@ -309,7 +311,7 @@ def substituted(words: list[str], environ: Mapping[str, str], reading: SourceRea
 
 
 def environment_file(text: str) -> dict[str, str]:
-    """Nothing in it is expanded, and a # after a value is part of the value."""
+    """Read an EnvironmentFile. Nothing is expanded, and a # after a value is part of the value."""
     variables = {}
     for name, quoted, bare in _FILE_ENTRY.findall(
         re.sub(r"(?m)^[ \t]+(?=[#;\w]+.*=|[#;])", "", text)

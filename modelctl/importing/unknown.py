@@ -1,7 +1,7 @@
-"""Values that cannot be known without running something.
+"""Mark the values that cannot be known without running something.
 
-A script may hold many that do not matter, such as a dated log file. So each travels inside the
-text as a mark that carries its reason, and is an error only if it reaches the launch.
+A script may hold many that do not matter, such as a dated log file. So each travels inside the text
+as a mark that carries its reason, and is an error only if it reaches the launch.
 """
 
 import re

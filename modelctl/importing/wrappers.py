@@ -1,4 +1,4 @@
-"""Programs that only run another: `nohup`, `env`, `sudo`, `conda run` and their like."""
+"""See through programs that only run another, such as `nohup`, `env`, `sudo` and `conda run`."""
 
 import os
 import shlex
@@ -31,7 +31,7 @@ _LEAVE_NO_TRACE = ("exec", "env", "time", "uv run", "conda run", "mamba run", "m
 
 
 def unwrapped(call: Call) -> Call | None:
-    """The call that a wrapper makes. None if this is no wrapper."""
+    """Give the call that a wrapper makes, or None if this is no wrapper."""
     name = call.program if call.program in _WRAPPERS else " ".join([call.program, *call.words[1:2]])
     if name not in _WRAPPERS:
         return None

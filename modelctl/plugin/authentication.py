@@ -1,4 +1,4 @@
-"""ASGI middleware that asks every request for the server's key, or keeps web pages out without one.
+"""Ask every request for the server's key or, if there is none, keep web pages out.
 
 vLLM's own check covers a list of path prefixes, and /invocations, for one, runs the model from
 outside it. This one lists what is open instead, so a route that a release adds is closed.
@@ -20,6 +20,8 @@ _FORWARDING_HEADERS = ("forwarded", "via", "x-forwarded-", "x-real-ip", "cf-conn
 
 
 class Authenticate:
+    """ASGI middleware that checks a request's key and origin."""
+
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
         others = json.loads(os.environ.get(gate_files.OTHER_KEYS_VARIABLE, "[]"))
@@ -50,7 +52,7 @@ class Authenticate:
         return await answer(scope, receive, send)
 
     def _with_first_key(self, scope: Scope) -> Scope:
-        """vLLM's own check comes later, and knows only the first key, as a bearer token."""
+        """Present the first key as a bearer token, which is all that vLLM's later check knows."""
         others = [header for header in scope["headers"] if header[0] != b"authorization"]
         # In place, since FollowRuns reads what the recorder leaves in this very scope.
         scope["headers"] = [*others, (b"authorization", f"Bearer {self.keys[0]}".encode())]

@@ -1,4 +1,4 @@
-"""Making a reasoning parser follow the rendered prompt, as the budget kernel does.
+"""Make a reasoning parser follow the rendered prompt, as the budget kernel does.
 
 vLLM's parsers guess from the request's switches whether reasoning is open. A template with a switch
 of another name, with `/no_think`, or with no switch at all, then contradicts them.
@@ -23,7 +23,7 @@ _ON, _OFF = dict.fromkeys(SWITCH_KEYS, True), dict.fromkeys(SWITCH_KEYS, False)
 
 
 class FollowsPrompt(Mixin):  # type: ignore[misc]
-    """A mixin for any of vLLM's reasoning parsers. One is built for each request."""
+    """A mixin that rebuilds one of vLLM's parsers to match its request's prompt."""
 
     family: Family | None = None
 
@@ -102,7 +102,7 @@ class FollowsPrompt(Mixin):  # type: ignore[misc]
         super().__init__(tokenizer, *args, **kwargs)
 
     def _phase_after(self, prompt: Sequence[int]) -> Phase | None:
-        """None for a family that frames its answers, whose parser knows best."""
+        """Read the phase from a prompt. It is None for a family that frames its answers."""
         markers = self._plain_markers()
         return phase_after_prompt(markers, prompt) if markers else None
 

@@ -33,6 +33,8 @@ _RESPONSES = "/v1/responses"
 
 
 class Gate:
+    """ASGI middleware that holds or turns away requests while modelctl drains the server."""
+
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
         folder = Path(os.environ[gate_files.FOLDER_VARIABLE])
@@ -130,7 +132,10 @@ class Gate:
 
 
 def _flushing(send: Send) -> Send:
-    """uvicorn buffers a body of any size, and waits for the client only before the next one."""
+    """Make a reply's last send wait for the client.
+
+    uvicorn buffers a body of any size, and waits for the client only before the next one.
+    """
 
     async def send_and_wait(message: Message) -> None:
         if message.get("body") and not message.get("more_body"):

@@ -1,4 +1,4 @@
-"""A running server's reasoning markers as tokens, from its parser, flags and tokenizer."""
+"""Work out a running server's reasoning markers as tokens, from its parser, flags and tokenizer."""
 
 from dataclasses import replace
 from typing import Any
@@ -23,8 +23,9 @@ def server_markers(vllm_config: Any) -> Markers:
             "The thinking budget cannot be enforced, because the model's reasoning markers are "
             "unknown. Give reasoning_start_str and reasoning_end_str in --reasoning-config."
         )
-    if plugin := vllm_config.structured_outputs_config.reasoning_parser_plugin:
-        _import_parser_plugin(plugin, config.reasoning_parser)
+    plugin = vllm_config.structured_outputs_config.reasoning_parser_plugin
+    if plugin and config.reasoning_parser not in ReasoningParserManager.list_registered():
+        ReasoningParserManager.import_reasoning_parser(plugin)
     tokenizer = cached_tokenizer_from_config(model_config=vllm_config.model_config)
     return markers_for(config, tokenizer)
 
@@ -32,11 +33,8 @@ def server_markers(vllm_config: Any) -> Markers:
 def markers_for(config: Any, tokenizer: Any) -> Markers:
     name = config.reasoning_parser
     parser = ReasoningParserManager.get_reasoning_parser(name)(tokenizer) if name else None
-    family, vocabulary, reasoning = (
-        _family(parser, config),
-        Vocabulary(tokenizer),
-        format_in_force(),
-    )
+    family = _family(parser, config)
+    vocabulary, reasoning = Vocabulary(tokenizer), format_in_force()
     implicit_ends = [(token,) for token in getattr(parser, "implicit_reasoning_end_token_ids", ())]
     markers = vocabulary.markers(family, reasoning.header if reasoning else "", implicit_ends)
     if (configured := vocabulary.encode(config.reasoning_start_str)) not in [*markers.starts, ()]:
@@ -46,11 +44,9 @@ def markers_for(config: Any, tokenizer: Any) -> Markers:
 
 
 def _family(parser: Any, config: Any) -> Family:
-    """The parser has the last word on where reasoning ends, and the flags on what is forced."""
-    family, declared = (
-        family_of(config.reasoning_parser),
-        getattr(parser, "reasoning_end_str", None),
-    )
+    """Settle the markers: the parser says where reasoning ends, and the flags what is forced."""
+    family = family_of(config.reasoning_parser)
+    declared = getattr(parser, "reasoning_end_str", None)
     if family is None or (declared and declared.strip() != family.end):
         start = config.reasoning_start_str or parser.reasoning_start_str
         family = Family((start,), declared or natural_end(config.reasoning_end_str))
@@ -69,8 +65,3 @@ def _utf8_effects(tokenizer: Any) -> dict[int, int]:
         return {}
     effects = {i: utf8_effect(text) for i, text in enumerate(token_bytes) if not text.isascii()}
     return {token: effect for token, effect in effects.items() if effect}
-
-
-def _import_parser_plugin(plugin: str, parser: str) -> None:
-    if parser not in ReasoningParserManager.list_registered():
-        ReasoningParserManager.import_reasoning_parser(plugin)

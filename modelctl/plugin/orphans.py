@@ -1,4 +1,4 @@
-"""vLLM's engine outlives a killed API server and keeps the GPU. Without systemd, this ends it."""
+"""End vLLM's engine when its API server is killed, since it would otherwise keep the GPU."""
 
 import multiprocessing
 import os
@@ -8,7 +8,10 @@ from multiprocessing.util import register_after_fork
 
 
 def exit_with_parent() -> None:
-    """A general plugin: vLLM calls it in each process that it spawns, but not in one it forks."""
+    """Watch the parent of this process, and of any that it forks.
+
+    vLLM calls a general plugin in each process that it spawns, but not in one that it forks.
+    """
     register_after_fork(_watch_parent, lambda watch: watch())
     _watch_parent()
 

@@ -14,6 +14,8 @@ from modelctl_kernels.reference import Markers, Phase, Progress, phase_after_pro
 
 
 class MarkerParser(ReasoningParser):  # type: ignore[misc]
+    """Splits reasoning from the answer at the markers that `start` read from the template."""
+
     def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, *args, **kwargs)
         reasoning = format_in_force()
@@ -84,7 +86,7 @@ class MarkerParser(ReasoningParser):  # type: ignore[misc]
         )
 
     def get_streaming_fallback_content(self, text: str, request: Any) -> str | None:
-        """A short answer may have been held back as the possible beginning of a marker."""
+        """Release a short answer that was held back as the possible beginning of a marker."""
         return self._split(text, finished=True).answer
 
     def _split(self, text: str, *, finished: bool) -> Split:

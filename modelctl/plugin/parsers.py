@@ -24,7 +24,7 @@ from modelctl_kernels.reference import Phase
 
 
 class Budgeted(FollowsPrompt):
-    """A mixin for any of vLLM's reasoning parsers. One is built for each request."""
+    """A mixin that makes one of vLLM's reasoning parsers apply the profile to its request."""
 
     def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, *args, **kwargs)
@@ -78,7 +78,7 @@ class Budgeted(FollowsPrompt):
         return bool(self.is_reasoning_end(self._budget_prompt))
 
     def _would_think_unmarked(self, request: Any) -> bool:
-        """Some parsers take text with no start marker for reasoning, which no kernel counts."""
+        """Whether the parser would take unmarked text for reasoning, which no kernel counts."""
         markers = self._plain_markers()
         if not markers or not _masks(request, str(self.reasoning_start_str), markers.starts[0]):
             return False
@@ -128,7 +128,7 @@ def budgeted(name: str) -> type:
 
 
 def register() -> None:
-    """The `vllm.general_plugins` entry point: a parser that the user named keeps its name."""
+    """Budget the parser that the user named, under its own name. vLLM calls this as a plugin."""
     name = os.environ.get(WRAP_VARIABLE, "")
     if name + BUDGETED not in ReasoningParserManager.list_registered():
         return
@@ -139,7 +139,7 @@ def register() -> None:
 
 
 def _standing_for_budgeted_whole(name: str, parser: Any) -> type:
-    """Parsers such as `hf` only stand for another, and their tool parser must name the same."""
+    """Budget a parser such as `hf`, which only stands for another, and its tool parser too."""
     from vllm.tool_parsers import ToolParserManager
 
     plain = parser.unified_parser_cls()
@@ -152,14 +152,14 @@ def _standing_for_budgeted_whole(name: str, parser: Any) -> type:
 
 
 def __getattr__(name: str) -> type:
-    """vLLM looks a lazily registered parser up as an attribute, when it is first used."""
+    """Build a budgeted parser on first use, when vLLM looks it up as an attribute."""
     if not name.endswith(BUDGETED):
         raise AttributeError(name)
     return budgeted(name.removesuffix(BUDGETED))
 
 
 def _constrains_whole_answer(request: Any) -> bool:
-    """A structural tag does not: the model may think in the free text around its parts."""
+    """Whether a grammar covers all output. A structural tag leaves free text to think in."""
     # Where an older vLLM lacks this method, the processor still never forces a masked token.
     extract = getattr(request, "extract_structured_outputs", None)
     grammar = extract and extract()

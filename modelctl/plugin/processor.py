@@ -21,9 +21,11 @@ logger = init_logger("vllm.modelctl")
 
 
 class BudgetProcessor(LogitsProcessor):  # type: ignore[misc]
+    """Ends each request's thinking at its budget."""
+
     @classmethod
     def validate_params(cls, sampling_params: Any) -> None:
-        """Runs in the API process, for every endpoint, before the engine gets its copy."""
+        """Take the budget over from vLLM. This runs in the API process, for every endpoint."""
         take_over(sampling_params)
         if sampling_params.repetition_penalty < SMALLEST_PENALTY and is_cap(
             budget_in_worker(sampling_params, profile_in_force(), forced_tokens=0)

@@ -11,6 +11,8 @@ from modelctl.records.engine_settings import EngineSettings
 
 
 class RecordFinished(AggregateStatLoggerBase):  # type: ignore[misc]
+    """Gives the recorder the engine's settings, and each sequence as it finishes."""
+
     def __init__(self, vllm_config: Any, engine_indexes: list[int]) -> None:
         self._config = vllm_config
         self._broken = False

@@ -1,4 +1,4 @@
-"""How a finished choice's thinking went, by the same rules that the budget kernel follows."""
+"""Work out how a finished choice's thinking went, by the rules that the budget kernel follows."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ _IN_A_SECTION = (Phase.THINKING, Phase.FORCING)
 
 @dataclass
 class Thinking:
+    """What one choice's tokens show about its thinking."""
+
     tokens: int = 0
     ended_by_budget: bool = False
     began: bool = False

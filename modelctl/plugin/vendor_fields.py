@@ -47,6 +47,8 @@ _ROUTES: dict[str, Rewrite] = {
 
 
 class VendorFields:
+    """ASGI middleware that rewrites other vendors' thinking fields as vLLM's."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
@@ -65,7 +67,7 @@ class VendorFields:
 
 
 class _Rewriting:
-    """The body is read only once vLLM asks for it, and so after the key has been checked.
+    """Rewrites one body when vLLM asks for it, and so after the key has been checked.
 
     vLLM gets nothing of a refused one, and its complaint about that is dropped.
     """

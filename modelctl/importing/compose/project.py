@@ -34,7 +34,10 @@ class _Overriding(list[Any]):
 
 
 class _Loader(yaml.SafeLoader):
-    """Scalars stay text. PyYAML would read the ports 22:22 as a number, and `no` as false."""
+    """A YAML loader that keeps scalars as text.
+
+    PyYAML would read the ports 22:22 as a number, and `no` as false.
+    """
 
     yaml_implicit_resolvers = {  # noqa: RUF012
         first: [pair for pair in pairs if pair[0].endswith((":null", ":merge"))]
@@ -55,12 +58,14 @@ for _tag in ("!reset", "!override"):
 
 @dataclass
 class Project:
+    """The services of a Compose file, with the variables that fill them in."""
+
     folder: Path
     variables: dict[str, str]
     reading: SourceReading
 
     def load(self, text: str, path: Path | None) -> Table:
-        """With its override file, where Compose would find that by itself."""
+        """Load a file, and its override file where Compose would find that by itself."""
         document = self._document(text, path)
         if path and _DEFAULT_NAME.fullmatch(path.name):
             for override in sorted(self.folder.glob(f"{path.stem}.override.y*ml"))[:1]:
@@ -181,7 +186,7 @@ def interpolated(text: str, variables: Mapping[str, str], reading: SourceReading
 
 
 def read_dotenv(path: Path, outer: Mapping[str, str], reading: SourceReading) -> dict[str, str]:
-    """Values may refer to earlier lines, but `outer` comes first."""
+    """Read a `.env` file. Values may refer to earlier lines, but `outer` comes first."""
     text, position = read_source(path), 0
     variables: dict[str, str] = {}
     while (gap := _GAP.match(text, position)) and gap.end() < len(text):

@@ -1,4 +1,4 @@
-"""Each service of a Compose file, as the container that it would run."""
+"""Read each service of a Compose file as the container that it would run."""
 
 import re
 import shlex
@@ -51,6 +51,8 @@ def read_compose(text: str, path: Path | None, here: Call, reading: SourceReadin
 
 
 class ComposeService:
+    """One service, read into a `Container`."""
+
     def __init__(self, project: Project, document: Table, keys: Table, outer: Call) -> None:
         self.project, self.document, self.outer = project, document, outer
         self.keys = {key: value for key, value in keys.items() if value is not None}
@@ -58,7 +60,7 @@ class ComposeService:
         self.container = Container()
 
     def launches(self) -> bool:
-        """What cannot be read in another program's service is no obstacle."""
+        """Say whether it launches vLLM. A fault in another program's service is no obstacle."""
         try:
             return self.project.reading.follow(self.call())
         except BadInput:
@@ -96,7 +98,7 @@ class ComposeService:
         return container.call(self.outer)
 
     def read_env_files(self, *, required: bool) -> dict[str, str]:
-        """Another service's may be missing."""
+        """Read its files of variables. Those of another program's service may be missing."""
         variables: dict[str, str] = {}
         for entry in listed(self.keys.get("env_file")):
             entry = entry if isinstance(entry, dict) else {"path": entry}
@@ -134,7 +136,7 @@ class ComposeService:
         self._take("volume", f"{source}{colon}{rest}", f"the unnamed volume at {source}")
 
     def _volume_name(self, key: str) -> str:
-        """What the engine calls it, so that the weights in it are found again."""
+        """Name a volume as the engine does, so that the weights in it are found again."""
         volumes = table(self.document.get("volumes"), "volumes")
         volume = table(self.project.expanded(volumes.get(key)), f"The volume {key}")
         external = volume.get("external")

@@ -1,1 +1,1 @@
-"""Following a shell script without running it."""
+"""Follow a shell script without running it."""

@@ -18,6 +18,8 @@ _ORDERINGS = ("eq", "ne", "lt", "le", "gt", "ge")
 
 @dataclass
 class ShellState:
+    """A shell's variables and surroundings at one point of a script."""
+
     variables: Variables
     place: Call
     """The directory, Python environment and container that the next command would have."""
@@ -77,7 +79,7 @@ class ShellState:
             variables.assigned |= set(names)
 
     def run_builtin(self, words: list[str]) -> bool:
-        """False for a command that is not one of those that change the shell."""
+        """Carry out a command that changes the shell, or return False for any other."""
         variables = self.variables
         match words:
             case ["cd" | "pushd", *rest]:
@@ -124,7 +126,7 @@ class ShellState:
         self.place = replace(self.place, environment=name)
 
     def merge(self, other: "ShellState", doubt: str) -> None:
-        """After two branches, either of which may have run: what they disagree on is `doubt`."""
+        """Join two branches, either of which may have run. Where they differ, put `doubt`."""
         ours, theirs = self.variables, other.variables
         for name in [*ours.values, *theirs.values]:
             if ours.values.get(name) != theirs.values.get(name):
@@ -141,6 +143,7 @@ class ShellState:
 
 
 def holds(words: list[str], place: Call, *, patterns: bool = False) -> bool | None:
+    """Answer as `test`, `[` or `[[` would. None means that the answer cannot be known."""
     for joiners, decisive in ((("||", "-o"), True), (("&&", "-a"), False)):
         for index, word in enumerate(words[1:-1], 1):
             if word in joiners:

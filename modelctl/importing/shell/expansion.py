@@ -47,6 +47,8 @@ _REDIRECTION = re.compile(r"(?:\d*|&)(?:<<<|>>|[<>][&|]?)(?!\()")
 
 
 class Piece(NamedTuple):
+    """A stretch of an expanded word."""
+
     text: str
     splits: bool = False
     """Whether its spaces part words, as those of an unquoted variable do."""
@@ -57,6 +59,8 @@ _BREAK = Piece(" ", splits=True)
 
 @dataclass
 class Variables:
+    """A shell's variables and arguments, with which words are expanded."""
+
     reading: SourceReading
     values: dict[str, Value]
     exported: set[str]
@@ -89,7 +93,7 @@ class Variables:
             self.exported.add(name)
 
     def fields(self, word: str) -> list[str]:
-        """The arguments that one word of a command becomes."""
+        """Expand one word of a command into the arguments that it becomes."""
         if span := _RANGE.fullmatch(word):
             return [str(number) for number in range(int(span[1]), int(span[2]) + 1)]
         if {"*", "/"} <= set(_PROTECTED.sub("", word)):  # It stands for whichever files there are.
@@ -103,7 +107,7 @@ class Variables:
         return [text for text in fields if text is not None]
 
     def text(self, word: str) -> str:
-        """What a word becomes where it is not split, as in an assignment."""
+        """Expand a word without splitting it, as in an assignment."""
         text = ""
         for piece in self._pieces(word, quoted=False, assigning=True):
             text = bounded(text + piece.text)
@@ -208,7 +212,7 @@ def _items(value: Value) -> list[str]:
 
 
 def _edited(value: str, operator: str, pattern: str, source: str) -> str:
-    """`${NAME##pattern}` and its kin."""
+    """Expand `${NAME##pattern}` and its kin."""
     if not operator or first_unknown(value, pattern):
         return first_unknown(value, pattern) or value if operator else value
     if operator in (",,", "^^"):
@@ -226,7 +230,7 @@ def _edited(value: str, operator: str, pattern: str, source: str) -> str:
 
 
 def split_words(text: str) -> list[str]:
-    """Comments and redirections are dropped."""
+    """Cut a simple command into its words as typed, without comments and redirections."""
     words, redirected, position = [], False, 0
     while (start := _end_of(_GAP, text, position)) < len(text):
         if (position := _end_of(_REDIRECTION, text, start)) > start:
@@ -242,7 +246,7 @@ def split_words(text: str) -> list[str]:
 
 
 def end_of_first_line(text: str) -> int | None:
-    """Where the last word before a line break ends. None if all the words are one command's."""
+    """Find where the last word before a line break ends, or None if all are one command's."""
     position = 0
     with suppress(BadInput):  # An open quote is reported if the command is ever read.
         while (start := _end_of(_GAP, text, position)) < len(text):
@@ -255,7 +259,7 @@ def end_of_first_line(text: str) -> int | None:
 
 
 def end_of_part(text: str, start: int, *, quoted: bool = False) -> int:
-    """Where the character, escape, quotation or substitution that begins at `start` ends."""
+    """Find the end of the character, escape, quotation or substitution that begins at `start`."""
     if text[start] == "\\":
         return min(start + 2, len(text))
     if not quoted and text.startswith(("'", "$'"), start):

@@ -52,7 +52,7 @@ def parse(text: str) -> Node:
 
 
 def _with_placeholders_marked(source: bytes, parser: Parser) -> bytes:
-    """To a shell an unquoted <KEY> is two redirections, and the second swallows the next word."""
+    """Respell each unquoted <KEY>, which a shell takes for two redirections."""
     root = parser.parse(source).root_node
 
     def marked(found: re.Match[bytes]) -> bytes:
@@ -65,7 +65,7 @@ def _with_placeholders_marked(source: bytes, parser: Parser) -> bytes:
 
 
 def _run_on(node: Node) -> Iterator[tuple[int, Node]]:
-    """Commands that took in the next line, as after `a | b | c`, by where each should end."""
+    """Find commands that took in the next line, as after `a | b | c`, and where each should end."""
     if not (is_simple(node) or node.type == "file_redirect"):
         for child in node.children:
             yield from _run_on(child)
@@ -74,7 +74,7 @@ def _run_on(node: Node) -> Iterator[tuple[int, Node]]:
 
 
 def _fault_in(node: Node) -> Node | None:
-    """One inside a simple command is none, since its words are read apart from the grammar."""
+    """Find the first syntax error outside simple commands, whose words are read separately."""
     if not node.has_error or is_simple(node):
         return None
     inner = next(filter(None, map(_fault_in, node.children)), None)
@@ -108,7 +108,7 @@ def line_of(node: Node) -> int:
 
 
 def command_text(node: Node) -> str:
-    """With its redirections, since the grammar files the arguments after one under it."""
+    """Give a command with its redirections, under which the grammar files any later arguments."""
     last, parent = node, node.parent
     while parent and parent.type in ("list", "pipeline") and last.next_named_sibling is None:
         last = parent
@@ -120,7 +120,7 @@ def command_text(node: Node) -> str:
 
 
 def chain_of(node: Node) -> list[tuple[str, Node]]:
-    """The commands of `a && b || c`, each with the operator before it."""
+    """List the commands of `a && b || c`, each with the operator before it."""
     links = []
     while node.type == "list":
         joiner = next(child.type for child in node.children if not child.is_named)

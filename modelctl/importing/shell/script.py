@@ -1,4 +1,4 @@
-"""A script's statements, in the order in which a shell would take them."""
+"""Follow a script's statements in the order in which a shell would take them."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -33,7 +33,7 @@ _SHELL_SETUP = re.compile(r"(bashrc|zshrc|profile|/mamba\.sh)$")
 
 
 class _Exit(Exception):
-    """`exit` or `return`."""
+    """The script met `exit` or `return`."""
 
 
 def read_script(
@@ -49,6 +49,8 @@ def read_script(
 
 @dataclass
 class Script:
+    """Walks a script's syntax tree, and hands each program that it would run to the search."""
+
     reading: SourceReading
     state: ShellState
     functions: dict[str, Node] = field(default_factory=dict)
@@ -137,7 +139,7 @@ class Script:
         return None
 
     def _loop(self, node: Node) -> Status:
-        """How often it goes round is not known, so neither is what it sets."""
+        """Follow a loop. How often it goes round is not known, so neither is what it sets."""
         *condition, body = node.named_children
         keyword = node.children[0].type
         if keyword != "for" and self._all(condition) == (keyword == "until"):
@@ -151,7 +153,7 @@ class Script:
         self.state.variables.leave_function(outer)
 
     def _guarded(self, nodes: list[Node]) -> Status:
-        """An exit here is a check of the machine, which need not be the one that will serve."""
+        """Follow a branch and go on past its exit, which may only be a check of another machine."""
         with suppress(_Exit):
             return self._all(nodes)
         return True

@@ -193,12 +193,12 @@ def _at_boot(settings: "Settings | None", *, as_json: bool) -> None:
 
 
 def _run(edits: dict[str, Any], unset: list[Unset] | None) -> None:
-    from modelctl.router import control, running
+    from modelctl.router import control, proxy
 
     supervisor = os.environ.pop(SUPERVISOR_VARIABLE, "foreground")
     if supervisor == "systemd":
         control.restore_environment()
-    running.run(_settings(edits, unset, typed=supervisor == "foreground"), supervisor)
+    proxy.run(_settings(edits, unset, typed=supervisor == "foreground"), supervisor)
 
 
 def _logs(lines: int | None, *, follow: bool) -> None:

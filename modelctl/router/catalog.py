@@ -15,6 +15,8 @@ from modelctl.servers.live.instance import Instance
 
 
 class Entry(NamedTuple):
+    """A server as requests see it: the names that reach it, and the keys that open it."""
+
     name: str
     saved: Server | None
     """None if its file is missing or wrong, as `problem` then says."""
@@ -41,13 +43,13 @@ def of_launch(launch: Launch, saved: Server | None = None) -> Entry:
 
 
 def serving(model: str, entries: Iterable[Entry]) -> list[Entry]:
-    """The server of this name, or else all that answer to it."""
+    """Find the server of this name, or else all that answer to it."""
     found = [entry for entry in entries if model == entry.name or model in entry.models]
     return [entry for entry in found if model == entry.name] or found
 
 
 def waking_environ(name: str) -> dict[str, str]:
-    """As with `restart`, what the last launch copied from its shell is kept, but for its key."""
+    """Make a wake's environment. It keeps what the last launch had from its shell, but its key."""
     last = record.read_if_sound(name)
     environ = keys.without_variable(last.server, last.shell_env) if last else {}
     with suppress(ModelctlError):
@@ -56,13 +58,13 @@ def waking_environ(name: str) -> dict[str, str]:
 
 
 def _routers_environ(server: Server, last: Launch | None) -> dict[str, str]:
-    """A key that was exported when the router started must not replace a server's own."""
+    """Copy the router's environment, less a key in it that would replace the server's own."""
     has_own = keys.find(server, {}, last.api_keys if last else []).keys
     return keys.without_variable(server, os.environ) if has_own else dict(os.environ)
 
 
 def _read(name: str) -> Entry | None:
-    """None for a headless rank, which serves no HTTP."""
+    """Read one server's entry. A headless rank has none, since it serves no HTTP."""
     saved, instance, problem = None, None, None
     try:
         instance = Instance.of(name)

@@ -6,14 +6,14 @@ from math import inf
 from typing import NamedTuple
 
 from modelctl.errors import ModelctlError
-from modelctl.router.backend import COMING_UP, DOWN, UP, Backend, Operation, Room, State
+from modelctl.router.state import COMING_UP, DOWN, UP, BackendState, EvictionPlan, Operation, State
 
 SHORTEST_TURN_SECONDS = 8.0
 LONGEST_TURN_SECONDS = 120.0
 QUIET_SHARE = 0.25
 """A server that is unused for this share of its turn gives up the rest."""
 
-Backends = Mapping[str, Backend]
+States = Mapping[str, BackendState]
 
 
 class Release(NamedTuple):
@@ -37,8 +37,8 @@ class Run(NamedTuple):
 Action = Release | Refuse | Run
 
 
-def next_action(backends: Backends, now: float) -> Action | None:
-    """Carry it out, record that, and ask again, until there is none."""
+def next_action(backends: States, now: float) -> Action | None:
+    """Choose what to do. The caller does it, records that, and asks again until there is none."""
     for backend in backends.values():
         if backend.waiting_since is not None and backend.waiting_since <= _refused(backend, now):
             return Refuse(backend.name, _refused(backend, now))
@@ -61,8 +61,8 @@ def next_action(backends: Backends, now: float) -> Action | None:
     return None
 
 
-def began(run: Run, backends: Backends) -> dict[str, Backend]:
-    """The backends that change as `run` begins."""
+def began(run: Run, backends: States) -> dict[str, BackendState]:
+    """Return the states that change as `run` begins."""
     changed = {run.name: backends[run.name]._replace(operation=run.operation)}
     if run.waker:
         waker = backends[run.waker]
@@ -71,9 +71,9 @@ def began(run: Run, backends: Backends) -> dict[str, Backend]:
 
 
 def ended(
-    run: Run, result: Room | ModelctlError | None, backends: Backends, now: float
-) -> dict[str, Backend]:
-    """The backends that change as `run` ends. Only a plan has a result that is no error."""
+    run: Run, result: EvictionPlan | ModelctlError | None, backends: States, now: float
+) -> dict[str, BackendState]:
+    """Return the states that change as `run` ends. Only a plan has a result that is no error."""
     backend, error = backends[run.name], result if isinstance(result, ModelctlError) else None
     if run.operation is Operation.PLAN and result is not None:
         return {run.name: backend.planned(result, now)}
@@ -87,15 +87,15 @@ def ended(
     return changed
 
 
-def idle_deadline(backend: Backend) -> float:
+def idle_deadline(backend: BackendState) -> float:
     unused = backend.state is State.READY and not backend.in_use
     if unused and backend.on_demand and backend.idle_stop:
         return backend.unused_since + backend.idle_stop
     return inf
 
 
-def evictable(backends: Backends) -> list[str]:
-    """The on-demand servers that hold memory, least recently used first."""
+def evictable(backends: States) -> list[str]:
+    """List the on-demand servers that hold memory, least recently used first."""
     found = [backend for backend in backends.values() if backend.on_demand and backend.present]
     found.sort(key=lambda each: (each.state in COMING_UP, each.in_flight > 0, each.last_used))
     return [backend.name for backend in found]
@@ -104,7 +104,7 @@ def evictable(backends: Backends) -> list[str]:
 def fewest(
     candidates: Sequence[str], fits: Callable[[Sequence[str]], bool]
 ) -> Sequence[str] | None:
-    """The smallest set whose leaving makes a server fit, or None if not even all would do.
+    """Find the smallest set whose leaving makes a server fit, or None if not even all would do.
 
     `candidates` are least recently used first. Among sets of one size, the recent ones are spared.
     """
@@ -115,13 +115,13 @@ def fewest(
     return next(filter(fits, _proper_subsets(candidates)), candidates)
 
 
-def room_without(victims: Sequence[str], backends: Backends) -> Room:
+def room_without(victims: Sequence[str], backends: States) -> EvictionPlan:
     settled = not any(backend.state in COMING_UP for backend in backends.values())
-    return Room(frozenset(victims), _present(backends) - set(victims), settled)
+    return EvictionPlan(frozenset(victims), _present(backends) - set(victims), settled)
 
 
-def turn_seconds(backend: Backend) -> float:
-    """As long as it took to load, so that swapping takes no more than about half of the time."""
+def turn_seconds(backend: BackendState) -> float:
+    """Give a server as long as it took to load, so that swapping takes at most half the time."""
     return min(max(backend.load_seconds, SHORTEST_TURN_SECONDS), LONGEST_TURN_SECONDS)
 
 
@@ -130,8 +130,8 @@ def _proper_subsets(items: Sequence[str]) -> Iterator[Sequence[str]]:
         yield from sorted(combinations(items, size), key=lambda s: [*map(items.index, s[::-1])])
 
 
-def _refused(backend: Backend, now: float) -> float:
-    """Requests that arrived by this time are refused. Later ones wait for another look."""
+def _refused(backend: BackendState, now: float) -> float:
+    """Return the latest arrival that is refused. Later requests wait for another look."""
     if backend.present:
         return -inf
     if not backend.on_demand or now < backend.retry_at:
@@ -139,8 +139,8 @@ def _refused(backend: Backend, now: float) -> float:
     return backend.failed_at
 
 
-def _wakers(backends: Backends, now: float) -> list[Backend]:
-    """The sleeping servers that requests wait for, longest wait first."""
+def _wakers(backends: States, now: float) -> list[BackendState]:
+    """List the sleeping servers that requests wait for, longest wait first."""
     wanted = [
         backend
         for backend in backends.values()
@@ -152,20 +152,20 @@ def _wakers(backends: Backends, now: float) -> list[Backend]:
     return sorted(free, key=lambda backend: backend.waiting_since or 0.0)
 
 
-def _yielding(waker: Backend, backends: Backends, now: float) -> list[Backend]:
-    """The servers that get no more requests, so that they drain. All of them or none."""
+def _yielding(waker: BackendState, backends: States, now: float) -> list[BackendState]:
+    """List the servers that get no more requests, so that they drain. All of them or none."""
     victims = _victims(waker, backends) or []
     return victims if all(_has_had_its_turn(victim, now) for victim in victims) else []
 
 
-def _has_had_its_turn(backend: Backend, now: float) -> bool:
+def _has_had_its_turn(backend: BackendState, now: float) -> bool:
     turn = turn_seconds(backend)
     quiet = not backend.in_flight and now - backend.unused_since >= QUIET_SHARE * turn
     return backend.state in UP and (quiet or now - backend.since >= turn)
 
 
-def _victims(waker: Backend, backends: Backends) -> list[Backend] | None:
-    """Those still to stop, or None if there is no plan for what runs now."""
+def _victims(waker: BackendState, backends: States) -> list[BackendState] | None:
+    """List those still to stop, or None if there is no plan for what runs now."""
     room, present = waker.room, _present(backends)
     if room is None or present - room.victims != room.staying:
         return None
@@ -173,7 +173,7 @@ def _victims(waker: Backend, backends: Backends) -> list[Backend] | None:
     return victims if all(victim.on_demand for victim in victims) else None
 
 
-def _step_to_wake(waker: Backend, backends: Backends) -> Operation | None:
+def _step_to_wake(waker: BackendState, backends: States) -> Operation | None:
     # A plan cannot count a neighbour that has no process yet.
     unseen = any(
         backend.state is State.RESERVED or (backend.present and backend.state in DOWN)
@@ -187,5 +187,5 @@ def _step_to_wake(waker: Backend, backends: Backends) -> Operation | None:
     return Operation.PLAN if victims is None else None
 
 
-def _present(backends: Backends) -> frozenset[str]:
+def _present(backends: States) -> frozenset[str]:
     return frozenset(name for name, backend in backends.items() if backend.present)

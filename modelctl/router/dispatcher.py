@@ -3,45 +3,111 @@
 import asyncio
 import logging
 import time
+from bisect import insort
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from math import inf
 
 from modelctl.errors import ModelctlError, NotReady
-from modelctl.router import commands, decisions
-from modelctl.router.backend import Backend, Operation, Room, State
+from modelctl.router import decisions
+from modelctl.router.api import RETRY_AFTER_SECONDS, Refusal
+from modelctl.router.backend import Backend
+from modelctl.router.catalog import Entry
 from modelctl.router.decisions import Refuse, Release, Run
-from modelctl.router.queues import Queues, Ticket
-from modelctl.router.refusals import RETRY_AFTER_SECONDS, Refusal
 from modelctl.router.settings import Settings
-from modelctl.router.target import Target
+from modelctl.router.state import BackendState, EvictionPlan, Operation, State
 from modelctl.router.watcher import Watcher
-from modelctl.wording import counted
+from modelctl.wording import counted, size
 
 log = logging.getLogger(__name__)
 
 
-class Dispatcher:
+@dataclass(eq=False)
+class Ticket:
+    """A request's place in line, which it keeps if a gate turns it away."""
+
+    server: str
+    size: int
+    arrived: float = field(default_factory=time.monotonic)
+    outcome: "asyncio.Future[Refusal | None]" = field(init=False)
+    """None lets it go."""
+
+
+class Queues:
+    """The held requests of each server, in order of arrival, within the router's limits."""
+
     def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._lines: dict[str, list[Ticket]] = defaultdict(list)
+        self.requests = self.bytes = 0
+
+    def add(self, ticket: Ticket) -> None:
+        ticket.outcome = asyncio.get_running_loop().create_future()
+        insort(self._lines[ticket.server], ticket, key=lambda each: each.arrived)
+        self._count(ticket, 1)
+
+    def discard(self, ticket: Ticket) -> None:
+        self._lines[ticket.server].remove(ticket)
+        self._count(ticket, -1)
+
+    def settle(self, server: str, arrived_by: float, outcome: Refusal | None) -> int:
+        """Let go or refuse the requests that arrived by then, and count them."""
+        line = self._lines[server]
+        settled = [ticket for ticket in line if ticket.arrived <= arrived_by]
+        del line[: len(settled)]
+        for ticket in settled:
+            self._count(ticket, -1)
+            ticket.outcome.set_result(outcome)
+        return len(settled)
+
+    def held(self, server: str) -> int:
+        return len(self._lines[server])
+
+    def oldest(self, server: str) -> float | None:
+        line = self._lines[server]
+        return line[0].arrived if line else None
+
+    def check_limits(self) -> None:
+        settings = self._settings
+        if self.requests > settings.max_held:
+            limit = counted(settings.max_held, "request")
+        elif self.bytes > settings.max_held_bytes:
+            limit = f"{size(settings.max_held_bytes)} of requests"
+        else:
+            return
+        message = f"The router holds no more than {limit}, and is full."
+        raise Refusal(503, "too-many-held", message, RETRY_AFTER_SECONDS)
+
+    def _count(self, ticket: Ticket, sign: int) -> None:
+        self.requests += sign
+        self.bytes += sign * ticket.size
+
+
+class Dispatcher:
+    """Owns the state of every backend. `backend_for` makes the backend of a new entry."""
+
+    def __init__(self, settings: Settings, backend_for: Callable[[Entry], Backend]) -> None:
         self.settings = settings
-        self.backends: dict[str, Backend] = {}
+        self.states: dict[str, BackendState] = {}
         self.queues = Queues(settings)
-        self.watcher = Watcher(self.backends, self._advance)
+        self.watcher = Watcher(self.states, backend_for, self._advance)
         self._operations: set[asyncio.Task[None]] = set()
 
-    async def begin(self, ticket: Ticket) -> Target | None:
+    async def begin(self, ticket: Ticket) -> None:
         """Wait until the request may be sent. Until `finish`, the router won't stop its server."""
         name = ticket.server
-        backend = self.backends[name]
-        if backend.serves and not self.queues.requests:  # so there is nothing to decide
-            self.backends[name] = backend.sent(1)
+        state = self.states[name]
+        if state.serves and not self.queues.requests:  # so there is nothing to decide
+            self.states[name] = state.sent(1)
         else:
             await self._hold(ticket)
-        return self.watcher.target(name)
 
     def turned_away(self, name: str) -> None:
-        self.backends[name] = self.backends[name].turned_away()
+        self.states[name] = self.states[name].turned_away()
 
     def finish(self, name: str) -> None:
-        self.backends[name] = self.backends[name].answered(time.monotonic())
+        self.states[name] = self.states[name].answered(time.monotonic())
         self._advance()
 
     async def _hold(self, ticket: Ticket) -> None:
@@ -71,26 +137,26 @@ class Dispatcher:
 
     def _advance(self) -> None:
         now = time.monotonic()
-        while action := decisions.next_action(self.backends, now):
+        while action := decisions.next_action(self.states, now):
             match action:
                 case Release(name):
                     count = self.queues.settle(name, inf, None)
-                    self.backends[name] = self.backends[name].sent(count)
+                    self.states[name] = self.states[name].sent(count)
                 case Refuse(name, arrived_by):
-                    refusal = self._refusal(self.backends[name], now)
+                    refusal = self._refusal(self.states[name], now)
                     count = self.queues.settle(name, arrived_by, refusal)
                     log.info("Refused %s for %s: %s", counted(count, "request"), name, refusal.code)
                 case Run():
-                    self.backends.update(decisions.began(action, self.backends))
+                    self.states.update(decisions.began(action, self.states))
                     task = asyncio.create_task(self._operate(action))
                     self._operations.add(task)
                     task.add_done_callback(self._operations.discard)
             self._note_queue(action.name)
 
     def _note_queue(self, name: str) -> None:
-        self.backends[name] = self.backends[name].waited_for(self.queues.oldest(name))
+        self.states[name] = self.states[name].waited_for(self.queues.oldest(name))
 
-    def _refusal(self, backend: Backend, now: float) -> Refusal:
+    def _refusal(self, backend: BackendState, now: float) -> Refusal:
         name, entry = backend.name, self.watcher.entries.get(backend.name)
         if entry is None:
             return Refusal(404, "model_not_found", f"The server {name} has been removed.")
@@ -102,7 +168,7 @@ class Dispatcher:
         return Refusal.caused_by(entry.problem or stopped)
 
     async def _operate(self, run: Run) -> None:
-        result: Room | ModelctlError | None
+        result: EvictionPlan | ModelctlError | None
         log.info("%s", _described(run))
         try:
             result = await self._run(run)
@@ -110,19 +176,20 @@ class Dispatcher:
             result = error if isinstance(error, ModelctlError) else ModelctlError(str(error))
             # Not the message: it can quote the server's log, and that can quote a prompt.
             log.warning("%s: failed (%s)", _described(run), result.code)
-        self.backends.update(decisions.ended(run, result, self.backends, time.monotonic()))
+        self.states.update(decisions.ended(run, result, self.states, time.monotonic()))
         self._advance()
 
-    async def _run(self, run: Run) -> Room | None:
+    async def _run(self, run: Run) -> EvictionPlan | None:
+        backend = self.watcher.backend(run.name)
         if run.operation is Operation.PLAN:
-            before = dict(self.backends)
-            victims = await commands.victims_for(run.name, decisions.evictable(before))
+            before = dict(self.states)
+            victims = await backend.victims(decisions.evictable(before))
             return decisions.room_without(victims, before)
         try:
             if run.operation is Operation.START:
-                await commands.start(run.name)
+                await backend.wake()
             else:
-                await commands.stop(run.name, drain=run.operation is Operation.EVICT)
+                await backend.stop(drain=run.operation is Operation.EVICT)
         finally:
             self.watcher.read_catalog()  # a start saves the port that it chose
             await self.watcher.look(run.name)

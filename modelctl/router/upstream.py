@@ -1,18 +1,22 @@
-"""One request to a server, and its reply passed to the client as it arrives.
+"""Sending requests to an HTTP server, and passing each reply to its client as it arrives.
 
 Chunks go from one socket to the other inside the event loop's read callback. Waking a task for
 each, as an HTTP client library must, would double what a token costs.
 """
 
 import asyncio
-import ssl
+from collections.abc import Callable
+from contextlib import suppress
 from typing import cast
 
 import httptools
 from aiohttp import web
 
-from modelctl.client import Endpoint
-from modelctl.router.admission import NotAdmitted
+from modelctl.client import Client
+from modelctl.plugin import gate_files
+from modelctl.records import run_log
+from modelctl.router.api import Refusal
+from modelctl.router.backend import BackendReply, NotAdmitted, ReplyCut
 
 CONNECT_SECONDS = 10
 HOP_BY_HOP = {
@@ -20,47 +24,126 @@ HOP_BY_HOP = {
     *("te", "trailer", "transfer-encoding", "upgrade"),
 }
 
+_SPARES = 4
+_SPARE_SECONDS = 10
+# The body has been read and decoded, and keys and origins have been checked.
+_NOT_SENT = HOP_BY_HOP | {
+    *("host", "content-length", "content-encoding", "expect"),
+    *("authorization", "x-api-key", "origin", "sec-fetch-site", gate_files.TOKEN_HEADER.lower()),
+}
+
 _READ_BUFFER = memoryview(bytearray(2**15))
 """Shared, since each read is parsed at once. A slow client costs at most one read."""
 
-# The socket's owner proves who answers. Its certificate names other hosts.
-_UNVERIFIED = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-_UNVERIFIED.check_hostname, _UNVERIFIED.verify_mode = False, ssl.CERT_NONE
+
+class Upstream:
+    """The way to one HTTP server: the headers that it needs, and connections opened ahead."""
+
+    def __init__(
+        self, name: str, client: Client, is_alive: Callable[[], bool], *, follows_runs: bool
+    ) -> None:
+        self._name, self._client, self._is_alive = name, client, is_alive
+        self._follows_runs = follows_runs
+        self._own_headers = [
+            f"Host: {client.endpoint.authority}",
+            *(f"{header}: {value}" for header, value in client.key_header.items()),
+            "Sec-Fetch-Site: none",  # a page that the router allows is no page to the server
+            "X-Modelctl-Retries: 1",
+            "Connection: close",
+        ]
+        self._spares: list[_Connection] = []
+        self._connecting: set[asyncio.Task[None]] = set()
+
+    async def send(self, request: web.BaseRequest, body: bytes) -> BackendReply:
+        """Send a request, and return once the reply's headers have come. The caller closes it."""
+        connection = self._spare() or await self._connect()
+        try:
+            connection.send(self._head(request, len(body)), body)
+            await connection.read_head()
+            if connection.status == 503 and await connection.is_from_the_gate():
+                raise NotAdmitted
+        except BaseException as error:
+            connection.close()
+            if isinstance(error, ReplyCut):
+                message = f"{self._name} hung up without a reply. It may have run the request."
+                raise Refusal(502, "server-hung-up", message) from None
+            raise
+        connection.on_close = self._prepare_next
+        return connection
+
+    def _head(self, request: web.BaseRequest, length: int) -> bytes:
+        asked = request.rel_url.raw_path_qs
+        path = self._client.path(asked if self._follows_runs else run_log.split(asked)[1])
+        lines = [
+            f"{request.method} {path} HTTP/1.1",
+            *self._own_headers,
+            *[
+                f"{name}: {value}"
+                for name, value in request.headers.items()
+                if name.lower() not in _NOT_SENT
+            ],
+            f"Content-Length: {length}\r\n\r\n",
+        ]
+        return "\r\n".join(lines).encode(errors="surrogateescape")
+
+    def _spare(self) -> "_Connection | None":
+        while self._spares:
+            if (spare := self._spares.pop(0)).is_open():
+                return spare
+        return None
+
+    def _prepare_next(self) -> None:
+        """Open a connection ahead of its request.
+
+        Reusing one would be as quick, but a server times those out, and a request that crossed
+        the timeout could not be told from one that had run.
+        """
+        if len(self._spares) + len(self._connecting) < _SPARES:
+            task = asyncio.create_task(self._add_spare())
+            self._connecting.add(task)
+            task.add_done_callback(self._connecting.discard)
+
+    async def _add_spare(self) -> None:
+        with suppress(NotAdmitted):
+            self._spares.append(spare := await self._connect())
+            asyncio.get_running_loop().call_later(_SPARE_SECONDS, self._expire, spare)
+
+    def _expire(self, spare: "_Connection") -> None:
+        if spare in self._spares:
+            self._spares.remove(spare)
+            spare.close()
+
+    async def _connect(self) -> "_Connection":
+        if not self._is_alive():
+            raise NotAdmitted  # and its port may be another's by now
+        loop, endpoint = asyncio.get_running_loop(), self._client.endpoint
+        host, tls = endpoint.local_host, self._client.tls_context() if endpoint.tls else None
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                if path := endpoint.socket_path:
+                    made = await loop.create_unix_connection(
+                        _Connection, path, ssl=tls, server_hostname=host if tls else None
+                    )
+                else:
+                    made = await loop.create_connection(_Connection, host, endpoint.port, ssl=tls)
+        except OSError:
+            raise NotAdmitted from None
+        return made[1]
 
 
-class ReplyCut(Exception):
-    """The server hung up early. It may have run the request."""
-
-
-class Upstream(asyncio.BufferedProtocol):
-    """A connection that carries one request."""
+class _Connection(asyncio.BufferedProtocol):
+    """A connection that carries one request, and is then its `BackendReply`."""
 
     def __init__(self) -> None:
         self.status = 0
         self.headers: list[tuple[str, str]] = []
         self.complete = False
+        self.on_close: Callable[[], None] | None = None
         self._unsent: list[bytes] = []
         self._parser = httptools.HttpResponseParser(self)
         self._news = asyncio.Event()
         self._closed = self._chunked = False
         self._client: asyncio.WriteTransport | None = None
-
-    @classmethod
-    async def connect(cls, endpoint: Endpoint) -> "Upstream":
-        loop, tls = asyncio.get_running_loop(), _UNVERIFIED if endpoint.tls else None
-        try:
-            async with asyncio.timeout(CONNECT_SECONDS):
-                if path := endpoint.socket_path:
-                    hostname = endpoint.local_host if tls else None
-                    made = await loop.create_unix_connection(
-                        cls, path, ssl=tls, server_hostname=hostname
-                    )
-                else:
-                    host, port = endpoint.local_host, endpoint.port
-                    made = await loop.create_connection(cls, host, port, ssl=tls)
-        except OSError:
-            raise NotAdmitted from None
-        return made[1]
 
     def is_open(self) -> bool:
         return not self._transport.is_closing()
@@ -75,11 +158,16 @@ class Upstream(asyncio.BufferedProtocol):
             await self._next_news()
 
     async def read_body(self) -> bytes:
-        """For a reply that is known to be short. It can still be relayed."""
+        """Read the whole of a reply that is known to be short. It can still be relayed."""
         while not self.complete:
             self._transport.resume_reading()
             await self._next_news()
         return b"".join(self._unsent)
+
+    async def is_from_the_gate(self) -> bool:
+        """Tell whether a 503 is the gate's, since only that one proves that nothing ran."""
+        is_json = any(n.lower() == "content-type" and "json" in v for n, v in self.headers)
+        return is_json and gate_files.TURNED_AWAY.encode() in await self.read_body()
 
     async def relay(self, request: web.BaseRequest, response: web.StreamResponse) -> None:
         """Pass the body on behind a response's headers, no faster than the client reads it."""
@@ -103,9 +191,11 @@ class Upstream(asyncio.BufferedProtocol):
                 await self._next_news()
 
     def close(self) -> None:
-        """The server takes this as its cue to abort."""
+        """Hang up, which the server takes as its cue to abort."""
         self._client = None
         self._transport.abort()
+        if self.on_close:
+            self.on_close()
 
     async def _next_news(self) -> None:
         if not self._news.is_set():

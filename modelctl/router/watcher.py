@@ -8,10 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from modelctl import paths
-from modelctl.router import catalog, looking
-from modelctl.router.backend import Backend, State
+from modelctl.router import catalog
+from modelctl.router.backend import Backend
 from modelctl.router.catalog import Entry
-from modelctl.router.target import Target
+from modelctl.router.state import BackendState, State
 from modelctl.runtimes.metrics import Load
 
 QUICK_SECONDS = 0.02
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class _Watch:
-    target: Target | None = None
+    backend: Backend
     load: Load | None = None
     adapters: list[str] = field(default_factory=list)
     looking: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -31,14 +31,19 @@ class _Watch:
 
 
 class Watcher:
-    def __init__(self, backends: dict[str, Backend], changed: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        states: dict[str, BackendState],
+        backend_for: Callable[[Entry], Backend],
+        changed: Callable[[], None],
+    ) -> None:
         self.entries: dict[str, Entry] = {}
-        self._backends, self._changed = backends, changed
+        self._states, self._backend_for, self._changed = states, backend_for, changed
         self._watches: dict[str, _Watch] = {}
         self._folder, self._read_version = str(paths.servers_dir()), 0
 
-    def target(self, name: str) -> Target | None:
-        return self._watches[name].target if name in self._watches else None
+    def backend(self, name: str) -> Backend:
+        return self._watches[name].backend
 
     def hurry(self, name: str) -> None:
         self._watches[name].hurry.set()
@@ -49,7 +54,7 @@ class Watcher:
             await asyncio.sleep(SLOW_SECONDS)
 
     def is_current(self) -> bool:
-        """Whether no command has added, changed or removed a server since the catalog was read."""
+        """Tell whether the catalog was read after the last command that changed a server."""
         return self._read_version == _version(self._folder)
 
     def read_catalog(self) -> None:
@@ -59,13 +64,13 @@ class Watcher:
         except Exception:  # one bad reading must not end the watch
             log.exception("Cannot read the servers' files")
             return
-        for name in {*self._backends, *self.entries}:
+        for name in {*self._states, *self.entries}:
             saved = self.entries[name].saved if name in self.entries else None
-            backend = self._backends.get(name) or self._begin_watching(name)
+            state = self._states.get(name) or self._begin_watching(name)
             if name in earlier and earlier[name].saved != saved:
-                backend = backend.forgiven()  # the edit may have mended it
+                state = state.reset_backoff()  # the edit may have mended it
             on_demand, idle_stop = (saved.on_demand, saved.idle_seconds) if saved else (False, None)
-            self._backends[name] = backend._replace(on_demand=on_demand, idle_stop=idle_stop)
+            self._states[name] = state._replace(on_demand=on_demand, idle_stop=idle_stop)
             if name in self.entries:
                 self.entries[name].models.extend(self._watches[name].adapters)
         self._changed()
@@ -74,56 +79,52 @@ class Watcher:
         watch = self._watches[name]
         async with watch.looking:
             began = time.monotonic()
-            known = watch.target.instance if watch.target else None
-            seen = await asyncio.to_thread(looking.look, name, known)
-            before = self._backends[name]
-            if seen.instance is not known:
-                watch.target = Target(seen.instance) if seen.instance else None
+            served = watch.backend.serving
+            seen, cause = await watch.backend.look()
+            if watch.backend.serving is not served:
                 watch.load, watch.adapters = None, []
-            self._backends[name] = before.seen(seen.state, began, seen.cause)
-        if seen.state not in (before.state, State.RESERVED):
-            log.info("%s is %s", name, seen.state.name.lower())
+            before = self._states[name]
+            self._states[name] = before.seen(seen, began, cause)
+        if seen not in (before.state, State.RESERVED):
+            log.info("%s is %s", name, seen.name.lower())
         self._changed()
 
-    def _begin_watching(self, name: str) -> Backend:
-        watch = self._watches[name] = _Watch()
+    def _begin_watching(self, name: str) -> BackendState:
+        watch = self._watches[name] = _Watch(self._backend_for(self.entries[name]))
         watch.task = asyncio.create_task(self._keep_watching(name, watch))
-        return Backend(name)
+        return BackendState(name)
 
     async def _keep_watching(self, name: str, watch: _Watch) -> None:
-        while name in self.entries or self._backends[name].in_use:
+        while name in self.entries or self._states[name].in_use:
             watch.hurry.clear()
             try:
                 await self.look(name)
-                if self._backends[name].waiting_since is None:
+                if self._states[name].waiting_since is None:
                     await self._measure(name, watch)
             except Exception:
                 log.exception("Cannot look at %s", name)
                 await asyncio.sleep(SLOW_SECONDS)
             await asyncio.sleep(QUICK_SECONDS)
-            if self._backends[name].waiting_since is None:
+            if self._states[name].waiting_since is None:
                 timer = asyncio.get_running_loop().call_later(SLOW_SECONDS, watch.hurry.set)
                 await watch.hurry.wait()
                 timer.cancel()
-        del self._backends[name], self._watches[name]
+        del self._states[name], self._watches[name]
 
     async def _measure(self, name: str, watch: _Watch) -> None:
-        """Only the server's own metrics show the requests that go straight to it."""
-        backend = self._backends[name]
-        if watch.target is None or backend.state is not State.READY:
+        """Ask the server itself, which alone knows of the requests that go straight to it."""
+        if self._states[name].state is not State.READY:
             return
-        instance = watch.target.instance
-        if instance.launch.flags.get("enable-lora"):
-            watch.adapters = await asyncio.to_thread(looking.listed_models, instance)
-        if backend.on_demand:
+        watch.adapters = await watch.backend.adapters()
+        if self._states[name].on_demand:
             began = time.monotonic()
-            earlier, load = watch.load, await asyncio.to_thread(looking.load_of, instance)
+            earlier, load = watch.load, await watch.backend.load()
             watch.load = load
             idle = (
                 load is not None and load == (earlier or load) and not load.running + load.waiting
             )
             now = began if idle else time.monotonic()
-            self._backends[name] = self._backends[name].measured(idle=idle, now=now)
+            self._states[name] = self._states[name].measured(idle=idle, now=now)
             self._changed()
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from modelctl.errors import Busy, DoesNotFit, ModelctlError
 from modelctl.router import decisions
-from modelctl.router.backend import DOWN, Backend, State
 from modelctl.router.decisions import Refuse, Release
+from modelctl.router.state import DOWN, BackendState, State
 
 STEP = 0.5
 
@@ -44,7 +44,7 @@ class Request:
 class Machine:
     def __init__(self, memory, dice=None, **models):
         self.memory, self.dice, self.models, self.now = memory, dice, models, 0.0
-        self.backends = {n: Backend(n, m.on_demand, m.idle_stop) for n, m in models.items()}
+        self.backends = {n: BackendState(n, m.on_demand, m.idle_stop) for n, m in models.items()}
         self.held = {name: [] for name in models}
         self.sent = {name: [] for name in models}
         self.requests, self.operations = [], []
@@ -107,7 +107,9 @@ class Machine:
     def edit(self, name):
         model = self.models[name]
         model.on_demand = not model.on_demand
-        self.backends[name] = self.backends[name].forgiven()._replace(on_demand=model.on_demand)
+        self.backends[name] = (
+            self.backends[name].reset_backoff()._replace(on_demand=model.on_demand)
+        )
 
     def break_or_mend(self, name):
         self.models[name].broken ^= True

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from modelctl.router.backend import FIRST_BACKOFF_SECONDS, Backend, State
 from modelctl.router.decisions import LONGEST_TURN_SECONDS, evictable, fewest
+from modelctl.router.state import FIRST_BACKOFF_SECONDS, BackendState, State
 from tests.router.simulation import Machine, Model
 
 
@@ -21,7 +21,8 @@ def test_the_fewest_are_stopped_and_the_least_recently_used_of_those(needed, sto
 
 def test_a_late_reading_of_metrics_does_not_reorder_the_recently_used():
     ready = {
-        n: Backend(n, on_demand=True).seen(State.READY, 0).measured(idle=True, now=1) for n in "abc"
+        n: BackendState(n, on_demand=True).seen(State.READY, 0).measured(idle=True, now=1)
+        for n in "abc"
     }
     ready["a"] = ready["a"].sent(1).answered(1.1).measured(idle=False, now=1.9)
     ready["b"] = ready["b"].sent(1).answered(1.2).measured(idle=False, now=1.3)

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from modelctl.records import run_log
-from modelctl.router.routes import INFERENCE
+from modelctl.router.api import INFERENCE
 from tests.router.fleet import CHAT, Fleet
 from tests.support.processes import wait_until
 

@@ -3,28 +3,28 @@
 from collections.abc import Iterable, Mapping
 
 from modelctl import access
+from modelctl.router.api import Refusal
 from modelctl.router.catalog import Entry
-from modelctl.router.refusals import Refusal
 from modelctl.router.settings import Settings
 
 
-class Visitor:
-    """One request's credentials."""
+class Caller:
+    """Whoever sent a request, known by the keys that it offers."""
 
     def __init__(self, headers: Mapping[str, str], settings: Settings) -> None:
         self._offered = access.offered_keys(headers)
         self._router_key = settings.api_key
 
-    def opens(self, entry: Entry) -> bool:
+    def may_use(self, entry: Entry) -> bool:
         if self._router_key is None:
             return not entry.keys or self._offers(entry.keys)
         return self._offers([self._router_key, *entry.keys])
 
     def visible(self, entries: Iterable[Entry]) -> list[Entry]:
-        """The servers that it may learn of. Raises if its key opens nothing at all."""
+        """List the servers that it may learn of. Raises if its key opens nothing at all."""
         if self._router_key is None or self._offers([self._router_key]):
             return list(entries)
-        if opened := [entry for entry in entries if self.opens(entry)]:
+        if opened := [entry for entry in entries if self.may_use(entry)]:
             return opened
         raise self.refusal("this router")
 
@@ -36,7 +36,7 @@ class Visitor:
 
 
 def cors_headers(method: str, headers: Mapping[str, str], settings: Settings) -> dict[str, str]:
-    """What a reply needs for the page that asked, if one did. Raises for any not allowed.
+    """Make the headers for the web page that asked, if one did. Raises for any not allowed.
 
     The router has no pages, so an origin that looks like its own is a rebound name, not a friend.
     """

@@ -1,0 +1,188 @@
+"""A server on this machine as a backend: how it is looked at, woken, stopped and sent to."""
+
+import asyncio
+import fcntl
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+from aiohttp import web
+
+from modelctl.client import ProbeError, WrongModel
+from modelctl.errors import ModelctlError
+from modelctl.plugin import gate_files
+from modelctl.router import catalog
+from modelctl.router.backend import BackendReply, NotAdmitted
+from modelctl.router.catalog import Entry
+from modelctl.router.state import State
+from modelctl.router.upstream import Upstream
+from modelctl.runtimes.metrics import Load
+from modelctl.servers import locks
+from modelctl.servers.definition.launch import Launch
+from modelctl.servers.live.instance import Instance
+from modelctl.servers.live.status import STATUS_SECONDS, Depth, Status, observe
+
+_FOLLOWS_RUNS = "modelctl.plugin.recorder_runs.FollowRuns"
+
+log = logging.getLogger(__name__)
+
+
+class _Proven(NamedTuple):
+    """A process that has been seen to serve its model, and the way to it."""
+
+    instance: Instance
+    upstream: Upstream
+
+
+class LocalBackend:
+    """The `Backend` of a server that modelctl runs. Looks block, so they run in threads."""
+
+    def __init__(self, entry: Entry) -> None:
+        self.name = entry.name
+        self.serving: Entry | None = None
+        self._proven: _Proven | None = None
+
+    async def look(self) -> tuple[State, ModelctlError | None]:
+        known = self._proven.instance if self._proven else None
+        try:
+            state, instance = await asyncio.to_thread(_look, self.name, known)
+        except ModelctlError as error:
+            self._use(None)
+            return State.FAILED, error
+        if instance is not known:
+            self._use(instance)
+        return state, None
+
+    async def load(self) -> Load | None:
+        proven = self._proven
+        return await asyncio.to_thread(proven.instance.load, STATUS_SECONDS) if proven else None
+
+    async def adapters(self) -> list[str]:
+        if self._proven and (launch := self._proven.instance.launch).flags.get("enable-lora"):
+            with suppress(ProbeError):
+                return list(await asyncio.to_thread(launch.client.within(STATUS_SECONDS).models))
+        return []
+
+    async def victims(self, candidates: Sequence[str]) -> list[str]:
+        return list((await self._run("modelctl.router.room", self.name, *candidates))["victims"])
+
+    async def wake(self) -> None:
+        await self._run("modelctl", "start", self.name, "--json")
+
+    async def stop(self, *, drain: bool) -> None:
+        await self._run("modelctl", "stop", self.name, "--json", *(["--wait"] if drain else []))
+
+    async def send(self, request: web.BaseRequest, body: bytes) -> BackendReply:
+        if self._proven is None:
+            raise NotAdmitted
+        instance, upstream = self._proven
+        with _through_gate(instance.launch):
+            return await upstream.send(request, body)
+
+    def _use(self, instance: Instance | None) -> None:
+        self.serving = self._proven = None
+        if instance:
+            launch = instance.launch
+            follows_runs = _FOLLOWS_RUNS in launch.flags.get("middleware", ())
+            upstream = Upstream(self.name, launch.client, instance.alive, follows_runs=follows_runs)
+            self.serving, self._proven = catalog.of_launch(launch), _Proven(instance, upstream)
+
+    async def _run(self, module: str, *words: str) -> Any:
+        """Run an operation in a child, since it blocks, changes directory and may be killed."""
+        child = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", module, *words),
+            env=catalog.waking_environ(self.name),
+            cwd="/",
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.PIPE,
+            start_new_session=True,  # a Ctrl-C is the router's to handle
+        )
+        output, complaints = await child.communicate()
+        try:
+            result = json.loads(output)
+        except ValueError:
+            log.error("%s", complaints.decode(errors="replace"))
+            message = f"The router's command for {self.name} ended with status {child.returncode}."
+            raise ModelctlError(message, "modelctl router logs") from None
+        if error := result.get("error"):
+            raise ModelctlError(error["message"], error["hint"], code=error["code"])
+        return result
+
+
+def _look(name: str, known: Instance | None) -> tuple[State, Instance | None]:
+    """Put a server's status in the router's terms. Raises the cause if it has failed."""
+    # Asked before as well as after, or a command that ends meanwhile would look like a stop.
+    was_changing = not (known and known.alive()) and locks.is_changing(name)
+    status = observe(name, Depth.PORT, known=known)
+    instance, error = status.instance, status.probe_error
+    if instance is None:
+        return State.RESERVED if was_changing else _without_process(status), None
+    if isinstance(error, WrongModel):
+        message = f"{name} listens, but {error.message}."
+        raise ModelctlError(message, f"modelctl logs {name}", code=error.code)
+    if error or status.state == "starting" or instance.launch.endpoint is None:
+        return State.LOADING, None
+    is_open = status.state == "ready" and _gate_is_open(instance.launch)
+    return State.READY if is_open else State.PAUSED, instance
+
+
+def _without_process(status: Status) -> State:
+    if status.state == "starting" or locks.is_changing(status.name):
+        return State.RESERVED
+    if problem := status.problem:
+        lead = f"{status.name} failed. " if status.state == "failed" else ""
+        raise ModelctlError(lead + problem.message, problem.hint, code=problem.code)
+    return State.STOPPED
+
+
+@contextmanager
+def _through_gate(launch: Launch) -> Iterator[None]:
+    """Pass a server's gate before sending to it, so that no drain can overtake the request.
+
+    The server's own half of the gate sees a request only once it has read it. One that was still
+    in a socket's queue when the server stopped would be reset, and nobody could say if it had run.
+    """
+    in_flight = _enter(launch.gate) if launch.gate else None
+    # With no gate, a drain ends only if requests stop coming for the whole command.
+    if in_flight is None and locks.is_changing(launch.name):
+        raise NotAdmitted
+    try:
+        yield
+    finally:
+        if in_flight is not None:
+            os.close(in_flight)
+
+
+def _gate_is_open(launch: Launch) -> bool:
+    try:
+        with _through_gate(launch):
+            return True
+    except NotAdmitted:
+        return False
+
+
+def _enter(folder: str) -> int | None:
+    """Return a descriptor that holds `in-flight`, or None if the gate's files have been deleted."""
+    try:
+        admission = _shared(f"{folder}/{gate_files.ADMISSION}")
+        try:
+            return _shared(f"{folder}/{gate_files.IN_FLIGHT}")
+        finally:
+            os.close(admission)
+    except FileNotFoundError:
+        return None
+
+
+def _shared(path: str) -> int:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise NotAdmitted from None
+    return descriptor

@@ -1,0 +1,102 @@
+"""The five steps and the dispatcher, before a backend that is no process and has no socket."""
+
+import asyncio
+import json
+
+import pytest
+from aiohttp.test_utils import RawTestServer
+from aiohttp.test_utils import TestClient as HttpClient
+
+from modelctl.errors import ModelctlError
+from modelctl.router.backend import NotAdmitted
+from modelctl.router.dispatcher import Dispatcher
+from modelctl.router.proxy import Proxy
+from modelctl.router.settings import Settings
+from modelctl.router.state import State
+from modelctl.servers.definition import store
+from modelctl.servers.definition.server import Server
+
+ASKED = {"model": "echo", "prompt": "hi"}
+
+
+class Echo:
+    """A reply that is the request's own body."""
+
+    def __init__(self, body):
+        self.status, self.headers, self.body = 200, [("Content-Type", "application/json")], body
+
+    async def relay(self, request, response):
+        await response.write(self.body)
+
+    def close(self):
+        pass
+
+
+class InMemory:
+    name, serving = "echo", None
+
+    def __init__(self, *, turns_away=0, keys=(), failure=None):
+        self.turns_away, self.keys, self.failure, self.events = turns_away, keys, failure, []
+
+    def for_entry(self, entry):
+        self.entry = entry
+        return self
+
+    async def look(self):
+        return State.READY if self.serving else State.STOPPED, None
+
+    async def load(self):
+        return None
+
+    async def adapters(self):
+        return []
+
+    async def wake(self):
+        self.events.append("woken")
+        if self.failure:
+            raise self.failure
+        self.serving = self.entry._replace(models=["org/woken"], keys=list(self.keys))
+
+    async def send(self, request, body):
+        if self.events.count("turned away") < self.turns_away:
+            self.events.append("turned away")
+            raise NotAdmitted
+        self.events.append("ran")
+        return Echo(body)
+
+
+@pytest.fixture
+def ask(home):
+    store.save(Server("echo", "org/saved", on_demand=True))
+
+    async def through_router(backend, key, router_key):
+        dispatcher = Dispatcher(Settings(api_key=router_key), backend.for_entry)
+        async with HttpClient(RawTestServer(Proxy(dispatcher, "token").handle)) as client:
+            reply = await client.post("/v1/completions", json=ASKED, headers={"x-api-key": key})
+            return reply.status, json.loads(await reply.read())
+
+    return lambda backend, key="right", router_key="right": asyncio.run(
+        through_router(backend, key, router_key)
+    )
+
+
+@pytest.mark.parametrize("turns_away", [0, 2])
+def test_it_is_woken_asked_by_the_name_that_it_then_serves_and_runs_once(ask, turns_away):
+    backend = InMemory(turns_away=turns_away)
+    assert ask(backend) == (200, ASKED | {"model": "org/woken"})
+    assert backend.events == ["woken", *["turned away"] * turns_away, "ran"]
+
+
+def test_a_stranger_wakes_nothing(ask):
+    backend = InMemory()
+    assert (ask(backend, key="wrong")[0], backend.events) == (401, [])
+
+
+def test_a_key_that_it_gained_during_the_wait_is_asked_for(ask):
+    backend = InMemory(keys=["new"])
+    assert (ask(backend, router_key=None)[0], backend.events) == (401, ["woken"])
+
+
+def test_those_who_wait_are_told_why_it_did_not_wake(ask):
+    status, body = ask(InMemory(failure=ModelctlError("It is away.", code="away")))
+    assert (status, body["error"]["code"]) == (503, "away")

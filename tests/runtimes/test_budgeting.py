@@ -11,7 +11,7 @@ from modelctl.checkpoint import open_checkpoint
 from modelctl.errors import BadInput
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.reasoning import read_setup
-from modelctl.runtimes.vllm.budgeting import PROCESSOR, VENDOR_FIELDS, budgeting, is_reasoning_model
+from modelctl.runtimes.vllm.budgeting import PROCESSOR, VENDOR_FIELDS, budgeting
 from tests.budget.templates import ALWAYS_OPENS, DEEPSEEK, INSTRUCT, PICKY, QWEN3, SHAPES
 
 MARKERS = {"reasoning-config": {"reasoning_start_str": "[", "reasoning_end_str": "]"}}
@@ -67,7 +67,7 @@ def test_a_reasoning_model_gets_its_parser_and_our_kernel(
 ):
     checkpoint = model(template, model_type, name)
     additions = launch(checkpoint)
-    assert is_reasoning_model(checkpoint, {})
+    assert read_setup(checkpoint, {}).reasons
     assert additions.flags["reasoning-parser"] == f"{parser}_budgeted"
     assert additions.appended == {"logits-processors": [PROCESSOR], "middleware": [VENDOR_FIELDS]}
     assert json.loads(additions.env["MODELCTL_PROFILE_JSON"])["ceiling"] == 2048
@@ -88,7 +88,7 @@ def test_a_reasoning_model_gets_its_parser_and_our_kernel(
 def test_any_other_model_is_left_alone_and_a_ceiling_is_not_silent(launch, model, described):
     checkpoint = model(**described)
     additions = launch(checkpoint)
-    assert not is_reasoning_model(checkpoint, {})
+    assert not read_setup(checkpoint, {}).reasons
     assert (additions.flags, additions.appended) == ({}, {})
     assert "Profile action has no effect" in additions.warnings[0]
     assert launch(checkpoint, profile="open").warnings == []

@@ -65,10 +65,6 @@ def budgeting(
     return extras + LaunchExtras(warnings=list(_doubts(setup)))
 
 
-def is_reasoning_model(checkpoint: Checkpoint | None, flags: Flags) -> bool:
-    return read_setup(checkpoint, flags).reasons
-
-
 def _with_our_kernel(profile: Profile, setup: ReasoningSetup) -> LaunchExtras:
     extras = _with_policy(profile, setup) + _markers(setup, whole_text=True)
     return extras + _once(setup, "logits-processors", PROCESSOR)

@@ -138,9 +138,9 @@ def _plan(checkpoint: Checkpoint, flags: Flags, inputs: PlanInputs) -> Plan:
     gpus, conditions, warnings = inputs
 
     def reasons() -> bool:
-        from modelctl.runtimes.vllm.budgeting import is_reasoning_model
+        from modelctl.runtimes.reasoning import read_setup
 
-        return is_reasoning_model(checkpoint, flags)
+        return read_setup(checkpoint, flags).reasons
 
     def open_draft(name: str, revision: str | None) -> Checkpoint:
         own = {"revision": revision, "hf-config-path": None}

@@ -1,6 +1,5 @@
 """What a server can say about responses that it gave, whether or not it still runs."""
 
-import json
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -8,7 +7,7 @@ from functools import partial
 
 from modelctl.budget.format import format_in
 from modelctl.budget.policy import Ask, Profile, resolve
-from modelctl.budget.profiles import CONTENT_VARIABLE
+from modelctl.budget.profiles import profile_in
 from modelctl.errors import ModelctlError, NotReady
 from modelctl.explain.batch import OutsideEvidence
 from modelctl.explain.request import SentRequest
@@ -64,8 +63,8 @@ def evidence_from(name: str) -> OutsideEvidence:
     reasoning = format_in(launch.env)
     words = reasoning.forced.partition(reasoning.end.strip())[0].strip() if reasoning else None
     evidence = OutsideEvidence(settings_in_effect(launch), closing_words=words)
-    if content := launch.env.get(CONTENT_VARIABLE):
-        return replace(evidence, budget_for=partial(_budget, Profile(**json.loads(content))))
+    if profile := profile_in(launch.env):
+        return replace(evidence, budget_for=partial(_budget, profile))
     return evidence
 
 

@@ -76,9 +76,6 @@ class Runtime(ABC):
     health_path: str
     """Cheap to call: it must not make the engine generate."""
 
-    engine_probe_path: str | None
-    """Answers 503 or not at all when the engine hangs. `{seconds}` is how long it may take."""
-
     engine_ping_path: str
     """Answers once the engine's loop has, and adds no request to any count."""
 

@@ -59,7 +59,6 @@ class Sglang(Runtime):
     )
     # Not /ready, whose 503 can also mean paused, with requests still held.
     health_path = "/health"
-    engine_probe_path = "/health_generate"
     engine_ping_path = "/server_info"
     load_timeout_variable = "SGLANG_WARMUP_TIMEOUT"
     # The scheduler is idle a step after its last response has gone.

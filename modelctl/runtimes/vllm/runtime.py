@@ -35,7 +35,6 @@ class Vllm(Runtime):
     title = "vLLM"
     secret_flags = ("api-key", "hf-token")
     health_path = "/health"
-    engine_probe_path = "/health_generate?timeout_s={seconds}"
     engine_ping_path = "/health_generate"
     load_timeout_variable = "VLLM_ENGINE_READY_TIMEOUT_S"
     has_emulator = runs_plugin = gives_token_ids = has_memory_plan = True

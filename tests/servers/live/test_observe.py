@@ -1,0 +1,63 @@
+"""Each depth of `observe` asks only what it needs, of a stand-in that answers from files."""
+
+import signal
+
+import pytest
+
+from modelctl.client import Client, Endpoint, WrongModel
+from modelctl.servers.live.instance import Instance
+from modelctl.servers.live.status import Depth, observe
+from modelctl.servers.responses.history import settings_in_effect
+from tests.cli.stand_in import launch_at, stand_in
+from tests.support.processes import free_port
+
+
+@pytest.fixture
+def process(home):
+    with stand_in(home, "one") as process:
+        yield process
+
+
+def test_only_the_deepest_look_reads_the_load(process):
+    found = [observe("one", depth) for depth in (Depth.PROCESS, Depth.PORT, Depth.ENGINE)]
+    assert {(each.state, each.pid) for each in found} == {("ready", process.pid)}
+    assert [each.context for each in found] == [None, 8192, 8192]
+    assert [each.load and each.load.running for each in found] == [None, None, 0]
+
+
+def test_a_wrong_model_shows_at_the_port_and_a_known_instance_is_not_asked_again(home, process):
+    known = observe("one", Depth.PORT).instance
+    home.write("one/v1/models", '{"data": [{"id": "other"}]}')
+    assert observe("one").state == observe("one", Depth.PORT, known=known).state == "ready"
+    status = observe("one", Depth.PORT)
+    assert (status.state, type(status.probe_error)) == ("unhealthy", WrongModel)
+
+
+def test_a_known_instance_is_forgotten_once_it_has_ended(process):
+    known = observe("one", Depth.PORT).instance
+    process.kill()
+    process.wait()
+    status = observe("one", Depth.PORT, known=known)
+    assert (status.instance, status.active) == (None, False)
+
+
+@pytest.mark.parametrize("depth", Depth)
+def test_a_process_that_does_not_listen_is_starting(process, depth):
+    launch_at(Endpoint("127.0.0.1", free_port())).save()
+    assert observe("one", depth).state == "starting"
+
+
+def test_a_frozen_server_is_hung_and_its_load_is_unknown(process):
+    instance = Instance.of("one")
+    assert (instance.is_hung(5), instance.load().running) == (False, 0)
+    process.send_signal(signal.SIGSTOP)
+    assert (instance.is_hung(0.2), instance.load(0.1)) == (True, None)
+
+
+def test_a_stopped_servers_key_is_not_sent_to_whoever_has_its_port(process, monkeypatch):
+    running = Instance.of("one").launch
+    assert settings_in_effect(running).context == 8192
+    stopped = launch_at(running.endpoint, "two", api_key="secret")
+    stopped.save()
+    monkeypatch.setattr(Client, "send", lambda *_: pytest.fail("A request was sent."))
+    assert settings_in_effect(stopped).context is None

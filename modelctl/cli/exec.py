@@ -12,7 +12,7 @@ from rich.text import Text
 from modelctl.cli import output
 from modelctl.errors import BadInput, ModelctlError, NotReady
 from modelctl.records.endings import TOLERATED_SHARE, share
-from modelctl.router import catalog, presence
+from modelctl.router import catalog, discovery
 from modelctl.servers.definition import store
 from modelctl.servers.responses.harness import Harness, run_harness
 from modelctl.servers.responses.run_report import RunReport, cause_so_far, judge_run
@@ -69,7 +69,7 @@ def command(
 
 
 def _open_run(name: str, *, router: bool) -> AbstractContextManager[HarnessRun]:
-    routers = presence.client()
+    routers = discovery.client()
     if routers is None and router:
         raise NotReady("The router is not running.", "modelctl router start")
     entries = catalog.read_all()

@@ -1,19 +1,22 @@
 import os
 from dataclasses import replace
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from modelctl.cli import options, output, router_view
-from modelctl.cli.status_view import STOPPED
+from modelctl.cli import options, output
+from modelctl.cli.layout import styled, table
+from modelctl.cli.status_view import STATE_COLOURS, STOPPED, RouterView
 from modelctl.errors import BadInput, NotReady
-from modelctl.router import presence
+from modelctl.router import discovery
+from modelctl.router import settings as settings_file
+from modelctl.router.settings import Settings
 from modelctl.servers.definition import keys
+from modelctl.servers.live.status import observe_all
+from modelctl.supervisors import supervisor_named
 from modelctl.supervisors.base import SUPERVISOR_VARIABLE
-
-if TYPE_CHECKING:
-    from modelctl.router.settings import Settings
+from modelctl.wording import duration
 
 KEY_VARIABLE = "MODELCTL_ROUTER_API_KEY"
 
@@ -105,7 +108,7 @@ def command(
 
     match action:
         case Action.status:
-            router_view.report_status(as_json=as_json)
+            _status(as_json=as_json)
         case Action.logs:
             _logs(lines, follow=follow)
         case Action.run:
@@ -142,32 +145,59 @@ def _with_key(key: str | None) -> dict[str, Any]:
 
 def _show_if_saved(key: str | None, *, as_json: bool) -> None:
     from modelctl.cli.key_choice import show_new_key
-    from modelctl.router import settings
 
-    if key and settings.load().api_key == key:
-        show_new_key(key, settings.secrets_path(), as_json=as_json)
+    if key and settings_file.load().api_key == key:
+        show_new_key(key, settings_file.secrets_path(), as_json=as_json)
 
 
-def _settings(
-    edits: dict[str, Any], unset: list[Unset] | None, *, typed: bool = True
-) -> "Settings":
-    from modelctl.router import settings
+def _settings(edits: dict[str, Any], unset: list[Unset] | None, *, typed: bool = True) -> Settings:
 
     key = os.environ.pop(KEY_VARIABLE, None)  # no server is to inherit it
     changes: dict[str, Any] = _with_key(key) if key and typed else {}
     for name in unset or ():
         changes |= _UNSET[name]
-    return replace(settings.load(), **changes | edits)
+    return replace(settings_file.load(), **changes | edits)
 
 
-def _start(settings: "Settings", *, as_json: bool) -> None:
+def _status(*, as_json: bool) -> None:
+    view = RouterView.now()
+    servers = [
+        {"name": status.name, "state": status.state, **view.server_json(status.name)}
+        for status in observe_all(list(view.servers or ()))
+    ]
+
+    def row(server: dict[str, Any]) -> list[str]:
+        idle = server["idle_stop_seconds"]
+        return [
+            server["name"],
+            styled(server["state"], STATE_COLOURS.get(server["state"])),
+            "yes" if server["on_demand"] else "no",
+            str(server["requests_held"]),
+            "-" if idle is None else f"in {duration(idle)}",
+        ]
+
+    def render() -> None:
+        output.say(view.headline())
+        if servers:
+            headings = ["NAME", "STATE", "ON DEMAND", "HELD", "IDLE STOP"]
+            output.say(table(headings, [*map(row, servers)]))
+
+    output.report(view.as_json() | {"servers": servers}, render, as_json=as_json)
+
+
+def _start(settings: Settings, *, as_json: bool) -> None:
     from modelctl.router import control
 
     with output.progress() as progress:
         running, changed = control.start(settings, progress)
     if settings.endpoint.exposed and not settings.api_key:
         output.warn(f"It has no API key, so anyone who can reach {settings.host} can use it.")
-    router_view.report_start(running, changed=changed, as_json=as_json)
+    view = RouterView(running, running.report())
+    models = ", ".join(view.servers or ()) or "none yet. Add one: modelctl add MODEL --on-demand"
+    state = "ready" if changed else "already running"
+    text = f"The router is {state} at {running.endpoint.url}/v1\nModels: {models}"
+    warnings = supervisor_named(running.supervisor).caveats() if changed else []
+    _report(view.as_json() | {"changed": changed}, text, warnings, as_json=as_json)
 
 
 def _stop(timeout: float | None, *, force: bool, as_json: bool) -> None:
@@ -181,7 +211,8 @@ def _stop(timeout: float | None, *, force: bool, as_json: bool) -> None:
     output.report(result, lambda: output.say(text), as_json=as_json)
 
 
-def _at_boot(settings: "Settings | None", *, as_json: bool) -> None:
+def _at_boot(settings: Settings | None, *, as_json: bool) -> None:
+    """Enable the router with these settings, or disable it if there are none."""
     from modelctl.router import control
 
     warnings = []
@@ -189,7 +220,14 @@ def _at_boot(settings: "Settings | None", *, as_json: bool) -> None:
         warnings = control.enable(settings)
     else:
         control.disable()
-    router_view.report_boot(warnings, enabled=settings is not None, as_json=as_json)
+    text = f"The router will {'' if settings else 'no longer '}start at boot."
+    _report({"enabled": settings is not None}, text, warnings, as_json=as_json)
+
+
+def _report(result: dict[str, Any], text: str, warnings: list[str], *, as_json: bool) -> None:
+    for warning in warnings:
+        output.warn(warning)
+    output.report(result | {"warnings": warnings}, lambda: output.say(text), as_json=as_json)
 
 
 def _run(edits: dict[str, Any], unset: list[Unset] | None) -> None:
@@ -204,6 +242,6 @@ def _run(edits: dict[str, Any], unset: list[Unset] | None) -> None:
 def _logs(lines: int | None, *, follow: bool) -> None:
     from modelctl.cli.logs import print_log
 
-    if not presence.log_file().exists():
+    if not discovery.log_file().exists():
         raise NotReady("The router has no log on this machine.", "modelctl router start")
-    print_log(presence.log_file(), lines, follow=follow)
+    print_log(discovery.log_file(), lines, follow=follow)

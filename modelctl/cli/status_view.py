@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from modelctl.cli.layout import rows
 from modelctl.errors import ModelctlError
-from modelctl.router import presence
-from modelctl.router.presence import Presence
+from modelctl.router import discovery
+from modelctl.router.discovery import RouterProcess
 from modelctl.runtimes.metrics import Load
 from modelctl.servers.definition import store
 from modelctl.servers.definition.server import Server
@@ -40,13 +40,13 @@ def concerns(status: Status) -> Iterator[str]:
 class RouterView(NamedTuple):
     """The router, and what it is doing with each server."""
 
-    running: Presence | None
+    running: RouterProcess | None
     servers: dict[str, dict[str, Any]] | None
     """None if it does not answer."""
 
     @classmethod
     def now(cls) -> "RouterView":
-        running = presence.running()
+        running = discovery.running()
         return cls(running, running.report() if running else None)
 
     @property

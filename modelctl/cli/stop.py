@@ -1,5 +1,6 @@
-from modelctl.cli import options, router_view
+from modelctl.cli import options
 from modelctl.cli.narration import Narrator, drain_options
+from modelctl.cli.status_view import saved_server
 from modelctl.servers.definition import store
 from modelctl.servers.operations import stopping
 
@@ -16,8 +17,11 @@ def command(
     name = store.resolve_name(name)
     with Narrator(as_json, dry_run).narrating() as narrator:
         found = stopping.stop(name, drain_options(force, wait, timeout, dry_run), narrator)
-        if waking := router_view.waking_warning(name):
-            narrator.warn(waking)
+        if (saved := saved_server(name)) and saved.on_demand:
+            narrator.warn(
+                f"{name} is on demand, so the next request through the router will wake it. "
+                f"To prevent that: modelctl add {name} --no-on-demand"
+            )
     if not found.active:
         headline = f"{name} is not running."
     else:

@@ -13,9 +13,9 @@ from modelctl import paths
 from modelctl.client import Endpoint
 from modelctl.errors import BadInput, Busy, ModelctlError
 from modelctl.files import private_dir, write_atomically
-from modelctl.router import presence
+from modelctl.router import discovery
 from modelctl.router import settings as settings_file
-from modelctl.router.presence import Presence
+from modelctl.router.discovery import RouterProcess
 from modelctl.router.settings import Settings
 from modelctl.servers.launch import environment
 from modelctl.servers.live import sockets
@@ -38,10 +38,10 @@ class RouterService(Service):
     template = "modelctl-router"
 
     def __init__(self, endpoint: Endpoint = _DEFAULT_ENDPOINT) -> None:
-        self.command, self.log_file = ["router", "run"], presence.log_file()
+        self.command, self.log_file = ["router", "run"], discovery.log_file()
         host = f"[{endpoint.host}]" if ":" in endpoint.host else endpoint.host
         self.socket = f"{host}:{endpoint.port}"
-        self.found = presence.running()
+        self.found = discovery.running()
         self._process = self.found.process if self.found else None
 
     def group(self) -> ProcessGroup | None:
@@ -55,7 +55,7 @@ class RouterService(Service):
             group.stop(timeout)
 
 
-def start(settings: Settings, progress: Progress) -> tuple[Presence, bool]:
+def start(settings: Settings, progress: Progress) -> tuple[RouterProcess, bool]:
     """Return the running router, and whether anything was done. Other settings restart it."""
     settings.require_key()
     with _one_command_at_a_time():
@@ -140,9 +140,9 @@ def _drain(service: RouterService, timeout: float, progress: Progress) -> None:
         time.sleep(_POLL_SECONDS)
 
 
-def _await_listening(service: RouterService, supervisor: Supervisor) -> Presence:
+def _await_listening(service: RouterService, supervisor: Supervisor) -> RouterProcess:
     while not (state := supervisor.state_of(service)).down:
-        if (found := presence.running()) and found.process.pid == state.pid:
+        if (found := discovery.running()) and found.process.pid == state.pid:
             return found
         time.sleep(_POLL_SECONDS)
     raise ModelctlError("The router failed to start.", "modelctl router logs")
@@ -166,11 +166,11 @@ def _save_environment() -> None:
 
 
 def _environment_file() -> Path:
-    return presence.folder() / "environment.json"
+    return discovery.folder() / "environment.json"
 
 
 @contextmanager
 def _one_command_at_a_time() -> Iterator[None]:
-    with (private_dir(presence.folder()) / "changing").open("w") as lock:
+    with (private_dir(discovery.folder()) / "changing").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield

@@ -12,7 +12,7 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import asdict, replace
 from logging.handlers import RotatingFileHandler
 from math import inf
 from typing import Any
@@ -24,12 +24,12 @@ from aiohttp.http import HttpProcessingError
 from modelctl.errors import ModelctlError
 from modelctl.files import private_dir
 from modelctl.plugin.gate_files import TOKEN_HEADER
-from modelctl.router import presence
+from modelctl.router import discovery
 from modelctl.router.control import require_free_port
 from modelctl.router.decisions import idle_deadline
+from modelctl.router.discovery import STATUS_PATH
 from modelctl.router.dispatcher import Dispatcher
 from modelctl.router.local import LocalBackend
-from modelctl.router.presence import STATUS_PATH
 from modelctl.router.settings import Settings
 from modelctl.router.steps import RoutedRequest
 from modelctl.servers.locks import try_lock
@@ -121,8 +121,8 @@ class Proxy:
 
 
 def run(settings: Settings, supervisor: str) -> None:
-    with (private_dir(presence.folder()) / "running").open("w") as lock:
-        if not try_lock(lock.fileno()) or presence.running():
+    with (private_dir(discovery.folder()) / "running").open("w") as lock:
+        if not try_lock(lock.fileno()) or discovery.running():
             message = "A router is already running here."
             raise ModelctlError(message, "modelctl router stop", code="already-running")
         with _passed_socket() or _own_socket(settings) as listener:
@@ -143,7 +143,7 @@ async def _serve(settings: Settings, supervisor: str, listener: socket.socket) -
 
     def ready() -> None:
         assert process
-        presence.announce(process, supervisor, settings, token)
+        discovery.announce(discovery.RouterProcess(process, supervisor, asdict(settings), token))
         log.info("Listening at %s", settings.endpoint.url)
 
     await Proxy(Dispatcher(settings, LocalBackend), token).serve(listener, ready)
@@ -165,7 +165,7 @@ def _own_socket(settings: Settings) -> socket.socket:
 
 
 def _begin_log(*, echo: bool) -> None:
-    file = RotatingFileHandler(presence.log_file(), maxBytes=_LOG_BYTES, backupCount=1)
+    file = RotatingFileHandler(discovery.log_file(), maxBytes=_LOG_BYTES, backupCount=1)
     logging.basicConfig(
         format="%(asctime)s %(message)s",
         datefmt="%Y-%m-%d %H:%M:%S",

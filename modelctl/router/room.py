@@ -1,6 +1,7 @@
 """Which servers must stop before one fits: python -m modelctl.router.room NAME CANDIDATE...
 
-A program of its own, because planning takes a second and changes the working directory.
+A program of its own, because planning takes a second and changes the working directory. A router
+that was started before an upgrade still calls it, so its name, arguments and output must last.
 """
 
 import json
@@ -14,7 +15,7 @@ from modelctl.servers.launch.prepare import refusal_without, require_launchable
 
 
 def victims_for(name: str, candidates: Sequence[str]) -> Sequence[str]:
-    """`candidates` are least recently used first. Raises if it would not fit even without them."""
+    """Choose among `candidates`, least recently used first. Raises if not even all would do."""
     victims = fewest(candidates, lambda leaving: _refusal(name, tuple(leaving)) is None)
     if victims is None and (refusal := _refusal(name, tuple(candidates))):
         raise refusal
@@ -35,5 +36,4 @@ if __name__ == "__main__":
     try:
         json.dump({"victims": victims_for(sys.argv[1], sys.argv[2:])}, sys.stdout)
     except ModelctlError as error:
-        fields = {"code": error.code, "message": error.message, "hint": error.hint}
-        json.dump({"error": fields}, sys.stdout)
+        json.dump({"error": error.problem._asdict()}, sys.stdout)

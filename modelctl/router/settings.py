@@ -11,7 +11,7 @@ from modelctl import paths, schema
 from modelctl.client import LOOPBACK, Endpoint
 from modelctl.errors import BadInput
 from modelctl.files import read_settings, write_atomically
-from modelctl.router import presence
+from modelctl.router import discovery
 from modelctl.servers.definition import keys, store
 from modelctl.wording import seconds_in
 
@@ -93,7 +93,7 @@ def load() -> Settings:
         is_marked = keys.is_marked(_text()) or "api_key" in table
         # An earlier release marked nothing, and left an empty secrets file where it had no key.
         may_be_lost = is_marked or not (secrets_path().exists() or table.get("no_api_key"))
-        last = presence.last() if may_be_lost else None
+        last = discovery.last() if may_be_lost else None
         table["api_key"] = last.settings["api_key"] if last else None
         table["key_is_lost"] = is_marked and not table["api_key"]
     with schema.blaming(path(), "bad-router-file"):
@@ -101,7 +101,7 @@ def load() -> Settings:
 
 
 def save(settings: Settings) -> None:
-    """Comments in the file are kept."""
+    """Write the settings and the key, keeping the file's comments."""
     import tomlkit
 
     values, defaults = asdict(settings), asdict(Settings())

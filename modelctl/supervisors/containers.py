@@ -18,7 +18,7 @@ _BOOT_SECONDS = 120
 
 
 def name_of(server: str) -> str:
-    """Several users, and several homes of one, may share an engine."""
+    """Name a server's container, apart from those of other users and homes on the same engine."""
     owner = hashlib.sha256(os.fsencode(f"{os.getuid()} {paths.state_home()}")).hexdigest()[:8]
     return f"modelctl-{server}-{owner}"
 
@@ -64,7 +64,7 @@ def attach(
 
 
 def source_of(word: str) -> Path | None:
-    """The host's side of a `--volume=` option, unless that is a named volume."""
+    """Return the host's side of a `--volume=` option, unless that is a named volume."""
     is_bind = word.startswith("--volume=/")
     return Path(word.removeprefix("--volume=").partition(":")[0]) if is_bind else None
 
@@ -75,7 +75,7 @@ def _writable_sources(argv: list[str]) -> list[Path]:
 
 
 def _await_daemon(engine: Engine) -> None:
-    """At boot, a user's unit cannot be ordered after the system's docker.service."""
+    """Wait for the engine, since at boot a user's unit cannot be ordered after docker.service."""
     deadline = time.monotonic() + _BOOT_SECONDS
     while time.monotonic() < deadline:
         with suppress(ModelctlError):

@@ -56,7 +56,7 @@ class Engine:
         return "name=rootless" in (self.info.get("SecurityOptions") or [])
 
     def inspect(self, kind: str, name: str) -> dict[str, Any] | None:
-        """An `image` or a `container`, or None if there is none of that name."""
+        """Describe an `image` or a `container`. None means that there is none of that name."""
         found = _json(self.run(kind, "inspect", name).stdout)
         return found[0] if found else None
 
@@ -98,7 +98,7 @@ class Engine:
 
 
 def find_engine(names: tuple[str, ...], env: Mapping[str, str]) -> Engine:
-    """The first of these that is installed and works."""
+    """Find the first of these that is installed and works."""
     found = filter(None, (shutil.which(name, path=env.get("PATH")) for name in names))
     errors = []
     for engine in (Engine(os.path.abspath(path), env) for path in found):  # noqa: PTH100
@@ -121,7 +121,7 @@ def is_client_variable(name: str) -> bool:
 
 
 def last_words(output: str) -> str:
-    """The line in which a client says what went wrong."""
+    """Pick the line in which a client says what went wrong."""
     lines = [line.strip() for line in output.splitlines() if line.strip() and "--help" not in line]
     return lines[-1][:400] if lines else "It gave no reason."
 

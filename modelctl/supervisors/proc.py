@@ -60,7 +60,7 @@ def parent_of(pid: int) -> int | None:
 
 
 def read(pid: int, file: str) -> bytes:
-    """One of a process's files. It is empty if the process has gone or is another user's."""
+    """Read one of a process's files. It is empty if the process has gone or is another user's."""
     try:
         with open(f"/proc/{pid}/{file}", "rb", buffering=0) as opened:  # noqa: PTH123 (speed)
             return opened.readall()
@@ -69,7 +69,7 @@ def read(pid: int, file: str) -> bytes:
 
 
 def variable(environ: bytes, name: str) -> str | None:
-    """A value from the text of /proc/PID/environ."""
+    """Find a value in the text of /proc/PID/environ."""
     _, found, rest = (b"\0" + environ).partition(f"\0{name}=".encode())
     return os.fsdecode(rest.partition(b"\0")[0]) if found else None
 
@@ -86,7 +86,7 @@ def is_own(pid: int) -> bool:
 
 
 def open_file(pids: Iterable[int], part: str) -> Path | None:
-    """A way into a file that these processes hold open, even a deleted one, by part of its path."""
+    """Find a file that these processes hold open, even a deleted one, by part of its path."""
     for pid in sorted(pids):
         with suppress(OSError):
             for descriptor in Path(f"/proc/{pid}/fd").iterdir():

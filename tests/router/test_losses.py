@@ -2,14 +2,14 @@
 
 import os
 import shutil
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import httpx
 import pytest
 
 from modelctl import paths
 from modelctl.errors import BadInput
-from modelctl.router import presence, room, settings
+from modelctl.router import discovery, room, settings
 from modelctl.servers.definition import store
 from modelctl.supervisors.proc import Process
 
@@ -19,7 +19,7 @@ def test_a_router_is_found_without_its_state_and_only_from_its_own_home(fleet, c
     shutil.rmtree(paths.host_state_dir().parent)
     with monkeypatch.context() as elsewhere:
         elsewhere.setenv("XDG_STATE_HOME", str(fleet.home.root / "other"))
-        assert presence.running() is None
+        assert discovery.running() is None
     assert cli("router", "status", "--json").json()["pid"] == pid
     cli("router", "stop", "--force", exit=0)
     with pytest.raises(httpx.ConnectError):
@@ -29,7 +29,8 @@ def test_a_router_is_found_without_its_state_and_only_from_its_own_home(fleet, c
 def test_its_key_outlasts_the_secrets_file_until_it_is_unset():
     keyed = settings.Settings(api_key="hush")
     settings.save(keyed)
-    presence.announce(Process(os.getpid(), 0, "an earlier boot"), "detached", keyed, "token")
+    gone = Process(os.getpid(), 0, "an earlier boot")
+    discovery.announce(discovery.RouterProcess(gone, "detached", asdict(keyed), "token"))
     shutil.rmtree(paths.secrets_dir())
     assert settings.load() == keyed
     settings.save(replace(keyed, api_key=None))

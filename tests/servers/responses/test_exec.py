@@ -12,7 +12,7 @@ from modelctl.cli import exec as verb
 from modelctl.client import Client, Endpoint
 from modelctl.records import run_log
 from modelctl.records.record import Row
-from modelctl.router import presence
+from modelctl.router import discovery
 from modelctl.servers.definition import store
 from modelctl.servers.responses import harness, runs
 from modelctl.servers.responses.run_report import judge_run
@@ -28,7 +28,7 @@ def execute(cli, home, monkeypatch):
     home.write(home.server_file("q"), 'model = "Org/Model"\non_demand = true')
     monkeypatch.chdir(home.root)
     monkeypatch.setattr(runs, "LAST_ROWS_SECONDS", 0.05)
-    monkeypatch.setattr(presence, "client", lambda: ROUTER)
+    monkeypatch.setattr(discovery, "client", lambda: ROUTER)
 
     def run(serve, *words, exit):
         def served(*args):
@@ -145,7 +145,7 @@ def test_only_the_router_option_routes_a_server_that_is_not_on_demand(cli, home,
 def test_the_router_option_never_goes_around_the_router(cli, home, monkeypatch):
     home.write(home.server_file("q"), 'model = "Org/Model"')
     assert "router is not running" in cli("exec", "--router", "--", "true", exit=3).stderr
-    monkeypatch.setattr(presence, "client", lambda: ROUTER)
+    monkeypatch.setattr(discovery, "client", lambda: ROUTER)
     store.save(replace(store.load("q"), flags={"headless": True}))
     assert "does not serve q" in cli("exec", "--router", "--", "true", exit=3).stderr
 

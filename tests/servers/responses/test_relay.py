@@ -13,7 +13,7 @@ import pytest
 from modelctl.client import Client, Endpoint
 from modelctl.records import run_log
 from modelctl.records.record import Row
-from modelctl.router import presence
+from modelctl.router import discovery
 from modelctl.servers.definition import store
 from modelctl.servers.responses.harness import Harness
 from modelctl.servers.responses.relay import relaying
@@ -71,7 +71,7 @@ json.dump({**os.environ}, open("environment", "w"))
         whole(handler)
 
     with mock(recorded) as (router, at_router), mock(whole) as (grader, at_grader):
-        monkeypatch.setattr(presence, "client", lambda: client_of(router, ROUTERS_KEY))
+        monkeypatch.setattr(discovery, "client", lambda: client_of(router, ROUTERS_KEY))
         monkeypatch.setenv("OPENAI_BASE_URL", f"{grader}/openai/v1/")
         monkeypatch.setenv("OPENAI_API_KEY", GRADERS_KEY)
         monkeypatch.setenv("TEAM_KEY", ROUTERS_KEY)

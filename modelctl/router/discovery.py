@@ -1,27 +1,25 @@
 """How other commands find the running router, and ask what it is doing. It loads no HTTP server."""
 
 import json
-from contextlib import closing, suppress
-from dataclasses import asdict
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from modelctl import paths
-from modelctl.client import Client, Endpoint
+from modelctl.client import Client, Endpoint, ProbeError
 from modelctl.files import open_deleted, private_dir, write_atomically
 from modelctl.plugin.gate_files import TOKEN_HEADER
 from modelctl.supervisors import proc
 from modelctl.supervisors.proc import Process
-
-if TYPE_CHECKING:
-    from modelctl.router.settings import Settings
 
 STATUS_PATH = "/modelctl/status"
 _ANSWER_SECONDS = 2.0
 _COPY_PREFIX = "router-presence-"
 
 
-class Presence(NamedTuple):
+class RouterProcess(NamedTuple):
+    """A router as its process.json describes it. Routers of earlier releases wrote the same."""
+
     process: Process
     supervisor: str
     settings: dict[str, Any]
@@ -35,15 +33,11 @@ class Presence(NamedTuple):
         return Endpoint(self.settings["host"], self.settings["port"])
 
     def report(self) -> dict[str, Any] | None:
-        """What it holds, by server. None if it does not answer, as while it drains."""
-        from http.client import HTTPConnection, HTTPException
-
-        connection = HTTPConnection(self.endpoint.local_host, self.endpoint.port, _ANSWER_SECONDS)
+        """Ask what it holds, by server. None means no answer, as while it drains."""
+        client = Client(self.endpoint).within(_ANSWER_SECONDS)
         try:
-            with closing(connection):
-                connection.request("GET", STATUS_PATH, headers={TOKEN_HEADER: self.token})
-                return dict(json.load(connection.getresponse())["servers"])
-        except (OSError, HTTPException, ValueError, LookupError):
+            return dict(json.loads(client.get(STATUS_PATH, {TOKEN_HEADER: self.token}))["servers"])
+        except (ProbeError, ValueError, LookupError):
             return None
 
 
@@ -55,13 +49,13 @@ def log_file() -> Path:
     return folder() / "router.log"
 
 
-def running() -> Presence | None:
+def running() -> RouterProcess | None:
     found = last()
     return found if found and found.process.alive else None
 
 
-def last() -> Presence | None:
-    """The running router, whatever has become of its file, or else the one that ran last."""
+def last() -> RouterProcess | None:
+    """Find the running router, whatever has become of its file, or else the one that ran last."""
     noted = _read(_file())
     return noted if noted and noted.process.alive else _held_copy() or noted
 
@@ -72,15 +66,15 @@ def client() -> Client | None:
     return Client(found.endpoint, found.settings["api_key"]) if found else None
 
 
-def announce(process: Process, supervisor: str, settings: "Settings", token: str) -> None:
+def announce(router: RouterProcess) -> None:
     """Write the file, and keep open a copy that has no name to delete."""
-    text = json.dumps(Presence(process, supervisor, asdict(settings), token)._asdict())
+    text = json.dumps(router._asdict())
     open_deleted(text, _COPY_PREFIX, private_dir(folder()))
     write_atomically(_file(), text)
 
 
-def _held_copy() -> Presence | None:
-    """From a router of this state home, under any name that the host had then."""
+def _held_copy() -> RouterProcess | None:
+    """Read the copy that a router of this state home holds, whatever the host was called then."""
     home = paths.host_state_dir().parent.resolve()
     for pid in proc.all_pids():
         if b"\0router\0" in proc.read(pid, "cmdline") and proc.is_own(pid):
@@ -91,12 +85,12 @@ def _held_copy() -> Presence | None:
     return None
 
 
-def _read(file: Path) -> Presence | None:
-    """Keys that a later release added are ignored."""
+def _read(file: Path) -> RouterProcess | None:
+    """Read a router's file, ignoring keys that a later release added."""
     try:
         stored = json.loads(file.read_bytes())
         process = Process(*stored["process"])
-        return Presence(process, stored["supervisor"], stored["settings"], stored["token"])
+        return RouterProcess(process, stored["supervisor"], stored["settings"], stored["token"])
     except (OSError, ValueError, LookupError, TypeError):
         return None
 

@@ -43,6 +43,7 @@ def home_with_models(module_home, tiny_model):
     for name in ("Qwen/Qwen3-8B", "Qwen/Qwen3-32B", "MODEL"):
         shutil.copytree(tiny_model, home.root / name)
         home.write(f"{name}/config.json", json.dumps(config | {"max_position_embeddings": 40960}))
+    home.write(".config/modelctl/profiles/mine.toml", "default = 256")  # as `tune` would save it
     home.env["SHELL"] = "/bin/bash"
     return home
 

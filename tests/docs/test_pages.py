@@ -7,7 +7,7 @@ import pytest
 
 from modelctl.budget.profiles import load_profile
 from modelctl.servers.definition import store
-from tests.docs.manual import PAGES, blocks, commands, transcripts
+from tests.docs.manual import PAGES, ROOT, blocks, commands, transcripts
 
 QWEN3_8B = {
     "architectures": ["Qwen3ForCausalLM"],
@@ -47,6 +47,11 @@ def test_links_lead_somewhere(page):
         target = page.parent / (path or page.name)
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_readme_leads_to_every_page():
+    linked = set(re.findall(r"\]\(docs/([\w-]+\.md)", (ROOT / "README.md").read_text()))
+    assert linked == {page.name for page in ROOT.glob("docs/*.md")}
 
 
 @pytest.mark.parametrize("text", blocks("toml"), ids=lambda text: text.split()[0])

@@ -1,4 +1,9 @@
-"""The thinking budget in plain Python. The kernel is held to `decide`, token for token."""
+"""The thinking budget in plain Python. The kernel is held to `decide`, token for token.
+
+A decision depends only on the tokens before it, so drafts and preemption change nothing. Once the
+budget is spent, only the token that would reopen reasoning is forbidden. For gpt-oss that is the
+channel `analysis`, and for Muse-Glimmer the recipient `self`, so both can still call a tool.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field

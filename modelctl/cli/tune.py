@@ -46,9 +46,9 @@ def command(
         typer.Option(metavar="COMMAND", help="Reads a JSON object, and prints a score of 0 to 1."),
     ] = None,
     max_tokens: Annotated[
-        int | None, typer.Option(min=1, help="Limit a trace. The rest of the context unless given.")
+        int | None, typer.Option(min=1, help="Limit a thought. By default it may fill the context.")
     ] = None,
-    samples: Annotated[int, typer.Option(min=1, max=1024, help="Traces for each prompt.")] = 1,
+    samples: Annotated[int, typer.Option(min=1, max=1024, help="Thoughts for each prompt.")] = 1,
     concurrency: Annotated[int, typer.Option(min=1, max=512, help="Requests at once.")] = 32,
     timeout: Annotated[
         int, typer.Option(metavar="SECONDS", min=1, max=10**6, help="How long a request may take.")
@@ -72,7 +72,7 @@ def command(
     `answer`. Each prompt thinks once without a limit, and answers again from each budget's cut.
 
     Finished work is kept, so the same command goes on where it stopped.
-    Exits 7 if over 5% of the unlimited traces were cut, or over 5% of the samples failed.
+    Exits 7 if over 5% of the unlimited thoughts were cut, or over 5% of the samples failed.
     """
     name, file = _name_and_file(words or [])
     if not 0 <= tolerance <= 1:

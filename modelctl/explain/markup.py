@@ -182,7 +182,11 @@ def stray_reasoning(text: str) -> str | None:
 
 
 def lone_answer_end(text: str, asked_for: tuple[str, ...]) -> str | None:
-    """Find the closing tag of an answer whose opening tag a parser took."""
+    """Find the closing tag of an answer whose opening tag a parser took.
+
+    Prompts often ask for `<answer>` or `<response>` tags, so a pair is no fault. Nor is a tag that
+    the request speaks of.
+    """
     if "</" not in text:
         return None
     lone = [tag for tag in ANSWER_TAGS if tag not in asked_for and f"<{tag}" not in text]

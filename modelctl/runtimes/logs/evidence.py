@@ -1,4 +1,9 @@
-"""Which error in a log ended the runtime, and the few lines that show it."""
+"""Which error in a log ended the runtime, and the few lines that show it.
+
+An error is passed over if its process went on working, if it only reports another's death, or if it
+arose in the clean-up after that. The earliest of the rest is the fatal one. If a process died with
+no traceback, its last words are shown, or else its signal and the errors logged just before.
+"""
 
 import re
 import signal

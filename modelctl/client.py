@@ -9,8 +9,8 @@ import ipaddress
 import json
 import threading
 import time
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from queue import Empty, SimpleQueue
@@ -31,6 +31,12 @@ PROBE_SECONDS = 5.0
 MAX_REPLY_BYTES = 8 * 2**20
 PROBE_HEADER = "X-Modelctl-Probe"
 """Marks modelctl's own requests, which stay out of a server's records."""
+
+HOP_BY_HOP = {
+    *("connection", "keep-alive", "proxy-authenticate", "proxy-authorization"),
+    *("te", "trailer", "transfer-encoding", "upgrade"),
+}
+"""The headers that concern one connection, which no relay passes on."""
 
 _REACHED_AT = {"0.0.0.0": LOOPBACK, "": LOOPBACK, "::": "::1"}
 _CHUNK_BYTES = 2**16
@@ -74,9 +80,13 @@ class Endpoint(NamedTuple):
 
 
 class ProbeError(NotReady):
-    """A probe got no usable answer. The code is `timeout` if the server may only be slow."""
+    """A request got no usable answer. The code is `timeout` if the server may only be slow."""
 
     code = "no-answer"
+
+
+class Unreachable(ProbeError):
+    """A session could not connect, so its request was not sent."""
 
 
 class Refused(ProbeError):
@@ -256,6 +266,21 @@ class Client:
 
     def _too_slow(self, route: str) -> ProbeError:
         return ProbeError(f"{route} did not answer within {self.seconds:g} s", code="timeout")
+
+
+@contextmanager
+def session_errors(route: str) -> Iterator[None]:
+    """Turn the failure of a session's request into a `ProbeError`."""
+    import httpx
+
+    try:
+        yield
+    except httpx.TimeoutException:
+        raise ProbeError(f"{route} did not answer in time", code="timeout") from None
+    except httpx.HTTPError as error:
+        kind = Unreachable if isinstance(error, httpx.ConnectError) else ProbeError
+        # Only the kind: a protocol error's text can quote the key.
+        raise kind(f"{route} failed ({type(error).__name__})") from None
 
 
 @cache

@@ -75,7 +75,7 @@ def _as_json(status: Status) -> dict[str, Any]:
         "requests_waiting": load and load.waiting,
         "kv_cache_usage": load and load.kv_usage,
         "kv_cache_tokens": load and load.kv_tokens,
-        "planned_kv_cache_tokens": status.planned_tokens,
+        "planned_kv_cache_tokens": status.plan and status.plan.kv_cache_tokens,
         "gpus": [gpu._asdict() for gpu in status.gpus],
         **{
             key: getattr(cuts, key, None)
@@ -124,7 +124,7 @@ def _details(status: Status) -> Iterator[tuple[str, str]]:
         yield "Context", f"{status.context:,} tokens"
     if load:
         yield "Requests", f"{load.running:,} running, {load.waiting:,} waiting"
-        planned = status.planned_tokens
+        planned = status.plan and status.plan.kv_cache_tokens
         yield "KV cache", cache_use(load) + (f" ({planned:,} planned)" if planned else "")
     for gpu in status.gpus:
         own = f", {size(gpu.own_bytes)} by this server" if gpu.own_bytes else ""

@@ -149,7 +149,7 @@ def _load_rows(status: Status, rates: Throughput) -> Iterator[Row]:
     load = status.load
     if load is None:
         return
-    limit = status.request_limit
+    limit = status.plan and status.plan.request_limit
     running = f"{load.running:,} of {limit:,}" if limit else f"{load.running:,}"
     requests = f"{running} running, {load.waiting:,} waiting"
     yield "Requests", Bar(load.running, limit or load.running + load.waiting), requests

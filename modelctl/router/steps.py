@@ -7,6 +7,7 @@ from contextlib import suppress
 from aiohttp import web
 
 from modelctl import access, paths
+from modelctl.client import HOP_BY_HOP
 from modelctl.records import record, run_log
 from modelctl.router import api, catalog
 from modelctl.router.api import Body, Refusal
@@ -15,7 +16,6 @@ from modelctl.router.callers import Caller, cors_headers
 from modelctl.router.catalog import Entry
 from modelctl.router.dispatcher import Dispatcher, Ticket
 from modelctl.router.state import State
-from modelctl.router.upstream import HOP_BY_HOP
 
 
 class _Relayed(web.StreamResponse):

@@ -12,17 +12,13 @@ from typing import cast
 import httptools
 from aiohttp import web
 
-from modelctl.client import Client
+from modelctl.client import HOP_BY_HOP, Client
 from modelctl.plugin import gate_files
 from modelctl.records import run_log
 from modelctl.router.api import Refusal
 from modelctl.router.backend import BackendReply, NotAdmitted, ReplyCut
 
 CONNECT_SECONDS = 10
-HOP_BY_HOP = {
-    *("connection", "keep-alive", "proxy-authenticate", "proxy-authorization"),
-    *("te", "trailer", "transfer-encoding", "upgrade"),
-}
 
 _SPARES = 4
 _SPARE_SECONDS = 10

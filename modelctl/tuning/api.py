@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import httpx
 
+from modelctl.client import ProbeError, Unreachable, session_errors
 from modelctl.errors import NotReady
 from modelctl.explain import markup
 from modelctl.explain.values import array, mapping, objects, quoted
@@ -39,7 +40,7 @@ class Api:
     """The server's routes that a run uses, with retries and a limit on requests at once."""
 
     def __init__(self, launch: Launch, http: httpx.AsyncClient, concurrency: int) -> None:
-        self._launch, self._http = launch, http
+        self._name, self._model, self._http = launch.name, launch.served_name, http
         self._slots = asyncio.Semaphore(concurrency)
         self.generated = 0
         """Tokens that the server has generated for this client."""
@@ -88,14 +89,14 @@ class Api:
 
     async def _post_once(self, path: str, body: Json) -> Json:
         try:
-            response = await self._http.post(path, json=body | {"model": self._launch.served_name})
-        except httpx.ConnectError:
+            with session_errors(path):
+                response = await self._http.post(path, json=body | {"model": self._model})
+        except Unreachable:
             raise self._lost("no longer answers") from None
-        except httpx.TimeoutException:
-            raise RequestRejected(f"{path} did not answer in time; raise --timeout") from None
-        except httpx.HTTPError as error:
-            # Only the kind: a protocol error's text can quote the API key.
-            raise RequestFailed(f"{path} failed ({type(error).__name__})") from None
+        except ProbeError as error:
+            if error.code == "timeout":
+                raise RequestRejected(f"{error.message}; raise --timeout") from None
+            raise RequestFailed(error.message) from None
         if response.status_code == httpx.codes.SERVICE_UNAVAILABLE:
             raise self._lost("is turning requests away")
         try:
@@ -110,7 +111,7 @@ class Api:
         raise kind(f"{path} answered HTTP {response.status_code}: {reason}")
 
     def _lost(self, how: str) -> NotReady:
-        name = self._launch.name
+        name = self._name
         hint = (
             f"See `modelctl status {name}`. Once it is ready, the same command goes on from here."
         )

@@ -10,7 +10,7 @@ from modelctl import paths
 from modelctl.budget.policy import UNLIMITED, Ask, Profile, resolve
 from modelctl.budget.profiles import profile_in
 from modelctl.budget.report import read_report
-from modelctl.errors import BadInput, NotReady
+from modelctl.errors import BadInput
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.launch.container.options import on_host
 from modelctl.servers.live.status import Depth, observe
@@ -45,10 +45,7 @@ class TunedServer:
 
 def tuned_server(name: str) -> TunedServer:
     status = observe(name, Depth.ENGINE)
-    launch = status.launch
-    if status.state != "ready" or launch is None:
-        hint = f"modelctl {'status' if status.active else 'start'} {name}"
-        raise NotReady(f"{name} is {status.state}, and tune needs it ready.", hint)
+    launch = status.require_ready("tune")
     in_effect = settings_in_effect(launch)
     context = status.context or in_effect.context
     if not launch.runtime.gives_token_ids or not context:

@@ -83,7 +83,7 @@ def test_prometheus_cannot_say_which_limit():
         for engine in "01"
     ]
     found = truncation("q", "a", samples)
-    assert (found.source, found.finished, found.cut) == ("prometheus", 100, 10)
+    assert (found.finished, found.cut) == (100, 10)
     assert (found.cut_by_context, found.abandoned) == (None, None)
     assert "context or max_tokens" in found.warnings[0]
     assert truncation("q", "a", None).finished is None

@@ -59,6 +59,7 @@ async def tokens(count):
     try:
         held = count > 0
         while count > 0 or (held and mood("hold") is not None):
+            await pause_while("stalled")
             counts["generation_tokens_total"] += 1
             if count > 0:
                 yield count

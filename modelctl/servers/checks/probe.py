@@ -15,6 +15,7 @@ from typing import Any
 
 import httpx
 
+from modelctl.client import ProbeError, session_errors
 from modelctl.errors import ModelctlError, Problem
 from modelctl.explain.choice import Choice
 from modelctl.explain.documents import Document, read_documents
@@ -170,16 +171,14 @@ class Probe:
     @contextmanager
     def _post(self, path: str, body: Json) -> Iterator[httpx.Response]:
         try:
-            with self._http.stream("POST", path, json=body) as response:
+            with session_errors(path), self._http.stream("POST", path, json=body) as response:
                 if not response.is_success:
                     kind = HttpFailure if response.is_server_error else Rejected
                     raise kind(_refusal(path, response), self.logs)
                 yield response
-        except httpx.TimeoutException:
-            raise LayerFailed(f"{path} did not answer in time.", "Raise --timeout.") from None
-        except httpx.HTTPError as error:
-            # Only the kind: a protocol error's text can quote the API key.
-            raise LayerFailed(f"{path} failed ({type(error).__name__}).", self.logs) from None
+        except ProbeError as error:
+            fix = "Raise --timeout." if error.code == "timeout" else self.logs
+            raise LayerFailed(f"{error.message}.", fix) from None
         except ValueError as error:
             raise LayerFailed(f"{path} answered unreadably: {error}.", self.logs) from None
 

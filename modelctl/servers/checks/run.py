@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from modelctl.errors import BadInput, NotReady
+from modelctl.errors import BadInput
 from modelctl.servers.checks import basics, endings, reasoning, tools
 from modelctl.servers.checks.probe import (
     LayerFailed,
@@ -15,7 +15,6 @@ from modelctl.servers.checks.probe import (
     passed,
 )
 from modelctl.servers.checks.ramp import RampStep, ramp, refuse_if_busy
-from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live import status
 from modelctl.servers.responses.history import settings_in_effect
 
@@ -61,7 +60,10 @@ class CheckReport:
 
 def check(name: str, *, load: bool, timeout: float, announce: Callable[[str], None]) -> CheckReport:
     current = status.observe(name, status.Depth.ENGINE)
-    launch = _launch_to_probe(current)
+    launch = current.require_ready("check")
+    if not launch.runtime.gives_token_ids:
+        message = f"check reads vLLM's token ids and settings, and {name} runs another runtime."
+        raise BadInput(message, "`modelctl explain` reads its responses.", code="unsupported")
     report, layers = CheckReport(name, kernel=current.kernel), dict(LAYERS)
     if current.pending:
         report.warnings.append(f"Its file has changed. To apply that: modelctl restart {name}")
@@ -81,17 +83,6 @@ def check(name: str, *, load: bool, timeout: float, announce: Callable[[str], No
             except LayerFailed as failure:
                 report.layers[layer] = failed(failure.problem)
     return report
-
-
-def _launch_to_probe(current: status.Status) -> Launch:
-    name = current.name
-    if current.state != "ready" or current.launch is None:
-        hint = f"modelctl {'status' if current.active else 'start'} {name}"
-        raise NotReady(f"{name} is {current.state}, and check needs it ready.", hint)
-    if not current.launch.runtime.gives_token_ids:
-        message = f"check reads vLLM's token ids and settings, and {name} runs another runtime."
-        raise BadInput(message, "`modelctl explain` reads its responses.", code="unsupported")
-    return current.launch
 
 
 def _under_load(

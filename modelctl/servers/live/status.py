@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from modelctl import paths
 from modelctl.budget.report import FOLDER_VARIABLE, read_self_test
 from modelctl.client import Client, ProbeError
-from modelctl.errors import ModelctlError, Problem
+from modelctl.errors import ModelctlError, NotReady, Problem
 from modelctl.runtimes.metrics import Load, Metrics
 from modelctl.servers.definition import store
-from modelctl.servers.definition.launch import BadRecord, Launch, record_path
+from modelctl.servers.definition.launch import BadRecord, Launch, PlanSummary, record_path
 from modelctl.servers.definition.server import Change, Server, pending_changes
 from modelctl.servers.live import failure, gpus, record
 from modelctl.servers.live.gpus import GpuUse
@@ -85,13 +85,15 @@ class Status:
         return rank.number if rank else None
 
     @property
-    def request_limit(self) -> int | None:
-        """How many requests can run at once, as planned."""
-        return self.launch.plan.request_limit if self.launch and self.launch.plan else None
+    def plan(self) -> PlanSummary | None:
+        return self.launch.plan if self.launch else None
 
-    @property
-    def planned_tokens(self) -> int | None:
-        return self.launch.plan.kv_cache_tokens if self.launch and self.launch.plan else None
+    def require_ready(self, verb: str) -> Launch:
+        """Return the launch of a server that is ready, or refuse the verb that needs it."""
+        if self.state != "ready" or self.launch is None:
+            hint = f"modelctl {'status' if self.active else 'start'} {self.name}"
+            raise NotReady(f"{self.name} is {self.state}, and {verb} needs it ready.", hint)
+        return self.launch
 
 
 def observe(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from modelctl import paths
 from modelctl.records import record
@@ -26,7 +26,6 @@ def record_path(name: str) -> Path:
 class Truncation:
     """Counts under the current settings. None is unknown, which is not zero."""
 
-    source: Literal["record", "prometheus"] | None = None
     finished: int | None = None
     cut: int | None = None
     """By either limit. Prometheus knows this, and not always which."""
@@ -90,7 +89,7 @@ def _from_record(counts: dict[str, int], thinking: int | None) -> Truncation:
     abandoned, rejected = counts[record.ABANDONED], counts[record.REJECTED]
     finished = sum(counts.values()) - abandoned - rejected
     cut = context + max_tokens
-    return Truncation("record", finished, cut, context, max_tokens, abandoned, rejected, thinking)
+    return Truncation(finished, cut, context, max_tokens, abandoned, rejected, thinking)
 
 
 def _from_prometheus(samples: "list[Sample]") -> Truncation:
@@ -104,4 +103,4 @@ def _from_prometheus(samples: "list[Sample]") -> Truncation:
     finished = int(sum(sample.value for sample in successes))
     cut = int(sum(s.value for s in successes if s.labels.get("finished_reason") == "length"))
     each = None if cut else 0
-    return Truncation("prometheus", finished, cut, each, each)
+    return Truncation(finished, cut, each, each)

@@ -21,7 +21,7 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from modelctl.client import ProbeError
+from modelctl.client import HOP_BY_HOP, ProbeError
 from modelctl.records import run_log
 from modelctl.records.endings import Ending
 from modelctl.records.record import Row
@@ -29,9 +29,8 @@ from modelctl.servers.responses.harness import Grader, Harness
 from modelctl.servers.responses.runs import BUSY_SERVER_SECONDS, HarnessRun
 
 _KEY_HEADERS = {"authorization", "x-api-key"}
-_OF_ONE_CONNECTION = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
 # The request's body has been read and decoded.
-_NOT_SENT = _OF_ONE_CONNECTION | {"host", "content-length", "content-encoding", "expect"}
+_NOT_SENT = HOP_BY_HOP | {"host", "content-length", "content-encoding", "expect"}
 _BACKLOG = 4096
 
 
@@ -156,7 +155,7 @@ class _Relay:
 async def _pass_reply(
     request: web.BaseRequest, reply: aiohttp.ClientResponse
 ) -> web.StreamResponse:
-    headers = _without(reply.headers, _OF_ONE_CONNECTION)
+    headers = _without(reply.headers, HOP_BY_HOP)
     response = web.StreamResponse(status=reply.status, headers=headers)
     async with reply:
         try:

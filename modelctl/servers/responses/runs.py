@@ -66,10 +66,7 @@ class HarnessRun:
 def direct_run(name: str, models: frozenset[str], keys: frozenset[str]) -> Iterator[HarnessRun]:
     """Open a run straight to the server. Raises NotReady unless it answers and can record one."""
     current = status.observe(name)
-    launch = current.launch
-    if launch is None or current.state != "ready":
-        verb = "start" if current.state == "stopped" else "status"
-        raise NotReady(f"{name} is {current.state}, not ready.", f"modelctl {verb} {name}")
+    launch = current.require_ready("exec")
     _require_recorder(launch.server, launch)
     if launch.endpoint is None or launch.endpoint.socket_path:
         message = f"{name} has no TCP address to give to a harness."

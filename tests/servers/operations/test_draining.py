@@ -113,3 +113,14 @@ def test_one_setting_is_vllms_limit_too(server, cli, monkeypatch, flags, exporte
     monkeypatch.setenv("VLLM_ENGINE_READY_TIMEOUT_S", exported or "")
     env = cli("start", *server.words(*flags), "--dry-run", "--json", exit=0).json()["env"]
     assert env["VLLM_ENGINE_READY_TIMEOUT_S"] == seconds
+
+
+def test_a_drain_tells_a_hung_engine_from_a_busy_one(server, cli, monkeypatch):
+    monkeypatch.setattr("modelctl.servers.operations.guard.PROBE_SECONDS", 1)
+    server.start()
+    with server.busy():
+        assert cli("stop", "--json", exit=4).json()["error"]["code"] == "busy"
+        stalled = server.mood("stalled")
+        with frozen(server.engine()):
+            assert cli("stop", "--json", exit=4).json()["error"]["code"] == "hung"
+        stalled.unlink()

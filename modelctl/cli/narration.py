@@ -28,6 +28,8 @@ def drain_options(force: bool, wait: bool, timeout: float | None, dry_run: bool)
 
 @dataclass
 class Narrator:
+    """The command line's `Reporter`. It prints as it goes, or keeps everything for the JSON."""
+
     as_json: bool
     dry_run: bool = False
     show_step: Progress = lambda _step: None

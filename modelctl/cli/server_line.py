@@ -34,7 +34,7 @@ RuntimeName = Annotated[
 def request_from(
     words: list[str], name: str | None, runtime: str | None, settings: ServerOptions
 ) -> StartRequest:
-    """What a line of `start` or `add` asks for."""
+    """Read what a line of `start` or `add` asks for."""
     if runtime not in (None, *RUNTIMES):
         raise BadInput(f"--runtime must be {' or '.join(RUNTIMES)}.")
     runtime = runtime or _pasted_runtime(words)
@@ -50,7 +50,7 @@ def request_from(
 
 
 def changes_from(words: list[str], settings: ServerOptions) -> tuple[str, Flags]:
-    """The server that a line of `restart` names, and the flags to change."""
+    """Read the server that a line of `restart` names, and the flags to change."""
     saved = first_saved([*words[:1], *reversed(words), *store.names()[:1]])
     parser = runtime_named(saved.runtime if saved else RUNTIMES[0])
     target, flags = read(words, parser, partial(install_for, parser, saved, settings.edits({})))

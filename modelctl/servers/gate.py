@@ -27,7 +27,7 @@ def create(folder: Path) -> None:
 
 
 def exists(folder: Path, pids: Collection[int] = ()) -> bool:
-    """Whether the gate's locks can be reached: in their folder, or through a server's processes."""
+    """Tell whether the gate's locks can be reached, in their folder or through these processes."""
     return all(_file(folder, name, pids).exists() for name in _LOCKS)
 
 
@@ -42,7 +42,7 @@ def _file(folder: Path, name: str, pids: Collection[int]) -> Path:
 
 
 class ClosedGate:
-    """New requests are held, not refused, until `turn_away` is called."""
+    """A gate that admits nothing. New requests are held until `turn_away` refuses them."""
 
     def __init__(self, admission: BinaryIO, in_flight: BinaryIO) -> None:
         self._admission = admission

@@ -25,13 +25,13 @@ def try_lock(descriptor: int) -> bool:
 
 
 def server(name: str, timeout: float, progress: Progress) -> AbstractContextManager[None]:
-    """Held by whichever command is changing this server."""
+    """Lock a server, for a command that changes it."""
     return _held(f"server-{name}", f"working on {name}", timeout, progress)
 
 
 @contextmanager
 def servers(names: Iterable[str], timeout: float, progress: Progress) -> Iterator[None]:
-    """The locks of several servers, taken in one order so that two swaps cannot deadlock."""
+    """Lock several servers, in one order so that two swaps cannot deadlock."""
     with ExitStack() as held:
         for name in sorted(set(names)):
             held.enter_context(server(name, timeout, progress))
@@ -39,12 +39,12 @@ def servers(names: Iterable[str], timeout: float, progress: Progress) -> Iterato
 
 
 def placement(progress: Progress) -> AbstractContextManager[None]:
-    """Held from choosing a port and GPUs until they are reserved."""
+    """Lock the choice of ports and GPUs, until the one that is made is reserved."""
     return _held("placement", "starting a server", LONG_WAIT_SECONDS, progress)
 
 
 def loading() -> AbstractContextManager[None]:
-    """Held from deciding that it is a server's turn to load until its process is known."""
+    """Lock the turn to load, from deciding whose it is until that server's process is known."""
     return _held("loading", "starting a server", LONG_WAIT_SECONDS, lambda _step: None)
 
 
@@ -59,7 +59,7 @@ def reservations() -> list[str]:
 
 
 def is_changing(name: str) -> bool:
-    """Whether a command is at work on this server."""
+    """Tell whether a command is at work on this server."""
     return _is_held(f"server-{name}")
 
 

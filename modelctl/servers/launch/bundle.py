@@ -28,6 +28,8 @@ _DISTRIBUTION = "modelctl_plugin-1.dist-info"
 
 @dataclass(frozen=True)
 class Bundle:
+    """The files of the plugin, by their paths inside the folder that a server loads."""
+
     files: dict[str, bytes]
 
     @property

@@ -8,6 +8,8 @@ from modelctl.runtimes import runtime_named
 from modelctl.servers.definition.server import Server
 from modelctl.wording import seconds_in
 
+DEFAULT_SECONDS = 2 * 3600
+
 _PREFIXES = (
     *("HF_", "HUGGINGFACE_", "HUGGING_FACE_", "TRANSFORMERS_", "TOKENIZERS_", "TIKTOKEN_"),
     *("VLLM_", "SGLANG_", "SGL_", "RAY_", "LMCACHE_", "MODELSCOPE_", "RUNAI_", "AWS_", "OTEL_"),
@@ -43,11 +45,8 @@ def inherited(environ: Mapping[str, str]) -> dict[str, str]:
     return {key: value for key, value in environ.items() if is_inherited(key)}
 
 
-DEFAULT_SECONDS = 2 * 3600
-
-
 def load_seconds(server: Server, env: Mapping[str, str]) -> int:
-    """The server's `load_timeout`, or else what the runtime's own variable was given."""
+    """Work out how long a load may take: `load_timeout`, or else the runtime's own variable."""
     if server.load_timeout:
         return math.ceil(seconds_in(server.load_timeout, "load_timeout"))
     variable = runtime_named(server.runtime).load_timeout_variable

@@ -17,6 +17,8 @@ _REMOVAL = "To serve without a key, add --no-api-key."
 
 
 class Keyed(NamedTuple):
+    """A server whose API keys are settled, with what its owner should be told."""
+
     server: Server
     """With its keys in its definition, ready to be saved."""
 
@@ -49,7 +51,7 @@ def keyed(server: Server, supervisor: str) -> Keyed:
 
 
 def taking_over(server: Server, leaving: Launch, warn: Callable[[str], None]) -> Server:
-    """A server with no key of its own takes the keys of the one whose port it takes."""
+    """Give a server with no key of its own the keys of the one whose port it takes."""
     has_chosen = server.no_api_key or keys.find(server, os.environ).keys
     if has_chosen or not (leaving.api_keys and _shares(leaving, server)):
         return server
@@ -58,7 +60,7 @@ def taking_over(server: Server, leaving: Launch, warn: Callable[[str], None]) ->
 
 
 def _keyless(server: Server) -> list[str]:
-    """The warnings for a server that may go without a key."""
+    """Refuse a server that must not go without a key, and return warnings for one that may."""
     name, endpoint = server.name, wanted_endpoint(server)
     command = f"modelctl add {name}"
     if keys.is_expected(server):
@@ -80,7 +82,7 @@ def _keyless(server: Server) -> list[str]:
 
 
 def _is_from_drop_in(last: Launch, server: Server) -> bool:
-    """Whether only its unit gave the last launch a key, and would reach `server` with it."""
+    """Tell whether only its unit gave the last launch a key, and would reach `server` with it."""
     had_its_own = keys.find(last.server, last.env).keys
     reaches = keys.variable_of(server) and not server.image
     return bool(reaches and not had_its_own and not keys.is_expected(server))

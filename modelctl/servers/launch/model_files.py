@@ -64,7 +64,7 @@ def check_files(server: Server, environ: Mapping[str, str], *, replacing: bool) 
 
 
 def inputs_of(server: Server, environ: Mapping[str, str]) -> list[Input]:
-    """Every local file and folder that the server names."""
+    """List every local file and folder that the server names."""
     model = server.expanded_model
     is_path = model.startswith(("/", ".")) or (server.working_directory / model).exists()
     named = runtime_named(server.runtime).inputs(server.flags, environ)

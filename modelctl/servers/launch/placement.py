@@ -255,7 +255,7 @@ def _held_by(gpu: Gpu, pids: Collection[int]) -> int:
 
 
 def _hides_its_holders(gpu: Gpu, leaving: Collection[int]) -> bool:
-    """Inside a container, NVML lists no processes, or lists them by the host's pids."""
+    """Tell whether NVML lists no processes, or the host's pids, as it does inside a container."""
     known = any(pid in leaving or Path(f"/proc/{pid}").exists() for pid, _ in gpu.holders)
     # On unified memory a wrong guess could freeze the machine.
     return not known and not gpu.unified and gpu.total_bytes - gpu.free_bytes > GIB

@@ -154,8 +154,6 @@ class _Draft:
         warnings += runtime.check_flags(server.flags, target.install, target.environ)
         progress(f"Reading {server.model}")
         checkpoint, doubts = read_model(server, target.environ, replacing=options.replacing)
-        if checkpoint and checkpoint.hub_failure:
-            doubts.append(f"{checkpoint.hub_failure.message} Its cached copy was read.")
         self.server, self.options, self.runtime, self.target = server, options, runtime, target
         self.directory = directory
         self.context = LaunchContext(
@@ -233,6 +231,8 @@ class _Draft:
         )
         launch, more = target.complete(launch)
         warnings = extras.warnings + more + _overruled(server, env)
+        if (checkpoint := self.context.checkpoint) and checkpoint.hub_failure:
+            warnings.append(f"{checkpoint.hub_failure.message} Its cached copy was read.")
         if endpoint and (gap := runtime.opening(env, plain=server.plain, keyed=bool(self.api_key))):
             warnings.append(str(gap))
         return Prepared(launch, warnings, extras.notes, bundle, fitted.plan, fitted.refusal)

@@ -16,15 +16,17 @@ from modelctl.servers.live import neighbours
 from modelctl.supervisors.engine import last_words
 
 IMPORT_SECONDS = 600
+_SPARED = "Nothing was stopped, since no new launch could start."
 
 
 def trial_code(launch: Launch) -> str:
-    """Python that fails unless the launch's runtime, its platform and its kernels load."""
+    """Write Python that fails unless the launch's runtime, its platform and its kernels load."""
     script = Path(__file__).with_name("trial_load.py").read_text()
     return f"{script}\nload({launch.server.runtime!r}, {on_cpu(launch)})\n"
 
 
 def require_importable(launch: Launch, install: Install) -> None:
+    """Raise unless the runtime's own Python can load it, in the launch's environment."""
     require_driver(launch)
     if _hides_its_python(install):
         return
@@ -51,6 +53,7 @@ def require_importable(launch: Launch, install: Install) -> None:
 
 
 def broken_runtime(launch: Launch, place: str, output: str) -> BadInput:
+    """Explain a failed trial load from its output."""
     failure = first_failure(output, LOADING_FAILURES, launch.name)
     cause = failure.message if failure else last_words(output)
     other = f"Mend it, or name another with {'--image' if launch.server.image else '--executable'}."
@@ -62,14 +65,11 @@ def broken_runtime(launch: Launch, place: str, output: str) -> BadInput:
 
 
 def _hides_its_python(install: Install) -> bool:
-    """Whether the executable is a wrapper script with no Python beside it."""
+    """Tell whether the executable is a wrapper script with no Python beside it."""
     if os.path.lexists(install.python):
         return False
     with install.executable.open("rb") as script:
         return b"python" not in script.readline(4096)
-
-
-_SPARED = "Nothing was stopped, since no new launch could start."
 
 
 def on_cpu(launch: Launch) -> bool:
@@ -93,7 +93,7 @@ def require_driver(launch: Launch) -> None:
 
 
 def too_old(install: Install, environ: Mapping[str, str]) -> BadInput | None:
-    """The refusal for a runtime that was built for a later CUDA than the driver runs."""
+    """Return the refusal for a runtime that was built for a later CUDA than the driver runs."""
     driver, needed = gpus.survey().driver, cuda_built_for(install)
     if not (driver and driver.cuda and needed) or driver.cuda >= needed:
         return None

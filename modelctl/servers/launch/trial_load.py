@@ -31,7 +31,7 @@ def load(runtime: str, on_cpu: bool) -> None:
 
 
 def _device_of(runtime: str) -> str:
-    """`import vllm` loads no kernels. Choosing the platform does, and swallows NVML's errors."""
+    """Have vLLM choose its platform, which loads kernels. It swallows NVML's errors."""
     if runtime != "vllm" or importlib.util.find_spec("vllm.platforms") is None:
         return "cuda"
     platform = importlib.import_module("vllm.platforms").current_platform
@@ -41,7 +41,7 @@ def _device_of(runtime: str) -> str:
 
 
 def _ask_the_driver() -> None:
-    """NVML can answer while CUDA does not, as after a suspend."""
+    """Initialise CUDA's driver. NVML can answer while it does not, as after a suspend."""
     if not (built_for := getattr(sys.modules.get("torch.version"), "cuda", None)):
         return
     cuda, version, name = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_char_p()

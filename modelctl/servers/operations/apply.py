@@ -38,7 +38,9 @@ def apply(
     its failure brings the old launch back. Any other launch is left loading.
     """
     new, progress = prepared.launch, reporter.progress
-    _install(prepared, reporter)
+    if prepared.bundle:
+        prepared.bundle.install()
+    supervisor_named(new.supervisor).prepare(ServerService(new.name))
     if replacing is None:
         if save:
             save(new.server)
@@ -61,16 +63,6 @@ def apply(
             if rollback is None or old.launch == new:
                 raise
             raise rollback.after(error, progress) from None
-
-
-def _install(prepared: Prepared, reporter: Reporter) -> None:
-    """Put in place the files that a launch needs. A running server is not disturbed."""
-    supervisor = supervisor_named(prepared.launch.supervisor)
-    if prepared.bundle:
-        prepared.bundle.install()
-    supervisor.prepare(ServerService(prepared.launch.name))
-    for caveat in supervisor.caveats():
-        reporter.warn(caveat)
 
 
 @contextmanager

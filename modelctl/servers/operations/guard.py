@@ -21,11 +21,17 @@ DRAIN_SECONDS = 600.0
 GAUGE_LAG_SECONDS = 0.3
 """Gauges change when an engine step ends, so they show a request just after it has finished."""
 
+STALL_SECONDS = 60.0
+"""How long a drain may see no new token before the engine is asked whether it is alive."""
+
+_POLL_SECONDS = 0.05
 _LOCK_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
 class DrainOptions:
+    """What a command may do about requests in flight: refuse, wait for them, or end them."""
+
     force: bool = False
     wait: bool = False
     timeout: float = DRAIN_SECONDS
@@ -38,6 +44,8 @@ class DrainOptions:
 
 @dataclass
 class Guard:
+    """Refuses to disturb a server that is someone else's, busy, or of unknown load."""
+
     name: str
     options: DrainOptions
     reporter: Reporter
@@ -80,10 +88,7 @@ class Guard:
 
     @contextmanager
     def emptied(self, *, stopping: bool) -> Iterator[None]:
-        """Inside, no request is in flight and none can start.
-
-        New requests are held, or get a 503 once a drain or a stop has begun.
-        """
+        """Keep the server empty for the block. New requests are held, or turned away."""
         with ExitStack() as stack:
             instance = closed = None
             with self._unless_forced():
@@ -144,14 +149,10 @@ class Guard:
             self.overridden = True
 
 
-STALL_SECONDS = 60.0
-"""How long a drain may see no new token before the engine is asked whether it is alive."""
-
-_POLL_SECONDS = 0.05
-
-
 @dataclass
 class Drain:
+    """Waits until a server has no request left, by its gauges and its gate."""
+
     instance: Instance
     gate: ClosedGate | None
     timeout: float

@@ -55,6 +55,7 @@ def spawn(launch: Launch, progress: Progress) -> Instance | None:
 
 
 def await_process(launch: Launch, progress: Progress) -> Instance | None:
+    """Wait until the supervisor has made the launch's process, or has given up."""
     name, supervisor = launch.name, supervisor_named(launch.supervisor)
     while not Instance.last(name) and supervisor.state_of(ServerService(name)).state == "spawning":
         progress(f"Waiting for {launch.supervisor} to start {name}")
@@ -100,6 +101,7 @@ def await_ready(launch: Launch, instance: Instance | None, progress: Progress) -
 
 
 def bring_up(launch: Launch, progress: Progress) -> Outcome:
+    """Start a launch and wait until it serves. One that fails is stopped."""
     try:
         return await_ready(launch, spawn(launch, progress), progress)
     except StartFailed:

@@ -11,19 +11,23 @@ if TYPE_CHECKING:
 
 
 class Reporter(Protocol):
+    """Receives what an operation has to say while it runs."""
+
     def progress(self, step: str) -> None: ...
 
     def warn(self, message: str) -> None: ...
 
     def passed(self, check: str) -> None:
-        """One of the guard's checks."""
+        """Note that one of the guard's checks has passed."""
 
     def prepared(self, prepared: "Prepared", changes: list[Change]) -> None:
-        """Before anything is changed, and before a launch is refused."""
+        """Show a launch's plan, before anything is changed and before any refusal."""
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """The launch that an operation left in place, and how far it had come."""
+
     launch: Launch
     changed: bool
     ready: bool = False

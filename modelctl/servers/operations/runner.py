@@ -46,6 +46,7 @@ def repeat(name: str, supervisor: str) -> NoReturn:
 
 
 def require_stopped(name: str) -> None:
+    """Refuse to run a server that already has another process."""
     instance = Instance.of(name)
     if instance and instance.pid != os.getpid():
         message = f"{name} is already running, as pid {instance.pid}."
@@ -110,7 +111,7 @@ def _key_of(launch: Launch) -> str | None:
 
 
 def _environ(launch: Launch) -> dict[str, str]:
-    """The recorded variables, over this process's own."""
+    """Lay the recorded variables, over this process's own."""
     ambient = {key: value for key, value in os.environ.items() if key != SUPERVISOR_VARIABLE}
     if launch.supervisor != "systemd":  # they are a shell's, which must not change a repeat
         ambient = {k: v for k, v in ambient.items() if not environment.is_inherited(k)}

@@ -32,7 +32,7 @@ from modelctl.servers.operations.lifecycle import StartFailed
 from modelctl.servers.operations.reporter import Outcome, Reporter
 from modelctl.servers.operations.saving import Saved, save_changes
 from modelctl.servers.operations.stopping import require_restartable
-from modelctl.supervisors import available_supervisor
+from modelctl.supervisors import available_supervisor, supervisor_named
 from modelctl.supervisors.base import Foreground
 
 
@@ -171,6 +171,9 @@ def _approved(
         reporter.prepared(prepared, differences(before, server) if before else [])
         if prepared.refusal and not options.force:
             raise prepared.refusal
+        if not options.dry_run:
+            for caveat in supervisor_named(options.supervisor).caveats():
+                reporter.warn(caveat)
         yield prepared
 
 

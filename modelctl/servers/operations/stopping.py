@@ -32,6 +32,7 @@ def stop(name: str, drain: DrainOptions, reporter: Reporter) -> Status:
 
 
 def remove(name: str, reporter: Reporter) -> None:
+    """Delete a stopped server's file, state, unit and compiled kernels."""
     with locks.server(name, DrainOptions().lock_timeout, reporter.progress):
         found = observe(name)
         if found.active:
@@ -50,7 +51,7 @@ def remove(name: str, reporter: Reporter) -> None:
 
 
 def require_restartable(running: Status) -> Launch:
-    """The launch of a running server, unless nothing could bring it back."""
+    """Return the launch of a running server, unless nothing could bring it back."""
     name, launch = running.name, running.launch
     if launch is None:
         raise Unrecorded(name, running.pid or 0)

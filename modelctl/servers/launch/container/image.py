@@ -20,17 +20,22 @@ from modelctl.servers.locks import Progress
 from modelctl.supervisors import proc
 from modelctl.supervisors.engine import Engine, last_words
 
+RunInside = Callable[[list[str], Mount], CompletedProcess[str]]
+_FACTS = "facts.json"
+_ENGINE_FAILED = 125
 _NO_WRAPPERS = ("vllm", "sglang", "python", "sh", "bash")
 
 
 @dataclass(frozen=True)
 class Image:
+    """An image that the engine has, and how a command is run in it."""
+
     id: str
     entrypoint: list[str]
     env: dict[str, str]
 
     def running(self, command: list[str], engine_args: list[str]) -> list[str]:
-        """The end of an engine's `run` line that runs `command` in it."""
+        """Build the end of an engine's `run` line that runs `command` in it."""
         given = option(engine_args, "--entrypoint")
         wrapper = _wrapper_in(self.entrypoint if given is None else _words(given))
         others = without(engine_args, "--entrypoint")
@@ -60,7 +65,7 @@ def find_image(server: Server, engine: Engine, progress: Progress, *, pull: bool
 
 
 def _wrapper_in(entrypoint: list[str]) -> list[str]:
-    """The part of an entry point that prepares for a command. NVIDIA's is all of that kind."""
+    """Find the part of an entry point that prepares for a command. NVIDIA's is all such."""
     for place, word in enumerate(entrypoint):
         program = PurePath(word).name.rstrip("0123456789.")
         runs_a_script = program != "vllm" and "/" in "".join(entrypoint[place + 1 : place + 2])
@@ -76,13 +81,8 @@ def _words(entrypoint: str) -> list[str]:
         return [entrypoint] if entrypoint else []
 
 
-RunInside = Callable[[list[str], Mount], CompletedProcess[str]]
-_FACTS = "facts.json"
-_ENGINE_FAILED = 125
-
-
 def read_install(server: Server, image_id: str, run: RunInside, progress: Progress) -> Install:
-    """Its `package_dir` is a copy on the host. The other paths are the image's."""
+    """Describe the runtime in an image. `package_dir` is a copy on the host, unlike the rest."""
     key = repr([image_id, server.runtime, server.executable, server.env.get("PATH"), _script()])
     digest = hashlib.sha256(key.encode()).hexdigest()[:16]
     folder = paths.compile_cache_dir(".images") / digest
@@ -114,7 +114,7 @@ def _remembered(server: Server, folder: Path) -> dict[str, str] | None:
 
 
 def _mounts_over(server: Server, package_dir: str) -> str:
-    """The mounts that supply or patch the runtime, which the image's id does not cover."""
+    """List the mounts that supply or patch the runtime, which the image's id does not cover."""
     package = PurePath(package_dir)
     return " ".join(
         str(mount)

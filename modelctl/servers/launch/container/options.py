@@ -18,12 +18,27 @@ from modelctl.servers.definition.mounts import Mount
 from modelctl.servers.definition.server import Server
 from modelctl.supervisors.engine import Engine, is_client_variable
 
+CDI_FOLDERS = (Path("/etc/cdi"), Path("/var/run/cdi"))
+CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _USUAL_HF_HOME = "/root/.cache/huggingface"
 _HF_PATHS = ("HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN_PATH")
+_HOSTS_NETWORK = (
+    "The container shares the host's network. Choose its address with --host and --port."
+)
+_SUPERVISED = "modelctl names, supervises and removes the container."
+_REFUSED = {
+    **dict.fromkeys(("-p", "-P", "--publish", "--publish-all", "--pod"), _HOSTS_NETWORK),
+    **dict.fromkeys(("-d", "--detach", "--name", "--restart", "--rm"), _SUPERVISED),
+    **dict.fromkeys(("-t", "-it", "--tty", "--sig-proxy"), _SUPERVISED),
+    "--gpus": "Choose them with modelctl's own --gpus.",
+}
+_SELECTION = "CUDA_VISIBLE_DEVICES"
+_OF_THE_HOST = ("LANG", "CUDA_VERSION", "CC", "CXX", "PYTHONPATH", "PATH")
+_STEER_THE_CLIENT = ("HOME", "PATH", "TMPDIR", "USER")
 
 
 def mount_over(server: Server, path: str) -> Mount | None:
-    """The part of one of the server's own mounts that the container has at `path`."""
+    """Find the part of one of the server's own mounts that the container has at `path`."""
     inside = PurePath(option(server.engine_args, "--workdir", "-w") or "", path)
     for mount in sorted(server.resolved_mounts, key=lambda mount: -len(mount.target)):
         if inside.is_relative_to(mount.target):
@@ -33,14 +48,14 @@ def mount_over(server: Server, path: str) -> Mount | None:
 
 
 def on_host(server: Server, path: str) -> str:
-    """Where the host has what the container knows as `path`. Anything else comes back as it is."""
+    """Translate a container's path to the host's. Anything else comes back as it is."""
     mount = mount_over(server, path) if path else None
     is_meant = mount and not mount.is_volume and (path[0] == "/" or os.path.lexists(mount.source))
     return mount.source if mount and is_meant else path
 
 
 def seen_from_host(server: Server) -> Server:
-    """The server with the paths that the host would use, for reading its model."""
+    """Return the server with the paths that the host would use, for reading its model."""
 
     def mapped(value: Any) -> Any:
         if isinstance(value, dict):
@@ -53,7 +68,7 @@ def seen_from_host(server: Server) -> Server:
 
 
 def hub_mounts(server: Server, image_env: Mapping[str, str]) -> dict[str, Mount]:
-    """For each of the Hub's variables, the folder of the host that the server's mounts give it."""
+    """Find the host's folder that the server's mounts give to each of the Hub's variables."""
     usual = image_env.get("HF_HOME") or _USUAL_HF_HOME
     home = server.env.get("HF_HOME") or usual
     inside = {"HF_HOME": home, "HF_HUB_CACHE": f"{home}/hub"}
@@ -67,7 +82,7 @@ def hub_mounts(server: Server, image_env: Mapping[str, str]) -> dict[str, Mount]
 def hub_cache_of(
     server: Server, environ: Mapping[str, str], image_env: Mapping[str, str]
 ) -> tuple[dict[str, str], list[Mount]]:
-    """The variables and mounts that give a container the Hugging Face cache and login.
+    """Choose the variables and mounts that give a container the Hugging Face cache and login.
 
     They use the host's paths, since a container that is not root cannot enter /root.
     """
@@ -86,7 +101,7 @@ def hub_cache_of(
 
 
 def read_only(path: str) -> Iterator[Mount]:
-    """A file or folder at its host's path, and what its links lead to, as a snapshot's do."""
+    """Mount a file or folder at its host's path, and what its links lead to, as in a snapshot."""
     own = Path(os.path.abspath(path))  # noqa: PTH100 (resolve would follow a link)
     links = [child for child in own.rglob("*") if child.is_symlink() and child.exists()]
     # The target as the container will work it out, which follows no link of the folder itself.
@@ -98,7 +113,7 @@ def read_only(path: str) -> Iterator[Mount]:
 
 
 def volume_options(mounts: list[Mount]) -> list[str]:
-    """`--volume=` words for these. Of two at one place, or one within its like, the first stays."""
+    """Spell mounts as options. Of two at one place, or one within its like, the first stays."""
     kept: dict[str, Mount] = {}
     for mount in mounts:
         if ":" in mount.source + mount.target:
@@ -109,7 +124,7 @@ def volume_options(mounts: list[Mount]) -> list[str]:
 
 
 def require_sources(server: Server) -> None:
-    """Docker would make a missing one, empty and as root."""
+    """Refuse a mount whose source is missing. Docker would make it, empty and as root."""
     made = {mount.source for mount in hub_mounts(server, {}).values()}
     for mount in server.resolved_mounts:
         if not (mount.is_volume or mount.source in made or Path(mount.source).exists()):
@@ -125,20 +140,8 @@ def _includes(outer: Mount, inner: Mount) -> bool:
     return same_paths and within and unlinked and outer.options in ("", "rw", inner.options)
 
 
-_HOSTS_NETWORK = (
-    "The container shares the host's network. Choose its address with --host and --port."
-)
-_SUPERVISED = "modelctl names, supervises and removes the container."
-_REFUSED = {
-    **dict.fromkeys(("-p", "-P", "--publish", "--publish-all", "--pod"), _HOSTS_NETWORK),
-    **dict.fromkeys(("-d", "--detach", "--name", "--restart", "--rm"), _SUPERVISED),
-    **dict.fromkeys(("-t", "-it", "--tty", "--sig-proxy"), _SUPERVISED),
-    "--gpus": "Choose them with modelctl's own --gpus.",
-}
-
-
 def option(words: list[str], *names: str) -> str | None:
-    """The last value of an option, written as one word or two."""
+    """Read the last value of an option, written as one word or two."""
     values = _values(words, names)
     return values[-1] if values else None
 
@@ -170,10 +173,6 @@ def _values(words: list[str], names: tuple[str, ...]) -> list[str]:
     return found
 
 
-CDI_FOLDERS = (Path("/etc/cdi"), Path("/var/run/cdi"))
-_SELECTION = "CUDA_VISIBLE_DEVICES"
-
-
 def gpu_options(launch: Launch, engine: Engine) -> list[str]:
     if launch.server.emulate:
         return []
@@ -188,13 +187,13 @@ def gpu_options(launch: Launch, engine: Engine) -> list[str]:
 
 
 def renumbers_gpus(launch: Launch) -> bool:
-    """Whether the host's indices mean nothing inside, where only its own GPUs are counted."""
+    """Tell whether the host's indices mean nothing inside, where only its own GPUs count."""
     by_index = launch.env.get(_SELECTION, "")[:1].isdigit()
     return by_index and bool(_chosen(launch)) and "--privileged" not in launch.server.engine_args
 
 
 def toolkit_problem(engine: Engine) -> BadInput | None:
-    """What is missing for this engine to pass NVIDIA's GPUs in, going by the host's files."""
+    """Find what is missing for this engine to pass NVIDIA's GPUs in, going by the host's files."""
     specs = (path for folder in CDI_FOLDERS for path in folder.glob("*") if path.is_file())
     if any(b"nvidia.com/gpu" in path.read_bytes() for path in specs):
         return None
@@ -230,7 +229,7 @@ def user_options(engine: Engine) -> list[str]:
 
 
 def require_own_user(server: Server, engine: Engine) -> None:
-    """Another user's processes hide their marks and sockets from all but root."""
+    """Refuse another user, whose processes hide their marks and sockets from all but root."""
     given = option(server.engine_args, "--user", "-u")
     if given and not _is_root_inside(engine) and given.partition(":")[0] != str(os.getuid()):
         message = f"modelctl could not watch a container that runs as the user {given}."
@@ -238,7 +237,7 @@ def require_own_user(server: Server, engine: Engine) -> None:
 
 
 def user_variables(server: Server, engine: Engine) -> dict[str, str]:
-    """The image has no home or name for the user, and PyTorch asks for both."""
+    """Give the user a home and a name. The image has neither, and PyTorch asks for both."""
     if _is_root_inside(engine):
         return {}
     given = {"HOME": str(paths.compile_cache_dir(server.name)), "USER": "modelctl"}
@@ -246,7 +245,7 @@ def user_variables(server: Server, engine: Engine) -> dict[str, str]:
 
 
 def user_warnings(engine: Engine, mounts: list[Mount]) -> list[str]:
-    """Of the mounts that only a container run as root could use."""
+    """Warn of the mounts that only a container run as root could use."""
     if _is_root_inside(engine):
         return []
     written = [Path(m.source) for m in mounts if not m.is_volume and "ro" not in m.options]
@@ -266,18 +265,12 @@ def user_warnings(engine: Engine, mounts: list[Mount]) -> list[str]:
 
 
 def _is_root_inside(engine: Engine) -> bool:
-    """A rootless engine maps its containers' root to the user."""
+    """Tell whether the user is the container's root, as a rootless engine makes them."""
     return os.getuid() == 0 or engine.is_rootless
 
 
-CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
-
-_OF_THE_HOST = ("LANG", "CUDA_VERSION", "CC", "CXX", "PYTHONPATH", "PATH")
-_STEER_THE_CLIENT = ("HOME", "PATH", "TMPDIR", "USER")
-
-
 def portable(shell_env: Mapping[str, str]) -> dict[str, str]:
-    """What of a shell's environment means the same inside. Its paths and libraries do not."""
+    """Keep what of a shell's environment means the same inside: no paths and no libraries."""
     return {
         name: value
         for name, value in shell_env.items()
@@ -287,7 +280,7 @@ def portable(shell_env: Mapping[str, str]) -> dict[str, str]:
 
 
 def steers_the_client(name: str) -> bool:
-    """Whether the client needs the host's value, so that the container's must be spelled out."""
+    """Tell whether the client needs the host's value, so the container's must be spelled out."""
     return name in _STEER_THE_CLIENT or name.startswith(("XDG_", "LD_")) or is_client_variable(name)
 
 

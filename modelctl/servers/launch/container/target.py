@@ -120,7 +120,7 @@ class ImageTarget:
         return any(not path.startswith("/") for path in given) and bool(self.server.directory)
 
     def _supplied(self, launch: Launch, inside: Mapping[str, str]) -> list[Mount]:
-        """What modelctl mounts, each at the path that it has on the host."""
+        """List what modelctl mounts, each at the path that it has on the host."""
         directory, flags = Path(launch.directory), self.server.flags
         caches = launch.runtime.cache_variables.keys() - self.server.env.keys()
         written = [
@@ -213,6 +213,6 @@ def _run_trial(launch: Launch, code: str, *arguments: str) -> CompletedProcess[s
 
 
 def _suits_a_trial(word: str) -> bool:
-    """A check changes nothing, and the engine would make a folder that a start has yet to."""
+    """Leave out the server's identity, and folders that the engine would have to make."""
     source = containers.source_of(word)
     return not word.startswith(_OF_THE_SERVER) and (source is None or source.exists())

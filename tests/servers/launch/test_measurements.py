@@ -34,7 +34,10 @@ def log(gib, tokens):
 
 
 @pytest.fixture
-def qwen(home, nvml):
+def qwen(home, nvml, stand_in):
+    # The logged figures predate 0.36, for which less activation memory is planned.
+    installed = home.root / "env/lib/python3/site-packages/vllm-0.36.0.dist-info"
+    installed.rename(installed.with_name("vllm-0.35.0.dist-info"))
     nvml.add(24)
     nvml.cards[0]["total"] = int(23.52 * GIB)
     return home.write("qwen/config.json", json.dumps(QWEN3_8B)).parent

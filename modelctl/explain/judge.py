@@ -50,29 +50,29 @@ def _ending(choice: Choice, request: SentRequest | None, server: EngineSettings)
         case "length":
             return limits.judge_length(choice, request, server)
         case "context":
-            return _with_usual_fix(Ending.CONTEXT_LIMIT, choice.signal)
+            return Verdict.usual(Ending.CONTEXT_LIMIT, choice.signal)
         case "repetition":
-            return _with_usual_fix(Ending.REPETITION, choice.signal)
+            return Verdict.usual(Ending.REPETITION, choice.signal)
         case "abort" if choice.api == "anthropic":
-            return _with_usual_fix(Ending.ABORTED, f"{choice.signal}: an abort, or repetition")
+            return Verdict.usual(Ending.ABORTED, f"{choice.signal}: an abort, or repetition")
         case "abort":
-            return _with_usual_fix(Ending.ABORTED, choice.signal)
+            return Verdict.usual(Ending.ABORTED, choice.signal)
         case "content_filter":
             return Verdict(Ending.ABORTED, f"a content filter ended it: {choice.signal}")
         case "error" if choice.error:
             return _failed(choice.error)
         case "error":
-            return _with_usual_fix(Ending.ERROR, choice.signal or "it failed with no message")
+            return Verdict.usual(Ending.ERROR, choice.signal or "it failed with no message")
         case None:
             evidence = "the response breaks off with no finish reason and no error"
-            return _with_usual_fix(Ending.CONNECTION_LOST, evidence)
-    return _with_usual_fix(Ending.ERROR, f"{choice.signal}, which is no known ending")
+            return Verdict.usual(Ending.CONNECTION_LOST, evidence)
+    return Verdict.usual(Ending.ERROR, f"{choice.signal}, which is no known ending")
 
 
 def _stopped(choice: Choice, request: SentRequest | None, server: EngineSettings) -> Verdict:
     if choice.stop == SGLANG_NAN and not (request and SGLANG_NAN in request.stop_strings):
         evidence = f"SGLang sampled an invalid token, and says so as the stop {SGLANG_NAN!r}"
-        return _with_usual_fix(Ending.ERROR, evidence)
+        return Verdict.usual(Ending.ERROR, evidence)
     if isinstance(choice.stop, str):
         evidence = f"the stop string {quoted(choice.stop)} matched"
         return Verdict(
@@ -114,8 +114,4 @@ def _failed(message: str) -> Verdict:
         return Verdict(Ending.ERROR, evidence, FIXES[Ending.CONTEXT_LIMIT])
     if parameter := re.search(r"\(parameter=(\w+)", message):
         return Verdict(Ending.ERROR, evidence, f"Change {parameter[1]} in the request.")
-    return _with_usual_fix(Ending.ERROR, evidence)
-
-
-def _with_usual_fix(ending: Ending, evidence: str) -> Verdict:
-    return Verdict(ending, evidence, FIXES[ending])
+    return Verdict.usual(Ending.ERROR, evidence)

@@ -2,7 +2,7 @@
 
 from modelctl.explain.choice import Choice
 from modelctl.explain.request import SentRequest
-from modelctl.explain.verdict import FIXES, Verdict
+from modelctl.explain.verdict import Verdict
 from modelctl.records.endings import Ending
 from modelctl.records.engine_settings import EngineSettings
 
@@ -18,7 +18,7 @@ def limit_reached(
         return None
     if prompt is not None and prompt + output == server.context:
         evidence = f"{prompt:,} prompt + {output:,} output tokens fill the context"
-        return _context_limit(f"{evidence} of {prompt + output:,}")
+        return Verdict.usual(Ending.CONTEXT_LIMIT, f"{evidence} of {prompt + output:,}")
     if request and output == request.max_tokens:
         evidence = f"{output:,} output tokens equal the request's {request.limit_field}"
         return Verdict(Ending.MAX_TOKENS, evidence, f"Raise {request.limit_field}.")
@@ -57,7 +57,8 @@ def _from_other_counts(
         return Verdict(Ending.MAX_TOKENS, evidence, fix)
     if prompt is None or context is None:
         if request is None:
-            return _undecided(f"{choice.signal} after {counted}, but no limit is known to match")
+            evidence = f"{choice.signal} after {counted}, but no limit is known to match"
+            return Verdict.usual(Ending.LENGTH, evidence)
         fix = "Pass --server NAME or --max-model-len N to find the limit."
         evidence = f"no limit in the request matches {counted}"
         return Verdict(Ending.LENGTH, f"{evidence}: the context or a server-side cap did it", fix)
@@ -69,7 +70,8 @@ def _from_other_counts(
         evidence = f"{used} reach neither the context of {context:,} nor the request's {asked:,}"
         fix = "Look for max_new_tokens in the server's --override-generation-config."
         return Verdict(Ending.LENGTH, evidence, fix)
-    return _max_tokens(f"{choice.signal}, and {used} leave room in the context of {context:,}")
+    evidence = f"{choice.signal}, and {used} leave room in the context of {context:,}"
+    return Verdict.usual(Ending.MAX_TOKENS, evidence)
 
 
 def _from_limits_alone(
@@ -80,26 +82,17 @@ def _from_limits_alone(
     if asked is not None and prompt is not None and server.context is not None:
         room = server.context - prompt
         if asked < room:
-            return _max_tokens(f"{choice.signal}, and max_tokens is below the {room:,} tokens left")
+            evidence = f"{choice.signal}, and max_tokens is below the {room:,} tokens left"
+            return Verdict.usual(Ending.MAX_TOKENS, evidence)
         if (server.default_max_tokens or room) >= room:  # A lower one may be a cap.
-            return _context_limit(f"{choice.signal}, and the prompt left only {room:,} tokens")
+            evidence = f"{choice.signal}, and the prompt left only {room:,} tokens"
+            return Verdict.usual(Ending.CONTEXT_LIMIT, evidence)
     if choice.prompt_tokens is None:
         fix = "Save the usage: a stream needs stream_options.include_usage."
         return Verdict(Ending.LENGTH, f"{choice.signal}, with no token counts to say why", fix)
-    return _undecided(f"{choice.signal}, but the usage is summed over several choices")
+    evidence = f"{choice.signal}, but the usage is summed over several choices"
+    return Verdict.usual(Ending.LENGTH, evidence)
 
 
 def _prompt_tokens(choice: Choice, request: SentRequest | None) -> int | None:
     return None if request and request.several_prompts else choice.prompt_tokens
-
-
-def _context_limit(evidence: str) -> Verdict:
-    return Verdict(Ending.CONTEXT_LIMIT, evidence, FIXES[Ending.CONTEXT_LIMIT])
-
-
-def _max_tokens(evidence: str) -> Verdict:
-    return Verdict(Ending.MAX_TOKENS, evidence, FIXES[Ending.MAX_TOKENS])
-
-
-def _undecided(evidence: str) -> Verdict:
-    return Verdict(Ending.LENGTH, evidence, FIXES[Ending.LENGTH])

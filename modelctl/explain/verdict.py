@@ -49,6 +49,11 @@ class Verdict:
     findings: list[Symptom] = field(default_factory=list)
     answered: bool = True
 
+    @classmethod
+    def usual(cls, ending: Ending, evidence: str) -> "Verdict":
+        """Make a verdict with the fix that its ending usually has."""
+        return cls(ending, evidence, FIXES[ending])
+
     @property
     def is_problem(self) -> bool:
         return self.ending not in PASSING or any(each.flag in SPOILING for each in self.findings)

@@ -57,13 +57,15 @@ INTERRUPTED = 130
 
 
 class VerbCommand(TyperCommand):
+    """A verb's Typer command, with our help page and a warning for repeated options."""
+
     def get_help(self, ctx: object) -> str:
         from modelctl.cli.help import verb_help
 
         return verb_help(self)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Of an option that is repeated, Typer keeps the last and says nothing."""
+        """Warn of a repeated option, since Typer keeps the last and says nothing."""
         if self.name in TAKE_RUNTIME_FLAGS:
             given = self.make_parser(ctx).parse_args(list(args))[2]
             for option in dict.fromkeys(given):
@@ -137,7 +139,7 @@ def _split(words: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _protect_older_secrets() -> None:
-    """Once, for secrets that an earlier release saved: mark their files and hide them from git."""
+    """Mark the secrets that an earlier release saved, and hide them from git. It happens once."""
     with suppress(OSError):
         if paths.secrets_dir().is_dir() and not paths.secrets_gitignore().exists():
             from modelctl.router import settings

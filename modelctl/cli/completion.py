@@ -1,3 +1,5 @@
+"""The `completion` verb, which prints or installs the shipped script for a shell."""
+
 import os
 import shlex
 from enum import StrEnum
@@ -37,11 +39,12 @@ def command(
     """
     shell = shell or _login_shell()
     script = (paths.shipped("completions") / SCRIPTS[shell]).read_text()
-    if not install:
-        return output.say(script.rstrip())
-    target = _folder(shell) / SCRIPTS[shell]
-    write_atomically(target, script, mode=0o644)
-    return output.say(f"Installed {target}\n{_next_step(shell, target)}")
+    if install:
+        target = _folder(shell) / SCRIPTS[shell]
+        write_atomically(target, script, mode=0o644)
+        output.say(f"Installed {target}\n{_next_step(shell, target)}")
+    else:
+        output.say(script.rstrip())
 
 
 def _login_shell() -> Shell:

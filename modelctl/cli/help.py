@@ -1,4 +1,4 @@
-"""What --help prints. Typer's own page needs Rich, and leaves its text a third of 80 columns."""
+"""Write the pages of --help. Typer's own need Rich, and leave their text a third of 80 columns."""
 
 from collections.abc import Mapping
 
@@ -39,7 +39,7 @@ def usage(command: TyperCommand) -> str:
 
 
 def about(command: TyperCommand) -> list[str]:
-    """The docstring's paragraphs, each on one line."""
+    """List the paragraphs of a verb's docstring, each on one line."""
     return [" ".join(text.split()) for text in (command.help or "").split("\n\n")]
 
 

@@ -1,3 +1,5 @@
+"""The `import` verb, which shows the new server's file and how to switch over to it."""
+
 from typing import Annotated
 
 import typer

@@ -1,4 +1,4 @@
-"""Plain columns, for the screens that must appear sooner than Rich can be imported."""
+"""Lay out plain columns, for the screens that must appear sooner than Rich can be imported."""
 
 import os
 import re
@@ -23,7 +23,7 @@ def paragraph(text: str) -> str:
 
 
 def rows(labelled: Iterable[tuple[str, str]], label_width: int = 0) -> str:
-    """Each text beside its label, wrapped under itself."""
+    """Put each text beside its label, wrapped under itself."""
     pairs = list(labelled)
     indent = 2 * len(_GAP) + max([label_width, *(_length(label) for label, _ in pairs)])
     room = max(20, shutil.get_terminal_size().columns - indent)
@@ -34,7 +34,7 @@ def rows(labelled: Iterable[tuple[str, str]], label_width: int = 0) -> str:
 
 
 def table(headings: Sequence[str], body: Sequence[Sequence[str]]) -> str:
-    """On a terminal that is too narrow, the last column gives way."""
+    """Align the rows in columns. On a terminal that is too narrow, the last column gives way."""
     lines = [[styled(heading, bold=True) for heading in headings], *body]
     widths = [max(map(_length, column)) + len(_GAP) for column in zip(*lines, strict=True)][:-1]
     room = shutil.get_terminal_size().columns - sum(widths) if sys.stdout.isatty() else sys.maxsize

@@ -1,4 +1,4 @@
-"""How every verb prints: results on stdout as text or JSON, everything else on stderr."""
+"""Print for every verb: results on stdout as text or JSON, and everything else on stderr."""
 
 import json
 import re
@@ -21,7 +21,7 @@ _spinners: "list[Live]" = []
 
 @cache
 def console(*, stderr: bool = False) -> "Console":
-    """Markup is off, so that users' text stays text. Style with `rich.text.Text`."""
+    """Give Rich's console with markup off, so that users' text stays text. Style with `Text`."""
     from rich.console import Console
 
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
@@ -35,7 +35,7 @@ def report(result: Mapping[str, Any], render: Callable[[], None], *, as_json: bo
 
 
 def say(message: str) -> None:
-    """A line of the result. The terminal wraps it, so a command in it can be pasted whole."""
+    """Print a line of the result. The terminal wraps it, so a command in it can be pasted whole."""
     with paused():
         print(message, flush=True)
 

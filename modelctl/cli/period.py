@@ -20,7 +20,7 @@ AllSettings = Annotated[
 
 
 def parse_time(word: str | None) -> float:
-    """Seconds since the epoch. A time with no zone is local."""
+    """Read --since as seconds since the epoch. A time with no zone is local."""
     if word is None:
         return 0.0
     phrase = word.strip().lower()

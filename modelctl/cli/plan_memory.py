@@ -1,4 +1,4 @@
-"""modelctl plan-memory"""
+"""The `plan-memory` verb, which plans for a model or a saved server without loading it."""
 
 import os
 import re

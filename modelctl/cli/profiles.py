@@ -1,4 +1,4 @@
-"""modelctl profiles"""
+"""The `profiles` verb, which lists the budgets and shows how a request's is resolved."""
 
 from dataclasses import asdict
 from typing import Annotated, Any
@@ -54,7 +54,7 @@ def command(
 
 
 def _all_valid() -> list[Profile]:
-    """One broken file should not hide the others."""
+    """Load every profile. A broken file gets a warning, and does not hide the others."""
     profiles = []
     for name in profile_files():
         try:

@@ -1,8 +1,10 @@
-"""Imports point one way, and each side loads only what it may."""
+"""Hold the project's shape: layers, no import circle, unique names, and tests that mirror it."""
 
 import ast
 import sys
+from collections import defaultdict
 from functools import cache
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -35,6 +37,17 @@ MAY_IMPORT = {
     **{module: set() for module in COMMON},
     "client": {"plugin.gate_files"},
 }
+INSIDE_SERVERS = [
+    *("checks", "operations", "responses", "launch", "live", "definition", "gate", "locks"),
+]
+"""From the top layer to the bottom one."""
+TESTED_ELSEWHERE = {
+    **{folder: folder for folder in ("benchmarks", "demo", "docs")},
+    "emulator": "kernels/modelctl_emulator",
+    "kernel": "kernels/modelctl_kernels",
+    "install": "pyproject.toml",
+}
+"""The folders of tests whose subject lies outside modelctl/."""
 RUN_BY_THE_RUNTIME = {"list_flags.py", "trial_load.py"}  # as text, in its own Python
 OF_VLLM = {"numpy", "starlette", "torch", "transformers", "triton", "vllm", "xgrammar"}
 LIBRARIES = {
@@ -47,16 +60,30 @@ LIBRARIES = {
 }
 
 
-def sources(package):
-    places = [ROOT / "modelctl" / package, ROOT / "kernels" / package]
-    single = ROOT / "modelctl" / f"{package}.py"
-    return [single] if single.exists() else [path for at in places for path in at.rglob("*.py")]
+def module_name(path):
+    return str(path).removesuffix(".py").replace("/", ".").removesuffix(".__init__")
+
+
+@cache
+def modules():
+    """The syntax tree of every module, by its dotted name."""
+    found = dict.fromkeys(ROOT.glob("modelctl/**/*.py"), ROOT)
+    found |= dict.fromkeys(ROOT.glob("kernels/**/*.py"), ROOT / "kernels")
+    return {
+        module_name(path.relative_to(base)): ast.parse(path.read_text())
+        for path, base in found.items()
+        if path.name not in RUN_BY_THE_RUNTIME
+    }
 
 
 @cache
 def nodes(package):
-    imported = (path for path in sources(package) if path.name not in RUN_BY_THE_RUNTIME)
-    return [node for path in imported for node in ast.walk(ast.parse(path.read_text()))]
+    return [
+        node
+        for name, tree in modules().items()
+        if name.removeprefix("modelctl.").partition(".")[0] == package
+        for node in ast.walk(tree)
+    ]
 
 
 def imports(nodes):
@@ -65,6 +92,15 @@ def imports(nodes):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def imported_by(trees):
+    """For each module, which of them it imports: inside functions and for types only too."""
+    return {
+        module: trees.keys()
+        & {name if name in trees else name.rpartition(".")[0] for name in imports(ast.walk(tree))}
+        for module, tree in trees.items()
+    }
 
 
 def test_every_package_has_a_rule():
@@ -82,6 +118,44 @@ def test_imports_point_one_way(package):
         if n.startswith("modelctl")
     }
     assert not {name for name in ours if not name.startswith(allowed)}
+
+
+def test_imports_point_down_inside_servers():
+    depths = {
+        module: INSIDE_SERVERS.index(module.split(".")[2])
+        for module in modules()
+        if module.startswith("modelctl.servers.")
+    }
+    graph = imported_by(modules())
+    pairs = [(module, used) for module in depths for used in graph[module] & depths.keys()]
+    assert any(depths[used] > depths[module] for module, used in pairs)
+    assert [(module, used) for module, used in pairs if depths[used] < depths[module]] == []
+
+
+def test_there_is_no_import_circle():
+    graph = imported_by(modules())
+    assert "modelctl.cli.help" in graph["modelctl.cli.app"]  # imported only inside functions
+    TopologicalSorter(graph).prepare()  # Its error names the modules of a circle.
+
+
+def test_no_two_public_classes_share_a_name():
+    homes = defaultdict(list)
+    for module, tree in modules().items():
+        for node in tree.body:
+            if isinstance(node, ast.ClassDef) and not node.name.startswith("_"):
+                homes[node.name].append(module)
+    assert {name: found for name, found in homes.items() if len(found) > 1} == {}
+
+
+def test_the_tests_mirror_the_source():
+    tested = {
+        str(path.parent.relative_to(ROOT / "tests")) for path in ROOT.glob("tests/**/test_*.py")
+    }
+    subjects = {TESTED_ELSEWHERE.get(folder, f"modelctl/{folder}") for folder in tested}
+    assert {subject for subject in subjects if not (ROOT / subject).exists()} == set()
+    packages = ["modelctl/*/__init__.py", "modelctl/servers/*/__init__.py"]
+    folders = {str(path.parent.relative_to(ROOT)) for each in packages for path in ROOT.glob(each)}
+    assert folders - subjects == set()
 
 
 @pytest.mark.parametrize("package", MAY_IMPORT)
@@ -103,7 +177,7 @@ def test_only_the_cli_prints(package):
 
 def test_the_bundle_holds_all_that_it_imports():
     files = {name: text for name, text in bundle_with({}).files.items() if name.endswith(".py")}
-    held = {name.removesuffix(".py").replace("/", ".").removesuffix(".__init__") for name in files}
+    held = set(map(module_name, files))
     needed = {name for text in files.values() for name in imports(ast.walk(ast.parse(text)))}
     containers = held - {"modelctl"}
     ours = {name for name in needed if name.startswith("modelctl")}
@@ -113,7 +187,7 @@ def test_the_bundle_holds_all_that_it_imports():
 
 def test_the_bundle_holds_only_what_the_plugin_imports():
     held = {
-        name.removesuffix(".py").replace("/", "."): text
+        module_name(name): text
         for name, text in bundle_with({}).files.items()
         if name.startswith("modelctl/") and name.endswith(".py") and "__init__" not in name
     }
@@ -126,6 +200,7 @@ def test_the_bundle_holds_only_what_the_plugin_imports():
 
 @pytest.mark.parametrize(("runtime", "other"), [("sglang", "vllm"), ("vllm", "sglang")])
 def test_neither_runtime_imports_the_other(runtime, other):
-    imported = list(imports(nodes(f"runtimes/{runtime}")))
+    graph, own = imported_by(modules()), f"modelctl.runtimes.{runtime}"
+    imported = [used for module in graph if module.startswith(own) for used in graph[module]]
     assert imported
     assert not [name for name in imported if name.startswith(f"modelctl.runtimes.{other}")]

@@ -21,6 +21,7 @@ from modelctl.records import record
 from modelctl.router import settings as router_settings
 from modelctl.servers.definition.launch import read_record, record_path
 from tests.servers.conftest import stand_in  # noqa: F401 (a fixture)
+from tests.support.environments import change_vllm_version
 from tests.support.processes import free_port
 from tests.tuning.conftest import server, write_rows  # noqa: F401 (fixtures)
 
@@ -44,8 +45,7 @@ def restore(home, nvml, stand_in):  # noqa: F811
     nvml.cards[0]["total"] = int(23.52 * 2**30)
     home.write("model/pytorch_model.bin", "")
     shutil.copy(STORED / "model-config.json", home.root / "model/config.json")
-    [installed] = home.root.glob("env/lib/python3/site-packages/vllm-*.dist-info")
-    installed.rename(installed.with_name("vllm-0.35.0.dist-info"))
+    change_vllm_version(home, "0.35.0")
 
     def copy(release):
         shutil.copytree(STORED / release / "config", paths.servers_dir().parent, dirs_exist_ok=True)

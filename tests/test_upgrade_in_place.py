@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from tests.router.fleet import Fleet
+from tests.support.environments import change_vllm_version
 from tests.support.processes import is_alive, wait_until
 
 pytestmark = pytest.mark.slow
@@ -26,8 +27,7 @@ def fleet(home):
     installed.symlink_to(release)
     home.env["PYTHONPATH"] = f"{installed}:{installed}/kernels"
     with Fleet(home, room_for=2) as fleet:
-        [vllm] = home.root.glob("env/lib/python3/site-packages/vllm-*.dist-info")
-        vllm.rename(vllm.with_name("vllm-0.35.0.dist-info"))  # the one that the release knew
+        change_vllm_version(home, "0.35.0")  # the one that the release knew
         fleet.route()
         for name in "abc":
             fleet.add(name, "--on-demand")

@@ -1,8 +1,6 @@
 """A router in a test's home, before stand-in servers that real modelctl commands manage."""
 
 import json
-import site
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +8,7 @@ from pathlib import Path
 import httpx
 
 from tests.servers.conftest import CONFIG
-from tests.support.environments import as_virtual_environment
+from tests.support.environments import install_vllm
 from tests.support.processes import free_port, wait_until
 
 CHAT = "/v1/chat/completions"
@@ -27,7 +25,7 @@ class Fleet:
         home.env["MODELCTL_EMULATED_MEMORY"] = ROOM_FOR[room_for]
         home.write("model/pytorch_model.bin", "")
         home.write("model/config.json", json.dumps(CONFIG | {"num_hidden_layers": 1}))
-        self._install_stand_in(home.root / "env")
+        install_vllm(home, Path(__file__).with_name("stand_in.py"), libraries=True)
 
     def add(self, name, *flags, verb="add", port=None):
         self.folder(name).mkdir(parents=True, exist_ok=True)
@@ -90,13 +88,3 @@ class Fleet:
         self.home.run("router", "stop", "--force")
         self.background.shutdown()
         self.http.close()
-
-    def _install_stand_in(self, env):
-        script = Path(__file__).with_name("stand_in.py").read_text()
-        self.home.write(env / "bin/vllm", f"#!{env}/bin/python\n{script}").chmod(0o755)
-        (env / "bin/python").symlink_to(Path(sys.executable).resolve())
-        packages = env / "lib/python3/site-packages"
-        self.home.write(packages / "vllm/__init__.py", "")  # which hides the real one
-        (packages / "vllm-0.36.0.dist-info").mkdir()
-        (packages / "libraries.pth").write_text("\n".join(site.getsitepackages()))
-        as_virtual_environment(env)

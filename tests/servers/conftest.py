@@ -1,10 +1,9 @@
 import json
-import sys
 from pathlib import Path
 
 import pytest
 
-from tests.support.environments import as_virtual_environment
+from tests.support.environments import install_vllm
 
 # About the shape of a 7B model.
 CONFIG = {
@@ -36,14 +35,8 @@ def seven_b(home, model):
 @pytest.fixture
 def stand_in(home, monkeypatch):
     """Puts stand_in.py on PATH as vLLM 0.36.0, and returns the folder that scripts it."""
-    script = Path(__file__).with_name("stand_in.py").read_text()
-    python = home.root / "env/bin/python"
-    home.write("env/bin/vllm", f"#!{python}\n{script}").chmod(0o755)
-    python.symlink_to(Path(sys.executable).resolve())
-    for folder in ("vllm", "vllm-0.36.0.dist-info"):
-        (home.root / "env/lib/python3/site-packages" / folder).mkdir(parents=True)
-    as_virtual_environment(home.root / "env")
+    executable = install_vllm(home, Path(__file__).with_name("stand_in.py"))
     (moods := home.root / "moods").mkdir()
-    monkeypatch.setenv("PATH", str(python.parent), prepend=":")
+    monkeypatch.setenv("PATH", str(executable.parent), prepend=":")
     monkeypatch.setenv("STAND_IN", str(moods))
     return moods

@@ -6,6 +6,7 @@ import socket
 
 import pytest
 
+from tests.support.environments import change_vllm_version
 from tests.support.processes import free_port
 
 pytestmark = pytest.mark.usefixtures("stand_in")
@@ -86,8 +87,7 @@ def test_what_vllms_libraries_read_is_inherited(dry_run, monkeypatch):
 
 
 def test_a_flag_of_another_release_is_passed_on(dry_run, home):
-    info = home.root / "env/lib/python3/site-packages/vllm-0.36.0.dist-info"
-    info.rename(info.with_name("vllm-0.40.0.dist-info"))
+    change_vllm_version(home, "0.40.0")
     assert values(dry_run("--brand-new", "7")["command"], "--brand-new") == ["7"]
 
 

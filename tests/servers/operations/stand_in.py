@@ -2,15 +2,12 @@
 
 import json
 import shutil
-import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-import starlette
-
 from tests.servers.conftest import CONFIG
 from tests.servers.operations.served import Served
-from tests.support.environments import as_virtual_environment
+from tests.support.environments import install_vllm
 from tests.support.processes import wait_until
 
 SCRIPT = Path(__file__).parents[2] / "support/gated_vllm.py"
@@ -56,14 +53,8 @@ class StandIn(Served):
             assert "data: [DONE]" in list(lines)
 
     def _install(self):
-        home, packages = self.home, "env/lib/python3/site-packages"
-        python = self.executable.with_name("python")
-        home.write(self.executable, f"#!{python}\n{SCRIPT.read_text()}").chmod(0o755)
-        python.symlink_to(Path(sys.executable).resolve())
-        python.with_name("EngineCore").symlink_to(shutil.which("cat"))
-        home.write(f"{packages}/vllm/__init__.py", "")
-        home.write(f"{packages}/vllm-0.36.0.dist-info/METADATA", "Name: vllm\nVersion: 0.36.0\n")
-        home.write(f"{packages}/libraries.pth", str(Path(starlette.__file__).parents[1]))
-        as_virtual_environment(home.root / "env")
+        home = self.home
+        install_vllm(home, SCRIPT, libraries=True)
+        self.executable.with_name("EngineCore").symlink_to(shutil.which("cat"))
         home.write("model/pytorch_model.bin", "")
         home.write("model/config.json", json.dumps(CONFIG | {"num_hidden_layers": 1}))

@@ -33,8 +33,6 @@ def engines(home, stand_in, monkeypatch):
         home.write(f"engines/{name}", CLIENT).chmod(0o755)
         home.write(f"engines/{name}.info", json.dumps(info))
     (home.root / "engines/cat").symlink_to("/bin/cat")
-    packages = home.root / "env/lib/python3/site-packages"
-    home.write(packages / "vllm-0.36.0.dist-info/METADATA", "Name: vllm\nVersion: 0.36.0")
     monkeypatch.setenv("PATH", str(home.root / "engines"))
     monkeypatch.setenv("HF_HOME", str(home.root / "hf"))
     monkeypatch.setattr(options, "CDI_FOLDERS", [home.root / "cdi"])

@@ -20,7 +20,9 @@ import openai
 
 from modelctl.servers.live import record
 
-SYSTEM, QUESTION = "Use the tool. Be brief.", "How warm is it in Oslo?"
+SYSTEM = "Think step by step in <think></think> before you act. Keep answers brief."
+"""It replaces the template's longer one. Told only to be brief, SmolLM3 does not think."""
+QUESTION = "How warm is it in Oslo?"
 NAME, DESCRIPTION = "get_weather", "Get a city's weather."
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 DEGREES = "37"

@@ -11,6 +11,8 @@ from modelctl.budget.policy import UNLIMITED, Ask, Profile, is_budget, resolve
 BUDGET_ARG = "modelctl_thinking_budget"
 EXEMPT_ARG = "modelctl_grammar_first"
 TEMPLATED_ARG = "modelctl_templated"
+UNASKED_KEY = "modelctl_no_budget_asked"
+"""In `chat_template_kwargs`, marks a request whose null budget is vLLM's, and not the client's."""
 BUDGET_KEYS = ("thinking_token_budget", "thinking_budget")
 SWITCH_KEYS = ("enable_thinking", "thinking")
 """In `chat_template_kwargs`, the usual names for a budget, and for thinking on or off."""
@@ -115,7 +117,7 @@ def _is_switched_off(template_kwargs: Mapping[str, Any], effort: str | None) -> 
 
 
 def _asked_budget(request: Any, template_kwargs: Mapping[str, Any]) -> int | None:
-    if "thinking_token_budget" in request.model_fields_set:
+    if "thinking_token_budget" in request.model_fields_set and UNASKED_KEY not in template_kwargs:
         # vLLM has turned -1 into None. That the field was sent is the only trace of it.
         own: int | None = request.thinking_token_budget
         return UNLIMITED if own is None else own

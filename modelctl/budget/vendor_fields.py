@@ -1,16 +1,19 @@
 """Other vendors' ways of asking for thinking, rewritten as vLLM's own fields. Those win."""
 
-from typing import Any
+import re
+from typing import Any, NamedTuple
 
 from modelctl.budget.format import Switch
 from modelctl.budget.policy import UNLIMITED, Ask, Profile, is_budget, resolve
-from modelctl.budget.requests import BUDGET_KEYS, NO_CAP, SWITCH_KEYS, is_cap
+from modelctl.budget.requests import BUDGET_KEYS, NO_CAP, SWITCH_KEYS, UNASKED_KEY, is_cap
 
 Body = dict[str, Any]
 _ANTHROPIC_TYPES = {"enabled": True, "adaptive": True, "disabled": False}
 _OWN = "thinking_token_budget"
 _TRUE = ("true", "t", "yes", "y", "on", "1", "1.0")
 """What vLLM's request models read as true."""
+_SOFT_SWITCH = re.compile(r"(?<!<)/think\b")
+"""In a system message, this beats SmolLM3's switch."""
 
 
 def on_chat(body: Body, switch: Switch | None) -> Body:
@@ -37,6 +40,16 @@ def on_messages(body: Body, switch: Switch | None) -> Body:
     return bounded(body if wanted is None else _switched(body, switch, wanted))
 
 
+def on_cohere(body: Body, switch: Switch | None) -> Body:
+    """Read Cohere's switch, and tell a missing budget from -1, both of which vLLM makes null."""
+    thinking = _table(body, "thinking")
+    wanted = _ANTHROPIC_TYPES.get(str(thinking.get("type")))
+    if not wanted or thinking.get("token_budget") is None:
+        kwargs = _table(body, "chat_template_kwargs") | {UNASKED_KEY: True}
+        body = body | {"chat_template_kwargs": kwargs}
+    return bounded(body if wanted is None else _switched(body, switch, wanted))
+
+
 def on_responses(body: Body) -> Body:
     """Read chat's fields too, beside this route's own `reasoning.effort`."""
     body, kwargs = _without_null(body), _table(body, "chat_template_kwargs")
@@ -60,11 +73,22 @@ def on_completions(body: Body, profile: Profile) -> Body:
     return bounded(body | {_OWN: ask.budget} if is_unasked else body)
 
 
-def beam_search_refusal(body: Body, profile: Profile, switch: Switch | None) -> str | None:
-    """Refuse beam search where a cap applies, since it picks its tokens outside the sampler."""
-    if str(body.get("use_beam_search")).lower() not in _TRUE:
-        return None
-    if "messages" in body and switch and _has_template_off(body, switch):
+class UncappableField(NamedTuple):
+    param: str
+    message: str
+
+
+def refusal(body: Body, profile: Profile, switch: Switch | None) -> UncappableField | None:
+    """Refuse a request that has a cap and would escape it.
+
+    Beam search picks its tokens outside the sampler, and embeddings hide a start marker.
+    """
+    is_off = "messages" in body and switch and _has_template_off(body, switch)
+    if str(body.get("use_beam_search")).lower() in _TRUE and not is_off:
+        param, what = "use_beam_search", "Beam search"
+    elif body.get("prompt_embeds") and "messages" not in body:
+        param, what = "prompt_embeds", "A prompt of embeddings"
+    else:
         return None
     budget = resolve(profile, _ask(body), forced_tokens=0)
     if not is_cap(budget):
@@ -73,13 +97,18 @@ def beam_search_refusal(body: Body, profile: Profile, switch: Switch | None) -> 
         way_out = f"use a server with no ceiling: this one has the profile {profile.name}"
     else:
         way_out = "ask for no limit with thinking_token_budget -1"
-    return (
-        f"Beam search cannot keep to a thinking budget, and this request has one of {budget} "
-        f"tokens. Leave out use_beam_search, or {way_out}."
+    return UncappableField(
+        param,
+        f"{what} cannot keep to a thinking budget, and this request has one of {budget} "
+        f"tokens. Leave out {param}, or {way_out}.",
     )
 
 
 def _has_template_off(body: Body, switch: Switch) -> bool:
+    """Whether the switch is off, and nothing else in the request can open reasoning."""
+    writes_own_turn = body.get("continue_final_message") or body.get("chat_template")
+    if writes_own_turn or _SOFT_SWITCH.search(str(body["messages"])):
+        return False
     is_off = switch.is_off(_table(body, "chat_template_kwargs"))
     if is_off is None and switch.name == "enable_thinking":
         return body.get("reasoning_effort") == "none"  # vLLM sets that switch from the effort.

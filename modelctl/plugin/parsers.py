@@ -67,15 +67,14 @@ class Budgeted(FollowsPrompt):
 
     def _grammar_comes_first(self, request: Any) -> bool:
         """Whether a grammar for the answer alone applies from the first token."""
+        is_hidden_in_chat = hasattr(request, "messages") and not request.include_reasoning
+        skips_reasoning = is_hidden_in_chat and not allow_hidden_reasoning()
         if getattr(request, "_grammar_from_parser", False):
             return False  # Such a grammar has a place for reasoning.
         must_call_a_tool = request.tools and request.tool_choice not in (None, "none", "auto")
         if not must_call_a_tool and not _constrains_whole_answer(request):
             return False
-        is_hidden_in_chat = hasattr(request, "messages") and not request.include_reasoning
-        if is_hidden_in_chat and hiding_skips_reasoning():
-            return True
-        return bool(self.is_reasoning_end(self._budget_prompt))
+        return skips_reasoning or bool(self.is_reasoning_end(self._budget_prompt))
 
     def _would_think_unmarked(self, request: Any) -> bool:
         """Whether the parser would take unmarked text for reasoning, which no kernel counts."""
@@ -108,17 +107,24 @@ class BudgetedWhole(Mixin):  # type: ignore[misc]
 
 
 @cache
-def hiding_skips_reasoning() -> bool:
-    """Ask this vLLM whether `include_reasoning: false` starts a chat's grammar at once."""
-    import vllm
-    from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+def allow_hidden_reasoning() -> bool:
+    """Let a chat with `include_reasoning: false` think before its grammar. False if it cannot.
 
-    if not hasattr(ChatCompletionRequest, "resolve_reasoning_ended"):
-        return bool(vllm.__version_tuple__[:2] < (0, 36))  # The older ones cannot be asked.
-    hidden = ChatCompletionRequest(
-        messages=[{"role": "user", "content": ""}], include_reasoning=False
-    )
-    return hidden.resolve_reasoning_ended(None, []) is True
+    vLLM 0.35 starts that grammar at once, and its parsers then take the answer for reasoning.
+    """
+    import vllm
+    from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest as Chat
+
+    if (resolve := getattr(Chat, "resolve_reasoning_ended", None)) is None:
+        return bool(vllm.__version_tuple__[:2] >= (0, 36))  # The older ones cannot be asked.
+
+    def as_if_shown(request: Any, *args: Any, **kwargs: Any) -> Any:
+        return resolve(request.model_copy(update={"include_reasoning": True}), *args, **kwargs)
+
+    hidden = Chat(messages=[{"role": "user", "content": ""}], include_reasoning=False)
+    if resolve(hidden, None, []) is True:
+        Chat.resolve_reasoning_ended = as_if_shown
+    return True
 
 
 @cache

@@ -1,6 +1,6 @@
 """Middleware that lets a request ask for thinking in any vendor's fields, on any route.
 
-It also refuses beam search under a budget, which no later stage could tell from other requests.
+It also refuses what would escape a budget, which no later stage could tell from other requests.
 """
 
 import json
@@ -18,7 +18,8 @@ from modelctl.budget.vendor_fields import Body
 Rewrite = Callable[[Body], Body]
 
 _A_FIELD = re.compile(
-    rb'"(reasoning(_effort)?|(enable_)?thinking|thinking_(token_)?budget|use_beam_search)"\s*:'
+    rb'"(reasoning(_effort)?|(enable_)?thinking|thinking_(token_)?budget|use_beam_search'
+    rb'|prompt_embeds)"\s*:'
     rb"|\\u00[5-7]|\x00"  # Escapes and UTF-16 can hide a name from this search.
 )
 
@@ -36,12 +37,17 @@ def _on_completions(body: Body) -> Body:
     return vendor_fields.on_completions(body, profile_in_force())
 
 
+def _on_cohere(body: Body) -> Body:
+    return vendor_fields.on_cohere(body, _switch())
+
+
 _ROUTES: dict[str, Rewrite] = {
     "/v1/chat/completions": _on_chat,
     "/v1/chat/completions/batch": _on_chat,
     "/v1/completions": _on_completions,
     "/v1/responses": vendor_fields.on_responses,
     "/v1/messages": lambda body: vendor_fields.on_messages(body, _switch()),
+    "/cohere/v2/chat": _on_cohere,
     "/invocations": lambda body: _on_chat(body) if "messages" in body else _on_completions(body),
 }
 
@@ -61,8 +67,8 @@ class VendorFields:
         exchange = _Rewriting(receive, send, rewrite)
         await self._app(scope, exchange.receive, exchange.send)
         if exchange.refusal:
-            error = {"type": "BadRequestError", "param": "use_beam_search", "code": 400}
-            response = JSONResponse({"error": {"message": exchange.refusal, **error}}, 400)
+            error = {"type": "BadRequestError", "code": 400, **exchange.refusal._asdict()}
+            response = JSONResponse({"error": error}, 400)
             await response(scope, receive, send)
 
 
@@ -74,7 +80,7 @@ class _Rewriting:
 
     def __init__(self, receive: Receive, send: Send, rewrite: Rewrite) -> None:
         self._receive, self._send, self._rewrite = receive, send, rewrite
-        self.refusal: str | None = None
+        self.refusal: vendor_fields.UncappableField | None = None
 
     async def receive(self) -> Message:
         parts = []
@@ -89,14 +95,16 @@ class _Rewriting:
             await self._send(message)
 
     def _rewritten(self, content: bytes) -> bytes:
+        # On Cohere's route, even a body that names no field is changed.
+        may_change = self._rewrite is _on_cohere or _A_FIELD.search(content)
         try:
-            body = json.loads(content) if _A_FIELD.search(content) else None
+            body = json.loads(content) if may_change else None
         except (ValueError, RecursionError):
             return content  # vLLM says what is wrong with it.
         if not isinstance(body, dict):
             return content
         changed = self._rewrite(body)
-        self.refusal = vendor_fields.beam_search_refusal(changed, profile_in_force(), _switch())
+        self.refusal = vendor_fields.refusal(changed, profile_in_force(), _switch())
         if self.refusal:
             return b""
         return content if changed is body else json.dumps(changed).encode()

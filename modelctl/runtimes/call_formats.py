@@ -80,6 +80,8 @@ FORMATS = (
         ("pythonic", "llama4_pythonic"),
         rf"(<\|end_header_id\|>|model\n|assistant\n)\s*\[{FUNCTION}\({ARGUMENT}=",
     ),
+    # Small 3.2 renders a [CALL_ID] in past turns. Mistral's training format may leave it out of
+    # the turn being written, and the parser expects none.
     CallFormat(
         ("mistral",), rf"\[TOOL_CALLS\]\s*(\[{_JSON}|{FUNCTION}\[)", tokens=("[TOOL_CALLS]",)
     ),

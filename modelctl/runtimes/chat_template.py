@@ -52,7 +52,7 @@ def added_tokens(checkpoint: Checkpoint | None, flags: Flags) -> set[str] | None
 
 
 def _tokenizer(flags: Flags) -> Checkpoint | None:
-    if name := flags.get("tokenizer"):
+    if name := flags.get("tokenizer") or flags.get("tokenizer-path"):  # vLLM's, or SGLang's
         with suppress(ModelctlError):  # The checks before a launch say what is wrong with it.
             return open_checkpoint(str(name), revision=flags.get("tokenizer-revision"))
     return None

@@ -176,7 +176,7 @@ def with_a_grammar_after_an_open_thought(api, **settings):
 
 
 def test_nothing_is_forced_into_the_answer_of_a_hidden_thought(api):
-    """vLLM 0.35 starts this grammar at once, and 0.36 when the thought has ended."""
+    """Before vLLM 0.35 this grammar starts at once, and since then when the thought has ended."""
     reply = with_a_grammar_after_an_open_thought(api, include_reasoning=False)
     answer = len(json.dumps("a" * 20)) + 1  # With the stop token.
     thinking = DEFAULT + len(api.cut_at(0)[0]) + 1

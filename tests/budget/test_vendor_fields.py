@@ -10,11 +10,12 @@ from modelctl.budget.policy import Profile
 from modelctl.budget.profiles import load_profile
 from modelctl.budget.requests import NO_CAP, budget_in_parser
 from modelctl.budget.vendor_fields import (
-    beam_search_refusal,
     on_chat,
+    on_cohere,
     on_completions,
     on_messages,
     on_responses,
+    refusal,
 )
 
 ON, OFF = ({"chat_template_kwargs": {"enable_thinking": value}} for value in (True, False))
@@ -131,10 +132,37 @@ def test_completions_and_responses_read_other_fields_too(body, budget):
         (Profile("soft", default=9), {"use_beam_search": "false"}, False),
         (Profile("hard", ceiling=9), {"thinking_token_budget": -1}, True),
         (Profile("hard", ceiling=9), {"messages": [], **OFF}, False),
+        (Profile("hard", ceiling=9), {"messages": [{"content": "a</think>b"}], **OFF}, False),
+        (Profile("hard", ceiling=9), {"messages": [{"content": "/think"}], **OFF}, True),
+        (Profile("hard", ceiling=9), {"messages": [], "continue_final_message": True, **OFF}, True),
         (Profile("hard", ceiling=9), {"prompt": "<think>", **OFF}, True),
     ],
 )
 def test_beam_search_is_refused_only_under_a_cap(profile, body, is_refused):
     switch = Switch("enable_thinking", True, False, on_by_default=True)
-    refusal = beam_search_refusal({"use_beam_search": True, **body}, profile, switch)
-    assert bool(refusal) == is_refused
+    assert bool(refusal({"use_beam_search": True, **body}, profile, switch)) == is_refused
+
+
+def test_embeddings_are_refused_only_under_a_cap():
+    body = {"prompt_embeds": "AAAA"}
+    assert refusal(body, load_profile("action"), None).param == "prompt_embeds"
+    assert refusal(body, load_profile("open"), None) is None
+    assert refusal({"prompt": "Hi", "prompt_embeds": None}, load_profile("action"), None) is None
+
+
+@pytest.mark.parametrize(
+    ("thinking", "from_vllm", "budget"),
+    [
+        (None, None, 512),
+        ({"type": "enabled"}, None, 512),
+        ({"type": "enabled", "token_budget": 7}, 7, 7),
+        ({"type": "enabled", "token_budget": -1}, None, 2048),
+        ({"type": "disabled", "token_budget": 7}, None, 0),
+    ],
+)
+def test_coheres_route_gets_the_default_unless_it_asks(thinking, from_vllm, budget):
+    kwargs = on_cohere({"thinking": thinking}, None)["chat_template_kwargs"]
+    request = SimpleNamespace(
+        model_fields_set={"thinking_token_budget"}, thinking_token_budget=from_vllm
+    )
+    assert budget_in_parser(request, kwargs, load_profile("action"), forced_tokens=1) == budget

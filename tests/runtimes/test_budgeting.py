@@ -327,3 +327,15 @@ def test_a_later_releases_parser_is_found_by_the_models_type(model):
     assert read_setup(model(None, "nova_2_moe"), {}, installed).parser == "nova_2"
     assert read_setup(model(None, "novae", "other"), {}, installed).parser is None
     assert not read_setup(model(INSTRUCT, "nova", "plain"), {}, installed).reasons
+
+
+def test_coheres_parser_is_added_only_where_its_package_is(launch, model, tmp_path):
+    cohere = model(SHAPES["an answer or an action follows"].template, "cohere2")
+    without = launch(cohere, profile="open")
+    assert "reasoning-parser" not in without.flags
+    assert "needs the package cohere-melody" in without.notes[0]
+    with pytest.raises(BadInput, match="cohere-melody"):
+        launch(cohere)
+    assert launch(cohere, {"reasoning-parser": "cohere_command3"}).appended
+    (tmp_path / "cohere_melody").mkdir()
+    assert launch(cohere).flags["reasoning-parser"] == "cohere_command3"

@@ -87,7 +87,7 @@ def _without_budgets(
 ) -> LaunchExtras:
     if profile.caps_unasked:
         raise unenforceable(profile, obstacle)
-    is_missing = obstacles.guessed_parser_is_missing(setup, install)
+    is_missing = obstacles.to_guessed_parser(setup, install)
     has_parser = setup.parser not in (None, OWN_PARSER) and not is_missing
     return LaunchExtras(
         flags={"reasoning-parser": setup.parser} if has_parser else {},

@@ -36,8 +36,8 @@ def to_any_budget(
         return obstacle(
             "a diffusion model's sampler cannot force a token", "Limit it with max_tokens"
         )
-    if guessed_parser_is_missing(setup, install):
-        return obstacle(f"vLLM {install.version} has no parser {setup.parser}", _UPGRADE)
+    if missing := to_guessed_parser(setup, install):
+        return missing
     if setup.has_own_markers or (setup.parser and setup.format):
         return None
     if setup.parser is None and setup.pairs_only_with_hf and not setup.chosen_parser:
@@ -116,9 +116,16 @@ def to_vllms_kernel(
     return None
 
 
-def guessed_parser_is_missing(setup: ReasoningSetup, install: Install) -> bool:
-    guess = None if setup.chosen_parser or setup.parser == OWN_PARSER else setup.parser
-    return guess is not None and abilities.lacks_parser(install, guess)
+def to_guessed_parser(setup: ReasoningSetup, install: Install) -> Problem | None:
+    """Find why the parser that modelctl would add would fail vLLM's start."""
+    if setup.chosen_parser or (parser := setup.parser) is None or parser == OWN_PARSER:
+        return None
+    if abilities.lacks_parser(install, parser):
+        return obstacle(f"vLLM {install.version} has no parser {parser}", _UPGRADE)
+    if package := abilities.missing_package(install, parser):
+        why = f"the parser {parser} needs the package {package}, which was not found"
+        return obstacle(why, f"Install it beside vLLM and add --reasoning-parser {parser}")
+    return None
 
 
 def uses_ray(flags: Flags) -> bool:

@@ -85,6 +85,8 @@ def _choose(calling: ToolCalling, reasoning_parser: str | None) -> str:
         parser = reasoning
     if abilities.lacks_tool_parser(context.install, parser):
         raise _NoParser(f"vLLM {context.install.version} lacks the parser {parser}")
+    if parser != reasoning and (package := abilities.missing_package(context.install, parser)):
+        raise _NoParser(f"the parser {parser} needs the package {package}, which was not found")
     if token := calling.missing_token:
         raise _NoParser(
             f"the parser {parser} needs the token {token}, which was not found in the tokenizer"
@@ -98,7 +100,7 @@ def _choose(calling: ToolCalling, reasoning_parser: str | None) -> str:
 
 def _must_match(parser: str, reasoning: str) -> bool:
     """Say whether vLLM would read the whole response with one family's code, by either name."""
-    if parser.startswith("cohere"):  # It needs a package that vLLM does not bring.
+    if parser.startswith("cohere"):
         return True
     return bool(reasoning and KEEP_THEIR_NAME.difference({"minicpmv"}) & {parser, reasoning})
 

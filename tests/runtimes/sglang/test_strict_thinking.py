@@ -55,3 +55,12 @@ def test_with_no_stand_in_the_profile_is_refused(launch):
 
 def test_the_warning_names_the_field_that_sglang_reads(launch):
     assert "custom_params.thinking_budget replaces it" in launch("qwen3", QWEN3, []).warnings[0]
+
+
+def test_the_bans_are_held_against_the_tokenizer_that_is_named(launch, tmp_path):
+    listed = {str(number): {"content": text} for number, text in enumerate(SMOLLM3)}
+    (other := tmp_path / "other").mkdir()
+    tokenizer = {"chat_template": QWEN3, "added_tokens_decoder": listed}
+    (other / "tokenizer_config.json").write_text(json.dumps(tokenizer))
+    added = launch("qwen3", QWEN3, [*SMOLLM3, "<|endoftext|>"], {"tokenizer-path": str(other)})
+    assert added.flags["reasoning-parser"] == "nemotron_3"

@@ -6,11 +6,11 @@ the two apart. It never gets the key of a server or of the router.
 """
 
 import os
+import re
 import secrets
 import signal
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import NamedTuple
 
@@ -25,49 +25,48 @@ _CREDENTIAL_WORDS = ("KEY", "TOKEN", "SECRET")
 class Provider(NamedTuple):
     """The variables that one provider's clients read."""
 
-    name: str
     url_variables: tuple[str, ...]
+    """Clients that read a later one fall back on the first."""
     key_variables: tuple[str, ...]
     version: str
     """The part of each route that its clients expect at the end of the address."""
     default_url: str | None = None
+    own_models: str = ""
+    """How the names of the models at `default_url` begin."""
 
 
 PROVIDERS = (
     Provider(
-        "openai",
         ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
         ("OPENAI_API_KEY",),
         "/v1",
         "https://api.openai.com/v1",
+        r"(chat)?gpt-(?!oss)|o\d|ft:|text-embedding-|omni-moderation-",
     ),
     Provider(
-        "anthropic",
         ("ANTHROPIC_BASE_URL",),
         ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
         "",
         "https://api.anthropic.com",
+        "claude-",
     ),
-    Provider("vllm", ("VLLM_BASE_URL",), ("VLLM_API_KEY",), "/v1"),
+    Provider(("VLLM_BASE_URL",), ("VLLM_API_KEY",), "/v1"),
 )
 
 
-@dataclass(frozen=True)
-class Grader:
-    """Where a provider's clients would have sent their requests without `exec`."""
+class Grader(NamedTuple):
+    """Where the clients that read one variable would have sent their requests without `exec`."""
 
     provider: Provider
     url: str
 
     def takes(self, model: str, served: Collection[str]) -> bool:
-        """Whether a request for this model is the grader's, given the models served here."""
-        if model in served:
+        """Whether this is a grader's model. One that looks like a served name may be a typo."""
+        name, *others = (each.rpartition("/")[2].lower() for each in (model, *served))
+        if get_close_matches(name, others, cutoff=0.8):
             return False
-        if self.url != self.provider.default_url:
-            return True
-        # A mistyped name must not send an evaluation's prompts off the machine.
-        names = [name.rpartition("/")[2].lower() for name in served]
-        return "/" not in model and not get_close_matches(model.lower(), names, cutoff=0.8)
+        is_default = self.url == self.provider.default_url
+        return not is_default or bool(re.match(self.provider.own_models, model))
 
     def url_of(self, route: str) -> str:
         rest = route.removeprefix(f"{self.provider.version}/").lstrip("/")
@@ -79,7 +78,7 @@ class Harness:
 
     def __init__(self, command: list[str], lasting_keys: Collection[str]) -> None:
         self._command = command
-        self._run_key = f"modelctl-run-{secrets.token_hex(16)}"
+        self.run_key = f"modelctl-run-{secrets.token_hex(16)}"
         found = {**_provider_variables_in_dotenv(), **os.environ}
         self._withheld = [
             name
@@ -87,30 +86,41 @@ class Harness:
             if value in lasting_keys and any(word in name.upper() for word in _CREDENTIAL_WORDS)
         ]
         self._own = {name: value for name, value in found.items() if name not in self._withheld}
-        self.keys = {self._run_key}
+        self.keys = {self.run_key}
         """Those that the harness may present to the relay."""
         self.graders: dict[str, Grader] = {}
-        """By the name of their provider."""
+        """By the variable that leads to each."""
         for provider in PROVIDERS:
-            urls, keys = self._values(provider.url_variables), self._values(provider.key_variables)
-            self.keys.update(keys)
-            if url := urls[0] if urls else provider.default_url if keys else None:
-                self.graders[provider.name] = Grader(provider, url)
+            self.keys.update(self._values(provider.key_variables))
+            for variable in provider.url_variables:
+                if url := self._usual_url(provider, variable):
+                    self.graders[variable] = Grader(provider, url)
 
     def argv(self, run_url: str) -> list[str]:
         return [word.replace(URL_PLACEHOLDER, f"{run_url}/v1") for word in self._command]
 
     def environ(self, run_url: str) -> dict[str, str]:
         """Return the harness's environment. An address that may lead to a grader names it."""
-        env = self._own | dict.fromkeys(self._withheld, self._run_key)
+        env = self._own | dict.fromkeys(self._withheld, self.run_key)
         has_the_url = any(URL_PLACEHOLDER in word for word in self._command)
         for provider in PROVIDERS:
             if not self._values(provider.key_variables):  # Clients refuse to start without one.
-                env |= dict.fromkeys(provider.key_variables, self._run_key)
+                env |= dict.fromkeys(provider.key_variables, self.run_key)
             if not (has_the_url and self._values(provider.url_variables)):
-                named = f"/{provider.name}" if provider.name in self.graders else ""
-                env |= dict.fromkeys(provider.url_variables, run_url + named + provider.version)
+                for variable in provider.url_variables:
+                    named = f"/{variable}" if variable in self.graders else ""
+                    env[variable] = run_url + named + provider.version
         return env | _without_proxy_for_loopback(env)
+
+    def _usual_url(self, provider: Provider, variable: str) -> str | None:
+        """Say where a variable's clients go without `exec`. None if that depends on the client."""
+        keys = [name for name in provider.key_variables if self._own.get(name)]
+        for name in (variable, provider.url_variables[0]):
+            if url := self._own.get(name):
+                # Only some harnesses read `.env`. The rest would send an exported key elsewhere.
+                is_sure = name in os.environ or not any(key in os.environ for key in keys)
+                return url if is_sure else None
+        return provider.default_url if keys and not self._values(provider.url_variables) else None
 
     def _values(self, names: tuple[str, ...]) -> list[str]:
         return [self._own[name] for name in names if self._own.get(name)]

@@ -2,7 +2,8 @@
 
 A request for the model under test goes on to the server, with the server's key in place of the
 harness's. A grader's request goes where it would have gone without `exec`, with the key that it
-came with. Nothing that passes is logged or kept.
+came with. A grader grades answers, so nothing goes to one until the server has given some: an
+evaluation of a mistyped model never leaves the machine. Nothing that passes is logged or kept.
 """
 
 import asyncio
@@ -21,6 +22,7 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
+from modelctl import access
 from modelctl.client import HOP_BY_HOP, ProbeError
 from modelctl.records import run_log
 from modelctl.records.endings import Ending
@@ -85,6 +87,7 @@ class _Relay:
         self._run, self._harness, self._session = run, harness, session
         self._server = run.destination
         self._listed: dict[str, bool] = {}
+        self._server_has_answered = False
 
     async def answer(self, request: web.BaseRequest) -> web.StreamResponse:
         run_id, route = run_log.split(request.raw_path)
@@ -96,23 +99,20 @@ class _Relay:
         if request.headers.get("Expect", "").lower() == "100-continue":
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         body = await request.content.read()
-        model = _model_in(body) if grader else None
-        is_foreign = grader and model and grader.takes(model, self._server.models)
-        if grader and model and is_foreign and not await self._server_lists(model):
+        if grader and (model := _model_in(body)) and await self._is_for(grader, model):
             return await self._to_grader(request, body, grader, route, model)
         return await self._to_server(request, body, route)
 
-    async def _server_lists(self, model: str) -> bool:
-        """Whether the server has a name that its flags do not show, such as a loaded adapter's."""
-        if model not in self._listed:
+    async def _is_for(self, grader: Grader, model: str) -> bool:
+        if not (self._server_has_answered and grader.takes(model, self._server.models)):
+            return False
+        if model not in self._listed:  # The server's flags do not show an adapter loaded later.
             client = self._server.client.within(BUSY_SERVER_SECONDS)
             try:
                 self._listed[model] = model in await asyncio.to_thread(client.models)
-            except ProbeError as error:
-                if error.code == "timeout":  # In doubt, prompts stay on the machine.
-                    return True
-                self._listed[model] = False
-        return self._listed[model]
+            except ProbeError:  # In doubt, prompts stay on the machine.
+                return False
+        return not self._listed[model]
 
     async def _to_server(
         self, request: web.BaseRequest, body: bytes, route: str
@@ -132,23 +132,28 @@ class _Relay:
                 run_log.begin(self._run.path)
                 run_log.end(self._run.path, [Row(time.time(), Ending.ERROR)])
             return _error(502, f"{self._run.name} did not answer: {type(error).__name__}.")
+        self._server_has_answered |= request.method == "POST" and reply.ok
         return await _pass_reply(request, reply)
 
     async def _to_grader(
         self, request: web.BaseRequest, body: bytes, grader: Grader, route: str, model: str
     ) -> web.StreamResponse:
-        withheld = _KEY_HEADERS if _presents(request, self._server.lasting_keys) else set()
-        headers = _without(request.headers, _NOT_SENT | withheld)
+        is_ours = _presents(request, {self._harness.run_key, *self._server.lasting_keys})
+        headers = _without(request.headers, _NOT_SENT | _KEY_HEADERS if is_ours else _NOT_SENT)
+        host, proxies = "?", getproxies()
         try:
             url = URL(grader.url_of(route))
-            proxy = None if proxy_bypass(url.host or "") else getproxies().get(url.scheme)
-            self._run.sent_elsewhere[model, url.host_port_subcomponent or "?"] += 1
+            host = url.host_port_subcomponent or host
+            proxy = None if proxy_bypass(host) else proxies.get(url.scheme, proxies.get("all"))
             reply = await self._session.request(
                 request.method, url, headers=headers, data=body, allow_redirects=False, proxy=proxy
             )
         except (aiohttp.ClientError, ValueError) as error:  # Its text may hold a password.
-            variable = grader.provider.url_variables[0]
-            return _error(502, f"The grader at {variable} did not answer: {type(error).__name__}.")
+            return _error(502, f"The grader at {host} did not answer: {type(error).__name__}.")
+        finally:
+            self._run.sent_elsewhere[model, host] += 1
+        if reply.ok:
+            self._run.answered_elsewhere.add(model)
         return await _pass_reply(request, reply)
 
 
@@ -177,12 +182,7 @@ def _model_in(body: bytes) -> str | None:
 
 
 def _presents(request: web.BaseRequest, keys: Collection[str]) -> bool:
-    bearer = request.headers.get("Authorization", "").partition(" ")[2].strip()
-    return any(
-        hmac.compare_digest(*(each.encode(errors="surrogateescape") for each in (offered, key)))
-        for offered in (bearer, request.headers.get("X-Api-Key", ""))
-        for key in keys
-    )
+    return access.any_matches(access.offered_keys(request.headers), keys)
 
 
 def _without(headers: Mapping[str, str], names: Collection[str]) -> list[tuple[str, str]]:

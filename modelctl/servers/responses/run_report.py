@@ -108,9 +108,11 @@ def _why_unjudged(run: HarnessRun) -> Problem | None:
         return Problem("rows-dropped", f"The server never said how {requests} ended.", see_log)
     if not run.tally.total:
         fix = "Let the harness read OPENAI_BASE_URL, or give it {url} as its address."
-        if run.sent_elsewhere:
-            fix = f"Give the harness {run.name} as its model."
         return Problem("no-requests", f"No request of this run reached {run.name}.", fix)
+    for model, host in run.sent_elsewhere:
+        if model not in run.answered_elsewhere:
+            evidence = f"{model!r} is not served here, and every request for it to {host} failed."
+            return Problem("grader-failed", evidence, "Check that name, and the grader's key.")
     return None
 
 
@@ -188,7 +190,8 @@ def _rejection(refusals: Counter[str], name: str, server: EngineSettings) -> Pro
         return Problem(Ending.CONTEXT_LIMIT, evidence, _more_context(name, server))
     fix = {
         "401": "Let the harness take its key from OPENAI_API_KEY.",
-        "404": f"Give the harness the served name as its model: modelctl status {name}",
+        "404": f"Give the harness the served name as its model: modelctl status {name}\n"
+        "If that model is a grader, give the harness the grader's address in its own options.",
         "503": "Run it again when the server is neither restarting nor overloaded.",
     }.get(refusal, "Change the request as the error that the harness was sent says.")
     return Problem(REJECTED, f"The server rejected {these} with HTTP {refusal}.", fix)

@@ -41,6 +41,7 @@ class HarnessRun:
         self.name, self.id, self.destination = name, run_log.new_id(), destination
         self.sent_elsewhere: Counter[tuple[str, str]] = Counter()
         """The requests that went to a grader, by model and host."""
+        self.answered_elsewhere: set[str] = set()
         self.path = run_log.path_of(paths.state_dir(name), self.id)
         self.tally = RowTally()
         self.log = run_log.RunLogReader(self.path)

@@ -17,6 +17,7 @@ from modelctl.router import discovery
 from modelctl.servers.definition import store
 from modelctl.servers.responses.harness import Harness
 from modelctl.servers.responses.relay import relaying
+from modelctl.servers.responses.run_report import judge_run
 from modelctl.servers.responses.runs import Destination, HarnessRun
 from tests.servers.responses.mocks import in_part, mock, whole
 from tests.support.processes import free_port
@@ -99,26 +100,97 @@ def test_the_runs_key_works_only_at_its_address_and_while_it_lasts():
     assert [each[1] for each in seen] == [f"Bearer {SERVERS_KEY}", None]
 
 
-def test_a_lasting_key_that_the_harness_found_for_itself_is_not_passed_on(monkeypatch):
-    with mock(whole) as (grader, seen):
-        monkeypatch.setenv("VLLM_BASE_URL", f"{grader}/v1")
-        with relay_to(grader) as (_, _, env):
-            ask(env["VLLM_BASE_URL"] + "/chat/completions", "judge", SERVERS_KEY)
-    assert seen == [(CHAT, None, None)]
+@pytest.fixture
+def graded(monkeypatch):
+    """Yield a mock grader's address, what it saw, and the server's address."""
+    with mock(whole) as (grader, seen), mock(whole) as (server, _):
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{grader}/v1")
+        yield grader, seen, server
 
 
-def test_an_adapter_that_was_loaded_later_is_no_grader(monkeypatch):
-    with mock(whole) as (server, at_server), mock(whole) as (grader, at_grader):
+def ask_in_turn(env, *models, key="any", variable="OPENAI_BASE_URL"):
+    for model in models:
+        ask(env[variable] + "/chat/completions", model, key)
+
+
+def test_no_key_of_ours_is_passed_on(graded):
+    _, seen, server = graded
+    with relay_to(server) as (_, _, env):
+        for key in (SERVERS_KEY, env["OPENAI_API_KEY"]):
+            ask_in_turn(env, "q", "judge", key=key)
+    assert seen == [(CHAT, None, None)] * 2
+
+
+@pytest.mark.parametrize(
+    "models",
+    [("llama", "gpt-4o"), ("q", "Org/Q"), ("q", "loaded-later")],
+    ids=["nothing-to-grade", "misspelt", "adapter"],
+)
+def test_what_may_be_the_evaluation_stays_here(monkeypatch, models):
+    def only_q(handler):
+        handler.wfile.write(b"HTTP/1.0 %d X\r\n\r\n" % (200 if "q" in models else 404))
+
+    with mock(only_q) as (server, at_server), mock(whole) as (grader, at_grader):
         monkeypatch.setenv("OPENAI_BASE_URL", f"{grader}/v1")
         with relay_to(server) as (_, _, env):
-            ask(env["OPENAI_BASE_URL"] + "/chat/completions", "loaded-later", "any")
-    assert (len(at_server), at_grader) == (1, [])
+            ask_in_turn(env, *models)
+    assert (len(at_server), at_grader) == (2, [])
+
+
+def test_a_model_that_nobody_serves_is_no_pass(monkeypatch):
+    with mock(whole) as (server, _):
+        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{free_port()}/v1")
+        with relay_to(server) as (run, _, env):
+            ask_in_turn(env, "q", "lama")
+    run_log.begin(run.path)
+    run_log.end(run.path, [Row(1, "eos", 9, 9, 3, False, True, False)])
+    report = judge_run(run, 0, tolerate=1)
+    assert (report.exit, report.cause.code) == (7, "grader-failed")
+
+
+def test_each_variable_leads_where_it_led(graded, monkeypatch):
+    grader, seen, server = graded
+    monkeypatch.setenv("OPENAI_API_BASE", f"{grader}/other")
+    with relay_to(server) as (_, _, env):
+        ask_in_turn(env, "q", "judge")
+        ask_in_turn(env, "judge", variable="OPENAI_API_BASE")
+    assert [each[0] for each in seen] == [CHAT, "/other/chat/completions"]
+
+
+def test_an_address_that_only_some_clients_read_is_not_guessed_at(home, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", GRADERS_KEY)
+    home.write(".env", "OPENAI_BASE_URL=http://127.0.0.1:9/v1")
+    assert not Harness(["true"], []).graders
+    home.write(".env", "")
+    monkeypatch.setenv("OPENAI_API_BASE", "http://127.0.0.1:9/v1")
+    assert list(Harness(["true"], []).graders) == ["OPENAI_API_BASE"]
+
+
+@pytest.mark.parametrize("own_key", [GRADERS_KEY, None])
+def test_the_official_client_reaches_the_server_and_a_grader_at_its_own_address(
+    monkeypatch, own_key
+):
+    openai = pytest.importorskip("openai")
+    if own_key:
+        monkeypatch.setenv("OPENAI_API_KEY", own_key)
+    with (
+        mock(whole) as (server, at_server),
+        mock(whole) as (grader, at_grader),
+        relay_to(server) as (_, _, env),
+    ):
+        for url, model in ((env["OPENAI_BASE_URL"], "q"), (f"{grader}/v1", "judge")):
+            with openai.OpenAI(base_url=url, api_key=env["OPENAI_API_KEY"]) as client:
+                client.chat.completions.with_raw_response.create(model=model, messages=[])
+    assert [each[1] for each in at_server] == [f"Bearer {SERVERS_KEY}"]
+    [(_, sent, _)] = at_grader
+    assert sent.startswith(f"Bearer {own_key or 'modelctl-run-'}")
 
 
 def test_a_dotenv_file_is_not_hidden(home):
-    with mock(whole) as (grader, seen):
+    with mock(whole) as (grader, seen), mock(whole) as (server, _):
         home.write(".env", f'ANTHROPIC_BASE_URL={grader}\nexport ANTHROPIC_API_KEY="mine"\r\n')
-        with relay_to(grader) as (_, _, env):
+        with relay_to(server) as (_, _, env):
+            ask_in_turn(env, "q")
             url, key = f"{env['ANTHROPIC_BASE_URL']}/v1/messages", env["ANTHROPIC_API_KEY"]
             httpx.post(url, json={"model": "judge"}, headers={"X-Api-Key": key}, trust_env=False)
     assert seen == [("/v1/messages", None, "mine")]
@@ -135,9 +207,9 @@ def test_a_harness_that_is_given_the_url_keeps_your_own_address(monkeypatch):
 def test_a_key_alone_means_its_provider_but_not_for_a_mistyped_name(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", GRADERS_KEY)
     monkeypatch.setenv("ANTHROPIC_API_KEY", SERVERS_KEY)
-    [grader] = Harness(["true"], [SERVERS_KEY]).graders.values()
+    [grader] = set(Harness(["true"], [SERVERS_KEY]).graders.values())
     assert grader.url_of(CHAT) == f"https://api.openai.com{CHAT}"
-    names = ["gpt-4o", "qwen", "qwen3", "Qwen3-8B", "Other/Model"]
+    names = ["gpt-4o", "qwen", "qwen3", "Qwen3-8B", "Other/Model", "llama", "gpt-oss-20b"]
     assert [name for name in names if grader.takes(name, ["qwen", "Qwen/Qwen3-8B"])] == ["gpt-4o"]
 
 

@@ -9,12 +9,12 @@ import ipaddress
 import json
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from modelctl.errors import NotReady
 from modelctl.plugin.gate_files import TURNED_AWAY
@@ -40,6 +40,7 @@ HOP_BY_HOP = {
 
 _REACHED_AT = {"0.0.0.0": LOOPBACK, "": LOOPBACK, "::": "::1"}
 _CHUNK_BYTES = 2**16
+_T = TypeVar("_T")
 
 
 class Endpoint(NamedTuple):
@@ -148,22 +149,12 @@ class Client:
         if self.deadline is None:
             return self.within(PROBE_SECONDS).send(method, route, headers)
         # A socket times each read, so a reply that trickles in would never time out by itself.
-        results: SimpleQueue[ProbeReply | Exception] = SimpleQueue()
-
-        def fetch(deadline: float) -> None:
-            try:
-                results.put(self._exchange(method, route, headers or {}, deadline))
-            except Exception as error:
-                results.put(error)
-
-        threading.Thread(target=fetch, args=[self.deadline], daemon=True).start()
+        deadline = self.deadline
+        reply = in_background(lambda: self._exchange(method, route, headers or {}, deadline))
         try:
-            result = results.get(timeout=max(0.0, self.deadline - time.monotonic()))
+            return reply(max(0.0, deadline - time.monotonic()))
         except Empty:
             raise self._too_slow(route) from None
-        if isinstance(result, Exception):
-            raise result
-        return result
 
     def get(self, route: str, headers: Mapping[str, str] | None = None) -> str:
         """Send a probe that must be answered with HTTP 200, and return the body."""
@@ -266,6 +257,28 @@ class Client:
 
     def _too_slow(self, route: str) -> ProbeError:
         return ProbeError(f"{route} did not answer within {self.seconds:g} s", code="timeout")
+
+
+def in_background(work: Callable[[], _T]) -> Callable[[float | None], _T]:
+    """Begin `work` in a thread that, unlike an executor's, cannot delay this program's exit.
+
+    The function returned gives its result once, or raises `Empty` after so many seconds.
+    """
+    results: SimpleQueue[_T | Exception] = SimpleQueue()
+
+    def run() -> None:
+        try:
+            results.put(work())
+        except Exception as error:
+            results.put(error)
+
+    def wait(seconds: float | None) -> _T:
+        if isinstance(result := results.get(timeout=seconds), Exception):
+            raise result
+        return result
+
+    threading.Thread(target=run, daemon=True).start()
+    return wait
 
 
 @contextmanager

@@ -1,3 +1,5 @@
+"""The `router` verb and its actions."""
+
 import os
 from dataclasses import replace
 from enum import StrEnum
@@ -116,11 +118,11 @@ def command(
         case Action.stop:
             _stop(timeout, force=force, as_json=as_json)
         case Action.disable:
-            _at_boot(None, as_json=as_json)
+            _disable(as_json=as_json)
         case Action.start | Action.enable:
             settings = _settings(edits, unset)
             try:
-                (_start if action is Action.start else _at_boot)(settings, as_json=as_json)
+                (_start if action is Action.start else _enable)(settings, as_json=as_json)
             finally:
                 if new_api_key:
                     _show_if_saved(settings.api_key, as_json=as_json)
@@ -151,7 +153,6 @@ def _show_if_saved(key: str | None, *, as_json: bool) -> None:
 
 
 def _settings(edits: dict[str, Any], unset: list[Unset] | None, *, typed: bool = True) -> Settings:
-
     key = os.environ.pop(KEY_VARIABLE, None)  # no server is to inherit it
     changes: dict[str, Any] = _with_key(key) if key and typed else {}
     for name in unset or ():
@@ -190,13 +191,12 @@ def _start(settings: Settings, *, as_json: bool) -> None:
 
     with output.progress() as progress:
         running, changed = control.start(settings, progress)
-    if settings.endpoint.exposed and not settings.api_key:
-        output.warn(f"It has no API key, so anyone who can reach {settings.host} can use it.")
     view = RouterView(running, running.report())
     models = ", ".join(view.servers or ()) or "none yet. Add one: modelctl add MODEL --on-demand"
     state = "ready" if changed else "already running"
     text = f"The router is {state} at {running.endpoint.url}/v1\nModels: {models}"
     warnings = supervisor_named(running.supervisor).caveats() if changed else []
+    warnings += _openness(settings)
     _report(view.as_json() | {"changed": changed}, text, warnings, as_json=as_json)
 
 
@@ -211,17 +211,23 @@ def _stop(timeout: float | None, *, force: bool, as_json: bool) -> None:
     output.report(result, lambda: output.say(text), as_json=as_json)
 
 
-def _at_boot(settings: Settings | None, *, as_json: bool) -> None:
-    """Enable the router with these settings, or disable it if there are none."""
+def _enable(settings: Settings, *, as_json: bool) -> None:
     from modelctl.router import control
 
-    warnings = []
-    if settings:
-        warnings = control.enable(settings)
-    else:
-        control.disable()
-    text = f"The router will {'' if settings else 'no longer '}start at boot."
-    _report({"enabled": settings is not None}, text, warnings, as_json=as_json)
+    warnings = control.enable(settings) + _openness(settings)
+    _report({"enabled": True}, "The router will start at boot.", warnings, as_json=as_json)
+
+
+def _disable(*, as_json: bool) -> None:
+    from modelctl.router import control
+
+    control.disable()
+    _report({"enabled": False}, "The router will no longer start at boot.", [], as_json=as_json)
+
+
+def _openness(settings: Settings) -> list[str]:
+    warning = f"It has no API key, so anyone who can reach {settings.host} can use it."
+    return [warning] if settings.is_open else []
 
 
 def _report(result: dict[str, Any], text: str, warnings: list[str], *, as_json: bool) -> None:

@@ -141,11 +141,14 @@ def _drain(service: RouterService, timeout: float, progress: Progress) -> None:
 
 
 def _await_listening(service: RouterService, supervisor: Supervisor) -> RouterProcess:
-    while not (state := supervisor.state_of(service)).down:
-        if (found := discovery.running()) and found.process.pid == state.pid:
+    """Wait for a new router. Under a unit that its user wrote, it may not be the main process."""
+    while (state := supervisor.state_of(service)).state == "spawning":
+        if state.pid and (found := discovery.running()) and found != service.found:
             return found
         time.sleep(_POLL_SECONDS)
-    raise ModelctlError("The router failed to start.", "modelctl router logs")
+    journal = "journalctl --user -u 'modelctl-router*'"
+    hint = journal if isinstance(supervisor, Systemd) else "modelctl router logs"
+    raise ModelctlError("The router failed to start.", hint)
 
 
 def _forget_if_unused(service: RouterService, supervisor: Supervisor) -> None:

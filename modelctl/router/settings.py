@@ -16,7 +16,8 @@ from modelctl.servers.definition import keys, store
 from modelctl.wording import seconds_in
 
 _MIB = 2**20
-_ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/\s?#]+")
+_ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/\s?#*]+")
+_DEFAULT_PORT = re.compile(r"(http://.+):80|(https://.+):443")
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,7 @@ class Settings:
     """Whether router.toml speaks of a key that is nowhere to be found."""
 
     def __post_init__(self) -> None:
-        # As a browser writes them.
-        origins = [origin.strip().lower().rstrip("/") for origin in self.allow_origins]
+        origins = [_as_a_browser_writes(origin) for origin in self.allow_origins]
         object.__setattr__(self, "allow_origins", origins)
         object.__setattr__(self, "host", LOOPBACK if self.host == "localhost" else self.host)
         try:
@@ -48,9 +48,12 @@ class Settings:
         if min(self.max_held, self.max_held_mib, self.max_body_mib) < 1:
             raise BadInput("The router's limits must be at least 1.")
         if wrong := [origin for origin in origins if not _ORIGIN.fullmatch(origin)]:
-            hint = "Give a scheme and a host with no path, such as http://localhost:3000"
+            hint = "Give a scheme and a whole host with no path, such as http://localhost:3000"
             raise BadInput(f"{wrong[0]!r} is not an origin.", hint)
-        if self.api_key is not None and not re.fullmatch(r"[!-~]+", self.api_key):
+        if self.api_key == "":
+            message = "The API key is empty, as it is when a shell variable is not set."
+            raise BadInput(message, "Give a key, or --new-api-key to have one made.")
+        if self.api_key and not re.fullmatch(r"[!-~]+", self.api_key):
             raise BadInput("The key must be printable ASCII with no spaces, to fit in a header.")
         seconds_in(self.max_wait, "max_wait")
 
@@ -70,11 +73,16 @@ class Settings:
     def max_body_bytes(self) -> int:
         return self.max_body_mib * _MIB
 
+    @property
+    def is_open(self) -> bool:
+        """Whether other machines can reach it with no key."""
+        return self.endpoint.exposed and not self.api_key
+
     def require_key(self) -> None:
         """Refuse to go without a key that is lost, or beyond loopback without its owner's leave."""
         if self.key_is_lost:
             raise keys.lost_refusal("The router", secrets_path(), None)
-        if self.endpoint.exposed and not (self.api_key or self.no_api_key):
+        if self.is_open and not self.no_api_key:
             raise keys.open_refusal("The router", self.host, None)
 
 
@@ -122,6 +130,11 @@ def mark_key() -> None:
     with suppress(BadInput):
         if load().api_key and not keys.is_marked(_text()):
             write_atomically(path(), keys.marked(_text(), has_key=True))
+
+
+def _as_a_browser_writes(origin: str) -> str:
+    origin = origin.strip().lower().rstrip("/")
+    return found.expand(r"\1\2") if (found := _DEFAULT_PORT.fullmatch(origin)) else origin
 
 
 def _text() -> str:

@@ -48,6 +48,9 @@ class Units:
 
     def install(self) -> bool:
         """Write the files, and tell whether any changed. One that its user wrote is kept."""
+        for name in self.names:
+            if (_folder() / name).is_char_device():
+                raise BadInput(f"{name} is masked.", f"systemctl --user unmask {name}")
         changed = [self._install(name) for name in self.names]
         return any(changed)
 
@@ -79,8 +82,6 @@ class Units:
 
     def _install(self, name: str) -> bool:
         path = _folder() / name
-        if path.is_char_device():
-            raise BadInput(f"{name} is masked.", f"systemctl --user unmask {name}")
         template = paths.shipped("units") / (self._of.template + path.suffix)
         text = Template(template.read_text()).substitute(
             python=_quoted(sys.executable).replace("$", "$$"),

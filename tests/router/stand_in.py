@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import uvicorn
+from starlette._utils import get_route_path
 
 from modelctl.plugin.gate import Gate
 
@@ -40,7 +41,7 @@ async def app(scope, receive, send):
         await begin(status, (b"content-type", b"application/json"), (b"content-length", length))
         await write(text.encode())
 
-    path = scope["path"]
+    path = get_route_path(scope | {"root_path": flag("--root-path", "")})
     if scope["method"] == "GET":
         if path == "/metrics":
             return await reply(

@@ -18,7 +18,7 @@ def fleet(module_home):
     with Fleet(module_home()) as fleet:
         fleet.route("--api-key", "secret-router")
         fleet.start("locked", "--api-key", "secret-first", "secret-second")
-        fleet.start("open")
+        fleet.start("open", "--root-path", "/v1")
         fleet.add("asleep", "--on-demand", "--api-key", "secret-asleep")
         yield fleet
         assert not fleet.notes("asleep", "starts")
@@ -35,6 +35,11 @@ def test_the_router_presents_the_servers_own_key(fleet, key):
 def test_the_routers_key_never_reaches_a_server(fleet):
     assert fleet.ask("open", headers=bearer("secret-router")).status_code == 200
     assert "secret" not in str(fleet.notes("open", "requests"))
+
+
+def test_a_root_path_does_not_eat_the_route(fleet):
+    assert fleet.ask("open", headers=bearer("secret-router")).status_code == 200
+    assert fleet.notes("open", "requests")[-1]["path"] == "/v1/chat/completions"
 
 
 @pytest.mark.parametrize("model", ["open", "asleep"])

@@ -6,10 +6,12 @@ import socket
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import httpx
 import pytest
 
+from modelctl.router.settings import Settings
 from tests.cli.json_keys import assert_documented
 from tests.support.processes import wait_until
 
@@ -89,6 +91,8 @@ def test_under_systemd_its_own_restart_refuses_nobody(systemd_home, new_fleet):
         ("start --port 70000", "between 1 and 65535"),
         ("start --max-wait 5", "with its unit"),
         ("start --allow-origin localhost:3000", "is not an origin"),
+        ("start --allow-origin https://*.example.com", "is not an origin"),
+        ("start --api-key=", "is empty"),
         ("start --api-key é", "printable ASCII"),
         ("stop --port 1", "modelctl router start|enable|run"),
         ("restart", "start"),
@@ -127,3 +131,46 @@ def test_only_the_router_itself_loads_its_http_library():
     verbs = "from modelctl.cli import app; [app.command_of(verb) for verb in app.SUMMARIES]"
     code = f"{verbs}; import sys, modelctl.router.control; sys.exit('aiohttp' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_an_origin_is_kept_as_a_browser_sends_it():
+    typed = ["HTTPS://Chat.example:443/", "http://a:80", "http://a:8080", "http://a:443"]
+    sent = ["https://chat.example", "http://a", "http://a:8080", "http://a:443"]
+    assert Settings(allow_origins=typed).allow_origins == sent
+
+
+@pytest.mark.slow
+def test_no_api_key_is_saved_and_warned_of_and_lets_no_page_in(fleet):
+    fleet.route("--host", "0.0.0.0", "--no-api-key")
+    assert "no API key" in fleet.route()["warnings"][-1]
+    assert fleet.http.get("/v1/models").status_code == 200
+    rebound = {"Host": "page.example", "Origin": "http://page.example"}
+    assert fleet.http.get("/v1/models", headers=rebound).status_code == 403
+
+
+@pytest.mark.systemd
+def test_a_unit_that_its_user_wrote_or_masked_is_respected(systemd_home, new_fleet):
+    fleet, systemctl = new_fleet(systemd_home), systemd_home.systemd.systemctl
+    fleet.route()
+    unit = Path(systemctl("show", "--value", "-p", "FragmentPath", "modelctl-router*.service"))
+    ours = unit.read_text()
+    fleet.home.run("router", "stop")
+    environment = next(line for line in ours.splitlines() if line.startswith("Environment="))
+    own = f"[Service]\n{environment}\nRestart=always\nRestartSec=1h\nExecStart="
+    try:
+        unit.symlink_to(os.devnull)
+        assert "unmask" in fleet.home.run("router", "start", exit=2).stderr
+        assert not unit.with_suffix(".socket").exists()
+        unit.unlink()
+
+        unit.write_text(f"{own}/bin/false\n")
+        assert "journalctl" in fleet.home.run("router", "start", exit=1).stderr
+
+        wrapped = f"{own}/bin/sh -c '{sys.executable} -m modelctl router run; true'\n"
+        unit.write_text(wrapped)
+        assert fleet.route()["state"] == "ready"
+        fleet.home.run("router", "stop")
+        assert unit.read_text() == wrapped
+    finally:
+        systemctl("stop", unit.name, check=False)
+        unit.unlink(missing_ok=True)

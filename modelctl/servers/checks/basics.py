@@ -23,7 +23,7 @@ RAW_TOKENS = 24
 
 
 def settings(probe: Probe) -> LayerOutcome:
-    """CheckReport the settings in force, which may not be those typed, and see that they agree."""
+    """Report the settings in force, which may not be those typed, and see that they agree."""
     server = probe.server
     facts = {"context": f"{server.context:,} tokens" if server.context else "unknown"}
     try:

@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -19,6 +19,7 @@ from modelctl.runtimes.vllm.abilities import has_v2_processors
 from modelctl.runtimes.vllm.flag_table import TESTED_VERSION
 from modelctl.runtimes.vllm.middleware import AUTHENTICATE
 from modelctl.servers.definition import keys, store
+from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import ENGINES, Server
 from modelctl.servers.launch import environment, keying, placement
 from modelctl.servers.launch.bundle import bundle_with
@@ -63,12 +64,17 @@ class Finding(NamedTuple):
 
 
 def examine(executable: str | None, progress: Progress) -> Iterator[Finding]:
-    servers = []
+    servers, running = [], {}
     for name in store.names():
         try:
             servers.append(store.load(name))
         except ModelctlError as error:
             yield Finding.of("server file", error.problem)
+        try:
+            if instance := Instance.of(name):
+                running[name] = instance.launch
+        except ModelctlError as error:
+            yield Finding.of("launch record", error.problem)
     yield from _user_manager()
     yield from _driver(servers)
     native = [server for server in servers if not server.image]
@@ -78,9 +84,12 @@ def examine(executable: str | None, progress: Progress) -> Iterator[Finding]:
     in_images = (found for s in servers if s.image for found in _image(s, progress))
     yield from dict.fromkeys(in_images)
     yield from _disks()
-    yield from _port_clashes(servers)
-    yield from _exposure(servers)
-    yield from filter(None, map(_open_routes, servers))
+    yield from list(_port_clashes(servers, running)) or [Finding("ports", "ok", "None clash.")]
+    # As each runs, even if its file is broken, or else as its file would start it.
+    in_force = {s.name: s for s in servers} | {name: each.server for name, each in running.items()}
+    exposed = [found for s in in_force.values() if (found := _exposure(s, running.get(s.name)))]
+    yield from exposed or [Finding("exposure", "ok", "No server is beyond loopback without a key.")]
+    yield from filter(None, (_open_routes(s, running.get(s.name)) for s in in_force.values()))
 
 
 def _user_manager() -> Iterator[Finding]:
@@ -159,7 +168,7 @@ def _plugin(install: Install) -> Finding:
     return Finding("plugin", "problem", f"It does not import: {cause}", fix)
 
 
-def _build_tools(servers: list[Server], executable: str | None) -> list[Finding]:
+def _build_tools(servers: list[Server], executable: str | None) -> Iterator[Finding]:
     """Look for compilers in each server's own environment. An emulated one compiles nothing."""
     if executable or not servers:
         servers = [Server("any", "any", executable=executable)]
@@ -171,16 +180,11 @@ def _build_tools(servers: list[Server], executable: str | None) -> list[Finding]
             for tool in missing_tools(install, os.environ | server.env):
                 lacking[tool].append(server.name)
             checked = True
-    findings = [
-        Finding("build tools", "warning", _about(names, servers) + tool.message, tool.hint)
-        for tool, names in lacking.items()
-    ]
-    fine = Finding("build tools", "ok", "What kernels are compiled with is there.")
-    return findings or ([fine] if checked else [])
-
-
-def _about(names: list[str], servers: list[Server]) -> str:
-    return f"{', '.join(names)}: " if len(servers) > 1 else ""
+    for tool, names in lacking.items():
+        about = f"{', '.join(names)}: " if len(servers) > 1 else ""
+        yield Finding("build tools", "warning", about + tool.message, tool.hint)
+    if checked and not lacking:
+        yield Finding("build tools", "ok", "What kernels are compiled with is there.")
 
 
 def _image(server: Server, progress: Progress) -> Iterator[Finding]:
@@ -192,10 +196,9 @@ def _image(server: Server, progress: Progress) -> Iterator[Finding]:
     yield Finding("engine", "ok", f"{engine.executable} answers.")
     if not server.emulate and visible_gpus({}) and (problem := toolkit_problem(engine)):
         yield Finding("GPU toolkit", "problem", problem.message, problem.hint)
+    shell = environment.inherited(os.environ)
     try:
-        install = ImageTarget(
-            server, environment.inherited(os.environ), progress, pull=False
-        ).install
+        install = ImageTarget(server, shell, progress, pull=False).install
     except ModelctlError as error:
         absent = error.code == "unknown-image"
         yield Finding.of("image", error.problem, "warning" if absent else "problem")
@@ -227,36 +230,25 @@ def _disks() -> Iterator[Finding]:
             yield Finding("disk", "warning" if room >= FULL_DISK_BYTES else "problem", detail, fix)
 
 
-def _port_clashes(servers: list[Server]) -> list[Finding]:
-    findings = []
-    stopped = [s for s in servers if s.port and not Instance.of(s.name)]
-    sharing: dict[int | None, list[str]] = defaultdict(list)
-    for server in servers:
-        sharing[server.port].append(server.name)
-    for port, names in sharing.items():
-        if port and len(names) > 1:
+def _port_clashes(servers: list[Server], running: Collection[str]) -> Iterator[Finding]:
+    for port in dict.fromkeys(server.port for server in servers if server.port):
+        sharing = [server for server in servers if server.port == port]
+        names = [server.name for server in sharing]
+        if len(names) > 1:
             detail = f"{', '.join(names)} share port {port}, so only one can run at a time."
-            findings.append(Finding("ports", "warning", detail, "That is fine for --replace."))
-    for server in stopped:
-        if any(map(Instance.of, sharing[server.port])):
+            yield Finding("ports", "warning", detail, "That is fine for --replace.")
+        if any(name in running for name in names):
             continue
-        try:
-            placement.endpoint_for(server, leaving=None)
-        except ModelctlError as error:
-            fix = f"modelctl start {server.name} --port PORT"
-            findings.append(Finding("ports", "problem", f"{server.name}: {error.message}", fix))
-    return findings or [Finding("ports", "ok", "None clash.")]
+        for server in sharing:
+            try:
+                placement.endpoint_for(server, leaving=None)
+            except ModelctlError as error:
+                fix = f"modelctl start {server.name} --port PORT"
+                yield Finding("ports", "problem", f"{server.name}: {error.message}", fix)
 
 
-def _exposure(servers: list[Server]) -> list[Finding]:
-    findings = list(filter(None, map(_exposure_of, servers)))
-    return findings or [Finding("exposure", "ok", "No server is beyond loopback without a key.")]
-
-
-def _open_routes(server: Server) -> Finding | None:
-    """Report the routes that modelctl cannot guard, as it runs or as its file would start it."""
-    launch = (running := Instance.of(server.name)) and running.launch
-    server = launch.server if launch else server
+def _open_routes(server: Server, launch: Launch | None) -> Finding | None:
+    """Report the routes that modelctl cannot guard."""
     runtime = runtime_named(server.runtime)
     if runtime.rank(server.flags):
         return None
@@ -272,12 +264,12 @@ def _open_routes(server: Server) -> Finding | None:
     return Finding("open routes", "warning", f"{server.name}: {opening.message}", opening.hint)
 
 
-def _exposure_of(server: Server) -> Finding | None:
-    """Report a server that is open to the network, as it runs or as its file would start it."""
-    name, running = server.name, Instance.of(server.name)
-    fix = f"modelctl {'restart' if running else 'add'} {name} --new-api-key"
-    if running:
-        endpoint, key = running.launch.endpoint, running.launch.api_key
+def _exposure(server: Server, launch: Launch | None) -> Finding | None:
+    """Report a server that is open to the network."""
+    name = server.name
+    fix = f"modelctl {'restart' if launch else 'add'} {name} --new-api-key"
+    if launch:
+        endpoint, key = launch.endpoint, launch.api_key
     else:
         try:
             key = keying.keyed(server, supervisor="").key

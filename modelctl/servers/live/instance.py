@@ -5,11 +5,10 @@ import signal
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from queue import Empty, SimpleQueue
-from threading import Thread
+from queue import Empty
 from typing import Literal
 
-from modelctl.client import Client, ProbeError
+from modelctl.client import Client, ProbeError, in_background
 from modelctl.errors import Busy
 from modelctl.plugin.gate_files import PING_PATH, PONG
 from modelctl.runtimes.logs import phase_reached
@@ -138,13 +137,12 @@ class Instance:
         A busy engine may answer late, so its gauges are watched meanwhile.
         """
         deadline = time.monotonic() + timeout
-        answers: SimpleQueue[EngineState | None] = SimpleQueue()
-        Thread(target=lambda: answers.put(self._ping(timeout)), daemon=True).start()
+        answer = in_background(lambda: self._ping(timeout))
         progress: set[tuple[float | None, ...]] = set()
         while len(progress) < 2:
             with suppress(Empty):
                 pause = min(_SCRAPE_SECONDS, max(0.0, deadline - time.monotonic()))
-                if state := answers.get(timeout=pause):
+                if state := answer(pause):
                     return state
             if (left := deadline - time.monotonic()) <= 0:
                 return "hung"

@@ -59,6 +59,17 @@ def head(name: str) -> str:
 
 def lines(path: Path, *, last: int | None, follow: bool) -> Iterator[bytes]:
     """Yield a log's lines. With `follow`, go on as it grows, and into the next invocation's."""
+    held = b""
+    for piece in _pieces(path, last=last, follow=follow):
+        # Half a line waits for its rest, since half a secret would not be recognised.
+        held += piece
+        if end := max(held.rfind(b"\n"), held.rfind(b"\r")) + 1:
+            yield held[:end]
+            held = held[end:]
+    yield held
+
+
+def _pieces(path: Path, *, last: int | None, follow: bool) -> Iterator[bytes]:
     while True:
         with path.open("rb") as file:
             yield from file if last is None else deque(file, maxlen=last)

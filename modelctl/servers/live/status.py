@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from modelctl import paths
 from modelctl.budget.report import FOLDER_VARIABLE, read_self_test
-from modelctl.client import Client, ProbeError
+from modelctl.client import Client, ProbeError, in_background
 from modelctl.errors import ModelctlError, NotReady, Problem
 from modelctl.runtimes.metrics import Load, Metrics
 from modelctl.servers.definition import store
@@ -202,6 +202,7 @@ def _check_model(status: Status, launch: Launch, client: Client) -> None:
 def _check_engine(status: Status, instance: Instance, timeout: float) -> None:
     launch = instance.launch
     client = launch.client.within(timeout)
+    engine_state = in_background(lambda: instance.engine_state(timeout))  # within the same timeout
     _check_model(status, launch, client)
     if status.problem:
         return
@@ -211,7 +212,7 @@ def _check_engine(status: Status, instance: Instance, timeout: float) -> None:
     except ProbeError as error:
         status.warnings.append(f"The load is unknown: {error.message}.")
     restart = f"modelctl restart {launch.name} --force"
-    match instance.engine_state(timeout):
+    match engine_state(None):
         case "hung":
             cause = f"Its engine neither answered nor made progress within {timeout:g} s."
             fix = f"It may only be slow. If it stays so: {restart}"

@@ -4,7 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from modelctl.client import Endpoint
+from modelctl.servers.definition.launch import record_path
 from modelctl.supervisors import systemd
+from tests.cli import stand_in as running
 from tests.conftest import require_vllm
 
 
@@ -52,3 +55,27 @@ def test_lingering(doctor, systemd_home, stand_in, monkeypatch, tmp_path, linger
     found = doctor()
     assert found["user manager"]["level"] == "ok"
     assert found["lingering"]["level"] == ("ok" if lingering else "problem")
+
+
+@pytest.mark.parametrize(
+    ("text", "level"),
+    [
+        ('host = "0.0.0.0"\nno_api_key = true', "warning"),
+        ('host = "0.0.0.0"', "problem"),
+        ("# has-api-key\n", "problem"),
+    ],
+)
+def test_a_router_without_its_key_is_found(doctor, home, stand_in, text, level):
+    home.write(".config/modelctl/router.toml", text)
+    found = doctor()["router"]
+    assert (found["level"], found["fix"]) == (level, "modelctl router start --new-api-key")
+
+
+def test_a_damaged_file_hides_no_open_server_and_ends_no_report(doctor, home, stand_in):
+    with running.stand_in(home, "open"), running.stand_in(home, "unrecorded"):
+        running.launch_at(Endpoint("0.0.0.0", 1), "open").save()
+        home.write(home.server_file("open"), 'modle = "m"')
+        record_path("unrecorded").unlink()
+        found = doctor()
+    assert found["exposure"]["fix"] == "modelctl restart open --new-api-key"
+    assert "unrecorded runs as pid" in found["launch record"]["detail"]

@@ -1,6 +1,7 @@
 """Each depth of `observe` asks only what it needs, of a stand-in that answers from files."""
 
 import signal
+import threading
 
 import pytest
 
@@ -61,3 +62,15 @@ def test_a_stopped_servers_key_is_not_sent_to_whoever_has_its_port(process, monk
     stopped.save()
     monkeypatch.setattr(Client, "send", lambda *_: pytest.fail("A request was sent."))
     assert settings_in_effect(stopped).context is None
+
+
+def test_the_engine_is_asked_while_the_metrics_are_awaited(process, monkeypatch):
+    both, metrics = threading.Barrier(2, timeout=10), Instance.metrics
+
+    def after_the_other(answer):
+        both.wait()
+        return answer
+
+    monkeypatch.setattr(Instance, "metrics", lambda *args: after_the_other(metrics(*args)))
+    monkeypatch.setattr(Instance, "engine_state", lambda *_: after_the_other("hung"))
+    assert observe("one", Depth.ENGINE).problem.code == "hung"

@@ -2,7 +2,7 @@
 
 The wheel carries vLLM's CPU platform, but only CUDA binaries. This package stands in for the
 missing ones with PyTorch, and Triton's interpreter runs the rest. The API server, scheduler, model
-runner and sampler are vLLM's own. It is the one part of modelctl that patches vLLM.
+runner and sampler are vLLM's own.
 """
 
 from modelctl_emulator import quick_start

@@ -87,9 +87,9 @@ FAMILIES = {
     ),
 }
 
-PARSERS_WITH_MARKERS = frozenset(FAMILIES)
 PARSERS_WITHOUT_MARKERS = frozenset({"hf", "minimax_m2_append_think"})
 """These take whatever markers the template has."""
+KNOWN_PARSERS = PARSERS_WITHOUT_MARKERS.union(FAMILIES)
 DECLARE_NO_MARKERS = frozenset({"granite", "hunyuan_a13b", "muse", "musespark", "openai_gptoss"})
 """vLLM knows none for these, so the table's are used only where the template shows no others."""
 SUFFIXED_MARKERS = frozenset({"hy_v3", "hy_v4"})

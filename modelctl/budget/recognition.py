@@ -8,13 +8,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from modelctl.budget.families import (
-    FAMILIES,
-    OWN_PARSER,
-    PARSERS_WITH_MARKERS,
-    PARSERS_WITHOUT_MARKERS,
-    SUFFIXED_MARKERS,
-)
+from modelctl.budget.families import FAMILIES, KNOWN_PARSERS, OWN_PARSER, SUFFIXED_MARKERS
 from modelctl.budget.template import SpecialTokens, TemplateFacts, read_template
 from modelctl.budget.template.tags import NOT_THINKING
 
@@ -124,7 +118,7 @@ def newer_parser(model: Model, installed: Collection[str]) -> str | None:
     """Find a parser that only the installed vLLM knows, named after the model's type."""
     if model.template and not reasons(model):
         return None
-    unlisted = set(installed) - PARSERS_WITH_MARKERS - PARSERS_WITHOUT_MARKERS
+    unlisted = set(installed) - KNOWN_PARSERS
     namesakes = (name for name in unlisted if model.is_of_type(rf"{re.escape(name)}(_.*)?"))
     return max(namesakes, key=len, default=None)
 

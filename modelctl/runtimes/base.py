@@ -201,7 +201,8 @@ class Runtime(ABC):
 
 
 def always_paths(flags: Flags, *names: str) -> Iterator[Input]:
-    return (Input(f"--{name}", str(flags[name])) for name in names if _is_set(flags.get(name)))
+    given = (name for name in names if flags.get(name) not in (None, "", "None"))
+    return (Input(f"--{name}", str(flags[name])) for name in given)
 
 
 def maybe_paths(flags: Flags, *names: str) -> Iterator[Input]:
@@ -212,10 +213,6 @@ def maybe_paths(flags: Flags, *names: str) -> Iterator[Input]:
             is_text = "{" in text or "\n" in text or "://" in text
             if (text.startswith(("/", "./", "../", "~")) or is_file) and not is_text:
                 yield Input(f"--{name}", text)
-
-
-def _is_set(value: Any) -> bool:
-    return value not in (None, "", "None")
 
 
 def _locations(value: Any) -> Iterator[str]:

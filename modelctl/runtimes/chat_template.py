@@ -19,7 +19,7 @@ def chat_template(
 
     A tokenizer may keep another template, named `tool_use`, for requests with tools.
     """
-    files = _tokenizer(flags) or checkpoint
+    files = _tokenizer_files(checkpoint, flags)
     config = tokenizer_config(files, {})
     special = _special_tokens(config)
     named = _by_name(config.get("chat_template"))
@@ -36,13 +36,13 @@ def chat_template(
 
 
 def tokenizer_config(checkpoint: Checkpoint | None, flags: Flags) -> dict[str, Any]:
-    files = _tokenizer(flags) or checkpoint
+    files = _tokenizer_files(checkpoint, flags)
     return (files and files.read_json("tokenizer_config.json")) or {}
 
 
 def added_tokens(checkpoint: Checkpoint | None, flags: Flags) -> set[str] | None:
     """List the tokens added to the vocabulary. None means that no file lists them."""
-    files = _tokenizer(flags) or checkpoint
+    files = _tokenizer_files(checkpoint, flags)
     listed = tokenizer_config(files, {}).get("added_tokens_decoder")
     if listed and isinstance(listed, dict):
         tokens: Any = list(listed.values())
@@ -51,11 +51,11 @@ def added_tokens(checkpoint: Checkpoint | None, flags: Flags) -> set[str] | None
     return {str(_text(token)) for token in tokens} if isinstance(tokens, list) else None
 
 
-def _tokenizer(flags: Flags) -> Checkpoint | None:
+def _tokenizer_files(checkpoint: Checkpoint | None, flags: Flags) -> Checkpoint | None:
     if name := flags.get("tokenizer") or flags.get("tokenizer-path"):  # vLLM's, or SGLang's
         with suppress(ModelctlError):  # The checks before a launch say what is wrong with it.
             return open_checkpoint(str(name), revision=flags.get("tokenizer-revision"))
-    return None
+    return checkpoint
 
 
 def _by_name(stored: Any) -> dict[str, str]:

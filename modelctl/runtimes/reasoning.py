@@ -9,9 +9,8 @@ from modelctl.budget import recognition
 from modelctl.budget.families import (
     BUDGETED,
     DECLARE_NO_MARKERS,
+    KNOWN_PARSERS,
     OWN_PARSER,
-    PARSERS_WITH_MARKERS,
-    PARSERS_WITHOUT_MARKERS,
     family_of,
 )
 from modelctl.budget.format import ReasoningFormat, natural_end
@@ -66,12 +65,7 @@ class ReasoningSetup:
         """Whether we can wrap the parser. One from the user's plugin is registered too late."""
         if self.parser is None or "reasoning-parser-plugin" not in self.flags:
             return self.parser is not None
-        known = {
-            *PARSERS_WITH_MARKERS,
-            *PARSERS_WITHOUT_MARKERS,
-            OWN_PARSER,
-            *self.installed_parsers,
-        }
+        known = {*KNOWN_PARSERS, OWN_PARSER, *self.installed_parsers}
         return self.parser.removesuffix(BUDGETED) in known
 
     @property

@@ -69,6 +69,11 @@ class ToolCalling:
         return format_of(self.use) if self.use and not self._parser_without_template else None
 
     @property
+    def writes_text(self) -> bool:
+        textless = ("skip-tokenizer-init", "tokens-only", "is-embedding")
+        return not (self.setup.pools or any(map(self.context.flags.get, textless)))
+
+    @property
     def takes_tools(self) -> bool:
         return bool(self.use or self._parser_without_template)
 

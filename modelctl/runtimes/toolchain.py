@@ -42,7 +42,8 @@ def missing_tools(install: Install, env: Mapping[str, str]) -> Iterator[Problem]
         )
     if AMD_DRIVER.exists() or install.package_dir.with_name("flashinfer_jit_cache").is_dir():
         return
-    ahead = ", or run `vllm download-kernels`" if _downloads_kernels(install) else ""
+    can_download = (install.package_dir / "entrypoints/cli/download_kernels.py").exists()
+    ahead = ", or run `vllm download-kernels`" if can_download else ""
     if not shutil.which("ninja", path=path):
         fix = f"Install it into the environment of {install.python}{ahead}."
         yield Problem("missing-tool", f"There is no ninja on PATH, which {_FLASHINFER}.", fix)
@@ -83,7 +84,3 @@ def _folder_without_headers(install: Install, env: Mapping[str, str]) -> str | N
     others = [part for key in ("CPATH", "C_INCLUDE_PATH") for part in env.get(key, "").split(":")]
     found = any(Path(place, "Python.h").exists() for place in [folder, *others] if place)
     return None if found else folder
-
-
-def _downloads_kernels(install: Install) -> bool:
-    return (install.package_dir / "entrypoints/cli/download_kernels.py").exists()

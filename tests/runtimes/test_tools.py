@@ -105,10 +105,8 @@ def test_tokens_are_also_found_in_tokenizer_json(launch, home):
     assert added.flags[PARSER] == "mistral"
 
 
-def test_a_parser_that_the_release_lacks_is_not_added(launch, monkeypatch):
-    monkeypatch.setattr(
-        "modelctl.runtimes.vllm.abilities.lacks_tool_parser", lambda _, name: name == "hermes"
-    )
+def test_a_parser_that_the_release_lacks_is_not_added(launch, home):
+    home.write("vllm/tool_parsers/__init__.py", '{"mistral": None}')
     added = launch(JSON_CALLS)
     assert not tool_flags(added)
     assert "lacks the parser hermes" in added.notes[-1]

@@ -215,9 +215,7 @@ def _tools(context: LaunchContext) -> LaunchExtras:
         return LaunchExtras(flags={"tool-call-parser": False})  # which is written as nothing
     if given:
         return calling.carrying_calls()
-    if calling.setup.pools or flags.get("is-embedding") or flags.get("skip-tokenizer-init"):
-        return LaunchExtras()
-    if not calling.takes_tools:
+    if not (calling.writes_text and calling.takes_tools):
         return LaunchExtras()
     parser = _TOOL_PARSERS.get(calling.parser or "")
     if parser is None or context.install.lacks_parser(parser, "tool-call-parser", _REGISTRY):

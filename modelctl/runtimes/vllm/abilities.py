@@ -47,15 +47,7 @@ def has_v1_runner(install: Install) -> bool:
     return install.source("v1/worker/gpu_model_runner.py") is not None
 
 
-def lacks_parser(install: Install, name: str) -> bool:
-    return install.lacks_parser(name, "reasoning-parser", "reasoning/__init__.py")
-
-
 def missing_package(install: Install, parser: str) -> str | None:
     """A package that vLLM does not bring, and without which this parser fails its start."""
     is_there = any(install.package_dir.parent.glob("cohere_melody*"))
     return "cohere-melody" if parser.startswith("cohere") and not is_there else None
-
-
-def lacks_tool_parser(install: Install, name: str) -> bool:
-    return install.lacks_parser(name, "tool-call-parser", "tool_parsers/__init__.py")

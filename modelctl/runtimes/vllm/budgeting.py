@@ -37,9 +37,7 @@ def budgeting(
     """Choose the parser and the kernel. Raises BadInput where a profile's caps could not act."""
     installed = install.flags.choices_of("reasoning-parser") if install.flags else ()
     setup = read_setup(checkpoint, flags, installed)
-    if setup.pools:
-        return nothing_to_cap(profile)
-    if setup.was_read and not setup.reasons and not setup.model.reading.error:
+    if setup.pools or (setup.was_read and not setup.reasons and not setup.model.reading.error):
         return nothing_to_cap(profile)
 
     obstacle = obstacles.to_any_budget(profile, setup, install, environ)
@@ -48,14 +46,13 @@ def budgeting(
         obstacle = obstacles.to_vllms_kernel(profile, setup, install, environ, why)
     if obstacle:
         extras = _without_budgets(profile, setup, install, obstacle)
-    elif why:
-        extras = _with_vllms_kernel(profile, setup, install, environ)
-        extras += _vllms_kernel(profile, install, why)
     else:
-        extras = _with_our_kernel(profile, setup) + _untested_release(install)
-        extras += LaunchExtras(env={report.FOLDER_VARIABLE: str(state_dir)} if state_dir else {})
-    if not obstacle:
-        extras += _routes_without_budgets(profile, install, our_kernel=not why)
+        extras = _with_policy(profile, setup)
+        if why:
+            extras += _with_vllms_kernel(setup, install, environ)
+        else:
+            extras += _with_our_kernel(setup, state_dir)
+        extras += LaunchExtras(warnings=list(_gaps(profile, setup, install, why)))
     if reasoning := setup.format:
         extras += LaunchExtras(env=reasoning.as_environment())
     if setup.chosen_parser and "reasoning-parser" not in flags:
@@ -65,17 +62,16 @@ def budgeting(
     return extras + LaunchExtras(warnings=list(_doubts(setup)))
 
 
-def _with_our_kernel(profile: Profile, setup: ReasoningSetup) -> LaunchExtras:
-    extras = _with_policy(profile, setup) + _markers(setup, whole_text=True)
-    return extras + _once(setup, "logits-processors", PROCESSOR)
+def _with_our_kernel(setup: ReasoningSetup, state_dir: Path | None) -> LaunchExtras:
+    extras = _markers(setup, whole_text=True) + _once(setup, "logits-processors", PROCESSOR)
+    return extras + LaunchExtras(env={report.FOLDER_VARIABLE: str(state_dir)} if state_dir else {})
 
 
 def _with_vllms_kernel(
-    profile: Profile, setup: ReasoningSetup, install: Install, environ: Mapping[str, str]
+    setup: ReasoningSetup, install: Install, environ: Mapping[str, str]
 ) -> LaunchExtras:
     # Before vLLM told the two apart, it knew a natural end only by the whole forced text.
-    markers = _markers(setup, whole_text=abilities.NATURAL_END.of(install))
-    extras = _with_policy(profile, setup) + markers
+    extras = _markers(setup, whole_text=abilities.NATURAL_END.of(install))
     if abilities.BUDGET_ON_V2.of(install) or obstacles.V2_VARIABLE in environ:
         return extras
     note = f"vLLM {install.version} has budgets only on its V1 model runner, so that one is used."
@@ -100,7 +96,7 @@ def _with_policy(profile: Profile, setup: ReasoningSetup) -> LaunchExtras:
     if not setup.flags.get("headless"):
         policy += _once(setup, "middleware", VENDOR_FIELDS)
     if not setup.has_vllms_parser:
-        return policy + _efforts_unread(profile)
+        return policy
     if setup.chosen_parser:
         return policy + LaunchExtras(env={WRAP_VARIABLE: setup.chosen_parser})
     # An engine that Ray starts may lack the plugin, and so know only vLLM's names.
@@ -127,30 +123,25 @@ def _once(setup: ReasoningSetup, flag: str, value: str) -> LaunchExtras:
 def effort_map(profile: Profile, setup: ReasoningSetup, install: Install) -> LaunchExtras:
     """Rename the efforts that the template rejects, or at which no budget would act."""
     reading = setup.model.reading
+    others = reading.other_markers
     rejected = _HARMONY_EFFORTS if setup.model.model_type == "gpt_oss" else reading.efforts
-    if not rejected and not reading.other_markers:
-        return LaunchExtras()
-    if not abilities.EFFORT_MAP.of(install):
-        failing = _warning(
+    renamed, warnings = {}, []
+    if abilities.EFFORT_MAP.of(install) and (rejected or others):
+        # With no cap in its place, a renamed effort would only make the model think for longer.
+        capped = others if profile.caps_unasked else {}
+        renamed = rejected | capped | json_flag(setup.flags, "reasoning-effort-map")
+    elif rejected:
+        warnings.append(
             f"The chat template rejects the efforts {', '.join(rejected)}, and vLLM "
             f"{install.version} cannot rename them. Requests that use one will fail."
         )
-        return (failing if rejected else LaunchExtras()) + _efforts_without_budgets(setup, {})
-    # With no cap in its place, a renamed effort would only make the model think for longer.
-    capped = reading.other_markers if profile.caps_unasked else {}
-    renamed = rejected | capped | json_flag(setup.flags, "reasoning-effort-map")
-    extras = LaunchExtras(flags={"reasoning-effort-map": renamed} if renamed else {})
-    return extras + _efforts_without_budgets(setup, renamed)
-
-
-def _efforts_without_budgets(setup: ReasoningSetup, renamed: Mapping[str, str]) -> LaunchExtras:
-    others = setup.model.reading.other_markers
-    if not (left := [effort for effort in others if renamed.get(effort, effort) in others]):
-        return LaunchExtras()
-    return _warning(
-        f"No budget acts at the efforts {', '.join(left)}, where the chat template opens reasoning "
-        f"with other markers. For a budget, ask for the effort {others[left[0]]}."
-    )
+    if left := [effort for effort in others if renamed.get(effort, effort) in others]:
+        warnings.append(
+            f"No budget acts at the efforts {', '.join(left)}, where the chat template opens "
+            f"reasoning with other markers. For a budget, ask for the effort {others[left[0]]}."
+        )
+    flags = {"reasoning-effort-map": renamed} if renamed else {}
+    return LaunchExtras(flags=flags, warnings=warnings)
 
 
 def _doubts(setup: ReasoningSetup) -> Iterator[str]:
@@ -176,53 +167,40 @@ def _doubts(setup: ReasoningSetup) -> Iterator[str]:
         )
 
 
-def _untested_release(install: Install) -> LaunchExtras:
-    if install.release[:2] <= TESTED_RELEASE:
-        return LaunchExtras()
-    return _warning(
-        f"The thinking budget is tested on vLLM {TESTED_VERSION}, and this is {install.version}. "
-        "Once the server runs, `modelctl check` shows whether budgets are enforced."
-    )
-
-
-def _vllms_kernel(profile: Profile, install: Install, why: str) -> LaunchExtras:
-    responses = ", Responses" if abilities.RESPONSES_BUDGET.of(install) else ""
-    return _warning(
-        f"modelctl's budget kernel is not used: {why}. vLLM's own kernel enforces profile "
-        f"{profile.name} on chat{responses} and Anthropic requests. Not enforced: the default and "
-        "ceiling on /v1/completions, forced text after the end marker, one budget across "
-        "sections, and leaving tool calls alone."
-    )
-
-
-def _routes_without_budgets(
-    profile: Profile, install: Install, *, our_kernel: bool
-) -> LaunchExtras:
-    """Warn of routes that drop a request's budget. Only our kernel applies the default there."""
-    warnings = []
-    if not abilities.RESPONSES_BUDGET.of(install):
-        has_default = our_kernel and profile.default is not None
+def _gaps(
+    profile: Profile, setup: ReasoningSetup, install: Install, why_not_ours: str | None
+) -> Iterator[str]:
+    """Warn of what this parser, kernel and release leave unenforced."""
+    has_responses = abilities.RESPONSES_BUDGET.of(install)
+    if profile.efforts and not setup.has_vllms_parser:
+        yield (
+            "Efforts are read only through one of vLLM's own reasoning parsers. The default and "
+            f"ceiling of profile {profile.name} hold, but reasoning_effort sets no budget."
+        )
+    if why_not_ours:
+        routes = "chat, Responses" if has_responses else "chat"
+        yield (
+            f"modelctl's budget kernel is not used: {why_not_ours}. vLLM's own kernel enforces "
+            f"profile {profile.name} on {routes} and Anthropic requests. Not enforced: the default "
+            "and ceiling on /v1/completions, forced text after the end marker, one budget across "
+            "sections, and leaving tool calls alone."
+        )
+    elif install.release[:2] > TESTED_RELEASE:
+        yield (
+            f"The thinking budget is tested on vLLM {TESTED_VERSION}, and this is "
+            f"{install.version}. Once the server runs, `modelctl check` shows whether budgets are "
+            "enforced."
+        )
+    if not has_responses:
+        # Only our kernel applies the default there.
+        has_default = not why_not_ours and profile.default is not None
         fate = f"the default of profile {profile.name}" if has_default else "no cap"
-        warnings.append(
+        yield (
             f"On /v1/responses, vLLM {install.version} ignores budgets and efforts, so requests "
             f"there get {fate}. That needs vLLM {abilities.RESPONSES_BUDGET.release}."
         )
     if not abilities.ANTHROPIC_BUDGET.of(install):
-        warnings.append(
+        yield (
             f"On /v1/messages, vLLM {install.version} ignores thinking.budget_tokens, so only "
             f"the profile acts there. That needs vLLM {abilities.ANTHROPIC_BUDGET.release}."
         )
-    return LaunchExtras(warnings=warnings)
-
-
-def _efforts_unread(profile: Profile) -> LaunchExtras:
-    if not profile.efforts:
-        return LaunchExtras()
-    return _warning(
-        "Efforts are read only through one of vLLM's own reasoning parsers. The default and "
-        f"ceiling of profile {profile.name} hold, but reasoning_effort sets no budget."
-    )
-
-
-def _warning(message: str) -> LaunchExtras:
-    return LaunchExtras(warnings=[message])

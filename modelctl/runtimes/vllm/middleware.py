@@ -39,9 +39,6 @@ def opening(environ: Mapping[str, str], *, plain: bool, keyed: bool) -> Problem 
     else:
         return None
     if keyed:
-        return Problem(
-            "open-routes",
-            f"{launch}, {_OUTSIDE_VLLMS_CHECK}",
-            f"{way_out}, or close them in a proxy.",
-        )
+        hint = f"{way_out}, or close them in a proxy."
+        return Problem("open-routes", f"{launch}, {_OUTSIDE_VLLMS_CHECK}", hint)
     return Problem("open-routes", f"{launch}, {_OPEN_TO_PAGES}", f"{way_out}.")

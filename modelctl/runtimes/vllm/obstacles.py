@@ -120,7 +120,7 @@ def to_guessed_parser(setup: ReasoningSetup, install: Install) -> Problem | None
     """Find why the parser that modelctl would add would fail vLLM's start."""
     if setup.chosen_parser or (parser := setup.parser) is None or parser == OWN_PARSER:
         return None
-    if abilities.lacks_parser(install, parser):
+    if install.lacks_parser(parser, "reasoning-parser", "reasoning/__init__.py"):
         return obstacle(f"vLLM {install.version} has no parser {parser}", _UPGRADE)
     if package := abilities.missing_package(install, parser):
         why = f"the parser {parser} needs the package {package}, which was not found"

@@ -68,7 +68,7 @@ def _with_users_parser(calling: ToolCalling, parser: str) -> LaunchExtras:
 
 def _choose(calling: ToolCalling, reasoning_parser: str | None) -> str:
     context, reasoning = calling.context, (reasoning_parser or "").removesuffix(BUDGETED)
-    if not _generates_text(calling):
+    if not calling.writes_text:
         raise _NoParser("this server writes no text")
     if reasoning == "hf":  # vLLM pairs it with no other.
         described = json_flag(
@@ -83,7 +83,7 @@ def _choose(calling: ToolCalling, reasoning_parser: str | None) -> str:
         raise _NoParser("the chat template writes calls in a format that no known parser reads")
     if calling.format and reasoning in calling.format.parsers and reasoning in KEEP_THEIR_NAME:
         parser = reasoning
-    if abilities.lacks_tool_parser(context.install, parser):
+    if context.install.lacks_parser(parser, PARSER, "tool_parsers/__init__.py"):
         raise _NoParser(f"vLLM {context.install.version} lacks the parser {parser}")
     if parser != reasoning and (package := abilities.missing_package(context.install, parser)):
         raise _NoParser(f"the parser {parser} needs the package {package}, which was not found")
@@ -105,14 +105,9 @@ def _must_match(parser: str, reasoning: str) -> bool:
     return bool(reasoning and KEEP_THEIR_NAME.difference({"minicpmv"}) & {parser, reasoning})
 
 
-def _generates_text(calling: ToolCalling) -> bool:
-    flags = calling.context.flags
-    return not (calling.setup.pools or flags.get("skip-tokenizer-init") or flags.get("tokens-only"))
-
-
 def _explain_absence(calling: ToolCalling, why: str) -> LaunchExtras:
     """Say why tools are off, but only for a model that could be expected to have them."""
-    if not _generates_text(calling):
+    if not calling.writes_text:
         return LaunchExtras()
     if calling.takes_tools:
         return LaunchExtras(notes=[f"Tool calls are off: {why}. To turn them on, {_NAME_ONE}."])

@@ -19,7 +19,7 @@ def styled(text: str, colour: str | None = None, *, bold: bool = False) -> str:
 
 
 def paragraph(text: str) -> str:
-    return "\n".join(_wrapped(text, shutil.get_terminal_size().columns))
+    return "\n".join(wrapped(text, shutil.get_terminal_size().columns))
 
 
 def rows(labelled: Iterable[tuple[str, str]], label_width: int = 0) -> str:
@@ -28,7 +28,7 @@ def rows(labelled: Iterable[tuple[str, str]], label_width: int = 0) -> str:
     indent = 2 * len(_GAP) + max([label_width, *(_length(label) for label, _ in pairs)])
     room = max(20, shutil.get_terminal_size().columns - indent)
     return "\n".join(
-        _padded(_GAP + label, indent) + ("\n" + " " * indent).join(_wrapped(text, room))
+        _padded(_GAP + label, indent) + ("\n" + " " * indent).join(wrapped(text, room))
         for label, text in pairs
     )
 
@@ -44,7 +44,7 @@ def table(headings: Sequence[str], body: Sequence[Sequence[str]]) -> str:
     )
 
 
-def _wrapped(text: str, room: int) -> list[str]:
+def wrapped(text: str, room: int) -> list[str]:
     return textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False)
 
 

@@ -93,7 +93,7 @@ def command(
     )
     plan = _plan(target, flags, assumed)
     if flags.keys() - FLAGS.by_name.keys():
-        _check_unknown(flags, plan.release, install())
+        _check_unknown(flags, plan.conditions.release, install())
 
     def render() -> None:
         plan_view.show(plan)

@@ -5,11 +5,10 @@ This does without Rich, which takes longer to import than a plan takes to make.
 
 import re
 import shutil
-import textwrap
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from modelctl.cli.layout import styled
+from modelctl.cli.layout import styled, wrapped
 from modelctl.cli.output import say
 from modelctl.memory.plan import Capacity, GpuBreakdown, Plan
 from modelctl.wording import counted, size
@@ -42,27 +41,27 @@ def show(plan: Plan, *, brief: bool = False) -> None:
     """Print the plan without its warnings, which the caller shows among its own."""
     if not brief:
         say(styled(plan.model, bold=True))
-        _paragraph(_basis(plan))
+        say(_wrapped(_basis(plan)))
     for alike in _grouped(plan.breakdowns):
         _show_gpus(plan, alike, brief=brief)
     if plan.capacity and plan.capacity.blocks:
-        if brief:
-            _paragraph(_capacity_line(plan.capacity))
-        else:
-            _show_capacity(plan.capacity)
+        say(_capacity_line(plan.capacity) if brief else _capacity_table(plan.capacity))
     if not brief:
         say("")
-    _show_verdict(plan)
-    _show_changes(plan)
+    lead = f"{plan.verdict.replace('-', ' ').capitalize()}."
+    coloured = styled(lead, VERDICT_COLOURS[plan.verdict], bold=True)
+    say(_wrapped(f"{lead} {plan.reason}").replace(lead, coloured, 1))
+    if plan.changes:
+        _show_changes(plan)
 
 
 def _basis(plan: Plan) -> str:
-    notes = [f"vLLM {'.'.join(map(str, plan.release))}"]
-    if plan.emulated:
+    notes = [f"vLLM {'.'.join(map(str, plan.conditions.release))}"]
+    if plan.conditions.emulated:
         notes.append("emulated")
     elif plan.capacity:
         notes.append(f"fraction {plan.capacity.gpu_memory_utilization:g}")
-        notes.append(f"{'warm' if plan.warm else 'cold'} compile cache")
+        notes.append(f"{'warm' if plan.conditions.warm else 'cold'} compile cache")
     if plan.weights_source:
         exact = plan.weights_source == "safetensors"
         notes.append(f"weights from {'the safetensors headers' if exact else 'the config alone'}")
@@ -81,7 +80,7 @@ def _grouped(breakdowns: tuple[GpuBreakdown, ...]) -> list[list[GpuBreakdown]]:
 def _show_gpus(plan: Plan, alike: list[GpuBreakdown], *, brief: bool) -> None:
     breakdown = alike[0]
     parts = [(segment, getattr(breakdown, segment.figure)) for segment in SEGMENTS]
-    if plan.emulated:
+    if plan.conditions.emulated:
         parts[1] = (SEGMENTS[1]._replace(label="Python and vLLM"), parts[1][1])
         del parts[3:5]
     if not brief:
@@ -99,7 +98,7 @@ def _show_gpus(plan: Plan, alike: list[GpuBreakdown], *, brief: bool) -> None:
 def _title(plan: Plan, alike: list[GpuBreakdown]) -> str:
     gpu, indices = alike[0].gpu, [breakdown.gpu.index for breakdown in alike]
     memory = size(gpu.total_bytes) + (" unified" if gpu.unified else "")
-    if plan.emulated:
+    if plan.conditions.emulated:
         title = f"{gpu.name}, {memory}"
     elif all(breakdown.gpu.uuid for breakdown in alike):
         title = f"GPU {', '.join(map(str, indices))}: {gpu.name}, {memory}"
@@ -128,7 +127,7 @@ def _show_legend(parts: list[tuple[BarSegment, int]]) -> None:
 
 def _capacity_line(capacity: Capacity) -> str:
     whole = capacity.requests_at[capacity.max_model_len]
-    return (
+    return _wrapped(
         f"The KV cache holds {_tokens(capacity)}: {counted(whole, 'request')} "
         f"at the full context of {capacity.max_model_len:,}."
     )
@@ -140,7 +139,7 @@ def _tokens(capacity: Capacity) -> str:
     return f"{capacity.kv_cache_tokens:,} tokens{between}"
 
 
-def _show_capacity(capacity: Capacity) -> None:
+def _capacity_table(capacity: Capacity) -> str:
     replicas = f", in each of {capacity.replicas} replicas" if capacity.replicas > 1 else ""
     fp8 = " in fp8" if capacity.kv_cache_dtype.startswith("fp8") else ""
     rows = {
@@ -151,45 +150,24 @@ def _show_capacity(capacity: Capacity) -> None:
         "Batch size": f"{counted(capacity.max_num_seqs, 'request')} in one step (--max-num-seqs)",
         "Concurrency": "requests that the cache holds at once, by their length",
     }
-    say("")
-    for label, text in rows.items():
-        _paragraph(text, lead=f"{label:<17}")
-    for context, requests in capacity.requests_at.items():
-        say(f"{'':17}{requests:>6,} of {context:,} tokens")
-
-
-def _show_verdict(plan: Plan) -> None:
-    lead = f"{plan.verdict.replace('-', ' ').capitalize()}."
-    lines = "\n".join(_wrapped(f"{lead} {plan.reason}"))
-    say(lines.replace(lead, styled(lead, VERDICT_COLOURS[plan.verdict], bold=True), 1))
+    lines = [_wrapped(text, lead=f"{label:<17}") for label, text in rows.items()]
+    lines += [f"{'':17}{count:>6,} of {n:,} tokens" for n, count in capacity.requests_at.items()]
+    return "\n".join(["", *lines])
 
 
 def _show_changes(plan: Plan) -> None:
-    if not plan.changes:
-        return
     say("")
     say(f"Any one of these would {'make it safer' if plan.verdict == 'tight' else 'make it fit'}:")
     for change in plan.changes:
         say(f"  {styled(change.words, 'cyan')}")  # On one line, to be pasted.
         outcome = f"{change.verdict.capitalize()}, with {change.kv_cache_tokens:,} tokens of cache."
-        _paragraph(f"{outcome} Cost: {change.cost}.", lead=" " * 6)
+        say(_wrapped(f"{outcome} Cost: {change.cost}.", lead=" " * 6))
 
 
-def _paragraph(text: str, lead: str = "") -> None:
-    say("\n".join(_wrapped(text, lead)))
-
-
-def _wrapped(text: str, lead: str = "") -> list[str]:
-    indent = " " * len(lead)
-    lines = textwrap.wrap(
-        re.sub(" (?=[KMG]iB)", NO_BREAK, text),
-        _width(),
-        initial_indent=lead,
-        subsequent_indent=indent,
-        break_on_hyphens=False,
-        break_long_words=False,
-    )
-    return [line.replace(NO_BREAK, " ") for line in lines]
+def _wrapped(text: str, lead: str = "") -> str:
+    """Wrap text under its own start, keeping each size with its unit."""
+    lines = wrapped(re.sub(" (?=[KMG]iB)", NO_BREAK, text), _width() - len(lead))
+    return lead + ("\n" + " " * len(lead)).join(lines).replace(NO_BREAK, " ")
 
 
 def _key(segment: BarSegment) -> str:

@@ -6,12 +6,12 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from modelctl.memory.allocation import Allocation
-from modelctl.memory.fields import FlagFields
 from modelctl.memory.fraction import allocate, free_fraction, system_reserve
 from modelctl.memory.gpus import ADA, AMPERE, HOPPER, Gpu, host
 from modelctl.memory.model.attention import Attention, LatentAttention
 from modelctl.memory.parallel import Indivisible, read_parallel
 from modelctl.memory.plan import FitVerdict, Suggestion
+from modelctl.memory.settings import FRACTION, MemorySettings
 from modelctl.memory.settings.features import LIMITS, accepts
 from modelctl.memory.units import GIB, MIB, round_up
 from modelctl.memory.verdict import fewest_blocks, judge, likely_fits
@@ -51,16 +51,16 @@ class AdviceSearch:
         self.flags = flags
         self.gpus = gpus
         self.is_reasoning = is_reasoning
-        self.rank = RANK[judge(start)[0]]
         self._tried = {"{}": start}
 
     def suggestions(self) -> tuple[Suggestion, ...]:
         """List the cheapest way that keeps the GPUs and the context, and then other ways."""
-        savings = _settings_savings(self.start, self.flags)
+        savings = list(filter(None, _settings_savings(self.start)))
         if cheapest := self._cheapest(savings):
             keeping = [cheapest, *(self._cheapest([saving]) for saving in savings)]
         else:
-            keeping = [self._cheapest([*savings, last]) for last in _weight_savings(self.start)]
+            on_weights = filter(None, _weight_savings(self.start))
+            keeping = [self._cheapest([*savings, last]) for last in on_weights]
             keeping.append(self._likely(_joined([saving[-1] for saving in savings])))
         shorter = self._shorter_context([]) or (
             None if cheapest else self._shorter_context(savings)
@@ -79,19 +79,17 @@ class AdviceSearch:
             def fits(option: FlagChange, index: int = index) -> bool:
                 return self._fits(_joined([*chosen[:index], option, *chosen[index + 1 :]]))
 
-            milder = savings[index][:-1]
             if fits(UNCHANGED):
                 chosen[index] = UNCHANGED
             else:
-                chosen[index] = savings[index][bisect_left(milder, True, key=fits)]
+                chosen[index] = savings[index][bisect_left(savings[index][:-1], True, key=fits)]
         return _joined(chosen)
 
     def _likely(self, option: FlagChange) -> FlagChange | None:
         """Accept a change that is only tight, since that beats a launch that does not fit."""
         allocation = self._with(option.flags)
-        return (
-            option if RANK[judge(allocation)[0]] > self.rank and likely_fits(allocation) else None
-        )
+        better = RANK[judge(allocation)[0]] > RANK[judge(self.start)[0]]
+        return option if better and likely_fits(allocation) else None
 
     def _fits(self, option: FlagChange) -> bool:
         with suppress(Indivisible):
@@ -104,9 +102,9 @@ class AdviceSearch:
 
     def _with(self, flags: dict[str, Any]) -> Allocation:
         if (key := str(flags)) not in self._tried:
-            start, changed = self.start, {**self.flags, **flags}
+            settings, changed = self.start.settings, {**self.flags, **flags}
             gpus = self.gpus[: max(1, read_parallel(changed).local_workers)]
-            self._tried[key], _ = allocate(start.facts, changed, gpus, start.settings.conditions)
+            self._tried[key], _ = allocate(settings.facts, changed, gpus, settings.conditions)
         return self._tried[key]
 
     def _more_gpus(self) -> Iterator[FlagChange]:
@@ -129,17 +127,15 @@ class AdviceSearch:
     def _shorter_context(self, savings: list[Saving]) -> FlagChange | None:
         """Find the longest context that fits, with only the savings that it needs."""
         base = self._with(_joined([saving[-1] for saving in savings]).flags)
-        limit = min(base.context, base.facts.model.context_limits.limit)
+        limit = min(base.context, base.settings.model.context_limits.limit)
         longest = base.layout.longest_context(base.blocks_with(-1), limit)
         context = longest if longest == limit else longest // 1024 * 1024
         if not min(SHORTEST_USEFUL_CONTEXT, limit) <= context < base.context:
             return None
-        shorter = FlagChange(
-            {"max-model-len": context}, f"prompt and output end at {context:,} tokens"
-        )
+        cost = f"prompt and output end at {context:,} tokens"
         if context < REASONING_CONTEXT and self.is_reasoning():
-            shorter = shorter._replace(cost=f"{shorter.cost}, which cuts long reasoning")
-        return self._cheapest([*savings, [shorter]])
+            cost += ", which cuts long reasoning"
+        return self._cheapest([*savings, [FlagChange({"max-model-len": context}, cost)]])
 
 
 def _joined(options: list[FlagChange]) -> FlagChange:
@@ -147,42 +143,51 @@ def _joined(options: list[FlagChange]) -> FlagChange:
     return FlagChange(flags, "; ".join(option.cost for option in options if option.cost))
 
 
-def _settings_savings(start: Allocation, flags: Mapping[str, Any]) -> list[Saving]:
-    """List the savings that leave the weights as they are, the cheapest first."""
-    savings = (
-        _lower_fraction(start),
-        _resized_pool(start),
-        _fewer_sequences(start),
-        _smaller_batch(start, flags),
-        _fewer_media(start, flags),
-        _fp8_cache(start),
-        _eager(start),
-        _no_prefix_cache(start),
-        _higher_fraction(start),
-    )
-    return [saving for saving in savings if saving]
-
-
-def _weight_savings(start: Allocation) -> list[Saving]:
-    """List the savings on weights, which cost the most and cannot be combined."""
-    if start.settings.emulated:
-        return []
-    return [saving for saving in (_quantized(start), _offloaded(start)) if saving]
-
-
-def _lower_fraction(start: Allocation) -> Saving:
-    fraction = free_fraction([worker.gpu for worker in start.workers])
+def _settings_savings(start: Allocation) -> Iterator[Saving]:
+    """Yield the savings that leave the weights as they are, the cheapest first."""
     settings = start.settings
-    if fraction >= settings.fraction or settings.extensible or settings.emulated:
-        return []
-    if all(worker.requested <= worker.free for worker in start.workers):
-        return []
-    return [FlagChange({"gpu-memory-utilization": fraction}, "only the memory that is free")]
+    free = free_fraction([worker.gpu for worker in start.workers])
+    refused = any(worker.requested > worker.free for worker in start.workers)
+    if refused and free < settings.fraction and not (settings.extensible or settings.emulated):
+        yield [FlagChange({FRACTION: free}, "only the memory that is free")]
+    if settings.pool_bytes:
+        yield _resized_pool(start)
+    yield [
+        FlagChange({"max-num-seqs": count}, f"at most {count} requests run at once")
+        for count in (512, 256, 128, 64, 32, 16, 8)
+        if count < settings.batch.sequences
+    ]
+    chunked = settings.flags.switch("enable-chunked-prefill", default=True)
+    if chunked and not settings.model.whole_images:
+        yield _smaller_batch(start)
+    yield _fewer_media(settings)
+    if settings.cache_format.kv_bytes == 2 and not settings.emulated and _reads_fp8_cache(settings):
+        cost = "keys and values in 8 bits, which can lose a little accuracy"
+        yield [FlagChange({"kv-cache-dtype": "fp8"}, cost)]
+    if settings.compiles:
+        cost = "no compilation or CUDA graphs, so slower decoding"
+        yield [FlagChange({"enforce-eager": True}, cost)]
+    if start.layout.recurrent and settings.prefix_caching:  # A hybrid saves states for it.
+        cost = "a repeated prompt is read again each time"
+        yield [FlagChange({"enable-prefix-caching": False}, cost)]
+    if not settings.pool_is_fixed:
+        yield _higher_fraction(start)
+
+
+def _weight_savings(start: Allocation) -> Iterator[Saving]:
+    """Yield the savings on weights, which cost the most and cannot be combined."""
+    settings, method = start.settings, start.settings.rules.fp8_at_load
+    if settings.emulated:
+        return
+    supported = method and settings.float_bytes == 2 and settings.gpu.is_at_least(AMPERE)
+    if supported and not settings.quantization.method:
+        cost = "weights in 8 bits, which can lose a little accuracy"
+        yield [FlagChange({"quantization": method}, cost)]
+    if settings.can_offload and not settings.gpu.unified:
+        yield _offloaded(start)
 
 
 def _resized_pool(start: Allocation) -> Saving:
-    if not start.settings.pool_bytes:
-        return []
     room = min(w.physical_room - w.error.below - system_reserve(w.gpu) for w in start.workers)
     room, least = room // MIB * MIB, fewest_blocks(start) * max(start.layout.block_bytes)
     sizes = {room: "all there is room for"} if room > least else {}
@@ -193,18 +198,8 @@ def _resized_pool(start: Allocation) -> Saving:
     ]
 
 
-def _fewer_sequences(start: Allocation) -> Saving:
-    return [
-        FlagChange({"max-num-seqs": count}, f"at most {count} requests run at once")
-        for count in (512, 256, 128, 64, 32, 16, 8)
-        if count < start.settings.batch.sequences
-    ]
-
-
-def _smaller_batch(start: Allocation, flags: Mapping[str, Any]) -> Saving:
+def _smaller_batch(start: Allocation) -> Saving:
     """Offer batches that still hold a token of each sequence and a hybrid's block."""
-    if start.facts.model.whole_images or flags.get("enable-chunked-prefill") is False:
-        return []
     batch, drafted = start.settings.batch, start.settings.speculation.tokens
     least = max(batch.sequences * (1 + drafted), 2 * start.layout.block_size)
     return [
@@ -214,86 +209,47 @@ def _smaller_batch(start: Allocation, flags: Mapping[str, Any]) -> Saving:
     ]
 
 
-def _fewer_media(start: Allocation, flags: Mapping[str, Any]) -> Saving:
-    settings, given, saving = start.settings, FlagFields(flags), []
-    if settings.vision and settings.vision.video_steps and accepts(given, "video"):
-        saving.append(
-            FlagChange({LIMITS: {**given.section(LIMITS).values, "video": 0}}, "no video")
-        )
+def _fewer_media(settings: MemorySettings) -> Saving:
+    saving = []
+    if settings.vision and settings.vision.video_steps and accepts(settings.flags, "video"):
+        limits = {**settings.flags.section(LIMITS).values, "video": 0}
+        saving.append(FlagChange({LIMITS: limits}, "no video"))
     if (settings.vision or settings.audio) and settings.rules.text_only_flag:
         saving.append(FlagChange({"language-model-only": True}, "no images, video or audio"))
     return saving
 
 
-def _fp8_cache(start: Allocation) -> Saving:
-    settings = start.settings
-    if settings.cache_format.kv_bytes != 2 or settings.emulated or not _reads_fp8_cache(start):
-        return []
-    cost = "keys and values in 8 bits, which can lose a little accuracy"
-    return [FlagChange({"kv-cache-dtype": "fp8"}, cost)]
-
-
-def _reads_fp8_cache(start: Allocation) -> bool:
+def _reads_fp8_cache(settings: MemorySettings) -> bool:
     """Whether a kernel can read an fp8 cache.
 
     Before Ada only FlashInfer can, and it takes no sinks, wide heads or image masks.
     """
-    model, backend = start.facts.model, start.settings.attention_backend
+    model, backend = settings.model, settings.attention_backend
     if backend.startswith("FLASH_ATTN"):
-        return start.settings.gpu.capability == HOPPER
+        return settings.gpu.capability == HOPPER
     parts = model.distinct_parts()
     wide = any(isinstance(p, Attention) and p.head_size > WIDEST_FLASHINFER_HEAD for p in parts)
     unusual = wide or model.attention_sinks or model.image_masks or model.has(LatentAttention)
     on_flashinfer = not unusual and backend in ("", "FLASHINFER")
-    return start.settings.gpu.is_at_least(AMPERE if on_flashinfer else ADA)
-
-
-def _eager(start: Allocation) -> Saving:
-    cost = "no compilation or CUDA graphs, so slower decoding"
-    return [FlagChange({"enforce-eager": True}, cost)] if start.settings.compiles else []
-
-
-def _no_prefix_cache(start: Allocation) -> Saving:
-    """Offer to turn prefix caching off for a hybrid, which saves states for it."""
-    if not (start.layout.recurrent and start.settings.prefix_caching):
-        return []
-    return [
-        FlagChange({"enable-prefix-caching": False}, "a repeated prompt is read again each time")
-    ]
+    return settings.gpu.is_at_least(AMPERE if on_flashinfer else ADA)
 
 
 def _higher_fraction(start: Allocation) -> Saving:
     settings = start.settings
-    if settings.pool_is_fixed:
-        return []
     uncounted = [0 if settings.counts_graphs else w.overhead.graphs for w in start.workers]
     gpus = [w.gpu._replace(free_bytes=w.gpu.free_bytes - max(uncounted)) for w in start.workers]
     cost = "less headroom for warm-up peaks and other programs"
     return [
-        FlagChange({"gpu-memory-utilization": (percent + 1) / 100}, cost)
+        FlagChange({FRACTION: (percent + 1) / 100}, cost)
         for percent in range(round(100 * settings.fraction), round(100 * free_fraction(gpus)))
     ]
 
 
-def _quantized(start: Allocation) -> Saving:
-    method = start.settings.rules.fp8_at_load
-    supported = (
-        method and start.settings.float_bytes == 2 and start.settings.gpu.is_at_least(AMPERE)
-    )
-    if start.settings.quantization.method or not supported:
-        return []
-    return [
-        FlagChange({"quantization": method}, "weights in 8 bits, which can lose a little accuracy")
-    ]
-
-
 def _offloaded(start: Allocation) -> Saving:
-    settings, gpu = start.settings, start.settings.gpu
-    if not settings.can_offload or gpu.unified:
-        return []
+    settings = start.settings
     already, workers = settings.offloaded_bytes // GIB, settings.parallel.local_workers
     most = already + min(worker.weights for worker in start.workers) // GIB
-    if gpu.uuid:  # The card is this machine's, and so is the RAM.
+    if settings.gpu.uuid:  # The card is this machine's, and so is the RAM.
         most = min(most, host().free_bytes // max(1, workers) // GIB)
     return [
         FlagChange(

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from math import ceil
 from typing import Any, NamedTuple
 
+from modelctl.memory import uncertainty
 from modelctl.memory.facts import ModelFacts
 from modelctl.memory.gpus import Gpu
 from modelctl.memory.kv_cache import CacheLayout
@@ -11,13 +12,7 @@ from modelctl.memory.overhead import Overhead, stage_overhead
 from modelctl.memory.plan import Capacity, GpuBreakdown
 from modelctl.memory.settings import MemorySettings
 from modelctl.memory.settings.conditions import Conditions
-from modelctl.memory.uncertainty import (
-    Correction,
-    ErrorRange,
-    as_measured,
-    estimated_error,
-    find_correction,
-)
+from modelctl.memory.uncertainty import Correction, ErrorRange
 from modelctl.memory.units import GIB, MIB
 from modelctl.memory.weights import stage_weights
 
@@ -36,7 +31,7 @@ class WorkerMemory(NamedTuple):
     """The overhead that counts against the fraction."""
     requested: int
     block_bytes: int
-    error: ErrorRange = ErrorRange(0, 0)
+    error: ErrorRange
 
     @property
     def free(self) -> int:
@@ -50,9 +45,11 @@ class WorkerMemory(NamedTuple):
         return self.free - self.weights - overhead.peak - overhead.buffers - overhead.graphs
 
     def corrected(self, correction: Correction) -> "WorkerMemory":
+        buffers = max(self.overhead.buffers + correction.overhead, -self.overhead.peak)
+        graphs = self.overhead.graphs + self.overhead.buffers + correction.overhead - buffers
         return self._replace(
             weights=self.weights + correction.weights,
-            overhead=correction.applied_to(self.overhead),
+            overhead=self.overhead._replace(buffers=buffers, graphs=max(0, graphs)),
             counted=self.counted + correction.overhead,
             error=correction.error or self.error,
         )
@@ -64,19 +61,18 @@ class Allocation:
     def __init__(
         self, facts: ModelFacts, flags: Mapping[str, Any], gpus: list[Gpu], conditions: Conditions
     ) -> None:
-        self.facts = facts
         self.settings = settings = MemorySettings(facts, flags, gpus[0], conditions)
         stages = settings.parallel.stages(len(facts.model.layers))
-        weights = [stage_weights(facts, settings, stage) for stage in stages]
-        self.layout = CacheLayout(facts.model, settings, stages)
+        weights = [stage_weights(settings, stage) for stage in stages]
+        self.layout = CacheLayout(settings, stages)
         self.workers = []
         for rank in range(settings.parallel.workers):
             stage, gpu = settings.parallel.stage_of(rank), gpus[rank % len(gpus)]
             gpu = gpu if rank < len(gpus) else gpu._replace(index=rank, uuid="")
             self.workers.append(self._worker(gpu, stage, stages[stage], weights[stage]))
         first = self.workers[0]
-        self.estimate = as_measured(facts, settings, first.weights, first.counted)
-        self.correction = find_correction(facts, settings, self.estimate)
+        self.estimate = uncertainty.as_measured(settings, first.weights, first.counted)
+        self.correction = uncertainty.find_correction(settings, self.estimate)
         if self.correction:
             self.workers = [worker.corrected(self.correction) for worker in self.workers]
         self.blocks = self.blocks_with(0)
@@ -89,8 +85,10 @@ class Allocation:
         settings = self.settings
         if settings.pool_blocks:
             return settings.pool_blocks * worker.block_bytes
-        if settings.emulated:
-            return min(settings.pool_bytes or self._emulated_pool(worker), worker.free // 2)
+        if settings.emulated:  # It holds one request, as if every layer cached all of it.
+            blocks = sum(settings.context // page.tokens + 2 for page in self.layout.groups)
+            usual = max(blocks * worker.block_bytes, EMULATOR_SMALLEST_CACHE)
+            return min(settings.pool_bytes or usual, worker.free // 2)
         if settings.pool_bytes:
             return settings.pool_bytes
         room = worker.requested - worker.weights - worker.counted
@@ -118,7 +116,7 @@ class Allocation:
         settings, layout = self.settings, self.layout
         concurrency = self.blocks / layout.request_blocks(self.context)
         lengths = [*[n for n in SHOWN_CONTEXTS if n < self.context][-4:], self.context]
-        limit = max(self.facts.model.context_limits.limit, self.context)
+        limit = max(settings.model.context_limits.limit, self.context)
         return Capacity(
             kv_cache_tokens=self.tokens_in(self.blocks),
             max_concurrency=concurrency,
@@ -170,14 +168,9 @@ class Allocation:
 
     def _worker(self, gpu: Gpu, stage: int, layers: range, weights: int) -> WorkerMemory:
         settings = self.settings
-        overhead = stage_overhead(self.facts.model, settings, layers, gpu)
+        overhead = stage_overhead(settings, layers, gpu)
         counted = overhead.peak + overhead.buffers + overhead.graphs * settings.counts_graphs
         requested = ceil(gpu.total_bytes * settings.fraction)
         block_bytes = self.layout.block_bytes[stage]
-        error = estimated_error(self.facts, settings, weights, overhead)
+        error = uncertainty.estimated_error(settings, weights, overhead)
         return WorkerMemory(gpu, stage, weights, overhead, counted, requested, block_bytes, error)
-
-    def _emulated_pool(self, worker: WorkerMemory) -> int:
-        """Size the emulator's cache: one request, as if every layer cached all of it."""
-        blocks = sum(self.settings.context // page.tokens + 2 for page in self.layout.groups)
-        return max(blocks * worker.block_bytes, EMULATOR_SMALLEST_CACHE)

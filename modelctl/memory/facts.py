@@ -4,8 +4,9 @@ import json
 import re
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from modelctl.checkpoint import BadCheckpoint, Checkpoint
@@ -46,6 +47,19 @@ class HeaderSizes:
     def __init__(self) -> None:
         self.floats: Counter[str] = Counter()
         self.other_bytes: Counter[str] = Counter()
+
+    def add(self, header: bytes, layer_count: int) -> None:
+        for name, entry in json.loads(header).items():
+            if name == "__metadata__":
+                continue
+            start, end = entry["data_offsets"]
+            if not 0 <= start <= end < 2**48:
+                raise ValueError(name)
+            section, width = _section(name, layer_count), FLOAT_WIDTHS.get(entry["dtype"])
+            if width and "scale" not in name:
+                self.floats[section] += int(end - start) // width
+            else:
+                self.other_bytes[section] += int(end - start)
 
     def bytes_in(self, section: str, float_bytes: int) -> int:
         return self.floats[section] * float_bytes + self.other_bytes[section]
@@ -178,14 +192,16 @@ def _read_headers(checkpoint: Checkpoint, layer_count: int) -> HeaderSizes | Non
         return None
     from concurrent.futures import ThreadPoolExecutor
 
-    with ThreadPoolExecutor(8) as pool:  # On the Hub, each is a round trip.
-        sums = list(pool.map(lambda shard: _summed(checkpoint, shard, layer_count), shards))
     total = HeaderSizes()
-    for stored in sums:
-        if stored is None:
-            return None
-        total.floats += stored.floats
-        total.other_bytes += stored.other_bytes
+    with ThreadPoolExecutor(8) as pool:  # On the Hub, each is a round trip.
+        headers = pool.map(partial(_header, checkpoint), shards)
+        for shard, header in zip(shards, headers, strict=True):
+            if header is None:
+                return None
+            try:
+                total.add(header, layer_count)
+            except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+                raise _corrupt(checkpoint, shard, "is not a table of tensors") from None
     return total if total.bytes_in("layers.0", 1) else None
 
 
@@ -202,23 +218,6 @@ def _shards(checkpoint: Checkpoint) -> list[str]:
     return sorted(set(map(str, index.values()))) if isinstance(index, dict) else []
 
 
-def _summed(checkpoint: Checkpoint, shard: str, layer_count: int) -> HeaderSizes | None:
-    header = _header(checkpoint, shard)
-    if header is None:
-        return None
-    stored = HeaderSizes()
-    try:
-        for name, dtype, length in _tensors(header):
-            section = _section(name, layer_count)
-            if dtype in FLOAT_WIDTHS and "scale" not in name:
-                stored.floats[section] += length // FLOAT_WIDTHS[dtype]
-            else:
-                stored.other_bytes[section] += length
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-        raise _corrupt(checkpoint, shard, "is not a table of tensors") from None
-    return stored
-
-
 def _header(checkpoint: Checkpoint, shard: str) -> bytes | None:
     start = checkpoint.source.read(shard, 8)
     if start is None or start == b"version ":  # A Git LFS pointer: cloned without its weights.
@@ -231,15 +230,6 @@ def _header(checkpoint: Checkpoint, shard: str) -> bytes | None:
     if len(content) < 8 + length:
         raise _corrupt(checkpoint, shard, "is cut short")
     return content[8:]
-
-
-def _tensors(header: bytes) -> Iterator[tuple[str, str, int]]:
-    for name, entry in json.loads(header).items():
-        if name != "__metadata__":
-            start, end = entry["data_offsets"]
-            if not 0 <= start <= end < 2**48:
-                raise ValueError(name)
-            yield name, entry["dtype"], int(end - start)
 
 
 def _section(name: str, layer_count: int) -> str:

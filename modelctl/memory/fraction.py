@@ -9,7 +9,7 @@ from modelctl.memory.facts import ModelFacts
 from modelctl.memory.gpus import Gpu
 from modelctl.memory.overhead import context_bytes
 from modelctl.memory.releases import rules_of
-from modelctl.memory.settings import FRACTION, read_fraction
+from modelctl.memory.settings import FRACTION
 from modelctl.memory.settings.conditions import Conditions
 from modelctl.memory.units import GIB
 from modelctl.memory.verdict import fewest_blocks
@@ -25,7 +25,7 @@ def allocate(
     limit = free_limit(flags, gpus, conditions)
     allocation = Allocation(facts, {**flags, **limit}, gpus, conditions)
     settings = allocation.settings
-    if settings.emulated or settings.unknown_reason or read_fraction(flags):
+    if settings.emulated or settings.unknown_reason or flags.get(FRACTION):
         return allocation, limit
     if settings.pool_is_fixed and (limit or conditions.on_demand):
         limit = {FRACTION: min(1.0, _fraction_holding(allocation, allocation.blocks))}

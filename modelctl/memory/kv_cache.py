@@ -5,9 +5,8 @@ pool of blocks, and a block is as large as the widest group needs.
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Hashable
+from collections import Counter
 from math import lcm
-from typing import NamedTuple
 
 from modelctl.memory.fields import Unsizable
 from modelctl.memory.model import ModelShape
@@ -23,41 +22,23 @@ MAMBA_CHUNK = 128
 FP8_WINDOW_BLOCK = 32  # An NVFP4 page must hold the kernel's smallest block, 16 tokens, in fp8.
 
 
-class LayerPage(NamedTuple):
-    """One layer's part of a block."""
-
-    kind: str
-    window: int
-    tokens: int
-    size: int
-    stage: int
-    drafts: bool = False
-
-
-Group = list[LayerPage]
-
-
-class PlacedCache(NamedTuple):
-    """One layer's cache, with the pipeline stage that holds it."""
-
-    stage: int
-    cache: LayerCache
-    drafts: bool
+Group = list[LayerCache]
+"""Layers that share a block table, each with its page: its part of a block."""
 
 
 class CacheLayout:
     """The groups and the block size of one launch's cache."""
 
-    def __init__(self, model: ModelShape, settings: MemorySettings, stages: list[range]) -> None:
+    def __init__(self, settings: MemorySettings, stages: list[range]) -> None:
         self.settings = settings
-        caches = _caches(model, settings, stages)
-        self.recurrent = any(placed.cache.kind == "state" for placed in caches)
-        self.checkpoints = settings.prefix_caching and _saves_mid_prompt(model, settings)
-        own = [cache for _, cache, drafts in caches if settings.rules.aligns_to_draft or not drafts]
+        model, caches = settings.model, _caches(settings, stages)
+        self.recurrent = any(cache.kind == "state" for cache in caches)
+        self.checkpoints = settings.prefix_caching and _saves_mid_prompt(settings)
+        own = [cache for cache in caches if settings.rules.aligns_to_draft or not cache.drafts]
         self.block_size = self._aligned_block_size(model, own)
         pages = _pages(caches, self.block_size)
         if settings.cache_format.fp8_windows:
-            pages = _with_fp8_windows(pages, model, settings, self.block_size)
+            pages = _with_fp8_windows(pages, settings, self.block_size)
         packed = model.has(CompressedAttention)
         groups = _packed_groups(pages) if packed else _even_groups(pages, settings.rules)
         self.groups = [group[0] for group in groups]
@@ -85,7 +66,7 @@ class CacheLayout:
         """Find the longest request that these blocks hold, given that vLLM keeps one back."""
         return bisect_right(range(1, limit + 1), blocks - 1, key=self.checked_blocks)
 
-    def _group_blocks(self, group: LayerPage, context: int) -> int:
+    def _group_blocks(self, group: LayerCache, context: int) -> int:
         settings = self.settings
         reach = group.window + settings.tokens_in_flight
         match group.kind:
@@ -117,9 +98,9 @@ class CacheLayout:
         return round_up(ceil_div(state, _widest_token(caches)), step)
 
 
-def _saves_mid_prompt(model: ModelShape, settings: MemorySettings) -> bool:
+def _saves_mid_prompt(settings: MemorySettings) -> bool:
     """Whether the recurrent layers' kernels can save a state part-way through a prompt."""
-    rules = settings.rules
+    model, rules = settings.model, settings.rules
     if model.has(Mamba2):
         return rules.mamba_checkpoints
     on_flashinfer = model.has(GatedDelta) and settings.gpu.is_large
@@ -127,39 +108,40 @@ def _saves_mid_prompt(model: ModelShape, settings: MemorySettings) -> bool:
     return saves and not settings.emulated
 
 
-def _caches(model: ModelShape, settings: MemorySettings, stages: list[range]) -> list[PlacedCache]:
+def _caches(settings: MemorySettings, stages: list[range]) -> list[LayerCache]:
     sharding, form = settings.sharding, settings.cache_format
     plain = form._replace(kv_bytes=settings.float_bytes, packing=None)
     caches = [
-        PlacedCache(stage, cache, drafts=False)
+        cache._replace(stage=stage)
         for stage, held in enumerate(stages)
         for index in held
-        for part in model.layers[index]
+        for part in settings.model.layers[index]
         for cache in part.caches(sharding, plain if index in settings.unquantized_layers else form)
     ]
     caches += [
-        PlacedCache(len(stages) - 1, cache, drafts=True)
+        cache._replace(stage=len(stages) - 1, drafts=True)
         for layer in settings.speculation.layers
         for part in layer
         for cache in part.caches(sharding, form)
     ]
-    kinds = {placed.cache.kind for placed in caches}
+    kinds = {cache.kind for cache in caches}
     if kinds <= {"state"}:
         raise Unsizable("It has no attention layers, and modelctl sizes a cache by them.")
     if settings.hybrid_manager_off and "full" in kinds:
-        return [placed._replace(cache=_without_window(placed.cache)) for placed in caches]
+        return [
+            cache._replace(kind="full", window=0) if cache.window and not cache.tokens else cache
+            for cache in caches
+        ]
     return caches
 
 
-def _with_fp8_windows(
-    pages: list[LayerPage], model: ModelShape, settings: MemorySettings, block_size: int
-) -> list[LayerPage]:
+def _with_fp8_windows(pages: Group, settings: MemorySettings, block_size: int) -> Group:
     """Refill the sliding layers' pages in fp8, with the largest FlashInfer block that fits in one.
 
     vLLM sizes those pages as if the layers were packed like the rest, at the widest head size.
     """
-    parts = [p for p in model.distinct_parts() if isinstance(p, Attention)]
-    sliding = next((part for part in parts if part.layer_type == "sliding_attention"), None)
+    parts = [p for p in settings.model.distinct_parts() if isinstance(p, Attention)]
+    sliding = next((part for part in parts if part.slides), None)
     drafted = any(page.drafts and page.kind == "sliding" for page in pages)
     if sliding is None and not drafted:
         return pages
@@ -183,42 +165,34 @@ def _with_fp8_windows(
     ]
 
 
-def _without_window(cache: LayerCache) -> LayerCache:
-    return cache._replace(kind="full", window=0) if cache.window and not cache.tokens else cache
-
-
 def _widest_token(caches: list[LayerCache]) -> int:
     return max(cache.size for cache in caches if cache.kind != "state")
 
 
-def _pages(caches: list[PlacedCache], block_size: int) -> list[LayerPage]:
+def _pages(caches: list[LayerCache], block_size: int) -> list[LayerCache]:
     """Give every layer a page of one size: narrow layers take more tokens, or are padded."""
-    alike = len({(cache.kind, cache.window) for _, cache, _ in caches}) == 1
-    widest = _widest_token([placed.cache for placed in caches])
-    pages = []
-    for stage, cache, drafts in caches:
-        tokens, size = cache.tokens, cache.size
-        if not tokens:
-            width = size if alike else widest
-            stretches = cache.kind not in ("state", "ring") and width % size == 0
-            tokens = block_size * (width // size if stretches else 1)
-            size = block_size * width + tokens * cache.index_size
-        pages.append(LayerPage(cache.kind, cache.window, tokens, size, stage, drafts))
-    return pages
+    alike = len({(cache.kind, cache.window) for cache in caches}) == 1
+    widest = _widest_token(caches)
+
+    def page(cache: LayerCache) -> LayerCache:
+        width = cache.size if alike else widest
+        stretches = cache.kind not in ("state", "ring") and width % cache.size == 0
+        tokens = block_size * (width // cache.size if stretches else 1)
+        return cache._replace(tokens=tokens, size=block_size * width + tokens * cache.index_size)
+
+    return [cache if cache.tokens else page(cache) for cache in caches]
 
 
-def _even_groups(pages: list[LayerPage], rules: ReleaseRules) -> list[Group]:
+def _even_groups(pages: list[LayerCache], rules: ReleaseRules) -> list[Group]:
     """Group equal pages by the count of the rarest kind, or the commonest if all are close."""
     buckets = _buckets(pages)
-    counts = [len(bucket) for bucket in buckets]
-    if rules.aligns_to_draft:
-        sizing = [b for b in buckets if not all(p.drafts and p.kind == "sliding" for p in b)]
-        counts = [len(bucket) for bucket in sizing]
+    sizing = [b for b in buckets if not all(p.drafts and p.kind == "sliding" for p in b)]
+    counts = list(map(len, sizing if rules.aligns_to_draft else buckets))
     group_size = max(counts) if max(counts) < 1.5 * min(counts) else min(counts)
     return [group for bucket in buckets for group in _dealt(bucket, len(bucket), group_size)]
 
 
-def _packed_groups(pages: list[LayerPage]) -> list[Group]:
+def _packed_groups(pages: list[LayerCache]) -> list[Group]:
     """Group pages of many sizes. The full-length ones stay together and size the rest."""
     buckets = _buckets(pages)
     counts = [_repeats(bucket) for bucket in buckets]
@@ -238,19 +212,15 @@ def _packed_bound(groups: list[Group]) -> int:
     return sum(sizes) * max(map(_repeats, groups))
 
 
-def _buckets(pages: list[LayerPage]) -> list[Group]:
-    return _partition(pages, lambda page: (page.kind, page.window, page.tokens))
+def _buckets(pages: list[LayerCache]) -> list[Group]:
+    alike: dict[tuple[str, int, int], Group] = {}
+    for page in pages:
+        alike.setdefault((page.kind, page.window, page.tokens), []).append(page)
+    return list(alike.values())
 
 
 def _repeats(group: Group) -> int:
-    return max(map(len, _partition(group, lambda page: page.size)))
-
-
-def _partition(pages: list[LayerPage], key: Callable[[LayerPage], Hashable]) -> list[Group]:
-    alike: dict[Hashable, Group] = {}
-    for page in pages:
-        alike.setdefault(key(page), []).append(page)
-    return list(alike.values())
+    return max(Counter(page.size for page in group).values())
 
 
 def _dealt(bucket: Group, count: int, group_size: int) -> list[Group]:

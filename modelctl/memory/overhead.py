@@ -8,7 +8,6 @@ workspace, which grows to the largest need. `FittedSizes` has the few sizes that
 from typing import NamedTuple
 
 from modelctl.memory.gpus import Gpu
-from modelctl.memory.model import ModelShape
 from modelctl.memory.model.attention import LatentAttention
 from modelctl.memory.model.feedforward import Experts
 from modelctl.memory.model.parts import LayerPart
@@ -39,17 +38,16 @@ class Overhead(NamedTuple):
     """How much higher the peak is when the model is compiled, as it is in a cold start."""
 
 
-def stage_overhead(model: ModelShape, settings: MemorySettings, stage: range, gpu: Gpu) -> Overhead:
+def stage_overhead(settings: MemorySettings, stage: range, gpu: Gpu) -> Overhead:
     """Estimate the overhead on a GPU that holds the layers in `stage`."""
     if settings.emulated:
         return Overhead(peak=0, buffers=0, graphs=0, context=EMULATOR_BYTES)
-    parts = model.distinct_parts(stage)
-    peak = _running_peak(model, settings, stage, parts)
-    compiling = max(0, _compile_peak(model, settings, stage) - peak)
+    peak = _running_peak(settings, stage)
+    compiling = max(0, _compile_peak(settings, stage) - peak)
     return Overhead(
         peak=peak if settings.conditions.warm else peak + compiling,
-        buffers=_buffers(model, settings, stage, parts, gpu),
-        graphs=_graphs(model, settings, stage, parts),
+        buffers=_buffers(settings, stage, gpu),
+        graphs=_graphs(settings, stage),
         context=context_bytes(gpu, settings.parallel.workers),
         compiling=compiling,
     )
@@ -62,10 +60,9 @@ def context_bytes(gpu: Gpu, workers: int) -> int:
     return own + (COMMUNICATOR_BYTES if gpu.has_nvswitch else 150 * MIB)
 
 
-def _buffers(
-    model: ModelShape, settings: MemorySettings, stage: range, parts: list[LayerPart], gpu: Gpu
-) -> int:
-    fitted, rules = settings.conditions.fitted, settings.rules
+def _buffers(settings: MemorySettings, stage: range, gpu: Gpu) -> int:
+    model, fitted, rules = settings.model, settings.conditions.fitted, settings.rules
+    parts = model.distinct_parts(stage)
     grown = _running_workspace(settings, parts) - loaded_workspace(settings, parts)
     total = fitted.libraries + max(0, grown)
     if gpu.is_large:
@@ -92,77 +89,73 @@ def _attends_with_flashinfer(settings: MemorySettings) -> bool:
     return major == 10 or (major != 9 and settings.cache_dtype in ("fp8", "fp8_e4m3", "fp8_e5m2"))
 
 
-def _graphs(
-    model: ModelShape, settings: MemorySettings, stage: range, parts: list[LayerPart]
-) -> int:
+def _graphs(settings: MemorySettings, stage: range) -> int:
     """Size the CUDA graphs, which grow with their kernels and share one pool of tensors."""
-    graphs, fitted = settings.graphs, settings.conditions.fitted
+    model, graphs, fitted = settings.model, settings.graphs, settings.conditions.fitted
     if not graphs.sizes:
         return 0
     layers = (model.layers[index] for index in stage)
     layer_count = sum(2 if any(isinstance(p, Experts) for p in layer) else 1 for layer in layers)
     if settings.lora_slots:  # Each is recorded again, with two more kernels for each projection.
         layer_count *= 1 + 3
-    widest = max((part.activations(settings.sharding) for part in parts), default=0)
+    widest = max((p.activations(settings.sharding) for p in model.distinct_parts(stage)), default=0)
     pool = graphs.largest * (widest + 3 * model.hidden) * settings.float_bytes
     layer = fitted.large_card_graph_layer if settings.gpu.is_large else fitted.graph_layer
     layer = settings.rules.graph_layer_kib * 1024 or layer
     return fitted.first_graph + graphs.recorded * layer_count * layer + pool
 
 
-def _running_peak(
-    model: ModelShape, settings: MemorySettings, stage: range, parts: list[LayerPart]
-) -> int:
-    sharding, tokens, float_bytes = settings.sharding, settings.batch.tokens, settings.float_bytes
+def _running_peak(settings: MemorySettings, stage: range) -> int:
+    model, tokens, float_bytes = settings.model, settings.batch.tokens, settings.float_bytes
     hidden_states = tokens * model.hidden * float_bytes
-    widest = max((_part_peak(part, model, settings) for part in parts), default=0)
+    widest = max((_part_peak(part, settings) for part in model.distinct_parts(stage)), default=0)
     steps = [forward := widest + 3 * hidden_states]
     if stage.stop == len(model.layers):
-        steps.append(_sampler(model, settings) + hidden_states)
+        steps.append(_sampler(settings) + hidden_states)
         if settings.extensible and settings.gives_logprobs:  # Warm-up asks for a prompt's logprobs.
-            steps.append(forward + _logits(model, settings, min(tokens, PROMPT_LOGITS_ROWS)))
-    encoder = 0
-    if settings.vision and settings.profiles_vision and stage.start == 0:
-        encoder = settings.vision.activations(sharding, tokens) * float_bytes
-    return max(encoder, max(steps) + _encoded(model, settings, stage))
+            steps.append(forward + _logits(settings, min(tokens, PROMPT_LOGITS_ROWS)))
+    encoding, encoded = _vision(settings, stage)
+    return max(encoding, max(steps) + encoded)
 
 
-def _compile_peak(model: ModelShape, settings: MemorySettings, stage: range) -> int:
+def _compile_peak(settings: MemorySettings, stage: range) -> int:
     """Size a compile's peak. Tuning a kernel copies its inputs, the embedding above all."""
     if not (settings.compiles and settings.counts_compile_peak) or stage.start:
         return 0
-    rows = model.vocabulary // settings.sharding.tensor + 2 * settings.batch.tokens
-    return rows * model.hidden * settings.float_bytes + _encoded(model, settings, stage)
+    rows = settings.model.vocabulary // settings.sharding.tensor + 2 * settings.batch.tokens
+    _, encoded = _vision(settings, stage)
+    return rows * settings.model.hidden * settings.float_bytes + encoded
 
 
-def _part_peak(part: LayerPart, model: ModelShape, settings: MemorySettings) -> int:
+def _part_peak(part: LayerPart, settings: MemorySettings) -> int:
     values = settings.batch.tokens * part.activations(settings.sharding)
     if isinstance(part, LatentAttention):  # It expands a stretch of the cache to attend to it.
         rows = max(8 * settings.context, 4 * settings.batch.sequences * settings.block_size)
         values += min(rows, LATENT_PREFILL_TOKENS) * part.expanded(settings.sharding)
-    return max(values * settings.float_bytes, INDEX_LOGITS_BYTES * model.sparse)
+    return max(values * settings.float_bytes, INDEX_LOGITS_BYTES * settings.model.sparse)
 
 
-def _sampler(model: ModelShape, settings: MemorySettings) -> int:
+def _sampler(settings: MemorySettings) -> int:
     rules, sequences = settings.rules, settings.batch.sequences
-    count = sequences * model.vocabulary
+    count = sequences * settings.model.vocabulary
     copies = count * (rules.v2_sampler_bytes if settings.v2_runner else rules.sampler_bytes)
     scratch = 0 if settings.v2_runner else min(count, SORT_BYTES)
-    return max(_logits(model, settings, sequences), count * settings.float_bytes + copies + scratch)
+    return max(_logits(settings, sequences), count * settings.float_bytes + copies + scratch)
 
 
-def _logits(model: ModelShape, settings: MemorySettings, rows: int) -> int:
+def _logits(settings: MemorySettings, rows: int) -> int:
     """Size the logits, which are copied when they are capped or gathered from several GPUs."""
-    copies = 2 if model.caps_logits or settings.sharding.tensor > 1 else 1
-    return copies * rows * model.vocabulary * settings.float_bytes
+    copies = 2 if settings.model.caps_logits or settings.sharding.tensor > 1 else 1
+    return copies * rows * settings.model.vocabulary * settings.float_bytes
 
 
-def _encoded(model: ModelShape, settings: MemorySettings, stage: range) -> int:
-    """Size the vision tower's output, which stays while the language model runs."""
-    if not (settings.vision and settings.profiles_vision and stage.start == 0):
-        return 0
-    tokens = settings.vision.encoded_tokens(settings.batch.tokens)
-    return tokens * settings.vision.mergers * model.hidden * settings.float_bytes
+def _vision(settings: MemorySettings, stage: range) -> tuple[int, int]:
+    """Size the vision tower's peak, and its output, which stays while the language model runs."""
+    tower, tokens, float_bytes = settings.vision, settings.batch.tokens, settings.float_bytes
+    if not (tower and settings.profiles_vision and stage.start == 0):
+        return 0, 0
+    output = tower.encoded_tokens(tokens) * tower.mergers * settings.model.hidden
+    return tower.activations(settings.sharding, tokens) * float_bytes, output * float_bytes
 
 
 def loaded_workspace(settings: MemorySettings, parts: list[LayerPart]) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 from modelctl.memory.gpus import Gpu
+from modelctl.memory.settings.conditions import Conditions
 
 FitVerdict = Literal["fits", "tight", "does-not-fit", "unknown"]
 
@@ -63,7 +64,7 @@ class Capacity(NamedTuple):
     replicas: int
     requests_at: dict[int, int]
     """How many requests of each length the cache holds at once."""
-    kv_cache_tokens_range: tuple[int, int] = (0, 0)
+    kv_cache_tokens_range: tuple[int, int]
 
 
 class Suggestion(NamedTuple):
@@ -89,9 +90,7 @@ class Plan(NamedTuple):
     flags: Mapping[str, Any]
     gpus: list[Gpu]
     """This node's GPUs that the launch uses, with a replaced server's memory counted as free."""
-    release: tuple[int, ...]
-    warm: bool
-    emulated: bool
+    conditions: Conditions
     verdict: FitVerdict
     reason: str
     weights_source: Literal["safetensors", "config"] | None = None
@@ -128,8 +127,8 @@ class Plan(NamedTuple):
             "model": self.model,
             "verdict": self.verdict,
             "reason": self.reason,
-            "vllm_version": ".".join(map(str, self.release)),
-            "compile_cache": "warm" if self.warm else "cold",
+            "vllm_version": ".".join(map(str, self.conditions.release)),
+            "compile_cache": "warm" if self.conditions.warm else "cold",
             "weights_source": self.weights_source,
             "measured": self.measured,
             **_figures(self.fullest),

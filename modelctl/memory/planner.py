@@ -5,17 +5,11 @@ from typing import Any
 
 from modelctl.checkpoint import BadCheckpoint
 from modelctl.errors import BadInput
+from modelctl.memory import fraction
 from modelctl.memory.advice import REASONING_CONTEXT, AdviceSearch
 from modelctl.memory.allocation import Allocation
 from modelctl.memory.facts import ModelFacts
 from modelctl.memory.fields import Unsizable
-from modelctl.memory.fraction import (
-    allocate,
-    free_fraction,
-    free_limit,
-    lacks_its_share,
-    system_reserve,
-)
 from modelctl.memory.gpus import Gpu
 from modelctl.memory.parallel import read_parallel
 from modelctl.memory.plan import FitVerdict, Plan
@@ -39,17 +33,8 @@ def unknown_plan(
         if not is_newer(conditions.release):
             raise
         used = gpus[:1]
-    return Plan(
-        model,
-        flags,
-        used,
-        conditions.release,
-        conditions.warm,
-        conditions.emulated,
-        "unknown",
-        reason,
-        limit=free_limit(flags, used, conditions),
-    )
+    limit = fraction.free_limit(flags, used, conditions)
+    return Plan(model, flags, used, conditions, "unknown", reason, limit=limit)
 
 
 def make_plan(
@@ -63,7 +48,7 @@ def make_plan(
     """Plan a launch on the first of `gpus`. The rest are there for advice to suggest."""
     blank = unknown_plan(model, flags, gpus, conditions, reason="")
     try:
-        allocation, limit = allocate(read(), flags, blank.gpus, conditions)
+        allocation, limit = fraction.allocate(read(), flags, blank.gpus, conditions)
     except Unsizable as error:
         return blank._replace(reason=str(error))
     except BadInput as error:
@@ -75,11 +60,11 @@ def make_plan(
     plan = blank._replace(
         verdict=verdict,
         limit=limit,
-        squeezed=bool(limit) and lacks_its_share(allocation),
+        squeezed=bool(limit) and fraction.lacks_its_share(allocation),
         reason=f"{reason} {RESTS_ON_A_START}" if allocation.correction else reason,
         measured=bool(allocation.correction),
         basis=allocation.basis(),
-        weights_source="safetensors" if allocation.facts.stored else "config",
+        weights_source="safetensors" if allocation.settings.facts.stored else "config",
         breakdowns=allocation.breakdowns(),
         capacity=allocation.capacity(),
         warnings=tuple(_warnings(allocation, flags, verdict, is_reasoning)),
@@ -100,51 +85,37 @@ def _warnings(
     verdict: FitVerdict,
     is_reasoning: Callable[[], bool],
 ) -> Iterator[str]:
-    conditions = allocation.settings.conditions
-    if allocation.facts.model.unlisted and verdict != "unknown":
-        yield _unlisted(allocation.facts.model.family)
-    yield from _missing_method(allocation)
-    if verdict != "does-not-fit":
-        yield from _little_headroom(allocation)
-    if verdict in ("tight", "does-not-fit") and not conditions.warm:
-        gpus = [worker.gpu for worker in allocation.workers]
-        warm, _ = allocate(allocation.facts, flags, gpus, conditions._replace(warm=True))
-        yield from _first_launch(allocation, warm)
-    if allocation.context < REASONING_CONTEXT and is_reasoning():
-        yield _short_context(allocation.context)
-
-
-def _short_context(context: int) -> str:
-    spelling = " vLLM reads 32k as 32,000, and 32K as 32,768." if context == 32_000 else ""
-    return (
-        f"A context of {context:,} tokens is short for a reasoning model. At 8,192, "
-        "DeepSeek-R1-Distill-Qwen-32B had about half its AIME traces cut and lost some 20 "
-        f"points. Use --max-model-len {REASONING_CONTEXT} or more if it fits.{spelling}"
-    )
-
-
-def _unlisted(family: str) -> str:
-    return (
-        f"modelctl does not know the {family!r} architecture. Its config reads as a plain "
-        "transformer's, so it is sized as one, with a wider range."
-    )
-
-
-def _missing_method(allocation: Allocation) -> Iterator[str]:
-    settings = allocation.settings
-    if (
-        settings.quantization.method.startswith("bitsandbytes")
-        and not settings.rules.has_bitsandbytes
-    ):
+    settings, conditions = allocation.settings, allocation.settings.conditions
+    if settings.model.unlisted and verdict != "unknown":
+        yield (
+            f"modelctl does not know the {settings.model.family!r} architecture. Its config reads "
+            "as a plain transformer's, so it is sized as one, with a wider range."
+        )
+    bitsandbytes = settings.quantization.method.startswith("bitsandbytes")
+    if bitsandbytes and not settings.rules.has_bitsandbytes:
         yield "This release of vLLM has no bitsandbytes, and starts only if a plugin adds it."
     if settings.cache_format.ssm_bytes == 1:
         yield (
             "vLLM keeps a recurrent state in 8 bits only for Mamba 2 layers, and only with "
             "--use-replayssm and --mamba-backend flashinfer."
         )
+    if verdict != "does-not-fit" and not settings.emulated:
+        yield from _little_headroom(allocation)
+    if verdict in ("tight", "does-not-fit") and not conditions.warm:
+        yield from _first_launch(allocation, flags)
+    if (context := allocation.context) < REASONING_CONTEXT and is_reasoning():
+        spelling = " vLLM reads 32k as 32,000, and 32K as 32,768." if context == 32_000 else ""
+        yield (
+            f"A context of {context:,} tokens is short for a reasoning model. At 8,192, "
+            "DeepSeek-R1-Distill-Qwen-32B had about half its AIME traces cut and lost some 20 "
+            f"points. Use --max-model-len {REASONING_CONTEXT} or more if it fits.{spelling}"
+        )
 
 
-def _first_launch(cold: Allocation, warm: Allocation) -> Iterator[str]:
+def _first_launch(cold: Allocation, flags: Mapping[str, Any]) -> Iterator[str]:
+    settings, gpus = cold.settings, [worker.gpu for worker in cold.workers]
+    conditions = settings.conditions._replace(warm=True)
+    warm, _ = fraction.allocate(settings.facts, flags, gpus, conditions)
     if likely_fits(warm) and not likely_fits(cold):
         extra = max(c.counted - w.counted for c, w in zip(cold.workers, warm.workers, strict=True))
         yield (
@@ -154,12 +125,10 @@ def _first_launch(cold: Allocation, warm: Allocation) -> Iterator[str]:
 
 
 def _little_headroom(allocation: Allocation) -> Iterator[str]:
-    if allocation.settings.emulated:
-        return
     breakdown = min(allocation.breakdowns(), key=lambda breakdown: breakdown.unused_bytes)
     gpu, unused = breakdown.gpu, breakdown.unused_bytes
-    if unused < system_reserve(gpu):
-        safer = f"--gpu-memory-utilization {free_fraction([gpu])}"
+    if unused < fraction.system_reserve(gpu):
+        safer = f"--gpu-memory-utilization {fraction.free_fraction([gpu])}"
         yield (
             f"This leaves {size(unused)} of unified memory for the system. Start-up peaks can "
             "pass the fraction, and running out can freeze the machine. "

@@ -133,10 +133,8 @@ def read_quantization(config: Fields) -> Quantization:
         found = _modelopt(config)
     elif method == "compressed-tensors":
         found = _compressed_tensors(config)
-    elif method in ("awq", "gptq"):
-        found = _integer(method, config)
-    elif method in ("auto-round", "auto_round"):
-        found = _integer("gptq", config)
+    elif method in ("awq", "gptq", "auto-round", "auto_round"):
+        found = _integer("awq" if method == "awq" else "gptq", config)
     elif method == "bitsandbytes":
         found = Quantization(method, NF4 if config.switch("load_in_4bit") else WeightFormat(8))
     elif method in ("fp8", "fbgemm_fp8"):
@@ -179,10 +177,8 @@ def _compressed_tensors(config: Fields) -> Quantization:
     for group in map(groups.section, groups.values):
         if not group.has("weights"):
             continue
-        scheme, targets = (
-            _described_scheme(group.section("weights")),
-            group.items("targets", of=str),
-        )
+        scheme = _described_scheme(group.section("weights"))
+        targets = group.items("targets", of=str)
         default = scheme if "Linear" in targets else default
         targeted.append((ModulePatterns(targets, group), scheme))
     cache_dtype = "fp8" if config.has("kv_cache_scheme") else "auto"

@@ -6,7 +6,6 @@ from math import hypot
 from typing import NamedTuple
 
 from modelctl.memory.cards import normalized_name
-from modelctl.memory.facts import ModelFacts
 from modelctl.memory.model.attention import LatentAttention
 from modelctl.memory.model.feedforward import Experts
 from modelctl.memory.overhead import Overhead
@@ -37,26 +36,24 @@ class ErrorRange(NamedTuple):
     above: int
 
 
-def estimated_error(
-    facts: ModelFacts, settings: MemorySettings, weights: int, overhead: Overhead
-) -> ErrorRange:
+def estimated_error(settings: MemorySettings, weights: int, overhead: Overhead) -> ErrorRange:
     """Combine the errors that apply. They have separate causes, so they add as squares."""
-    error = hypot(_weights_error(facts, settings) * weights, *_errors(facts, settings, overhead))
+    error = hypot(_weights_error(settings) * weights, *_errors(settings, overhead))
     compiling = COMPILE_ERROR * overhead.compiling
     if settings.conditions.warm:  # A warm compile cache misses after some changes of flags.
         return ErrorRange(int(error + compiling), int(error))
     return ErrorRange(int(error + compiling / 2), int(error + compiling / 2))
 
 
-def _weights_error(facts: ModelFacts, settings: MemorySettings) -> float:
-    if facts.model.unlisted:
-        return 0.01 if facts.stored else 0.08
-    if facts.stored and not settings.quantizes_at_load:
+def _weights_error(settings: MemorySettings) -> float:
+    if settings.model.unlisted:
+        return 0.01 if settings.facts.stored else 0.08
+    if settings.facts.stored and not settings.quantizes_at_load:
         return 0.002
     return 0.008 if settings.quantization.method else 0.005
 
 
-def _errors(facts: ModelFacts, settings: MemorySettings, overhead: Overhead) -> Iterator[float]:
+def _errors(settings: MemorySettings, overhead: Overhead) -> Iterator[float]:
     conditions, gpu = settings.conditions, settings.gpu
     yield 0.08 * (overhead.peak + overhead.buffers)
     yield 0.4 * overhead.graphs * settings.counts_graphs
@@ -65,9 +62,9 @@ def _errors(facts: ModelFacts, settings: MemorySettings, overhead: Overhead) -> 
         (0.25, True),
         (0.25, settings.compiles and not conditions.warm),
         (0.6, not is_known(conditions.release)),
-        (0.6, facts.model.unlisted),
+        (0.6, settings.model.unlisted),
         (0.2, settings.quantization.method),
-        (0.3, facts.model.has(Experts)),
+        (0.3, settings.model.has(Experts)),
         (0.3, settings.vision),
         (0.3, settings.lora_slots),
         (0.6, settings.speculation.layers),
@@ -90,15 +87,8 @@ class Correction(NamedTuple):
     error: ErrorRange | None = None
     """Only a start with the same settings narrows the range."""
 
-    def applied_to(self, overhead: Overhead) -> Overhead:
-        buffers = max(overhead.buffers + self.overhead, -overhead.peak)
-        rest = overhead.buffers + self.overhead - buffers
-        return overhead._replace(buffers=buffers, graphs=max(0, overhead.graphs + rest))
 
-
-def as_measured(
-    facts: ModelFacts, settings: MemorySettings, weights: int, counted: int
-) -> Measurement:
+def as_measured(settings: MemorySettings, weights: int, counted: int) -> Measurement:
     """Describe this launch as it would be stored, with estimates for what a start shows."""
     gpu, conditions = settings.gpu, settings.conditions
     card = normalized_name(gpu.name), round(gpu.total_bytes / GIB)
@@ -109,10 +99,10 @@ def as_measured(
         (settings.cache_dtype, settings.block_size, settings.extensible, settings.prefix_caching),
         (item, bool(settings.audio), settings.profiles_vision, settings.lora_slots),
         (settings.speculation.method, settings.speculation.tokens, settings.attention_backend),
-        facts.draft and facts.draft.digest,
+        settings.facts.draft and settings.facts.draft.digest,
     )
     return Measurement(
-        model=_digest(card, conditions.release, conditions.warm, facts.digest),
+        model=_digest(card, conditions.release, conditions.warm, settings.facts.digest),
         settings=_digest(*shaping),
         context=settings.context,
         fraction=settings.fraction,
@@ -123,16 +113,14 @@ def as_measured(
     )
 
 
-def find_correction(
-    facts: ModelFacts, settings: MemorySettings, now: Measurement
-) -> Correction | None:
+def find_correction(settings: MemorySettings, now: Measurement) -> Correction | None:
     """Learn from the most alike start of this model, card, release and compile state."""
     if settings.emulated or settings.parallel.pipeline > 1:
         return None
 
     def likeness(then: Measurement) -> tuple[bool, ...]:
-        resized = then.context != now.context, then.fraction != now.fraction
-        return then.settings == now.settings, not resized[0], not resized[1]
+        same_size = then.context == now.context, then.fraction == now.fraction
+        return then.settings == now.settings, *same_size
 
     newest_first = (m for m in reversed(settings.conditions.measurements) if m.model == now.model)
     if (then := max(newest_first, key=likeness, default=None)) is None:
@@ -144,7 +132,7 @@ def find_correction(
         correction = Correction(weights if same_weights else 0, max(0, overhead))
         return correction if correction != Correction() else None
     # Only latent attention has buffers that grow with the context.
-    if then.context == now.context or not facts.model.has(LatentAttention):
+    if then.context == now.context or not settings.model.has(LatentAttention):
         weights, overhead = then.weights - now.weights, then.overhead - now.overhead
     if settings.pool_is_fixed:
         return Correction(weights, overhead)

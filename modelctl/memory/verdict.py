@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from modelctl.memory.allocation import Allocation, WorkerMemory
+from modelctl.memory.allocation import Allocation
 from modelctl.memory.gpus import AMPERE
-from modelctl.memory.model import ModelShape
 from modelctl.memory.model.feedforward import Experts
 from modelctl.memory.model.recurrent import Recurrent
 from modelctl.memory.plan import FitVerdict
@@ -20,12 +19,13 @@ Judgement = tuple[FitVerdict, str]
 
 def judge(allocation: Allocation) -> Judgement:
     """Return the verdict on a launch, and the reason for it."""
-    if refusal := next(_refusals(allocation.facts.model, allocation.settings), None):
-        if is_newer(allocation.settings.conditions.release):
+    settings = allocation.settings
+    if not settings.emulated and (refusal := next(_refusals(settings), None)):
+        if is_newer(settings.conditions.release):
             return "unknown", f"{refusal} {NEWER_MAY_ACCEPT}"
         return "does-not-fit", refusal
-    if allocation.settings.unknown_reason:
-        return "unknown", allocation.settings.unknown_reason
+    if settings.unknown_reason:
+        return "unknown", settings.unknown_reason
     findings = [
         *_context_within_limit(allocation),
         *_enough_free_memory(allocation),
@@ -48,7 +48,7 @@ def fewest_blocks(allocation: Allocation) -> int:
 
 
 def _context_within_limit(allocation: Allocation) -> Iterator[Judgement]:
-    limit = allocation.facts.model.context_limits.limit
+    limit = allocation.settings.model.context_limits.limit
     allowed = allocation.settings.conditions.environ.get("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "")
     if allocation.context > limit and allowed.lower() not in ("1", "true"):
         yield (
@@ -76,11 +76,16 @@ def _room_for_one_request(allocation: Allocation) -> Iterator[Judgement]:
     if verdict == "fits":
         return
     worker = min(allocation.workers, key=allocation.room)
-    if allocation.room(worker) <= 0:
-        chance = " The estimate's error could leave enough." if verdict == "tight" else ""
-        yield verdict, _nothing_left(worker, allocation.room(worker)) + chance
-    else:
+    if (room := allocation.room(worker)) > 0:
         yield verdict, _request_and_pool(allocation)
+        return
+    usable = max(0, room + worker.weights + worker.counted)
+    chance = " The estimate's error could leave enough." if verdict == "tight" else ""
+    yield (
+        verdict,
+        f"Weights ({size(worker.weights)}) and overhead ({size(worker.counted)}) leave nothing "
+        f"for the KV cache in the {size(usable)} that vLLM can use.{chance}",
+    )
 
 
 def _room_for_a_fixed_pool(allocation: Allocation) -> Iterator[Judgement]:
@@ -100,9 +105,7 @@ def _room_for_a_fixed_pool(allocation: Allocation) -> Iterator[Judgement]:
 
 def _a_block_for_each_sequence(allocation: Allocation) -> Iterator[Judgement]:
     settings = allocation.settings
-    if not (blocks := _sequence_blocks(allocation)):
-        return
-    if (verdict := _holds(allocation, blocks)) != "fits":
+    if (verdict := _holds(allocation, _sequence_blocks(allocation))) != "fits":
         low, high = allocation.blocks_with(-1), allocation.blocks_with(+1)
         yield (
             verdict,
@@ -142,46 +145,28 @@ def _request_and_pool(allocation: Allocation) -> str:
     )
 
 
-def _nothing_left(worker: WorkerMemory, room: int) -> str:
-    usable = max(0, room + worker.weights + worker.counted)
-    return (
-        f"Weights ({size(worker.weights)}) and overhead ({size(worker.counted)}) leave nothing "
-        f"for the KV cache in the {size(usable)} that vLLM can use."
-    )
-
-
-def _refusals(model: ModelShape, settings: MemorySettings) -> Iterator[str]:
+def _refusals(settings: MemorySettings) -> Iterator[str]:
     """Yield what vLLM refuses however much memory there is."""
-    if settings.emulated:
-        return
-    yield from _number_formats(model, settings)
-    yield from _cut_blocks(model, settings)
-    if settings.hybrid_manager_off and model.has(Recurrent):
-        yield (
-            "vLLM refuses recurrent layers without its hybrid cache manager, which "
-            "--disable-hybrid-kv-cache-manager or the connector in --kv-transfer-config turns off."
-        )
-
-
-def _cut_blocks(model: ModelShape, settings: MemorySettings) -> Iterator[str]:
-    """Refuse to cut an expert inside a block of fp8 weights, which has only one scale."""
-    block, sharding = settings.quantization.block, settings.sharding
-    gpus = 1 if sharding.whole_experts else sharding.tensor * sharding.data
-    if not block or gpus == 1 or settings.quantization.experts or settings.rules.refines_fp8_blocks:
-        return
-    for part in model.distinct_parts():
-        if isinstance(part, Experts) and part.width % (gpus * block):
-            yield (
-                f"vLLM refuses to share an expert's {part.width:,} channels between {gpus} GPUs, "
-                f"which would cut its fp8 blocks of {block}. Add --enable-expert-parallel."
-            )
-
-
-def _number_formats(model: ModelShape, settings: MemorySettings) -> Iterator[str]:
-    gpu = settings.gpu
+    model, gpu, sharding = settings.model, settings.gpu, settings.sharding
     if not gpu.is_at_least(AMPERE) and settings.quantization.method == "mxfp4":
         yield f"vLLM refuses MXFP4 weights on a {gpu.name}. They need Ampere or a later card."
     if not gpu.is_at_least(AMPERE) and settings.dtype == "bfloat16":
         yield f"vLLM refuses --dtype bfloat16 on a {gpu.name}. Leave the flag out."
     if settings.dtype in ("half", "float16") and not model.takes_float16:
         yield "vLLM refuses float16 for this architecture as unstable. Leave out --dtype."
+    # An expert cannot be cut inside a block of fp8 weights, which has only one scale.
+    block = 0 if settings.quantization.experts else settings.quantization.block
+    gpus = 1 if sharding.whole_experts else sharding.tensor * sharding.data
+    if block and gpus > 1 and not settings.rules.refines_fp8_blocks:
+        for part in model.distinct_parts():
+            if isinstance(part, Experts) and part.width % (gpus * block):
+                yield (
+                    f"vLLM refuses to share an expert's {part.width:,} channels between {gpus} "
+                    f"GPUs, which would cut its fp8 blocks of {block}. "
+                    "Add --enable-expert-parallel."
+                )
+    if settings.hybrid_manager_off and model.has(Recurrent):
+        yield (
+            "vLLM refuses recurrent layers without its hybrid cache manager, which "
+            "--disable-hybrid-kv-cache-manager or the connector in --kv-transfer-config turns off."
+        )

@@ -26,32 +26,38 @@ class LoadSettings(NamedTuple):
     lora_slots: LoraSlots | None = None
 
 
-def stage_weights(facts: ModelFacts, settings: MemorySettings, stage: range) -> int:
+def stage_weights(settings: MemorySettings, stage: range) -> int:
     """Count the weights on a GPU that holds the layers in `stage`."""
-    model, float_bytes, rules = facts.model, settings.float_bytes, settings.rules
+    facts, model, float_bytes = settings.facts, settings.model, settings.float_bytes
     loading = LoadSettings(
         settings.sharding,
         settings.quantization,
         float_bytes,
-        rules,
+        settings.rules,
         not settings.emulated,
         settings.lora_slots,
     )
     total = _layers_bytes(facts, stage, loading)
-    for section in _sections(model, settings, stage):
-        whole = section == "vision" and not settings.splits_vision
-        total += _section_bytes(
-            facts, section, loading._replace(sharding=Sharding()) if whole else loading
-        )
+    first, last = stage.start == 0, stage.stop == len(model.layers)
+    sections = {
+        "embedding": first or (last and (model.tied or settings.speculation.layers)),
+        "head": last and not model.tied,
+        "draft": last and settings.speculation.layers is model.draft_layers,
+        "audio": settings.audio,
+    }
+    total += sum(_section_bytes(facts, name, loading) for name, held in sections.items() if held)
+    if settings.vision:
+        sharding = settings.sharding if settings.splits_vision else Sharding()
+        total += _section_bytes(facts, "vision", loading._replace(sharding=sharding))
     if settings.balances_experts:  # Experts move between GPUs through a buffer of one layer's.
-        last = _tensors(model, f"layers.{stage[-1]}", loading.sharding)
-        total += sum(_loaded_bytes(tensor, loading) for tensor in last if tensor.role == "experts")
+        layer = _tensors(model, f"layers.{stage[-1]}", loading.sharding)
+        total += sum(_loaded_bytes(tensor, loading) for tensor in layer if tensor.role == "experts")
     parts = model.distinct_parts(stage)
-    if facts.draft and stage.stop == len(model.layers):
+    if facts.draft and last:
         total += _draft_model_bytes(facts.draft, loading)
         parts = [*parts, *(part for layer in facts.draft.model.layers for part in layer)]
     for rope in {part.rope for part in parts if part.rope}:
-        stretch = rules.rope_stretch if rope.stretched else 1
+        stretch = settings.rules.rope_stretch if rope.stretched else 1
         total += rope.positions * stretch * rope.width * float_bytes
     # Only the layers can be offloaded, so the embedding is a floor.
     floor = model.vocabulary * model.hidden * float_bytes // settings.sharding.tensor
@@ -81,18 +87,6 @@ def _section_bytes(facts: ModelFacts, section: str, loading: LoadSettings) -> in
     adapted = sum(map(lora_slots.values_for, tensors)) if lora_slots and section != "draft" else 0
     correction = _correction(facts, section, loading.float_bytes)
     return int(loaded * correction) + adapted * loading.float_bytes
-
-
-def _sections(model: ModelShape, settings: MemorySettings, stage: range) -> list[str]:
-    first, last = stage.start == 0, stage.stop == len(model.layers)
-    held = {
-        "embedding": first or (last and (model.tied or bool(settings.speculation.layers))),
-        "head": last and not model.tied,
-        "draft": last and settings.speculation.layers is model.draft_layers,
-        "vision": bool(settings.vision),
-        "audio": bool(settings.audio),
-    }
-    return [name for name in held if held[name]]
 
 
 def _tensors(model: ModelShape, section: str, sharding: Sharding) -> Iterable[Tensor]:
@@ -138,12 +132,8 @@ def _correction(facts: ModelFacts, section: str, float_bytes: int) -> float:
     if section == "embedding" and facts.model.tied:  # It may be stored under either name.
         exact = max(exact, facts.stored.bytes_in("head", float_bytes))
     stored = (t for t in _tensors(facts.model, section, Sharding()) if t.role != "derived")
-    expected = sum(_stored_bytes(t, facts.quantization, float_bytes) for t in stored)
+    expected = sum(sum(_allocations(t, facts.quantization.scheme(t), float_bytes)) for t in stored)
     return exact / expected if exact and expected else 1
-
-
-def _stored_bytes(tensor: Tensor, quantization: Quantization, float_bytes: int) -> int:
-    return sum(_allocations(tensor, quantization.scheme(tensor), float_bytes))
 
 
 def _loaded_bytes(tensor: Tensor, loading: LoadSettings) -> int:
@@ -151,7 +141,9 @@ def _loaded_bytes(tensor: Tensor, loading: LoadSettings) -> int:
     if not loading.on_gpu:
         return sum(_allocations(tensor, scheme, loading.float_bytes))
     if scheme == MXFP4 and tensor.role == "experts":
-        tensor = _padded_to_tiles(tensor)
+        # Its kernels pad the hidden size to 256s, and the width to 128s.
+        columns = round_up(tensor.columns, 128 if tensor.name.endswith("down_proj") else 256)
+        tensor = tensor._replace(rows=round_up(tensor.rows, 256), columns=columns)
     sizes = _allocations(tensor, scheme, loading.float_bytes)
     return sum(_reserved(size, loading.rules.rounds_large_tensors) for size in sizes)
 
@@ -162,14 +154,6 @@ def _allocations(tensor: Tensor, scheme: WeightFormat | None, float_bytes: int) 
         return (values * float_bytes,)
     groups = values / (scheme.group or tensor.columns)
     return values * scheme.bits // 8, int(groups * scheme.scale_bytes)
-
-
-def _padded_to_tiles(tensor: Tensor) -> Tensor:
-    """Pad an expert for the MXFP4 kernels: hidden size to 256s, and width to 128s."""
-    column_tile = 128 if tensor.name.endswith("down_proj") else 256
-    return tensor._replace(
-        rows=round_up(tensor.rows, 256), columns=round_up(tensor.columns, column_tile)
-    )
 
 
 def _reserved(size: int, rounds_large_tensors: bool) -> int:

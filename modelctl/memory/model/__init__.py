@@ -112,11 +112,8 @@ def overridden(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[
     """Apply --hf-overrides, which reaches into nested configs."""
     merged = {**values, **overrides}
     for key, value in overrides.items():
-        if (
-            key.endswith("_config")
-            and isinstance(value, dict)
-            and isinstance(values.get(key), dict)
-        ):
+        both_objects = isinstance(value, dict) and isinstance(values.get(key), dict)
+        if key.endswith("_config") and both_objects:
             merged[key] = values[key] | value
     return merged
 

@@ -37,7 +37,8 @@ class Attention(LayerPart):
         borrows_cache: bool = False,
     ) -> None:
         self.name = name
-        self.layer_type = layer_type
+        self.slides = layer_type == "sliding_attention"
+        self.chunked = layer_type == "chunked_attention"
         self.borrows_cache = borrows_cache
         self.hidden = config.count("hidden_size")
         self.heads = config.count("num_attention_heads", most=self.hidden)
@@ -56,7 +57,8 @@ class Attention(LayerPart):
                 "num_key_value_heads", f"({self.kv_heads}) must divide the {self.heads} heads"
             )
         self.gated = config.switch("attn_output_gate")
-        self.window = _window(config, layer_type)
+        keys = WINDOW_KEYS if self.slides else ("attention_chunk_size",) if self.chunked else ()
+        self.window = config.count_or_zero(*keys, most=LONGEST_CONTEXT)
         if config.switch("uses_rope", default=True):
             self.rope = _read_rope(config, self.head_size, layer_type)
 
@@ -76,8 +78,7 @@ class Attention(LayerPart):
         size = self._keys(sharding) // self.head_size * form.head_bytes(self.head_size)
         if not self.window:
             return [LayerCache("full", size)]
-        chunked = self.layer_type == "chunked_attention"
-        return [LayerCache("chunked" if chunked else "sliding", size, self.window)]
+        return [LayerCache("chunked" if self.chunked else "sliding", size, self.window)]
 
     def activations(self, sharding: Sharding) -> int:
         return 3 * self.heads * self.head_size // sharding.tensor + 2 * self._keys(sharding)
@@ -147,11 +148,6 @@ class LatentAttention(LayerPart):
         )
 
 
-def _window(config: Fields, layer_type: str) -> int:
-    keys = {"sliding_attention": WINDOW_KEYS, "chunked_attention": ("attention_chunk_size",)}
-    return config.count_or_zero(*keys.get(layer_type, ()), most=LONGEST_CONTEXT)
-
-
 class CompressedAttention(LayerPart):
     """DeepSeek V4's attention: a short window, and a compressed record of the rest.
 
@@ -162,6 +158,7 @@ class CompressedAttention(LayerPart):
         if ratio > 1 and ratio not in STATE_PAGE_TOKENS:
             raise Unsizable(f"It compresses its cache by {ratio}, which modelctl cannot size.")
         self.ratio = ratio if ratio > 1 else 0
+        self.overlap = 2 if ratio == INDEXED_RATIO else 1
         self.hidden = config.count("hidden_size")
         self.heads = config.count("num_attention_heads", most=self.hidden)
         self.head_size = config.count("head_dim")
@@ -173,6 +170,9 @@ class CompressedAttention(LayerPart):
         self.streams = config.count("hc_mult", default=1)
         self.index_size = config.count("index_head_dim") if ratio == INDEXED_RATIO else 0
         self.index_heads = config.count("index_n_heads") if self.index_size else 0
+        widths = (self.head_size, self.index_size) if self.ratio else ()
+        self.pending = tuple(2 * self.overlap * width for width in widths if width)
+        """What a token keeps for each record until it is compressed: a value and its score."""
         positions = config.count("max_position_embeddings", most=LONGEST_CONTEXT)
         self.rope = Rope(positions, 2 * self.rope_size, base=bool(self.ratio))  # In 32 bits.
 
@@ -186,8 +186,8 @@ class CompressedAttention(LayerPart):
         yield Tensor("attn.wo_b", self.hidden, outputs)
         mixes = (2 + self.streams) * self.streams  # One 32-bit set for each half of the layer.
         yield Tensor("hc_fn", 4 * mixes, self.streams * self.hidden, "plain")
-        for width in self._compressed_widths():
-            yield Tensor("attn.compressor.wkv", self._state_values(width), self.hidden, "plain")
+        for values in self.pending:
+            yield Tensor("attn.compressor.wkv", values, self.hidden, "plain")
         if self.index_size:
             yield Tensor("attn.indexer.wq_b", self.index_heads * self.index_size, self.query_rank)
             yield Tensor("attn.indexer.weights_proj", self.index_heads, self.hidden, "plain")
@@ -206,23 +206,12 @@ class CompressedAttention(LayerPart):
             page = _paged(form.block_size, entries * index)
             caches.append(page._replace(index_size=index // self.ratio))
         tokens = STATE_PAGE_TOKENS[self.ratio]
-        for width in self._compressed_widths():  # The tokens that are not yet compressed.
-            size = tokens * self._state_values(width) * 4
-            caches.append(_paged(tokens, size, self._overlap() * self.ratio))
+        for values in self.pending:
+            caches.append(_paged(tokens, tokens * values * 4, self.overlap * self.ratio))
         return caches
 
     def activations(self, sharding: Sharding) -> int:
         return 2 * self.heads * self.head_size // sharding.tensor + 2 * self.streams * self.hidden
-
-    def _compressed_widths(self) -> list[int]:
-        return [width for width in (self.head_size, self.index_size) if width and self.ratio]
-
-    def _state_values(self, width: int) -> int:
-        """Count what an uncompressed token keeps: a value and its score."""
-        return 2 * self._overlap() * width
-
-    def _overlap(self) -> int:
-        return 2 if self.ratio == INDEXED_RATIO else 1
 
 
 def _paged(tokens: int, size: int, window: int = 0) -> LayerCache:

@@ -1,5 +1,7 @@
 """Work out which parts each layer has, from the many ways in which configs say it."""
 
+from collections.abc import Callable
+
 from modelctl.memory.fields import Fields, T, Unsizable
 from modelctl.memory.model.attention import (
     WINDOW_KEYS,
@@ -50,11 +52,11 @@ def read_layers(config: Fields) -> list[Layer]:
 def read_draft_layers(config: Fields, last: Layer) -> list[Layer]:
     """Read the multi-token prediction layers: full attention and the last layer's MLP."""
     count = config.count_or_zero("mtp_num_hidden_layers", "num_nextn_predict_layers", most=64)
-    if count and config.has("mtp_hybrid_override_pattern", "mtp_layers_block_type"):
-        blocks = _single_part_layers(config, "mtp_hybrid_override_pattern", "mtp_layers_block_type")
-        return [[part for block in blocks for part in block]] * count
     if not count:
         return []
+    if config.has("mtp_hybrid_override_pattern", "mtp_layers_block_type"):
+        blocks = _single_part_layers(config, "mtp_hybrid_override_pattern", "mtp_layers_block_type")
+        return [[part for block in blocks for part in block]] * count
     if config.has("compress_ratios"):
         return [[CompressedAttention(config, ratio=0), *last[1:]]] * count
     attention = LatentAttention(config) if config.has("kv_lora_rank") else Attention(config)
@@ -150,19 +152,14 @@ def _single_part_layers(config: Fields, pattern_key: str, list_key: str) -> list
         raise config.invalid(
             pattern_key, f"must be 1 to {MOST_LAYERS} of the letters M, *, - and E"
         )
-    parts = {letter: _single_part(config, letter) for letter in set(pattern)}
+    readers: dict[str, Callable[[], LayerPart]] = {
+        "M": lambda: Mamba2(config, "mixer"),
+        "*": lambda: Attention(config, name="mixer"),
+        "-": lambda: Mlp(config, config.count("intermediate_size")),
+        "E": lambda: Experts(config),
+    }
+    parts = {letter: readers[letter]() for letter in set(pattern)}
     return [[parts[letter]] for letter in pattern]
-
-
-def _single_part(config: Fields, letter: str) -> LayerPart:
-    match letter:
-        case "M":
-            return Mamba2(config, "mixer")
-        case "*":
-            return Attention(config, name="mixer")
-        case "E":
-            return Experts(config)
-    return Mlp(config, config.count("intermediate_size"))
 
 
 def _searched_layer(config: Fields, values: dict[str, object]) -> Layer:

@@ -63,7 +63,10 @@ class LayerCache(NamedTuple):
     index_size: int = 0
     """Bytes per token of a sparse-attention index, which is kept beside the page."""
     tokens: int = 0
-    """The tokens in a page, where the layer sizes its own. `size` is then that page's bytes."""
+    """The tokens in a page, once that is settled. `size` is then that page's bytes."""
+    stage: int = 0
+    """The pipeline stage that holds it."""
+    drafts: bool = False
 
 
 class Rope(NamedTuple):
@@ -80,6 +83,7 @@ class LayerPart:
     """One part of a layer, such as its attention or its MLP."""
 
     rope: Rope | None = None
+    slides = False
 
     @property
     def shape(self) -> tuple[object, ...]:

@@ -41,11 +41,8 @@ def gpu_batch(gpu: Gpu, rules: ReleaseRules) -> BatchLimits:
     if gpu.total_bytes >= 160 * GIB and rules.largest_batches:
         return BatchLimits(16384, 1024)
     slow = "a100" in gpu.name.lower() or (gpu.capability == GB10 and rules.small_batches_on_unified)
-    return (
-        BatchLimits(8192, 1024)
-        if gpu.total_bytes >= 70 * GIB and not slow
-        else BatchLimits(2048, 256)
-    )
+    large = gpu.total_bytes >= 70 * GIB and not slow
+    return BatchLimits(8192, 1024) if large else BatchLimits(2048, 256)
 
 
 def read_batch(
@@ -72,31 +69,6 @@ def batches_in_flight(
     return parallel.pipeline + flags.count("async-scheduling-depth", default=2) - 1
 
 
-def _graphs(
-    flags: Fields,
-    batch: BatchLimits,
-    speculative_tokens: int,
-    largest: int = 0,
-    *,
-    sparse: bool = False,
-) -> CudaGraphs:
-    """Count the graphs, up to `largest` if it is given. A `sparse` grid has fewer sizes."""
-    compilation = flags.section("compilation-config")
-    mode = str(compilation.values.get("cudagraph_mode", "FULL_AND_PIECEWISE")).upper()
-    if mode in ("NONE", "0"):
-        return CudaGraphs()
-    decoded = batch.sequences * (1 + speculative_tokens)
-    asked = compilation.count_or_zero("max_cudagraph_capture_size")
-    asked = flags.count_or_zero("max-cudagraph-capture-size") or asked
-    largest = min(asked or largest or min(2 * decoded, 512), batch.tokens)
-    listed = [n for n in flags.items("cudagraph-capture-sizes", of=object) if str(n).isdecimal()]
-    sizes = [int(str(n)) for n in listed] or compilation.items("cudagraph_capture_sizes", of=int)
-    sizes = sizes or [n for n in (SPARSE_SIZES if sparse and not asked else SIZES) if n <= largest]
-    decoding = sum(size <= decoded for size in sizes) if "FULL" in mode else 0
-    mixed = 0 if mode == "FULL_DECODE_ONLY" else len(sizes)
-    return CudaGraphs(len(sizes), "FULL" in mode, mixed + decoding, max(sizes))
-
-
 def read_graphs(
     flags: Fields,
     batch: BatchLimits,
@@ -106,9 +78,20 @@ def read_graphs(
     rules: ReleaseRules,
 ) -> CudaGraphs:
     """Work out which graphs this model records on this card."""
-    b200, largest = gpu.capability[0] == 10, model.largest_graph
-    if b200 and rules.prefill_graphs:
-        return _graphs(flags, batch, speculative_tokens, 8192, sparse=True)
-    if b200 and rules.largest_batches:
-        largest = largest or min(2 * batch.sequences * (1 + speculative_tokens), 1024)
-    return _graphs(flags, batch, speculative_tokens, largest)
+    compilation = flags.section("compilation-config")
+    mode = str(compilation.values.get("cudagraph_mode", "FULL_AND_PIECEWISE")).upper()
+    if mode in ("NONE", "0"):
+        return CudaGraphs()
+    decoded = batch.sequences * (1 + speculative_tokens)
+    asked = compilation.count_or_zero("max_cudagraph_capture_size")
+    asked = flags.count_or_zero("max-cudagraph-capture-size") or asked
+    b200 = gpu.capability[0] == 10
+    sparse = b200 and rules.prefill_graphs
+    usual = min(2 * decoded, 1024 if b200 and rules.largest_batches else 512)
+    largest = min(asked or (8192 if sparse else model.largest_graph or usual), batch.tokens)
+    listed = [n for n in flags.items("cudagraph-capture-sizes", of=object) if str(n).isdecimal()]
+    sizes = [int(str(n)) for n in listed] or compilation.items("cudagraph_capture_sizes", of=int)
+    sizes = sizes or [n for n in (SPARSE_SIZES if sparse and not asked else SIZES) if n <= largest]
+    decoding = sum(size <= decoded for size in sizes) if "FULL" in mode else 0
+    mixed = 0 if mode == "FULL_DECODE_ONLY" else len(sizes)
+    return CudaGraphs(len(sizes), "FULL" in mode, mixed + decoding, max(sizes))

@@ -4,10 +4,8 @@ from modelctl.errors import BadInput
 from modelctl.memory.fields import Fields, FlagFields, Unsizable
 from modelctl.memory.gpus import AMPERE, Gpu
 from modelctl.memory.model import ModelShape
-from modelctl.memory.model.attention import Attention
-from modelctl.memory.model.parts import CacheFormat, LayerPart, Packing
+from modelctl.memory.model.parts import CacheFormat, Packing
 from modelctl.memory.model.recurrent import Recurrent
-from modelctl.memory.quantization import Quantization
 from modelctl.memory.releases import ReleaseRules
 from modelctl.memory.units import FLOAT_BYTES
 
@@ -47,11 +45,6 @@ def model_float_bytes(flags: Fields) -> int:
     return _float_bytes(flags, "dtype") or 2  # "auto" halves a float32 checkpoint.
 
 
-def read_cache_dtype(flags: Fields, quantization: Quantization) -> str:
-    asked = flags.text("kv-cache-dtype", default="auto")
-    return quantization.cache_dtype if asked == "auto" else asked
-
-
 def read_cache_format(
     flags: Fields, dtype: str, speculative_tokens: int, rules: ReleaseRules
 ) -> CacheFormat:
@@ -80,14 +73,10 @@ def unquantized_layers(flags: Fields, dtype: str, model: ModelShape) -> set[int]
     skipped = set(map(str, flags.items(SKIPPED_LAYERS, of=object)))
     layers = {index for index in indices if str(index) in skipped}
     if "sliding_window" in skipped:
-        layers |= {index for index in indices if any(map(_slides, model.layers[index]))}
+        layers |= {index for index in indices if any(part.slides for part in model.layers[index])}
     if dtype.startswith(("turboquant", "ultraquant")) and not model.has(Recurrent):
         layers |= {*indices[:SPARED_AT_EACH_END], *indices[-SPARED_AT_EACH_END:]}
     return layers
-
-
-def _slides(part: LayerPart) -> bool:
-    return isinstance(part, Attention) and part.layer_type == "sliding_attention"
 
 
 def _float_bytes(flags: Fields, name: str) -> int | None:

@@ -18,10 +18,11 @@ from types import SimpleNamespace
 from typing import Any
 
 import psutil
+from starlette.types import ASGIApp, Message, Send
 
 from modelctl.budget.requests import BUDGET_ARG
 from modelctl.plugin.recorder import FOLDER_VARIABLE, SETTINGS_VARIABLE, recorder
-from modelctl.plugin.recorder_middleware import LINGER_SECONDS, App, Message, RecordEndings, Send
+from modelctl.plugin.recorder_middleware import LINGER_SECONDS, RecordEndings
 from modelctl.plugin.recorder_runs import FollowRuns
 from modelctl.plugin.recorder_thinking import ThinkingReader
 from modelctl.records import record, run_log
@@ -68,7 +69,7 @@ class Application:
             await send({"type": "http.response.body", "body": body, "more_body": True})
 
 
-async def cpu_per_token(app: App, scope: Message) -> float:
+async def cpu_per_token(app: ASGIApp, scope: Message) -> float:
     async def ignore(*_: Any) -> Any:
         pass
 

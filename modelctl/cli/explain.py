@@ -106,9 +106,8 @@ def _gather(server: str | None, max_model_len: str | None, request: str | None) 
 
         evidence = evidence_from(server)
     if max_model_len is not None:
-        evidence = replace(
-            evidence, server=replace(evidence.server, context=_tokens(max_model_len))
-        )
+        settings = replace(evidence.server, context=_tokens(max_model_len))
+        evidence = replace(evidence, server=settings)
     if request is not None:
         with open_text(request) as file:
             evidence = replace(evidence, requests=read_requests(request, file))
@@ -176,7 +175,12 @@ def _explain_record(
     }
 
     def render() -> None:
-        _show_record(history.name, summary, notes)
+        output.say(f"{counted(summary.total, 'request')} to {history.name}")
+        _show_counts(endings, {}, FIXES)
+        for warning in summary.warnings:
+            output.warn(warning)
+        for note in notes:
+            output.note(note)
         if tally.with_thinking:
             output.say(
                 f"{tally.ended_while_thinking:,} ended while thinking, "
@@ -190,7 +194,7 @@ def _explain_record(
 def _show_batch(summary: Summary) -> None:
     if summary.total > 1:
         output.say(counted(summary.total, "response"))
-        _show_counts(summary.endings, summary.flags)
+        _show_counts(summary.endings, summary.flags, {})
     for warning in summary.warnings:
         output.warn(warning)
     for explained in summary.shown:
@@ -204,31 +208,18 @@ def _show_batch(summary: Summary) -> None:
         output.note(note)
 
 
-def _show_record(name: str, summary: Summary, notes: list[str]) -> None:
-    output.say(f"{counted(summary.total, 'request')} to {name}")
-    _show_counts(summary.endings, fixes=True)
-    for warning in summary.warnings:
-        output.warn(warning)
-    for note in notes:
-        output.note(note)
-
-
 def _show_counts(
-    endings: Mapping[Ending, int],
-    flags: Mapping[ChoiceFlag, int] | None = None,
-    *,
-    fixes: bool = False,
+    endings: Counter[Ending], flags: Mapping[ChoiceFlag, int], fixes: Mapping[Ending, str]
 ) -> None:
-    total = sum(endings.values())
+    total = endings.total()
     table = Table.grid(padding=(0, 2))
     table.add_column(no_wrap=True)
     table.add_column(justify="right", no_wrap=True)
     table.add_column(justify="right", no_wrap=True)
     table.add_column()
-    for ending, count in sorted(endings.items(), key=lambda item: -item[1]):
-        fix = FIXES.get(ending, "") if fixes else ""
-        table.add_row(_ending(ending), f"{count:,}", share(count, total), fix)
-    for flag, count in sorted((flags or {}).items(), key=lambda item: -item[1]):
+    for ending, count in endings.most_common():
+        table.add_row(_ending(ending), f"{count:,}", share(count, total), fixes.get(ending, ""))
+    for flag, count in Counter(flags).most_common():
         table.add_row(Text("flagged ") + _flag(flag), f"{count:,}", share(count, total))
     output.console().print(Padding.indent(table, 2))
 

@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, TextIO
 
 from modelctl.errors import BadInput
-from modelctl.explain.choice import Caveat, Exchange
+from modelctl.explain.choice import Caveat
 from modelctl.explain.documents import Unreadable, read_documents
 from modelctl.explain.exchanges import Found
 from modelctl.explain.judge import judge
@@ -40,10 +40,7 @@ class ExplainedChoice:
             "evidence": verdict.evidence,
             "fix": verdict.fix,
             "problem": verdict.is_problem,
-            "flags": [
-                {"flag": each.flag, "evidence": each.evidence, "fix": each.fix}
-                for each in verdict.findings
-            ],
+            "flags": [asdict(each) for each in verdict.findings],
         }
 
 
@@ -169,14 +166,11 @@ class OutsideEvidence:
     closing_words: str | None = None
     """What the server forces before the end marker, if that is known."""
 
-    def request_for(self, exchange: Exchange) -> SentRequest | None:
-        return exchange.request or self.requests.get(exchange.custom_id) or self.requests.get(None)
-
 
 def explain_all(
     name: str, found: Iterable[Found], evidence: OutsideEvidence, summary: Summary
 ) -> None:
-    before = summary.total + summary.unreadable
+    before, sent = summary.total + summary.unreadable, evidence.requests
     for exchange in found:
         if isinstance(exchange, Caveat):
             if exchange.fails:
@@ -188,7 +182,7 @@ def explain_all(
             summary.add_unreadable(name, exchange.line, exchange.reason)
             continue
         summary.unanswered.discard(exchange.custom_id)
-        request = evidence.request_for(exchange)
+        request = exchange.request or sent.get(exchange.custom_id) or sent.get(None)
         budget = evidence.budget_for(request) if request else None
         for choice in exchange.choices:
             index = choice.index if len(exchange.choices) > 1 else None

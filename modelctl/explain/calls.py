@@ -109,7 +109,7 @@ def _fault(call: ToolCall, request: SentRequest | None) -> str | None:
     if not isinstance(arguments, dict):
         return f"the arguments of {quoted(call.name)} are not an object"
     # A parser may close the JSON of a cut call, so that only what is missing gives it away.
-    required = (request and request.required_arguments) or {}
+    required = request.required_arguments if request else {}
     missing = [name for name in required.get(call.name, ()) if str(name) not in arguments]
     return f"{quoted(call.name)} lacks its argument {quoted(missing[0])}" if missing else None
 

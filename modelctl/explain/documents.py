@@ -144,7 +144,8 @@ def _parse(number: int, source: str, *, is_event: bool = False) -> Generator[_It
     """Yield each value in `source`, and return the start of one that is still open at its end."""
     position = 0
     while True:
-        start = _next_value(source, position)
+        gap = _BETWEEN_VALUES.match(source, position)
+        start = gap.end() if gap else position
         if brackets := source[position:start].rstrip(" \t\r\n,\ufeff"):
             yield _Bracket(number, opens=brackets.endswith("["))
         if start == len(source):
@@ -165,11 +166,6 @@ def _parse(number: int, source: str, *, is_event: bool = False) -> Generator[_It
             break
         yield Document(number, value, is_event)
     return ""
-
-
-def _next_value(source: str, position: int) -> int:
-    gap = _BETWEEN_VALUES.match(source, position)
-    return gap.end() if gap else position
 
 
 def _why_not_json(source: str, error: json.JSONDecodeError) -> str:

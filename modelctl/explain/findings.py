@@ -164,9 +164,7 @@ def _bad_stop_id(case: ChoiceFacts) -> Symptom | None:
 
 
 def _completions_default(case: ChoiceFacts) -> Symptom | None:
-    if case.ending is Ending.MAX_TOKENS and limits.got_completions_default(
-        case.choice, case.request
-    ):
+    if case.ending is Ending.MAX_TOKENS and limits.got_completions_default(case):
         return Symptom(
             ChoiceFlag.DEFAULT_16_TOKENS, "without max_tokens, a completion gets 16 tokens"
         )

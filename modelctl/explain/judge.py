@@ -3,7 +3,7 @@
 import re
 
 from modelctl.explain import findings, limits
-from modelctl.explain.choice import NOT_KEPT, SCORED, Choice
+from modelctl.explain.choice import NOT_KEPT, Choice
 from modelctl.explain.request import SentRequest
 from modelctl.explain.values import quoted
 from modelctl.explain.verdict import FIXES, ChoiceFacts, Verdict
@@ -25,10 +25,11 @@ def judge(
 
     `budget` and `closing_words` are what the server would enforce, where that is known.
     """
-    verdict = _ending(choice, request, server)
     if budget is None and request:
         budget = request.budget
-    case = ChoiceFacts(choice, verdict.ending, request, server, budget, closing_words)
+    case = ChoiceFacts(choice, request, server, budget, closing_words)
+    verdict = _ending(case)
+    case.ending = verdict.ending
     verdict.findings, verdict.answered = findings.find_all(case), case.answered
     if verdict.ending in CUT_BY_A_LIMIT and any(
         each.flag is ChoiceFlag.REASONING_LOOP for each in verdict.findings
@@ -39,16 +40,17 @@ def judge(
     return verdict
 
 
-def _ending(choice: Choice, request: SentRequest | None, server: EngineSettings) -> Verdict:
+def _ending(case: ChoiceFacts) -> Verdict:
+    choice = case.choice
     if choice.finish == NOT_KEPT:
         return Verdict(Ending.UNKNOWN, choice.signal)
-    if choice.finish == SCORED or (choice.finish == "length" and request and request.only_scores):
+    if case.only_scores:
         return Verdict(Ending.SCORED, "the request only scores its prompt")
     match choice.finish:
         case "stop" | "tool_calls" | "function_call":
-            return _stopped(choice, request, server)
+            return _stopped(case)
         case "length":
-            return limits.judge_length(choice, request, server)
+            return limits.judge_length(case)
         case "context":
             return Verdict.usual(Ending.CONTEXT_LIMIT, choice.signal)
         case "repetition":
@@ -69,7 +71,8 @@ def _ending(choice: Choice, request: SentRequest | None, server: EngineSettings)
     return Verdict.usual(Ending.ERROR, f"{choice.signal}, which is no known ending")
 
 
-def _stopped(choice: Choice, request: SentRequest | None, server: EngineSettings) -> Verdict:
+def _stopped(case: ChoiceFacts) -> Verdict:
+    choice, request = case.choice, case.request
     if choice.stop == SGLANG_NAN and not (request and SGLANG_NAN in request.stop_strings):
         evidence = f"SGLang sampled an invalid token, and says so as the stop {SGLANG_NAN!r}"
         return Verdict.usual(Ending.ERROR, evidence)
@@ -80,11 +83,11 @@ def _stopped(choice: Choice, request: SentRequest | None, server: EngineSettings
         )
     if choice.tool_calls or choice.finish != "stop":
         # Some releases say tool_calls for a call that a limit cut.
-        cut = choice.finish != "stop" and limits.limit_reached(choice, request, server)
+        cut = choice.finish != "stop" and limits.limit_reached(case)
         names = ", ".join(quoted(call.name) for call in choice.tool_calls)
         return cut or Verdict(Ending.TOOL_CALL, f"it called {names}" if names else choice.signal)
     if choice.stop is not None:
-        return _stopped_by_id(choice.stop, request, server)
+        return _stopped_by_id(choice.stop, request, case.server)
     if choice.reports_stop:
         return Verdict(Ending.EOS, f"{choice.signal}, and no stop string or stop id matched")
     if request and request.stop_strings:

@@ -1,22 +1,17 @@
 """Which limit cut a response. vLLM says `length` for all of them, so only the counts can tell."""
 
-from modelctl.explain.choice import Choice
-from modelctl.explain.request import SentRequest
-from modelctl.explain.verdict import Verdict
+from modelctl.explain.verdict import ChoiceFacts, Verdict
 from modelctl.records.endings import Ending
-from modelctl.records.engine_settings import EngineSettings
 
 COMPLETIONS_DEFAULT = 16
 
 
-def limit_reached(
-    choice: Choice, request: SentRequest | None, server: EngineSettings
-) -> Verdict | None:
+def limit_reached(case: ChoiceFacts) -> Verdict | None:
     """Find the limit that the counts equal, if any. Raising the other would change nothing."""
-    prompt, output = _prompt_tokens(choice, request), choice.output_tokens
+    request, prompt, output = case.request, _prompt_tokens(case), case.choice.output_tokens
     if output is None:
         return None
-    if prompt is not None and prompt + output == server.context:
+    if prompt is not None and prompt + output == case.server.context:
         evidence = f"{prompt:,} prompt + {output:,} output tokens fill the context"
         return Verdict.usual(Ending.CONTEXT_LIMIT, f"{evidence} of {prompt + output:,}")
     if request and output == request.max_tokens:
@@ -25,30 +20,25 @@ def limit_reached(
     return None
 
 
-def judge_length(choice: Choice, request: SentRequest | None, server: EngineSettings) -> Verdict:
-    if verdict := limit_reached(choice, request, server):
-        return verdict
-    if choice.output_tokens is None:
-        return _from_limits_alone(choice, request, server)
-    return _from_other_counts(choice, choice.output_tokens, request, server)
-
-
-def got_completions_default(choice: Choice, request: SentRequest | None) -> bool:
+def got_completions_default(case: ChoiceFacts) -> bool:
     return (
-        choice.api == "completions"
-        and choice.finish == "length"
-        and choice.output_tokens == COMPLETIONS_DEFAULT
-        and (request is None or request.max_tokens is None)
+        case.choice.api == "completions"
+        and case.choice.finish == "length"
+        and case.choice.output_tokens == COMPLETIONS_DEFAULT
+        and (case.request is None or case.request.max_tokens is None)
     )
 
 
-def _from_other_counts(
-    choice: Choice, output: int, request: SentRequest | None, server: EngineSettings
-) -> Verdict:
+def judge_length(case: ChoiceFacts) -> Verdict:
+    choice, request, server = case.choice, case.request, case.server
+    if (output := choice.output_tokens) is None:
+        return _from_limits_alone(case)
+    if verdict := limit_reached(case):
+        return verdict
     asked = request.max_tokens if request else None
-    prompt, context = _prompt_tokens(choice, request), server.context
+    prompt, context = _prompt_tokens(case), server.context
     counted = f"{output:,} output tokens"
-    if got_completions_default(choice, request):
+    if got_completions_default(case):
         evidence = f"{counted} equal the default of /v1/completions"
         return Verdict(Ending.MAX_TOKENS, evidence, "Set max_tokens in the request.")
     if output == server.default_max_tokens:
@@ -74,11 +64,10 @@ def _from_other_counts(
     return Verdict.usual(Ending.MAX_TOKENS, evidence)
 
 
-def _from_limits_alone(
-    choice: Choice, request: SentRequest | None, server: EngineSettings
-) -> Verdict:
+def _from_limits_alone(case: ChoiceFacts) -> Verdict:
     """Judge a choice that has no count of its own: the lowest limit must have come first."""
-    prompt, asked = _prompt_tokens(choice, request), request.max_tokens if request else None
+    choice, request, server = case.choice, case.request, case.server
+    prompt, asked = _prompt_tokens(case), request.max_tokens if request else None
     if asked is not None and prompt is not None and server.context is not None:
         room = server.context - prompt
         if asked < room:
@@ -94,5 +83,5 @@ def _from_limits_alone(
     return Verdict.usual(Ending.LENGTH, evidence)
 
 
-def _prompt_tokens(choice: Choice, request: SentRequest | None) -> int | None:
-    return None if request and request.several_prompts else choice.prompt_tokens
+def _prompt_tokens(case: ChoiceFacts) -> int | None:
+    return None if case.request and case.request.several_prompts else case.choice.prompt_tokens

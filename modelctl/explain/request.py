@@ -29,20 +29,20 @@ class SentRequest:
     effort: str | None
     budget: int | None
     hides_reasoning: bool
-    required_arguments: dict[str, list[Any]] | None
+    required_arguments: dict[str, list[Any]]
     """By tool name."""
     several_prompts: bool
-    stop_strings: tuple[str, ...] = ()
-    prompts: tuple[ContinuedPrompt, ...] = ()
-    choices_per_prompt: int = 1
-    echoes: bool = False
-    answer_tags: tuple[str, ...] = ()
+    stop_strings: tuple[str, ...]
+    prompts: tuple[ContinuedPrompt, ...]
+    choices_per_prompt: int
+    echoes: bool
+    answer_tags: tuple[str, ...]
     """Those of `markup.ANSWER_TAGS` that the prompt itself speaks of."""
-    tool_names: frozenset[str] = frozenset()
+    tool_names: frozenset[str]
     """The tools that it may call. Empty if there are none, or some are not listed by name."""
-    required_call: str | None = None
+    required_call: str | None
     """The tool that must be called, or "" if any will do."""
-    only_scores: bool = False
+    only_scores: bool
 
     def prompt_of(self, index: int) -> ContinuedPrompt:
         """Find a choice's prompt. A batch's choices are numbered prompt by prompt."""
@@ -69,7 +69,7 @@ def read_request(body: Json) -> SentRequest:
         effort=effort,
         budget=budget,
         hides_reasoning=body.get("include_reasoning") is False,
-        required_arguments=_required_arguments(tools) if tools else None,
+        required_arguments=_required_arguments(tools),
         several_prompts=_is_batch(body.get("prompt")) or _is_batch(body.get("messages")),
         stop_strings=_strings(stop),
         prompts=_prompts(body),
@@ -105,9 +105,8 @@ def required_call(body: Json) -> str | None:
     if not isinstance(choice, dict):
         return "" if choice in ("required", "any") else None
     if choice.get("type") == "allowed_tools":
-        return (
-            "" if mapping(choice.get("allowed_tools", choice)).get("mode") == "required" else None
-        )
+        allowed = mapping(choice.get("allowed_tools", choice))
+        return "" if allowed.get("mode") == "required" else None
     return None if choice.get("type") in ("auto", "none") else text(_unnested(choice).get("name"))
 
 
@@ -156,7 +155,7 @@ def _asks_for_scores(body: Json) -> bool:
 
 def _tools(body: Json) -> list[Json]:
     offered = body.get("tools") or body.get("functions")
-    return [_unnested(tool) for tool in objects(offered)] if offered else []
+    return [_unnested(tool) for tool in objects(offered or None)]
 
 
 def _unnested(tool: Json) -> Json:

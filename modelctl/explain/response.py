@@ -40,7 +40,9 @@ def read_response(body: Json) -> list[Choice]:
     if (message := error_message(body)) is not None:
         return [Choice(finish="error", error=message)]
     if body.get("choices"):
-        return _read_choices(body)
+        choices = [_read_choice(each, text(body.get("model"))) for each in objects(body["choices"])]
+        share_usage(choices, mapping(body.get("usage")))
+        return choices
     if "status" in body and "output" in body:
         return [_read_responses(body)]
     if "content" in body and (body.get("type") == "message" or "stop_reason" in body):
@@ -55,13 +57,6 @@ def error_message(body: Json) -> str | None:
     if isinstance(error, dict):
         return error_message(error) if error.get("error") else str(error.get("message", error))
     return str(error) if error else None
-
-
-def _read_choices(body: Json) -> list[Choice]:
-    model = text(body.get("model"))
-    choices = [_read_choice(each, model) for each in objects(body["choices"])]
-    share_usage(choices, mapping(body.get("usage")))
-    return choices
 
 
 def _read_choice(raw: Json, model: str) -> Choice:
@@ -90,12 +85,16 @@ def read_ending(choice: Choice, raw: Json) -> None:
     """Fill in how it ended, from a choice of the chat or completions API."""
     choice.finish = text(raw["finish_reason"]) or None
     choice.signal = f"finish_reason is {choice.finish!r}"
-    stop = raw.get("stop_reason", raw.get("matched_stop"))  # The second is SGLang's.
-    choice.stop = stop if isinstance(stop, str) else integer(stop)
-    choice.reports_stop = "stop_reason" in raw or "matched_stop" in raw
-    correct_finish(choice, raw)
+    _read_stop(choice, raw)
+    _correct_finish(choice, raw)
     if raw.get("error"):  # OpenRouter's, for a provider that failed part-way.
         choice.finish, choice.error = "error", error_message(raw)
+
+
+def _read_stop(choice: Choice, fields: Json) -> None:
+    stop = fields.get("stop_reason", fields.get("matched_stop"))  # The second is SGLang's.
+    choice.stop = stop if isinstance(stop, str) else integer(stop)
+    choice.reports_stop = "stop_reason" in fields or "matched_stop" in fields
 
 
 def has_media(message: Json) -> bool:
@@ -220,15 +219,12 @@ def keep_native(kept: Json, raw: Json) -> None:
                 kept.setdefault(_REASON, text(native))
 
 
-def correct_finish(choice: Choice, raw: Json) -> None:
+def _correct_finish(choice: Choice, raw: Json) -> None:
     """Restore a finish reason that a gateway, such as LiteLLM or OpenRouter, made `stop`."""
     kept: Json = {}
     keep_native(kept, raw)
-    if not (kept or choice.stop):
-        return
-    if not choice.reports_stop and (kept.keys() & {"stop_reason", "matched_stop"}):
-        stop = kept.get("stop_reason", kept.get("matched_stop"))
-        choice.stop, choice.reports_stop = stop if isinstance(stop, str) else integer(stop), True
+    if not choice.reports_stop:
+        _read_stop(choice, kept)
     native = kept.get(_REASON, "repetition" if choice.stop == "repetition_detected" else None)
     if native and choice.finish in ("stop", "tool_calls"):
         choice.signal = f"{choice.signal}, but the native reason is {quoted(native)}"

@@ -18,8 +18,10 @@ ANTHROPIC_EVENTS = ("message_", "content_block_", "ping")
 class Stream(ABC):
     """The events of one response, so far."""
 
-    def __init__(self) -> None:
-        self.error: str | None = None
+    event_types: tuple[str, ...] = ()
+    first_event = ""
+    error: str | None = None
+    finished = False
 
     def add(self, event: Json) -> None:
         if (message := error_message(event)) is not None:
@@ -34,13 +36,12 @@ class Stream(ABC):
                 choice.finish, choice.error = "error", self.error
         return choices
 
-    @property
-    def has_ended(self) -> bool:
-        return self.error is not None
-
-    @abstractmethod
     def continues_with(self, event: Json) -> bool:
         """Whether the event belongs to this stream, and not to the next one in the file."""
+        kind = text(event.get("type"))
+        if kind.startswith(self.event_types):
+            return kind != self.first_event
+        return error_message(event) is not None
 
     @abstractmethod
     def _fold(self, event: Json) -> None: ...
@@ -96,14 +97,8 @@ class ChatStream(Stream):
     """A stream of the chat or completions API."""
 
     def __init__(self) -> None:
-        super().__init__()
         self.head: Json = {}
         self.by_index: dict[int | None, ChatChoice] = defaultdict(ChatChoice)
-
-    @property
-    def has_ended(self) -> bool:
-        finishes = [choice.last["finish_reason"] for choice in self.by_index.values()]
-        return super().has_ended or (bool(finishes) and all(finishes))
 
     def continues_with(self, event: Json) -> bool:
         if "choices" not in event:
@@ -118,6 +113,8 @@ class ChatStream(Stream):
         self.head |= {name: event[name] for name in ("id", "model", "usage") if event.get(name)}
         for raw in objects(event.get("choices")):
             self.by_index[integer(raw.get("index"))].add(raw)
+        finishes = [choice.last["finish_reason"] for choice in self.by_index.values()]
+        self.finished = bool(finishes) and all(finishes)
 
     def _choices(self) -> list[Choice]:
         choices = [choice.whole() for choice in self.by_index.values()]
@@ -164,46 +161,27 @@ class ChatChoice:
 class ResponsesStream(Stream):
     """A stream of the Responses API, whose last event carries the whole response."""
 
+    event_types, first_event = ("response.",), "response.created"
+
     def __init__(self) -> None:
-        super().__init__()
         self.response: Json = {}
-
-    @property
-    def has_ended(self) -> bool:
-        running = self.response.get("status") in (None, "queued", "in_progress")
-        return super().has_ended or not running
-
-    def continues_with(self, event: Json) -> bool:
-        kind = text(event.get("type"))
-        if kind.startswith("response."):
-            return kind != "response.created"
-        return error_message(event) is not None
 
     def _fold(self, event: Json) -> None:
         self.response = mapping(event.get("response")) or self.response
+        self.finished = self.response.get("status") not in (None, "queued", "in_progress")
 
     def _choices(self) -> list[Choice]:
         return read_response({"status": "in_progress", "output": []} | self.response)
 
 
 class AnthropicStream(Stream):
+    event_types, first_event = ANTHROPIC_EVENTS, "message_start"
+
     def __init__(self) -> None:
-        super().__init__()
         self.message: Json = {"type": "message"}
         self.usage: Json = {}
         self.blocks: list[tuple[Json, Pieces]] = []
-        self.finished = False
         self.whole: Json = {}
-
-    @property
-    def has_ended(self) -> bool:
-        return super().has_ended or self.finished
-
-    def continues_with(self, event: Json) -> bool:
-        kind = text(event.get("type"))
-        if kind.startswith(ANTHROPIC_EVENTS):
-            return kind != "message_start"
-        return error_message(event) is not None
 
     def _fold(self, event: Json) -> None:
         delta = mapping(event.get("delta"))
@@ -325,7 +303,7 @@ class OpenStreams:
             self._open[key] = line, open_stream(event)
         self._latest, self.any_seen, stream = key, True, self._open[key][1]
         stream.add(event)
-        if stream.has_ended:
+        if stream.finished or stream.error is not None:
             self._finished[key] = None
         else:
             self._finished.pop(key, None)

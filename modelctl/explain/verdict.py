@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from modelctl.explain import markup
-from modelctl.explain.choice import Choice
+from modelctl.explain.choice import SCORED, Choice
 from modelctl.explain.request import SentRequest
 from modelctl.records.endings import PASSING, ChoiceFlag, Ending
 from modelctl.records.engine_settings import EngineSettings
@@ -67,12 +67,13 @@ class ChoiceFacts:
     """All that is known about one choice, with its reasoning told apart from its answer."""
 
     choice: Choice
-    ending: Ending
     request: SentRequest | None
     server: EngineSettings
     budget: int | None
     closing_words: str | None = None
     """What the server forces before the end marker, if that is known. Usually nothing."""
+    ending: Ending = Ending.UNKNOWN
+    """Judged from the rest, before the finders look."""
     reasoning: str = field(init=False)
     answer: str = field(init=False)
     thought: bool = field(init=False)
@@ -84,7 +85,7 @@ class ChoiceFacts:
     def __post_init__(self) -> None:
         choice = self.choice = _after_the_prompt(self.choice, self.request)
         self.reasoning, self.answer = choice.reasoning, choice.content
-        if not self.reasoning and self.ending is not Ending.SCORED:
+        if not self.reasoning and not self.only_scores:
             self.reasoning, self.answer = markup.split_raw(choice.content)
             if choice.starts_thinking and self.answer == choice.content:
                 self.reasoning, self.answer = _split_at_a_call(choice.content)
@@ -92,6 +93,11 @@ class ChoiceFacts:
         self.called = bool(choice.tool_calls)
         self.answered = self.called or choice.has_media or bool(self.answer.strip())
         self.only_thought = self.thought and not self.answered
+
+    @property
+    def only_scores(self) -> bool:
+        asked = self.request is not None and self.request.only_scores
+        return self.choice.finish == SCORED or (self.choice.finish == "length" and asked)
 
     @property
     def thinking_was_closed(self) -> bool:

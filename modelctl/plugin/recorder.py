@@ -197,9 +197,8 @@ class Recorder:
         self.decode: Callable[..., str] | None = None
         """The tokenizer's. None if the server has none."""
         self.reads_outputs = False
-        self._calls: dict[
-            TrackedRequest, None
-        ] = {}  # Oldest first, which is the order they tend to end in.
+        # Oldest first, which is the order they tend to end in.
+        self._calls: dict[TrackedRequest, None] = {}
         self._alarm = CutAlarm()
         self._disk = BackgroundWriter()
 
@@ -228,7 +227,7 @@ class Recorder:
         else:
             self._write([row])
 
-    def _write(self, rows: list[record.Row]) -> None:
+    def _write(self, rows: list[Row]) -> None:
         for row in rows:
             if warning := self._alarm.warning_for(row):
                 logger.warning("modelctl: %s", warning)

@@ -8,11 +8,13 @@ the statistics, which know nothing of thinking.
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Awaitable, Callable, MutableMapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from contextvars import ContextVar
 from functools import cache, wraps
 from typing import Any
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from modelctl.budget.profiles import profile_in_force
 from modelctl.budget.requests import BUDGET_ARG, budget_in_worker, has_raw_prompt
@@ -20,11 +22,6 @@ from modelctl.plugin.recorder import TrackedRequest, engine_row, logger, named_s
 from modelctl.plugin.recorder_thinking import ThinkingReader
 from modelctl.records.endings import Ending
 from modelctl.records.record import SCORED, Row
-
-Message = MutableMapping[str, Any]
-Receive = Callable[[], Awaitable[Message]]
-Send = Callable[[Message], Awaitable[None]]
-App = Callable[[Message, Receive, Send], Awaitable[None]]
 
 GENERATING_PATHS = (
     "/v1/chat/completions",
@@ -52,10 +49,10 @@ LINGER_SECONDS = 0.1
 class RecordEndings:
     """ASGI middleware that shows the recorder each request to generate."""
 
-    def __init__(self, app: App) -> None:
+    def __init__(self, app: ASGIApp) -> None:
         self.app = app
 
-    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if not generates(scope):
             return await self.app(scope, receive, send)
         watch_outputs(scope.get("app"))
@@ -73,11 +70,11 @@ class RecordEndings:
             _close_soon(watch.call)
 
 
-def generates(scope: Message) -> bool:
+def generates(scope: Scope) -> bool:
     return scope.get("method") == "POST" and scope["path"].endswith(GENERATING_PATHS)
 
 
-def has_header(scope: Message, wanted: bytes) -> bool:
+def has_header(scope: Scope, wanted: bytes) -> bool:
     return any(name == wanted for name, _ in scope["headers"])
 
 
@@ -89,7 +86,7 @@ def _close_soon(call: TrackedRequest) -> None:
 
 
 class _Watch:
-    def __init__(self, scope: Message, receive: Receive, send: Send) -> None:
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._receive, self._send = receive, send
         self._state = scope.setdefault("state", {})
         self._answered = False

@@ -8,17 +8,10 @@ import time
 from collections.abc import Awaitable
 from concurrent.futures import ThreadPoolExecutor
 
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
 from modelctl.plugin.recorder import recorder
-from modelctl.plugin.recorder_middleware import (
-    PROBE_HEADER,
-    RUN_LOG_KEY,
-    App,
-    Message,
-    Receive,
-    Send,
-    generates,
-    has_header,
-)
+from modelctl.plugin.recorder_middleware import PROBE_HEADER, RUN_LOG_KEY, generates, has_header
 from modelctl.records import run_log
 from modelctl.records.record import REJECTED, Row
 
@@ -29,11 +22,11 @@ RETRIES_HEADER = b"x-modelctl-retries"
 class FollowRuns:
     """ASGI middleware that takes a run's prefix off a request, and notes the request in its log."""
 
-    def __init__(self, app: App) -> None:
+    def __init__(self, app: ASGIApp) -> None:
         self.app = app
         self._disk = ThreadPoolExecutor(1, "modelctl-runs")
 
-    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         root, path = scope.get("root_path") or "", scope.get("path", "")
         run, route = run_log.split(path)
         if run is None:

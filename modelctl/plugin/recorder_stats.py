@@ -28,7 +28,10 @@ class RecordFinished(AggregateStatLoggerBase):  # type: ignore[misc]
         try:
             tokenizer = cached_tokenizer_from_config(self._config.model_config)
             recorder().decode = getattr(tokenizer, "decode", None)
-            recorder().thinking = _thinking_reader(self._config)
+            if getattr(getattr(self._config, "reasoning_config", None), "enabled", False):
+                from modelctl.plugin.markers import server_markers
+
+                recorder().thinking = ThinkingReader(server_markers(self._config))
         except Exception as error:
             logger.warning("modelctl: Thinking will not be recorded: %s", error)
 
@@ -47,14 +50,6 @@ class RecordFinished(AggregateStatLoggerBase):  # type: ignore[misc]
             # An exception from here would fail every request in flight.
             logger.exception("modelctl: Endings are no longer being recorded.")
             self._broken = True
-
-
-def _thinking_reader(config: Any) -> ThinkingReader | None:
-    if not getattr(getattr(config, "reasoning_config", None), "enabled", False):
-        return None
-    from modelctl.plugin.markers import server_markers
-
-    return ThinkingReader(server_markers(config))
 
 
 def _engine_settings(config: Any) -> EngineSettings:

@@ -57,7 +57,7 @@ def append(path: Path, settings_id: str, rows: Iterable[Row]) -> None:
     settings, size = _digest(settings_id), _ROW.size
     with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
-        written = _rows_written(file.read(_HEADER.size))
+        written = int.from_bytes(file.read(_HEADER.size), "little")
         for time, outcome, *rest in rows:
             file.seek(_HEADER.size + written % CAPACITY * size)
             fields = (_UNKNOWN if each is None else each for each in rest)
@@ -131,15 +131,11 @@ def _rings(path: Path) -> Iterator[tuple[struct.Struct, bytes]]:
     for each, layout in ((path.with_name(V1_FILE_NAME), _V1_ROW), (path, _ROW)):
         try:
             with each.open("rb") as file:
-                rows = min(_rows_written(file.read(_HEADER.size)), CAPACITY)
+                rows = min(int.from_bytes(file.read(_HEADER.size), "little"), CAPACITY)
                 ring = file.read(rows * layout.size)
         except FileNotFoundError:
             continue
         yield layout, ring[: len(ring) - len(ring) % layout.size]
-
-
-def _rows_written(header: bytes) -> int:
-    return int.from_bytes(header, "little")
 
 
 def _digest(settings_id: str) -> int:

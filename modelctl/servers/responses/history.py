@@ -1,9 +1,10 @@
 """What a server can say about responses that it gave, whether or not it still runs."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
+from typing import NamedTuple
 
 from modelctl.budget.format import format_in
 from modelctl.budget.policy import Ask, Profile, resolve
@@ -22,17 +23,13 @@ from modelctl.servers.live.status import observe
 from modelctl.wording import counted
 
 
-@dataclass(frozen=True)
-class History:
+class History(NamedTuple):
     """The rows that a server recorded in some period."""
 
+    name: str
     launch: Launch
     rows: list[record.Row]
     notes: list[str]
-
-    @property
-    def name(self) -> str:
-        return self.launch.name
 
 
 def read_history(name: str | None, since: float, *, all_settings: bool) -> History:
@@ -52,7 +49,7 @@ def read_history(name: str | None, since: float, *, all_settings: bool) -> Histo
         raise _nothing_recorded(launch, since, notes)
     if (start := record.oldest_kept(path)) > since:
         notes.append(f"The record keeps {record.CAPACITY:,} requests, back to {_clock(start)}.")
-    return History(launch, rows, notes)
+    return History(name, launch, rows, notes)
 
 
 def evidence_from(name: str) -> OutsideEvidence:

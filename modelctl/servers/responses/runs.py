@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
 from modelctl import paths
@@ -83,14 +83,12 @@ def direct_run(name: str, models: frozenset[str], keys: frozenset[str]) -> Itera
         yield run
 
 
-@contextmanager
-def routed_run(server: Server, router: Destination) -> Iterator[HarnessRun]:
+def routed_run(server: Server, router: Destination) -> AbstractContextManager[HarnessRun]:
     """Open a run through the router, whose first request wakes the server if it sleeps."""
     current = status.observe(server.name)
     launch = current.launch if current.pid else None
     _require_recorder(launch.server if launch else server, launch)
-    with _logged(HarnessRun(server.name, router, None)) as run:
-        yield run
+    return _logged(HarnessRun(server.name, router, None))
 
 
 @contextmanager

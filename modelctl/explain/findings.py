@@ -214,11 +214,14 @@ def _budget_reached_or_ignored(case: ChoiceFacts) -> Symptom | None:
 
 
 def _budget_ended_the_thinking(case: ChoiceFacts) -> bool:
-    """Whether a budget forced the end of the thinking, as far as the response shows."""
+    """Whether a budget ended the thinking of a choice with no answer, as far as it shows."""
     if case.closing_words and case.reasoning.rstrip().endswith(case.closing_words):
         return True
     if case.budget == 0:
         return (case.choice.output_tokens or 0) > 1  # More than an EOS, so a marker was forced.
+    if case.budget and not case.choice.reasoning_tokens:  # With no answer, all of it was thought.
+        over = (case.choice.output_tokens or 0) - case.budget
+        return 0 < over <= _room_to_close(case, case.budget) + EMPTY_ANSWER_TOKENS
     finding = _budget_reached_or_ignored(case)
     return finding is not None and finding.flag is ChoiceFlag.BUDGET_REACHED
 

@@ -195,3 +195,12 @@ def test_a_server_gives_its_forced_text(home, forced, flag):
     saved = json.dumps({"request": {"thinking_token_budget": 100}, "response": response})
     report = home.json("explain", home.write("saved.json", saved), "--server", "one")
     assert report["flags"] == {flag: 1}
+
+
+@pytest.mark.parametrize(("tokens", "spoiled"), [(104, True), (60, False), (900, False)])
+def test_an_answer_left_empty_by_a_budget_needs_no_count_of_reasoning(tokens, spoiled):
+    blocks = [{"type": "thinking", "thinking": "Let me see"}, {"type": "text", "text": "\n\n"}]
+    message = {"content": blocks, "stop_reason": "end_turn", "usage": {"output_tokens": tokens}}
+    [choice] = read_body(json.dumps(message))
+    request = read_request({"thinking": {"type": "enabled", "budget_tokens": 100}})
+    assert judge(choice, request).is_problem == spoiled

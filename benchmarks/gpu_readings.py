@@ -11,7 +11,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1]))
 
-from modelctl.memory.gpus import driver_version, visible_gpus
+from modelctl.memory.gpus import survey, visible_gpus
 
 MIB = 2**20
 HELD = 512 * MIB
@@ -74,7 +74,7 @@ def main():
 
     if not torch.cuda.is_available():
         sys.exit("CUDA finds no GPU, so there is nothing to compare.")
-    print(f"Driver {driver_version()}")
+    print(survey().driver or "NVML finds no driver.")
     sys.exit(bool(count_differences(comparisons(torch)) + count_differences(selections())))
 
 

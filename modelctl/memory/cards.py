@@ -40,7 +40,7 @@ UNITS = {"gib": GIB, "gb": GIB, "g": GIB, "": GIB, "mib": MIB, "mb": MIB}
 
 def card(name: str | None, memory: str | None) -> Gpu:
     """Describe an idle card. `memory` overrides its size, or alone describes an unnamed one."""
-    key = _key(name) if name else ""
+    key = "" if name is None else _key(name)
     title, gib, capability = CARDS.get(key, ("GPU", 0, (0, 0)))
     total = int(gib * GIB) if memory is None else read_size(memory, "--gpu-memory")
     return Gpu(0, "", title, total, total, unified=key in UNIFIED, capability=capability)

@@ -58,11 +58,6 @@ def survey() -> Survey:
 
     try:
         pynvml.nvmlInit()
-    except (pynvml.NVMLError_LibraryNotFound, pynvml.NVMLError_DriverNotLoaded):
-        return Survey(None, [], [])
-    except pynvml.NVMLError as error:
-        return Survey(None, [], [_fault(pynvml, error, "The NVIDIA driver")])
-    try:
         found = Survey(_driver(pynvml), [], [])
         for index in range(pynvml.nvmlDeviceGetCount()):
             try:
@@ -70,10 +65,12 @@ def survey() -> Survey:
             except pynvml.NVMLError as error:  # one that is lost or forbidden hides no other
                 found.faults.append(_fault(pynvml, error, f"GPU {index}"))
         return found
+    except (pynvml.NVMLError_LibraryNotFound, pynvml.NVMLError_DriverNotLoaded):
+        return Survey(None, [], [])
     except pynvml.NVMLError as error:
         return Survey(None, [], [_fault(pynvml, error, "The NVIDIA driver")])
     finally:
-        with suppress(pynvml.NVMLError):
+        with suppress(pynvml.NVMLError):  # as it is where NVML never started
             pynvml.nvmlShutdown()
 
 
@@ -83,15 +80,11 @@ def visible_gpus(environ: Mapping[str, str]) -> list[Gpu]:
     return gpus if selection is None else _selected(gpus, selection)
 
 
-def driver_version() -> str | None:
-    driver = survey().driver
-    return driver.version if driver else None
-
-
 def order_doubt(environ: Mapping[str, str]) -> str | None:
     """A warning where CUDA, which puts the fastest card first, may count differently from NVML."""
     selection = environ.get("CUDA_VISIBLE_DEVICES", "")
-    if not selection.strip()[:1].isdigit() or environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID":
+    numbered = any(word.strip().isdecimal() for word in selection.split(","))
+    if not numbered or environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID":
         return None
     if len({gpu.name for gpu in survey().gpus}) < 2:
         return None
@@ -101,19 +94,22 @@ def order_doubt(environ: Mapping[str, str]) -> str | None:
     )
 
 
-def by_device_ids(ids: str | None, environ: Mapping[str, str]) -> list[Gpu]:
-    """The GPUs that --device-ids names. Its numbers count within CUDA_VISIBLE_DEVICES, if set."""
+def by_device_ids(
+    ids: str | None, environ: Mapping[str, str], flag: str = "--device-ids"
+) -> list[Gpu]:
+    """Find the GPUs that a flag names. Its numbers count within CUDA_VISIBLE_DEVICES, if set."""
     if not ids:
         return []
     selection = environ.get("CUDA_VISIBLE_DEVICES")
     within = dict(enumerate(selection.split(","))) if selection else None
+    _, gpus, faults = survey()
     chosen = []
     for word in map(str.strip, ids.split(",")):
         name = within.get(int(word), "") if within and word.isdecimal() else word
-        if not (found := visible_gpus({"CUDA_VISIBLE_DEVICES": name})):
+        if not (found := _selected(gpus, name)):
             counting = f"Its numbers count from 0 within CUDA_VISIBLE_DEVICES={selection}."
             hint = counting if within else "See `nvidia-smi -L`."
-            raise BadInput(f"There is no GPU {word} for --device-ids.", hint)
+            raise faults[0] if faults else BadInput(f"There is no GPU {word} for {flag}.", hint)
         chosen += found
     return chosen
 

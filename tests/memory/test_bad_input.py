@@ -81,6 +81,7 @@ def test_a_config_can_stand_alone_under_any_name_and_with_a_bom(plan, tmp_path):
         ("--max-modle-len 8k", "Did you mean --max-model-len?"),
         ("--max-modle-len 8k --vllm-version 0.35", "Did you mean --max-model-len?"),
         ("--gpu rtx490", "Did you mean rtx4090?"),
+        ("--gpu=", "does not know a GPU called ''"),
         ("--gpu-memory lots", "24GiB"),
         ("--vllm-version latest", "0.36.0"),
     ],

@@ -7,7 +7,7 @@ import pytest
 
 from modelctl import paths
 from modelctl.checkpoint import open_checkpoint
-from modelctl.memory.gpus import driver_version, visible_gpus
+from modelctl.memory.gpus import order_doubt, survey, visible_gpus
 from modelctl.memory.settings.conditions import Conditions
 from modelctl.memory.units import GIB
 from modelctl.servers.launch import placement, planning
@@ -38,7 +38,7 @@ def unified(nvml, monkeypatch):
 
 def test_without_a_driver_there_are_no_gpus(nvml, plan):
     pynvml.nvmlInit.side_effect = pynvml.NVMLError(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
-    assert (visible_gpus({}), driver_version()) == ([], None)
+    assert survey() == (None, [], [])
     assert "--gpu rtx4090" in plan(DENSE, gpu=None, exit=2)["error"]["hint"]
 
 
@@ -47,7 +47,7 @@ def test_a_gpu_has_cudas_total_and_its_holders(nvml):
     [gpu] = visible_gpus({})
     assert (gpu.total_bytes, gpu.free_bytes) == (24 * GIB, 21 * GIB)
     assert gpu.holders == ((7, 3 * GIB), (8, 0))
-    assert driver_version() == "580.95"
+    assert survey().driver.version == "580.95"
 
 
 @pytest.mark.parametrize(
@@ -64,6 +64,32 @@ def test_a_lost_gpu_does_not_hide_the_others(nvml):
     nvml.add(lost=True)
     nvml.add()
     assert [gpu.index for gpu in visible_gpus({})] == [1]
+
+
+@pytest.mark.parametrize("flags", ["", "--gpus 0", "--device-ids 0"])
+def test_a_driver_upgrade_is_named_however_the_gpu_is_chosen(nvml, plan, flags):
+    nvml.add()
+    nvml.error = pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH
+    assert plan(DENSE, flags, gpu=None, exit=2)["error"]["code"] == "driver-mismatch"
+
+
+@pytest.mark.parametrize("flag", ["--gpus", "--device-ids"])
+def test_a_chosen_gpu_that_is_missing_or_lost_is_named(nvml, plan, flag):
+    nvml.add()
+    message = plan(DENSE, f"{flag} 0,1", gpu=None, exit=2)["error"]["message"]
+    assert message == f"There is no GPU 1 for {flag}."
+    nvml.add(lost=True)
+    assert (
+        "GPU 1 does not answer" in plan(DENSE, f"{flag} 0,1", gpu=None, exit=2)["error"]["message"]
+    )
+
+
+def test_any_number_among_unlike_cards_puts_their_order_in_doubt(nvml):
+    nvml.add()
+    nvml.add()
+    pynvml.nvmlDeviceGetName.side_effect = lambda card: card["uuid"]
+    assert order_doubt({"CUDA_VISIBLE_DEVICES": "GPU-0abc,1"})
+    assert not order_doubt({"CUDA_VISIBLE_DEVICES": "GPU-0abc,GPU-1abc"})
 
 
 def test_the_plan_takes_the_roomiest_gpu_unless_told(nvml, plan, monkeypatch):

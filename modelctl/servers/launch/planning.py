@@ -168,6 +168,7 @@ def _gpus(assumed: PlanOverrides, flags: Flags, environ: Mapping[str, str]) -> l
             code="no-gpu",
         )
     if gpus := by_device_ids(flags.get("device-ids"), environ) or visible_gpus(environ):
+        by_device_ids(assumed.devices, {}, "--gpus")  # Refuse the one at which CUDA would stop.
         return gpus
     if faults := survey().faults:
         raise faults[0]

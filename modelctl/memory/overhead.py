@@ -44,8 +44,9 @@ def stage_overhead(settings: MemorySettings, stage: range, gpu: Gpu) -> Overhead
         return Overhead(peak=0, buffers=0, graphs=0, context=EMULATOR_BYTES)
     peak = _running_peak(settings, stage)
     compiling = max(0, _compile_peak(settings, stage) - peak)
+    counted = settings.counts_compile_peak and not settings.conditions.warm
     return Overhead(
-        peak=peak if settings.conditions.warm else peak + compiling,
+        peak=peak + compiling if counted else peak,
         buffers=_buffers(settings, stage, gpu),
         graphs=_graphs(settings, stage),
         context=context_bytes(gpu, settings.parallel.workers),
@@ -120,7 +121,7 @@ def _running_peak(settings: MemorySettings, stage: range) -> int:
 
 def _compile_peak(settings: MemorySettings, stage: range) -> int:
     """Size a compile's peak. Tuning a kernel copies its inputs, the embedding above all."""
-    if not (settings.compiles and settings.counts_compile_peak) or stage.start:
+    if not settings.compiles or stage.start:
         return 0
     rows = settings.model.vocabulary // settings.sharding.tensor + 2 * settings.batch.tokens
     _, encoded = _vision(settings, stage)

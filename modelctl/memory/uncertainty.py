@@ -40,7 +40,12 @@ def estimated_error(settings: MemorySettings, weights: int, overhead: Overhead) 
     """Combine the errors that apply. They have separate causes, so they add as squares."""
     error = hypot(_weights_error(settings) * weights, *_errors(settings, overhead))
     compiling = COMPILE_ERROR * overhead.compiling
-    if settings.conditions.warm:  # A warm compile cache misses after some changes of flags.
+    warm, counted = settings.conditions.warm, settings.counts_compile_peak
+    if warm and not counted:
+        return ErrorRange(int(error), int(error))
+    # A warm compile cache misses after some changes of flags. That a cold compile goes uncounted
+    # is read from vLLM's source, and no log has shown it yet.
+    if warm or not counted:
         return ErrorRange(int(error + compiling), int(error))
     return ErrorRange(int(error + compiling / 2), int(error + compiling / 2))
 

@@ -53,6 +53,14 @@ def test_lora_on_towers_turns_lora_on(plan, version, implied):
     assert towers == stated
 
 
+def test_a_first_launchs_range_allows_for_a_compile_that_counts_after_all(plan):
+    counted = plan(WORDY, "--vllm-version 0.35 --max-num-seqs 8")["kv_cache_tokens"]
+    planned = plan(WORDY, "--max-num-seqs 8")
+    low, high = planned["kv_cache_tokens_range"]
+    assert low <= counted < planned["kv_cache_tokens"]
+    assert high - planned["kv_cache_tokens"] < planned["kv_cache_tokens"] - low
+
+
 def test_qwen4_is_a_hybrid_whose_other_parts_cannot_be_sized(plan):
     planned = plan(configs.EXPERTS | {"model_type": "qwen4_moe"}, exit=0)
     assert (planned["verdict"], planned["recurrent_state_bytes"] > 0) == ("unknown", True)

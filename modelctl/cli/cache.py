@@ -44,11 +44,13 @@ def _caches_of(status: Status) -> list[Cache]:
     name = status.name
     plan = (status.launch.plan if status.launch and status.pid else None) or PlanSummary()
     restart = f"modelctl clear-cache {name}"
+    is_recurrent = plan.recurrent_state_bytes != 0
+    state = "for each request, within the KV pool" if is_recurrent else "this model has none"
     in_memory = [
         Cache("weights", plan.weights_bytes, "a restart reloads them", f"modelctl stop {name}"),
         Cache("attention KV", plan.kv_cache_bytes, _pool(status), restart),
         Cache("prefix cache", None, _prefixes(status), f"{restart} --prefix-only"),
-        Cache("recurrent state", plan.recurrent_state_bytes, _state(plan), restart),
+        Cache("recurrent state", plan.recurrent_state_bytes, state, restart),
         Cache("CUDA graphs", plan.cuda_graph_bytes, "captured at each start", restart),
     ]
     if not status.pid:
@@ -73,12 +75,6 @@ def _prefixes(status: Status) -> str:
     if load and load.prefix_queries and load.prefix_hits is not None:
         return f"{place}; {load.prefix_hits / load.prefix_queries:.0%} of prompt tokens have hit"
     return place
-
-
-def _state(plan: PlanSummary) -> str:
-    if plan.recurrent_state_bytes == 0:
-        return "this model has none"
-    return "for each request, within the KV pool"
 
 
 def _disk_use(folder: Path) -> int:

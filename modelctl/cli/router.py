@@ -207,8 +207,9 @@ def _stop(timeout: float | None, *, force: bool, as_json: bool) -> None:
     with output.progress() as progress:
         changed = control.stop(DRAIN_SECONDS if timeout is None else timeout, progress, force=force)
     text = "Stopped the router. Its servers are as they were." if changed else STOPPED
-    result = {"state": "stopped", "changed": changed}
-    output.report(result, lambda: output.say(text), as_json=as_json)
+    output.report(
+        {"state": "stopped", "changed": changed}, lambda: output.say(text), as_json=as_json
+    )
 
 
 def _enable(settings: Settings, *, as_json: bool) -> None:

@@ -57,13 +57,14 @@ class RouterView(NamedTuple):
 
     def as_json(self) -> dict[str, Any]:
         running = self.running
+        held = sum(each["requests_held"] for each in (self.servers or {}).values())
         return {
             "state": self.state,
             "url": running and running.endpoint.url,
             "pid": running and running.process.pid,
             "supervisor": running and running.supervisor,
             "uptime_seconds": running and round(running.process.uptime, 1),
-            "requests_held": None if self.servers is None else self._held(),
+            "requests_held": None if self.servers is None else held,
         }
 
     def server_json(self, name: str) -> dict[str, Any]:
@@ -90,9 +91,6 @@ class RouterView(NamedTuple):
         if self.servers is None:
             return f"The router ({how}) does not answer. It may be draining: modelctl router logs"
         return f"The router is at {self.running.endpoint.url} ({how})."
-
-    def _held(self) -> int:
-        return sum(each["requests_held"] for each in (self.servers or {}).values())
 
 
 def saved_server(name: str) -> Server | None:

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from bisect import insort
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import inf
@@ -34,54 +33,36 @@ class Ticket:
     """None lets it go."""
 
 
-class Queues:
-    """The held requests of each server, in order of arrival, within the router's limits."""
+class Queue:
+    """The held requests of all servers, in order of arrival."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._lines: dict[str, list[Ticket]] = defaultdict(list)
-        self.requests = self.bytes = 0
+    def __init__(self) -> None:
+        self.tickets: list[Ticket] = []
 
     def add(self, ticket: Ticket) -> None:
         ticket.outcome = asyncio.get_running_loop().create_future()
-        insort(self._lines[ticket.server], ticket, key=lambda each: each.arrived)
-        self._count(ticket, 1)
+        insort(self.tickets, ticket, key=lambda each: each.arrived)
 
-    def discard(self, ticket: Ticket) -> None:
-        self._lines[ticket.server].remove(ticket)
-        self._count(ticket, -1)
+    def of(self, server: str) -> list[Ticket]:
+        return [ticket for ticket in self.tickets if ticket.server == server]
 
     def settle(self, server: str, arrived_by: float, outcome: Refusal | None) -> int:
-        """Let go or refuse the requests that arrived by then, and count them."""
-        line = self._lines[server]
-        settled = [ticket for ticket in line if ticket.arrived <= arrived_by]
-        del line[: len(settled)]
+        """Let go or refuse a server's requests that arrived by then, and count them."""
+        settled = [ticket for ticket in self.of(server) if ticket.arrived <= arrived_by]
         for ticket in settled:
-            self._count(ticket, -1)
             ticket.outcome.set_result(outcome)
+        self.tickets = [ticket for ticket in self.tickets if not ticket.outcome.done()]
         return len(settled)
 
-    def held(self, server: str) -> int:
-        return len(self._lines[server])
-
-    def oldest(self, server: str) -> float | None:
-        line = self._lines[server]
-        return line[0].arrived if line else None
-
-    def check_limits(self) -> None:
-        settings = self._settings
-        if self.requests > settings.max_held:
+    def check_limits(self, settings: Settings) -> None:
+        if len(self.tickets) > settings.max_held:
             limit = counted(settings.max_held, "request")
-        elif self.bytes > settings.max_held_bytes:
+        elif sum(ticket.size for ticket in self.tickets) > settings.max_held_bytes:
             limit = f"{size(settings.max_held_bytes)} of requests"
         else:
             return
         message = f"The router holds no more than {limit}, and is full."
         raise Refusal(503, "too-many-held", message, RETRY_AFTER_SECONDS)
-
-    def _count(self, ticket: Ticket, sign: int) -> None:
-        self.requests += sign
-        self.bytes += sign * ticket.size
 
 
 class Dispatcher:
@@ -90,7 +71,7 @@ class Dispatcher:
     def __init__(self, settings: Settings, backend_for: Callable[[Entry], Backend]) -> None:
         self.settings = settings
         self.states: dict[str, BackendState] = {}
-        self.queues = Queues(settings)
+        self.queue = Queue()
         self.watcher = Watcher(self.states, backend_for, self._advance)
         self._operations: set[asyncio.Task[None]] = set()
 
@@ -98,7 +79,7 @@ class Dispatcher:
         """Wait until the request may be sent. Until `finish`, the router won't stop its server."""
         name = ticket.server
         state = self.states[name]
-        if state.serves and not self.queues.requests:  # so there is nothing to decide
+        if state.serves and not self.queue.tickets:  # so there is nothing to decide
             self.states[name] = state.sent(1)
         else:
             await self._hold(ticket)
@@ -112,12 +93,12 @@ class Dispatcher:
 
     async def _hold(self, ticket: Ticket) -> None:
         name = ticket.server
-        self.queues.add(ticket)
+        self.queue.add(ticket)
         self._note_queue(name)
         self._advance()
         try:
             if not ticket.outcome.done():
-                self.queues.check_limits()
+                self.queue.check_limits(self.settings)
                 self.watcher.hurry(name)
                 remaining = ticket.arrived + self.settings.max_wait_seconds - time.monotonic()
                 await asyncio.wait([ticket.outcome], timeout=remaining)
@@ -126,7 +107,7 @@ class Dispatcher:
                 raise Refusal(503, "held-too-long", message, RETRY_AFTER_SECONDS)
         except BaseException:
             if not ticket.outcome.done():
-                self.queues.discard(ticket)
+                self.queue.tickets.remove(ticket)
                 self._note_queue(name)
                 self._advance()
             elif ticket.outcome.result() is None:  # its client hung up as it was released
@@ -140,11 +121,11 @@ class Dispatcher:
         while action := decisions.next_action(self.states, now):
             match action:
                 case Release(name):
-                    count = self.queues.settle(name, inf, None)
+                    count = self.queue.settle(name, inf, None)
                     self.states[name] = self.states[name].sent(count)
                 case Refuse(name, arrived_by):
                     refusal = self._refusal(self.states[name], now)
-                    count = self.queues.settle(name, arrived_by, refusal)
+                    count = self.queue.settle(name, arrived_by, refusal)
                     log.info("Refused %s for %s: %s", counted(count, "request"), name, refusal.code)
                 case Run():
                     self.states.update(decisions.began(action, self.states))
@@ -154,7 +135,8 @@ class Dispatcher:
             self._note_queue(action.name)
 
     def _note_queue(self, name: str) -> None:
-        self.states[name] = self.states[name].waited_for(self.queues.oldest(name))
+        arrivals = (ticket.arrived for ticket in self.queue.tickets if ticket.server == name)
+        self.states[name] = self.states[name].waited_for(next(arrivals, None))
 
     def _refusal(self, backend: BackendState, now: float) -> Refusal:
         name, entry = backend.name, self.watcher.entries.get(backend.name)

@@ -10,7 +10,6 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from logging.handlers import RotatingFileHandler
@@ -27,7 +26,7 @@ from modelctl.plugin.gate_files import TOKEN_HEADER
 from modelctl.router import discovery
 from modelctl.router.control import require_free_port
 from modelctl.router.decisions import idle_deadline
-from modelctl.router.discovery import STATUS_PATH
+from modelctl.router.discovery import STATUS_PATH, RouterProcess
 from modelctl.router.dispatcher import Dispatcher
 from modelctl.router.local import LocalBackend
 from modelctl.router.settings import Settings
@@ -58,7 +57,7 @@ class Proxy:
         self._draining, self._cut_short = asyncio.Event(), False
         self._open_calls, self._last_call = 0, -inf
 
-    async def serve(self, listener: socket.socket, ready: Callable[[], None]) -> None:
+    async def serve(self, listener: socket.socket, router: RouterProcess) -> None:
         loop = asyncio.get_running_loop()
         loop.set_default_executor(ThreadPoolExecutor(_THREADS))
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -68,7 +67,8 @@ class Proxy:
         log.addFilter(_quotes_no_request)
         http = web.Server(self.handle, handler_cancellation=True, access_log=None, logger=log)
         accepting = await loop.create_server(http, sock=listener, backlog=BACKLOG)
-        ready()
+        discovery.announce(router)
+        log.info("Listening at %s", router.endpoint.url)
         await self._draining.wait()
         accepting.close()
         log.info("Draining %s", counted(self._open_calls, "request"))
@@ -93,7 +93,7 @@ class Proxy:
         dispatcher.watcher.read_catalog()
         return {
             name: {
-                "requests_held": dispatcher.queues.held(name),
+                "requests_held": len(dispatcher.queue.of(name)),
                 "requests_in_flight": backend.in_flight,
                 "idle_stop_seconds": None if left == inf else round(max(left, 0), 1),
             }
@@ -134,19 +134,12 @@ def run(settings: Settings, supervisor: str) -> None:
             # A request takes up to three descriptors, and shells allow 1,024.
             _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+            process = Process.of(os.getpid())
+            assert process
+            router = RouterProcess(process, supervisor, asdict(settings), secrets.token_hex())
+            proxy = Proxy(Dispatcher(settings, LocalBackend), router.token)
             with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-                runner.run(_serve(settings, supervisor, listener))
-
-
-async def _serve(settings: Settings, supervisor: str, listener: socket.socket) -> None:
-    token, process = secrets.token_hex(), Process.of(os.getpid())
-
-    def ready() -> None:
-        assert process
-        discovery.announce(discovery.RouterProcess(process, supervisor, asdict(settings), token))
-        log.info("Listening at %s", settings.endpoint.url)
-
-    await Proxy(Dispatcher(settings, LocalBackend), token).serve(listener, ready)
+                runner.run(proxy.serve(listener, router))
 
 
 def _passed_socket() -> socket.socket | None:

@@ -45,9 +45,8 @@ class RoutedRequest:
         except Refusal as refusal:
             status, shape = refusal.status, access.api_of(self.path, request.headers)
             body = access.error_body(shape, status, refusal.code, refusal.message)
-            return self._add_headers(
-                web.json_response(body, status=status, headers=refusal.headers)
-            )
+            response = web.json_response(body, status=status, headers=refusal.headers)
+            return self._add_headers(response)
         finally:
             if self.run and self.unsent:
                 self._report_to_run(self.run, status)

@@ -51,8 +51,9 @@ def attach(
     if in_unit:
         _await_daemon(engine)
     remove(engine, container_in(argv))  # what a crash left would hold the name
-    for source in _writable_sources(argv):
-        source.mkdir(parents=True, exist_ok=True)  # or Docker would, as root
+    for source in (source_of(word) for word in argv if not word.endswith(":ro")):
+        if source and not source.exists():
+            source.mkdir(parents=True, exist_ok=True)  # or Docker would, as root
     write_atomically(lifeline_path(server), Path(__file__).with_name("lifeline.py").read_text())
     reader, writer = os.pipe()
     os.dup2(reader, 0)
@@ -67,11 +68,6 @@ def source_of(word: str) -> Path | None:
     """Return the host's side of a `--volume=` option, unless that is a named volume."""
     is_bind = word.startswith("--volume=/")
     return Path(word.removeprefix("--volume=").partition(":")[0]) if is_bind else None
-
-
-def _writable_sources(argv: list[str]) -> list[Path]:
-    sources = (source_of(word) for word in argv if not word.endswith(":ro"))
-    return [source for source in sources if source and not source.exists()]
 
 
 def _await_daemon(engine: Engine) -> None:

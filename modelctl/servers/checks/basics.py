@@ -66,7 +66,8 @@ def _coherence(probe: Probe) -> LayerOutcome:
         detail = f"The context is {server.context}, though --max-model-len asked for {asked}."
         raise LayerFailed(detail, f"modelctl restart {probe.launch.name}")
     turn_end = _turn_end(probe)
-    if not server.eos_ids or _lacks_eos(probe, turn_end):
+    # Some templates write nothing after an answer: the next role's header is the model's EOS.
+    if not server.eos_ids or (turn_end and set(turn_end).isdisjoint(server.eos_ids)):
         ending = quoted(probe.detokenize(turn_end))
         detail = f"The template ends a turn with {ending}, which holds no EOS id: replies run on."
         fix = "Use the model's own template, or add the id to its generation_config.json."
@@ -80,11 +81,6 @@ def _turn_end(probe: Probe) -> list[int]:
     rendered = probe.detokenize(probe.tokenize(messages=chat, add_generation_prompt=False))
     ending = rendered.rpartition(ANSWER)[2]
     return probe.tokenize(prompt=ending) if ending.strip() else []
-
-
-def _lacks_eos(probe: Probe, turn_end: list[int]) -> bool:
-    # Some templates write nothing after an answer: the next role's header is the model's EOS.
-    return bool(turn_end) and not set(turn_end) & set(probe.server.eos_ids)
 
 
 def _cautions(server: EngineSettings) -> list[str]:

@@ -1,7 +1,7 @@
 """The endings layer: four kinds of ending come out the same, streamed and not."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any
 
@@ -36,11 +36,10 @@ class EndingCase:
 def four_endings(probe: Probe) -> LayerOutcome:
     outcomes = {case.name: _compare(probe, case) for case in _cases(probe)}
     unproved = [name for name, each in outcomes.items() if each.result is not LayerResult.PASSED]
+    facts = {name: each.detail for name, each in outcomes.items()}
     if unproved:
-        overall = inconclusive(f"Not proved: {', '.join(unproved)}.")
-    else:
-        overall = passed("Each agrees streamed and not.")
-    return replace(overall, facts={name: each.detail for name, each in outcomes.items()})
+        return inconclusive(f"Not proved: {', '.join(unproved)}.", facts=facts)
+    return passed("Each agrees streamed and not.", facts=facts)
 
 
 def _cases(probe: Probe) -> list[EndingCase]:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import httpx
@@ -64,16 +64,9 @@ def failed(problem: Problem) -> LayerOutcome:
     return LayerOutcome(LayerResult.FAILED, problem.message, problem.hint)
 
 
-def passed(detail: str) -> LayerOutcome:
-    return LayerOutcome(LayerResult.PASSED, detail)
-
-
-def inconclusive(detail: str) -> LayerOutcome:
-    return LayerOutcome(LayerResult.INCONCLUSIVE, detail)
-
-
-def skipped(detail: str) -> LayerOutcome:
-    return LayerOutcome(LayerResult.SKIPPED, detail)
+passed = partial(LayerOutcome, LayerResult.PASSED)
+inconclusive = partial(LayerOutcome, LayerResult.INCONCLUSIVE)
+skipped = partial(LayerOutcome, LayerResult.SKIPPED)
 
 
 @dataclass(frozen=True)
@@ -160,9 +153,8 @@ class Probe:
             ended, text = time.monotonic(), "".join(pieces)
             choice, token_ids = read_body(text)[0], _token_ids(text)
         if choice.error:
-            raise LayerFailed(
-                f"The response ended in an error: {quoted(choice.error, 240)}", self.logs
-            )
+            message = f"The response ended in an error: {quoted(choice.error, 240)}"
+            raise LayerFailed(message, self.logs)
         verdict = judge(choice, read_request(body), self.server)
         return JudgedReply(
             choice, verdict, token_ids, (first_token or ended) - started, ended - started

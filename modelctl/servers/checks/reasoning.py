@@ -164,19 +164,16 @@ def _require_budget_when_hidden(probe: Probe) -> None:
 def efforts(probe: Probe) -> LayerOutcome:
     is_harmony = "gptoss" in (probe.server.reasoning_parser or "")
     wanted = HARMONY_EFFORTS if is_harmony else EFFORTS
-    refusals = {effort: why for effort in wanted if (why := _refusal_of(probe, effort))}
+    refusals = {}
+    for effort in wanted:
+        try:
+            probe.ask(QUESTION, reasoning_effort=effort, max_tokens=1)
+        except HttpFailure as refusal:
+            refusals[effort] = refusal.message
     if refusals:
         detail = f"It rejects {', '.join(refusals)}. {next(iter(refusals.values()))}"
         raise LayerFailed(detail, "Rename them for the template with --reasoning-effort-map.")
     return passed(f"{', '.join(wanted)}.")
-
-
-def _refusal_of(probe: Probe, effort: str) -> str | None:
-    try:
-        probe.ask(QUESTION, reasoning_effort=effort, max_tokens=1)
-    except HttpFailure as refusal:
-        return refusal.message
-    return None
 
 
 def require_clean_answer(probe: Probe, reply: JudgedReply) -> None:

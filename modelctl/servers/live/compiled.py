@@ -20,7 +20,8 @@ def cache_env(runtime: Runtime, name: str, exported: Mapping[str, str]) -> dict[
         root = paths.compile_cache_dir(name)
         if given := exported.get(variable):
             folder = os.path.expanduser(given)  # noqa: PTH111 (Path's raises on an unknown ~user)
-            root = Path(folder).absolute().joinpath(*_own_part(name))
+            # modelctl/HOST/NAME keeps servers apart in a folder that they share.
+            root = Path(folder).absolute().joinpath(*root.parts[-3:])
         env[variable] = str(root / kind)
     return env
 
@@ -47,8 +48,3 @@ def clear(name: str) -> None:
         for child in (folder / kind for kind in kinds):
             if child.is_dir() and not child.is_symlink():
                 shutil.rmtree(child)
-
-
-def _own_part(name: str) -> tuple[str, ...]:
-    """Return modelctl/HOST/NAME, which keeps servers apart in a folder that they share."""
-    return paths.compile_cache_dir(name).parts[-3:]

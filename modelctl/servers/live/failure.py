@@ -18,7 +18,8 @@ def diagnose(launch: Launch, detail: str | None = None) -> Problem:
     log = masker(logfile.secrets_of(launch))(logfile.tail(launch.name).encode()).decode()
     circumstances = Circumstances(launch.server.emulate, launch.server.flags, launch.env)
     failure = first_failure(log, launch.runtime.failures, launch.name, circumstances)
-    failure = failure or _unexplained(launch)
+    unexplained = f"{launch.runtime.title} ended and logged no error, as when it is killed."
+    failure = failure or Problem("died", unexplained)
     cause = masked_text(f"{detail} {failure.message}" if detail else failure.message)
     if failure.code in ("gpu-in-use", "out-of-memory") and launch.gpus:
         holders = "; ".join(gpus.holders_of(launch.gpus))
@@ -39,11 +40,6 @@ def clear(name: str) -> None:
 
 def is_marked(name: str) -> bool:
     return _mark_file(name).exists()
-
-
-def _unexplained(launch: Launch) -> Problem:
-    cause = f"{launch.runtime.title} ended and logged no error, as when it is killed."
-    return Problem("died", cause)
 
 
 def _mark_file(name: str) -> Path:

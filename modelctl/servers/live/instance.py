@@ -186,15 +186,11 @@ class Instance:
         """The runtime's own process, if it listens and is not the leader."""
         from modelctl.servers.live import sockets
 
-        members = filter(None, map(Process.of, self.pids()))
+        endpoint, members = self.launch.endpoint, filter(None, map(Process.of, self.pids()))
         for member in sorted(members, key=lambda process: (process.start_ticks, process.pid)):
             # A forked worker holds the socket too, under a title of its own.
             serves = b"\0serve\0" in proc.read(member.pid, "cmdline")
-            if (
-                serves
-                and self.launch.endpoint
-                and sockets.listens({member.pid}, self.launch.endpoint)
-            ):
+            if serves and endpoint and sockets.listens({member.pid}, endpoint):
                 return None if member == self.group.leader else member
         return None
 

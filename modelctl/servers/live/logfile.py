@@ -49,8 +49,8 @@ def rotate(name: str) -> None:
     path.touch(0o600)
 
 
-def tail(name: str, *, previous: bool = False) -> str:
-    return _read(path_of(name, previous=previous), from_end=True)
+def tail(name: str) -> str:
+    return _read(path_of(name), from_end=True)
 
 
 def head(name: str) -> str:

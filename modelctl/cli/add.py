@@ -1,15 +1,14 @@
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from modelctl.cli import options, server_line
-from modelctl.cli.key_choice import KeyChoice
+from modelctl.cli.key_choice import carry_out
 from modelctl.cli.narration import Narrator
 from modelctl.cli.settings import ServerOptions, with_settings
 from modelctl.servers.definition import store
-from modelctl.servers.definition.edits import Edits
 from modelctl.servers.operations import starting
-from modelctl.servers.operations.starting import StartRequest
 
 
 @with_settings
@@ -32,14 +31,9 @@ def command(
     """
     request = server_line.request_from(words or [], name, runtime, settings)
     narrator = Narrator(as_json, dry_run)
-
-    def add(edits: Edits) -> starting.Added:
-        with narrator.narrating():
-            chosen = StartRequest(request.name, edits)
-            return starting.add(chosen, narrator, force=force, dry_run=dry_run)
-
-    choice = KeyChoice("add", request.name, request.edits, as_json, new_api_key, dry_run, force)
-    server, changes, changed = choice.run(add)
+    add = partial(starting.add, force=force, dry_run=dry_run)
+    added = carry_out("add", add, request, narrator, new_api_key, has_other_options=force)
+    server, changes, changed = added
     name, path = server.name, store.path_of(server.name)
     if dry_run:
         headline = f"{name} would be saved in {path}"

@@ -1,6 +1,7 @@
 from modelctl.cli import options, output
+from modelctl.cli.status_view import saved_server
 from modelctl.errors import NotReady
-from modelctl.servers.definition import store
+from modelctl.servers.definition import keys, store
 from modelctl.servers.live import record
 from modelctl.supervisors import ServerService
 from modelctl.supervisors.systemd import systemd_for_boot
@@ -11,9 +12,13 @@ def command(name: options.Name = None, as_json: options.Json = False) -> None:
     name = store.resolve_name(name)
     service = ServerService(name)
     systemd = systemd_for_boot(service)
-    if record.read(name) is None:
+    if (launch := record.read(name)) is None:
         message = f"Boot repeats a server's last launch, and {name} has had none on this machine."
         raise NotReady(message, f"modelctl start {name}")
+    # An earlier release launched such servers. Leave to go without a key is read from the file.
+    server, endpoint = saved_server(name) or launch.server, launch.endpoint
+    if endpoint and not launch.api_key and keys.is_open(server, endpoint):
+        raise keys.open_refusal(name, endpoint.host, f"modelctl restart {name}")
     warnings = systemd.enable(service)
     for warning in warnings:
         output.warn(warning)

@@ -4,69 +4,67 @@ import getpass
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 from modelctl.cli import output
+from modelctl.cli.narration import Narrator
 from modelctl.client import LOOPBACK
 from modelctl.errors import ModelctlError
 from modelctl.servers.definition import keys, store
-from modelctl.servers.definition.edits import Edits
+from modelctl.servers.definition.edits import Edits, StartRequest
 from modelctl.servers.definition.keys import KeyNeeded, WayOut
 
 _Result = TypeVar("_Result")
 
 
-@dataclass
-class KeyChoice:
-    """Carries out `start`, `add` or `restart`, and asks about the key if that is refused."""
+def carry_out(
+    verb: str,
+    operation: Callable[[StartRequest, Narrator], _Result],
+    request: StartRequest,
+    narrator: Narrator,
+    new_key: bool,
+    *,
+    has_other_options: bool,
+) -> _Result:
+    """Run `start`, `add` or `restart`, and ask about the key if it is refused for want of one."""
 
-    verb: str
-    name: str
-    edits: Edits
-    as_json: bool
-    new_key: bool
-    dry_run: bool = False
-    has_other_options: bool = False
-
-    def run(self, operation: Callable[[Edits], _Result]) -> _Result:
+    def attempt(edits: Edits, made: str | None) -> _Result:
         try:
-            return self._attempt(operation)
-        except KeyNeeded as refusal:
-            is_bare = not (self.has_other_options or self.dry_run or _changes(self.edits))
-            refusal.offer(f"modelctl {self.verb} {self.name}" if is_bare else None)
-            if self.as_json or self.dry_run or not (sys.stdin.isatty() and sys.stderr.isatty()):
-                raise
-            try:
-                self._take(_ask(refusal))
-            except EOFError:
-                print(file=sys.stderr)
-                raise refusal from None
-        return self._attempt(operation)
-
-    def _take(self, way: WayOut) -> None:
-        edits = self.edits
-        match way:
-            case keys.MAKE:
-                self.new_key = True
-            case keys.GIVE:
-                self.edits = replace(edits, key=getpass.getpass("The key (not shown): ").strip())
-            case keys.STAY_LOCAL:
-                self.edits = replace(edits, flags=edits.flags | {"host": LOOPBACK})
-            case keys.GO_WITHOUT:
-                self.edits = replace(edits, scalars=edits.scalars | {"no_api_key": True})
-
-    def _attempt(self, operation: Callable[[Edits], _Result]) -> _Result:
-        if not self.new_key:
-            return operation(self.edits)
-        key = keys.new_key()
-        try:
-            return operation(replace(self.edits, key=key))
+            with narrator.narrating():
+                keyed = replace(edits, key=made or edits.key)
+                return operation(StartRequest(request.name, keyed), narrator)
         finally:  # a load that fails or is interrupted leaves the key saved too
             with suppress(ModelctlError):
-                if key in keys.saved(store.load(self.name)):
-                    show_new_key(key, store.secrets_path(self.name), as_json=self.as_json)
+                if made and made in keys.saved(store.load(request.name)):
+                    show_new_key(made, store.secrets_path(request.name), as_json=narrator.as_json)
+
+    try:
+        return attempt(request.edits, keys.new_key() if new_key else None)
+    except KeyNeeded as refusal:
+        is_bare = not (has_other_options or narrator.dry_run or _changes(request.edits))
+        refusal.offer(f"modelctl {verb} {request.name}" if is_bare else None)
+        if narrator.as_json or narrator.dry_run or not (sys.stdin.isatty() and sys.stderr.isatty()):
+            raise
+        try:
+            way = _ask(refusal)
+            edits = _taking(way, request.edits)
+        except EOFError:
+            print(file=sys.stderr)
+            raise refusal from None
+    return attempt(edits, keys.new_key() if way == keys.MAKE else None)
+
+
+def _taking(way: WayOut, edits: Edits) -> Edits:
+    match way:
+        case keys.GIVE:
+            return replace(edits, key=getpass.getpass("The key (not shown): ").strip())
+        case keys.STAY_LOCAL:
+            return replace(edits, flags=edits.flags | {"host": LOOPBACK})
+        case keys.GO_WITHOUT:
+            return replace(edits, scalars=edits.scalars | {"no_api_key": True})
+    return edits
 
 
 def show_new_key(key: str, file: Path, *, as_json: bool) -> None:

@@ -1,14 +1,13 @@
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from modelctl.cli import options, server_line
-from modelctl.cli.key_choice import KeyChoice
+from modelctl.cli.key_choice import carry_out
 from modelctl.cli.narration import Narrator, drain_options
 from modelctl.cli.settings import ServerOptions, with_settings
-from modelctl.servers.definition.edits import Edits
 from modelctl.servers.operations import starting
-from modelctl.servers.operations.reporter import Outcome
 
 
 @with_settings
@@ -35,14 +34,9 @@ def command(
 
     Edits to its file take effect too. If the new launch fails, the old one is brought back.
     """
-    name, flags = server_line.changes_from(words or [], settings)
-    edits = settings.edits(flags, model=model)
+    request = server_line.changes_from(words or [], model, settings)
     drain = drain_options(force, wait, timeout, dry_run)
     narrator = Narrator(as_json, dry_run)
-
-    def restart(chosen: Edits) -> Outcome:
-        with narrator.narrating():
-            return starting.restart(name, chosen, drain, narrator)
-
-    choice = KeyChoice("restart", name, edits, as_json, new_api_key, dry_run, force or drain.wait)
-    narrator.report_start(choice.run(restart))
+    restart, more = partial(starting.restart, drain=drain), force or drain.wait
+    outcome = carry_out("restart", restart, request, narrator, new_api_key, has_other_options=more)
+    narrator.report_start(outcome)

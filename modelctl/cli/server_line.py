@@ -11,11 +11,10 @@ from modelctl.cli.runtime_line import first_saved, install_for, read
 from modelctl.cli.settings import ServerOptions
 from modelctl.errors import BadInput
 from modelctl.runtimes import RUNTIMES, runtime_named
-from modelctl.runtimes.flags import Flags
 from modelctl.servers.definition import store
+from modelctl.servers.definition.edits import StartRequest
 from modelctl.servers.definition.server import check_name, name_for
 from modelctl.servers.launch.model_files import require_loadable
-from modelctl.servers.operations.starting import StartRequest
 from modelctl.wording import did_you_mean
 
 Words = Annotated[
@@ -49,14 +48,14 @@ def request_from(
     return StartRequest(name, settings.edits(flags, model=model, runtime=parser.name))
 
 
-def changes_from(words: list[str], settings: ServerOptions) -> tuple[str, Flags]:
+def changes_from(words: list[str], model: str | None, settings: ServerOptions) -> StartRequest:
     """Read the server that a line of `restart` names, and the flags to change."""
     saved = first_saved([*words[:1], *reversed(words), *store.names()[:1]])
     parser = runtime_named(saved.runtime if saved else RUNTIMES[0])
     target, flags = read(words, parser, partial(install_for, parser, saved, settings.edits({})))
     name = store.resolve_name(target)
     clashes.check(settings, flags, first_saved([name]))
-    return name, flags
+    return StartRequest(name, settings.edits(flags, model=model))
 
 
 def _pasted_runtime(words: list[str]) -> str | None:

@@ -1,16 +1,15 @@
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from modelctl.cli import options, output, server_line
-from modelctl.cli.key_choice import KeyChoice
+from modelctl.cli.key_choice import carry_out
 from modelctl.cli.narration import Narrator, drain_options
 from modelctl.cli.settings import ServerOptions, with_settings
 from modelctl.errors import BadInput
 from modelctl.servers.definition import store
-from modelctl.servers.definition.edits import Edits
 from modelctl.servers.operations import starting
-from modelctl.servers.operations.reporter import Outcome
 
 
 @with_settings
@@ -47,19 +46,14 @@ def command(
         raise BadInput("--timeout goes with --replace, and --no-wait does not.")
     request = server_line.request_from(words or [], name, runtime, settings)
     narrator = Narrator(as_json, dry_run)
-
-    def launch(edits: Edits) -> Outcome:
-        chosen = starting.StartRequest(request.name, edits)
-        with narrator.narrating():
-            if replace:
-                drain = drain_options(force, True, timeout, dry_run)
-                return starting.swap(chosen, store.resolve_name(replace), drain, narrator)
-            return starting.start(chosen, narrator, force=force, dry_run=dry_run, wait=not no_wait)
-
+    if replace:
+        drain = drain_options(force, True, timeout, dry_run)
+        launch = partial(starting.swap, old_name=store.resolve_name(replace), drain=drain)
+    else:
+        launch = partial(starting.start, force=force, dry_run=dry_run, wait=not no_wait)
     more = bool(replace or force or no_wait)
-    choice = KeyChoice("start", request.name, request.edits, as_json, new_api_key, dry_run, more)
     try:
-        outcome = choice.run(launch)
+        outcome = carry_out("start", launch, request, narrator, new_api_key, has_other_options=more)
     except KeyboardInterrupt:
         output.note(
             f"A load that has begun goes on. See `modelctl status`, or stop {request.name}."

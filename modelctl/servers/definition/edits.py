@@ -9,7 +9,7 @@ from typing import Any
 from modelctl.errors import BadInput
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.flags import Flags, merged
-from modelctl.servers.definition import keys
+from modelctl.servers.definition import keys, store
 from modelctl.servers.definition.mounts import Mount
 from modelctl.servers.definition.server import LIVE_SETTINGS, SETTING_TYPES, Server
 from modelctl.wording import did_you_mean
@@ -28,6 +28,32 @@ class Edits:
     unset: list[str] = field(default_factory=list)
     key: str | None = field(default=None, repr=False)
     """An API key that modelctl made, or that was typed at its prompt."""
+
+
+@dataclass(frozen=True)
+class StartRequest:
+    """A server as a command line names it. With a model, the line describes it afresh."""
+
+    name: str
+    edits: Edits
+
+
+def define(request: StartRequest) -> tuple[Server | None, Server]:
+    """Return a server as it is saved, and as the request would have it."""
+    name, edits = request.name, request.edits
+    model = edits.scalars.get("model")
+    if model and not store.path_of(name).exists():
+        return None, edited(Server(name, model, edits.scalars["runtime"]), edits)
+    saved = store.load(name)
+    if model is None:
+        return saved, edited(saved, edits)
+    if model != saved.model:
+        raise BadInput(
+            f"The server {name} already exists, and serves {saved.model}.",
+            f"Choose another --name, or: modelctl restart {name} --model {model}",
+            code="name-taken",
+        )
+    return saved, redefined(saved, edits)
 
 
 def edited(server: Server, edits: Edits) -> Server:

@@ -1,6 +1,7 @@
 """Server files. Secrets are kept beside them, so that the files themselves can be shared."""
 
 from contextlib import suppress
+from dataclasses import asdict, dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -49,11 +50,58 @@ def load(name: str) -> Server:
 
 
 def save(server: Server) -> None:
+    import tomlkit
+
     public, secret = server_file.tables(server)
-    _save_secrets(server.name, secret)
+    if secret:
+        make_secrets_dir()
+    _put(secrets_path(server.name), tomlkit.dumps(secret).encode() or None)
     path = path_of(server.name)
     typed = read_settings(path) if path.exists() else ""
     write_atomically(path, server_file.rewritten(typed, public, server))
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A write to a server's files, with what it takes to undo it."""
+
+    before: Server | None
+    after: Server
+    files_before: dict[Path, bytes | None]
+    files_after: dict[Path, bytes | None]
+
+    def undo(self) -> None:
+        if snapshot(self.after.name) == self.files_after:
+            for path, content in self.files_before.items():
+                _put(path, content)
+        elif self.before:
+            save_changes(self.after, self.before)
+
+
+def save_changes(read: Server | None, wanted: Server) -> Saved:
+    """Make the changes that lead from `read` to `wanted`. An edit made since `read` wins."""
+    name, files = wanted.name, snapshot(wanted.name)
+    current = load(name) if path_of(name).exists() else None
+    if current and current != read:
+        base = read or Server(name, current.model, current.runtime)
+        wanted = Server(**_merged(asdict(base), asdict(wanted), asdict(current)))
+    if wanted != current:
+        save(wanted)
+    else:
+        mark_key(name)
+    return Saved(current, wanted, files, snapshot(name))
+
+
+def _merged(base: dict[str, Any], ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(theirs)
+    for key in base | ours:
+        sides: list[Any] = [side.get(key) for side in (base, ours, theirs)]
+        if all(isinstance(value, dict) for value in sides):
+            merged[key] = _merged(*sides)
+        elif theirs.get(key) == base.get(key):
+            merged.pop(key, None)
+            merged |= {key: ours[key]} if key in ours else {}
+    return merged
 
 
 def mark_key(name: str) -> None:
@@ -78,14 +126,6 @@ def snapshot(name: str) -> dict[Path, bytes | None]:
     return {path: path.read_bytes() if path.exists() else None for path in files}
 
 
-def restore(files: dict[Path, bytes | None]) -> None:
-    for path, content in files.items():
-        if content is None:
-            path.unlink(missing_ok=True)
-        else:
-            write_atomically(path, content.decode())
-
-
 def keep_copy(name: str) -> Path:
     """Back up a server's file and its secrets as a pair, and move the earlier pairs one down."""
     mark_key(name)
@@ -95,8 +135,7 @@ def keep_copy(name: str) -> Path:
         for older, newer in pairwise(reversed(copies)):
             if newer.exists():
                 newer.replace(older)
-        if content is not None:
-            write_atomically(copies[0], content.decode())
+        _put(copies[0], content)
     return _backups_of(path_of(name))[0]
 
 
@@ -112,11 +151,8 @@ def _backups_of(path: Path) -> list[Path]:
     return [path.with_name(path.name + suffix) for suffix in suffixes]
 
 
-def _save_secrets(name: str, secret: dict[str, Any]) -> None:
-    import tomlkit
-
-    if secret:
-        make_secrets_dir()
-        write_atomically(secrets_path(name), tomlkit.dumps(secret))
+def _put(path: Path, content: bytes | None) -> None:
+    if content is None:
+        path.unlink(missing_ok=True)
     else:
-        secrets_path(name).unlink(missing_ok=True)
+        write_atomically(path, content.decode())

@@ -7,7 +7,8 @@ server nor its next restart. vLLM's entry points are declared only here, so no o
 import hashlib
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -44,15 +45,25 @@ class Bundle:
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=target.parent))
         try:
-            for name, content in self.files.items():
-                (draft / name).parent.mkdir(parents=True, exist_ok=True)
-                (draft / name).write_bytes(content)
+            self._write_to(draft)
             draft.rename(target)
         except OSError:
             if not target.is_dir():  # else another start has just installed the same one
                 raise
         finally:
             shutil.rmtree(draft, ignore_errors=True)
+
+    @contextmanager
+    def on_trial(self, env: Mapping[str, str]) -> Iterator[dict[str, str]]:
+        """Give `env` a temporary copy to load, since a check must install nothing."""
+        with tempfile.TemporaryDirectory() as folder:
+            self._write_to(Path(folder))
+            yield {**env, "PYTHONPATH": env["PYTHONPATH"].replace(str(self.path), folder)}
+
+    def _write_to(self, folder: Path) -> None:
+        for name, content in self.files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
 
 
 def bundle_with(entry_points: Mapping[str, Mapping[str, str]]) -> Bundle:

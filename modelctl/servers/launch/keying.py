@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from modelctl.runtimes import runtime_named
+from modelctl.runtimes.extras import LaunchExtras
 from modelctl.servers.definition import keys, store
 from modelctl.servers.definition.keys import Source
 from modelctl.servers.definition.launch import Launch
@@ -25,29 +26,29 @@ class Keyed(NamedTuple):
     key: str | None
     """The one that modelctl's own requests will carry."""
 
-    warnings: list[str]
-    notes: list[str]
+    told: LaunchExtras
 
 
 def keyed(server: Server, supervisor: str) -> Keyed:
     """Settle a server's keys, and refuse one that must not go without."""
     if runtime_named(server.runtime).rank(server.flags):  # it serves no HTTP
-        return Keyed(server, None, [], [])
+        return Keyed(server, None, LaunchExtras())
     last = record.read_if_sound(server.name)
     found = keys.find(server, os.environ, last.api_keys if last else [])
     if found.source is None:
-        return Keyed(server, None, _keyless(server), [])
+        return Keyed(server, None, LaunchExtras(warnings=_keyless(server)))
     keys.require_sendable(found.keys)
-    warnings, notes = [], []
+    told, variable = LaunchExtras(), keys.variable_of(server)
     if last and found.source is Source.LAST_LAUNCH:
         if supervisor == "systemd" and _is_from_drop_in(last, server):
-            return Keyed(server, found.keys[0], [], [])  # the drop-in stays its one home
-        warnings.append(f"Its files hold no API key, so it keeps its last launch's. {_REMOVAL}")
+            return Keyed(server, found.keys[0], LaunchExtras())  # the drop-in stays its one home
+        kept = f"Its files hold no API key, so it keeps its last launch's. {_REMOVAL}"
+        told.warnings.append(kept)
     elif found.source is Source.SHELL and keys.saved(server):
-        warnings.append(f"The exported {keys.variable_of(server)} replaces its earlier key.")
+        told.warnings.append(f"The exported {variable} replaces its earlier key.")
     elif found.source is Source.SHELL:
-        notes.append(f"It takes the exported {keys.variable_of(server)} as its key, and keeps it.")
-    return Keyed(keys.settled(server, found), found.keys[0], warnings, notes)
+        told.notes.append(f"It takes the exported {variable} as its key, and keeps it.")
+    return Keyed(keys.settled(server, found), found.keys[0], told)
 
 
 def taking_over(server: Server, leaving: Launch, warn: Callable[[str], None]) -> Server:

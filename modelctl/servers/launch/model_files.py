@@ -16,6 +16,7 @@ from modelctl.errors import BadInput, ModelctlError
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.base import Input
 from modelctl.runtimes.flags import Flags
+from modelctl.runtimes.secrets import holds_secret
 from modelctl.servers.definition.server import Server
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]*)://", re.I)
@@ -72,10 +73,18 @@ def inputs_of(server: Server, environ: Mapping[str, str]) -> list[Input]:
 
 
 def check_model(server: Server, environ: Mapping[str, str], *, replacing: bool) -> list[str]:
-    model = server.expanded_model
+    """Raise for weights that cannot load, and return warnings."""
+    model, flags = server.expanded_model, server.flags
     if _only_the_runtime_reads(model, environ):
         return []
-    return _check_weights(model, server.flags, environ, replacing=replacing)
+    load_format = str(flags.get("load-format", "auto")).lower()
+    if not Path(model).is_dir():
+        return _check_cached(model, load_format, flags, environ, replacing=replacing)
+    files = shards(Path(model), load_format)
+    if files == [] and replacing:
+        raise BadInput(f"The folder {model} holds no weights.", code="missing-weights")
+    _require_whole(files or [], "Copy or download it again.")
+    return []
 
 
 @contextmanager
@@ -106,20 +115,6 @@ def _require_certificate(flags: Flags) -> None:
     except OSError as error:
         message = f"--ssl-certfile {flags['ssl-certfile']} and its key do not load: {error}"
         raise BadInput(message, "Give a PEM certificate and its own --ssl-keyfile.") from None
-
-
-def _check_weights(
-    model: str, flags: Flags, environ: Mapping[str, str], *, replacing: bool
-) -> list[str]:
-    """Raise for weights that cannot load, and return warnings."""
-    load_format = str(flags.get("load-format", "auto")).lower()
-    if not Path(model).is_dir():
-        return _check_cached(model, load_format, flags, environ, replacing=replacing)
-    files = shards(Path(model), load_format)
-    if files == [] and replacing:
-        raise BadInput(f"The folder {model} holds no weights.", code="missing-weights")
-    _require_whole(files or [], "Copy or download it again.")
-    return []
 
 
 def _check_cached(
@@ -190,6 +185,13 @@ def require_loadable(model: str, runtime: str, flags: Flags) -> None:
         return
     has_own = runtime_named(runtime).loads_any_address(flags)
     if scheme in _OBJECT_STORES or (has_own and scheme not in (None, *_NEVER_LOADED)):
+        if holds_secret("model", model):
+            raise BadInput(
+                "The model's address holds a login or a signature, which `ps`, the server's file "
+                "and its replies would show.",
+                "Take it out, and use the store's variables, such as --env AWS_SECRET_ACCESS_KEY",
+                code="unknown-model",
+            )
         return
     if page:
         revision = page["revision"] not in (None, "main")

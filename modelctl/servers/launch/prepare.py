@@ -96,7 +96,12 @@ def prepare(
             if options.force or not prepared.refusal:
                 progress(f"Checking {launch.runtime.title} {launch.runtime_version}")
                 prepared.warnings.extend(
-                    try_out(launch, replacing=options.replacing, dry_run=options.dry_run)
+                    try_out(
+                        launch,
+                        prepared.bundle,
+                        replacing=options.replacing,
+                        dry_run=options.dry_run,
+                    )
                 )
         yield prepared
 
@@ -143,11 +148,9 @@ class _Draft:
                 f"--emulate runs vLLM on the CPU, and has nothing like it for {runtime.title}."
             )
             raise BadInput(message, "Leave it out, or rehearse with vLLM.", code="no-emulator")
-        server, self.api_key, key_warnings, key_notes = keyed(server, options.supervisor)
+        server, self.api_key, of_keys = keyed(server, options.supervisor)
         inherited = {**options.earlier_env, **environment.inherited(os.environ)}
-        shell_env = keys.without_variable(
-            server, inherited
-        )  # a key comes from the definition alone
+        shell_env = keys.without_variable(server, inherited)  # the definition alone gives a key
         server, warnings = placement.within_allocation(server)
         require_loadable(server.model, server.runtime, server.flags)
         target = target_of(server, shell_env, progress, pull=not options.dry_run)
@@ -171,11 +174,8 @@ class _Draft:
             name=server.name,
             served_names=tuple(runtime.model_names(server.expanded_model, server.flags)),
         )
-        self.extras = (
-            LaunchExtras(warnings=warnings + doubts)
-            + runtime.extras(self.context)
-            + LaunchExtras(warnings=key_warnings, notes=key_notes)
-        )
+        checked = LaunchExtras(warnings=warnings + doubts)
+        self.extras = checked + runtime.extras(self.context) + of_keys
 
     def placed(self) -> Prepared:
         """Give it an endpoint and GPUs that are free at this moment."""
@@ -197,12 +197,8 @@ class _Draft:
     def _assembled(
         self, endpoint: Endpoint | None, fitted: Fitted, extras: LaunchExtras
     ) -> Prepared:
-        server, runtime, target, install = (
-            self.server,
-            self.runtime,
-            self.target,
-            self.target.install,
-        )
+        server, runtime, target = self.server, self.runtime, self.target
+        install = target.install
         flags = extras.applied_to(server.flags)
         command = runtime.command(install, server.expanded_model, flags, self.context.state_dir)
         bundle = bundle_with(extras.entry_points) if extras.entry_points else None

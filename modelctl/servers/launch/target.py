@@ -3,6 +3,7 @@
 import os
 import subprocess
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Protocol
 
@@ -13,6 +14,7 @@ from modelctl.runtimes.install import Install, find_install
 from modelctl.runtimes.toolchain import missing_tools
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Server
+from modelctl.servers.launch.bundle import Bundle
 from modelctl.servers.launch.model_files import check_files, find_checkpoint
 from modelctl.servers.launch.runtime_check import on_cpu, require_importable
 from modelctl.servers.locks import Progress
@@ -98,7 +100,7 @@ def read_model(
     return find_checkpoint(server, environ), check_files(server, environ, replacing=replacing)
 
 
-def try_out(launch: Launch, *, replacing: bool, dry_run: bool) -> list[str]:
+def try_out(launch: Launch, bundle: Bundle | None, *, replacing: bool, dry_run: bool) -> list[str]:
     """Make the slow checks, which need a process to be run. Returns warnings."""
     if launch.server.image:
         from modelctl.servers.launch.container.target import try_container
@@ -110,5 +112,7 @@ def try_out(launch: Launch, *, replacing: bool, dry_run: bool) -> list[str]:
         message = f"{launch.runtime.title} has changed {changed} since the launch."
         raise BadInput(message, f"Launch it afresh: modelctl restart {launch.name}")
     if replacing:
-        require_importable(launch, install)
+        # The emulator's platform is in the bundle.
+        with bundle.on_trial(launch.env) if bundle else nullcontext(launch.env) as env:
+            require_importable(replace(launch, env=env), install)
     return [] if on_cpu(launch) else [str(tool) for tool in missing_tools(install, launch.env)]

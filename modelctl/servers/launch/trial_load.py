@@ -23,7 +23,10 @@ def load(runtime: str, on_cpu: bool) -> None:
     sys.path[:] = filter(None, sys.path)  # -c puts the working directory first
     gc.disable()  # collecting, now and on the way out, would take a third of the time
     importlib.import_module(runtime)
-    if not on_cpu and _device_of(runtime) == "cuda":  # which is ROCm's word too
+    device = _device_of(runtime)
+    if not on_cpu and not device:
+        raise RuntimeError("Failed to infer device type: no platform of vLLM's found a device.")
+    if not on_cpu and device == "cuda":  # which is ROCm's word too
         for module in filter(importlib.util.find_spec, _KERNELS[runtime]):
             importlib.import_module(module)
         _ask_the_driver()
@@ -35,9 +38,7 @@ def _device_of(runtime: str) -> str:
     if runtime != "vllm" or importlib.util.find_spec("vllm.platforms") is None:
         return "cuda"
     platform = importlib.import_module("vllm.platforms").current_platform
-    if not (device := getattr(platform, "device_type", "cuda")):
-        raise RuntimeError("Failed to infer device type: no platform of vLLM's found a device.")
-    return str(device)
+    return str(getattr(platform, "device_type", "cuda") or "")
 
 
 def _ask_the_driver() -> None:

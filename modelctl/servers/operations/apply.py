@@ -10,6 +10,7 @@ from modelctl.errors import BadInput, ModelctlError
 from modelctl.files import private_dir
 from modelctl.servers.definition.launch import Launch, record_path
 from modelctl.servers.definition.server import Server
+from modelctl.servers.definition.store import Saved
 from modelctl.servers.launch.prepare import Prepared
 from modelctl.servers.live.status import observe
 from modelctl.servers.operations import lifecycle
@@ -17,7 +18,6 @@ from modelctl.servers.operations.guard import Guard
 from modelctl.servers.operations.lifecycle import Unconfirmed
 from modelctl.servers.operations.reporter import Outcome, Reporter
 from modelctl.servers.operations.rollback import Rollback
-from modelctl.servers.operations.saving import Saved
 from modelctl.supervisors import ServerService, supervisor_named
 
 _SPARE_BYTES = 64 * 2**10

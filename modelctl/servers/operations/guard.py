@@ -76,7 +76,7 @@ class Guard:
         """Refuse a busy server without touching it, before the gate closes."""
         with self._unless_forced():
             instance = Instance.of(self.name)
-            drain = instance and self._drain(instance, None)
+            drain = instance and Drain(instance, None, self.options, self.reporter.progress)
             if not (drain and drain.can_lose_requests()):
                 return
             if self.options.wait:
@@ -102,15 +102,10 @@ class Guard:
                 closed.turn_away()
             if instance and (self.options.wait or not self.options.force):
                 with self._unless_forced():
-                    self._drain(instance, closed).run()
+                    Drain(instance, closed, self.options, self.reporter.progress).run()
             if closed and stopping:
                 closed.turn_away()
             yield
-
-    def _drain(self, instance: Instance, closed: gate.ClosedGate | None) -> "Drain":
-        wait, force = self.options.wait, self.options.force
-        timeout = self.options.timeout if wait else GAUGE_LAG_SECONDS
-        return Drain(instance, closed, timeout, self.reporter.progress, wait=wait, force=force)
 
     def _warn_of_losses(self, instance: Instance, *, gated: bool) -> None:
         launch = instance.launch
@@ -155,16 +150,15 @@ class Drain:
 
     instance: Instance
     gate: ClosedGate | None
-    timeout: float
+    options: DrainOptions
+    """With `force` a refusal would end the requests, so none comes before the timeout."""
+
     progress: Progress
-    wait: bool
-    force: bool
-    """A refusal would end the requests, so with `wait` none comes before the timeout."""
 
     def run(self) -> None:
         """Return once nothing can be lost, or raise `Busy`."""
         launch = self.instance.launch
-        with suppress(Busy) if self.wait and launch.endpoint else nullcontext():
+        with suppress(Busy) if self.options.wait and launch.endpoint else nullcontext():
             if not self.can_lose_requests():
                 return
         self.until_idle()
@@ -175,7 +169,8 @@ class Drain:
 
     def until_idle(self) -> None:
         began = advanced = time.monotonic()
-        previous = None
+        previous, wait, force = None, self.options.wait, self.options.force
+        timeout = self.options.timeout if wait else GAUGE_LAG_SECONDS
         while True:
             # The gate first: once it has drained, the gauges can only miss what it never saw.
             drained = self.gate is None or self.gate.drained()
@@ -184,8 +179,8 @@ class Drain:
             except Busy:
                 if self.instance.listening() is False:
                     return
-                worth_waiting = not drained or (self.force and self.gate is None)
-                if not (self.wait and worth_waiting) or time.monotonic() - began >= self.timeout:
+                worth_waiting = not drained or (force and self.gate is None)
+                if not (wait and worth_waiting) or time.monotonic() - began >= timeout:
                     raise
                 load = None
             if drained and load and not load.running and not load.waiting:
@@ -193,14 +188,14 @@ class Drain:
             now = time.monotonic()
             if load != previous:
                 previous, advanced = load, now
-            if now - began >= self.timeout:
+            if now - began >= timeout:
                 self._check_engine()
                 raise self._busy(load)
             if now - advanced >= STALL_SECONDS:
                 with suppress(Busy):
                     if not self.can_lose_requests():
                         return
-                if not self.force:
+                if not force:
                     self._check_engine()
                 advanced = now
             self.progress(f"Draining: {_described(load)} ({duration(now - began)})")
@@ -237,8 +232,8 @@ class Drain:
 
     def _busy(self, load: Load | None) -> Busy:
         what = f"{self.instance.name} is busy: {_described(load)}"
-        if self.wait:
-            message = f"{what} after {duration(self.timeout)}."
+        if self.options.wait:
+            message = f"{what} after {duration(self.options.timeout)}."
             return Busy(message, "Raise --timeout, or add --force to end those requests.")
         return Busy(f"{what}.", "Add --wait to let them finish first, or --force to end them.")
 

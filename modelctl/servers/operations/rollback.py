@@ -14,13 +14,13 @@ from dataclasses import dataclass
 from modelctl.errors import ModelctlError, NotReady
 from modelctl.servers import locks
 from modelctl.servers.definition.launch import Launch
+from modelctl.servers.definition.store import Saved
 from modelctl.servers.launch import placement
 from modelctl.servers.live import failure
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.locks import Progress
 from modelctl.servers.operations import lifecycle
 from modelctl.servers.operations.lifecycle import StartFailed
-from modelctl.servers.operations.saving import Saved
 from modelctl.supervisors.base import detach
 
 

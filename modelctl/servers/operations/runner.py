@@ -67,9 +67,8 @@ def exec_runtime(launch: Launch, *, echo: bool) -> NoReturn:
     secrets = logfile.secrets_of(replace(launch, env=launch.env | of_drop_ins))
     if echo or secrets:  # without `echo`, this process's output is the log already
         _filter_output(secrets, [logfile.path_of(launch.name)] if echo else [])
-    (paths.state_dir(launch.name) / SECRET_FLAGS_FILE).unlink(
-        missing_ok=True
-    )  # an earlier launch's
+    state_dir = paths.state_dir(launch.name)
+    (state_dir / SECRET_FLAGS_FILE).unlink(missing_ok=True)  # an earlier launch's
     for path, text in launch.secret_files.items():
         write_atomically(Path(path), text)
     if launch.gate:
@@ -79,7 +78,7 @@ def exec_runtime(launch: Launch, *, echo: bool) -> NoReturn:
 
         remove_stale_socket_file(launch.endpoint)
     record.hold_copy(launch)
-    env = _environ(launch) | {processes.STATE_VARIABLE: str(paths.state_dir(launch.name))}
+    env = _environ(launch) | {processes.STATE_VARIABLE: str(state_dir)}
     if process := Process.of(os.getpid()):
         env |= ProcessGroup(process).mark(supervised=launch.supervisor != Foreground.name)
     argv = _client_command(launch, env) if launch.server.image else launch.argv

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, NoReturn
 
@@ -10,7 +10,7 @@ from modelctl.client import PROBE_SECONDS
 from modelctl.errors import BadInput, NotReady
 from modelctl.servers import locks
 from modelctl.servers.definition import keys, store
-from modelctl.servers.definition.edits import Edits, edited, redefined
+from modelctl.servers.definition.edits import StartRequest, define, edited
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import (
     LIVE_SETTINGS,
@@ -20,6 +20,7 @@ from modelctl.servers.definition.server import (
     pending_changes,
     settings,
 )
+from modelctl.servers.definition.store import Saved
 from modelctl.servers.launch import placement
 from modelctl.servers.launch.keying import keyed, taking_over
 from modelctl.servers.launch.prepare import LaunchOptions, Prepared, prepare
@@ -30,18 +31,9 @@ from modelctl.servers.operations.apply import apply
 from modelctl.servers.operations.guard import DrainOptions, Guard
 from modelctl.servers.operations.lifecycle import StartFailed
 from modelctl.servers.operations.reporter import Outcome, Reporter
-from modelctl.servers.operations.saving import Saved, save_changes
 from modelctl.servers.operations.stopping import require_restartable
 from modelctl.supervisors import available_supervisor, supervisor_named
 from modelctl.supervisors.base import Foreground
-
-
-@dataclass(frozen=True)
-class StartRequest:
-    """A server as a command line names it. With a model, the line describes it afresh."""
-
-    name: str
-    edits: Edits
 
 
 class Added(NamedTuple):
@@ -50,24 +42,6 @@ class Added(NamedTuple):
     server: Server
     changes: list[Change]
     changed: bool
-
-
-def define(request: StartRequest) -> tuple[Server | None, Server]:
-    """Return a server as it is saved, and as the request would have it."""
-    name, edits = request.name, request.edits
-    model = edits.scalars.get("model")
-    if model and not store.path_of(name).exists():
-        return None, edited(Server(name, model, edits.scalars["runtime"]), edits)
-    saved = store.load(name)
-    if model is None:
-        return saved, edited(saved, edits)
-    if model != saved.model:
-        raise BadInput(
-            f"The server {name} already exists, and serves {saved.model}.",
-            f"Choose another --name, or: modelctl restart {name} --model {model}",
-            code="name-taken",
-        )
-    return saved, redefined(saved, edits)
 
 
 def start(
@@ -108,20 +82,19 @@ def run_in_foreground(name: str, reporter: Reporter, *, force: bool) -> NoReturn
     runner.exec_runtime(prepared.launch, echo=True)
 
 
-def restart(name: str, edits: Edits, drain: DrainOptions, reporter: Reporter) -> Outcome:
+def restart(request: StartRequest, reporter: Reporter, drain: DrainOptions) -> Outcome:
     """Launch a server from its file and these edits, in the place of any launch that it has."""
-    with locks.server(name, drain.lock_timeout, reporter.progress):
-        old, saved = observe(name), store.load(name)
+    with locks.server(request.name, drain.lock_timeout, reporter.progress):
+        old, saved = observe(request.name), store.load(request.name)
         before = old.launch.server if old.launch and old.active else saved
         earlier_env = old.launch.shell_env if old.launch else {}
         options = replace(_replacing(old, drain), earlier_env=earlier_env)
-        with _approved(before, edited(saved, edits), options, reporter) as prepared:
-            return _take_place(
-                old, prepared, partial(_save, saved, None, reporter), drain, reporter
-            )
+        save = partial(_save, saved, None, reporter)
+        with _approved(before, edited(saved, request.edits), options, reporter) as prepared:
+            return _take_place(old, prepared, save, drain, reporter)
 
 
-def swap(request: StartRequest, old_name: str, drain: DrainOptions, reporter: Reporter) -> Outcome:
+def swap(request: StartRequest, reporter: Reporter, old_name: str, drain: DrainOptions) -> Outcome:
     """Launch a server in the place of another, whose port and keys it takes if it has none."""
     if request.name == old_name:
         hint = f"Give the new server a --name of its own, or: modelctl restart {old_name}"
@@ -137,10 +110,9 @@ def swap(request: StartRequest, old_name: str, drain: DrainOptions, reporter: Re
         server = replace(server, port=server.port or options.leaving.server.port)
         if not any(keys.is_named(setting, server) for setting in request.edits.unset):
             server = taking_over(server, options.leaving, reporter.warn)
+        save = partial(_save, saved, request, reporter)
         with _approved(saved, server, options, reporter) as prepared:
-            return _take_place(
-                old, prepared, partial(_save, saved, request, reporter), drain, reporter
-            )
+            return _take_place(old, prepared, save, drain, reporter)
 
 
 def add(request: StartRequest, reporter: Reporter, *, force: bool, dry_run: bool) -> Added:
@@ -214,7 +186,7 @@ def _save(
     """Write to the server's file what has changed since it was read as `saved`."""
     if saved and request and "model" in request.edits.scalars:
         _back_up(saved, server, reporter)
-    written = save_changes(saved, server)
+    written = store.save_changes(saved, server)
     _warn_of_pending(server.name, pending_changes(server, written.after), reporter)
     return written
 

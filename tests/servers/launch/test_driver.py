@@ -7,7 +7,9 @@ from pathlib import Path
 import pynvml
 import pytest
 
+from modelctl.errors import BadInput
 from modelctl.servers.launch import trial_load
+from modelctl.servers.launch.prepare import require_launchable
 from tests.support.processes import free_port
 
 PACKAGES = "env/lib/python3/site-packages"
@@ -70,6 +72,34 @@ def test_a_mismatch_is_named_and_does_not_hinder_the_emulator(cli, start, nvml, 
     assert "Reboot" in findings(cli, "driver")[0]
     start("e", "--emulate")
     cli("restart", "e", "--dry-run", exit=0)
+
+
+def test_an_emulated_server_is_spared_unless_its_platform_loads(cli, start, home):
+    pid = start("e", "--emulate")["pid"]
+    needs_the_emulator = f"import modelctl_emulator\n{PLATFORM.format('cpu')}"
+    home.write(f"{PACKAGES}/vllm/platforms.py", needs_the_emulator)
+    cli("restart", "e", "--dry-run", exit=0)
+    home.write(f"{PACKAGES}/vllm/platforms.py", NO_CUDART)
+    for verb in ("restart", "clear-cache"):
+        assert cli(verb, "e", "--json", exit=2).json()["error"]["code"] == "broken-runtime"
+    assert cli("status", "e", "--json").json()["pid"] == pid
+
+
+@pytest.mark.parametrize("error", ["LIB_RM_VERSION_MISMATCH", "DRIVER_NOT_LOADED"])
+def test_the_router_evicts_nothing_under_a_broken_driver(cli, model, start, nvml, error):
+    start("awake")
+    cli("add", model, "--name", "asleep", "--on-demand", "--force", exit=0)
+    require_launchable("asleep", ["awake"])
+    nvml.error = getattr(pynvml, f"NVML_ERROR_{error}")
+    with pytest.raises(BadInput, match="Nothing was stopped"):
+        require_launchable("asleep", ["awake"])
+
+
+@pytest.mark.parametrize("size", ['"two"', "1.5", "true"])
+def test_a_parallel_size_that_is_no_count_is_named(cli, home, model, start, size):
+    home.write(home.server_file("s"), f'model = "{model}"\n[vllm]\ntensor-parallel-size = {size}')
+    for words in (["start", "s", "--dry-run"], ["plan-memory", "s"]):
+        assert "tensor-parallel-size" in cli(*words, exit=2).stderr
 
 
 def test_a_gpu_that_does_not_answer_is_named(cli, start, nvml):

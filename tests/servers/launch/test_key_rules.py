@@ -6,12 +6,15 @@ import shlex
 import shutil
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
 from modelctl import paths
+from modelctl.client import Endpoint
 from modelctl.router import catalog
 from modelctl.servers.definition import keys, store
+from tests.cli.stand_in import launch_at
 
 pytestmark = pytest.mark.usefixtures("stand_in")
 
@@ -153,6 +156,39 @@ def test_a_lost_key_stops_the_start_even_on_loopback(add, refusal, given, left):
     shutil.rmtree(secrets.parent) if left is None else secrets.write_text(left)
     assert str(secrets) in refusal("start", "s")["message"]
     add(exit=2)
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: "# mine\n" + text.replace("# has", "  #has"),
+        lambda text: "\n".join(reversed(text.splitlines())),
+    ],
+)
+def test_a_copy_under_another_name_asks_for_its_key(add, refusal, resave):
+    add("--api-key", "hush")
+    store.path_of("copy").write_text(resave(store.path_of("s").read_text()))
+    assert str(store.secrets_path("copy")) in refusal("start", "copy")["message"]
+
+
+@pytest.mark.parametrize("address", ["s3://me:hush@bucket/m", "az://box/m?sig=hush"])
+def test_a_model_whose_address_holds_a_secret_is_refused(cli, home, address):
+    home.write(home.server_file("s"), f'model = "{address}"\nemulate = true')
+    for words in (["add", address, "--name", "new", "--emulate"], ["start", "s"]):
+        said = cli(*words, exit=2).output
+        assert "holds a login" in said and "hush" not in said
+    assert store.names() == ["s"]
+
+
+def test_an_earlier_releases_open_launch_is_not_enabled_unasked(cli, refusal, home, monkeypatch):
+    systemd = Mock(**{"enable.return_value": []})
+    monkeypatch.setattr("modelctl.cli.enable.systemd_for_boot", lambda _: systemd)
+    launch_at(Endpoint("0.0.0.0", 8000), "s").save()
+    assert "modelctl restart s --new-api-key" in refusal("enable", "s")["hint"]
+    systemd.enable.assert_not_called()
+    home.write(home.server_file("s"), 'model = "m"\nno_api_key = true')
+    cli("enable", "s", exit=0)
 
 
 def test_any_command_protects_the_secrets_of_an_earlier_release(cli, home, refusal):

@@ -10,7 +10,7 @@ import pytest
 
 from modelctl.servers.definition import store
 from modelctl.servers.definition.server import Server
-from modelctl.servers.operations.saving import save_changes
+from modelctl.servers.definition.store import save_changes
 from tests.servers.operations.stand_in import StandIn
 from tests.support.processes import is_alive, wait_until
 

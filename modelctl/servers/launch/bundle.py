@@ -55,7 +55,10 @@ class Bundle:
 
     @contextmanager
     def on_trial(self, env: Mapping[str, str]) -> Iterator[dict[str, str]]:
-        """Give `env` a temporary copy to load, since a check must install nothing."""
+        """Give `env` a temporary copy if none is installed, since a check changes nothing."""
+        if self.path.is_dir():
+            yield dict(env)
+            return
         with tempfile.TemporaryDirectory() as folder:
             self._write_to(Path(folder))
             yield {**env, "PYTHONPATH": env["PYTHONPATH"].replace(str(self.path), folder)}

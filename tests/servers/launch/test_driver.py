@@ -7,6 +7,7 @@ from pathlib import Path
 import pynvml
 import pytest
 
+from modelctl import paths
 from modelctl.errors import BadInput
 from modelctl.servers.launch import trial_load
 from modelctl.servers.launch.prepare import require_launchable
@@ -78,7 +79,9 @@ def test_an_emulated_server_is_spared_unless_its_platform_loads(cli, start, home
     pid = start("e", "--emulate")["pid"]
     needs_the_emulator = f"import modelctl_emulator\n{PLATFORM.format('cpu')}"
     home.write(f"{PACKAGES}/vllm/platforms.py", needs_the_emulator)
+    away = paths.bundles_dir().rename(paths.bundles_dir().with_name("away"))  # as after an upgrade
     cli("restart", "e", "--dry-run", exit=0)
+    away.rename(paths.bundles_dir())
     home.write(f"{PACKAGES}/vllm/platforms.py", NO_CUDART)
     for verb in ("restart", "clear-cache"):
         assert cli(verb, "e", "--json", exit=2).json()["error"]["code"] == "broken-runtime"

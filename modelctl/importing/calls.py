@@ -105,6 +105,10 @@ class SourceReading:
     left_out: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     steps: int = 0
+    unset_as: str = ""
+    """What a variable that is not set is read as."""
+
+    met_unset: bool = False
 
     def step(self) -> None:
         self.steps += 1
@@ -124,7 +128,8 @@ class SourceReading:
 
     def unset(self, variable: str) -> str:
         self.warnings.append(f"${variable} is not set, so it was read as empty.")
-        return ""
+        self.met_unset = True
+        return self.unset_as
 
 
 def read_source(path: Path) -> str:

@@ -35,7 +35,7 @@ class Conversion:
     warnings: list[str]
     notes: list[str]
 
-    def server(self, name: str | None) -> Server:
+    def server(self, name: str | None, incomplete: set[str]) -> Server:
         call, container = self.call, self.call.container
         require_known([*call.words, *(container.source_text if container else [])])
         require_known([*call.env, *call.env.values(), call.environment or ""])
@@ -44,6 +44,14 @@ class Conversion:
         model, flags, given = _VLLM.read_line(words, _VLLM.tested_flags)
         if model is None:
             raise BadInput("The launch names no model.", code="no-launch")
+        # What an unset variable leaves of a key is easy to guess, so it counts as no key.
+        env = {
+            name: "" if name == _VLLM.key_variable and value in incomplete else value
+            for name, value in call.env.items()
+        }
+        if isinstance(given_keys := flags.get(keys.FLAG), list):
+            flags[keys.FLAG] = ["" if key in incomplete else key for key in given_keys]
+        self.call = replace(call, env=env)
         flags = {
             key: v
             for key, v in flags.items()
@@ -53,7 +61,7 @@ class Conversion:
         if "uds" not in flags and not flags.get("headless"):
             flags["host"] = flags.get("host") or ALL_ADDRESSES
         server = Server(name_for(model) if name is None else name, model, port=port, flags=flags)
-        server = self._with_variables(server, dict(call.env))
+        server = self._with_variables(server, env)
         server = self._in_container(server, container) if container else self._on_host(server)
         server = self._with_key(server, sum(each.name == keys.FLAG for each in given))
         self._describe_address(server)

@@ -43,7 +43,7 @@ def read_launch(file: str, name: str | None = None, label: str | None = None) ->
         search.read(file)
         call = search.chosen(label)
         conversion = Conversion(call, [*reading.left_out, *call.left_out], reading.warnings, [])
-        server = conversion.server(name)
+        server = conversion.server(name, search.incomplete_values())
     except BadInput as error:
         # An empty variable is the likely cause of a flag with no value.
         error.message = " ".join([error.message, *dict.fromkeys(reading.warnings)])

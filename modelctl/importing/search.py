@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +21,8 @@ _COMPOSE = re.compile(r"""^[{ \t]*["']?services["']? *:""", re.M)
 _LONE_SERVICE = re.compile(r"(?:[ \t]*(?:#.*)?\n)* *[\w.-]+: *\n")
 _EXPANDED_HEREDOC = re.compile(r"(?m)^[ \t]*(?:sudo )?(?:cat|tee)\b.*<<-? *\w")
 
+_GAP = "\ue000"  # A private-use character, which no launch holds.
+
 _FENCE = re.compile(r"(?m)^[ \t]*```[\w-]*[ \t]*$")
 # As in `$ `, `(env) me@box:~/llm$ ` and `[root@box ~]# `. A bare # begins a comment.
 _PROMPT = re.compile(
@@ -30,17 +33,21 @@ _PROMPT = re.compile(
 class Search:
     """Follows a source's calls through wrappers, shells and engines until they reach vLLM."""
 
-    def __init__(self) -> None:
-        self.reading = SourceReading(self._follow)
+    def __init__(self, unset_as: str = "") -> None:
+        self.reading = SourceReading(self._follow, unset_as=unset_as)
         self._found: list[Call] = []
         self._unreadable: list[str] = []
         self._dead_end: BadInput | None = None
 
     def read(self, file: str) -> None:
         """Search a file, or standard input for `-`."""
+        from modelctl.importing.unit import file_of
+
         path = None if file == "-" else Path(file).absolute()
+        text = without_fences(read_source(file_of(path) if path else Path("/dev/stdin")))
+        self._source = text, path
         try:
-            self._read(path)
+            self._read(text, path)
         except RecursionError:
             raise BadInput(f"{file} is nested too deeply, or includes itself.") from None
 
@@ -67,12 +74,24 @@ class Search:
             raise BadInput(f"It holds {problem}:{listing}", hint, code="several-launches")
         return launches[label].without(*(f"the launch {key}" for key in launches if key != label))
 
-    def _read(self, path: Path | None) -> None:
+    def incomplete_values(self) -> set[str]:
+        """List what is left of values that hold an unset variable, as "sk-" is of "sk-$KEY".
+
+        They are found by reading the source again, with a mark for each such variable.
+        """
+        marked = Search(unset_as=_GAP)
+        if self.reading.met_unset:
+            with suppress(BadInput, RecursionError):  # A mark may spoil a path further on.
+                marked._read(*self._source)
+        values = [each for call in marked._found for each in (*call.words, *call.env.values())]
+        values += [each.partition("=")[2] for each in values if each.startswith("--")]
+        return {each.replace(_GAP, "") for each in values if _GAP in each}
+
+    def _read(self, text: str, path: Path | None) -> None:
         from modelctl.importing.compose.services import read_compose
         from modelctl.importing.shell.script import read_script
-        from modelctl.importing.unit import file_of, read_unit
+        from modelctl.importing.unit import read_unit
 
-        text = without_fences(read_source(file_of(path) if path else Path("/dev/stdin")))
         here = Call((), str(Path.cwd()), inherited=os.environ)
         unit, compose = _UNIT.search(text), _COMPOSE.search(text) or _LONE_SERVICE.match(text)
         inner = unit or compose

@@ -25,6 +25,10 @@ def imported(cli, home, monkeypatch):
         'vllm serve m --host 127.0.0.1 --api-key "$TEAM_KEY"',
         "vllm serve m ${TEAM_KEY:+--api-key $TEAM_KEY}",
         "VLLM_API_KEY=$TEAM_KEY vllm serve m",
+        'vllm serve m --api-key "sk-$TEAM_KEY"',
+        "KEY=sk-${TEAM_KEY}; vllm serve m --api-key=$KEY",
+        COMPOSE.format("environment: {VLLM_API_KEY: 'sk-${TEAM_KEY}'}"),
+        "[Service]\nExecStart=/bin/vllm serve m --api-key sk-${TEAM_KEY}",
         "uv run --env-file .env vllm serve m",
         *map(RUN.format, ["-e VLLM_API_KEY", "--env-file passed.env", "--secret llm,type=env"]),
         COMPOSE.format("environment: [VLLM_API_KEY]"),
@@ -61,6 +65,10 @@ def test_an_open_launch_is_saved_and_its_first_start_asks(imported, cli, text):
 def test_a_key_that_a_script_inherits_is_saved(imported, monkeypatch):
     monkeypatch.setenv("VLLM_API_KEY", "hush")
     assert keys.saved(imported("vllm serve m")[0]) == ["hush"]
+
+
+def test_a_whole_key_is_saved_though_another_variable_is_unset(imported):
+    assert keys.saved(imported("vllm serve m --api-key hush $MORE")[0]) == ["hush"]
 
 
 def test_of_two_key_flags_the_last_counts_as_it_did(imported):

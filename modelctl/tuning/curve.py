@@ -125,18 +125,6 @@ def smallest_within(points: Sequence[BudgetPoint], tolerance: float) -> BudgetPo
     return next((p for p in points[:-1] if p.difference_interval[0] >= -tolerance), None)
 
 
-def smallest_in_doubt(
-    points: Sequence[BudgetPoint], tolerance: float, prompts: int
-) -> BudgetPoint | None:
-    """Find the smallest budget that would pass if the unjudged answers went its way."""
-    passing = (p for p in points[:-1] if p.most_favourable.interval(prompts)[0] >= -tolerance)
-    return next(passing, None)
-
-
-def all_lose(points: Sequence[BudgetPoint], tolerance: float) -> bool:
-    return all(point.difference_interval[1] < -tolerance for point in points[:-1])
-
-
 def prompts_needed(points: Sequence[BudgetPoint], tolerance: float) -> int | None:
     """Estimate the prompts that would settle the best budget, or else one that loses nothing."""
     counts = [point.least_favourable.prompts_to_show(tolerance) for point in points[:-1]]

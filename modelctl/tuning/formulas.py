@@ -30,6 +30,7 @@ _ENGLISH = (
 _PIECES = re.compile(rf"({MATH.pattern}|\\text\w*\{{[^{{}}]*\}})|({_ENGLISH})", re.S)
 _LOOSE_ENDS = re.compile(r"^(?:[\s,:]|and\b)+|(?:[\s.,;:]|(?<!\\)\(|\band|\bor)+$")
 _CONDITIONS = re.compile("for|where|when|at|if|with|since|because|not|as|of|about|approximately")
+_QUANTIFIERS = ("all", "every", "any", "each")
 _TRAILING_TEXT = re.compile(r"(?:\\(?:text|mathrm|mbox)\s*\{[^{}]*\}(?:\^\{?\d\}?|[/\s])*)+$")
 _SYMBOLS = {
     **{"\u2212": "-", "\u2013": "-", "\u00d7": r"\times ", "·": r"\cdot ", "÷": "/", "π": r"\pi "},
@@ -58,7 +59,9 @@ _TO_LATEX = (
     (r"((?<![\w^.])[\d.]+|\)) *\(", r"\1\\cdot("),
     (r"^[A-Za-z]'+(?:\([a-z]\))? *=|^\\frac\{d[a-z]\}\{d[a-z]\} *=|^d[a-z]/d[a-z] *=", ""),
 )
-_HYPHENATED = re.compile(r"[A-Z]\w*-\w{2,}|[a-z]{3,}-\w+|\w+-[a-z]{3,}")
+_NOT_MATHEMATICS = re.compile(
+    r"\d+([-/.])\d+\1\d+|\d+:\d\d\b.*|[A-Za-z]+[+#]*|[A-Z]\w*-\w{2,}|[a-z]{3,}-\w+|\w+-[a-z]{3,}"
+)
 _NOTATION = re.compile(r"[-+*/^=<>≤≥±√π∞(\[{|]|\d[a-z]\b|\d(?:,| and| or).*\d|\d[_:]")
 _REPEATING = re.compile(r"(\d*)\.(\d*)\\(?:overline|bar)\{(\d+)\}")
 
@@ -66,9 +69,7 @@ _REPEATING = re.compile(r"(\d*)\.(\d*)\\(?:overline|bar)\{(\d+)\}")
 def looks_like_formula(text: str) -> bool:
     """Tell a formula from a name, a date, a time of day or a few words."""
     text = plain(text)
-    if re.fullmatch(
-        r"\d+([-/.])\d+\1\d+|\d+:\d\d\b.*|[A-Za-z]+[+#]*", text
-    ) or _HYPHENATED.fullmatch(text):
+    if _NOT_MATHEMATICS.fullmatch(text):
         return False
     if re.search(r"\\[A-Za-z{]", text):
         return True
@@ -82,21 +83,18 @@ def formula_in(statement: str) -> str | None:
         return None
     runs: list[tuple[str, str]] = []  # Each follows a word of English.
     word, start = "", 0
-    text = with_carets(statement) + " end"
+    text = with_carets(statement).partition(", whose ")[0] + " end"
     for piece in _PIECES.finditer(text):
         if piece[2] and piece[2] not in ("and", "or"):
             run = _LOOSE_ENDS.sub("", text[start : piece.start()])
             if re.search(r"[\d\\+^=π∞√]|\w\(|\$\w", run):
                 runs.append((word, run))
-            is_condition = _CONDITIONS.fullmatch(word) and piece[2] in (
-                "all",
-                "every",
-                "any",
-                "each",
-            )
+            is_condition = _CONDITIONS.fullmatch(word) and piece[2] in _QUANTIFIERS
             word, start = word if is_condition else piece[2].lower(), piece.end()
     asserted = [run for word, run in runs if not _CONDITIONS.fullmatch(word)]
-    return next(reversed(asserted or [run for word, run in runs if word != "not"]), None)
+    # In "a length of 2x" it is the answer, but not in "the slope of 2x is two".
+    last = [run for word, run in runs[-1:] if word != "not" and f"{run.strip()} is" not in text]
+    return next(reversed(asserted or last), None)
 
 
 def same_formula(given: str, wanted: str) -> bool | None:

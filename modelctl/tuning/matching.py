@@ -6,11 +6,20 @@ than guess, since an error in either direction can move a recommendation.
 
 import json
 import re
+from collections.abc import Iterator
 
 from modelctl.tuning import statements, words
 from modelctl.tuning.formulas import formula_in, looks_like_formula, same_formula
-from modelctl.tuning.numbers import NUMBER, Quantity, read_numbers, same_quantity, whole_quantity
-from modelctl.tuning.statements import plain
+from modelctl.tuning.numbers import (
+    NUMBER,
+    Quantity,
+    StatedNumbers,
+    numbers_in,
+    read_numbers,
+    same_quantity,
+    whole_quantity,
+)
+from modelctl.tuning.statements import plain, unanimous
 
 _CODE_OR_JSON = re.compile(r'```|\{\s*"')
 _LONGEST_SHORT_ANSWER = 4  # words
@@ -27,7 +36,11 @@ def matches(response: str, expected: str | float, question: str = "") -> bool | 
     verdict = _judged(response, wanted, question)
     if afterwards := statements.second_thoughts(response):
         revised = _judged(afterwards, wanted, question)
-        return revised if statements.declared(afterwards) or revised == verdict else None
+        if not statements.declared(afterwards):
+            return unanimous([verdict, revised])
+        response, verdict = afterwards, revised
+    if verdict and words.squeezed(plain(response)) != words.squeezed(plain(wanted)):
+        return None if statements.is_unsure(response, f"{question} {wanted}") else True
     return verdict
 
 
@@ -84,19 +97,34 @@ def _gives_quantity(response: str, wanted: Quantity, written: str, question: str
             return same_quantity(given, wanted, question)
         if looks_like_formula(box) or box.rstrip().endswith("!"):
             return same_formula(box, as_formula)
+
+    def judged(statement: str, reading: StatedNumbers) -> bool | None:
+        verdicts = [same_quantity(each, wanted, question) for each in reading.quantities]
+        if not reading.is_formula or True in verdicts:
+            return unanimous(verdicts or [False])
+        formula = formula_in(statement)
+        # A bare number here is a fragment of something in words, such as "12 squared".
+        is_whole = formula and not whole_quantity(formula)
+        return same_formula(formula, as_formula) if formula and is_whole else None
+
     declared = statements.declared(response)
     for statement in [box] if box else statements.candidates(response):
-        reading = read_numbers(statement, question, declared=statement in declared)
-        if reading is None:
-            continue
-        verdicts = {same_quantity(each, wanted, question) for each in reading.quantities}
-        if reading.is_formula and True not in verdicts:
-            formula = formula_in(statement)
-            # A bare number here is a fragment of something in words, such as "12 squared".
-            is_whole = formula and not whole_quantity(formula)
-            return same_formula(formula, as_formula) if formula and is_whole else None
-        return None if len(verdicts) > 1 else next(iter(verdicts), False)
+        if reading := read_numbers(statement, question, declared=statement in declared):
+            readings = [(statement, reading), *_rivals(response, statement, question)]
+            return unanimous(judged(*each) for each in readings)
     return False if box else None
+
+
+def _rivals(response: str, statement: str, question: str) -> Iterator[tuple[str, StatedNumbers]]:
+    """Find another new number at either end of a response that does not declare its answer."""
+    stands_alone = response.startswith(f"{statement.strip()}\n\n") and whole_quantity(statement)
+    if statements.declared(response) or stands_alone or re.search(r"\btotal\b", statement):
+        return
+    ends = statements.ends(response)
+    for other in ends[-1:] if statements.emphasised(response) else ends:
+        is_new = statement not in other and numbers_in(other) - numbers_in(question)
+        if is_new and "=" not in other and (found := read_numbers(other, question, declared=False)):
+            yield other, found
 
 
 def _gives_variable(response: str, letter: str) -> bool | None:

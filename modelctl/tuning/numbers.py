@@ -95,6 +95,10 @@ def whole_quantity(text: str) -> Quantity | None:
     return quantity if is_whole else None
 
 
+def numbers_in(text: str) -> set[str]:
+    return {number[0] for number in NUMBER.finditer(_in_digits(plain(text)))}
+
+
 def read_numbers(statement: str, question: str, *, declared: bool) -> StatedNumbers | None:
     """Find the answer among a statement's numbers. None means that it has no number."""
     text = _in_digits(asserted(statement))
@@ -105,20 +109,16 @@ def read_numbers(statement: str, question: str, *, declared: bool) -> StatedNumb
         return StatedNumbers(options[:1] if len({q.value * q.scale for q in options}) == 1 else [])
     clauses = [clause for clause in _NEW_CLAUSE.split(text) if NUMBER.search(clause)]
     if not clauses:
-        return (
-            StatedNumbers([], is_formula=True)
-            if re.search(r"\\(?:sqrt|pi|infty|d?frac)|[√π∞^]", text)
-            else None
-        )
+        has_symbols = re.search(r"\\(?:sqrt|pi|infty|d?frac)|[√π∞^]", text)
+        return StatedNumbers([], is_formula=True) if has_symbols else None
     *before, result = clauses[0 if declared else -1].split("=")
     exact, *rounded = re.split(r"≈|\\approx", result[-_LONGEST_CLAUSE:])
     found = list(NUMBER.finditer(exact))
     free = [number for number in found if not _is_operand(number)]
     approximations = [_quantity(n) for each in rounded for n in NUMBER.finditer(each)][:1]
     if not free or (before and _is_operand(found[0])):
-        return (
-            StatedNumbers(approximations, is_formula=True) if found or rounded or before else None
-        )
+        has_value = found or rounded or before
+        return StatedNumbers(approximations, is_formula=True) if has_value else None
     if _TWO_SOLUTIONS.search(text) or _COMPOUND.match(exact.strip()):
         return StatedNumbers([], is_formula=True)
     if before or (declared and free[0].start() == 0 and not re.search(r"(?:,| and) -?\d", exact)):
@@ -127,7 +127,7 @@ def read_numbers(statement: str, question: str, *, declared: bool) -> StatedNumb
     ends = [len(exact) - len(_quantity(number).following) for number in free]
     free = [n for n, end in zip(free, [0, *ends], strict=False) if n.end() > end]
     # In "12 apples are left in the 3 baskets", the 3 is a circumstance, and the question gave it.
-    given = {number[0] for number in NUMBER.finditer(_in_digits(plain(question)))}
+    given = numbers_in(question)
     free = [n for n in free if not _CIRCUMSTANCE.search(exact[: n.start()][-80:])] or free
     free = [number for number in free if number[0] not in given] or free
     if len(free) > 1 and re.search(r"\b(?:is|equals|then) $", exact[: free[-1].start()]):

@@ -130,7 +130,7 @@ class TuneResult:
         points = curve.curve(prompts, record.budgets) if prompts else []
         return cls(name, measure, tolerance, record, len(prompts), points)
 
-    @property
+    @cached_property
     def verdict(self) -> Recommendation:
         if problem := self._problem():
             return problem
@@ -148,7 +148,7 @@ class TuneResult:
                 "of the tokens."
             )
             return Recommendation("recommended", message, recommended=best)
-        if curve.all_lose(self.points, self.tolerance):
+        if all(point.difference_interval[1] < -self.tolerance for point in self.points[:-1]):
             message = f"No recommendation: every budget loses more than {within}."
             return Recommendation("all-lose", message, "Try larger --budgets. The traces are kept.")
         message = (
@@ -191,25 +191,16 @@ class TuneResult:
             )
         if any(point.unjudged for point in self.points) and self.verdict.code != "unjudged":
             doubt, best = self._in_doubt(), self.verdict.recommended
-            smaller = best and doubt and doubt is not best
-            yield (
-                f"The intervals allow for {self._unjudged()}, whether right or wrong. "
-                + (
-                    f"Once judged, a budget of {doubt.budget:,} may do. "
-                    if smaller and doubt
-                    else ""
-                )
-                + _HELP_JUDGING
-            )
+            message = f"The intervals allow for {self._unjudged()}, whether right or wrong."
+            if best and doubt and doubt is not best:
+                message += f" Once judged, a budget of {doubt.budget:,} may do."
+            yield f"{message} {_HELP_JUDGING}"
 
     def notes(self) -> Iterator[str]:
-        rows = [job.prompt.identity for job in self.record.jobs if job.sample == 0]
-        if repeats := len(rows) - len(set(rows)):
-            yield (
-                f"A prompt counts once, so {counted(repeats, 'repeated row')} only added samples."
-            )
-        reasons = Counter(job.no_replay for job in self.record.jobs if job.sample == 0)
-        for reason, count in reasons.items():
+        rows = [job for job in self.record.jobs if job.sample == 0]
+        if repeats := len(rows) - len({job.prompt.identity for job in rows}):
+            yield f"A prompt counts once, so {counted(repeats, 'repeated row')} only added samples."
+        for reason, count in Counter(job.no_replay for job in rows).items():
             if reason:
                 yield (
                     f"A replay cannot be faithful with {reason}, so {counted(count, 'prompt')} "
@@ -239,7 +230,11 @@ class TuneResult:
         }
 
     def _in_doubt(self) -> BudgetPoint | None:
-        return curve.smallest_in_doubt(self.points, self.tolerance, self.prompts)
+        """Find the smallest budget that would pass if the unjudged answers went its way."""
+        for point in self.points[:-1]:
+            if point.most_favourable.interval(self.prompts)[0] >= -self.tolerance:
+                return point
+        return None
 
     def _unjudged(self) -> str:
         count = sum(point.unjudged for point in self.points)
@@ -257,8 +252,7 @@ class TuneResult:
             traces = counted(len(record.jobs), "unlimited trace")
             message = (
                 f"There is no baseline: {' and '.join(LIMIT_NAMES[each] for each in limits)} cut "
-                f"at least {len(record.limited):,} of {traces}"
-                f", which is {allowed}."
+                f"at least {len(record.limited):,} of {traces}, which is {allowed}."
             )
             return Recommendation("no-baseline", message, _RAISE[limits[0]].format(name=self.name))
         if record.failed_too_often:

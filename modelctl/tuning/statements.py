@@ -6,15 +6,20 @@ one to text for the rules about numbers and words.
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 LOOKED_AT = 16_000
 """How many characters are read, from the end of a response."""
 
 ASIDE = re.compile(
-    r" \([^()]*\)$|,? (?:because|since|whereas|which(?! makes| gives| leaves))\b.*"
+    r" \([^()]*\)$|,? (?:because|since|whereas|whose|which(?! makes| gives| leaves))\b.*"
     r"|, (?:as|while)\b.*"
 )
-CONCLUSION = re.compile(r"\W*(?:so|therefore|thus|hence|in (?:total|all|conclusion))\b", re.I)
+CONCLUSION = re.compile(
+    r"\W*(?:so|therefore|thus|hence|altogether|in (?:total|all|conclusion)"
+    r"|that (?:leaves|gives|makes))\b",
+    re.I,
+)
 MATH = re.compile(r"\$\$.+?\$\$|\\\[.+?\\\]|\\\(.+?\\\)|\$[^$\n]+\$(?!\d)", re.S)
 
 _DENIED = re.compile(
@@ -58,9 +63,20 @@ _UNFINISHED = re.compile(
     r"|\b(?:the|to|of|and|by|is|we|that)$|[=+]$",
     re.I,
 )
+_HEDGE = re.compile(
+    r"\b(?:might|(?-i:may)|could|maybe|perhaps|possibly|unsure|unclear|depends|guess\w*|assum\w+"
+    r"|suppos\w+|claim\w*|(?<!I )(?:think|thought|believe)\w*|tempt\w+|mistake\w*"
+    r"|however|actually|in fact|instead|I (?:do not|don't|need|am unable)|I(?:'m| am) not"
+    # These reject a value, or make another of it.
+    r"|wrong|incorrect|worst|fails|(?:cannot|can't) be|I can(?:not|'t)|never|no one|too|except"
+    r"|anything but|exclud\w+|twice|double|times|(?:more|less|fewer|greater) than|outside"
+    r"|(?:just|well) (?:under|over)|(?:plus|minus)(?= \W)|cancels)\b|^(?:but|if)\b",
+    re.I,
+)
+_PREAMBLE = re.compile(r".*(?::|\bquestion!?)\**$|(?:let|sure|to |first|okay|we |#)", re.I)
 _RETRACTION = re.compile(
-    r"(?:(?<=[.!?}$*] )|(?<=\n))\W{0,6}(?:but |hmm, |oh,? )?"
-    r"(?:wait|actually|correction|on second thought|sorry|oops|i made a)\b",
+    r"(?:(?<=[.!?}$*] )|(?<=\n))\W{0,6}(?:but |oh,? )?"
+    r"(?:wait|hmm|no(?=,)|actually|correction|on second thought|sorry|oops|i made a)\b",
     re.I,
 )
 _LAYOUT = (
@@ -76,6 +92,7 @@ _LAYOUT = (
     ("[\u2212\u2013]", "-"),
     ("\u2044", "/"),
     ("\u2019", "'"),
+    (r"(?i)\b([ap])\.m\b\.?", r"\1m"),
     (r"(?<=\d) ?(?:\\times|\\cdot|[x\u00d7]) ?10\^(?=-?\d)", "e"),
     (r"(?<=\d)(?<!\d{4}) (?=\d{3}(?![\d/]))", ","),
 )
@@ -106,8 +123,8 @@ def declared(response: str) -> list[str]:
     """List what the response calls its answer, by a box, a tag or in words, the surest first."""
     text = _math_on_one_line(response[-LOOKED_AT:])
     tagged = ["".join(groups) for groups in _TAGGED.findall(text)]
-    ends = [found.end() for found in _ANNOUNCED.finditer(text)]
-    announced = [_SENTENCE_END.split(text[end:])[0] for end in ends[-1:]]
+    starts = [found.end() for found in _ANNOUNCED.finditer(text)]
+    announced = [_SENTENCE_END.split(text[start:])[0] for start in starts[-1:]]
     return [span for span in (boxed(text), *tagged[-1:], *announced) if span and plain(span)]
 
 
@@ -138,10 +155,42 @@ def candidates(response: str) -> list[str]:
     return [*declared(response), *ending, *crowded[-1:], *reversed(stressed), *reversed(prose)]
 
 
+def ends(response: str) -> list[str]:
+    """List where an unmarked answer may be: in a conclusion, or else at the opening or the end."""
+    prose = sentences(response)
+    if not prose or CONCLUSION.match(prose[-1]):
+        return prose[-1:]
+    opening = next((each for each in prose if not _PREAMBLE.match(each)), prose[-1])
+    return list(dict.fromkeys([opening, prose[-1]]))
+
+
 def is_unfinished(response: str) -> bool:
     """Say whether a response gives up, or breaks off in its working, without an answer."""
     ending = "".join(sentences(response)[-1:])
     return not declared(response) and bool(_UNFINISHED.search(ending))
+
+
+def is_unsure(response: str, expected_words: str) -> bool:
+    """Say whether an answer outside a box is hedged, qualified, asked or broken off.
+
+    A word that the question or the expected answer uses, such as "times", is no sign of that.
+    """
+    if boxed(response):
+        return False
+    stressed = [each for each in ends(response) if emphasised(each)]
+    statements = declared(response)[:1] or stressed or ends(response)
+    places = [_DENIED.sub(" not", plain(each)) for each in statements]
+    hedges = {word.lower() for each in places for word in _HEDGE.findall(ASIDE.sub("", each))}
+    if hedges - {word.lower() for word in _HEDGE.findall(expected_words)}:
+        return True
+    trails_off = len(places) > 1 and re.search(r"(?: [a-z]+){3}\s*$", response[-200:])
+    return bool(trails_off) or "".join(places).endswith("?") or is_unfinished(response)
+
+
+def unanimous(verdicts: Iterable[bool | None]) -> bool | None:
+    """Return the verdict that every reading gives, or None if they differ."""
+    distinct = set(verdicts)
+    return distinct.pop() if len(distinct) == 1 else None
 
 
 def second_thoughts(response: str) -> str | None:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from modelctl.tuning import statements
-from modelctl.tuning.statements import ASIDE, CONCLUSION, asserted, plain
+from modelctl.tuning.statements import ASIDE, CONCLUSION, asserted, plain, unanimous
 
 TRUTH = {"yes": True, "true": True, "no": False, "false": False}
 
@@ -21,11 +21,17 @@ _SEVERAL_LETTERS = re.compile(
 _OPTION = re.compile(r"(?:^|\s)\(?([A-J])[).:] +(.+?)(?=,?\s+\(?[A-J][).:] |$)", re.M)
 _TRUTH_WORD = re.compile(r"\b(?:yes|true|false|no(?! \w|-))\b")
 _NEGATION = re.compile(r"\b(?:not|never|no|cannot)\b|n't")
-_DOUBT = re.compile(r"\b(?:whether|if|may|might|could|depends|sure|unclear|know|determine)\b")
-_PREAMBLE = re.compile(r".*(?::|\bquestion!?)$|(?:let|sure|to |first|okay|#)", re.I)
+_DOUBT = re.compile(r"\b(?:whether|but|if|may|might|could|depends|sure|unclear|know|determine)\b")
+_PICKS = re.compile(
+    r"(?<!not )\b(?:correct|right|best|choose|pick|select|go with|leaves|the answer)\b", re.I
+)
+_GOES_ON = re.compile(r"(?:It|Its|He|His|She|Her|They|Their|This|These)\b(?! is [A-Z])")
+_LINKS = re.compile(r"\b(?:is|are|was|were|be|by)\b|'s |:")
+_NEXT_CLAUSE = re.compile(r",? but |; |, though |, and (?=\w+ (?:is|was) )| and (?=[a-z]+ed \w)")
 _COMPARED = re.compile(
     r"\b(?:than|near|after|behind|followed by|(?:north|south|east|west|ahead) of|formerly"
-    r"|previously|used to be|replac(?:ed|ing)|(?:confused|mistaken) (?:with|for)) [^,;]*"
+    r"|previously|used to be|replac(?:ed|ing)|(?:confused|mistaken) (?:with|for)) "
+    r"(?:(?! is | was )[^,;])*"
     r"|\bfrom [^,;]*?(?= to )"
 )
 _DESCRIPTION = re.compile(r"(\b(?:is|was|by) [^,]+), (?:an?|located|with) [^,]*")
@@ -47,20 +53,20 @@ _QUALIFIERS = _words("new north south east west northern southern eastern wester
 
 def same_choice(response: str, letter: str, question: str) -> bool | None:
     """Say whether the response picks this letter, or else gives the text of that option."""
+    prose = statements.sentences(response)
     is_list = len(re.findall(r"^\W*[A-J][).:]", response, re.M)) > 2
-    for statement in statements.candidates(response):
-        if is_list and statement not in statements.declared(response):
-            # Going through the options, it names them all.
-            says_so = re.search(r"(?<!not )\b(?:correct|right|best)\b", statement, re.I)
-            if LEADING_LETTER.match(plain(statement)) and not says_so:
-                continue
-        if letters := _letters_in(statement):
-            return letters == {letter}
+    picks = [each for each in prose if _PICKS.search(each)]
+    picks += filter(CONCLUSION.match, prose[-1:])
+    # A letter in any other place may only be under discussion.
+    leading = [each for each in prose[:1] if LEADING_LETTER.match(plain(each))]
+    closing = [each for each in prose[-1:] if re.search(r"\b[A-J]\W*$|\([A-J]\)", each)]
+    placed = [] if is_list else [*statements.emphasised(response), *leading, *closing]
+    for places in (*([each] for each in statements.declared(response)), picks, placed):
+        if picked := [letters for letters in map(_letters_in, places) if letters]:
+            return unanimous(letters == {letter} for letters in picked)
     options = _OPTION.findall(question)
-    given = {name for name, text in options if same_text(response, plain(text), question)}
-    if given:
-        return given == {letter} if len(given) == 1 else None
-    return False if _NEGATION.search(response) else None
+    given = [name for name, text in options if same_text(response, plain(text), question)]
+    return unanimous(name == letter for name in given)
 
 
 def _letters_in(statement: str) -> set[str]:
@@ -84,20 +90,22 @@ def same_truth(response: str, truth: bool, question: str) -> bool | None:
     opening = re.findall(r"^(?:yes|no|true|false)(?! \w)\b", prose[0]) if prose else []
     if prose and re.match(r"(?:that(?:'s| is) )?(?:in)?correct(?:[,.]|$)", prose[0]):
         opening = ["no" if "incorrect" in prose[0].partition(",")[0] else "yes"]
+    if opening and " but " in prose[0]:
+        return None
     for statement in [*statements.declared(response), *opening, *statements.candidates(response)]:
         text = re.sub(r"(?:not|n't) true", " false", plain(statement).lower())
         said = {TRUTH[word] for word in _TRUTH_WORD.findall(asserted(text))}
         if said and not _DOUBT.search(text):
             return said == {truth}
     # "91 is not prime" answers "Is 91 prime?"
-    asked = "".join(statements.sentences(question)[-1:]).lower()
+    asked = _asked(question)
     topic, verdicts = _topic(asked), set()
     for clause in (ASIDE.sub("", each) for each in prose[:1] + prose[-1:]):
         if topic and topic <= _topic(clause) and not _DOUBT.search(clause) and "?" not in clause:
             extra = _topic(clause) - topic - {"number", "never", "cannot", "therefore", "thus"}
             if not extra and _order(asked, topic) == _order(clause, topic):
                 verdicts.add(bool(_NEGATION.search(clause)) == bool(_NEGATION.search(asked)))
-    return verdicts == {truth} if len(verdicts) == 1 else None
+    return unanimous(each == truth for each in verdicts)
 
 
 def same_text(response: str, wanted: str, question: str) -> bool | None:
@@ -110,17 +118,13 @@ def same_text(response: str, wanted: str, question: str) -> bool | None:
         return False if re.search(r"[\d+^\\]", plain(box)) else _names(box, wanted, question)
     if declared := statements.declared(response):
         return _names(declared[0], wanted, question)
-    prose = statements.sentences(response)
-    if not prose:
+    if not (ends := statements.ends(response)):
         return False
-    first = next((each for each in prose if not _PREAMBLE.match(each)), prose[-1])
-    main = prose[-1] if CONCLUSION.match(prose[-1]) else _nearest([first, prose[-1]], question)[0]
+    main = _nearest([ends[0], *(each for each in ends[1:] if not _GOES_ON.match(each))], question)
     stressed = [s for s in statements.emphasised(response) if not _topic(s) <= _topic(question)]
-    if in_main := [span for span in stressed if span in main] or stressed[:1]:
-        verdict = _names(in_main[0], wanted, question)
-    else:
-        verdict = _names(main, wanted, question)
-    elsewhere = (_names(each, wanted, question) for each in (*stressed, main, prose[-1]))
+    places = [span for span in stressed if span in " ".join(main)][:1] or stressed[:1] or main
+    verdict = unanimous(_names(each, wanted, question) for each in places)
+    elsewhere = (_names(each, wanted, question) for each in (*stressed, *ends))
     return None if verdict is False and any(elsewhere) else verdict
 
 
@@ -134,17 +138,9 @@ def _names(statement: str, wanted: str, question: str) -> bool | None:
     """Say whether a statement names the text itself, and not a longer name that contains it."""
     if squeezed(plain(statement)) == squeezed(wanted):
         return True
-    if (
-        len(
-            clauses := re.split(
-                r",? but |; |, though |, and (?=\w+ (?:is|was) )", asserted(statement)
-            )
-        )
-        > 1
-    ):
+    if len(clauses := _NEXT_CLAUSE.split(asserted(statement))) > 1:
         nearest = _nearest([clause for clause in clauses if clause], question)
-        verdicts = {_names(clause, wanted, question) for clause in nearest}
-        return verdicts.pop() if len(verdicts) == 1 else None
+        return unanimous(_names(clause, wanted, question) for clause in nearest)
     # An aside may hold another name for the answer, as in "carbon dioxide (CO2)".
     aliases = re.findall(r"\(([^()]*)\)", plain(statement))
     text = _without_accents(_DESCRIPTION.sub(r"\1", _COMPARED.sub("", asserted(statement))))
@@ -154,11 +150,13 @@ def _names(statement: str, wanted: str, question: str) -> bool | None:
     if not words:
         return None
     asks_who = bool(re.search(r"\bwho(?:m|se)?\b", question, re.I))
-    if found := _find(words, text):
-        return _stands_alone(found, question, asks_who=asks_who)
     essential = [word for word in words if word not in _TITLES | _topic(question)]
-    if essential and (found := _find(essential, text)):
+    if found := _find(words, text) or (essential and _find(essential, text)):
+        if _find(words, _asked(question)) and " or " not in question:
+            return None  # It may only be repeating the question.
         return _stands_alone(found, question, asks_who=asks_who)
+    if any(number in text for number in re.findall(r"\d{2,}", wanted)):
+        return None  # A date or a time may be in another notation.
     if len(words) > 1 and wanted.istitle() and (found := _find(words[-1:], text)):
         before = text[: found.start()].split()[-1:]
         if before and before[0].istitle() and before[0].lower() not in _SMALL_WORDS:
@@ -179,12 +177,15 @@ def _stands_alone(found: re.Match[str], question: str, *, asks_who: bool) -> boo
     head, tail = found.string[: found.start()], found.string[found.end() :]
     if head.endswith(" or ") or re.match(r",? or | is (?:wrong|incorrect)| is$", tail):
         return False
-    if re.match(r" and [A-Z]|, \w+,? or ", tail) or re.search(r"[A-Z]\w+,? and $", head):
+    if re.match(r" and [A-Z]|, \w+(?:,| or )", tail) or re.search(r"[A-Z]\w+(?:,? and|,) $", head):
         return None
+    harmless = _SMALL_WORDS | _TITLES | _topic(question)
+    subject = re.match(r"(\w+) (?:\S+ )*?[a-z]", head)
+    if subject and subject[1].lower() not in harmless and not _LINKS.search(head):
+        return None  # In "Phobos orbits Mars", the answer may be the subject.
     before, after = re.search(r"([\w']+) $", head), re.match(r" ([\w']+)", tail)
     if before and before[1].lower() in _QUALIFIERS:
         return False
-    harmless = _SMALL_WORDS | _TITLES | _topic(question)
     for word in (each[1] for each in (before, after) if each):
         is_first_name = before and word == before[1] and word.istitle()
         if is_first_name and (asks_who or re.search(r"\bby (?:[A-Z]\S* )+$", head)):
@@ -202,6 +203,10 @@ def _is_subject(head: str, tail: str) -> bool:
     """Say whether the text opens its sentence, and the next word is therefore the verb."""
     has_later_verb = re.search(r"\b(?:is|are|was|were|has|have)\b|^ \w+ \w+(?:s|ed)\b", tail)
     return head in ("", "The ") and bool(re.match(r" [a-z]+ \w", tail)) and not has_later_verb
+
+
+def _asked(question: str) -> str:
+    return "".join(statements.sentences(question)[-1:]).lower()
 
 
 def _topic(text: str) -> frozenset[str]:

@@ -81,6 +81,18 @@ WRONG = [
     ("It is 0.5%.", "50%"),
     ("There is no way to know.", "no"),
     ("It is **Oslo**.\n\n- **Bergen** is wetter.", "Bergen"),
+    ("The answer is twice 12.", 12),
+    ("It could be 12.", 12),
+    ("She has 46 left. She gave away 14.", 14),
+    ("The subtotal is **12**. Adding tax, she pays 13.", 12),
+    ("\\boxed{12}\n\nHmm, that ignores the fee. With it the total is 15.", 12),
+    ("She buys 3 * 4 = 12 pens.\nThen she gives some", 12),
+    ("The answer is minus $\\sqrt{2}$.", "\\sqrt{2}"),
+    ("The derivative of $x^2$ is zero here.", "x^2"),
+    ("We can exclude B.", "B"),
+    ("Yes, it looks prime, but it is 7 * 13.", "yes"),
+    ("Paris, Lyon, Nice", "Paris"),
+    ("Phobos orbits Mars.", "Mars"),
 ]
 
 
@@ -94,7 +106,7 @@ def test_wrong_answers(response, expected):
     assert not matches(response, expected)
 
 
-@pytest.mark.parametrize("name", ["first", "second", "third"])
+@pytest.mark.parametrize("name", ["first", "second", "third", "fourth", "fifth"])
 def test_the_labelled_answers(name):
     """A model wrote and labelled these sets, and the rules have since been fitted to them."""
     lines = (Path(__file__).parent / f"answers/{name}.jsonl").read_text().splitlines()
@@ -102,7 +114,8 @@ def test_the_labelled_answers(name):
     judged = [(row, matches(row["response"], row["reference"], row["question"])) for row in rows]
     assert not [row for row, verdict in judged if verdict and not row["right"]]
     missed = [row for row, verdict in judged if row["right"] and not verdict]
-    assert len(missed) <= 3, missed
+    assert len(missed) <= 0.05 * len(rows), missed
+    assert len([row for row, verdict in judged if row["right"] and verdict is False]) <= 1
     assert sum(verdict is None for _, verdict in judged) <= 0.2 * len(rows)
 
 
@@ -128,6 +141,11 @@ def test_a_response_is_never_run_as_code(tmp_path):
     for response in (code, rf"\boxed{{{code}}}", rf"\boxed{{\text{{{code}}}}}"):
         assert not matches(response, "x+1")
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_word_of_the_question_is_no_hedge():
+    assert matches("It rings 12 times.", 12, "How many times does it ring?")
+    assert matches("It is 12 times that.", 12, "How far is it?") is None
 
 
 def test_a_number_from_the_question_is_not_taken_for_the_answer():

@@ -32,7 +32,7 @@ def command(
     if follow and previous:
         raise BadInput("The previous log no longer grows, so it cannot be followed.")
     path = logfile.path_of(name, previous=previous)
-    if not path.exists():
+    if not logfile.files_of(name, previous=previous):
         raise NotReady(f"{name} has no {'previous log' if previous else 'log'} on this machine.")
     print_log(path, lines, follow=follow, launch=record.read_if_sound(name))
 

@@ -1,15 +1,18 @@
-"""One log for each invocation of a server. The one before it is kept too."""
+"""Reading the log of a server's invocation, across its parts. The one before it is kept too."""
 
 import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
+from typing import BinaryIO
 
 from modelctl import paths
 from modelctl.runtimes.secrets import is_secret, masked_text, secrets_in
 from modelctl.servers.definition.launch import Launch
-from modelctl.servers.live.log_filter import masker
+from modelctl.servers.live.log_filter import full_parts, masker
 
 _SCANNED_BYTES = 4 * 2**20
 
@@ -42,19 +45,44 @@ def redactor(launch: Launch | None) -> Callable[[bytes], bytes]:
     return redact
 
 
+def files_of(name: str, *, previous: bool = False) -> list[Path]:
+    path = path_of(name, previous=previous)
+    return [*full_parts(path).values(), *[path] * path.exists()]
+
+
 def rotate(name: str) -> None:
-    path = path_of(name)
-    if path.exists() and path.stat().st_size:
-        path.replace(path_of(name, previous=True))
-    path.touch(0o600)
+    """Begin an invocation's log, and keep the last one as the previous."""
+    path, files = path_of(name), files_of(name)
+    with suppress(OSError):  # a full disk must not keep a server from coming back
+        if any(file.stat().st_size for file in files):
+            for file in files_of(name, previous=True):
+                file.unlink()
+            previous = path_of(name, previous=True)
+            for file in files:
+                file.replace(previous.with_name(file.name.replace(path.name, previous.name)))
+        path.touch(0o600)
+
+
+def note(name: str, text: str) -> None:
+    """Add a line of modelctl's own to a server's log."""
+    with suppress(OSError), path_of(name).open("a") as log:
+        log.write(f"modelctl: {text}\n")
 
 
 def tail(name: str) -> str:
-    return _read(path_of(name), from_end=True)
+    text = b""
+    with suppress(FileNotFoundError), _opened(path_of(name)) as files:
+        for file in reversed(files):
+            room = _SCANNED_BYTES - len(text)
+            file.seek(max(0, os.fstat(file.fileno()).st_size - room))
+            text = file.read(room) + text
+    return text.decode(errors="replace")
 
 
 def head(name: str) -> str:
-    return _read(path_of(name), from_end=False)
+    with suppress(FileNotFoundError), _opened(path_of(name)) as files:
+        return files[0].read(_SCANNED_BYTES).decode(errors="replace")
+    return ""
 
 
 def lines(path: Path, *, last: int | None, follow: bool) -> Iterator[bytes]:
@@ -70,18 +98,45 @@ def lines(path: Path, *, last: int | None, follow: bool) -> Iterator[bytes]:
 
 
 def _pieces(path: Path, *, last: int | None, follow: bool) -> Iterator[bytes]:
+    finished: set[tuple[int, int, int]] = set()
     while True:
-        with path.open("rb") as file:
-            yield from file if last is None else deque(file, maxlen=last)
+        with _opened(path) as files:
+            unread = chain.from_iterable(file for file in files if _version(file) not in finished)
+            yield from unread if last is None else deque(unread, maxlen=last)
+            file = files[-1]
             while follow and _still_current(path, file.fileno()):
                 if os.fstat(file.fileno()).st_size < file.tell():  # logrotate's copytruncate
                     file.seek(0)
                 yield from file
                 time.sleep(0.1)
             yield from file
+            finished = set(map(_version, files))
         if not follow:
             return
         last = None
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[list[BinaryIO]]:
+    """Open a log's parts, the oldest first, as they were at one moment."""
+    with ExitStack() as stack:
+        current: list[BinaryIO] = []
+        earlier: list[BinaryIO] = []
+        with suppress(FileNotFoundError):  # it has just become a part
+            current.append(stack.enter_context(path.open("rb")))
+        for part in full_parts(path).values():
+            with suppress(FileNotFoundError):
+                file = stack.enter_context(part.open("rb"))
+                if current and os.path.sameopenfile(file.fileno(), current[0].fileno()):
+                    break
+                earlier.append(file)
+        yield earlier + current or [stack.enter_context(path.open("rb"))]
+
+
+def _version(file: BinaryIO) -> tuple[int, int, int]:
+    """Tell a part from any other, also from a later one that is given the same inode."""
+    held = os.fstat(file.fileno())
+    return held.st_ino, held.st_size, held.st_mtime_ns
 
 
 def _still_current(path: Path, descriptor: int) -> bool:
@@ -89,11 +144,3 @@ def _still_current(path: Path, descriptor: int) -> bool:
         return os.path.samestat(path.stat(), os.fstat(descriptor))
     except FileNotFoundError:  # between two invocations
         return True
-
-
-def _read(path: Path, *, from_end: bool) -> str:
-    if not path.exists():
-        return ""
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - _SCANNED_BYTES) if from_end else 0)
-        return file.read(_SCANNED_BYTES).decode(errors="replace")

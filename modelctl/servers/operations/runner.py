@@ -65,8 +65,7 @@ def exec_runtime(launch: Launch, *, echo: bool) -> NoReturn:
         logfile.rotate(launch.name)
     of_drop_ins = environment.inherited(_environ(launch))
     secrets = logfile.secrets_of(replace(launch, env=launch.env | of_drop_ins))
-    if echo or secrets:  # without `echo`, this process's output is the log already
-        _filter_output(secrets, [logfile.path_of(launch.name)] if echo else [])
+    _filter_output(secrets, logfile.path_of(launch.name), echo=echo)
     state_dir = paths.state_dir(launch.name)
     (state_dir / SECRET_FLAGS_FILE).unlink(missing_ok=True)  # an earlier launch's
     for path, text in launch.secret_files.items():
@@ -119,18 +118,26 @@ def _environ(launch: Launch) -> dict[str, str]:
     return ambient | launch.env | key
 
 
-def _filter_output(secrets: set[str], also_to: list[Path]) -> None:
+def _filter_output(secrets: set[str], log: Path, *, echo: bool) -> None:
     sys.stdout.flush()
     sys.stderr.flush()
     reader, writer = os.pipe()
+    ready, until_ready = os.pipe()
+    quiet = [] if echo else [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
     loader = {k: v for k, v in os.environ.items() if k == "LD_LIBRARY_PATH"}  # Python may need it
     os.posix_spawn(
         sys.executable,
-        [sys.executable, "-I", "-S", log_filter.__file__, *map(str, also_to)],
+        [sys.executable, "-I", "-S", log_filter.__file__, str(log)],
         {log_filter.SECRETS_VARIABLE: json.dumps(sorted(secrets)), **loader},
-        file_actions=[(os.POSIX_SPAWN_DUP2, reader, 0)],
+        file_actions=[
+            (os.POSIX_SPAWN_DUP2, reader, 0),
+            (os.POSIX_SPAWN_DUP2, until_ready, 2),
+            *quiet,
+        ],
         # It must outlast the runtime's last words. It ends when the pipe closes.
         setsigmask=[signal.SIGINT, signal.SIGTERM, signal.SIGHUP],
     )
+    os.close(until_ready)
+    os.read(ready, 1)  # or a runtime that fails at once could be judged by an empty log
     for descriptor in (1, 2):
         os.dup2(writer, descriptor)

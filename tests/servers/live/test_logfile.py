@@ -1,8 +1,11 @@
-"""Following a log that nothing masked as it was written."""
+"""Writing a log in parts, and reading and following it."""
+
+import subprocess
+import sys
 
 import pytest
 
-from modelctl.servers.live import logfile
+from modelctl.servers.live import log_filter, logfile
 from tests.cli.stand_in import launch_at
 
 
@@ -26,3 +29,62 @@ def test_a_secret_that_is_written_in_two_pieces_is_masked(cli, home, monkeypatch
 def test_without_following_nothing_is_held_back(tmp_path, text):
     (tmp_path / "log").write_bytes(text)
     assert b"".join(logfile.lines(tmp_path / "log", last=None, follow=False)) == text
+
+
+@pytest.fixture
+def write(home, monkeypatch):
+    """Write numbered lines to the log of `one`, in parts of ten lines."""
+    monkeypatch.setattr(log_filter, "PART_BYTES", 40)
+    home.write(home.server_file("one"), 'model = "m"')
+    log = log_filter.RotatingLog(home.write(logfile.path_of("one"), ""))
+    return lambda numbers: [log.write(b"%03d\n" % number) for number in numbers]
+
+
+def numbers(text):
+    return list(map(int, text.split()))
+
+
+def test_a_long_log_keeps_its_beginning_and_its_end(cli, write):
+    write(range(95))
+    kept = [*range(10), *range(70, 95)]
+    assert numbers(cli("logs", "one").stdout) == numbers(logfile.tail("one")) == kept
+    assert numbers(cli("logs", "one", "-n", "12").stdout) == kept[-12:]
+    assert numbers(logfile.head("one")) == kept[:10]
+
+    logfile.rotate("one")
+    assert logfile.head("one") == ""
+    assert numbers(cli("logs", "one", "--previous").stdout) == kept
+    logfile.note("one", "next")
+    logfile.rotate("one")
+    assert cli("logs", "one", "--previous").stdout == "modelctl: next\n"
+
+
+def test_following_loses_and_repeats_no_line_as_parts_fill(cli, write, monkeypatch):
+    bursts = [range(15, 18), range(18, 45), range(45, 50), range(50, 71), []]
+
+    def grow(_seconds):
+        if not bursts:
+            raise KeyboardInterrupt
+        write(bursts.pop(0))
+
+    write(range(15))
+    monkeypatch.setattr(logfile.time, "sleep", grow)
+    assert numbers(cli("logs", "one", "--follow").stdout) == list(range(71))
+
+
+def test_a_deleted_log_begins_again(write):
+    write([1])
+    logfile.path_of("one").unlink()
+    write([2])
+    assert numbers(logfile.tail("one")) == [2]
+
+
+def test_the_filter_outlasts_a_full_disk_and_a_line_with_no_end():
+    text = (b"x" * 65530 + b"hush-hush") * 40
+    done = subprocess.run(
+        [sys.executable, log_filter.__file__, "/dev/full"],
+        env={log_filter.SECRETS_VARIABLE: '["hush-hush"]'},
+        input=text,
+        capture_output=True,
+    )
+    assert done.stdout == text.replace(b"hush-hush", b"********")

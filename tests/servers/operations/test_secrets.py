@@ -126,8 +126,8 @@ def test_a_short_secret_does_not_blank_the_words_of_a_log():
     assert mask(b"the latest test: key='test'") == b"the latest test: key='********'"
 
 
-def test_the_filter_outlasts_a_full_disk_and_masks_across_reads(tmp_path):
-    command = [sys.executable, log_filter.__file__, "/dev/full", tmp_path / "log"]
+def test_the_filter_masks_across_reads(tmp_path):
+    command = [sys.executable, log_filter.__file__, tmp_path / "log"]
     env = os.environ | {log_filter.SECRETS_VARIABLE: '["hush-hush"]'}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with subprocess.Popen(command, env=env, **pipes) as process:

@@ -7,17 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from modelctl.checkpoint.sources import MODEL_HINT, FileSource, Folder
+from modelctl.checkpoint.hub_cache import is_offline, snapshot_folder
+from modelctl.checkpoint.sources import MODEL_HINT, BadCheckpoint, FileSource, Folder
+from modelctl.checkpoint.weights import has_model
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.wording import size
 
+__all__ = ["BadCheckpoint", "Checkpoint", "open_checkpoint"]
+
 MAX_FILE_BYTES = 64 * 2**20
-
-
-class BadCheckpoint(BadInput):
-    """The files cannot be planned from. vLLM may still load them, so this never blocks a start."""
-
-    code = "bad-checkpoint"
 
 
 @dataclass(frozen=True)
@@ -76,6 +74,9 @@ def open_checkpoint(
         raise BadInput(
             f"There is no folder or file at {model!r}.", MODEL_HINT, code="unknown-model"
         )
+    snapshot = snapshot_folder(model, revision or "main", environ)
+    if snapshot and (is_offline(environ) or has_model(snapshot)):
+        return Checkpoint(model, Folder(snapshot))
     from modelctl.checkpoint.hub import open_repository
 
     return Checkpoint(model, open_repository(model, revision or "main", environ))

@@ -18,7 +18,7 @@ def snapshot_folder(model: str, revision: str, environ: Mapping[str, str]) -> Pa
 
 
 def is_offline(environ: Mapping[str, str]) -> bool:
-    return _is_on(environ.get("HF_HUB_OFFLINE") or environ.get("TRANSFORMERS_OFFLINE"))
+    return is_on(environ.get("HF_HUB_OFFLINE") or environ.get("TRANSFORMERS_OFFLINE"))
 
 
 def model_cache(model: str, environ: Mapping[str, str]) -> Path:
@@ -35,20 +35,13 @@ def cache_dir(environ: Mapping[str, str]) -> Path:
     return _expanded(given) if given else home(environ) / "hub"
 
 
-def token(environ: Mapping[str, str]) -> str | None:
-    if _is_on(environ.get("HF_HUB_DISABLE_IMPLICIT_TOKEN")):
-        return None
-    given = environ.get("HF_TOKEN") or environ.get("HUGGING_FACE_HUB_TOKEN") or ""
-    path = _expanded(environ.get("HF_TOKEN_PATH") or str(home(environ) / "token"))
-    if not given and path.is_file():
-        given = path.read_text("utf-8-sig")
-    # A line break would make an invalid header, whose error message quotes the token.
-    return "".join(given.split())
+def token_path(environ: Mapping[str, str]) -> Path:
+    return _expanded(environ.get("HF_TOKEN_PATH") or str(home(environ) / "token"))
 
 
 def _expanded(path: str) -> Path:
     return Path(expandvars(expanduser(path)))  # noqa: PTH111
 
 
-def _is_on(value: str | None) -> bool:
+def is_on(value: str | None) -> bool:
     return (value or "").upper() in ("1", "ON", "YES", "TRUE")

@@ -4,7 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from modelctl.errors import BadInput
+
 MODEL_HINT = "Give a model's folder, its config.json, or a Hub id such as Qwen/Qwen3-8B."
+
+
+class BadCheckpoint(BadInput):
+    """The files cannot be planned from. vLLM may still load them, so this never blocks a start."""
+
+    code = "bad-checkpoint"
 
 
 class FileSource(Protocol):

@@ -1,14 +1,17 @@
-"""Check that the weights in a folder are all there and whole, reading only their headers."""
+"""Which files of a checkpoint are its weights, and whether they are all there and whole."""
 
 import json
+import re
+from collections.abc import Collection
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from modelctl.checkpoint import BadCheckpoint, Checkpoint
-from modelctl.checkpoint.sources import Folder
+from modelctl.checkpoint.sources import BadCheckpoint, FileSource, Folder
 
 MAX_HEADER_BYTES = 100_000_000
 """The limit of the safetensors format."""
 
+_MAX_INDEX_BYTES = 256 * 2**20
 _MISTRALS = "consolidated*.safetensors"
 _SAFETENSORS = "*.safetensors"
 # The files that each --load-format reads: those of the first pattern that any matches.
@@ -18,7 +21,9 @@ _PATTERNS = {
     "mistral": (_MISTRALS,),
     "pt": ("*.pt",),
     "npcache": ("*.bin",),
-    **dict.fromkeys(("safetensors", "fastsafetensors", "instanttensor"), (_SAFETENSORS,)),
+    **dict.fromkeys(
+        ("safetensors", "fastsafetensors", "instanttensor", "runai_streamer"), (_SAFETENSORS,)
+    ),
 }
 _INDEXES = {
     _MISTRALS: "consolidated.safetensors.index.json",
@@ -28,18 +33,49 @@ _INDEXES = {
 _NOT_WEIGHTS = ("training_args.bin", "optimizer.bin", "optimizer.pt", "scheduler.pt", "scaler.pt")
 
 
-def shards(folder: Path, load_format: str) -> list[Path] | None:
-    """List the files that the runtime will open, even missing ones. None for an unknown format."""
+def weight_files(source: FileSource, names: Collection[str], load_format: str) -> list[str] | None:
+    """Choose the files that the runtime opens, even missing ones. None for an unknown format."""
     if load_format not in _PATTERNS:
         return None
-    absent: list[Path] = []
+    top = [name for name in names if "/" not in name and name[0] != "."]
+    absent: list[str] = []
     for pattern in _PATTERNS[load_format]:
-        found = [p for p in folder.glob(pattern) if p.name[0] != "." and p.name not in _NOT_WEIGHTS]
-        listed = _listed(folder, _INDEXES[pattern]) if pattern in _INDEXES else []
-        if found or any(path.exists() for path in listed):
+        found = [name for name in top if fnmatchcase(name, pattern) and name not in _NOT_WEIGHTS]
+        listed = _listed(source, _INDEXES[pattern]) if _INDEXES.get(pattern) in top else []
+        if found or any(name in names for name in listed):
             return listed or sorted(found)
         absent = absent or listed  # an index may be left over from a format that was not fetched
     return absent
+
+
+def index_of(weights: list[str]) -> str | None:
+    """Name the index that goes with these files, if their format has one."""
+    kinds = (pattern for pattern in _INDEXES if weights and fnmatchcase(weights[0], pattern))
+    return _INDEXES.get(next(kinds, ""))
+
+
+def shards(folder: Path, load_format: str) -> list[Path] | None:
+    """List the weights in a folder, as `weight_files` chooses them."""
+    paths = (*folder.glob("*"), *folder.glob("*/*.safetensors"))
+    names = {str(path.relative_to(folder)) for path in paths}
+    chosen = weight_files(Folder(folder), names, load_format)
+    return None if chosen is None else [folder / name for name in chosen]
+
+
+def has_weights(folder: Path, load_format: str = "auto") -> bool:
+    """Tell whether every shard is there, without opening any."""
+    try:
+        files = shards(folder, load_format)
+    except BadCheckpoint:
+        return False
+    if not files:
+        return files is None
+    numbered = re.search(r"-\d+-of-(\d+)\.\w+$", files[0].name)  # in case the index is missing too
+    return all(map(Path.exists, files)) and len(files) >= int(numbered[1] if numbered else 0)
+
+
+def has_model(folder: Path) -> bool:
+    return (folder / "config.json").is_file() and has_weights(folder)
 
 
 def damage(shard: Path) -> str | None:
@@ -70,14 +106,15 @@ def damage(shard: Path) -> str | None:
     return None if size == whole else f"has {size:,} bytes, and its header says {whole:,}"
 
 
-def _listed(folder: Path, index: str) -> list[Path]:
-    table = Checkpoint(str(folder), Folder(folder)).read_json(index)
-    if table is None:
+def _listed(source: FileSource, index: str) -> list[str]:
+    content = source.read(index, _MAX_INDEX_BYTES)
+    if content is None:
         return []
-    files = table.get("weight_map")
-    if not isinstance(files, dict) or not all(isinstance(name, str) for name in files.values()):
-        raise BadCheckpoint(f"{folder / index} has no weight_map.")
-    return [folder / name for name in sorted(set(files.values()))]
+    try:
+        return sorted(set(map(str.strip, json.loads(content)["weight_map"].values())))
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        message = f"The model's {index} is not valid JSON with a weight_map."
+        raise BadCheckpoint(message, "Correct the file, or download it again.") from None
 
 
 def _is_zip(path: Path) -> bool:

@@ -26,6 +26,8 @@ from modelctl.memory.units import MIB
 from modelctl.wording import size
 
 LARGEST_HEADER = 32 * MIB
+USUAL_HEADER = MIB // 8
+"""Read at once, so that most shards cost one of the Hub's limited requests."""
 FLOAT_WIDTHS = {"F16": 2, "BF16": 2, "F32": 4, "F64": 8}
 SECTIONS = {
     "unused": r"rotary_emb\.|\.(g_idx|weight_shape)$|\.\d+\.(embed_tokens|shared_head\.head)\."
@@ -219,17 +221,18 @@ def _shards(checkpoint: Checkpoint) -> list[str]:
 
 
 def _header(checkpoint: Checkpoint, shard: str) -> bytes | None:
-    start = checkpoint.source.read(shard, 8)
-    if start is None or start == b"version ":  # A Git LFS pointer: cloned without its weights.
+    content = checkpoint.source.read(shard, USUAL_HEADER)
+    if content is None or content.startswith(b"version "):  # Git LFS: cloned without weights.
         return None
-    length = int.from_bytes(start, "little")
+    length = int.from_bytes(content[:8], "little")
     if length > LARGEST_HEADER:
         problem = f"claims to take {size(length)}, and the limit is {size(LARGEST_HEADER)}"
         raise _corrupt(checkpoint, shard, problem)
-    content = checkpoint.source.read(shard, 8 + length) or b""
+    if len(content) < 8 + length:
+        content = checkpoint.source.read(shard, 8 + length) or b""
     if len(content) < 8 + length:
         raise _corrupt(checkpoint, shard, "is cut short")
-    return content[8:]
+    return content[8 : 8 + length]
 
 
 def _section(name: str, layer_count: int) -> str:

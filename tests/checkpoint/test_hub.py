@@ -71,7 +71,7 @@ def cached(home):
 
 def test_only_the_config_and_headers_are_fetched_and_nothing_is_stored(plan, hub, home):
     assert plan("org/model", exit=0)["weights_source"] == "safetensors"
-    assert hub.sent < 2000
+    assert hub.sent < 140_000
     assert not (home.root / "hf").exists()
 
 

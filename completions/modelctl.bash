@@ -14,7 +14,7 @@ _modelctl_describe() {
     enable) argument='%servers' flags="--json --help" ;;
     disable) argument='%servers' flags="--json --help" ;;
     run) argument='%servers' flags="--force --help" ;;
-    router) argument='start stop status logs enable disable run' flags="--port --host --api-key --new-api-key --no-api-key --allow-origin --max-wait --max-held --max-held-mib --max-body-mib --unset --timeout --force --follow -f --lines -n --json --help" ;;
+    router) argument='start restart stop status logs enable disable run' flags="--port --host --api-key --new-api-key --no-api-key --allow-origin --max-wait --max-held --max-held-mib --max-body-mib --unset --timeout --force --follow -f --lines -n --json --help" ;;
     plan-memory) argument='%servers %models %files' flags="--gpu --gpu-memory --gpus --vllm-version --compile-cache --emulate --json --help $_modelctl_vllm_flags" ;;
     cache) argument='%servers' flags="--json --help" ;;
     clear-cache) argument='%servers' flags="--prefix-only --compiled --wait --timeout --force --dry-run --json --help" ;;

@@ -1,12 +1,16 @@
 """Reading what people edit, and writing so that a kill at any moment damages nothing."""
 
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from modelctl.errors import BadInput
 from modelctl.wording import size
 
 MAX_SETTINGS_BYTES = 2**20
+_SPARE_BYTES = 64 * 2**10
+"""For the small files of a start, and the beginning of its log."""
 
 
 def read_settings(path: Path) -> str:
@@ -36,11 +40,35 @@ def write_atomically(path: Path, text: str, *, mode: int = 0o600) -> None:
         draft.unlink(missing_ok=True)
 
 
-def open_deleted(text: str, prefix: str, folder: Path | None = None) -> int:
+@contextmanager
+def space_held_for(path: Path, size: int = 0) -> Iterator[None]:
+    """Hold the disk space that a start will need for `path`, until what it replaces has stopped."""
+    placeholder = path.with_name(f".reserved.{os.getpid()}")
+    with ExitStack() as stack:
+        try:
+            private_dir(path.parent)
+            file = stack.enter_context(placeholder.open("wb", buffering=0))
+            placeholder.unlink()
+            data = os.urandom(size + _SPARE_BYTES)  # zeros take no room on a disk that compresses
+            while data:
+                data = data[file.write(data) :]
+            os.fsync(file.fileno())
+        except OSError as error:
+            message = f"Cannot write {path}: {error.strerror}."
+            raise BadInput(message, "Nothing was stopped. Make room there.", code="disk") from None
+        yield
+
+
+def require_space(path: Path) -> None:
+    with space_held_for(path, _SPARE_BYTES):
+        pass
+
+
+def open_deleted(text: str, prefix: str) -> int:
     """A descriptor of a file that holds `text`, and that has no name for anyone to delete."""
     import tempfile
 
-    with tempfile.NamedTemporaryFile("w", prefix=prefix, dir=folder) as file:
+    with tempfile.NamedTemporaryFile("w", prefix=prefix) as file:
         file.write(text)
         file.flush()
         return os.dup(file.fileno())

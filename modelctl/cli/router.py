@@ -25,6 +25,7 @@ KEY_VARIABLE = "MODELCTL_ROUTER_API_KEY"
 
 class Action(StrEnum):
     start = "start"
+    restart = "restart"
     stop = "stop"
     status = "status"
     logs = "logs"
@@ -84,20 +85,21 @@ def command(
 ) -> None:
     """One address for every server. It holds requests through restarts, and wakes what sleeps.
 
-    `start` saves the settings that it is given and runs the router in the background. If they have
-    changed, it restarts it. `stop` drains it, and leaves the servers as they are. `status` and
-    `logs` show what it does. `enable` and `disable` say whether it starts at boot. `run` runs it in
-    the foreground, and saves nothing.
+    `start` saves the settings that it is given and runs the router in the background. If they or
+    modelctl have changed, it replaces it, as `restart` always does, and no request is lost. `stop`
+    drains it, and leaves the servers as they are. `status` and `logs` show what it does. `enable`
+    and `disable` say whether it starts at boot. `run` runs it in the foreground, and saves nothing.
     """
     action = action or Action.status
+    settings_file.refuse_wildcards(allow_origin or [])
     given = {"host": host, "port": port, "allow_origins": allow_origin or None}
     given |= {"max_wait": max_wait, "max_held": max_held}
     given |= {"max_held_mib": max_held_mib, "max_body_mib": max_body_mib}
     edits = {name: value for name, value in given.items() if value is not None}
     edits |= _key_edits(api_key or [], new=new_api_key, none=no_api_key)
     for used, which, actions in (
-        (edits or unset, "Settings", ("start", "enable", "run")),
-        (new_api_key, "New keys must be saved, so they", ("start", "enable")),
+        (edits or unset, "Settings", ("start", "restart", "enable", "run")),
+        (new_api_key, "New keys must be saved, so they", ("start", "restart", "enable")),
         (force or timeout is not None, "--force and --timeout", ("stop",)),
         (follow or lines is not None, "--follow and --lines", ("logs",)),
     ):
@@ -119,10 +121,13 @@ def command(
             _stop(timeout, force=force, as_json=as_json)
         case Action.disable:
             _disable(as_json=as_json)
-        case Action.start | Action.enable:
+        case Action.start | Action.restart | Action.enable:
             settings = _settings(edits, unset)
             try:
-                (_start if action is Action.start else _enable)(settings, as_json=as_json)
+                if action is Action.enable:
+                    _enable(settings, as_json=as_json)
+                else:
+                    _start(settings, afresh=action is Action.restart, as_json=as_json)
             finally:
                 if new_api_key:
                     _show_if_saved(settings.api_key, as_json=as_json)
@@ -152,9 +157,9 @@ def _show_if_saved(key: str | None, *, as_json: bool) -> None:
         show_new_key(key, settings_file.secrets_path(), as_json=as_json)
 
 
-def _settings(edits: dict[str, Any], unset: list[Unset] | None, *, typed: bool = True) -> Settings:
+def _settings(edits: dict[str, Any], unset: list[Unset] | None) -> Settings:
     key = os.environ.pop(KEY_VARIABLE, None)  # no server is to inherit it
-    changes: dict[str, Any] = _with_key(key) if key and typed else {}
+    changes: dict[str, Any] = _with_key(key) if key else {}
     for name in unset or ():
         changes |= _UNSET[name]
     return replace(settings_file.load(), **changes | edits)
@@ -183,14 +188,18 @@ def _status(*, as_json: bool) -> None:
             headings = ["NAME", "STATE", "ON DEMAND", "HELD", "IDLE STOP"]
             output.say(table(headings, [*map(row, servers)]))
 
+    try:
+        settings_file.load()
+    except BadInput as error:
+        output.warn(error.message)
     output.report(view.as_json() | {"servers": servers}, render, as_json=as_json)
 
 
-def _start(settings: Settings, *, as_json: bool) -> None:
+def _start(settings: Settings, *, afresh: bool, as_json: bool) -> None:
     from modelctl.router import control
 
     with output.progress() as progress:
-        running, changed = control.start(settings, progress)
+        running, changed = control.start(settings, progress, afresh=afresh)
     view = RouterView(running, running.report())
     models = ", ".join(view.servers or ()) or "none yet. Add one: modelctl add MODEL --on-demand"
     state = "ready" if changed else "already running"
@@ -243,7 +252,11 @@ def _run(edits: dict[str, Any], unset: list[Unset] | None) -> None:
     supervisor = os.environ.pop(SUPERVISOR_VARIABLE, "foreground")
     if supervisor == "systemd":
         control.restore_environment()
-    proxy.run(_settings(edits, unset, typed=supervisor == "foreground"), supervisor)
+    if supervisor == "foreground":
+        proxy.run(_settings(edits, unset), supervisor)
+    else:
+        os.environ.pop(KEY_VARIABLE, None)
+        proxy.run(replace(settings_file.in_force(), **edits), supervisor)
 
 
 def _logs(lines: int | None, *, follow: bool) -> None:

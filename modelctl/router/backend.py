@@ -51,6 +51,9 @@ class Backend(Protocol):
     async def victims(self, candidates: Sequence[str]) -> list[str]:
         """Choose which of `candidates` must stop before it can wake."""
 
+    def require_space(self) -> None:
+        """Raise if the disk is too full for it to start."""
+
     async def wake(self) -> None:
         """Start it, and return once it serves."""
 

@@ -1,8 +1,10 @@
-"""`router start`, `stop`, `enable` and `disable`: the router as a supervisor's service."""
+"""Starting, replacing, stopping and enabling the router, which is a supervisor's service."""
 
 import fcntl
+import importlib
 import json
 import os
+import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +14,7 @@ from pathlib import Path
 from modelctl import paths
 from modelctl.client import Endpoint
 from modelctl.errors import BadInput, Busy, ModelctlError
-from modelctl.files import private_dir, write_atomically
+from modelctl.files import private_dir, require_space, write_atomically
 from modelctl.router import discovery
 from modelctl.router import settings as settings_file
 from modelctl.router.discovery import RouterProcess
@@ -20,14 +22,18 @@ from modelctl.router.settings import Settings
 from modelctl.servers.launch import environment
 from modelctl.servers.live import sockets
 from modelctl.servers.locks import Progress
-from modelctl.servers.operations.guard import DRAIN_SECONDS
 from modelctl.supervisors import available_supervisor, supervisor_named
 from modelctl.supervisors.base import Foreground, Service, Supervisor
+from modelctl.supervisors.engine import is_client_variable
 from modelctl.supervisors.proc import Process
 from modelctl.supervisors.processes import ProcessGroup
 from modelctl.supervisors.systemd import Systemd, systemd_for_boot
 from modelctl.wording import duration
 
+RELEASE_SECONDS = 10.0
+"""How long a router gets to let go of its port."""
+
+_START_SECONDS = 60.0
 _POLL_SECONDS = 0.02
 _DEFAULT_ENDPOINT = Settings().endpoint
 
@@ -53,15 +59,23 @@ class RouterService(Service):
     def end(self, timeout: float) -> None:
         if group := self.group():
             group.stop(timeout)
+        for router in discovery.all_running():
+            ProcessGroup(router.process).stop(timeout)
 
 
-def start(settings: Settings, progress: Progress) -> tuple[RouterProcess, bool]:
-    """Return the running router, and whether anything was done. Other settings restart it."""
+def start(settings: Settings, progress: Progress, *, afresh: bool) -> tuple[RouterProcess, bool]:
+    """Return the running router, and whether anything was done.
+
+    One with other settings or other code is replaced. It drains while the new one serves.
+    """
     settings.require_key()
     with _one_command_at_a_time():
         service, supervisor = RouterService(settings.endpoint), available_supervisor()
         old = service.found
-        if old and old.settings == asdict(settings) and old.report() is not None:
+        same = old and old.settings == asdict(settings) and not afresh
+        # One in the foreground is its owner's to replace, after an upgrade too.
+        current = old and (old.code == discovery.code_id() or old.supervisor == Foreground.name)
+        if old and same and current and old.report() is not None:
             return old, False
         if old and old.supervisor == Foreground.name:
             message = "The router runs in the foreground of a `modelctl router run`."
@@ -70,16 +84,16 @@ def start(settings: Settings, progress: Progress) -> tuple[RouterProcess, bool]:
         if not keeps_socket and not (old and old.endpoint.port == settings.port):
             require_free_port(settings.endpoint)
         sockets.require_own_address(settings.endpoint)
-        settings_file.save(settings)
-        if not keeps_socket:
-            _drain(service, DRAIN_SECONDS, progress)
-            supervisor.stop(service, 0)
         progress("Starting the router")
-        if isinstance(supervisor, Systemd):
-            _save_environment()
+        if old:
+            _require_loadable()
+        _save(settings, supervisor)
+        if not keeps_socket:
+            _release_address(service, supervisor)
         supervisor.prepare(service)
+        earlier = discovery.all_running()
         supervisor.start(service)
-        return _await_listening(service, supervisor), True
+        return _await_listening(service, supervisor, earlier), True
 
 
 def stop(timeout: float, progress: Progress, *, force: bool) -> bool:
@@ -101,8 +115,7 @@ def enable(settings: Settings) -> list[str]:
         if old and old.endpoint != settings.endpoint:
             hint = "Give the new one to: modelctl router start"
             raise BadInput(f"The router is running at another address, {old.endpoint.url}.", hint)
-        settings_file.save(settings)
-        _save_environment()
+        _save(settings, systemd)
         return systemd.enable(service)
 
 
@@ -126,12 +139,48 @@ def restore_environment() -> None:
         os.environ.update(json.loads(_environment_file().read_bytes()))
 
 
+def _require_loadable() -> None:
+    """Find a half-finished upgrade while the old router still serves."""
+    try:
+        importlib.import_module("modelctl.router.proxy")
+    except (ImportError, SyntaxError) as error:
+        message = f"A new router could not start, so the old one goes on: {error}"
+        raise ModelctlError(message, "Install modelctl again.") from None
+
+
+def _save(settings: Settings, supervisor: Supervisor) -> None:
+    require_space(discovery.log_file())
+    settings_file.save(settings)
+    settings_file.put_in_force(settings)
+    if isinstance(supervisor, Systemd):
+        _save_environment()
+
+
+def _release_address(service: RouterService, supervisor: Supervisor) -> None:
+    """Free the address for systemd's socket. A detached router takes it over by itself."""
+    old = service.found
+    if isinstance(supervisor, Systemd):
+        supervisor.ask_to_stop(service)
+    elif old and old.supervisor == Systemd.name:
+        Systemd().ask_to_stop(service)
+    if old and isinstance(supervisor, Systemd):
+        old.process.send(signal.SIGTERM)
+        deadline = time.monotonic() + RELEASE_SECONDS
+        while old.process.pid in sockets.listeners(old.endpoint):
+            if time.monotonic() > deadline:
+                old.process.send(signal.SIGKILL)  # it is frozen
+                old.process.wait(RELEASE_SECONDS)
+                return
+            time.sleep(_POLL_SECONDS)
+
+
 def _drain(service: RouterService, timeout: float, progress: Progress) -> None:
-    if (old := service.found) is None:
+    if (newest := service.found) is None:
         return
-    supervisor_named(old.supervisor).ask_to_stop(service)
+    routers = discovery.all_running()
+    supervisor_named(newest.supervisor).ask_to_stop(service)
     began = time.monotonic()
-    while old.process.alive:
+    while any(router.process.alive for router in routers):
         waited = time.monotonic() - began
         if waited > timeout:
             message = f"The router is still draining after {duration(timeout)}, and will then stop."
@@ -140,11 +189,18 @@ def _drain(service: RouterService, timeout: float, progress: Progress) -> None:
         time.sleep(_POLL_SECONDS)
 
 
-def _await_listening(service: RouterService, supervisor: Supervisor) -> RouterProcess:
-    """Wait for a new router. Under a unit that its user wrote, it may not be the main process."""
+def _await_listening(
+    service: RouterService, supervisor: Supervisor, earlier: list[RouterProcess]
+) -> RouterProcess:
+    """Wait for a new router, which need not be the supervisor's main process."""
+    deadline = time.monotonic() + _START_SECONDS
     while (state := supervisor.state_of(service)).state == "spawning":
-        if state.pid and (found := discovery.running()) and found != service.found:
+        if state.pid is None:  # the unit is still stopping, within its own limit
+            deadline = time.monotonic() + _START_SECONDS
+        elif (found := discovery.running()) and found not in earlier:
             return found
+        elif time.monotonic() > deadline:
+            break
         time.sleep(_POLL_SECONDS)
     journal = "journalctl --user -u 'modelctl-router*'"
     hint = journal if isinstance(supervisor, Systemd) else "modelctl router logs"
@@ -158,7 +214,11 @@ def _forget_if_unused(service: RouterService, supervisor: Supervisor) -> None:
 
 
 def _save_environment() -> None:
-    ours = {name: value for name, value in os.environ.items() if name.startswith("MODELCTL_")}
+    ours = {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith("MODELCTL_") or is_client_variable(name)
+    }
     folders = {
         "XDG_CONFIG_HOME": str(paths.config_home()),
         "XDG_DATA_HOME": str(paths.xdg("XDG_DATA_HOME", ".local/share")),

@@ -94,6 +94,15 @@ def idle_deadline(backend: BackendState) -> float:
     return inf
 
 
+def is_held_up_by(name: str, seconds: float, backends: States) -> bool:
+    """Tell whether a drain, an eviction or an idle stop waits for a reply that has stalled."""
+    backend = backends.get(name)
+    if backend is None or not backend.serves or backend.waiting_since is not None:
+        return True
+    wanted = any(other.room and name in other.room.victims for other in backends.values())
+    return wanted or seconds >= (backend.idle_stop or inf)
+
+
 def evictable(backends: States) -> list[str]:
     """List the on-demand servers that hold memory, least recently used first."""
     found = [backend for backend in backends.values() if backend.on_demand and backend.present]

@@ -1,13 +1,17 @@
 """How other commands find the running router, and ask what it is doing. It loads no HTTP server."""
 
+import hashlib
 import json
+import os
+import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from modelctl import paths
 from modelctl.client import Client, Endpoint, ProbeError
-from modelctl.files import open_deleted, private_dir, write_atomically
+from modelctl.files import private_dir, write_atomically
 from modelctl.plugin.gate_files import TOKEN_HEADER
 from modelctl.supervisors import proc
 from modelctl.supervisors.proc import Process
@@ -27,6 +31,9 @@ class RouterProcess(NamedTuple):
 
     token: str
     """Opens `STATUS_PATH`."""
+
+    code: str | None = None
+    """The `code_id` of the modelctl that it runs."""
 
     @property
     def endpoint(self) -> Endpoint:
@@ -57,7 +64,21 @@ def running() -> RouterProcess | None:
 def last() -> RouterProcess | None:
     """Find the running router, whatever has become of its file, or else the one that ran last."""
     noted = _read(_file())
-    return noted if noted and noted.process.alive else _held_copy() or noted
+    return noted if noted and noted.process.alive else next(iter(all_running()), noted)
+
+
+def all_running() -> list[RouterProcess]:
+    """List this state home's routers, newest first. All but that one are draining."""
+    found = {each.process: each for each in [_read(_file()), *_held_copies()] if each}
+    alive = [each for process, each in found.items() if process.alive]
+    return sorted(alive, key=lambda each: each.process.start_ticks, reverse=True)
+
+
+def code_id() -> str:
+    """Digest where this modelctl is and when it was written, which any upgrade or move changes."""
+    files = sorted(Path(paths.__file__).parent.rglob("*.py"))
+    stamps = [(str(file), file.stat().st_mtime_ns) for file in files]
+    return _digest(repr([str(Path(sys.prefix).resolve()), stamps]))
 
 
 def client() -> Client | None:
@@ -67,22 +88,36 @@ def client() -> Client | None:
 
 
 def announce(router: RouterProcess) -> None:
-    """Write the file, and keep open a copy that has no name to delete."""
+    """Write the file, and keep a copy in memory, which outlasts a deletion and needs no disk."""
     text = json.dumps(router._asdict())
-    open_deleted(text, _COPY_PREFIX, private_dir(folder()))
-    write_atomically(_file(), text)
+    os.write(os.memfd_create(_copy_name()), text.encode())
+    try:
+        private_dir(folder())
+        write_atomically(_file(), text)
+    except OSError:
+        with suppress(OSError):
+            _file().unlink()  # it names the router before this one
 
 
-def _held_copy() -> RouterProcess | None:
-    """Read the copy that a router of this state home holds, whatever the host was called then."""
+def _held_copies() -> Iterator[RouterProcess | None]:
+    """Read the copies that this state home's routers hold, whatever the host was called then."""
     home = paths.host_state_dir().parent.resolve()
     for pid in proc.all_pids():
         if b"\0router\0" in proc.read(pid, "cmdline") and proc.is_own(pid):
-            copy = proc.open_file([pid], f"/{_COPY_PREFIX}")
+            copy = proc.open_file([pid], _COPY_PREFIX)
             with suppress(OSError):
-                if copy and copy.readlink().is_relative_to(home):
-                    return _read(copy)
-    return None
+                # An earlier release kept its copy in a deleted file.
+                link = copy.readlink() if copy else Path()
+                if copy and (_copy_name() in link.name or link.is_relative_to(home)):
+                    yield _read(copy)
+
+
+def _copy_name() -> str:
+    return f"{_COPY_PREFIX}{_digest(str(paths.host_state_dir().parent.resolve()))}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
 
 
 def _read(file: Path) -> RouterProcess | None:
@@ -90,7 +125,8 @@ def _read(file: Path) -> RouterProcess | None:
     try:
         stored = json.loads(file.read_bytes())
         process = Process(*stored["process"])
-        return RouterProcess(process, stored["supervisor"], stored["settings"], stored["token"])
+        supervisor, settings, token = stored["supervisor"], stored["settings"], stored["token"]
+        return RouterProcess(process, supervisor, settings, token, stored.get("code"))
     except (OSError, ValueError, LookupError, TypeError):
         return None
 

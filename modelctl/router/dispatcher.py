@@ -91,6 +91,9 @@ class Dispatcher:
         self.states[name] = self.states[name].answered(time.monotonic())
         self._advance()
 
+    def is_held_up_by(self, name: str, seconds: float) -> bool:
+        return decisions.is_held_up_by(name, seconds, self.states)
+
     async def _hold(self, ticket: Ticket) -> None:
         name = ticket.server
         self.queue.add(ticket)
@@ -171,6 +174,7 @@ class Dispatcher:
             if run.operation is Operation.START:
                 await backend.wake()
             else:
+                self.watcher.backend(run.waker or run.name).require_space()
                 await backend.stop(drain=run.operation is Operation.EVICT)
         finally:
             self.watcher.read_catalog()  # a start saves the port that it chose

@@ -14,6 +14,7 @@ from aiohttp import web
 
 from modelctl.client import ProbeError, WrongModel
 from modelctl.errors import ModelctlError
+from modelctl.files import require_space
 from modelctl.plugin import gate_files
 from modelctl.router import catalog
 from modelctl.router.backend import BackendReply, NotAdmitted
@@ -22,7 +23,7 @@ from modelctl.router.state import State
 from modelctl.router.upstream import Upstream
 from modelctl.runtimes.metrics import Load
 from modelctl.servers import locks
-from modelctl.servers.definition.launch import Launch
+from modelctl.servers.definition.launch import Launch, record_path
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.live.status import STATUS_SECONDS, Depth, Status, observe
 
@@ -69,6 +70,9 @@ class LocalBackend:
 
     async def victims(self, candidates: Sequence[str]) -> list[str]:
         return list((await self._run("modelctl.router.room", self.name, *candidates))["victims"])
+
+    def require_space(self) -> None:
+        require_space(record_path(self.name))
 
     async def wake(self) -> None:
         await self._run("modelctl", "start", self.name, "--json")

@@ -11,6 +11,7 @@ import socket
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from logging.handlers import RotatingFileHandler
 from math import inf
@@ -23,8 +24,8 @@ from aiohttp.http import HttpProcessingError
 from modelctl.errors import ModelctlError
 from modelctl.files import private_dir
 from modelctl.plugin.gate_files import TOKEN_HEADER
-from modelctl.router import discovery
-from modelctl.router.control import require_free_port
+from modelctl.router import discovery, succession
+from modelctl.router.connections import Connections
 from modelctl.router.decisions import idle_deadline
 from modelctl.router.discovery import STATUS_PATH, RouterProcess
 from modelctl.router.dispatcher import Dispatcher
@@ -32,17 +33,18 @@ from modelctl.router.local import LocalBackend
 from modelctl.router.settings import Settings
 from modelctl.router.steps import RoutedRequest
 from modelctl.servers.locks import try_lock
+from modelctl.supervisors.base import Detached, Foreground
 from modelctl.supervisors.proc import Process
 from modelctl.wording import counted
 
-BACKLOG = 4096
-LINGER_SECONDS = 1.0
-"""How long a drain waits for a client that may be about to use its connection again."""
+LONGEST_DRAIN_SECONDS = 1800.0
 
 _THREADS = 64
 """Enough that servers which hang on a probe do not delay the look at others."""
 
-_FIRST_PASSED_DESCRIPTOR = 3
+_OWN_DESCRIPTORS = 256
+"""For looks, operations and spare connections."""
+
 _LOG_BYTES = 4 * 2**20
 
 log = logging.getLogger(__package__)
@@ -55,38 +57,59 @@ class Proxy:
         self._dispatcher = dispatcher
         self._token = token.encode()
         self._draining, self._cut_short = asyncio.Event(), False
-        self._open_calls, self._last_call = 0, -inf
+        # A request takes up to three descriptors, and one that is refused takes another.
+        descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        own = min(_OWN_DESCRIPTORS, descriptors // 2)
+        self._threads = min(_THREADS, own // 8)
+        self._open_calls, self._most_calls = 0, (descriptors - own) // 4
+        self._connections = Connections(2 * self._most_calls, dispatcher.is_held_up_by)
 
-    async def serve(self, listener: socket.socket, router: RouterProcess) -> None:
+    async def serve(
+        self, listener: socket.socket, router: RouterProcess, unit_pipe: int | None
+    ) -> None:
+        """Serve until a signal comes or `unit_pipe` closes, and then drain."""
         loop = asyncio.get_running_loop()
-        loop.set_default_executor(ThreadPoolExecutor(_THREADS))
+        loop.set_default_executor(ThreadPoolExecutor(self._threads))
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, self._interrupt, number)
+        if unit_pipe is not None:
+            loop.add_reader(unit_pipe, self._draining.set)
         self._dispatcher.watcher.read_catalog()
-        watching = asyncio.create_task(self._dispatcher.watcher.run())
         log.addFilter(_quotes_no_request)
         http = web.Server(self.handle, handler_cancellation=True, access_log=None, logger=log)
-        accepting = await loop.create_server(http, sock=listener, backlog=BACKLOG)
+        self._connections.accept(listener, http)
+        lending = asyncio.create_task(succession.lend(listener, router))
+        chores = asyncio.gather(self._dispatcher.watcher.run(), self._connections.keep_sweeping())
+        earlier = discovery.all_running()
         discovery.announce(router)
+        for old in earlier:
+            old.process.send(signal.SIGTERM)
         log.info("Listening at %s", router.endpoint.url)
         await self._draining.wait()
-        accepting.close()
+        if unit_pipe is not None:
+            loop.remove_reader(unit_pipe)
+        lending.cancel()
+        self._connections.stop_accepting()
         log.info("Draining %s", counted(self._open_calls, "request"))
-        await self._drain(http)
-        watching.cancel()
-        log.info("Stopped")
+        await self._drain()
+        chores.cancel()
+        await asyncio.gather(chores, return_exceptions=True)
+        log.info("Drained")
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        if request.rel_url.raw_path == STATUS_PATH:
-            offered = request.headers.get(TOKEN_HEADER, "").encode(errors="surrogateescape")
-            if hmac.compare_digest(offered, self._token):
-                return web.json_response({"servers": self._report()})
+        use = self._connections.use_of(request)
+        use.busy = True
         self._open_calls += 1
         try:
-            return await RoutedRequest(request, self._dispatcher, self._draining).answer()
+            if request.rel_url.raw_path == STATUS_PATH:
+                offered = request.headers.get(TOKEN_HEADER, "").encode(errors="surrogateescape")
+                if hmac.compare_digest(offered, self._token):
+                    return web.json_response({"servers": self._report()})
+            routed = RoutedRequest(request, self._dispatcher, self._draining, use)
+            return await routed.answer(overloaded=self._open_calls > self._most_calls)
         finally:
             self._open_calls -= 1
-            self._last_call = time.monotonic()
+            use.busy, use.since = False, time.monotonic()
 
     def _report(self) -> dict[str, dict[str, Any]]:
         now, dispatcher = time.monotonic(), self._dispatcher
@@ -107,58 +130,48 @@ class Proxy:
         self._cut_short |= self._draining.is_set() and number == signal.SIGINT
         self._draining.set()
 
-    async def _drain(self, http: web.Server) -> None:
+    async def _drain(self) -> None:
         """Wait for open requests. Replies now hang up, which sends clients to the next router."""
-        began = time.monotonic()
-        while not self._cut_short:
+        deadline = time.monotonic() + LONGEST_DRAIN_SECONDS
+        while self._connections.count and not self._cut_short and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
-            quiet = time.monotonic() - max(began, self._last_call) > LINGER_SECONDS
-            unread = any(
-                c.transport and c.transport.get_write_buffer_size() for c in http.connections
-            )
-            if not self._open_calls and not unread and (quiet or not http.connections):
-                return
 
 
 def run(settings: Settings, supervisor: str) -> None:
-    with (private_dir(discovery.folder()) / "running").open("w") as lock:
-        if not try_lock(lock.fileno()) or discovery.running():
+    """Be the router. One that a supervisor runs takes the place of any that was there."""
+    with ExitStack() as stack:
+        old, refused = discovery.running(), False
+        if supervisor == Foreground.name:
+            lock = stack.enter_context((private_dir(discovery.folder()) / "running").open("w"))
+            refused = not try_lock(lock.fileno())
+        if refused or (old and Foreground.name in (supervisor, old.supervisor)):
             message = "A router is already running here."
             raise ModelctlError(message, "modelctl router stop", code="already-running")
-        with _passed_socket() or _own_socket(settings) as listener:
+        if listener := succession.passed_socket():
             host, port = listener.getsockname()[:2]
             settings = replace(settings, host=host, port=port)
-            settings.require_key()
-            _begin_log(echo=supervisor != "detached")
-            os.chdir("/")  # it must not keep a disk from being unmounted
-            # A request takes up to three descriptors, and shells allow 1,024.
-            _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-            process = Process.of(os.getpid())
-            assert process
-            router = RouterProcess(process, supervisor, asdict(settings), secrets.token_hex())
-            proxy = Proxy(Dispatcher(settings, LocalBackend), router.token)
-            with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-                runner.run(proxy.serve(listener, router))
-
-
-def _passed_socket() -> socket.socket | None:
-    """Take systemd's socket, on which connections wait while one router gives way to the next."""
-    if os.environ.get("LISTEN_PID") != str(os.getpid()):
-        return None
-    os.set_inheritable(_FIRST_PASSED_DESCRIPTOR, False)
-    return socket.socket(fileno=_FIRST_PASSED_DESCRIPTOR)
-
-
-def _own_socket(settings: Settings) -> socket.socket:
-    settings.require_key()
-    require_free_port(settings.endpoint)
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-    return socket.create_server((settings.host, settings.port), family=family, backlog=BACKLOG)
+        settings.require_key()
+        _begin_log(echo=supervisor != Detached.name)
+        os.chdir("/")  # it must not keep a disk from being unmounted
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # shells allow only 1,024
+        unit_pipe = succession.leave_main_process()
+        process = Process.of(os.getpid())
+        assert process
+        router = RouterProcess(
+            process, supervisor, asdict(settings), secrets.token_hex(), discovery.code_id()
+        )
+        proxy = Proxy(Dispatcher(settings, LocalBackend), router.token)
+        listener = stack.enter_context(listener or succession.own_socket(settings, old))
+        with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+            runner.run(proxy.serve(listener, router, unit_pipe))
 
 
 def _begin_log(*, echo: bool) -> None:
-    file = RotatingFileHandler(discovery.log_file(), maxBytes=_LOG_BYTES, backupCount=1)
+    with suppress(OSError):
+        private_dir(discovery.folder())
+    logging.raiseExceptions = False  # a full disk loses the lines, and nothing else
+    file = RotatingFileHandler(discovery.log_file(), "a", _LOG_BYTES, backupCount=1, delay=True)
     logging.basicConfig(
         format="%(asctime)s %(message)s",
         datefmt="%Y-%m-%d %H:%M:%S",

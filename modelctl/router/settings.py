@@ -1,6 +1,7 @@
 """The router's settings. They are kept in router.toml, and its key with the servers' secrets."""
 
 import ipaddress
+import json
 import re
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
@@ -16,7 +17,7 @@ from modelctl.servers.definition import keys, store
 from modelctl.wording import seconds_in
 
 _MIB = 2**20
-_ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/\s?#*]+")
+_ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/\s?#]+")
 _DEFAULT_PORT = re.compile(r"(http://.+):80|(https://.+):443")
 
 
@@ -48,8 +49,7 @@ class Settings:
         if min(self.max_held, self.max_held_mib, self.max_body_mib) < 1:
             raise BadInput("The router's limits must be at least 1.")
         if wrong := [origin for origin in origins if not _ORIGIN.fullmatch(origin)]:
-            hint = "Give a scheme and a whole host with no path, such as http://localhost:3000"
-            raise BadInput(f"{wrong[0]!r} is not an origin.", hint)
+            raise _not_an_origin(wrong[0])
         if self.api_key == "":
             message = "The API key is empty, as it is when a shell variable is not set."
             raise BadInput(message, "Give a key, or --new-api-key to have one made.")
@@ -125,11 +125,43 @@ def save(settings: Settings) -> None:
         write_atomically(secrets_path(), "")
 
 
+def put_in_force(settings: Settings) -> None:
+    """Record what a supervisor is to run, so that no unfinished edit meets a restart or a boot."""
+    write_atomically(_in_force_file(), json.dumps(asdict(settings)))
+
+
+def in_force() -> Settings:
+    """Read what `router start` or `enable` last approved. An earlier release recorded nothing."""
+    with suppress(OSError, ValueError):
+        return schema.restore(Settings, json.loads(_in_force_file().read_bytes()))
+    try:
+        return load()
+    except BadInput:
+        if last := discovery.last():
+            return schema.restore(Settings, last.settings)
+        raise
+
+
+def refuse_wildcards(origins: list[str]) -> None:
+    """Refuse a typed pattern, which no browser sends. One that is already saved matches nothing."""
+    if patterns := [origin for origin in origins if "*" in origin and origin.strip() != "*"]:
+        raise _not_an_origin(patterns[0])
+
+
 def mark_key() -> None:
     """Mark a router.toml whose key an earlier release saved."""
     with suppress(BadInput):
         if load().api_key and not keys.is_marked(_text()):
             write_atomically(path(), keys.marked(_text(), has_key=True))
+
+
+def _in_force_file() -> Path:
+    return discovery.folder() / "settings.json"
+
+
+def _not_an_origin(text: str) -> BadInput:
+    hint = "Give a scheme and a whole host with no path, such as http://localhost:3000"
+    return BadInput(f"{text!r} is not an origin.", hint)
 
 
 def _as_a_browser_writes(origin: str) -> str:

@@ -14,6 +14,7 @@ from modelctl.router.api import Body, Refusal
 from modelctl.router.backend import BackendReply, NotAdmitted, ReplyCut, Route
 from modelctl.router.callers import Caller, cors_headers
 from modelctl.router.catalog import Entry
+from modelctl.router.connections import ConnectionUse
 from modelctl.router.dispatcher import Dispatcher, Ticket
 from modelctl.router.state import State
 
@@ -25,8 +26,10 @@ class _Relayed(web.StreamResponse):
 class RoutedRequest:
     """One request, from its arrival to the end of its reply."""
 
-    def __init__(self, request: web.BaseRequest, dispatcher: Dispatcher, draining: Event) -> None:
-        self.request, self.draining = request, draining
+    def __init__(
+        self, request: web.BaseRequest, dispatcher: Dispatcher, draining: Event, use: ConnectionUse
+    ) -> None:
+        self.request, self.draining, self.use = request, draining, use
         self.dispatcher, self.watcher = dispatcher, dispatcher.watcher
         self.settings = dispatcher.settings
         self.run, self.path = run_log.split(request.rel_url.raw_path)
@@ -35,10 +38,13 @@ class RoutedRequest:
         self.unsent = False
         """It is a request for inference that no server has seen."""
 
-    async def answer(self) -> web.StreamResponse:
+    async def answer(self, *, overloaded: bool) -> web.StreamResponse:
         request, status = self.request, 503
         try:
             self.cors = cors_headers(request.method, request.headers, self.settings)
+            if overloaded and self.path != api.HEALTH:
+                message = "The router has as many requests as its limit of open files allows."
+                raise Refusal(503, "too-many-open", message, api.RETRY_AFTER_SECONDS)
             if request.method == "POST" and self.path in api.INFERENCE:
                 return await self._infer()
             return await self._answer_other()
@@ -46,6 +52,8 @@ class RoutedRequest:
             status, shape = refusal.status, access.api_of(self.path, request.headers)
             body = access.error_body(shape, status, refusal.code, refusal.message)
             response = web.json_response(body, status=status, headers=refusal.headers)
+            if overloaded or status == 408:
+                response.force_close()
             return self._add_headers(response)
         finally:
             if self.run and self.unsent:
@@ -57,7 +65,7 @@ class RoutedRequest:
         self.unsent = True
         body = await api.read_body(self.request, self.settings.max_body_bytes)
         route = self.resolve(caller, body.model)
-        self.server = route.backend.name
+        self.server = self.use.server = route.backend.name
         ticket = Ticket(self.server, len(body.data))
         while True:
             await self.admit(ticket)
@@ -177,6 +185,7 @@ class RoutedRequest:
             with suppress(NotAdmitted):
                 reply = await backend.send(self.request, b"")
                 if reply.status != 404:
+                    self.use.server = backend.name
                     return await self.relay(reply)
                 reply.close()
         raise Refusal(404, "not-found", "No running server has that response.")

@@ -86,7 +86,7 @@ def test_under_systemd_its_own_restart_refuses_nobody(systemd_home, new_fleet):
         ("run --host 0.0.0.0", "--no-api-key"),
         ("start --api-key a --api-key b", "given twice"),
         ("start --api-key a --no-api-key", "exclude each other"),
-        ("run --new-api-key", "modelctl router start|enable"),
+        ("run --new-api-key", "modelctl router start|restart|enable"),
         ("start --host example", "must be an IP address"),
         ("start --port 70000", "between 1 and 65535"),
         ("start --max-wait 5", "with its unit"),
@@ -94,8 +94,8 @@ def test_under_systemd_its_own_restart_refuses_nobody(systemd_home, new_fleet):
         ("start --allow-origin https://*.example.com", "is not an origin"),
         ("start --api-key=", "is empty"),
         ("start --api-key é", "printable ASCII"),
-        ("stop --port 1", "modelctl router start|enable|run"),
-        ("restart", "start"),
+        ("stop --port 1", "modelctl router start|restart|enable|run"),
+        ("reload", "start"),
     ],
 )
 def test_bad_settings_are_refused_and_not_saved(cli, home, words, said):

@@ -1,14 +1,12 @@
 """Carrying out a prepared launch: drain, save, start, and go back if it fails."""
 
-import os
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 
-from modelctl import paths
-from modelctl.errors import BadInput, ModelctlError
-from modelctl.files import private_dir
-from modelctl.servers.definition.launch import Launch, record_path
+from modelctl.errors import ModelctlError
+from modelctl.files import space_held_for
+from modelctl.servers.definition.launch import record_path
 from modelctl.servers.definition.server import Server
 from modelctl.servers.definition.store import Saved
 from modelctl.servers.launch.prepare import Prepared
@@ -19,9 +17,6 @@ from modelctl.servers.operations.lifecycle import Unconfirmed
 from modelctl.servers.operations.reporter import Outcome, Reporter
 from modelctl.servers.operations.rollback import Rollback
 from modelctl.supervisors import ServerService, supervisor_named
-
-_SPARE_BYTES = 64 * 2**10
-"""For the small files of a start, and the beginning of its log."""
 
 
 def apply(
@@ -48,7 +43,8 @@ def apply(
         return Outcome(new, changed=True, pid=instance.pid if instance else None)
     old, rollback = observe(replacing.name), None
     with ExitStack() as stack:
-        with _room_for(new), replacing.emptied(stopping=True):
+        space = space_held_for(record_path(new.name), 2 * len(new.as_text()))
+        with space, replacing.emptied(stopping=True):
             saved = save(new.server) if save else None
             if old.launch and old.state == "ready":
                 rollback = Rollback(old.launch, new, saved)
@@ -63,25 +59,3 @@ def apply(
             if rollback is None or old.launch == new:
                 raise
             raise rollback.after(error, progress) from None
-
-
-@contextmanager
-def _room_for(launch: Launch) -> Iterator[None]:
-    """Hold the disk space that a launch will need, until the server before it has stopped."""
-    size = 2 * len(launch.as_text()) + _SPARE_BYTES
-    folder = paths.state_dir(launch.name)
-    placeholder = folder / ".reserved"
-    try:
-        try:
-            private_dir(folder)
-            with placeholder.open("wb") as file:
-                file.write(os.urandom(size))  # zeros would take no room on a disk that compresses
-                file.flush()
-                os.fsync(file.fileno())
-        except OSError as error:
-            message = f"Cannot write {record_path(launch.name)}: {error.strerror}."
-            raise BadInput(message, "Nothing was stopped. Make room there.", code="disk") from None
-        yield
-    finally:
-        if placeholder.exists():
-            placeholder.unlink()

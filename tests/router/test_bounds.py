@@ -1,0 +1,85 @@
+"""No client, edit or upgrade holds up the router's other clients."""
+
+import json
+import os
+import signal
+import socket
+import threading
+
+import pytest
+
+from modelctl import paths
+from modelctl.router import discovery, settings
+from tests.router.fleet import CHAT
+from tests.support.processes import free_port, wait_until
+
+
+def begin_request(fleet, body, length=None):
+    client = socket.create_connection(("127.0.0.1", fleet.port), 30)
+    head = f"POST {CHAT} HTTP/1.1\r\nHost: x\r\nContent-Length: {length or len(body)}\r\n\r\n"
+    client.sendall((head + body).encode())
+    return client
+
+
+@pytest.mark.slow
+def test_a_reader_that_takes_nothing_is_cut_off_for_an_eviction(fleet):
+    fleet.route()
+    port = free_port()
+    for name in "ab":
+        fleet.add(name, "--on-demand", port=port)
+    with begin_request(fleet, json.dumps({"model": "a", "chunks": 999, "size": 2**16})) as stalled:
+        assert stalled.recv(12) == b"HTTP/1.1 200"
+        assert fleet.ask("b").status_code == 200
+    assert "Cut off a client of a" in discovery.log_file().read_text()
+
+
+def restart_beside_an_unfinished_request(fleet):
+    first, done = fleet.route(), threading.Event()
+
+    def client():
+        while not done.wait(0.01):
+            fleet.http.get("/health", headers={"Connection": "close"}).raise_for_status()
+
+    with begin_request(fleet, '{"model":', length=12) as unfinished:
+        asking = fleet.background.submit(client)
+        try:
+            second = fleet.home.json("router", "restart")
+        finally:
+            done.set()
+        asking.result()
+        assert (second["state"], second["pid"] != first["pid"]) == ("ready", True)
+        unfinished.sendall(b'""}')
+        assert unfinished.recv(12) == b"HTTP/1.1 400"  # the old router's answer
+    return second["pid"]
+
+
+@pytest.mark.slow
+def test_a_detached_restart_serves_at_once(fleet):
+    restart_beside_an_unfinished_request(fleet)
+
+
+@pytest.mark.systemd
+def test_under_systemd_it_does_too_and_no_unfinished_edit_keeps_it_down(systemd_home, new_fleet):
+    fleet = new_fleet(systemd_home)
+    pid = restart_beside_an_unfinished_request(fleet)
+    settings_file = fleet.home.write(".config/modelctl/router.toml", "max_wait = 10m")
+    os.kill(pid, signal.SIGKILL)
+    assert fleet.http.get("/health").status_code == 200
+    assert str(settings_file) in fleet.home.run("router", "status").stderr
+
+
+@pytest.mark.slow
+def test_start_replaces_other_code_unless_the_disk_is_full(fleet, cli, monkeypatch):
+    first = fleet.route()["pid"]
+    monkeypatch.setattr(discovery, "code_id", lambda: "upgraded")
+    placeholder = discovery.folder() / f".reserved.{os.getpid()}"
+    placeholder.symlink_to("/dev/full")
+    assert str(paths.host_state_dir()) in cli("router", "start", exit=2).stderr
+    assert discovery.running().process.pid == first
+    assert cli("router", "start", "--json").json()["pid"] != first
+    wait_until(lambda: len(discovery.all_running()) == 1, what="the old router's end")
+
+
+def test_a_wildcard_origin_that_is_already_saved_still_opens(home):
+    home.write(".config/modelctl/router.toml", 'allow_origins = ["https://*.example.com"]')
+    assert settings.load().allow_origins == ["https://*.example.com"]

@@ -2,10 +2,12 @@
 
 python -m benchmarks.router_load restarts [--cycles 20] [--systemd] MODEL [flags of `add`]
 python -m benchmarks.router_load swaps [--cycles 20] [--systemd] MODEL [flags of `add`]
+python -m benchmarks.router_load upgrades [--cycles 20] [--versions OLD NEW] MODEL [flags of `add`]
 
 A cycle of `restarts` is one relaunch, by `clear-cache --wait` and `restart --wait` in turn. For
-`swaps`, two servers of MODEL must not fit together. No client ever tries again. Ctrl-C ends a trial
-early, and still reports.
+`swaps`, two servers of MODEL must not fit together. `upgrades` installs OLD, and then takes turns
+at `restart --vllm NEW --wait` and `rollback --wait`; set UV_CACHE_DIR to spare the downloads. No
+client ever tries again. Ctrl-C ends a trial early, and still reports.
 """
 
 import argparse
@@ -16,6 +18,7 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import count, cycle, islice
 from threading import Event
 
@@ -60,6 +63,19 @@ def restarts(home: Home, names: list[str]) -> Iterator[str]:
         yield f"{verb} --wait"
 
 
+def upgrades(home: Home, names: list[str], old: str, new: str) -> Iterator[str]:
+    home.run("start", *names)
+    for words, wanted in cycle([(["restart", "--vllm", new], new), (["rollback"], old)]):
+        time.sleep(2)
+        began = time.monotonic()
+        home.run(*words, *names, "--wait", timeout=3600)
+        took = time.monotonic() - began
+        if (found := home.json("status", *names)["runtime_version"]) != wanted:
+            sys.exit(f"It runs {found}, not {wanted}.")
+        time.sleep(2)
+        yield f"{' '.join(words)} --wait left it on {found}, in {took:.0f} s"
+
+
 def swaps(home: Home, names: list[str]) -> Iterator[str]:
     [log] = home.root.glob(".local/state/modelctl/*/router/router.log")
     for starts in count(2):
@@ -75,14 +91,22 @@ def swaps(home: Home, names: list[str]) -> Iterator[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("trial", choices=["restarts", "swaps"])
+    parser.add_argument("trial", choices=["restarts", "swaps", "upgrades"])
+    parser.add_argument("--versions", nargs=2, default=["0.35.0", "0.36.0"])
     parser.add_argument("--cycles", type=int, default=20)
     parser.add_argument("--systemd", action="store_true")
     options, words = parser.parse_known_args()
     trial, stems = (swaps, "ab") if options.trial == "swaps" else (restarts, "a")
+    old, new = options.versions
+    if options.trial == "upgrades":
+        trial, words = partial(upgrades, old=old, new=new), [*words, "--vllm", old]
     done = Event()
     with temporary_home(systemd=options.systemd) as home, ThreadPoolExecutor(CLIENTS) as pool:
         names = [home.name(stem) for stem in stems]
+        if options.trial == "upgrades":
+            began = time.monotonic()
+            home.run("install", old, timeout=3600)
+            print(f"Installed {old} in {time.monotonic() - began:.0f} s", flush=True)
         for name in names:
             home.run("add", *words, "--name", name, "--on-demand", "--port", free_port())
         url = home.json("router", "start", "--port", free_port())["url"]

@@ -3,11 +3,12 @@
 # These set the caller's `flags`, `value` and `argument`.
 _modelctl_describe() {
     case $1 in
-    start) argument='%servers %models %files' flags="--name --port --profile --gpus --env --unset --no-api-key --emulate --no-emulate --executable --plain --no-plain --image --engine --mount --engine-arg --load-timeout --on-demand --no-on-demand --idle-stop --new-api-key --runtime --replace --timeout --no-wait --force --dry-run --json --help $_modelctl_vllm_flags" ;;
-    add) argument='%servers %models %files' flags="--name --port --profile --gpus --env --unset --no-api-key --emulate --no-emulate --executable --plain --no-plain --image --engine --mount --engine-arg --load-timeout --on-demand --no-on-demand --idle-stop --new-api-key --runtime --force --dry-run --json --help $_modelctl_vllm_flags" ;;
+    start) argument='%servers %models %files' flags="--name --port --profile --gpus --env --unset --no-api-key --emulate --no-emulate --executable --vllm --plain --no-plain --image --engine --mount --engine-arg --load-timeout --on-demand --no-on-demand --idle-stop --new-api-key --runtime --replace --timeout --no-wait --force --yes --dry-run --json --help $_modelctl_vllm_flags" ;;
+    add) argument='%servers %models %files' flags="--name --port --profile --gpus --env --unset --no-api-key --emulate --no-emulate --executable --vllm --plain --no-plain --image --engine --mount --engine-arg --load-timeout --on-demand --no-on-demand --idle-stop --new-api-key --runtime --force --yes --dry-run --json --help $_modelctl_vllm_flags" ;;
     import) argument='%files' flags="--name --launch --dry-run --json --help" ;;
-    stop) argument='%servers' flags="--wait --timeout --force --dry-run --json --help" ;;
-    restart) argument='%servers' flags="--model --port --profile --gpus --env --unset --no-api-key --emulate --no-emulate --executable --plain --no-plain --image --engine --mount --engine-arg --load-timeout --on-demand --no-on-demand --idle-stop --new-api-key --wait --timeout --force --dry-run --json --help $_modelctl_vllm_flags" ;;
+    stop) argument='%servers' flags="--all --wait --timeout --force --dry-run --json --help" ;;
+    restart) argument='%servers' flags="--all --model --port --profile --gpus --env --unset --no-api-key --emulate --no-emulate --executable --vllm --plain --no-plain --image --engine --mount --engine-arg --load-timeout --on-demand --no-on-demand --idle-stop --new-api-key --wait --timeout --force --yes --dry-run --json --help $_modelctl_vllm_flags" ;;
+    rollback) argument='%servers' flags="--wait --timeout --force --yes --dry-run --json --help" ;;
     status) argument='%servers' flags="--watch -w --json --help" ;;
     logs) argument='%servers' flags="--follow -f --lines -n --previous --help" ;;
     remove) argument='%servers' flags="--json --help" ;;
@@ -24,6 +25,7 @@ _modelctl_describe() {
     lengths) argument='%servers' flags="--since --all-settings --json --help" ;;
     tune) argument='%servers %files' flags="--budgets --tolerance --scorer --max-tokens --samples --concurrency --timeout --output --save --force --fresh --json --help" ;;
     check) argument='%servers' flags="--load --timeout --json --help" ;;
+    install) argument='%nothing' flags="--index --emulate --list --remove --force --json --help" ;;
     doctor) argument='' flags="--executable --json --help" ;;
     completion) argument='bash zsh fish' flags="--install --help" ;;
     esac
@@ -32,27 +34,29 @@ _modelctl_describe() {
 _modelctl_value_of() {
     case "$1 $2" in
     'start --name' | 'start --port' | 'start --gpus' | \
-        'start --env' | 'start --unset' | 'start --image' | \
-        'start --engine' | 'start --mount' | 'start --engine-arg' | \
-        'start --load-timeout' | 'start --idle-stop' | 'start --timeout' | \
-        'add --port' | 'add --gpus' | 'add --env' | \
-        'add --unset' | 'add --image' | 'add --engine' | \
-        'add --mount' | 'add --engine-arg' | 'add --load-timeout' | \
-        'add --idle-stop' | 'import --launch' | 'stop --timeout' | \
-        'restart --port' | 'restart --gpus' | 'restart --env' | \
-        'restart --unset' | 'restart --image' | 'restart --engine' | \
+        'start --env' | 'start --unset' | 'start --vllm' | \
+        'start --image' | 'start --engine' | 'start --mount' | \
+        'start --engine-arg' | 'start --load-timeout' | 'start --idle-stop' | \
+        'start --timeout' | 'add --port' | 'add --gpus' | \
+        'add --env' | 'add --unset' | 'add --vllm' | \
+        'add --image' | 'add --engine' | 'add --mount' | \
+        'add --engine-arg' | 'add --load-timeout' | 'add --idle-stop' | \
+        'import --launch' | 'stop --timeout' | 'restart --port' | \
+        'restart --gpus' | 'restart --env' | 'restart --unset' | \
+        'restart --vllm' | 'restart --image' | 'restart --engine' | \
         'restart --mount' | 'restart --engine-arg' | 'restart --load-timeout' | \
-        'restart --idle-stop' | 'restart --timeout' | 'logs --lines' | \
-        'logs -n' | 'router --port' | 'router --host' | \
-        'router --api-key' | 'router --allow-origin' | 'router --max-wait' | \
-        'router --max-held' | 'router --max-held-mib' | 'router --max-body-mib' | \
-        'router --timeout' | 'router --lines' | 'router -n' | \
-        'plan-memory --gpu-memory' | 'plan-memory --gpus' | 'plan-memory --vllm-version' | \
-        'clear-cache --timeout' | 'profiles --budget' | 'profiles --max-tokens' | \
-        'exec --tolerate' | 'explain --max-model-len' | 'explain --since' | \
-        'lengths --since' | 'tune --budgets' | 'tune --tolerance' | \
-        'tune --scorer' | 'tune --max-tokens' | 'tune --samples' | \
-        'tune --concurrency' | 'tune --timeout' | 'check --timeout')
+        'restart --idle-stop' | 'restart --timeout' | 'rollback --timeout' | \
+        'logs --lines' | 'logs -n' | 'router --port' | \
+        'router --host' | 'router --api-key' | 'router --allow-origin' | \
+        'router --max-wait' | 'router --max-held' | 'router --max-held-mib' | \
+        'router --max-body-mib' | 'router --timeout' | 'router --lines' | \
+        'router -n' | 'plan-memory --gpu-memory' | 'plan-memory --gpus' | \
+        'plan-memory --vllm-version' | 'clear-cache --timeout' | 'profiles --budget' | \
+        'profiles --max-tokens' | 'exec --tolerate' | 'explain --max-model-len' | \
+        'explain --since' | 'lengths --since' | 'tune --budgets' | \
+        'tune --tolerance' | 'tune --scorer' | 'tune --max-tokens' | \
+        'tune --samples' | 'tune --concurrency' | 'tune --timeout' | \
+        'check --timeout' | 'install --index')
         value='%nothing' ;;
     'start --profile' | 'add --profile' | 'restart --profile' | \
         'tune --save')
@@ -450,7 +454,7 @@ _modelctl() {
     fi
 
     if ((COMP_CWORD == 1)); then
-        value='start add import stop restart status logs remove enable disable run router plan-memory cache clear-cache profiles exec explain lengths tune check doctor completion'
+        value='start add import stop restart rollback status logs remove enable disable run router plan-memory cache clear-cache profiles exec explain lengths tune check install doctor completion'
         [[ $typed == -* ]] && value='--help --version'
     else
         _modelctl_describe "$verb"

@@ -48,6 +48,7 @@ complete -c modelctl -n '__modelctl_verb_is start' -l unset -x -d 'Remove a save
 complete -c modelctl -n '__modelctl_verb_is start' -l no-api-key -d 'Serve without a key, even beyond loopback. It is saved.'
 complete -c modelctl -n '__modelctl_verb_is start' -l emulate -l no-emulate -d 'Run vLLM on the CPU, slowly, to rehearse.'
 complete -c modelctl -n '__modelctl_verb_is start' -l executable -r -F -d 'The vllm or sglang command. By default the one on PATH.'
+complete -c modelctl -n '__modelctl_verb_is start' -l vllm -x -d 'Run this version of vLLM, and install it if need be.'
 complete -c modelctl -n '__modelctl_verb_is start' -l plain -l no-plain -d 'Load nothing of modelctl\'s into the runtime.'
 complete -c modelctl -n '__modelctl_verb_is start' -l image -x -d 'Run it from this container image.'
 complete -c modelctl -n '__modelctl_verb_is start' -l engine -x -d 'docker or podman. By default the one found.'
@@ -62,6 +63,7 @@ complete -c modelctl -n '__modelctl_verb_is start' -l replace -x -a '(__modelctl
 complete -c modelctl -n '__modelctl_verb_is start' -l timeout -x -d 'Give up draining after this long. 600 unless given.'
 complete -c modelctl -n '__modelctl_verb_is start' -l no-wait -d 'Return at once, without waiting for the load.'
 complete -c modelctl -n '__modelctl_verb_is start' -l force -d 'Start even if the plan says that it does not fit.'
+complete -c modelctl -n '__modelctl_verb_is start' -l yes -d 'Install vLLM if it is missing, without asking.'
 complete -c modelctl -n '__modelctl_verb_is start' -l dry-run -d 'Print the exact command, and change nothing.'
 complete -c modelctl -n '__modelctl_verb_is start' -l json -d 'Print one JSON object instead of text.'
 
@@ -76,6 +78,7 @@ complete -c modelctl -n '__modelctl_verb_is add' -l unset -x -d 'Remove a saved 
 complete -c modelctl -n '__modelctl_verb_is add' -l no-api-key -d 'Serve without a key, even beyond loopback. It is saved.'
 complete -c modelctl -n '__modelctl_verb_is add' -l emulate -l no-emulate -d 'Run vLLM on the CPU, slowly, to rehearse.'
 complete -c modelctl -n '__modelctl_verb_is add' -l executable -r -F -d 'The vllm or sglang command. By default the one on PATH.'
+complete -c modelctl -n '__modelctl_verb_is add' -l vllm -x -d 'Run this version of vLLM, and install it if need be.'
 complete -c modelctl -n '__modelctl_verb_is add' -l plain -l no-plain -d 'Load nothing of modelctl\'s into the runtime.'
 complete -c modelctl -n '__modelctl_verb_is add' -l image -x -d 'Run it from this container image.'
 complete -c modelctl -n '__modelctl_verb_is add' -l engine -x -d 'docker or podman. By default the one found.'
@@ -87,6 +90,7 @@ complete -c modelctl -n '__modelctl_verb_is add' -l idle-stop -x -d 'With --on-d
 complete -c modelctl -n '__modelctl_verb_is add' -l new-api-key -d 'Make an API key, save it and show it once.'
 complete -c modelctl -n '__modelctl_verb_is add' -l runtime -x -a 'vllm sglang' -d 'vllm, the default, or sglang.'
 complete -c modelctl -n '__modelctl_verb_is add' -l force -d 'Save it even if the plan says that it does not fit.'
+complete -c modelctl -n '__modelctl_verb_is add' -l yes -d 'Install vLLM if it is missing, without asking.'
 complete -c modelctl -n '__modelctl_verb_is add' -l dry-run -d 'Show the checks and what would happen. Change nothing.'
 complete -c modelctl -n '__modelctl_verb_is add' -l json -d 'Print one JSON object instead of text.'
 
@@ -99,6 +103,7 @@ complete -c modelctl -n '__modelctl_verb_is import' -l json -d 'Print one JSON o
 
 complete -c modelctl -n '__modelctl_verb_is ""' -a stop -d 'Stop a server, unless it is busy.'
 complete -c modelctl -n '__modelctl_verb_is stop' -n __modelctl_lacks_argument -a '(__modelctl_saved servers)'
+complete -c modelctl -n '__modelctl_verb_is stop' -l all -d 'Every server that is running, in turn.'
 complete -c modelctl -n '__modelctl_verb_is stop' -l wait -d 'If it is busy, turn new requests away and let the rest finish.'
 complete -c modelctl -n '__modelctl_verb_is stop' -l timeout -x -d 'Give up draining after this long. 600 unless given.'
 complete -c modelctl -n '__modelctl_verb_is stop' -l force -d 'Go on even if that ends requests.'
@@ -107,6 +112,7 @@ complete -c modelctl -n '__modelctl_verb_is stop' -l json -d 'Print one JSON obj
 
 complete -c modelctl -n '__modelctl_verb_is ""' -a restart -d 'Restart a server with changed settings, unless it is busy.'
 complete -c modelctl -n '__modelctl_verb_is restart' -n __modelctl_lacks_argument -a '(__modelctl_saved servers)'
+complete -c modelctl -n '__modelctl_verb_is restart' -l all -d 'Every server that is running, in turn.'
 complete -c modelctl -n '__modelctl_verb_is restart' -l model -r -F -a '(__modelctl_models)' -d 'Serve another model.'
 complete -c modelctl -n '__modelctl_verb_is restart' -l port -x -d 'By default the first free one from 8000.'
 complete -c modelctl -n '__modelctl_verb_is restart' -l profile -x -a 'action corpus open (__modelctl_saved profiles)' -d 'The thinking budget: open, action, corpus or your own.'
@@ -116,6 +122,7 @@ complete -c modelctl -n '__modelctl_verb_is restart' -l unset -x -d 'Remove a sa
 complete -c modelctl -n '__modelctl_verb_is restart' -l no-api-key -d 'Serve without a key, even beyond loopback. It is saved.'
 complete -c modelctl -n '__modelctl_verb_is restart' -l emulate -l no-emulate -d 'Run vLLM on the CPU, slowly, to rehearse.'
 complete -c modelctl -n '__modelctl_verb_is restart' -l executable -r -F -d 'The vllm or sglang command. By default the one on PATH.'
+complete -c modelctl -n '__modelctl_verb_is restart' -l vllm -x -d 'Run this version of vLLM, and install it if need be.'
 complete -c modelctl -n '__modelctl_verb_is restart' -l plain -l no-plain -d 'Load nothing of modelctl\'s into the runtime.'
 complete -c modelctl -n '__modelctl_verb_is restart' -l image -x -d 'Run it from this container image.'
 complete -c modelctl -n '__modelctl_verb_is restart' -l engine -x -d 'docker or podman. By default the one found.'
@@ -128,8 +135,18 @@ complete -c modelctl -n '__modelctl_verb_is restart' -l new-api-key -d 'Make an 
 complete -c modelctl -n '__modelctl_verb_is restart' -l wait -d 'If it is busy, turn new requests away and let the rest finish.'
 complete -c modelctl -n '__modelctl_verb_is restart' -l timeout -x -d 'Give up draining after this long. 600 unless given.'
 complete -c modelctl -n '__modelctl_verb_is restart' -l force -d 'Go on even if that ends requests, or does not fit.'
+complete -c modelctl -n '__modelctl_verb_is restart' -l yes -d 'Install vLLM if it is missing, without asking.'
 complete -c modelctl -n '__modelctl_verb_is restart' -l dry-run -d 'Show the checks and what would happen. Change nothing.'
 complete -c modelctl -n '__modelctl_verb_is restart' -l json -d 'Print one JSON object instead of text.'
+
+complete -c modelctl -n '__modelctl_verb_is ""' -a rollback -d 'Return a server to the last launch that served, unless it is busy.'
+complete -c modelctl -n '__modelctl_verb_is rollback' -n __modelctl_lacks_argument -a '(__modelctl_saved servers)'
+complete -c modelctl -n '__modelctl_verb_is rollback' -l wait -d 'If it is busy, turn new requests away and let the rest finish.'
+complete -c modelctl -n '__modelctl_verb_is rollback' -l timeout -x -d 'Give up draining after this long. 600 unless given.'
+complete -c modelctl -n '__modelctl_verb_is rollback' -l force -d 'Go on even if that ends requests.'
+complete -c modelctl -n '__modelctl_verb_is rollback' -l yes -d 'Install vLLM if it is missing, without asking.'
+complete -c modelctl -n '__modelctl_verb_is rollback' -l dry-run -d 'Show the checks and what would happen. Change nothing.'
+complete -c modelctl -n '__modelctl_verb_is rollback' -l json -d 'Print one JSON object instead of text.'
 
 complete -c modelctl -n '__modelctl_verb_is ""' -a status -d 'Show state, load and memory.'
 complete -c modelctl -n '__modelctl_verb_is status' -n __modelctl_lacks_argument -a '(__modelctl_saved servers)'
@@ -250,6 +267,15 @@ complete -c modelctl -n '__modelctl_verb_is check' -n __modelctl_lacks_argument 
 complete -c modelctl -n '__modelctl_verb_is check' -l load -d 'End with a short ramp of input length and concurrency.'
 complete -c modelctl -n '__modelctl_verb_is check' -l timeout -x -d 'How long a probe may wait.'
 complete -c modelctl -n '__modelctl_verb_is check' -l json -d 'Print one JSON object instead of text.'
+
+complete -c modelctl -n '__modelctl_verb_is ""' -a install -d 'Install vLLM in a folder of modelctl\'s own, or list or remove such installs.'
+complete -c modelctl -n '__modelctl_verb_is install' -n __modelctl_lacks_argument 
+complete -c modelctl -n '__modelctl_verb_is install' -l index -x -d 'Look in this index first, as for a CUDA 12 build.'
+complete -c modelctl -n '__modelctl_verb_is install' -l emulate -d 'Install even if this GPU cannot run it.'
+complete -c modelctl -n '__modelctl_verb_is install' -l list -d 'List the installs, and the servers that need each.'
+complete -c modelctl -n '__modelctl_verb_is install' -l remove -d 'Delete VERSION, unless a server needs it.'
+complete -c modelctl -n '__modelctl_verb_is install' -l force -d 'With --remove, go on even if a rollback needs it.'
+complete -c modelctl -n '__modelctl_verb_is install' -l json -d 'Print one JSON object instead of text.'
 
 complete -c modelctl -n '__modelctl_verb_is ""' -a doctor -d 'Check that this machine is ready to serve.'
 complete -c modelctl -n '__modelctl_verb_is doctor' -l executable -r -F -d 'A vllm to check, in place of those the servers use.'

@@ -34,6 +34,10 @@ def bundles_dir() -> Path:
     return xdg("XDG_DATA_HOME", ".local/share") / "modelctl" / "bundles"
 
 
+def installs_dir() -> Path:
+    return bundles_dir().with_name("vllm")
+
+
 def state_home() -> Path:
     return xdg("XDG_STATE_HOME", ".local/state")
 

@@ -22,6 +22,7 @@ def command(
     force: Annotated[
         bool, typer.Option("--force", help="Save it even if the plan says that it does not fit.")
     ] = False,
+    yes: options.Yes = False,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
 ) -> None:
@@ -32,7 +33,8 @@ def command(
     request = server_line.request_from(words or [], name, runtime, settings)
     narrator = Narrator(as_json, dry_run)
     add = partial(starting.add, force=force, dry_run=dry_run)
-    added = carry_out("add", add, request, narrator, new_api_key, has_other_options=force)
+    yes = yes or bool(settings.vllm)
+    added = carry_out("add", add, request, narrator, new_api_key, has_other_options=force, yes=yes)
     server, changes, changed = added
     name, path = server.name, store.path_of(server.name)
     if dry_run:

@@ -25,6 +25,7 @@ VERBS = {
         "import": "Write a server's file from a Compose file, a unit or a script.",
         "stop": "Stop a server, unless it is busy.",
         "restart": "Restart a server with changed settings, unless it is busy.",
+        "rollback": "Return a server to the last launch that served, unless it is busy.",
         "status": "Show state, load and memory.",
         "logs": "Print a server's log.",
         "remove": "Delete a stopped server's file, records and compiled kernels.",
@@ -47,6 +48,7 @@ VERBS = {
         "check": "Prove a running server's settings, one layer at a time.",
     },
     "This machine": {
+        "install": "Install vLLM in a folder of modelctl's own, or list or remove such installs.",
         "doctor": "Check that this machine is ready to serve.",
         "completion": "Print or install shell completion.",
     },

@@ -24,6 +24,11 @@ def check(settings: ServerOptions, flags: Flags, saved: Server | None) -> None:
         "--engine-arg": settings.engine_args,
     }
     in_image = settings.image or (saved and saved.image and "image" not in (settings.unset or []))
+    if settings.vllm and settings.executable:
+        raise BadInput("--vllm and --executable both choose a vLLM.", "Give one of them.")
+    if settings.vllm and in_image:
+        hint = "Choose the version with --image, or leave the container with --unset image."
+        raise BadInput("--vllm is for a server on the host, and this one has an image.", hint)
     for option, value in for_images.items():
         if value and not in_image:
             message = f"{option} is for a server in a container, and this one has no image."

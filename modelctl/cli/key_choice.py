@@ -5,10 +5,12 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from modelctl.cli import output
+from modelctl.cli.install import offering
 from modelctl.cli.narration import Narrator
 from modelctl.client import LOOPBACK
 from modelctl.errors import ModelctlError
@@ -27,14 +29,16 @@ def carry_out(
     new_key: bool,
     *,
     has_other_options: bool,
+    yes: bool,
 ) -> _Result:
-    """Run `start`, `add` or `restart`, and ask about the key if it is refused for want of one."""
+    """Run `start`, `add` or `restart`, and ask about any key or vLLM that it lacks."""
 
     def attempt(edits: Edits, made: str | None) -> _Result:
         try:
             with narrator.narrating():
                 keyed = replace(edits, key=made or edits.key)
-                return operation(StartRequest(request.name, keyed), narrator)
+                launch = partial(operation, StartRequest(request.name, keyed), narrator)
+                return offering(launch, narrator, yes=yes)
         finally:  # a load that fails or is interrupted leaves the key saved too
             with suppress(ModelctlError):
                 if made and made in keys.saved(store.load(request.name)):

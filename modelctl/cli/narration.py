@@ -1,7 +1,7 @@
 """Telling the user about an operation on a server, as text or as one JSON object at the end."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -9,9 +9,13 @@ from typing import TYPE_CHECKING, Any
 from modelctl.budget.format import format_in
 from modelctl.cli import output
 from modelctl.client import Endpoint
+from modelctl.errors import BadInput, Exit, ModelctlError
 from modelctl.runtimes.secrets import masked, masked_command, masked_text
+from modelctl.servers.definition import store
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Change
+from modelctl.servers.live.instance import pids_of
+from modelctl.servers.live.status import observe
 from modelctl.servers.locks import Progress
 from modelctl.servers.operations.guard import DRAIN_SECONDS, DrainOptions
 from modelctl.servers.operations.reporter import Outcome
@@ -37,6 +41,8 @@ class Narrator:
     changes: list[Change] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    results: list[dict[str, Any]] | None = None
+    """Where its JSON goes instead of being printed, when the server is one of several."""
 
     @contextmanager
     def narrating(self) -> Iterator["Narrator"]:
@@ -75,7 +81,10 @@ class Narrator:
     def report(self, name: str, headline: str, **fields: Any) -> None:
         told = {"dry_run": self.dry_run, "checks": self.checks, "warnings": self.warnings}
         result = {"name": name, **fields, **told}
-        output.report(result, lambda: output.say(headline), as_json=self.as_json)
+        if self.as_json and self.results is not None:
+            self.results.append(result)
+        else:
+            output.report(result, lambda: output.say(headline), as_json=self.as_json)
 
     def report_launch(self, outcome: Outcome, headline: str, **fields: Any) -> None:
         launch = outcome.launch
@@ -109,6 +118,47 @@ class Narrator:
             changes=[change._asdict() for change in self.changes],
             notes=self.notes,
         )
+
+
+def for_each(
+    names: list[str],
+    every: bool,
+    act: Callable[[str, Narrator], None],
+    *,
+    as_json: bool,
+    dry_run: bool,
+) -> Exit:
+    """Act on the named servers in turn, or on every one that runs. One failure stops no other."""
+    if every and names:
+        raise BadInput("--all takes no names.", "Give one or the other.", code="usage")
+    if not every and len(names) < 2:
+        act(store.resolve_name(names[0] if names else None), Narrator(as_json, dry_run))
+        return Exit.DONE
+    chosen = [store.resolve_name(name) for name in dict.fromkeys(names)]
+    if every:
+        chosen = [name for name in store.names() if _may_be_running(name)]
+    results: list[dict[str, Any]] = []
+    status = Exit.DONE
+    for name in chosen:
+        try:
+            act(name, Narrator(as_json, dry_run, results=results))
+        except ModelctlError as error:
+            status = status or error.exit
+            results.append({"name": name, "error": output.error_fields(error)})
+            if not as_json:
+                error.message = f"{name}: {error.message}"
+                output.report_error(error, as_json=False)
+    if as_json or not chosen:
+        nothing = "No server is running."
+        output.report({"servers": results}, lambda: output.say(nothing), as_json=as_json)
+    return status
+
+
+def _may_be_running(name: str) -> bool:
+    try:
+        return observe(name).active
+    except ModelctlError:
+        return bool(pids_of(name))
 
 
 def _arrival_text(outcome: Outcome) -> str:

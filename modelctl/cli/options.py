@@ -10,9 +10,13 @@ Name = Annotated[
     typer.Argument(metavar="[NAME]", help="The server. May be left out when there is only one."),
 ]
 
+All = Annotated[bool, typer.Option("--all", help="Every server that is running, in turn.")]
+
 NewApiKey = Annotated[
     bool, typer.Option("--new-api-key", help="Make an API key, save it and show it once.")
 ]
+
+Yes = Annotated[bool, typer.Option("--yes", help="Install vLLM if it is missing, without asking.")]
 
 # The guard
 Force = Annotated[bool, typer.Option("--force", help="Go on even if that ends requests.")]

@@ -54,9 +54,12 @@ def report_error(error: ModelctlError, *, as_json: bool) -> None:
         if error.hint:
             _labelled("hint", "cyan", error.hint)
 
+    report({"error": error_fields(error)}, render, as_json=as_json)
+
+
+def error_fields(error: ModelctlError) -> dict[str, str | None]:
     hint = error.hint and masked_text(error.hint)
-    fields = {"code": error.code, "message": masked_text(error.message), "hint": hint}
-    report({"error": fields}, render, as_json=as_json)
+    return {"code": error.code, "message": masked_text(error.message), "hint": hint}
 
 
 @contextmanager

@@ -39,6 +39,7 @@ def request_from(
     runtime = runtime or _pasted_runtime(words)
     saved = first_saved([name or "", *words[:1], *words[-1:]])
     parser = runtime_named(runtime or (saved.runtime if saved else RUNTIMES[0]))
+    _require_vllm(settings, parser.name)
     likely = saved or first_saved([*words, *(name_for(word) for word in words if "/" in word)])
     find = partial(install_for, parser, likely, settings.edits({}))
     target, flags = read(words, parser, find, named=name in store.names())
@@ -54,8 +55,15 @@ def changes_from(words: list[str], model: str | None, settings: ServerOptions) -
     parser = runtime_named(saved.runtime if saved else RUNTIMES[0])
     target, flags = read(words, parser, partial(install_for, parser, saved, settings.edits({})))
     name = store.resolve_name(target)
+    _require_vllm(settings, parser.name)
     clashes.check(settings, flags, first_saved([name]))
     return StartRequest(name, settings.edits(flags, model=model))
+
+
+def _require_vllm(settings: ServerOptions, runtime: str) -> None:
+    if settings.vllm and runtime != "vllm":
+        message = f"--vllm chooses a version of vLLM, and this server runs on {runtime}."
+        raise BadInput(message, "Name its command with --executable.")
 
 
 def _pasted_runtime(words: list[str]) -> str | None:

@@ -10,7 +10,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from modelctl.errors import BadInput
+from modelctl.errors import BadInput, Exit
+from modelctl.runtimes import installs
 from modelctl.runtimes.flags import Flags
 from modelctl.servers.definition.edits import Edits
 from modelctl.servers.definition.mounts import Mount
@@ -58,6 +59,10 @@ class ServerOptions:
         str | None,
         _valued("--executable", "PATH", "The vllm or sglang command. By default the one on PATH."),
     ] = None
+    vllm: Annotated[
+        str | None,
+        _valued("--vllm", "VERSION", "Run this version of vLLM, and install it if need be."),
+    ] = None
     plain: Annotated[
         bool | None, _switch("plain", "Load nothing of modelctl's into the runtime.")
     ] = None
@@ -96,18 +101,21 @@ class ServerOptions:
             given["mounts"] = [str(Mount.parse(text).resolved(Path.cwd())) for text in self.mounts]
         if self.executable and "/" in self.executable and not self.executable.startswith("~"):
             given["executable"] = str(Path(self.executable).absolute())
+        if self.vllm is not None:
+            version = installs.version_named(given.pop("vllm"))
+            given["executable"] = str(installs.executable_of(version))
         return Edits(given, flags, dict(map(_variable, env)), unset)
 
 
-def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+def with_settings(command: Callable[..., Exit | None]) -> Callable[..., Exit | None]:
     """Show Typer one option for each field, where the command takes `settings`."""
     own = inspect.signature(command).parameters
     options = inspect.signature(ServerOptions).parameters
 
     @functools.wraps(command)
-    def collecting(**given: Any) -> None:
+    def collecting(**given: Any) -> Exit | None:
         settings = ServerOptions(**{name: given.pop(name) for name in options if name in given})
-        command(settings=settings, **given)
+        return command(settings=settings, **given)
 
     spliced = [
         parameter.replace(kind=parameter.KEYWORD_ONLY)

@@ -9,7 +9,9 @@ from modelctl.cli.narration import Narrator, drain_options
 from modelctl.cli.settings import ServerOptions, with_settings
 from modelctl.errors import BadInput
 from modelctl.servers.definition import store
+from modelctl.servers.definition.edits import StartRequest
 from modelctl.servers.operations import starting
+from modelctl.servers.operations.reporter import Outcome
 
 
 @with_settings
@@ -33,6 +35,7 @@ def command(
     force: Annotated[
         bool, typer.Option("--force", help="Start even if the plan says that it does not fit.")
     ] = False,
+    yes: options.Yes = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the exact command, and change nothing.")
     ] = False,
@@ -46,17 +49,44 @@ def command(
         raise BadInput("--timeout goes with --replace, and --no-wait does not.")
     request = server_line.request_from(words or [], name, runtime, settings)
     narrator = Narrator(as_json, dry_run)
-    if replace:
-        drain = drain_options(force, True, timeout, dry_run)
-        launch = partial(starting.swap, old_name=store.resolve_name(replace), drain=drain)
-    else:
-        launch = partial(starting.start, force=force, dry_run=dry_run, wait=not no_wait)
-    more = bool(replace or force or no_wait)
-    try:
-        outcome = carry_out("start", launch, request, narrator, new_api_key, has_other_options=more)
-    except KeyboardInterrupt:
-        output.note(
-            f"A load that has begun goes on. See `modelctl status`, or stop {request.name}."
-        )
-        raise
+    outcome = start_server(
+        request,
+        narrator,
+        yes=yes or bool(settings.vllm),
+        force=force,
+        wait=not no_wait,
+        new_api_key=new_api_key,
+        replacing=replace,
+        timeout=timeout,
+    )
     narrator.report_start(outcome)
+
+
+def start_server(
+    request: StartRequest,
+    narrator: Narrator,
+    yes: bool = False,
+    *,
+    force: bool = False,
+    wait: bool = True,
+    new_api_key: bool = False,
+    replacing: str | None = None,
+    timeout: float | None = None,
+) -> Outcome:
+    """Start a server, after asking for any vLLM or API key that it lacks."""
+    if replacing:
+        drain = drain_options(force, True, timeout, narrator.dry_run)
+        launch = partial(starting.swap, old_name=store.resolve_name(replacing), drain=drain)
+    else:
+        launch = partial(starting.start, force=force, dry_run=narrator.dry_run, wait=wait)
+    more = bool(replacing or force or not wait)
+    try:
+        return carry_out(
+            "start", launch, request, narrator, new_api_key, has_other_options=more, yes=yes
+        )
+    except KeyboardInterrupt:
+        if request.name in store.names():
+            output.note(
+                f"A load that has begun goes on. See `modelctl status`, or stop {request.name}."
+            )
+        raise

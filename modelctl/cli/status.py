@@ -65,6 +65,7 @@ def _as_json(status: Status) -> dict[str, Any]:
         "model": server and server.model,
         "served_name": launch and launch.served_name,
         "runtime": server and server.runtime,
+        "runtime_version": launch and launch.runtime_version,
         "profile": server and server.profile,
         "emulated": server and server.emulate,
         "supervisor": launch and launch.supervisor,
@@ -98,7 +99,7 @@ def _show(statuses: list[Status], router: RouterView) -> None:
         output.say(f"{styled(statuses[0].name, bold=True)}  {state}")
         output.say(rows(_details(statuses[0])))
     else:
-        headings = ["NAME", "STATE", "PROFILE", "RUN/WAIT", "KV", "UP", "URL", "MODEL"]
+        headings = ["NAME", "STATE", "VERSION", "PROFILE", "RUN/WAIT", "KV", "UP", "URL", "MODEL"]
         output.say(table(headings, [_summary(status) for status in statuses]))
     if lines := router.lines([status.name for status in statuses]):
         output.say(f"\n{lines}")
@@ -113,6 +114,8 @@ def _details(status: Status) -> Iterator[tuple[str, str]]:
     if server:
         yield "Model", server.model + (" (emulated on the CPU)" if server.emulate else "")
         yield "Profile", server.profile
+    if launch:
+        yield "Runtime", f"{launch.runtime.title} {launch.runtime_version}"
     if status.url:
         yield "URL", status.url
     if status.rank is not None:
@@ -145,6 +148,7 @@ def _summary(status: Status) -> list[str]:
     return [
         status.name,
         styled(status.state, STATE_COLOURS.get(status.state)),
+        status.launch.runtime_version if status.launch else "-",
         server.profile if server else "-",
         f"{load.running}/{load.waiting}" if load else "-",
         f"{load.kv_usage:.0%}" if load and load.kv_usage is not None else "-",

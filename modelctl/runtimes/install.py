@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from modelctl.errors import BadInput
+from modelctl.runtimes import installs
 from modelctl.runtimes.flags import KnownFlags
 
 RunPython = Callable[[str, str], str]
@@ -66,9 +67,11 @@ def release_of(version: str) -> tuple[int, ...]:
 
 
 def find_install(runtime: str, executable: str | None = None) -> Install:
-    """Find the given executable, or else the one on PATH, or else the one beside modelctl."""
+    """Find the given executable, or else one on PATH, beside modelctl or installed by it."""
     search = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
     found = shutil.which(os.path.expanduser(executable or runtime), path=search)  # noqa: PTH111
+    if found is None and runtime == "vllm":
+        found = _newest_installed(executable)
     hint = f"Name the `{runtime}` command of its environment: --executable ~/venv/bin/{runtime}"
     if found is None:
         message = f"{executable} is not an executable." if executable else f"No {runtime} on PATH."
@@ -80,6 +83,16 @@ def find_install(runtime: str, executable: str | None = None) -> Install:
         message = f"{script} belongs to no Python environment that has {runtime} installed."
         raise BadInput(message, hint, code="missing-runtime")
     return Install(script, python, *located)
+
+
+def _newest_installed(executable: str | None) -> str | None:
+    if executable is None:
+        if versions := installs.versions():
+            return str(installs.executable_of(versions[-1]))
+        raise installs.NotInstalled
+    if version := installs.version_at(executable):
+        raise installs.NotInstalled(version)
+    return None
 
 
 def _interpreter(script: Path) -> Path:

@@ -14,6 +14,7 @@ DEFAULT_CUDA_HOME = "/usr/local/cuda"
 AMD_DRIVER = Path("/dev/kfd")
 
 _INCLUDE_DIR = "import sysconfig; print(sysconfig.get_path('include', 'posix_prefix'))"
+_TOOLKIT = "modelctl-cuda"
 _HEAD_BYTES = 16 * 2**20
 _TRITON = "Triton builds its kernels"
 _FLASHINFER = "FlashInfer needs to build its kernels: the load may fail, or use slower ones"
@@ -26,6 +27,7 @@ def search_path(install: Install, env: Mapping[str, str]) -> str:
 
 def missing_tools(install: Install, env: Mapping[str, str]) -> Iterator[Problem]:
     """What a launch on a GPU would miss, with the server's environment `env`."""
+    env = {**own_toolkit(install, env), **env}
     path = search_path(install, env)
     compilers = env.get("CC", "").split()[:1] or ["gcc", "clang"]
     if not any(shutil.which(name, path=path) for name in compilers):
@@ -42,8 +44,7 @@ def missing_tools(install: Install, env: Mapping[str, str]) -> Iterator[Problem]
         )
     if AMD_DRIVER.exists() or install.package_dir.with_name("flashinfer_jit_cache").is_dir():
         return
-    can_download = (install.package_dir / "entrypoints/cli/download_kernels.py").exists()
-    ahead = ", or run `vllm download-kernels`" if can_download else ""
+    ahead = ", or run `vllm download-kernels`" if can_download_kernels(install) else ""
     if not shutil.which("ninja", path=path):
         fix = f"Install it into the environment of {install.python}{ahead}."
         yield Problem("missing-tool", f"There is no ninja on PATH, which {_FLASHINFER}.", fix)
@@ -52,6 +53,38 @@ def missing_tools(install: Install, env: Mapping[str, str]) -> Iterator[Problem]
     if not (shutil.which(nvcc) or (not home and shutil.which("nvcc", path=path))):
         fix = f"Name a CUDA toolkit with --env CUDA_HOME=FOLDER{ahead}."
         yield Problem("missing-tool", f"There is no nvcc at {nvcc}, which {_FLASHINFER}.", fix)
+
+
+def can_download_kernels(install: Install) -> bool:
+    return (install.package_dir / "entrypoints/cli/download_kernels.py").exists()
+
+
+def lay_out_toolkit(install: Install) -> None:
+    """Arrange the nvcc that comes with vLLM as a CUDA toolkit, which FlashInfer can build with.
+
+    FlashInfer links with -lcudart and -lcuda from lib64. The wheels have neither that folder nor
+    those unnumbered names.
+    """
+    runtimes = install.package_dir.parent.glob("nvidia/cu*/lib/libcudart.so.*")
+    runtime = max(runtimes, default=None)
+    if runtime is None or not (runtime.parents[1] / "bin/nvcc").exists():
+        return
+    home = install.executable.parents[1] / _TOOLKIT
+    (home / "lib64/stubs").mkdir(parents=True)
+    links = {home / part: runtime.parents[1] / part for part in ("bin", "include", "nvvm")}
+    for link, target in (links | {home / "lib64/libcudart.so": runtime}).items():
+        link.symlink_to(os.path.relpath(target, link.parent))
+    (home / "lib64/stubs/libcuda.so").write_text("INPUT(libcuda.so.1)\n")  # a linker script
+
+
+def own_toolkit(install: Install, env: Mapping[str, str]) -> dict[str, str]:
+    """Name the install's own toolkit, if the machine has none but has the C++ compiler it needs."""
+    home, path = install.executable.parent.parent / _TOOLKIT, search_path(install, env)
+    if not home.is_dir() or env.get("CUDA_HOME") or env.get("CUDA_PATH"):
+        return {}
+    has_nvcc = shutil.which("nvcc", path=f"{path}{os.pathsep}{DEFAULT_CUDA_HOME}/bin")
+    has_compiler = shutil.which(env.get("CXX") or "c++", path=path)
+    return {"CUDA_HOME": str(home)} if has_compiler and not has_nvcc else {}
 
 
 def cuda_built_for(install: Install) -> int | None:

@@ -92,13 +92,18 @@ def require_driver(launch: Launch) -> None:
         raise BadInput(message, "See `nvidia-smi -L`, or choose others with --gpus.", code="no-gpu")
 
 
+def is_bridged(environ: Mapping[str, str]) -> bool:
+    """Tell whether NVIDIA's compatibility libraries let an old driver run a later CUDA."""
+    enabled = environ.get("VLLM_ENABLE_CUDA_COMPATIBILITY", "").strip().lower() in ("1", "true")
+    return enabled or "compat" in environ.get("LD_LIBRARY_PATH", "")
+
+
 def too_old(install: Install, environ: Mapping[str, str]) -> BadInput | None:
     """Return the refusal for a runtime that was built for a later CUDA than the driver runs."""
     driver, needed = gpus.survey().driver, cuda_built_for(install)
     if not (driver and driver.cuda and needed) or driver.cuda >= needed:
         return None
-    bridged = environ.get("VLLM_ENABLE_CUDA_COMPATIBILITY", "").strip().lower() in ("1", "true")
-    if bridged or "compat" in environ.get("LD_LIBRARY_PATH", ""):
+    if is_bridged(environ):
         return None
     series = gpus.FIRST_DRIVERS.get(needed)
     return BadInput(

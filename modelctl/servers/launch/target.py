@@ -11,7 +11,8 @@ from modelctl.checkpoint import Checkpoint
 from modelctl.errors import BadInput
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.install import Install, find_install
-from modelctl.runtimes.toolchain import missing_tools
+from modelctl.runtimes.installs import NotInstalled
+from modelctl.runtimes.toolchain import missing_tools, own_toolkit
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Server
 from modelctl.servers.launch.bundle import Bundle
@@ -48,9 +49,14 @@ class NativeTarget:
 
     def __init__(self, server: Server, shell_env: Mapping[str, str], progress: Progress) -> None:
         self.on_host = server
-        self.shell_env = self.base_env = dict(shell_env)
+        self.shell_env = dict(shell_env)
         self.environ = self.shell_env | server.env
-        install = find_install(server.runtime, server.executable)
+        try:
+            install = find_install(server.runtime, server.executable)
+        except NotInstalled as missing:
+            missing.emulate = server.emulate
+            raise
+        self.base_env = self.shell_env | own_toolkit(install, self.environ)
 
         def run(code: str, doing: str) -> str:
             progress(doing)

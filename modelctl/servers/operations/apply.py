@@ -10,6 +10,7 @@ from modelctl.servers.definition.launch import record_path
 from modelctl.servers.definition.server import Server
 from modelctl.servers.definition.store import Saved
 from modelctl.servers.launch.prepare import Prepared
+from modelctl.servers.live import served
 from modelctl.servers.live.status import observe
 from modelctl.servers.operations import lifecycle
 from modelctl.servers.operations.guard import Guard
@@ -47,6 +48,7 @@ def apply(
         with space, replacing.emptied(stopping=True):
             saved = save(new.server) if save else None
             if old.launch and old.state == "ready":
+                served.remember(old.launch)  # no command may have watched it come up
                 rollback = Rollback(old.launch, new, saved)
                 stack.enter_context(rollback.standing_by(reporter.warn))
             lifecycle.halt(old.name, progress)

@@ -11,7 +11,7 @@ from modelctl.errors import ModelctlError, NotReady
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.launch.environment import load_seconds
 from modelctl.servers.launch.measurements import MemoryWatch
-from modelctl.servers.live import failure, gpus, logfile, neighbours, record
+from modelctl.servers.live import failure, gpus, logfile, neighbours, record, served
 from modelctl.servers.live.instance import STOP_SECONDS, Instance, pids_of
 from modelctl.servers.live.status import Depth, observe
 from modelctl.servers.locks import Progress
@@ -82,6 +82,7 @@ def await_ready(launch: Launch, instance: Instance | None, progress: Progress) -
             status = observe(launch.name, Depth.PORT, timeout=PROBE_SECONDS)
             problem = status.probe_error
             if status.state == "ready":
+                served.remember(launch)
                 ready = Outcome(launch, True, ready=True, pid=instance.pid, phases=phases)
                 return replace(ready, warnings=memory.finish())
             if isinstance(problem, Refused):

@@ -1,4 +1,4 @@
-"""The commands that launch a server, or save one for later: start, add, restart and run."""
+"""The commands that launch a server, or save one for later: start, restart and their kin."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,7 +26,7 @@ from modelctl.servers.launch.keying import keyed, taking_over
 from modelctl.servers.launch.prepare import LaunchOptions, Prepared, prepare
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.live.status import Depth, Status, observe
-from modelctl.servers.operations import lifecycle, runner
+from modelctl.servers.operations import earlier, lifecycle, runner
 from modelctl.servers.operations.apply import apply
 from modelctl.servers.operations.guard import DrainOptions, Guard
 from modelctl.servers.operations.lifecycle import StartFailed
@@ -94,6 +94,18 @@ def restart(request: StartRequest, reporter: Reporter, drain: DrainOptions) -> O
             return _take_place(old, prepared, save, drain, reporter)
 
 
+def roll_back(name: str, reporter: Reporter, drain: DrainOptions) -> Outcome:
+    """Launch a server as it last served before its present settings, and put its file back."""
+    with locks.server(name, drain.lock_timeout, reporter.progress):
+        old = observe(name)
+        back = earlier.launch_before(old, reporter.warn)
+        options = replace(_replacing(old, drain), earlier_env=back.launch.shell_env)
+        with _approved(back.present, back.wanted(options), options, reporter) as prepared:
+            back.compare(prepared.launch, reporter.warn)
+            save = partial(back.save, warn=reporter.warn)
+            return _take_place(old, prepared, save, drain, reporter)
+
+
 def swap(request: StartRequest, reporter: Reporter, old_name: str, drain: DrainOptions) -> Outcome:
     """Launch a server in the place of another, whose port and keys it takes if it has none."""
     if request.name == old_name:
@@ -136,10 +148,11 @@ def add(request: StartRequest, reporter: Reporter, *, force: bool, dry_run: bool
 
 @contextmanager
 def _approved(
-    before: Server | None, server: Server, options: LaunchOptions, reporter: Reporter
+    before: Server | None, wanted: Server | Launch, options: LaunchOptions, reporter: Reporter
 ) -> Iterator[Prepared]:
     """Prepare a launch, show its plan and what will change, and only then raise any refusal."""
-    with prepare(server, options, reporter.progress) as prepared:
+    server = wanted.server if isinstance(wanted, Launch) else wanted
+    with prepare(wanted, options, reporter.progress) as prepared:
         reporter.prepared(prepared, differences(before, server) if before else [])
         if prepared.refusal and not options.force:
             raise prepared.refusal

@@ -9,7 +9,7 @@ from modelctl.errors import BadInput, Busy
 from modelctl.servers import locks
 from modelctl.servers.definition import store
 from modelctl.servers.definition.launch import Launch
-from modelctl.servers.live import compiled
+from modelctl.servers.live import compiled, served
 from modelctl.servers.live.instance import Unrecorded
 from modelctl.servers.live.status import Status, observe
 from modelctl.servers.operations import lifecycle
@@ -26,6 +26,8 @@ def stop(name: str, drain: DrainOptions, reporter: Reporter) -> Status:
         guard = Guard(name, drain, reporter)
         guard.check_load()
         if not drain.dry_run:
+            if found.launch and found.state == "ready":
+                served.remember(found.launch)
             with guard.emptied(stopping=True):
                 lifecycle.halt(name, reporter.progress)
         return found

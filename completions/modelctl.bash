@@ -3,11 +3,11 @@
 # These set the caller's `flags`, `value` and `argument`.
 _modelctl_describe() {
     case $1 in
-    start) argument='%servers %models %files' flags="--name --port --profile --gpus --env --unset --no-api-key --emulate --no-emulate --executable --vllm --plain --no-plain --image --engine --mount --engine-arg --load-timeout --on-demand --no-on-demand --idle-stop --new-api-key --runtime --replace --timeout --no-wait --force --yes --dry-run --json --help $_modelctl_vllm_flags" ;;
-    add) argument='%servers %models %files' flags="--name --port --profile --gpus --env --unset --no-api-key --emulate --no-emulate --executable --vllm --plain --no-plain --image --engine --mount --engine-arg --load-timeout --on-demand --no-on-demand --idle-stop --new-api-key --runtime --force --yes --dry-run --json --help $_modelctl_vllm_flags" ;;
+    start) argument='%servers %models %files' flags="--name --port --profile --gpus --env --unset --no-api-key --emulate --no-emulate --executable --vllm --plain --no-plain --image --engine --mount --engine-arg --load-timeout --hang-timeout --on-demand --no-on-demand --idle-stop --new-api-key --runtime --replace --timeout --no-wait --force --yes --dry-run --json --help $_modelctl_vllm_flags" ;;
+    add) argument='%servers %models %files' flags="--name --port --profile --gpus --env --unset --no-api-key --emulate --no-emulate --executable --vllm --plain --no-plain --image --engine --mount --engine-arg --load-timeout --hang-timeout --on-demand --no-on-demand --idle-stop --new-api-key --runtime --force --yes --dry-run --json --help $_modelctl_vllm_flags" ;;
     import) argument='%files' flags="--name --launch --dry-run --json --help" ;;
     stop) argument='%servers' flags="--all --wait --timeout --force --dry-run --json --help" ;;
-    restart) argument='%servers' flags="--all --model --port --profile --gpus --env --unset --no-api-key --emulate --no-emulate --executable --vllm --plain --no-plain --image --engine --mount --engine-arg --load-timeout --on-demand --no-on-demand --idle-stop --new-api-key --wait --timeout --force --yes --dry-run --json --help $_modelctl_vllm_flags" ;;
+    restart) argument='%servers' flags="--all --model --port --profile --gpus --env --unset --no-api-key --emulate --no-emulate --executable --vllm --plain --no-plain --image --engine --mount --engine-arg --load-timeout --hang-timeout --on-demand --no-on-demand --idle-stop --new-api-key --wait --timeout --force --yes --dry-run --json --help $_modelctl_vllm_flags" ;;
     rollback) argument='%servers' flags="--wait --timeout --force --yes --dry-run --json --help" ;;
     status) argument='%servers' flags="--watch -w --json --help" ;;
     logs) argument='%servers' flags="--follow -f --lines -n --previous --help" ;;
@@ -36,15 +36,16 @@ _modelctl_value_of() {
     'start --name' | 'start --port' | 'start --gpus' | \
         'start --env' | 'start --unset' | 'start --vllm' | \
         'start --image' | 'start --engine' | 'start --mount' | \
-        'start --engine-arg' | 'start --load-timeout' | 'start --idle-stop' | \
-        'start --timeout' | 'add --port' | 'add --gpus' | \
-        'add --env' | 'add --unset' | 'add --vllm' | \
-        'add --image' | 'add --engine' | 'add --mount' | \
-        'add --engine-arg' | 'add --load-timeout' | 'add --idle-stop' | \
-        'import --launch' | 'stop --timeout' | 'restart --port' | \
-        'restart --gpus' | 'restart --env' | 'restart --unset' | \
-        'restart --vllm' | 'restart --image' | 'restart --engine' | \
-        'restart --mount' | 'restart --engine-arg' | 'restart --load-timeout' | \
+        'start --engine-arg' | 'start --load-timeout' | 'start --hang-timeout' | \
+        'start --idle-stop' | 'start --timeout' | 'add --port' | \
+        'add --gpus' | 'add --env' | 'add --unset' | \
+        'add --vllm' | 'add --image' | 'add --engine' | \
+        'add --mount' | 'add --engine-arg' | 'add --load-timeout' | \
+        'add --hang-timeout' | 'add --idle-stop' | 'import --launch' | \
+        'stop --timeout' | 'restart --port' | 'restart --gpus' | \
+        'restart --env' | 'restart --unset' | 'restart --vllm' | \
+        'restart --image' | 'restart --engine' | 'restart --mount' | \
+        'restart --engine-arg' | 'restart --load-timeout' | 'restart --hang-timeout' | \
         'restart --idle-stop' | 'restart --timeout' | 'rollback --timeout' | \
         'logs --lines' | 'logs -n' | 'router --port' | \
         'router --host' | 'router --api-key' | 'router --allow-origin' | \

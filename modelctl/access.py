@@ -5,6 +5,7 @@ The router and the plugin both apply them. Headers are looked up by their lower-
 
 import hmac
 import ipaddress
+import json
 import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal
@@ -98,6 +99,18 @@ def error_body(api: Api, status: int, code: str, message: str) -> dict[str, Any]
     if api == "cohere":
         return {"message": message}
     return {"error": error | {"param": None, "code": code}}
+
+
+def error_event(api: Api, route: str, status: int, code: str, message: str) -> bytes:
+    """An error as the last event of a stream, whose status has already been sent."""
+    body, name = error_body(api, status, code, message), ""
+    if route.startswith("/v1/responses"):
+        # The format has these at the top, but the official client raises only for `error`.
+        body |= {"type": "error", "code": code, "message": message, "param": None}
+        body["sequence_number"] = 0
+    if body.get("type") == "error":
+        name = "event: error\n"
+    return f"{name}data: {json.dumps(body)}\n\n".encode()
 
 
 def _can_be_rebound(host: str) -> bool:

@@ -247,9 +247,14 @@ def _report(result: dict[str, Any], text: str, warnings: list[str], *, as_json: 
 
 
 def _run(edits: dict[str, Any], unset: list[Unset] | None) -> None:
-    from modelctl.router import control, proxy
+    from modelctl.router import keeper
 
     supervisor = os.environ.pop(SUPERVISOR_VARIABLE, "foreground")
+    if supervisor == "detached":
+        keeper.keep()  # before the imports that only its child needs
+
+    from modelctl.router import control, proxy
+
     if supervisor == "systemd":
         control.restore_environment()
     if supervisor == "foreground":

@@ -83,6 +83,10 @@ class ServerOptions:
     load_timeout: Annotated[
         str | None, _valued("--load-timeout", "TIME", "How long a load may take. 2h unless given.")
     ] = None
+    hang_timeout: Annotated[
+        str | None,
+        _valued("--hang-timeout", "TIME", "Restart an engine stuck this long: 5m, or never."),
+    ] = None
     on_demand: Annotated[bool | None, _switch("on-demand", "Let the router start and stop it.")] = (
         None
     )

@@ -1,5 +1,6 @@
 """The `status` verb, as text and as JSON."""
 
+import time
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -17,12 +18,13 @@ from modelctl.cli.status_view import (
 )
 from modelctl.errors import BadInput
 from modelctl.servers.definition import store
+from modelctl.servers.live.incidents import Incident
 from modelctl.servers.live.status import Depth, Kernel, Status, observe, observe_all
 from modelctl.wording import duration, size
 
 _KEEPERS = {
     "systemd": "under systemd",
-    "detached": "detached: nothing will restart it",
+    "detached": "detached",
     "foreground": "in the foreground",
 }
 
@@ -74,6 +76,7 @@ def _as_json(status: Status) -> dict[str, Any]:
         "max_model_len": status.context,
         "requests_running": load and load.running,
         "requests_waiting": load and load.waiting,
+        "requests_stuck": status.stuck,
         "kv_cache_usage": load and load.kv_usage,
         "kv_cache_tokens": load and load.kv_tokens,
         "planned_kv_cache_tokens": status.plan and status.plan.kv_cache_tokens,
@@ -87,8 +90,21 @@ def _as_json(status: Status) -> dict[str, Any]:
         "pending_edits": [change._asdict() for change in status.pending],
         "problem": status.problem
         and dict(zip(("code", "cause", "fix"), status.problem, strict=True)),
+        "last_incident": status.incident and _incident_json(status.incident),
         "warnings": status.warnings,
     }
+
+
+def _incident_json(incident: Incident) -> dict[str, Any]:
+    when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(incident.time))
+    keys = ("kind", "code", "cause", "report")
+    return {"time": when} | {key: getattr(incident, key) for key in keys}
+
+
+def _incident_text(incident: Incident) -> str:
+    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(incident.time))
+    ago = duration(max(0.0, time.time() - incident.time))
+    return f"{when} ({ago} ago). {incident.cause.splitlines()[0]}"
 
 
 def _show(statuses: list[Status], router: RouterView) -> None:
@@ -101,6 +117,9 @@ def _show(statuses: list[Status], router: RouterView) -> None:
     else:
         headings = ["NAME", "STATE", "VERSION", "PROFILE", "RUN/WAIT", "KV", "UP", "URL", "MODEL"]
         output.say(table(headings, [_summary(status) for status in statuses]))
+        for status in statuses:
+            if incident := status.incident:
+                output.say(f"{status.name}'s last {incident.kind}: {_incident_text(incident)}")
     if lines := router.lines([status.name for status in statuses]):
         output.say(f"\n{lines}")
     for status in statuses:
@@ -126,7 +145,8 @@ def _details(status: Status) -> Iterator[tuple[str, str]]:
     if status.context:
         yield "Context", f"{status.context:,} tokens"
     if load:
-        yield "Requests", f"{load.running:,} running, {load.waiting:,} waiting"
+        stuck = f", {status.stuck:,} stuck" if status.stuck else ""
+        yield "Requests", f"{load.running:,} running, {load.waiting:,} waiting{stuck}"
         planned = status.plan and status.plan.kv_cache_tokens
         yield "KV cache", cache_use(load) + (f" ({planned:,} planned)" if planned else "")
     for gpu in status.gpus:
@@ -139,6 +159,10 @@ def _details(status: Status) -> Iterator[tuple[str, str]]:
         )
     if status.truncation:
         yield "Responses", status.truncation.description
+    if incident := status.incident:
+        yield f"Last {incident.kind}", _incident_text(incident)
+        if incident.report:
+            yield "Hang report", incident.report
     for change in status.pending:
         yield "Pending edit", str(change)
 

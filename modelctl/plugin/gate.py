@@ -9,6 +9,7 @@ the locks of a process that dies, so the gate cannot stay shut. servers/gate.py 
 import asyncio
 import fcntl
 import hmac
+import json
 import os
 import time
 from contextlib import suppress
@@ -22,6 +23,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from modelctl import access
 from modelctl.plugin import gate_files
+from modelctl.plugin.admitted import AdmittedRequest
 
 ALWAYS_OPEN = frozenset(
     {"/health", "/health_generate", "/load", "/metrics", "/ping", "/v1/models", "/version"}
@@ -29,6 +31,7 @@ ALWAYS_OPEN = frozenset(
 RETRY_AFTER_SECONDS = 10
 LONGEST_HOLD_SECONDS = 30
 LONGEST_UPLOAD_SECONDS = 120
+_HEED_SECONDS = 0.2
 _RESPONSES = "/v1/responses"
 
 
@@ -45,19 +48,28 @@ class Gate:
         self.requests = 0  # this process's requests share its one lock on `in-flight`
         self.background: set[asyncio.Task[Any]] = set()
         self.ping: asyncio.Future[Any] | None = None
+        self.admitted: set[AdmittedRequest] = set()
+        self.heeding: asyncio.Future[None] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = get_route_path(scope).rstrip("/") if "path" in scope else ""
+        if path and self.heeding is None:
+            self.heeding = asyncio.ensure_future(self._heed_watchdog())
         if scope["type"] == "lifespan" or path in ALWAYS_OPEN:
             await self.app(scope, receive, send)
         elif path == gate_files.PING_PATH and scope.get("method") == "GET":
             await (await self._ping(scope))(scope, receive, send)
+        elif path == gate_files.WAITING_PATH and scope.get("method") == "GET":
+            await Response(str(self._waiting()))(scope, receive, send)
         elif path == gate_files.RESET_PREFIXES_PATH and scope.get("method") == "POST":
             await (await self._reset_prefixes(scope))(scope, receive, send)
         elif self._join(scope, path) or self._enter() or await self._enter_if_reopened():
+            request = AdmittedRequest(scope, receive, _flushing(send), path)
+            self.admitted.add(request)
             try:
-                await self.app(scope, receive, _flushing(send))
+                await self.app(scope, request.receive, request.send)
             finally:
+                self.admitted.discard(request)
                 if path.startswith(_RESPONSES):
                     self._count_background(scope)
                 self._leave()
@@ -85,7 +97,26 @@ class Gate:
             task.add_done_callback(self.background.discard)
             task.add_done_callback(lambda _: self._leave())
 
+    def _waiting(self) -> int:
+        return len(self.background) + sum(each.waits_for_engine for each in self.admitted)
+
+    def _verdict(self) -> int:
+        return os.fstat(self.in_flight).st_size
+
+    async def _heed_watchdog(self) -> None:
+        """Fail every request once the engine is declared hung. A stalled reader delays no other."""
+        while not self._verdict():
+            await asyncio.sleep(_HEED_SECONDS)
+        failing = [asyncio.ensure_future(each.fail()) for each in self.admitted]
+        while self._verdict() != gate_files.RERUN:
+            await asyncio.sleep(_HEED_SECONDS)
+        del failing
+        if note := os.environ.get(gate_files.RERUN_VARIABLE):
+            _rerun(**json.loads(Path(note).read_text()))
+
     def _enter(self) -> bool:
+        if self._verdict():
+            return False
         try:
             fcntl.flock(self.admission, fcntl.LOCK_SH | fcntl.LOCK_NB)
             if self.requests == 0:
@@ -106,7 +137,7 @@ class Gate:
         """Hold a request while modelctl is only looking, so that a refusal turns nobody away."""
         deadline = time.monotonic() + LONGEST_HOLD_SECONDS
         while True:
-            draining = os.fstat(self.admission).st_size > 0
+            draining = os.fstat(self.admission).st_size > 0 or self._verdict()
             if self._enter():
                 return True
             if draining or time.monotonic() > deadline:
@@ -118,10 +149,10 @@ class Gate:
         try:
             if self.ping is None or self.ping.done():  # a frozen engine is asked only once
                 self.ping = asyncio.ensure_future(scope["app"].state.engine_client.is_sleeping())
-            await asyncio.shield(self.ping)
+            asleep = await asyncio.shield(self.ping)
         except Exception:
             return Response(status_code=503)
-        return Response(gate_files.PONG)
+        return Response(gate_files.ASLEEP if asleep else gate_files.PONG)
 
     async def _reset_prefixes(self, scope: Scope) -> Response:
         offered = Headers(scope=scope).get(gate_files.TOKEN_HEADER, "")
@@ -129,6 +160,15 @@ class Gate:
             return JSONResponse({"error": "Forbidden"}, status_code=403)
         done = await scope["app"].state.engine_client.reset_prefix_cache(reset_connector=True)
         return JSONResponse({"success": done}, status_code=200 if done else 409)
+
+
+def _rerun(pid: int, argv: list[str], env: dict[str, str], output: list[int]) -> None:
+    """Become `modelctl run` again, if this is the process that its caller waits for."""
+    if pid == os.getpid():
+        for descriptor, original in enumerate(output, 1):
+            os.dup2(original, descriptor)
+        os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+        os.execve(argv[0], argv, env)
 
 
 def _flushing(send: Send) -> Send:

@@ -1,5 +1,7 @@
 """The names that the CLI and the middleware agree on. Running servers keep them across upgrades."""
 
+import signal
+
 FOLDER_VARIABLE = "MODELCTL_GATE"
 
 OTHER_KEYS_VARIABLE = "MODELCTL_OTHER_API_KEYS"
@@ -11,6 +13,15 @@ ADMISSION = "admission"
 """Locked: closed. Locked and not empty: draining, so requests are turned away, not held."""
 
 IN_FLIGHT = "in-flight"
+HUNG, RERUN = 1, 2
+"""Sizes of `IN_FLIGHT`, by which the watchdog says to fail every request, then to start anew."""
+
+RERUN_VARIABLE = "MODELCTL_RERUN"
+"""In the foreground: a file that says how the server's process becomes `modelctl run` again."""
+
+STACKS_SIGNAL = signal.SIGURG
+"""Makes a process write its stacks to the log. One that has no handler ignores it."""
+
 TOKEN = "token"
 
 TURNED_AWAY = "The server is finishing its requests before it restarts or stops. Try again."
@@ -19,4 +30,6 @@ TURNED_AWAY = "The server is finishing its requests before it restarts or stops.
 TOKEN_HEADER = "X-Modelctl-Token"
 PING_PATH = "/modelctl/ping"
 PONG = "the engine answers"
+WAITING_PATH = "/modelctl/waiting"
+ASLEEP = "the engine sleeps"
 RESET_PREFIXES_PATH = "/modelctl/reset-prefix-cache"

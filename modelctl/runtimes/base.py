@@ -84,6 +84,9 @@ class Runtime(ABC):
 
     has_emulator = False
 
+    counts_every_step = False
+    """Whether its gauges move with every step, so that standing still means no progress."""
+
     runs_plugin = False
     """Whether modelctl's plugin can run inside it: the gate, the recorder and the kernel."""
 

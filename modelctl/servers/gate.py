@@ -31,6 +31,12 @@ def exists(folder: Path, pids: Collection[int] = ()) -> bool:
     return all(_file(folder, name, pids).exists() for name in _LOCKS)
 
 
+def declare_hung(folder: Path, *, rerun: bool = False) -> None:
+    """Have the gate fail its requests and admit no more. A file's size needs no room on disk."""
+    with suppress(OSError):
+        os.truncate(folder / gate_files.IN_FLIGHT, gate_files.RERUN if rerun else gate_files.HUNG)
+
+
 def owner_header(folder: Path, pids: Collection[int] = ()) -> dict[str, str] | None:
     token = _file(folder, gate_files.TOKEN, pids)
     return {gate_files.TOKEN_HEADER: token.read_text()} if token.exists() else None
@@ -63,7 +69,7 @@ def closed(folder: Path, pids: Collection[int] = ()) -> Iterator[ClosedGate]:
     # Opening for writing also empties a mark that a killed command left in `admission`.
     with (
         _file(folder, gate_files.ADMISSION, pids).open("wb") as admission,
-        _file(folder, gate_files.IN_FLIGHT, pids).open("wb") as in_flight,
+        _file(folder, gate_files.IN_FLIGHT, pids).open("ab") as in_flight,
     ):
         deadline = time.monotonic() + _CLOSING_SECONDS
         while not try_lock(admission.fileno()):

@@ -11,9 +11,12 @@ from typing import BinaryIO, Literal, NamedTuple
 from modelctl import paths
 from modelctl.supervisors import proc, processes
 from modelctl.supervisors.processes import ProcessGroup
+from modelctl.supervisors.restarts import RestartMark
 
 SUPERVISOR_VARIABLE = "MODELCTL_SUPERVISOR"
 """Tells a service's command which supervisor has called it."""
+
+GAVE_UP = "It ended so often that it reached its start limit, and is restarted no more."
 
 
 class Service(ABC):
@@ -29,6 +32,10 @@ class Service(ABC):
 
     socket: str | None = None
     """An address that systemd listens at for it, so that connections wait while it restarts."""
+
+    @property
+    def restart_mark(self) -> RestartMark:
+        return RestartMark(self.log_file.parent)
 
     @abstractmethod
     def group(self) -> ProcessGroup | None:
@@ -112,13 +119,16 @@ class Supervisor(ABC):
 
 
 class Detached(Supervisor):
-    """A process with nothing above it, as in containers, batch jobs and most rented GPUs."""
+    """A process with no systemd above it, as in containers, batch jobs and most rented GPUs.
+
+    After a crash a server is started again by its watchdog, and the router by its keeper.
+    """
 
     name = "detached"
 
     def caveats(self) -> list[str]:
         return [
-            "There is no systemd user manager here, so nothing will restart it after a crash. "
+            "There is no systemd user manager here, so it comes back after a crash but not a boot. "
             "Logging out ends it too, where logind has KillUserProcesses=yes."
         ]
 
@@ -129,16 +139,20 @@ class Detached(Supervisor):
             service.remember(detach(["modelctl", *service.command], env=env, output=log))
 
     def ask_to_stop(self, service: Service) -> None:
+        service.restart_mark.clear()
         if group := service.group():
             group.leader.send(signal.SIGTERM)
 
     def stop(self, service: Service, timeout: float) -> None:
+        service.restart_mark.clear()
         service.end(timeout)
 
     def state_of(self, service: Service) -> SupervisorState:
         group = service.group()
         if group and group.alive():
             return SupervisorState("spawning", pid=group.leader.pid)
+        if service.restart_mark.is_set() and service.restart_mark.is_attended():
+            return SupervisorState("restarting")
         # A stop forgets the process, so one that is remembered from this boot died by itself.
         died = group is not None and group.leader.boot_id == proc.boot_id()
         return SupervisorState("failed" if died else "stopped")

@@ -46,6 +46,28 @@ class Process(NamedTuple):
         return not self.alive
 
 
+class Usage(NamedTuple):
+    cpu_seconds: float = 0.0
+    page_faults: int = 0
+    """Of its main thread alone."""
+
+    stopped: bool = False
+
+
+def usage(pid: int) -> Usage | None:
+    whole, main = _stat(pid), _stat(pid, f"task/{pid}/stat")
+    if not (whole and main):
+        return None
+    seconds = (int(whole[11]) + int(whole[12])) / os.sysconf("SC_CLK_TCK")
+    return Usage(seconds, int(main[7]) + int(main[9]), whole[0] == b"T")
+
+
+def catches(pid: int, number: signal.Signals) -> bool:
+    """Whether it has a handler for a signal."""
+    mask = read(pid, "status").partition(b"SigCgt:")[2].split()
+    return bool(mask and int(mask[0], 16) >> (number - 1) & 1)
+
+
 @cache
 def boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
@@ -96,5 +118,5 @@ def open_file(pids: Iterable[int], part: str) -> Path | None:
     return None
 
 
-def _stat(pid: int) -> list[bytes]:
-    return read(pid, "stat").rpartition(b")")[2].split()
+def _stat(pid: int, file: str = "stat") -> list[bytes]:
+    return read(pid, file).rpartition(b")")[2].split()

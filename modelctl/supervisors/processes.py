@@ -52,19 +52,19 @@ class ProcessGroup(NamedTuple):
 
     def pids(self) -> set[int]:
         """List the living members, as the host numbers them. Workers can outlive the leader."""
-        return {member.pid for member in self._members()}
+        return {member.pid for member in self.members()}
 
     def stop(self, timeout: float) -> None:
         """Ask the leader to stop, and kill whatever is left after `timeout` seconds."""
-        members = self._members()  # the unmarked can be traced only while their parents live
+        members = self.members()  # the unmarked can be traced only while their parents live
         self.leader.send(signal.SIGTERM)
         self.leader.wait(timeout)
-        members |= self._members()
+        members |= self.members()
         for member in members:
             member.send(signal.SIGKILL)
         all(member.wait(_KILL_SECONDS) for member in members)
 
-    def _members(self) -> set[Process]:
+    def members(self) -> set[Process]:
         everyone = filter(None, map(Process.of, proc.all_pids()))
         young = sorted(
             (process for process in everyone if process.start_ticks >= self.leader.start_ticks),
@@ -127,6 +127,11 @@ def end(server: str, timeout: float) -> None:
     if not (group and group.pids()):
         with suppress(OSError):
             _file(server).unlink()
+
+
+def stopping_mark(server: str) -> Path:
+    """Locate the file that is there from the beginning of a stop to its end."""
+    return paths.state_dir(server) / "stopping"
 
 
 def _marked_groups() -> list[tuple[Path, ProcessGroup]]:

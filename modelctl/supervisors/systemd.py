@@ -103,6 +103,8 @@ class Systemd(Supervisor):
             return SupervisorState("restarting", detail)
         if unit["Job"][0]:
             return SupervisorState("spawning")
+        if unit["ActiveState"] == "deactivating":  # and nobody asked it to
+            return SupervisorState("restarting", detail)
         pid = unit["MainPID"]
         return SupervisorState("spawning", pid=pid) if pid else SupervisorState("stopped")
 

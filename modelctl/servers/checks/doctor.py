@@ -27,6 +27,7 @@ from modelctl.servers.launch.container.options import toolkit_problem
 from modelctl.servers.launch.container.target import ImageTarget
 from modelctl.servers.launch.runtime_check import too_old
 from modelctl.servers.live.instance import Instance
+from modelctl.servers.live.status import observe_all
 from modelctl.servers.locks import Progress
 from modelctl.supervisors.engine import find_engine
 from modelctl.supervisors.systemd import Systemd, linger_command, lingering
@@ -75,6 +76,7 @@ def examine(executable: str | None, progress: Progress) -> Iterator[Finding]:
                 running[name] = instance.launch
         except ModelctlError as error:
             yield Finding.of("launch record", error.problem)
+    yield from _hangs(list(running))
     yield from _user_manager()
     yield from _driver(servers)
     native = [server for server in servers if not server.image]
@@ -92,9 +94,17 @@ def examine(executable: str | None, progress: Progress) -> Iterator[Finding]:
     yield from filter(None, (_open_routes(s, running.get(s.name)) for s in in_force.values()))
 
 
+def _hangs(running: list[str]) -> Iterator[Finding]:
+    for status in observe_all(running):
+        if (problem := status.problem) and problem.code == "hung":
+            yield Finding(
+                "hang", "problem", f"{status.name} hangs. {problem.message}", problem.hint
+            )
+
+
 def _user_manager() -> Iterator[Finding]:
     if not Systemd().reachable():
-        detail = "None answers, so servers run detached and nothing restarts them."
+        detail = "None answers, so servers run detached and do not start at boot."
         yield Finding("user manager", "warning", detail, "On a systemd machine, log in over SSH.")
         return
     yield Finding("user manager", "ok", "systemd answers on the user bus.")

@@ -12,11 +12,12 @@ from modelctl.runtimes.flags import Flags, as_word
 from modelctl.runtimes.secrets import MASK, is_secret, masked_value
 from modelctl.schema import Duration, types_of
 from modelctl.servers.definition.mounts import Mount
-from modelctl.wording import seconds_in
+from modelctl.wording import parse_duration, seconds_in
 
 # Safe as a file name, as a systemd instance without escaping, and as an argument.
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 ENGINES = ("docker", "podman")
+NEVER = "never"
 LIVE_SETTINGS = ("on_demand", "idle_stop", "no_api_key")
 """These are only ever read from the file, so a change to them needs no restart."""
 
@@ -48,6 +49,7 @@ class Server:
     mounts: Annotated[list[str], 'a list, such as ["/data:/data:ro"]'] = field(default_factory=list)
     engine_args: list[str] = field(default_factory=list)
     load_timeout: Duration | None = None
+    hang_timeout: Duration | None = None
     no_api_key: bool = False
     """Its owner's leave to listen beyond loopback without a key."""
 
@@ -72,6 +74,9 @@ class Server:
             seconds_in(self.idle_stop, "idle_stop")
         if self.load_timeout is not None:
             seconds_in(self.load_timeout, "load_timeout")
+        if self.hang_timeout not in (None, NEVER) and not parse_duration(self.hang_timeout or ""):
+            hint = f"Give a time with its unit, such as 90s or 10m, or {NEVER}."
+            raise BadInput(f"hang_timeout cannot be {self.hang_timeout!r}.", hint)
         for mount in self.mounts:
             Mount.parse(mount)
         for key, value in settings(self).items():
@@ -88,6 +93,11 @@ class Server:
         return (
             seconds_in(self.idle_stop, "idle_stop") if self.on_demand and self.idle_stop else None
         )
+
+    @property
+    def hang_seconds(self) -> float | None:
+        """How long its engine may have work and make no progress. None is for ever."""
+        return parse_duration(self.hang_timeout or "5m")
 
     @property
     def resolved_mounts(self) -> list[Mount]:

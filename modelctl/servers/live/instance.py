@@ -10,7 +10,7 @@ from typing import Literal
 
 from modelctl.client import Client, ProbeError, in_background
 from modelctl.errors import Busy
-from modelctl.plugin.gate_files import PING_PATH, PONG
+from modelctl.plugin.gate_files import ASLEEP, PING_PATH, PONG, WAITING_PATH
 from modelctl.runtimes.logs import phase_reached
 from modelctl.runtimes.metrics import Load, Metrics
 from modelctl.servers.definition.launch import Launch, record_path
@@ -127,6 +127,15 @@ class Instance:
             return self.require_load(timeout)
         return None
 
+    def waiting_at_gate(self) -> int | None:
+        """Count the requests that wait for the engine, and not for their own client.
+
+        The gauges miss those that reached an engine after it froze. None means no gate can say.
+        """
+        with suppress(ProbeError, ValueError):
+            return int(self.launch.client.get(WAITING_PATH)) if self.launch.gate else None
+        return None
+
     def is_hung(self, timeout: float) -> bool:
         """Whether its engine neither answers nor makes progress within `timeout` seconds."""
         return self.engine_state(timeout) == "hung"
@@ -137,7 +146,7 @@ class Instance:
         A busy engine may answer late, so its gauges are watched meanwhile.
         """
         deadline = time.monotonic() + timeout
-        answer = in_background(lambda: self._ping(timeout))
+        answer = in_background(lambda: self.ping(timeout))
         progress: set[tuple[float | None, ...]] = set()
         while len(progress) < 2:
             with suppress(Empty):
@@ -161,13 +170,15 @@ class Instance:
             timeout = timeout if runtime.wait(timeout) else 0
         supervisor_named(self.launch.supervisor).stop(ServerService(self.name), timeout)
 
-    def _ping(self, timeout: float) -> EngineState | None:
+    def ping(self, timeout: float) -> EngineState | None:
         """Put a question to the engine. None means that it gave no answer."""
-        launch, asleep = self.launch, False
+        launch = self.launch
         client = launch.client.within(timeout)
         try:
             # The gate's way first, since the runtime's can cost an idle engine a forward pass.
-            if not (launch.gate and client.send("GET", PING_PATH).text == PONG):
+            answer = client.send("GET", PING_PATH).text if launch.gate else None
+            asleep = answer == ASLEEP
+            if answer not in (PONG, ASLEEP):
                 reply = client.send("GET", launch.runtime.engine_ping_path)
                 asleep = reply.status == 503 and "sleeping" in reply.text
                 if reply.status == 503 and not asleep:

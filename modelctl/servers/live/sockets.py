@@ -39,6 +39,17 @@ def connected_to(pids: Collection[int], port: int) -> bool:
     )
 
 
+def clients(endpoint: Endpoint) -> set[object]:
+    """Identify the open TCP connections to an endpoint, apart from this process's own."""
+    own = {found.laddr for found in psutil.Process().net_connections("tcp")}
+    return {
+        found.raddr
+        for found in psutil.net_connections("tcp")
+        if found.status == psutil.CONN_ESTABLISHED and found.laddr[1:] == (endpoint.port,)
+        if found.raddr not in own
+    }
+
+
 def is_free(endpoint: Endpoint) -> bool:
     if endpoint.socket_path:
         return not listeners(endpoint)

@@ -1,8 +1,10 @@
 """What a server is doing now. Looking changes nothing."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from queue import Empty
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from modelctl import paths
@@ -13,10 +15,13 @@ from modelctl.runtimes.metrics import Load, Metrics
 from modelctl.servers.definition import store
 from modelctl.servers.definition.launch import BadRecord, Launch, PlanSummary, record_path
 from modelctl.servers.definition.server import Change, Server, pending_changes
-from modelctl.servers.live import failure, gpus, record
+from modelctl.servers.live import failure, gpus, incidents, record
 from modelctl.servers.live.gpus import GpuUse
-from modelctl.servers.live.instance import Instance, Unrecorded
-from modelctl.supervisors import ServerService, supervisor_named
+from modelctl.servers.live.incidents import Incident
+from modelctl.servers.live.instance import EngineState, Instance, Unrecorded
+from modelctl.supervisors import ServerService, processes, supervisor_named
+from modelctl.supervisors.base import GAVE_UP
+from modelctl.wording import counted, duration
 
 if TYPE_CHECKING:
     from modelctl.servers.live.truncation import Truncation
@@ -60,6 +65,10 @@ class Status:
     phase: str | None = None
     context: int | None = None
     load: Load | None = None
+    stuck: int | None = None
+    """How many requests wait for an engine that hangs."""
+
+    incident: Incident | None = None
     metrics: Metrics | None = None
     gpus: list[GpuUse] = field(default_factory=list)
     truncation: "Truncation | None" = None
@@ -169,8 +178,22 @@ def _without_process(launch: Launch) -> Status:
     elif absence.state == "failed" or failure.is_marked(launch.name):
         status.state = "failed"
     if status.state == "failed" or absence.state == "restarting":
-        status.problem = failure.diagnose(launch, absence.detail)
+        status.problem = _ending(launch, absence.detail)
     return status
+
+
+def _ending(launch: Launch, detail: str | None) -> Problem:
+    """Say why its last invocation ended. `detail` is what the supervisor knows."""
+    name, last = launch.name, incidents.last(launch.name)
+    if last is None or last.process != processes.remembered(name):
+        return failure.diagnose(launch, detail)
+    detail = GAVE_UP if last.final else detail
+    if last.kind == "crash":
+        return failure.diagnose(launch, detail)
+    fix = (
+        f"Read {last.report or f'`modelctl logs {name}`'}. If it stays down: modelctl start {name}"
+    )
+    return Problem(last.code, " ".join(filter(None, [last.cause, detail])), fix)
 
 
 def _check_port(status: Status, instance: Instance, timeout: float, *, proven: bool) -> None:
@@ -212,9 +235,16 @@ def _check_engine(status: Status, instance: Instance, timeout: float) -> None:
     except ProbeError as error:
         status.warnings.append(f"The load is unknown: {error.message}.")
     restart = f"modelctl restart {launch.name} --force"
-    match engine_state(None):
+    stalled, status.stuck = incidents.stalled_seconds(launch.name), status.load and 0
+    match "hung" if stalled else _unless_computing(instance, engine_state, timeout):
         case "hung":
+            counted_there = status.load.running + status.load.waiting if status.load else 0
+            status.stuck = max(counted_there, instance.waiting_at_gate() or 0)
             cause = f"Its engine neither answered nor made progress within {timeout:g} s."
+            if stalled:
+                cause = f"Its engine has had work and made no progress for {duration(stalled)}."
+            if status.stuck:
+                cause += f" It holds {counted(status.stuck, 'stuck request')}."
             fix = f"It may only be slow. If it stays so: {restart}"
             status.state, status.problem = "unhealthy", Problem("hung", cause, fix)
         case "asleep":
@@ -223,9 +253,27 @@ def _check_engine(status: Status, instance: Instance, timeout: float) -> None:
             status.state, status.problem = "unhealthy", Problem("asleep", cause, fix)
 
 
+def _unless_computing(
+    instance: Instance, answer: Callable[[float | None], EngineState], timeout: float
+) -> EngineState:
+    """Await an engine's state. One that is silent may be in a long step, which its vitals show."""
+    try:
+        return answer(timeout / 2)
+    except Empty:
+        from modelctl.servers.live.vitals import Vitals, gpus_are_working
+
+    before = Vitals.of(instance)
+    if (state := answer(None)) != "hung":
+        return state
+    activity = Vitals.of(instance).since(before, serving_for=timeout)
+    on_gpus = not activity.stopped and gpus_are_working(instance.launch.gpus, instance.pids())
+    return "working" if activity.advancing or on_gpus else "hung"
+
+
 def _add_details(status: Status) -> None:
     """Add what a reader wants besides the state."""
     name = status.name
+    status.incident = incidents.last(name)
     if instance := status.instance:
         status.phase = instance.phase() if status.state == "starting" else None
         status.gpus = gpus.use_by(instance)

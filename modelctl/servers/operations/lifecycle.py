@@ -3,9 +3,7 @@
 import time
 from contextlib import nullcontext, suppress
 from dataclasses import replace
-from pathlib import Path
 
-from modelctl import paths
 from modelctl.client import PROBE_SECONDS, ProbeError, Refused
 from modelctl.errors import ModelctlError, NotReady
 from modelctl.servers.definition.launch import Launch
@@ -29,6 +27,8 @@ from modelctl.supervisors.engine import Engine, EngineError
 from modelctl.wording import duration
 
 _POLL_SECONDS = 0.05
+_WATCHDOG_SECONDS = 3.0
+"""How long a stop waits for the server's watchdog to notice, and leave."""
 
 
 class StartFailed(ModelctlError):
@@ -83,6 +83,7 @@ def await_ready(launch: Launch, instance: Instance | None, progress: Progress) -
             problem = status.probe_error
             if status.state == "ready":
                 served.remember(launch)
+                ServerService(launch.name).restart_mark.set()
                 ready = Outcome(launch, True, ready=True, pid=instance.pid, phases=phases)
                 return replace(ready, warnings=memory.finish())
             if isinstance(problem, Refused):
@@ -122,9 +123,10 @@ def halt(name: str, progress: Progress) -> None:
     launch, group = record.read_if_sound(name), processes.group_of(name)
     if launch or group:
         progress(f"Stopping {name}")
-    pids = pids_of(name)
+    pids, restart_mark = pids_of(name), ServerService(name).restart_mark
+    restart_mark.clear()
     with suppress(OSError):
-        _stopping_mark(name).touch()
+        processes.stopping_mark(name).touch()
     if launch and group:
         instance = Instance(launch, group)
         instance.stop(instance.stop_timeout)
@@ -132,7 +134,7 @@ def halt(name: str, progress: Progress) -> None:
         supervisor = supervisor_named(launch.supervisor) if launch else supervisor_running(name)
         supervisor.stop(ServerService(name), STOP_SECONDS)
     with suppress(OSError):
-        _stopping_mark(name).unlink()
+        processes.stopping_mark(name).unlink()
     if survivors := pids_of(name):
         message = f"Pid {min(survivors)} of {name} survived SIGKILL, so it is stuck in the kernel."
         raise ModelctlError(message, "See `dmesg` for a GPU or file system fault.", code="stuck")
@@ -141,18 +143,22 @@ def halt(name: str, progress: Progress) -> None:
             containers.remove(
                 Engine(launch.argv[0], launch.env), containers.container_in(launch.argv)
             )
+    deadline = time.monotonic() + _WATCHDOG_SECONDS
+    while restart_mark.is_attended() and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS / 5)
+    restart_mark.clear()  # its watchdog may have seen it serve in the meantime
     failure.clear(name)
     gpus.wait_until_released(launch.gpus if launch else [], pids, progress)
 
 
 def await_interrupted_stop(name: str, progress: Progress) -> None:
     """Wait out a stop whose command was killed: the process still answers, but not for long."""
-    if not _stopping_mark(name).exists():
+    if not processes.stopping_mark(name).exists():
         return
     if instance := Instance.of(name):
         progress(f"Waiting for {name} to finish stopping")
         instance.group.leader.wait(instance.stop_timeout)
-    _stopping_mark(name).unlink(missing_ok=True)
+    processes.stopping_mark(name).unlink(missing_ok=True)
 
 
 def _overdue(name: str, limit: float, phase: str, problem: ProbeError | None) -> ModelctlError:
@@ -166,10 +172,6 @@ def _overdue(name: str, limit: float, phase: str, problem: ProbeError | None) ->
 def _was_stopped(instance: Instance) -> bool:
     # In this order: a stop forgets the process first, and removes its mark afterwards.
     return (
-        _stopping_mark(instance.name).exists()
+        processes.stopping_mark(instance.name).exists()
         or processes.group_of(instance.name) != instance.group
     )
-
-
-def _stopping_mark(name: str) -> Path:
-    return paths.state_dir(name) / "stopping"

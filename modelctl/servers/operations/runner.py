@@ -5,24 +5,28 @@ import os
 import signal
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
 from modelctl import paths
 from modelctl.errors import BadInput, ModelctlError
-from modelctl.files import write_atomically
+from modelctl.files import open_deleted, write_atomically
+from modelctl.plugin.gate_files import RERUN_VARIABLE
 from modelctl.runtimes.base import SECRET_FLAGS_FILE
 from modelctl.servers import gate
 from modelctl.servers.definition import keys
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.launch import environment
-from modelctl.servers.live import failure, log_filter, logfile, neighbours, record
+from modelctl.servers.live import failure, incidents, log_filter, logfile, neighbours, record
 from modelctl.servers.live.instance import Instance
+from modelctl.servers.operations import watchdog
 from modelctl.supervisors import processes, supervisor_named
-from modelctl.supervisors.base import SUPERVISOR_VARIABLE, Foreground
+from modelctl.supervisors.base import SUPERVISOR_VARIABLE, Detached, Foreground
 from modelctl.supervisors.proc import Process
 from modelctl.supervisors.processes import ProcessGroup
+from modelctl.supervisors.restarts import SERVER_LIMIT, Starts
 
 
 def repeat(name: str, supervisor: str) -> NoReturn:
@@ -42,7 +46,7 @@ def repeat(name: str, supervisor: str) -> NoReturn:
             claim(launch)
     else:
         claim(launch)
-    exec_runtime(launch, echo=supervisor == "systemd")
+    exec_runtime(launch, echo=supervisor != Detached.name)
 
 
 def require_stopped(name: str) -> None:
@@ -55,7 +59,9 @@ def require_stopped(name: str) -> None:
 
 def claim(launch: Launch) -> None:
     """Make this process known as the server's."""
-    processes.remember(launch.name, os.getpid())
+    with suppress(OSError):  # on a full disk it is found by its marks
+        processes.remember(launch.name, os.getpid())
+    incidents.note_stall(launch.name, None)
     failure.clear(launch.name)
 
 
@@ -63,13 +69,19 @@ def exec_runtime(launch: Launch, *, echo: bool) -> NoReturn:
     """Become the runtime. With `echo`, its log also goes to the journal or the terminal."""
     if echo:
         logfile.rotate(launch.name)
+    process, starts = Process.of(os.getpid()), Starts(SERVER_LIMIT)
+    assert process
+    watchdog.begin(launch, process, starts)
+    way_back = _way_back(launch, starts)
     of_drop_ins = environment.inherited(_environ(launch))
     secrets = logfile.secrets_of(replace(launch, env=launch.env | of_drop_ins))
     _filter_output(secrets, logfile.path_of(launch.name), echo=echo)
     state_dir = paths.state_dir(launch.name)
-    (state_dir / SECRET_FLAGS_FILE).unlink(missing_ok=True)  # an earlier launch's
+    if str(state_dir / SECRET_FLAGS_FILE) not in launch.secret_files:
+        (state_dir / SECRET_FLAGS_FILE).unlink(missing_ok=True)  # an earlier launch's
     for path, text in launch.secret_files.items():
-        write_atomically(Path(path), text)
+        if not (Path(path).exists() and Path(path).read_text() == text):  # the disk may be full
+            write_atomically(Path(path), text)
     if launch.gate:
         gate.create(Path(launch.gate))
     if launch.endpoint and launch.endpoint.socket_path:
@@ -77,12 +89,30 @@ def exec_runtime(launch: Launch, *, echo: bool) -> NoReturn:
 
         remove_stale_socket_file(launch.endpoint)
     record.hold_copy(launch)
-    env = _environ(launch) | {processes.STATE_VARIABLE: str(state_dir)}
-    if process := Process.of(os.getpid()):
-        env |= ProcessGroup(process).mark(supervised=launch.supervisor != Foreground.name)
+    env = _environ(launch) | {processes.STATE_VARIABLE: str(state_dir)} | way_back
+    env |= ProcessGroup(process).mark(supervised=launch.supervisor != Foreground.name)
     argv = _client_command(launch, env) if launch.server.image else launch.argv
     os.chdir(launch.directory)
     os.execve(argv[0], argv, env)
+
+
+def _way_back(launch: Launch, starts: Starts) -> dict[str, str]:
+    """Leave the gate of a foreground server what it needs to become `modelctl run` again."""
+    if launch.supervisor != Foreground.name or launch.server.image or not launch.gate:
+        return {}
+    with suppress(OSError):
+        output = [os.dup(1), os.dup(2)]
+        rerun = {
+            "pid": os.getpid(),
+            "argv": [sys.executable, "-P", "-m", "modelctl", "run", launch.name],
+            "env": os.environ | starts.as_environment() | {SUPERVISOR_VARIABLE: Foreground.name},
+            "output": output,
+        }
+        note = open_deleted(json.dumps(rerun), "modelctl-rerun-")
+        for descriptor in (*output, note):
+            os.set_inheritable(descriptor, True)
+        return {RERUN_VARIABLE: f"/proc/{os.getpid()}/fd/{note}"}
+    return {}
 
 
 def _client_command(launch: Launch, env: Mapping[str, str]) -> list[str]:

@@ -23,7 +23,7 @@ def served(module_home, supervisor):
 
 def test_start_says_what_could_stop_it(served, supervisor):
     assert served.started["supervisor"] == served.status()["supervisor"] == supervisor
-    for caveat in ("nothing will restart it", "KillUserProcesses"):
+    for caveat in ("but not a boot", "KillUserProcesses"):
         assert (caveat in str(served.started["warnings"])) == (supervisor == "detached")
 
 
@@ -72,14 +72,14 @@ def test_a_frozen_server_is_unhealthy_and_its_load_unknown(served, pool):
         assert stop.result()["error"]["code"] == "load-unknown"
 
 
-def test_a_killed_server_comes_back(served, supervisor):
+def test_a_killed_server_comes_back_and_status_remembers(served, supervisor):
     family = served.family()
     family[0].kill()
     wait_until(lambda: not any(map(is_alive, family)), what="the workers to end")
-    if supervisor == "detached":
-        assert served.status()["state"] == "failed"
-        served.do("start")
-    assert served.until(state="ready")["pid"] != family[0].pid
+    back = served.until(state="ready")
+    assert back["pid"] != family[0].pid
+    assert (back["last_incident"]["kind"], back["supervisor"]) == ("crash", supervisor)
+    assert "Last crash" in served.home.run("status", served.name).stdout
 
 
 def test_stop_and_remove_leave_nothing(served):

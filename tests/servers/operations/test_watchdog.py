@@ -1,0 +1,71 @@
+"""A stand-in whose engine is frozen, under each supervisor and in the foreground."""
+
+import signal
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.support.processes import is_alive, wait_until
+
+pytestmark = pytest.mark.slow
+
+SECRET = "hush-hush-token"
+
+
+def complete(server, **body):
+    url = f"http://127.0.0.1:{server.port}/v1/completions"
+    return httpx.post(url, json={"max_tokens": 1} | body, timeout=30)
+
+
+def freeze(server):
+    engine = server.engine()
+    engine.send_signal(signal.SIGSTOP)
+    server.mood("stalled")
+    return engine
+
+
+def test_a_hang_is_reported_answered_and_healed(supervised, pool):
+    server = supervised
+    pid = server.start("--hang-timeout", "2s", env={"HF_TOKEN": SECRET})["pid"]
+    with (server.state / "server.log").open("a") as log:
+        log.write(f"last words, with {SECRET}\n")
+    engine = freeze(server)
+    reply = pool.submit(complete, server).result()
+    assert (reply.status_code, reply.json()["error"]["code"]) == (503, "hung")
+    wait_until(lambda: not is_alive(engine), what="the engine to be ended")
+    server.mood("stalled").unlink()
+    waiting = server.until(phase="restarting")
+    assert waiting["problem"]["code"] == "hung"
+    back = server.until(state="ready")
+    assert back["pid"] != pid and complete(server).status_code == 200
+    assert back["last_incident"]["kind"] == "hang"
+    report = Path(back["last_incident"]["report"]).read_text()
+    assert "last words" in report and "stuck: 1" in report and SECRET not in report
+
+
+def test_a_foreground_server_starts_anew_in_its_own_process(server):
+    server.home.run("add", *server.words("--hang-timeout", "1s"))
+    run = server.home.spawn("run", server.name)
+    server.until(state="ready")
+    engine = freeze(server)
+    assert complete(server).status_code == 503
+    wait_until(lambda: not is_alive(engine), what="the engine to be ended")
+    server.mood("stalled").unlink()
+    back = server.until(state="ready")
+    assert (back["pid"], back["last_incident"]["kind"]) == (run.pid, "hang")
+    run.terminate()
+    assert run.communicate(timeout=30)[0].count("Uvicorn running") == 2
+
+
+def test_with_never_a_hang_is_only_named_and_a_stop_after_a_crash_holds(server, pool):
+    server.start("--hang-timeout", "never")
+    engine = freeze(server)
+    pool.submit(complete, server)
+    status = server.until(state="unhealthy", requests_stuck=1)
+    assert (status["problem"]["code"], status["last_incident"]) == ("hung", None)
+    engine.kill()
+    server.until(phase="restarting")
+    server.do("stop")
+    wait_until(lambda: not server.home.processes(), what="the watchdog to leave", timeout=3)
+    assert server.status()["state"] == "stopped"

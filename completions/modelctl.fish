@@ -62,7 +62,7 @@ complete -c modelctl -n '__modelctl_verb_is start' -l new-api-key -d 'Make an AP
 complete -c modelctl -n '__modelctl_verb_is start' -l runtime -x -a 'vllm sglang' -d 'vllm, the default, or sglang.'
 complete -c modelctl -n '__modelctl_verb_is start' -l replace -x -a '(__modelctl_saved servers)' -d 'Drain this server and take its place, or bring it back.'
 complete -c modelctl -n '__modelctl_verb_is start' -l timeout -x -d 'Give up draining after this long. 600 unless given.'
-complete -c modelctl -n '__modelctl_verb_is start' -l no-wait -d 'Return at once, without waiting for the load.'
+complete -c modelctl -n '__modelctl_verb_is start' -l no-wait -d 'Return without waiting for the load.'
 complete -c modelctl -n '__modelctl_verb_is start' -l force -d 'Start even if the plan says that it does not fit.'
 complete -c modelctl -n '__modelctl_verb_is start' -l yes -d 'Install vLLM if it is missing, without asking.'
 complete -c modelctl -n '__modelctl_verb_is start' -l dry-run -d 'Print the exact command, and change nothing.'
@@ -197,6 +197,19 @@ complete -c modelctl -n '__modelctl_verb_is router' -l follow -s f -d 'With logs
 complete -c modelctl -n '__modelctl_verb_is router' -l lines -s n -x -d 'With logs: only the last N lines.'
 complete -c modelctl -n '__modelctl_verb_is router' -l json -d 'Print one JSON object instead of text.'
 
+complete -c modelctl -n '__modelctl_verb_is ""' -a pull -d 'Download the files that a model or a server will load.'
+complete -c modelctl -n '__modelctl_verb_is pull' -n __modelctl_lacks_argument -F -a '(__modelctl_saved servers) (__modelctl_models)'
+complete -c modelctl -n '__modelctl_verb_is pull' -l force -d 'Download even if the plan says that it does not fit.'
+complete -c modelctl -n '__modelctl_verb_is pull' -l dry-run -d 'List the files, and download nothing.'
+complete -c modelctl -n '__modelctl_verb_is pull' -l json -d 'Print one JSON object instead of text.'
+
+complete -c modelctl -n '__modelctl_verb_is ""' -a models -d 'List the models on the disk, or delete one.'
+complete -c modelctl -n '__modelctl_verb_is models' -l gpu -x -a 'rtx3060 rtx3090 rtx4080 rtx4090 rtx5080 rtx5090 a5000 a6000 rtx6000-ada rtx-pro-6000 t4 a10g a40 l4 l40s a100-40gb a100 h100 h100-pcie h20 h100-nvl h200 b200 dgx-spark' -d 'Judge for a card you do not have: rtx4090, h100, ...'
+complete -c modelctl -n '__modelctl_verb_is models' -l gpu-memory -x -d 'That card\'s size, such as 24GiB.'
+complete -c modelctl -n '__modelctl_verb_is models' -l delete -r -F -a '(__modelctl_models)' -d 'Delete a model that no server uses from the cache.'
+complete -c modelctl -n '__modelctl_verb_is models' -l yes -s y -d 'Delete without asking.'
+complete -c modelctl -n '__modelctl_verb_is models' -l json -d 'Print one JSON object instead of text.'
+
 complete -c modelctl -n '__modelctl_verb_is ""' -a plan-memory -d 'Predict whether a model fits, before loading it.'
 complete -c modelctl -n '__modelctl_verb_is plan-memory' -n __modelctl_lacks_argument -F -a '(__modelctl_saved servers) (__modelctl_models)'
 complete -c modelctl -n '__modelctl_verb_is plan-memory' -l gpu -x -a 'rtx3060 rtx3090 rtx4080 rtx4090 rtx5080 rtx5090 a5000 a6000 rtx6000-ada rtx-pro-6000 t4 a10g a40 l4 l40s a100-40gb a100 h100 h100-pcie h20 h100-nvl h200 b200 dgx-spark' -d 'Plan for a card you do not have: rtx4090, h100, ...'
@@ -288,7 +301,7 @@ complete -c modelctl -n '__modelctl_verb_is ""' -a completion -d 'Print or insta
 complete -c modelctl -n '__modelctl_verb_is completion' -n __modelctl_lacks_argument -a 'bash zsh fish'
 complete -c modelctl -n '__modelctl_verb_is completion' -l install -d 'Write the script where the shell looks for it.'
 
-set -l vllm -c modelctl -n '__modelctl_verb_is add plan-memory restart start' -d vLLM
+set -l vllm -c modelctl -n '__modelctl_verb_is add plan-memory pull restart start' -d vLLM
 complete $vllm -l additional-config -x
 complete $vllm -l aggregate-engine-logging
 complete $vllm -l all2all-backend -x -a 'allgather_reducescatter alltoall_batched auto deepep_high_throughput deepep_low_latency deepep_v2 flashinfer_all2allv flashinfer_nvlink_one_sided flashinfer_nvlink_two_sided mooncake_ep moonep mori mori_high_throughput mori_low_latency naive nixl_ep pplx'

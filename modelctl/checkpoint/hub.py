@@ -252,7 +252,7 @@ def quantised_checkpoints(model: str, environ: Mapping[str, str]) -> list[Quanti
     """List a model's quantisations, the most downloaded first. Any failure gives an empty list."""
     if hub_cache.is_offline(environ) or os.path.exists(model):  # noqa: PTH110 (never raises)
         return []
-    query = {"filter": f"base_model:quantized:{model}", "sort": "downloads", "limit": 100}
+    query = {"filter": f"base_model:quantized:{model}", "sort": "downloads", "limit": "100"}
     with suppress(ModelctlError, OSError, AttributeError, LookupError, TypeError):
         hub = repository_of(model, "main", environ)
         with hub.explaining():  # HfApi.list_models has no timeout.

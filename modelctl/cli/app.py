@@ -34,7 +34,9 @@ VERBS = {
         "run": "Run a server in the foreground, for a container or a batch job.",
         "router": "Serve every server at one address, and wake them on demand.",
     },
-    "Memory and caches": {
+    "Models, memory and caches": {
+        "pull": "Download the files that a model or a server will load.",
+        "models": "List the models on the disk, or delete one.",
         "plan-memory": "Predict whether a model fits, before loading it.",
         "cache": "Show what a server holds, and what clears each part.",
         "clear-cache": "Clear a server's caches when no request would be lost.",
@@ -54,7 +56,7 @@ VERBS = {
     },
 }
 SUMMARIES = {verb: summary for panel in VERBS.values() for verb, summary in panel.items()}
-TAKE_RUNTIME_FLAGS = {"start", "add", "restart", "plan-memory"}
+TAKE_RUNTIME_FLAGS = {"start", "add", "restart", "plan-memory", "pull"}
 INTERRUPTED = 130
 
 

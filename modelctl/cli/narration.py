@@ -1,6 +1,9 @@
 """Telling the user about an operation on a server, as text or as one JSON object at the end."""
 
 import shlex
+import sys
+import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -19,15 +22,39 @@ from modelctl.servers.live.status import observe
 from modelctl.servers.locks import Progress
 from modelctl.servers.operations.guard import DRAIN_SECONDS, DrainOptions
 from modelctl.servers.operations.reporter import Outcome
-from modelctl.wording import duration
+from modelctl.wording import duration, size
 
 if TYPE_CHECKING:
+    from modelctl.checkpoint.needs import Transfer
     from modelctl.servers.launch.prepare import Prepared
+
+BAR_WIDTH = 20
+LOG_SECONDS = 30
 
 
 def drain_options(force: bool, wait: bool, timeout: float | None, dry_run: bool) -> DrainOptions:
     waits = wait or timeout is not None
     return DrainOptions(force, waits, DRAIN_SECONDS if timeout is None else timeout, dry_run)
+
+
+class DownloadBar:
+    """Words one download's progress, with the speed of the last few seconds."""
+
+    def __init__(self, model: str) -> None:
+        self.model = model
+        self.logged_at = time.monotonic()
+        self._samples: deque[tuple[float, int]] = deque(maxlen=50)
+
+    def line(self, transfer: "Transfer") -> str:
+        now, (_, done, total) = time.monotonic(), transfer
+        self._samples.append((now, done))
+        since, before = self._samples[0]
+        filled = BAR_WIDTH * done // max(total, 1)
+        line = f"{'━' * filled:·<{BAR_WIDTH}} {size(done)} of {size(total)}"
+        if done <= before or now - since < 0.1:
+            return line
+        speed = (done - before) / (now - since)
+        return f"{line}, {size(speed)}/s, {duration((total - done) / speed)} left"
 
 
 @dataclass
@@ -41,6 +68,7 @@ class Narrator:
     changes: list[Change] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    bar: DownloadBar | None = None
     results: list[dict[str, Any]] | None = None
     """Where its JSON goes instead of being printed, when the server is one of several."""
 
@@ -51,6 +79,18 @@ class Narrator:
 
     def progress(self, step: str) -> None:
         self.show_step(step)
+
+    def downloading(self, transfer: "Transfer") -> None:
+        if self.bar is None or self.bar.model != transfer.model:
+            self.bar = DownloadBar(transfer.model)
+            left = size(transfer.total - transfer.done)
+            verb = "Resuming" if transfer.done else "Downloading"
+            output.note(f"{verb} {transfer.model}, {left} to go. Ctrl-C keeps what has arrived.")
+        line = self.bar.line(transfer)
+        self.progress(line)
+        if not sys.stderr.isatty() and time.monotonic() - self.bar.logged_at > LOG_SECONDS:
+            self.bar.logged_at = time.monotonic()
+            output.note(line)
 
     def warn(self, message: str) -> None:
         self.warnings.append(masked_text(message))

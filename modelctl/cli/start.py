@@ -30,7 +30,7 @@ def command(
     ] = None,
     timeout: options.Timeout = None,
     no_wait: Annotated[
-        bool, typer.Option("--no-wait", help="Return at once, without waiting for the load.")
+        bool, typer.Option("--no-wait", help="Return without waiting for the load.")
     ] = False,
     force: Annotated[
         bool, typer.Option("--force", help="Start even if the plan says that it does not fit.")

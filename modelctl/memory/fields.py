@@ -114,4 +114,4 @@ class FlagFields(Fields):
         super().__init__(values, origin, prefix)
 
     def invalid(self, key: str, problem: str) -> BadInput:
-        return BadInput(f"{self.prefix}{key} {problem}.", "See `vllm serve --help=all`.")
+        return BadInput(f"{self.prefix}{key} {problem}.", "See Engine Arguments in vLLM's manual.")

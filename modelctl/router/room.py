@@ -5,12 +5,15 @@ that was started before an upgrade still calls it, so its name, arguments and ou
 """
 
 import json
+import os
 import sys
 from collections.abc import Sequence
 from functools import cache
 
 from modelctl.errors import ModelctlError
 from modelctl.router.decisions import fewest
+from modelctl.servers.definition import store
+from modelctl.servers.launch.downloads import NotDownloaded, require_downloaded
 from modelctl.servers.launch.prepare import refusal_without, require_launchable
 
 
@@ -20,6 +23,10 @@ def victims_for(name: str, candidates: Sequence[str]) -> Sequence[str]:
     if victims is None and (refusal := _refusal(name, tuple(candidates))):
         raise refusal
     if victims:
+        try:
+            require_downloaded(store.load(name), os.environ, replacing=True)
+        except NotDownloaded as missing:
+            missing.fetch(lambda _: None)
         require_launchable(name, victims)
     return victims or ()
 

@@ -211,22 +211,22 @@ def always_paths(flags: Flags, *names: str) -> Iterator[Input]:
 def maybe_paths(flags: Flags, *names: str) -> Iterator[Input]:
     """Find the paths in flags that also take a Hub id, a module, a name or a template's text."""
     for name in names:
-        for text in _locations(flags.get(name)):
+        for text in locations(flags.get(name)):
             is_file = text.endswith((".py", ".jinja", ".json")) or text.count("/") > 1
             is_text = "{" in text or "\n" in text or "://" in text
             if (text.startswith(("/", "./", "../", "~")) or is_file) and not is_text:
                 yield Input(f"--{name}", text)
 
 
-def _locations(value: Any) -> Iterator[str]:
+def locations(value: Any) -> Iterator[str]:
     """Where a value says to look: itself, each adapter's NAME=PATH, or the path in its JSON."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict):
-        yield from _locations(value.get("path") or value.get("lora_path") or value.get("model"))
+        yield from locations(value.get("path") or value.get("lora_path") or value.get("model"))
     elif isinstance(value, list):
         for adapter in map(str, value):
             described = adapter.partition("=")[2] or adapter
             with suppress(ValueError, RecursionError):
                 described = json.loads(adapter)
-            yield from _locations(described)
+            yield from locations(described)

@@ -44,7 +44,8 @@ def missing_tools(install: Install, env: Mapping[str, str]) -> Iterator[Problem]
         )
     if AMD_DRIVER.exists() or install.package_dir.with_name("flashinfer_jit_cache").is_dir():
         return
-    ahead = ", or run `vllm download-kernels`" if can_download_kernels(install) else ""
+    ahead = f", or run `{install.executable} download-kernels`"
+    ahead = ahead if can_download_kernels(install) else ""
     if not shutil.which("ninja", path=path):
         fix = f"Install it into the environment of {install.python}{ahead}."
         yield Problem("missing-tool", f"There is no ninja on PATH, which {_FLASHINFER}.", fix)

@@ -49,7 +49,7 @@ def test_a_validation_error_keeps_its_reason():
         ),
         ("FileNotFoundError: No such file or directory: 'ninja'", "missing-ninja", "ninja"),
         ("RuntimeError: Could not find nvcc and default cuda_home", "missing-nvcc", "CUDA_HOME"),
-        ("huggingface_hub.errors.GatedRepoError: 401", "gated-model", "hf auth login"),
+        ("huggingface_hub.errors.GatedRepoError: 401", "gated-model", "HF_TOKEN"),
         ("vllm: error: unrecognized arguments: --odd 1", "unknown-flag", "--unset=--odd"),
         ("KeyError: 'invalid tool call parser: x", "unknown-parser", "--tool-call-parser"),
     ],

@@ -110,7 +110,7 @@ COMMON_FAILURES = (
         "gated-model",
         r"GatedRepoError|access (a )?gated repo",
         "The model is gated, and this token has no access to it.",
-        f"Accept its licence on its Hub page, run `hf auth login`, {_AGAIN}",
+        f"Accept its licence on its Hub page, set HF_TOKEN to your token, {_AGAIN}",
     ),
     KnownFailure(
         "remote-code",

@@ -63,13 +63,13 @@ FAILURES = (
         "missing-ninja",
         r"No such file or directory: '[^']*ninja'|Ninja is required",
         "vLLM compiles kernels at start-up, and cannot find `ninja`.",
-        "Install ninja into vLLM's environment, or run `vllm download-kernels` there.",
+        "Install ninja into vLLM's environment. See: modelctl doctor",
     ),
     KnownFailure(
         "missing-nvcc",
         r"Could not find nvcc|No such file or directory: '[^']*nvcc'|nvcc: (command )?not found",
         "vLLM compiles kernels at start-up, and cannot find `nvcc`.",
-        "Pass --env CUDA_HOME=FOLDER for a CUDA toolkit, or run `vllm download-kernels`.",
+        "Pass --env CUDA_HOME=FOLDER for a CUDA toolkit. See: modelctl doctor",
     ),
     KnownFailure(
         "unknown-flag",

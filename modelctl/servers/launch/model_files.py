@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass
@@ -120,7 +121,7 @@ def _require_certificate(flags: Flags) -> None:
 def _check_cached(
     model: str, load_format: str, flags: Flags, environ: Mapping[str, str], *, replacing: bool
 ) -> list[str]:
-    """Check the weights in the Hub's cache. The runtime downloads the rest, but trusts these."""
+    """Check the weights in the Hub's cache. The rest will be downloaded, but these are trusted."""
     if folder := flags.get("download-dir"):
         environ = {**environ, "HF_HUB_CACHE": folder}
     snapshot = snapshot_folder(model, flags.get("revision") or "main", environ)
@@ -128,14 +129,16 @@ def _check_cached(
     if files is None:
         return []
     present = [path for path in files if path.exists()]
-    download = f"hf download {model}"
-    _require_whole(files if is_offline(environ) else present, f"{download} --force-download")
+    named = (f"--{flag}={flags[flag]}" for flag in ("revision", "download-dir") if flag in flags)
+    download = shlex.join(["modelctl", "pull", model, *named])
+    mend = f"Unset HF_HUB_OFFLINE, and run: {download}" if is_offline(environ) else download
+    _require_whole(files if is_offline(environ) else present, mend)
     if not replacing or (files and present == files):
         return []
     if is_offline(environ):
         message = f"The Hub's cache holds no weights of {model}, and HF_HUB_OFFLINE is set."
-        raise BadInput(message, download, code="missing-weights")
-    return [f"Nothing will serve while its weights download. To fetch them first: {download}"]
+        raise BadInput(message, mend, code="missing-weights")
+    return [f"Its weights have yet to be downloaded. To do that now: {download}"]
 
 
 def _require_whole(files: list[Path], fix: str) -> None:

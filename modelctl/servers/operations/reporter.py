@@ -7,6 +7,7 @@ from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Change
 
 if TYPE_CHECKING:
+    from modelctl.checkpoint.needs import Transfer
     from modelctl.servers.launch.prepare import Prepared
 
 
@@ -16,6 +17,8 @@ class Reporter(Protocol):
     def progress(self, step: str) -> None: ...
 
     def warn(self, message: str) -> None: ...
+
+    def downloading(self, transfer: "Transfer") -> None: ...
 
     def passed(self, check: str) -> None:
         """Note that one of the guard's checks has passed."""

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
-from typing import NamedTuple, NoReturn
+from functools import partial, wraps
+from typing import Concatenate, NamedTuple, NoReturn, ParamSpec, TypeVar
 
 from modelctl.client import PROBE_SECONDS
 from modelctl.errors import BadInput, NotReady
@@ -22,6 +22,7 @@ from modelctl.servers.definition.server import (
 )
 from modelctl.servers.definition.store import Saved
 from modelctl.servers.launch import placement
+from modelctl.servers.launch.downloads import NotDownloaded, require_downloaded
 from modelctl.servers.launch.keying import keyed, taking_over
 from modelctl.servers.launch.prepare import LaunchOptions, Prepared, prepare
 from modelctl.servers.live.instance import Instance
@@ -35,6 +36,10 @@ from modelctl.servers.operations.stopping import require_restartable
 from modelctl.supervisors import available_supervisor, supervisor_named
 from modelctl.supervisors.base import Foreground
 
+_Subject = TypeVar("_Subject")
+_Result = TypeVar("_Result")
+_Rest = ParamSpec("_Rest")
+
 
 class Added(NamedTuple):
     """What `add` saved, and how that differs from what was saved before."""
@@ -44,6 +49,29 @@ class Added(NamedTuple):
     changed: bool
 
 
+def _downloading_first(
+    operation: Callable[Concatenate[_Subject, Reporter, _Rest], _Result],
+) -> Callable[Concatenate[_Subject, Reporter, _Rest], _Result]:
+    """Download what an operation finds missing, and begin it afresh.
+
+    A download can take hours, so it holds no lock, port or GPU, and has stopped nothing.
+    """
+
+    @wraps(operation)
+    def run(
+        subject: _Subject, reporter: Reporter, /, *args: _Rest.args, **kwargs: _Rest.kwargs
+    ) -> _Result:
+        try:
+            return operation(subject, reporter, *args, **kwargs)
+        except NotDownloaded as error:
+            missing = error
+        missing.fetch(reporter.downloading)
+        return operation(subject, reporter, *args, **kwargs)
+
+    return run
+
+
+@_downloading_first
 def start(
     request: StartRequest, reporter: Reporter, *, force: bool, dry_run: bool, wait: bool
 ) -> Outcome:
@@ -72,6 +100,7 @@ def start(
     return replace(_await_unlocked(outcome.launch, instance, progress), changed=outcome.changed)
 
 
+@_downloading_first
 def run_in_foreground(name: str, reporter: Reporter, *, force: bool) -> NoReturn:
     """Become the server. Its file is not written: it may be read-only, and a job's GPUs vary."""
     with locks.server(name, locks.LONG_WAIT_SECONDS, reporter.progress):
@@ -82,6 +111,7 @@ def run_in_foreground(name: str, reporter: Reporter, *, force: bool) -> NoReturn
     runner.exec_runtime(prepared.launch, echo=True)
 
 
+@_downloading_first
 def restart(request: StartRequest, reporter: Reporter, drain: DrainOptions) -> Outcome:
     """Launch a server from its file and these edits, in the place of any launch that it has."""
     with locks.server(request.name, drain.lock_timeout, reporter.progress):
@@ -94,6 +124,7 @@ def restart(request: StartRequest, reporter: Reporter, drain: DrainOptions) -> O
             return _take_place(old, prepared, save, drain, reporter)
 
 
+@_downloading_first
 def roll_back(name: str, reporter: Reporter, drain: DrainOptions) -> Outcome:
     """Launch a server as it last served before its present settings, and put its file back."""
     with locks.server(name, drain.lock_timeout, reporter.progress):
@@ -106,6 +137,7 @@ def roll_back(name: str, reporter: Reporter, drain: DrainOptions) -> Outcome:
             return _take_place(old, prepared, save, drain, reporter)
 
 
+@_downloading_first
 def swap(request: StartRequest, reporter: Reporter, old_name: str, drain: DrainOptions) -> Outcome:
     """Launch a server in the place of another, whose port and keys it takes if it has none."""
     if request.name == old_name:
@@ -153,6 +185,10 @@ def _approved(
     """Prepare a launch, show its plan and what will change, and only then raise any refusal."""
     server = wanted.server if isinstance(wanted, Launch) else wanted
     with prepare(wanted, options, reporter.progress) as prepared:
+        if not options.dry_run and (options.force or not prepared.refusal):
+            shell_env = prepared.launch.shell_env
+            doubts = require_downloaded(server, shell_env, replacing=options.replacing)
+            prepared.warnings.extend(doubts)
         reporter.prepared(prepared, differences(before, server) if before else [])
         if prepared.refusal and not options.force:
             raise prepared.refusal

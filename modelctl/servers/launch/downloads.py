@@ -1,0 +1,124 @@
+"""Which models a server loads, and fetching those that the Hub's cache lacks."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from modelctl.checkpoint.hub_cache import is_offline
+from modelctl.checkpoint.needs import Need, Transfer
+from modelctl.errors import BadInput, ModelctlError
+from modelctl.runtimes.base import locations
+from modelctl.servers.definition.server import Server
+
+if TYPE_CHECKING:
+    from modelctl.checkpoint.download import Download
+
+_HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
+_DRAFT_FLAGS = ("speculative-config", "spec-model", "speculative-draft-model-path")
+_METHODS = ("ngram", "ngram_gpu", "suffix", "mtp", "extract_hidden_states")
+"""These may stand where a draft model's name does."""
+
+
+class NotDownloaded(BadInput):
+    """A launch needs files from the Hub. Whoever holds its locks lets go of them and fetches."""
+
+    code = "missing-weights"
+
+    def __init__(self, downloads: "list[Download]") -> None:
+        model = downloads[0].need.model
+        super().__init__(f"{model} is not downloaded yet.", f"modelctl pull {model}")
+        self.downloads = downloads
+
+    def fetch(self, show: Callable[[Transfer], None]) -> None:
+        from modelctl.checkpoint.download import fetch
+
+        fetch(self.downloads, show)
+
+
+def needs_of(server: Server, shell_env: Mapping[str, str]) -> list[Need]:
+    """List all that a server loads, its own model first. A folder is given by its whole path."""
+    environ = {**shell_env, **server.env}
+    if server.image:
+        from modelctl.servers.launch.container import options
+
+        hub_env, mounts = options.hub_cache_of(server, environ, {})
+        server, environ = options.seen_from_host(server), environ | hub_env
+        if not mounts:  # Its cache is a volume, which only the container can reach.
+            return [need for need in _named(server, environ) if need.model.startswith("/")]
+    return list(_named(server, environ))
+
+
+def from_hub(need: Need) -> bool:
+    elsewhere = need.environ.get("VLLM_USE_MODELSCOPE") or need.environ.get("SGLANG_USE_MODELSCOPE")
+    return bool(_HUB_ID.fullmatch(need.model)) and (elsewhere or "").lower() not in ("1", "true")
+
+
+def require_downloaded(
+    server: Server, shell_env: Mapping[str, str], *, replacing: bool
+) -> list[str]:
+    """Raise `NotDownloaded` if the runtime would have to download. Returns warnings."""
+    pending, warnings = [], []
+    for need in filter(from_hub, needs_of(server, shell_env)):
+        if is_offline(need.environ) or (
+            need.is_cached and not os.access(need.weights_cache, os.W_OK)
+        ):
+            continue
+        from modelctl.checkpoint.download import survey
+
+        try:
+            download = survey(need, patient=not need.is_cached)
+        except ModelctlError as error:
+            # The runtime may yet manage, but no server is stopped on that hope.
+            if not need.is_cached and (replacing or isinstance(error, BadInput)):
+                raise
+            then = "Its cached copy is used." if need.is_cached else "The runtime will try."
+            warnings.append(f"{error.message} {then}")
+            continue
+        if download.missing or need.snapshot is None:
+            pending.append(download)
+    if pending:
+        raise NotDownloaded(pending)
+    return warnings
+
+
+def _named(server: Server, environ: Mapping[str, str]) -> Iterator[Need]:
+    flags, directory = server.flags, server.working_directory
+
+    def located(name: str) -> str:
+        path = directory / os.path.expanduser(name)  # noqa: PTH111
+        return str(path) if os.path.exists(path) else name  # noqa: PTH110 (never raises)
+
+    if isinstance(token := flags.get("hf-token"), str):
+        environ = {**environ, "HF_TOKEN": token}
+    folders = ("HF_HOME", "HF_HUB_CACHE")
+    relative = [key for key in folders if environ.get(key, "/")[:1] not in ("", "/", "~", "$")]
+    environ = {**environ, **{key: str(directory / environ[key]) for key in relative}}
+    load_format = str(flags.get("load-format", "auto")).lower()
+    if load_format == "auto" and server.runtime != "vllm":  # Only vLLM prefers Mistral's files.
+        load_format = "hf"
+    folder, ignored = flags.get("download-dir"), flags.get("ignore-patterns") or ()
+    model = Need(
+        located(server.model),
+        str(flags.get("revision") or "main"),
+        environ,
+        None if load_format == "dummy" else load_format,
+        folder and str(directory / os.path.expanduser(folder)),  # noqa: PTH111
+        (ignored,) if isinstance(ignored, str) else tuple(ignored),
+    )
+    yield model
+    speculative = flags.get("speculative-config")
+    revision = speculative.get("revision") if isinstance(speculative, dict) else None
+    revision = revision or flags.get("speculative-draft-model-revision") or "main"
+    for draft in (name for flag in _DRAFT_FLAGS for name in locations(flags.get(flag))):
+        if draft not in (*_METHODS, server.model):
+            yield replace(model, model=located(draft), revision=str(revision))
+    for adapter in locations(flags.get("lora-modules") or flags.get("lora-paths")):
+        yield Need(located(adapter), "main", environ, "hf")
+    tokenizer = flags.get("tokenizer") or flags.get("tokenizer-path")
+    if tokenizer or "tokenizer-revision" in flags:
+        revision = flags.get("tokenizer-revision") or model.revision
+        yield Need(located(tokenizer or server.model), str(revision), environ, None)
+    if config := flags.get("hf-config-path"):
+        yield Need(located(config), model.revision, environ, None)

@@ -74,6 +74,14 @@ def compile_cache_dir(name: str) -> Path:
     return xdg("XDG_CACHE_HOME", ".cache") / "modelctl" / os.uname().nodename / name
 
 
+def flag_tables_dir() -> Path:
+    return compile_cache_dir(".flags")
+
+
+def image_copies_dir() -> Path:
+    return compile_cache_dir(".images")
+
+
 def shipped(folder: str) -> Path:
     """`units`, `profiles` or `completions`: inside a wheel's package, or beside a checkout's."""
     package = Path(__file__).parent

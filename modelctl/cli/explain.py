@@ -27,7 +27,7 @@ from modelctl.explain.batch import (
 from modelctl.explain.files import STDIN, files_in, holds_something_else, open_text, responses_in
 from modelctl.explain.values import quoted
 from modelctl.explain.verdict import FIXES, SPOILING
-from modelctl.records import record
+from modelctl.records import record, rejections
 from modelctl.records.endings import PASSING, ChoiceFlag, Ending, share
 from modelctl.runtimes.vllm.flag_table import scaled_int
 from modelctl.wording import counted
@@ -166,17 +166,28 @@ def _explain_record(
         notes.append(f"The answer was empty in {empty}. {why}.")
     if tally.scored:
         notes.append(f"eos includes {counted(tally.scored, 'request')} that only scored a prompt.")
+    reasons = [
+        (reason, count, *rejections.explained(reason, history.name))
+        for reason, count in tally.rejections.most_common()
+    ]
     result = summary.as_json() | {
         "server": history.name,
         "abandoned": tally.outcomes[record.ABANDONED],
         "rejected": tally.rejected,
+        "rejections": [
+            dict(zip(("reason", "count", "cause", "fix"), each, strict=True)) for each in reasons
+        ],
         **tally.thinking_counts,
         "notes": notes,
     }
 
     def render() -> None:
         output.say(f"{counted(summary.total, 'request')} to {history.name}")
-        _show_counts(endings, {}, FIXES)
+        only_rejections = endings[Ending.ERROR] == tally.rejected
+        fixes = {**FIXES, Ending.ERROR: "Rejected, as below."} if only_rejections else FIXES
+        _show_counts(endings, {}, fixes)
+        for _, count, cause, fix in reasons:
+            output.say(f"{count:,} rejected: {cause[0].lower()}{cause[1:]}.\n  {fix}")
         for warning in summary.warnings:
             output.warn(warning)
         for note in notes:

@@ -12,14 +12,14 @@ import queue
 import re
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 
 from modelctl.plugin.recorder_thinking import ThinkingReader
-from modelctl.records import engine_settings, record, run_log
+from modelctl.records import engine_settings, record, rejections, run_log
 from modelctl.records.endings import COMPLETE, Ending
 from modelctl.records.engine_settings import EngineSettings
 from modelctl.records.record import ABANDONED, REJECTED, Row
@@ -38,7 +38,6 @@ _STOP = re.compile(
 )
 _RESPONSES_TOOL_CALL = b'"type":"function_call"'
 _STREAMED_ERRORS = (b'data: {"error"', b"event: error", b"event: response.failed")
-_OVER_THE_CONTEXT = re.compile(rb"context length|max_model_len|maximum model length")
 
 
 def engine_row(reason: str, prompt_tokens: int, output_tokens: int, context: int | None) -> Row:
@@ -65,7 +64,8 @@ class TrackedRequest:
     """From the engine's outputs, which say more. None if they were not all read."""
     engine_ids: set[str] = field(default_factory=set)
     generating: int = 0
-    over_the_context: bool = False
+    reason: str | None = None
+    """Why it was rejected, if it was."""
     run_log: Path | None = None
     ended_at: float | None = None
     """When its reply was over. Its rows are made a little later."""
@@ -78,7 +78,7 @@ class TrackedRequest:
     @property
     def refusal(self) -> str:
         """Say why it was rejected, in a word: `context`, or else the HTTP status."""
-        return "context" if self.over_the_context else str(self.status)
+        return "context" if self.reason == rejections.CONTEXT else str(self.status)
 
     def owns(self, engine_id: str) -> bool:
         """Whether an engine's request is part of this one. Each prompt gets a suffix of its own."""
@@ -88,9 +88,10 @@ class TrackedRequest:
         )
 
     def read(self, body: bytes) -> None:
-        if self.status >= 400 or body.startswith(_STREAMED_ERRORS):
-            self.failed = self.failed or self.status < 400
-            self.over_the_context = _OVER_THE_CONTEXT.search(body) is not None
+        if self.status >= 400:
+            self.reason = self.reason or rejections.reason_for(self.status, body)
+        elif body.startswith(_STREAMED_ERRORS):
+            self.failed = True
         # This runs for each streamed token, and `find` costs far less than `finditer` or `in`.
         if body.find(b'_reason":"') >= 0:
             for match in _STOP.finditer(body):
@@ -111,7 +112,10 @@ class TrackedRequest:
         else:
             rows = _with_tool_calls(self.watched, self.stops.count(Ending.TOOL_CALL))
         when = self.ended_at or time.time()
-        return rows + [Row(when, outcome) for outcome in self._unseen_by_engine(rows)]
+        return rows + [
+            Row(when, outcome, reason=self.reason if outcome == REJECTED else None)
+            for outcome in self._unseen_by_engine(rows)
+        ]
 
     def _unseen_by_engine(self, rows: list[Row]) -> list[str]:
         if self.abandoned:
@@ -176,6 +180,8 @@ def _describe(row: Row) -> str:
 FOLDER_VARIABLE = "MODELCTL_RECORD_DIR"
 SETTINGS_VARIABLE = "MODELCTL_SETTINGS_ID"
 MAX_WAITING_WRITES = 10_000
+MOST_STRANGERS_AN_HOUR = 100
+"""Or anyone who can reach the port could push every response out of the record."""
 
 # Under vLLM's logger, so that its format and level apply.
 logger = logging.getLogger("vllm.modelctl")
@@ -200,6 +206,7 @@ class Recorder:
         # Oldest first, which is the order they tend to end in.
         self._calls: dict[TrackedRequest, None] = {}
         self._alarm = CutAlarm()
+        self._strangers: deque[float] = deque(maxlen=MOST_STRANGERS_AN_HOUR)
         self._disk = BackgroundWriter()
 
     def describe(self, server: EngineSettings) -> None:
@@ -215,6 +222,13 @@ class Recorder:
         self._write(rows)
         if call.run_log and (rows or call.is_probe):  # With none, the run must find it missing.
             self._disk.submit(partial(run_log.end, call.run_log, rows, call.refusal))
+
+    def kept_out(self, row: Row) -> None:
+        """Record a request that was refused for its key or its origin."""
+        times = self._strangers
+        if len(times) < MOST_STRANGERS_AN_HOUR or abs(row.time - times[0]) > 3600:
+            times.append(row.time)
+            self._write([row])
 
     def finished(
         self, request_id: str, reason: str, prompt_tokens: int, output_tokens: int

@@ -15,6 +15,8 @@ from pathlib import Path
 from typing import NamedTuple
 from zlib import crc32
 
+from modelctl.records.rejections import CODES, REASONS
+
 FILE_NAME = "endings-v2.bin"
 V1_FILE_NAME = "endings-v1.bin"
 CAPACITY = 100_000
@@ -31,7 +33,7 @@ OUTCOMES = (
 
 _HEADER = struct.Struct("<Q")
 _V1_ROW = struct.Struct("<IIdII")  # settings, outcome, time, prompt tokens, output tokens
-_ROW = struct.Struct("<IIdIIibbbx")  # then the rest of Row, in its order
+_ROW = struct.Struct("<IIdIIibbbB")  # then the rest of Row, in its order
 _OUTCOME_AT, _WHILE_THINKING_AT = 4, 30
 _UNKNOWN = -1
 
@@ -50,6 +52,8 @@ class Row(NamedTuple):
     """A tool call, or anything but white space, came after any thinking."""
     ended_while_thinking: bool | None = None
     """Its thinking was still open, or a stop string or id came before any answer to it."""
+    reason: str | None = None
+    """Why it was rejected. Its byte is 0 for none, as in the rows of an earlier modelctl."""
 
 
 def append(path: Path, settings_id: str, rows: Iterable[Row]) -> None:
@@ -58,10 +62,11 @@ def append(path: Path, settings_id: str, rows: Iterable[Row]) -> None:
     with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         written = int.from_bytes(file.read(_HEADER.size), "little")
-        for time, outcome, *rest in rows:
+        for time, outcome, *rest, reason in rows:
             file.seek(_HEADER.size + written % CAPACITY * size)
             fields = (_UNKNOWN if each is None else each for each in rest)
-            file.write(_ROW.pack(settings, OUTCOMES.index(outcome), time, *fields))
+            why = CODES[reason] if reason else 0
+            file.write(_ROW.pack(settings, OUTCOMES.index(outcome), time, *fields, why))
             written += 1
         file.flush()
         file.seek(0)
@@ -106,8 +111,9 @@ def _row(time: float, code: int, prompt: int, output: int, *later: int) -> Row:
     if not later:
         return Row(time, OUTCOMES[code], prompt, output)
     thinking = None if later[0] == _UNKNOWN else later[0]
-    facts = (None if fact == _UNKNOWN else bool(fact) for fact in later[1:])
-    return Row(time, OUTCOMES[code], prompt, output, thinking, *facts)
+    by_budget, answered, while_thinking = (None if f == _UNKNOWN else bool(f) for f in later[1:4])
+    facts = thinking, by_budget, answered, while_thinking, REASONS.get(later[4])
+    return Row(time, OUTCOMES[code], prompt, output, *facts)
 
 
 def _column(path: Path, settings_id: str, offset: int) -> bytes:

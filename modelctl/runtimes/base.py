@@ -57,6 +57,18 @@ class Rank(NamedTuple):
     loaded_line: str = "Model loading took"
 
 
+class Peers(NamedTuple):
+    """The ranks that a head needs before it can load, and the port on which they join it."""
+
+    ranks: range
+    port: int
+
+    def __str__(self) -> str:
+        first, last = self.ranks[0], self.ranks[-1]
+        ranks = f"rank {first}" if first == last else f"ranks {first} to {last}"
+        return f"{ranks} to join on port {self.port}"
+
+
 class GpuNeeds(NamedTuple):
     """All that is known of a launch whose memory modelctl cannot plan."""
 
@@ -157,6 +169,9 @@ class Runtime(ABC):
 
     @abstractmethod
     def rank(self, flags: Flags) -> Rank | None: ...
+
+    @abstractmethod
+    def peers(self, flags: Flags) -> Peers | None: ...
 
     @abstractmethod
     def load(self, metrics: Metrics) -> Load | None:

@@ -20,10 +20,16 @@ _LOCKS = (gate_files.ADMISSION, gate_files.IN_FLIGHT)
 
 
 def create(folder: Path) -> None:
+    """Make the gate's files anew. On a full disk, those of the last invocation serve again."""
     private_dir(folder)
-    for name in _LOCKS:
-        write_atomically(folder / name, "")
-    write_atomically(folder / gate_files.TOKEN, secrets.token_hex())
+    for name, text in (dict.fromkeys(_LOCKS, "") | {gate_files.TOKEN: secrets.token_hex()}).items():
+        try:
+            write_atomically(folder / name, text)
+        except OSError:
+            if not (folder / name).exists():
+                raise
+            if not text:
+                os.truncate(folder / name, 0)
 
 
 def exists(folder: Path, pids: Collection[int] = ()) -> bool:

@@ -17,6 +17,7 @@ SUPERVISOR_VARIABLE = "MODELCTL_SUPERVISOR"
 """Tells a service's command which supervisor has called it."""
 
 GAVE_UP = "It ended so often that it reached its start limit, and is restarted no more."
+OUT_OF_RAM = "The host's RAM ran out or reached its limit, and the kernel's OOM killer ended it."
 
 
 class Service(ABC):

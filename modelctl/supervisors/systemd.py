@@ -11,13 +11,19 @@ from modelctl import paths
 from modelctl.errors import ModelctlError
 from modelctl.files import write_atomically
 from modelctl.supervisors import processes, units
-from modelctl.supervisors.base import ServerService, Service, Supervisor, SupervisorState
+from modelctl.supervisors.base import (
+    OUT_OF_RAM,
+    ServerService,
+    Service,
+    Supervisor,
+    SupervisorState,
+)
 from modelctl.supervisors.units import BusError, Units, call, properties_of
 
 LINGER_DIR = Path("/var/lib/systemd/linger")
 _RESULTS = {
     "start-limit-hit": "It crashed so often that systemd reached its start limit and gave up.",
-    "oom-kill": "The machine ran out of memory, and the kernel killed it.",
+    "oom-kill": OUT_OF_RAM,
 }
 
 

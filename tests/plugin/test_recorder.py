@@ -182,3 +182,36 @@ def test_a_stalled_disk_drops_rows_and_says_so_once(monkeypatch, caplog):
         disk.submit(thaw.wait)
     assert caplog.text.count("too slow") == 1
     thaw.set()
+
+
+def answering(status, body=b""):
+    async def application(_scope, _receive, send):
+        logging.getLogger("uvicorn.access").warning("a line")
+        await send({"type": "http.response.start", "status": status})
+        await send({"type": "http.response.body", "body": body})
+
+    return application
+
+
+def reasons_in(folder):
+    recorder.recorder()._disk.waiting.join()
+    return [row.reason for row in record.read(folder / record.FILE_NAME)]
+
+
+def test_a_rejection_is_recorded_with_its_reason(log, tmp_path):
+    body = b'{"error": {"message": "required needs --tool-call-parser to be set"}}'
+    post(Application(), RecordEndings(answering(400, body)), ROUTE)
+    assert reasons_in(tmp_path) == ["tools-off"]
+
+
+def test_wrong_keys_are_recorded_but_cannot_flood_the_record(log, tmp_path, monkeypatch):
+    monkeypatch.setattr(recorder, "MOST_STRANGERS_AN_HOUR", 2)
+    for _ in range(3):
+        post(Application(), answering(401), ROUTE)
+    assert reasons_in(tmp_path) == ["wrong-key"] * 2
+
+
+@pytest.mark.parametrize(("headers", "lines"), [([], 1), ([(b"x-modelctl-probe", b"1")], 0)])
+def test_only_a_probe_is_left_out_of_the_access_log(log, caplog, headers, lines):
+    post(Application(), answering(200), "/v1/models", method="GET", headers=headers)
+    assert caplog.messages.count("a line") == lines

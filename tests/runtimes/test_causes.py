@@ -58,6 +58,38 @@ CASES = {
         "One of its workers died",
         "gated",
     ),
+    "a worker that died, whatever the timeout is called": (
+        logged(ENGINE, "RayWorkerProc rank=[1] died unexpectedly, shutting down executor.")
+        + working(API)
+        + logged(ENGINE, raised("DistBackendError: ran for 600000 ms before timing out.")),
+        "One of its workers died",
+        "gated",
+    ),
+    "a worker that died, and no timeout yet": (
+        logged(ENGINE, "Worker proc VllmWorker-0 died unexpectedly.") + working(API),
+        "One of its workers died",
+        "gated",
+    ),
+    "an engine killed while it loaded": (
+        raised("RuntimeError: Engine core initialization failed. Failed core proc(s): {}"),
+        "out of RAM",
+        "worker",
+    ),
+    "an upgraded driver on a consumer card": (
+        raised("RuntimeError: Error 804: forward compatibility was attempted on non supported HW"),
+        "Reboot",
+        "--emulate",
+    ),
+    "a library whose number is not CUDA's": (
+        raised("ImportError: libcudnn.so.9: cannot open shared object file"),
+        "lacks libcudnn.so.9",
+        "CUDA 9",
+    ),
+    "an allocation that the host refused": (
+        engine_died(raised("OSError: [Errno 12] Cannot allocate memory")),
+        "host's RAM",
+        "GPU",
+    ),
     "a name that ends in no Error": (
         engine_died(raised("triton.OutOfResources: too many registers")),
         "too many registers",

@@ -8,13 +8,39 @@ LOADING_FAILURES = (
     KnownFailure(
         "driver-mismatch",
         r"(?i)Driver/library version mismatch|RM has detected an NVML/RM version mismatch"
-        r"|unsupported display driver / cuda driver combination|SYSTEM_DRIVER_MISMATCH",
+        r"|unsupported display driver / cuda driver combination|SYSTEM_DRIVER_MISMATCH"
+        r"|LibRmVersionMismatch|LIB_RM_VERSION_MISMATCH",
         "The NVIDIA driver and its library have a version mismatch, as after an upgrade.",
         "Reboot to load the new driver.",
     ),
     KnownFailure(
+        "driver-mismatch",
+        r"forward compatibility was attempted|COMPAT_NOT_SUPPORTED_ON_DEVICE",
+        "CUDA's library is newer than the driver in the kernel, as after an upgrade.",
+        "Reboot to load the new driver. If it was not upgraded, take CUDA's compat libraries off "
+        "the path, since only data-centre cards can use them.",
+    ),
+    KnownFailure(
         "driver-failed",
-        r"CUDA unknown error|CUDA_ERROR_UNKNOWN",
+        r"system not yet initialized|CUDA_ERROR_SYSTEM_NOT_READY",
+        "CUDA does not start, as on an NVSwitch machine whose fabric manager is not running.",
+        "Start nvidia-fabricmanager, in the driver's own version.",
+    ),
+    KnownFailure(
+        "gpu-fault",
+        r"uncorrectable (ECC|NVLink) error|GPU is lost|fallen off the bus",
+        "A GPU has a hardware fault.",
+        "Look for Xid in `journalctl -k`, and reboot.",
+    ),
+    KnownFailure(
+        "missing-driver",
+        r"libcuda\.so\.1: cannot open shared object",
+        "The NVIDIA driver's library was not found.",
+        "Install the driver. If this is a container, start it with access to the GPUs.",
+    ),
+    KnownFailure(
+        "driver-failed",
+        r"CUDA (unknown error|error: unknown error)|CUDA_ERROR_UNKNOWN|Error 999: unknown",
         "CUDA does not start, as happens after the machine has been suspended.",
         "Once nothing uses the GPU: sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm, or reboot.",
     ),
@@ -24,6 +50,12 @@ LOADING_FAILURES = (
         "The runtime was built for CUDA {cuda}, and its environment has another CUDA or none.",
         "Install it afresh with PyTorch for CUDA {cuda}, if `nvidia-smi` shows that or later. "
         "If not, upgrade the driver, or install the runtime's own build for the CUDA shown.",
+    ),
+    KnownFailure(
+        "wrong-cuda",
+        r"(?P<library>lib(cu[a-zA-Z_]{3,}|nccl|nvJitLink|nvshmem\w*)\.so[.\d]*): cannot open",
+        "Its environment lacks {library}, as when its packages were built for different CUDAs.",
+        "Install the runtime afresh, with the PyTorch and CUDA that it was built for.",
     ),
     KnownFailure(
         "old-driver",
@@ -105,6 +137,25 @@ COMMON_FAILURES = (
         r"Transformers does not recognize this architecture|Tokenizer class \w+ does not exist",
         "The installed transformers does not know this model, which may be newer than it.",
         f"Upgrade transformers, or the runtime with it, {_AGAIN}",
+    ),
+    KnownFailure(
+        "missing-vocabulary",
+        r"error downloading or loading vocab file",
+        "The runtime downloads gpt-oss's vocabulary as it starts, and could not.",
+        "Put o200k_base.tiktoken in a folder, then: "
+        "modelctl restart {name} --env TIKTOKEN_ENCODINGS_BASE=FOLDER",
+    ),
+    KnownFailure(
+        "unsupported-gpu",
+        r"no kernel image is available",
+        "This build of the runtime or of PyTorch has no kernels for this GPU.",
+        "Install a build for its compute capability: a newer one, if the card is new.",
+    ),
+    KnownFailure(
+        "out-of-ram",
+        r"^MemoryError\b|\[Errno 12\]|DefaultCPUAllocator: (can't allocate|not enough) memory",
+        "The host's RAM ran out, or a limit on it was reached.",
+        f"Free some RAM or lift the limit, {_AGAIN}",
     ),
     KnownFailure(
         "gated-model",

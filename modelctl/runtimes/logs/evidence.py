@@ -38,8 +38,9 @@ _NOISE = re.compile(
 )
 _QUOTED_EXCEPTION = re.compile(r"[\w.]+(Error|Exception)[(:]")
 _ENDED_BY_SIGNAL = re.compile(r"(?:proc\(s\): \{.*?: |exit code:? )-(\d+)")
-_GAVE_UP_WAITING = re.compile(r"RPC call to \w+ timed out")
-_WORKER_DIED = re.compile(r"Worker proc \S+ died")
+_CHILD_DIED = re.compile(
+    r"(Worker proc|RayWorkerProc|Engine core proc) .* died unexpectedly|crashed with exit code"
+)
 _SIGNAL_NAMES = {str(each.value): each.name for each in signal.Signals}
 _COMMAND = re.compile(r"Command '\[('[^']*'), .*\]'")
 _VALIDATION_DETAIL = re.compile(r" \[type=.*")
@@ -82,8 +83,10 @@ def gather(lines: list[LogLine]) -> Evidence | None:
     chain = fatal_chain(chains, lines)
     in_tracebacks = {n for c in chains if c.is_whole or c is chain for n in c.numbers}
     loose = [line for line in lines if line.number not in in_tracebacks]
+    deaths = [line for line in loose if _CHILD_DIED.search(line.text)][-1:]
     if chain is None:
-        last = _logged_errors(_since_progress(loose, None))[-2:]
+        last = [_tidy(line.text) for line in deaths]
+        last += _logged_errors(_since_progress(loose, None))[-2:]
         return Evidence([(0, text) for text in last], last) if last else None
 
     raised = _telling(chain.raised)
@@ -94,8 +97,8 @@ def gather(lines: list[LogLine]) -> Evidence | None:
         printed = [line.text for line in before if not line.level and _is_content(line.text)]
         child_failed = any("non-zero exit" in each.lines[0] for each in raised)
         output = (_diagnostics(printed) or printed[-2:] * child_failed) + output
-    if _GAVE_UP_WAITING.search(raised[-1].lines[0]):  # minutes after the death that it waited on
-        output += [_tidy(line.text) for line in loose if _WORKER_DIED.search(line.text)][-1:]
+    # The others may wait minutes for a process that has died, and then report only their wait.
+    output = [_tidy(line.text) for line in deaths if line < chain.first] + output
 
     shown = _message(raised[0])
     shown += [(_IF_THERE_IS_ROOM, _tidy(each.lines[0])) for each in raised[1:-1]]

@@ -37,6 +37,8 @@ _REASONING_PARSERS = {
     "qwen4": "qwen4",
 }
 
+_UNLOGGED = "uvicorn-access-log-exclude-prefixes"
+_LOG_SETTINGS = ("srt/arg_groups/fields/observability.py", "srt/server_args.py")
 _REGISTRY = "srt/function_call/function_call_parser.py"
 _SAME_NAME = (
     *("ergo", "gemma4", "gigachat3", "glm47", "k2_horizon", "kimi_k2", "kimi_k3", "lfm2", "ling3"),
@@ -108,7 +110,15 @@ def launch_extras(context: LaunchContext) -> LaunchExtras:
         env={"SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0"},
     )
     thinking = strict_thinking(context.profile, context.flags, context.checkpoint)
-    return observable + _tools(context) + thinking
+    return observable + _unlogged_probes(context) + _tools(context) + thinking
+
+
+def _unlogged_probes(context: LaunchContext) -> LaunchExtras:
+    """Keep the probed routes out of the access log, if this SGLang can."""
+    sources = map(context.install.source, _LOG_SETTINGS)
+    if not any(_UNLOGGED.replace("-", "_") in source for source in filter(None, sources)):
+        return LaunchExtras()
+    return LaunchExtras(appended={_UNLOGGED: ["/health", "/metrics", "/server_info", "/v1/models"]})
 
 
 def strict_thinking(profile: Profile, flags: Flags, checkpoint: Checkpoint | None) -> LaunchExtras:

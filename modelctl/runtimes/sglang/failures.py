@@ -70,5 +70,17 @@ FAILURES = (
         "SGLang found no GPU.",
         "Run `modelctl doctor`.",
     ),
+    KnownFailure(
+        "unknown-architecture",
+        r"has no SG[Ll]ang implementation and|are not supported for now",
+        "This SGLang does not know the model's architecture, which may be newer than it.",
+        "Try a newer SGLang: modelctl restart {name} --executable PATH",
+    ),
     *COMMON_FAILURES,
+    KnownFailure(
+        "worker-died",
+        r"scheduler is dead|crashed with exit code",
+        "One of its workers died, as when the host runs out of RAM.",
+        "Read `modelctl logs {name}` from there up, and look for OOM or Xid in `journalctl -k`.",
+    ),
 )

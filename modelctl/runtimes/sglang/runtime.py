@@ -9,6 +9,7 @@ from modelctl.runtimes.base import (
     TLS_FILES,
     GpuNeeds,
     Input,
+    Peers,
     Rank,
     Runtime,
     ServeCommand,
@@ -135,6 +136,10 @@ class Sglang(Runtime):
         if not flags.get("node-rank"):
             return None
         return Rank(flags["node-rank"], _head_port(flags), "Dummy health check server started")
+
+    def peers(self, flags: Flags) -> Peers | None:
+        others = range(1, flags.get("nnodes", 1))
+        return Peers(others, _head_port(flags)) if others and not self.rank(flags) else None
 
     def load(self, metrics: Metrics) -> Load | None:
         running = _per_replica(metrics, "sglang:num_running_reqs")

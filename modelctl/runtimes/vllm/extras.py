@@ -20,6 +20,8 @@ from modelctl.runtimes.vllm.middleware import (
 from modelctl.runtimes.vllm.tools import suggested_flags, tools
 
 _NO_ORPHANS = {"modelctl_orphans": "modelctl.plugin.orphans:exit_with_parent"}
+_UNLOGGED = "disable-access-log-for-endpoints"
+_PROBED = ("/health", "/health_generate", "/is_sleeping", "/metrics", "/v1/models")
 
 
 def launch_extras(context: LaunchContext) -> LaunchExtras:
@@ -88,7 +90,7 @@ def _emulated(context: LaunchContext) -> LaunchExtras:
 
 
 def _plain(context: LaunchContext) -> LaunchExtras:
-    """Describe a plain launch, in which nothing goes into vLLM and no flag is added."""
+    """Describe a plain launch, in which nothing goes into vLLM and no flag changes a reply."""
     if context.profile.caps_unasked:
         message = f"Profile {context.profile.name} could not be enforced in a plain launch."
         raise BadInput(message, "Use --profile open, or --no-plain.", code="unenforceable-profile")
@@ -103,7 +105,17 @@ def _plain(context: LaunchContext) -> LaunchExtras:
     notes += suggested_flags(context)
     reasoning = setup.format and replace(setup.format, parser=setup.chosen_parser)
     # Only modelctl's own commands read this variable.
-    return LaunchExtras(env=reasoning.as_environment() if reasoning else {}, notes=notes)
+    env = reasoning.as_environment() if reasoning else {}
+    return LaunchExtras(env=env, notes=notes) + _unlogged_probes(context)
+
+
+def _unlogged_probes(context: LaunchContext) -> LaunchExtras:
+    """Keep the probed routes out of the access log, where no middleware can tell who asks."""
+    known = context.install.flags
+    if not known or _UNLOGGED not in known.by_name or uses_rust_front_end(context.environ):
+        return LaunchExtras()
+    routes = [*str(context.flags.get(_UNLOGGED, "")).split(","), *_PROBED]
+    return LaunchExtras(flags={_UNLOGGED: ",".join(dict.fromkeys(filter(None, routes)))})
 
 
 def _require_one_key(context: LaunchContext, launch: str, way_out: str) -> None:

@@ -11,6 +11,7 @@ from modelctl import paths
 from modelctl.budget.families import BUDGETED
 from modelctl.errors import BadInput
 from modelctl.files import write_atomically
+from modelctl.retention import FLAG_TABLES
 from modelctl.runtimes.flags import HEADING, Flag, Flags, KnownFlags
 from modelctl.runtimes.install import Install, RunPython
 from modelctl.runtimes.vllm.arguments import dashed
@@ -45,6 +46,7 @@ def flags_of(install: Install, run: RunPython) -> KnownFlags | None:
     known = _table_in(output)
     with suppress(OSError):
         write_atomically(kept, output if known else "")
+    FLAG_TABLES.prune(kept.parent)
     return known
 
 
@@ -76,9 +78,7 @@ def _kept_at(install: Install, script: str) -> Path:
     sources = (install.package_dir / file for file in _DEFINED_IN)
     changed = [path.stat().st_mtime_ns for path in sources if path.exists()]
     key = repr([str(install.package_dir), install.version, changed, script])
-    return (
-        paths.compile_cache_dir(".flags") / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.tsv"
-    )
+    return paths.flag_tables_dir() / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.tsv"
 
 
 def _table_in(output: str) -> KnownFlags | None:

@@ -124,23 +124,17 @@ FAILURES = (
         "The checkpoint's weights do not match this vLLM's code for the model.",
         "Upgrade vLLM, or check that it supports the checkpoint's format and quantisation.",
     ),
-    KnownFailure(
-        "missing-vocabulary",
-        r"error downloading or loading vocab file",
-        "This vLLM downloads gpt-oss's vocabulary as it starts, and could not.",
-        "Put o200k_base.tiktoken in a folder, then: "
-        "modelctl restart {name} --env TIKTOKEN_ENCODINGS_BASE=FOLDER",
-    ),
     *COMMON_FAILURES,
     KnownFailure(
         "worker-died",
-        r"Worker proc \S+ died unexpectedly",
+        r"(Worker proc|RayWorkerProc) .* died unexpectedly",
         "One of its workers died.",
         "Read `modelctl logs {name}` from there up, and look for OOM or Xid in `journalctl -k`.",
     ),
     KnownFailure(
         "engine-died",
-        r"EngineDeadError: EngineCore encountered an issue",
+        r"EngineDeadError: EngineCore encountered an issue|Engine core proc \S+ died"
+        r"|Engine core initialization failed.*proc\(s\): \{\}",
         "The engine ended with no error of its own, as when the host runs out of RAM.",
         "Look for the OOM killer or a crash in the kernel's log: journalctl -k",
     ),

@@ -10,6 +10,7 @@ from modelctl.plugin.gate_files import OTHER_KEYS_VARIABLE
 from modelctl.runtimes.base import (
     TLS_FILES,
     Input,
+    Peers,
     Rank,
     Runtime,
     ServeCommand,
@@ -132,6 +133,18 @@ class Vllm(Runtime):
             return Rank(node, flags.get("master-port", 29501))
         number = node or flags.get("data-parallel-start-rank", 0)
         return Rank(number, flags.get("data-parallel-rpc-port", 29550))
+
+    def peers(self, flags: Flags) -> Peers | None:
+        nodes, engines = flags.get("nnodes", 1), flags.get("data-parallel-size", 1)
+        if flags.get("headless") or flags.get("data-parallel-backend") == "ray":
+            return None
+        if nodes > engines:
+            return Peers(range(1, nodes), flags.get("master-port", 29501))
+        local = flags.get("data-parallel-size-local", int(engines))
+        remote = range(1, nodes) or range(local, engines)
+        is_follower = flags.get("data-parallel-start-rank") or flags.get("data-parallel-rank")
+        port = flags.get("data-parallel-rpc-port", 29550)
+        return Peers(remote, port) if remote and not is_follower else None
 
     def load(self, metrics: Metrics) -> Load | None:
         running = metrics.total("vllm:num_requests_running")

@@ -5,15 +5,20 @@ server nor its next restart. vLLM's entry points are declared only here, so no o
 """
 
 import hashlib
+import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
 from modelctl import paths
+from modelctl.files import write_atomically
+from modelctl.retention import SPARE_BUNDLES
+from modelctl.supervisors import proc
 
 _CONTENTS = {
     "modelctl": [
@@ -25,6 +30,8 @@ _CONTENTS = {
 }
 _ONLY_FOR_THE_CLI = {"recognition.py"}
 _DISTRIBUTION = "modelctl_plugin-1.dist-info"
+_RECORDS = ("launch", "served", "previous")
+_MENTION = re.compile(rb"/bundles/([0-9a-f]{16})")
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,8 @@ class Bundle:
     def install(self) -> None:
         target = self.path
         if target.is_dir():
+            with suppress(OSError):
+                os.utime(target)  # no record names it yet
             return
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=target.parent))
@@ -89,6 +98,28 @@ def bundle_with(entry_points: Mapping[str, Mapping[str, str]]) -> Bundle:
         b"Metadata-Version: 2.1\nName: modelctl-plugin\nVersion: 1\n"
     )
     return Bundle(files)
+
+
+def prune(besides: str | None) -> None:
+    """Delete the bundles that no launch or process needs, `besides` the one about to be loaded.
+
+    Hosts that share a home may each have a state folder that the others cannot see, so each leaves
+    a list of what it needs. If a record or a list cannot be read, nothing is deleted.
+    """
+    bundles, state = paths.bundles_dir(), paths.host_state_dir()
+    if not bundles.is_dir():
+        return
+    lists = bundles.with_name("bundles-in-use")
+    with suppress(OSError):
+        records = (state.parent.glob(f"*/servers/*/{stem}.json") for stem in _RECORDS)
+        texts = [file.read_bytes() for found in records for file in found]
+        texts += [proc.read(pid, "environ") for pid in proc.all_pids()]
+        texts.append(os.fsencode(besides or ""))
+        own = lists / hashlib.sha256(os.fsencode(state)).hexdigest()[:16]
+        names = {name.decode() for text in texts for name in _MENTION.findall(text)}
+        write_atomically(own, "\n".join(sorted(names)))
+        needed = {name for file in lists.glob("[!.]*") for name in file.read_text().split()}
+        SPARE_BUNDLES.prune(bundles, needed | names)
 
 
 def _package_dir(package: str) -> Path:

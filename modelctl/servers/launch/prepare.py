@@ -231,7 +231,9 @@ class _Draft:
             warnings.append(f"{checkpoint.hub_failure.message} Its cached copy was read.")
         if endpoint and (gap := runtime.opening(env, plain=server.plain, keyed=bool(self.api_key))):
             warnings.append(str(gap))
-        return Prepared(launch, warnings, extras.notes, bundle, fitted.plan, fitted.refusal)
+        peers = runtime.peers(flags)
+        notes = extras.notes + [f"Before it loads, it waits for {peers}."] * bool(peers)
+        return Prepared(launch, warnings, notes, bundle, fitted.plan, fitted.refusal)
 
 
 def _listening_at(endpoint: Endpoint | None) -> LaunchExtras:

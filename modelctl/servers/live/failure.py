@@ -9,8 +9,14 @@ from modelctl.errors import Problem
 from modelctl.runtimes.logs import Circumstances, first_failure
 from modelctl.runtimes.secrets import masked_text
 from modelctl.servers.definition.launch import Launch
-from modelctl.servers.live import gpus, logfile
+from modelctl.servers.live import gpus, host_ram, logfile
 from modelctl.servers.live.log_filter import masker
+from modelctl.supervisors.base import OUT_OF_RAM
+
+LOST_PROCESS = ("killed", "engine-died", "worker-died", "out-of-ram")
+"""The codes that say one of its processes has gone, which the others may wait for in a hang."""
+
+_WITH_NO_TRACE = ("died", "killed", "engine-died", "worker-died")
 
 
 def diagnose(launch: Launch, detail: str | None = None) -> Problem:
@@ -18,8 +24,15 @@ def diagnose(launch: Launch, detail: str | None = None) -> Problem:
     log = masker(logfile.secrets_of(launch))(logfile.tail(launch.name).encode()).decode()
     circumstances = Circumstances(launch.server.emulate, launch.server.flags, launch.env)
     failure = first_failure(log, launch.runtime.failures, launch.name, circumstances)
-    unexplained = f"{launch.runtime.title} ended and logged no error, as when it is killed."
-    failure = failure or Problem("died", unexplained)
+    if failure is None:
+        unexplained = "ended and logged no error, as when it is killed for lack of the host's RAM."
+        look = "Look for the OOM killer in `journalctl -k`, then: modelctl start"
+        failure = Problem("died", f"{launch.runtime.title} {unexplained}", f"{look} {launch.name}")
+    if detail == OUT_OF_RAM or (failure.code in _WITH_NO_TRACE and host_ram.ran_out(launch)):
+        quoted = failure.message.splitlines()[1:]
+        fix = f"Free some RAM or raise its limit, then: modelctl start {launch.name}"
+        failure = Problem("out-of-ram", "\n".join([OUT_OF_RAM, *quoted]), fix)
+        detail = None if detail == OUT_OF_RAM else detail
     cause = masked_text(f"{detail} {failure.message}" if detail else failure.message)
     if failure.code in ("gpu-in-use", "out-of-memory") and launch.gpus:
         holders = "; ".join(gpus.holders_of(launch.gpus))

@@ -50,6 +50,16 @@ def clients(endpoint: Endpoint) -> set[object]:
     }
 
 
+def callers_of(port: int) -> set[str]:
+    """Find the other machines that are connected to a port of this one."""
+    return {
+        found.raddr[0].removeprefix("::ffff:")
+        for found in psutil.net_connections("tcp")
+        if found.status == psutil.CONN_ESTABLISHED and found.laddr[1:] == (port,)
+        if found.raddr and found.raddr[:1] != found.laddr[:1]
+    }
+
+
 def is_free(endpoint: Endpoint) -> bool:
     if endpoint.socket_path:
         return not listeners(endpoint)

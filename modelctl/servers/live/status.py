@@ -15,7 +15,7 @@ from modelctl.runtimes.metrics import Load, Metrics
 from modelctl.servers.definition import store
 from modelctl.servers.definition.launch import BadRecord, Launch, PlanSummary, record_path
 from modelctl.servers.definition.server import Change, Server, pending_changes
-from modelctl.servers.live import failure, gpus, incidents, record
+from modelctl.servers.live import failure, gpus, host_ram, incidents, record
 from modelctl.servers.live.gpus import GpuUse
 from modelctl.servers.live.incidents import Incident
 from modelctl.servers.live.instance import EngineState, Instance, Unrecorded
@@ -71,6 +71,7 @@ class Status:
     incident: Incident | None = None
     metrics: Metrics | None = None
     gpus: list[GpuUse] = field(default_factory=list)
+    ram_bytes: int | None = None
     truncation: "Truncation | None" = None
     kernel: Kernel | None = None
     problem: Problem | None = None
@@ -277,6 +278,7 @@ def _add_details(status: Status) -> None:
     if instance := status.instance:
         status.phase = instance.phase() if status.state == "starting" else None
         status.gpus = gpus.use_by(instance)
+        status.ram_bytes = host_ram.used_by(instance.pids())
         status.kernel = _kernel_report(instance)
         _count_cut_responses(status, instance.launch)
         if not record.is_on_disk(name):

@@ -63,7 +63,7 @@ class Truncation:
             (unsplit, finished, "cut by the context or max_tokens", "See `modelctl explain`."),
             (self.ended_while_thinking, finished, _WHILE_THINKING, _SEE_THE_RECORD),
             (self.abandoned, asked, "abandoned", "A client's timeout drops the longest traces."),
-            (self.rejected, asked, "rejected", "The client was told why, in a 4xx or 503."),
+            (self.rejected, asked, "rejected", "`modelctl explain --since 1d` says why."),
         ]
         return [(n, total, what, advice) for n, total, what, advice in losses if n is not None]
 

@@ -9,6 +9,7 @@ from modelctl.files import space_held_for
 from modelctl.servers.definition.launch import record_path
 from modelctl.servers.definition.server import Server
 from modelctl.servers.definition.store import Saved
+from modelctl.servers.launch import bundle
 from modelctl.servers.launch.prepare import Prepared
 from modelctl.servers.live import served
 from modelctl.servers.live.status import observe
@@ -36,6 +37,7 @@ def apply(
     new, progress = prepared.launch, reporter.progress
     if prepared.bundle:
         prepared.bundle.install()
+    bundle.prune(besides=new.bundle)
     supervisor_named(new.supervisor).prepare(ServerService(new.name))
     if replacing is None:
         if save:

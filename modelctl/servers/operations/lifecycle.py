@@ -27,6 +27,7 @@ from modelctl.supervisors.engine import Engine, EngineError
 from modelctl.wording import duration
 
 _POLL_SECONDS = 0.05
+_LONGEST_PAUSE_SECONDS = 2
 _WATCHDOG_SECONDS = 3.0
 """How long a stop waits for the server's watchdog to notice, and leave."""
 
@@ -74,7 +75,8 @@ def await_ready(launch: Launch, instance: Instance | None, progress: Progress) -
         now, current = time.monotonic(), instance.phase()
         phases[current] = phases.get(current, 0) + now - checked
         checked, problem = now, None
-        progress(f"Starting {launch.name}: {current} ({duration(now - began)})")
+        awaited = _awaited_ranks(launch) if current in ("import", "join") else None
+        progress(f"Starting {launch.name}: {awaited or current} ({duration(now - began)})")
         if launch.endpoint is None:
             if current != "import":
                 return Outcome(launch, True, pid=instance.pid)
@@ -90,8 +92,10 @@ def await_ready(launch: Launch, instance: Instance | None, progress: Progress) -
                 message = f"{launch.name} listens, but {problem.message}."
                 raise StartFailed(message, f"modelctl logs {launch.name}", code=problem.code)
         if now - began > limit:
-            raise _overdue(launch.name, limit, current, problem)
-        time.sleep(2 * _POLL_SECONDS)
+            raise _overdue(launch.name, limit, awaited or current, problem)
+        # Nobody notices a pause that is a small part of the wait so far.
+        pause = min((now - began) / (10 if awaited else 100), _LONGEST_PAUSE_SECONDS)
+        time.sleep(max(pause, 2 * _POLL_SECONDS))
     if instance and _was_stopped(instance):
         raise NotReady(f"Another command stopped {launch.name} while it was starting.")
     memory.finish()  # A cache that was too small is worth remembering.
@@ -161,8 +165,18 @@ def await_interrupted_stop(name: str, progress: Progress) -> None:
     processes.stopping_mark(name).unlink(missing_ok=True)
 
 
+def _awaited_ranks(launch: Launch) -> str | None:
+    """Say whom a head waits for. Its log does not tell which ranks have come, but its port may."""
+    from modelctl.servers.live import sockets
+
+    if not (peers := launch.runtime.peers(launch.flags)):
+        return None
+    come = ", ".join(sorted(sockets.callers_of(peers.port)))
+    return f"waiting for {peers}" + f", reached by {come}" * bool(come)
+
+
 def _overdue(name: str, limit: float, phase: str, problem: ProbeError | None) -> ModelctlError:
-    state = f"it listens, but {problem.message}" if problem else f"it had reached {phase}"
+    state = f"it listens, but {problem.message}" if problem else f"its last step was {phase}"
     message = f"{name} was not ready within its load timeout of {duration(limit)}: {state}."
     if problem and problem.code == "timeout":
         return Unconfirmed(message, f"It is left running. See: modelctl status {name}")

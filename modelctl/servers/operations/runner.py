@@ -19,7 +19,15 @@ from modelctl.servers import gate
 from modelctl.servers.definition import keys
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.launch import environment
-from modelctl.servers.live import failure, incidents, log_filter, logfile, neighbours, record
+from modelctl.servers.live import (
+    failure,
+    host_ram,
+    incidents,
+    log_filter,
+    logfile,
+    neighbours,
+    record,
+)
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.operations import watchdog
 from modelctl.supervisors import processes, supervisor_named
@@ -89,6 +97,7 @@ def exec_runtime(launch: Launch, *, echo: bool) -> NoReturn:
 
         remove_stale_socket_file(launch.endpoint)
     record.hold_copy(launch)
+    host_ram.KillCount(launch.name).note()
     env = _environ(launch) | {processes.STATE_VARIABLE: str(state_dir)} | way_back
     env |= ProcessGroup(process).mark(supervised=launch.supervisor != Foreground.name)
     argv = _client_command(launch, env) if launch.server.image else launch.argv

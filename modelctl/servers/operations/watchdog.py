@@ -15,7 +15,7 @@ from pathlib import Path
 from modelctl.errors import Busy
 from modelctl.servers import gate, locks
 from modelctl.servers.definition.launch import Launch
-from modelctl.servers.live import failure, incidents, logfile, neighbours
+from modelctl.servers.live import failure, host_ram, incidents, logfile, neighbours
 from modelctl.servers.live.incidents import Incident
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.live.stall import Stall
@@ -84,7 +84,10 @@ class Watchdog:
         timeout = launch.server.hang_seconds if launch.endpoint else None
         interval = min(max(timeout / 10, 0.25), 5.0) if timeout else 60.0
         stall = Stall(self._instance, interval)
+        kills = host_ram.KillCount(self._name)
         while self._lives_for(interval):
+            if not stall.seconds:
+                kills.note_if_outlived()
             if timeout and self._hangs(stall, timeout):
                 self._end_hang(stall)
                 break
@@ -111,6 +114,8 @@ class Watchdog:
             time.sleep(3 * _POLL_SECONDS)
         report = None
         with suppress(Exception):  # no report is worth leaving it hung
+            if (death := failure.diagnose(instance.launch)).code in failure.LOST_PROCESS:
+                cause += f" {death.message}"
             report = hang_report.save(instance, stall, cause)
         leader, path = instance.group.leader, str(report) if report else None
         incidents.save(

@@ -10,6 +10,7 @@ from modelctl.explain.verdict import FIXES
 from modelctl.records.endings import ChoiceFlag, Ending
 from modelctl.records.engine_settings import EngineSettings
 from modelctl.records.record import REJECTED
+from modelctl.records.rejections import explained
 from modelctl.servers.live import record as launches
 from modelctl.servers.live import status, truncation
 from modelctl.servers.responses.runs import HarnessRun
@@ -130,7 +131,7 @@ def _likeliest_cause(
     if fault == Ending.CONTEXT_LIMIT:
         return Problem(fault, f"{_context(server)} cut {these}.", _more_context(name, server))
     if fault == REJECTED:
-        return _rejection(refusals, name, server)
+        return _rejection(tally, refusals, name, server)
     others: dict[str, tuple[str, str]] = {
         ChoiceFlag.STOP_IN_REASONING: (
             f"A stop string or stop id ended {these} before any answer.",
@@ -182,12 +183,19 @@ def _max_tokens(tally: RowTally, server: EngineSettings) -> Problem:
     )
 
 
-def _rejection(refusals: Counter[str], name: str, server: EngineSettings) -> Problem:
+def _rejection(
+    tally: RowTally, refusals: Counter[str], name: str, server: EngineSettings
+) -> Problem:
     [(refusal, count)] = refusals.most_common(1)
     these = counted(count, "request")
     if refusal == "context":
         evidence = f"{_context(server)} had no room for the prompt or max_tokens of {these}."
         return Problem(Ending.CONTEXT_LIMIT, evidence, _more_context(name, server))
+    [(reason, most)] = tally.rejections.most_common(1)
+    if reason and refusal == "400":
+        cause, fix = explained(reason, name)
+        rejected = f"The server rejected {counted(most, 'request')} with HTTP 400."
+        return Problem(REJECTED, f"{rejected} {cause}.", fix)
     fix = {
         "401": "Let the harness take its key from OPENAI_API_KEY.",
         "404": f"Give the harness the served name as its model: modelctl status {name}\n"

@@ -11,6 +11,7 @@ from modelctl.client import Client
 from modelctl.errors import NotReady
 from modelctl.files import private_dir
 from modelctl.records import run_log
+from modelctl.retention import RUN_LOGS
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.vllm.middleware import FOLLOW_RUNS
 from modelctl.servers.definition.launch import Launch
@@ -95,6 +96,7 @@ def routed_run(server: Server, router: Destination) -> AbstractContextManager[Ha
 def _logged(run: HarnessRun) -> Iterator[HarnessRun]:
     private_dir(run.path.parent.parent)
     private_dir(run.path.parent)
+    RUN_LOGS.prune(run.path.parent)
     run.path.touch(0o600, exist_ok=False)
     try:
         yield run

@@ -17,6 +17,8 @@ class RowTally:
     """Each unfit row once: by its outcome or, if that looks complete, by the flag it earns."""
     cut_after: Counter[int] = field(default_factory=Counter)
     """The output tokens of those that max_tokens cut."""
+    rejections: Counter[str | None] = field(default_factory=Counter)
+    """By reason. None is a reason that was not kept."""
     cut_while_thinking: int = 0
     with_thinking: int = 0
     """The rows that know how thinking ended, which the counts below are taken from."""
@@ -35,6 +37,8 @@ class RowTally:
                 self.faults[fault] += 1
             if row.outcome == Ending.MAX_TOKENS:
                 self.cut_after[row.output_tokens] += 1
+            if row.outcome == REJECTED:
+                self.rejections[row.reason] += 1
             if row.thinking_tokens is not None:
                 self.with_thinking += 1
                 self.ended_while_thinking += bool(row.ended_while_thinking)

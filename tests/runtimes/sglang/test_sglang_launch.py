@@ -112,3 +112,16 @@ def test_a_gpu_that_another_server_has_needs_a_fraction(cli, sglang, model, line
     second = ["start", model, "--runtime", "sglang", "--executable", sglang, "--dry-run"]
     assert "shared with the server s" in cli(*second, exit=2).stderr
     cli(*second, "--mem-fraction-static", "0.4", exit=0)
+
+
+def test_probes_stay_out_of_the_log_of_an_sglang_that_can_leave_them_out(home, dry_run):
+    flag = "--uvicorn-access-log-exclude-prefixes"
+    assert flag not in dry_run().json()["command"]
+    source = "env/lib/python3/site-packages/sglang/srt/server_args.py"
+    home.write(source, "uvicorn_access_log_exclude_prefixes: list")
+    assert f"{flag} /own /health /metrics" in " ".join(dry_run(flag, "/own").json()["command"])
+
+
+def test_a_head_says_which_ranks_it_waits_for(dry_run):
+    notes = dry_run("--nnodes", "3", "--dist-init-addr", "127.0.0.1:5000").json()["notes"]
+    assert "Before it loads, it waits for ranks 1 to 2 to join on port 5000." in notes

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from modelctl.runtimes import runtime_named
 from modelctl.servers.live import record
 from tests.cli import stand_in as running
 
@@ -71,3 +72,25 @@ def test_doctor_asks_for_a_restart_of_what_an_older_modelctl_launched(cli, home,
         checks = cli("doctor", "--json").json()["checks"]
     [found] = [check for check in checks if check["check"] == "open routes"]
     assert "/invocations" in found["detail"] and found["fix"] == "modelctl restart old"
+
+
+def test_a_plain_launch_keeps_probes_out_of_its_log_with_vllms_flag(dry_run):
+    flag = "--disable-access-log-for-endpoints"
+    assert flag not in " ".join(dry_run()["command"])
+    assert "/own,/health," in " ".join(dry_run("--plain", flag, "/own")["command"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "awaited"),
+    [
+        ({"nnodes": 2}, "rank 1 to join on port 29501"),
+        (
+            {"data-parallel-size": 4, "data-parallel-size-local": 2},
+            "ranks 2 to 3 to join on port 29550",
+        ),
+        ({"data-parallel-size": 4}, "None"),
+        ({"nnodes": 2, "node-rank": 1, "headless": True}, "None"),
+    ],
+)
+def test_a_head_knows_the_ranks_that_it_waits_for(flags, awaited):
+    assert str(runtime_named("vllm").peers(flags)) == awaited

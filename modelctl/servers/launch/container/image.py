@@ -11,6 +11,7 @@ from subprocess import CompletedProcess
 
 from modelctl import paths
 from modelctl.errors import BadInput, ModelctlError
+from modelctl.retention import IMAGE_COPIES
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.install import Install
 from modelctl.servers.definition.mounts import Mount
@@ -85,8 +86,9 @@ def read_install(server: Server, image_id: str, run: RunInside, progress: Progre
     """Describe the runtime in an image. `package_dir` is a copy on the host, unlike the rest."""
     key = repr([image_id, server.runtime, server.executable, server.env.get("PATH"), _script()])
     digest = hashlib.sha256(key.encode()).hexdigest()[:16]
-    folder = paths.compile_cache_dir(".images") / digest
+    folder = paths.image_copies_dir() / digest
     facts = _remembered(server, folder) or _probe_into(folder, server, run)
+    IMAGE_COPIES.prune(folder.parent, needed=[digest])
     executable, python = Path(facts["executable"]), Path(facts["python"])
     install = Install(executable, python, facts["version"], folder / server.runtime)
 

@@ -12,12 +12,13 @@ from tests.support.environments import install_vllm
 from tests.support.processes import free_port, wait_until
 
 CHAT = "/v1/chat/completions"
+STAND_IN = Path(__file__).with_name("stand_in.py")
 ROOM_FOR = {1: "4.5GiB", 2: "8GiB", "all": "64GiB"}
 """Sizes of the emulated device. Each stand-in is planned to take about 3.3 GiB."""
 
 
 class Fleet:
-    def __init__(self, home, room_for="all"):
+    def __init__(self, home, room_for="all", script=STAND_IN):
         self.home, self.port = home, free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
@@ -25,7 +26,7 @@ class Fleet:
         home.env["MODELCTL_EMULATED_MEMORY"] = ROOM_FOR[room_for]
         home.write("model/pytorch_model.bin", "")
         home.write("model/config.json", json.dumps(CONFIG | {"num_hidden_layers": 1}))
-        install_vllm(home, Path(__file__).with_name("stand_in.py"), libraries=True)
+        install_vllm(home, script, libraries=True)
 
     def add(self, name, *flags, verb="add", port=None):
         self.folder(name).mkdir(parents=True, exist_ok=True)

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import time
+from contextlib import suppress
 from types import FrameType
 
 from modelctl.router import discovery
@@ -35,6 +36,9 @@ def keep() -> None:
     if status and has_served and starts.allow_another():  # one that was asked to stop exits 0
         time.sleep(starts.limit.pause)
         if mark.is_set() and not _has_successor(began):
+            with suppress(OSError), discovery.log_file().open("a") as log:
+                ending = f"ended with status {os.waitstatus_to_exitcode(status)}"
+                log.write(f"{time.strftime('%F %T')} The router {ending}, and is started again\n")
             env = os.environ | starts.as_environment() | {SUPERVISOR_VARIABLE: Detached.name}
             command = [sys.executable, "-P", "-m", "modelctl", "router", "run"]
             os.execve(sys.executable, command, env)

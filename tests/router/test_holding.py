@@ -85,7 +85,7 @@ def test_a_request_that_may_have_run_is_never_sent_again(fleet):
     fleet.add("a", "--on-demand")
     with pytest.raises(httpx.RemoteProtocolError):
         fleet.ask("a", chunks=2, gap=0.2, die="midway")
-    wait_until(lambda: fleet.states() == {"a": "failed"}, what="its death")
+    wait_until(lambda: fleet.states() == {"a": "starting"}, what="its death")
     assert fleet.ask("a", die="silently").status_code == 502
     assert [each["body"]["die"] for each in fleet.notes("a", "requests")] == ["midway", "silently"]
 

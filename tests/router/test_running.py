@@ -9,11 +9,12 @@ import threading
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 
 from modelctl.router.settings import Settings
 from tests.cli.json_keys import assert_documented
-from tests.support.processes import wait_until
+from tests.support.processes import is_alive, wait_until
 
 
 @pytest.mark.slow
@@ -26,8 +27,9 @@ def test_stop_drains_and_a_killed_router_leaves_its_servers_to_the_next(fleet):
 
     os.kill(started["pid"], signal.SIGKILL)
     assert fleet.states() == {"a": "ready"}
-    assert fleet.home.json("router", "status")["state"] == "stopped"
-    assert fleet.home.json("router", "start")["url"] == fleet.url
+    wait_until(lambda: fleet.home.json("router", "status")["state"] == "ready", what="its return")
+    assert fleet.home.json("router", "status")["pid"] != started["pid"]
+    assert "is started again" in fleet.home.run("router", "logs").stdout
     long = fleet.ask_later("a", chunks=15, gap=0.2)
     wait_until(lambda: len(fleet.notes("a", "requests")) == 2, what="the long request")
     assert fleet.home.run("router", "stop", "--timeout", 0, exit=4)
@@ -37,6 +39,11 @@ def test_stop_drains_and_a_killed_router_leaves_its_servers_to_the_next(fleet):
     assert len(fleet.notes("a", "starts")) == 1
     with pytest.raises(httpx.ConnectError):
         fleet.ask("a")
+
+    keeper = psutil.Process(fleet.home.json("router", "start")["pid"]).parent()
+    fleet.home.run("router", "stop", "--force")
+    wait_until(lambda: not is_alive(keeper), what="its keeper to leave")
+    assert fleet.home.json("router", "status")["state"] == "stopped"
 
 
 @pytest.mark.systemd

@@ -148,3 +148,42 @@ async def test_a_reply_that_a_slow_client_is_still_reading_is_in_flight(folder, 
                 assert closed.drained()
         server.should_exit = True
         await serving
+
+
+@pytest.mark.parametrize(
+    ("route", "kind", "begins"),
+    [
+        ("/v1/chat/completions", "text/event-stream", 'data: {"error"'),
+        ("/v1/messages", "text/event-stream", 'event: error\ndata: {"type": "error"'),
+        ("/v1/responses", "text/event-stream", "event: error\ndata: "),
+        ("/v1/messages", None, '{"type":"error"'),
+    ],
+)
+def test_a_hang_fails_each_request_in_its_own_format_and_admits_no_more(
+    folder, route, kind, begins
+):
+    async def stuck(scope, receive, send):
+        await receive()
+        if kind:
+            headers = [(b"content-type", kind.encode())]
+            await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await asyncio.Event().wait()
+
+    async def main():
+        the_gate, sent, uploads = Gate(stuck), asyncio.Queue(), asyncio.Queue()
+        http = httpx.AsyncClient(transport=httpx.ASGITransport(the_gate), base_url="http://gate")
+        scope = {"type": "http", "method": "POST", "path": route, "headers": []}
+        request = asyncio.create_task(the_gate(scope, uploads.get, sent.put))
+        await asyncio.sleep(0)
+        assert (await http.get(gate_files.WAITING_PATH)).text == "0"  # it is still uploading
+        uploads.put_nowait({"type": "http.request"})
+        await asyncio.sleep(0)
+        assert (await http.get(gate_files.WAITING_PATH)).text == "1"
+        gate.declare_hung(folder)
+        start, error = await sent.get(), (await sent.get())["body"].decode()
+        assert start["status"] == (200 if kind else 503)
+        assert error.startswith(begins) and "engine hung" in error
+        assert gate_files.TURNED_AWAY in (await http.post(route)).text
+        request.cancel()
+
+    asyncio.run(asyncio.wait_for(main(), 10))

@@ -90,7 +90,7 @@ class Watchdog:
                 kills.note_if_outlived()
             if timeout and self._hangs(stall, timeout):
                 self._end_hang(stall)
-                break
+                return
         incidents.note_stall(self._name, None)
 
     def _hangs(self, stall: Stall, timeout: float) -> bool:
@@ -123,6 +123,7 @@ class Watchdog:
         )
         logfile.note(self._name, f"{cause} The watchdog ends it. Report: {path or 'not saved'}")
         time.sleep(max(0.0, told + _TELLING_SECONDS - time.monotonic()))
+        incidents.note_stall(self._name, None)
         doomed = instance.group.members()
         if folder and self._supervisor == Foreground.name and not final and self._rerun(folder):
             doomed.discard(leader)
@@ -135,7 +136,6 @@ class Watchdog:
         """Have a foreground server become `modelctl run` again, since its caller waits for it."""
         pid, deadline = self._instance.pid, time.monotonic() + _RERUN_SECONDS
         before = proc.read(pid, "cmdline")
-        incidents.note_stall(self._name, None)
         gate.declare_hung(Path(folder), rerun=True)
         while proc.read(pid, "cmdline") == before and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS / 10)
@@ -195,6 +195,7 @@ def note_crash(instance: Instance, *, final: bool = False) -> None:
 
 def _after_unit(name: str) -> None:
     service = ServerService(name)
+    incidents.note_stall(name, None)
     if service.restart_mark.is_set() and (instance := Instance.last(name)):
         state = supervisor_named(instance.launch.supervisor).state_of(service).state
         if state == "restarting":  # and not stopped with systemctl, or by a shutdown

@@ -190,7 +190,9 @@ def test_a_killed_api_server_leaves_no_worker_and_restarts_with_changes(served):
     family = served.family()
     family[0].kill()
     wait_until(lambda: not any(map(is_alive, family)), what="the workers to end")
-    assert served.status()["state"] == "failed"
+    wait_until(lambda: served.status()["last_incident"], what="the crash to be noted")
+    served.do("stop", "--force")
+    assert served.status()["last_incident"]["kind"] == "crash"
 
     changes = ["--max-model-len", "5000", "--unset", "enable-prompt-tokens-details"]
     changes += ["--root-path", "/", "--env", "VLLM_ENABLE_RESPONSES_API_STORE=1"]

@@ -64,6 +64,9 @@ def test_with_never_a_hang_is_only_named_and_a_stop_after_a_crash_holds(server, 
     pool.submit(complete, server)
     status = server.until(state="unhealthy", requests_stuck=1)
     assert (status["problem"]["code"], status["last_incident"]) == ("hung", None)
+    doctor = server.home.json("doctor", "--executable", "/nowhere/vllm", exit=7)
+    [hang] = [check for check in doctor["checks"] if check["check"] == "hang"]
+    assert hang["level"] == "problem" and hang["detail"].startswith("s hangs.")
     engine.kill()
     server.until(phase="restarting")
     server.do("stop")

@@ -50,10 +50,8 @@ def test_the_container_never_outlives_its_server(podman_in, model, engine):
 
     client.kill()
     wait_until(lambda: not is_alive(runtime), 20)
-    wait_until(lambda: podman.containers() == ["mine"], 20)
-    assert served.status()["state"] == "failed"
+    assert served.until(state="ready")["last_incident"]["kind"] == "crash"
 
-    served.do("start")
     runtime = runtime_of(served)
     served.do("stop")
     assert not is_alive(runtime) and podman.containers() == ["mine"]

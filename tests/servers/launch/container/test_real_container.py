@@ -56,11 +56,8 @@ def test_from_start_to_stop(podman_in, tiny_model, engine):
     family = [init, *init.children(recursive=True)]
     next(process for process in family if "EngineCor" in process.name()).kill()
     wait_until(lambda: not any(map(is_alive, family)), 120)
-    if engine == "podman":
-        wait_until(lambda: served.status()["pid"] not in (None, cleared["pid"]), 60)
-        wait_until(podman.containers, 60)
-    else:
-        served.until(state="failed")
+    wait_until(lambda: served.status()["pid"] not in (None, cleared["pid"]), 60)
+    wait_until(podman.containers, 60)
 
     served.do("stop")
     assert served.status()["state"] == "stopped"

@@ -1,0 +1,150 @@
+"""The rule that tells a hang from slowness, on a scripted engine and clock."""
+
+from queue import Empty
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+
+from modelctl.client import ProbeError
+from modelctl.errors import BadInput
+from modelctl.runtimes.metrics import Load
+from modelctl.servers.definition.server import Server
+from modelctl.servers.live import stall, vitals
+from modelctl.servers.live.stall import Stall
+from modelctl.supervisors.proc import Usage
+
+INTERVAL, LOOKS = 5, 20
+
+
+class Member:
+    def __init__(self, uptime):
+        self.pid, self.uptime = 1, uptime
+
+
+class Engine:
+    """By default it is frozen, with one request. Rates are for each second."""
+
+    running = at_gate = 1
+    tokens = cache = cores = pages = compiling = answers_after = 0
+    loop, gpu, stopped, front_end, counts_every_step = None, None, False, True, True
+
+    def __init__(self, **behaviour):
+        vars(self).update(behaviour)
+        self.now, self.core, self.compiler = 0, Member(1e9), Member(0)
+        runtime = SimpleNamespace(load=lambda load: load, counts_every_step=self.counts_every_step)
+        self.launch = SimpleNamespace(runtime=runtime, client=None, gpus=[], endpoint=None)
+
+    def metrics(self, _client):
+        if not self.front_end:
+            raise ProbeError("/metrics did not answer", code="timeout")
+        return Load(self.running, 0, self.cache * self.now, generated_tokens=self.tokens * self.now)
+
+    def waiting_at_gate(self):
+        return self.at_gate
+
+    def ask(self, _work):
+        due = self.now + self.answers_after
+
+        def answer(_seconds):
+            if self.loop is None or self.now < due:
+                raise Empty
+            return self.loop
+
+        return answer
+
+    def vitals(self, _instance):
+        used = Usage(self.cores * self.now, self.pages * self.now, self.stopped)
+        return vitals.Vitals(
+            self.now, {self.core: used, self.compiler: Usage(self.compiling * self.now)}
+        )
+
+
+@pytest.fixture
+def watch(monkeypatch):
+    def begin(engine):
+        monkeypatch.setattr(stall, "time", SimpleNamespace(monotonic=lambda: engine.now))
+        monkeypatch.setattr(stall, "in_background", engine.ask)
+        monkeypatch.setattr(stall, "Vitals", SimpleNamespace(of=engine.vitals))
+        monkeypatch.setattr(stall, "gpus_are_working", lambda *_: engine.gpu)
+        watched = Stall(engine, INTERVAL)
+
+        def after(looks, gap=INTERVAL):
+            for _ in range(looks):
+                engine.now += gap
+                watched.look()
+            return watched.seconds
+
+        return after
+
+    return begin
+
+
+STUCK = (LOOKS - 1) * INTERVAL
+CASES = {
+    "frozen": ({}, STUCK),
+    "frozen while idle, then asked": ({"running": 0}, STUCK),
+    "spinning in CUDA": ({"cores": 1, "gpu": False}, STUCK),
+    "stopped beside a busy neighbour": ({"stopped": True, "gpu": True}, STUCK),
+    "turning without advancing": ({"loop": "working", "cores": 0.2}, STUCK),
+    "one long step on a GPU": ({"cores": 1, "gpu": True}, STUCK / 10),
+    "one long step with no GPU to read": ({"cores": 1}, STUCK / 10),
+    "compiling a grammar": ({"loop": "working", "cores": 1, "gpu": False}, STUCK / 10),
+    "one long step that takes memory": ({"pages": 5000}, 0),
+    "running a compiler": ({"compiling": 1, "gpu": False}, 0),
+    "slow": ({"tokens": 0.01}, 0),
+    "chunked prefill": ({"loop": "working", "cache": 0.001}, 0),
+    "slow steps that show in no gauge": ({"loop": "working", "answers_after": 3}, 0),
+    "idle": ({"running": 0, "at_gate": 0}, 0),
+    "asleep": ({"loop": "asleep"}, 0),
+    "waiting for a tool or a download": ({"loop": "working", "running": 0}, 0),
+    "held up by its reader": ({"loop": "working", "at_gate": 0}, 0),
+    "stopped whole": ({"front_end": False}, 0),
+    "with gauges that lag": ({"loop": "working", "counts_every_step": False}, 0),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_how_long_it_has_stalled(watch, case):
+    behaviour, seconds = CASES[case]
+    assert watch(Engine(**behaviour))(LOOKS) == pytest.approx(seconds, abs=INTERVAL / 10)
+
+
+def test_the_time_that_a_machine_was_suspended_does_not_count(watch):
+    after = watch(Engine())
+    assert after(3) == 10 and after(1, gap=86_400) < 25
+
+
+def test_a_silent_engine_still_owes_the_request_of_a_client_that_left(watch):
+    after = watch(engine := Engine(running=0))
+    after(2)
+    engine.at_gate = 0
+    assert after(2) == 15
+    engine.loop = "working"
+    assert after(1) == 0
+
+
+@pytest.mark.parametrize(
+    ("traffic", "holders", "movers", "working"),
+    [(0, [1], [], False), (40, [1], [], True), (40, [1, 2], [2], False), (40, [1, 2], [1], True)],
+)
+def test_a_gpu_works_for_whoever_moves_its_memory(monkeypatch, traffic, holders, movers, working):
+    def samples(pids):
+        return [SimpleNamespace(pid=pid, memUtil=traffic) for pid in pids]
+
+    for name, result in {
+        **dict.fromkeys(["nvmlInit", "nvmlShutdown", "nvmlDeviceGetHandleByUUID"]),
+        "nvmlDeviceGetUtilizationRates": SimpleNamespace(gpu=100, memory=traffic),
+        "nvmlDeviceGetComputeRunningProcesses": samples(holders),
+        "nvmlDeviceGetProcessUtilization": samples(movers),
+    }.items():
+        monkeypatch.setattr(pynvml, name, lambda *_, result=result: result)
+    assert vitals.gpus_are_working(["GPU-0"], [1]) is working
+
+
+def test_the_timeout_is_five_minutes_a_time_or_never():
+    spans = [Server("s", "m", hang_timeout=text).hang_seconds for text in (None, "90s", "never")]
+    assert spans == [300, 90, None]
+    for text in ("0s", "300", "", "off"):
+        with pytest.raises(BadInput, match="hang_timeout"):
+            Server("s", "m", hang_timeout=text)

@@ -24,6 +24,7 @@ class Fleet:
         self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
         self.background = ThreadPoolExecutor(32)
         home.env["MODELCTL_EMULATED_MEMORY"] = ROOM_FOR[room_for]
+        home.env["HF_HUB_OFFLINE"] = "1"  # Its adapters are only names.
         home.write("model/pytorch_model.bin", "")
         home.write("model/config.json", json.dumps(CONFIG | {"num_hidden_layers": 1}))
         install_vllm(home, script, libraries=True)

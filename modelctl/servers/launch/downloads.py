@@ -17,8 +17,6 @@ if TYPE_CHECKING:
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 _DRAFT_FLAGS = ("speculative-config", "spec-model", "speculative-draft-model-path")
-_METHODS = ("ngram", "ngram_gpu", "suffix", "mtp", "extract_hidden_states")
-"""These may stand where a draft model's name does."""
 
 
 class NotDownloaded(BadInput):
@@ -71,7 +69,8 @@ def require_downloaded(
             download = survey(need, patient=not need.is_cached)
         except ModelctlError as error:
             # The runtime may yet manage, but no server is stopped on that hope.
-            if not need.is_cached and (replacing or isinstance(error, BadInput)):
+            is_hopeless = isinstance(error, BadInput) and need.model == server.model
+            if not need.is_cached and (replacing or is_hopeless):
                 raise
             then = "Its cached copy is used." if need.is_cached else "The runtime will try."
             warnings.append(f"{error.message} {then}")
@@ -112,7 +111,8 @@ def _named(server: Server, environ: Mapping[str, str]) -> Iterator[Need]:
     revision = speculative.get("revision") if isinstance(speculative, dict) else None
     revision = revision or flags.get("speculative-draft-model-revision") or "main"
     for draft in (name for flag in _DRAFT_FLAGS for name in locations(flags.get(flag))):
-        if draft not in (*_METHODS, server.model):
+        # A name with no slash may be a method, such as ngram, or a proposer's class.
+        if draft != server.model and "/" in located(draft):
             yield replace(model, model=located(draft), revision=str(revision))
     for adapter in locations(flags.get("lora-modules") or flags.get("lora-paths")):
         yield Need(located(adapter), "main", environ, "hf")

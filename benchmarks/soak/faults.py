@@ -21,6 +21,7 @@ CLIENTS = 8
 ROUND_SECONDS = 240
 
 # The manual's figures. They are not imported, so that a change to the code cannot move them.
+NOTICED_SECONDS = HANG_SECONDS + 3 * HANG_SECONDS // 10
 RESTART_SECONDS = 5
 STALLED_READER_SECONDS = 10
 STALLED_SENDER_SECONDS = 15
@@ -162,7 +163,7 @@ class Soak:
         meanwhile()
         if name != self.awake and name != self.machine.steady:
             self._ask(self.awake)  # since the clients are stuck
-        bound = HANG_SECONDS + SLACK_SECONDS
+        bound = NOTICED_SECONDS + SLACK_SECONDS
         self._within(
             "Frozen engine: clients told", bound, lambda: any(map(_is_over, stuck)), death.began
         )

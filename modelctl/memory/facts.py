@@ -85,12 +85,9 @@ def read_facts(
     checkpoint: Checkpoint, flags: Mapping[str, Any], open_draft: OpenDraft | None = None
 ) -> ModelFacts:
     """Read a checkpoint as these flags would load it, with its draft if one can be opened."""
-    values = checkpoint.read_json("config.json")
-    if values is None:
-        raise _without_config(checkpoint)
-    config = Fields(overridden(values, _overrides(flags)), f"the config of {checkpoint.name}")
+    config = read_config(checkpoint, flags)
     if config.has("speculators_config") and open_draft:
-        return _with_its_verifier(checkpoint, Fields(values, config.origin), flags, open_draft)
+        return _with_its_verifier(checkpoint, read_config(checkpoint, {}), flags, open_draft)
     model = read_model(config)
     quantization = read_quantization(_declared(checkpoint, config))
     if config.text("expert_dtype") == "fp4":
@@ -102,6 +99,13 @@ def read_facts(
         _draft(speculative_config(FlagFields(flags)), model, open_draft) if open_draft else None,
         digest=_digest(config),
     )
+
+
+def read_config(checkpoint: Checkpoint, flags: Mapping[str, Any]) -> Fields:
+    values = checkpoint.read_json("config.json")
+    if values is None:
+        raise _without_config(checkpoint)
+    return Fields(overridden(values, _overrides(flags)), f"the config of {checkpoint.name}")
 
 
 def _overrides(flags: Mapping[str, Any]) -> dict[str, Any]:

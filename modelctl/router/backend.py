@@ -25,6 +25,9 @@ class BackendReply(Protocol):
     status: int
     headers: list[tuple[str, str]]
 
+    async def read_body(self) -> bytes:
+        """Read the whole of a short body, or the beginning of a long one."""
+
     async def relay(self, request: web.BaseRequest, response: web.StreamResponse) -> None:
         """Write its body to the client as it arrives. Raises `ReplyCut` if it ends early."""
 
@@ -39,11 +42,17 @@ class Backend(Protocol):
     serving: Entry | None
     """The names and keys that it was last seen to serve with. A restart gives a new one."""
 
+    hang: str | None
+    """A sentence that says so, while its engine seems hung or is restarted for that."""
+
     async def look(self) -> tuple[State, ModelctlError | None]:
         """Find its state, with the cause if it has failed, and bring `serving` up to date."""
 
     async def load(self) -> Load | None:
         """Count its requests, those that bypass the router too. None means unknown, never idle."""
+
+    async def context(self, entry: Entry) -> int | None:
+        """Tell its longest context without waking it. None means unknown."""
 
     async def adapters(self) -> list[str]:
         """List the names that it has come to serve since it started."""
@@ -60,7 +69,7 @@ class Backend(Protocol):
     async def stop(self, *, drain: bool) -> None:
         """Stop it. Without `drain`, raise if any request is there."""
 
-    async def send(self, request: web.BaseRequest, body: bytes) -> BackendReply:
+    async def send(self, request: web.BaseRequest, body: bytes | bytearray) -> BackendReply:
         """Send a request with this body. Raises `NotAdmitted` only if it cannot have run."""
 
 

@@ -1,15 +1,17 @@
 """The servers that a request can name, as their files and launches stand."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
+from modelctl import paths
 from modelctl.errors import ModelctlError
 from modelctl.runtimes import runtime_named
 from modelctl.servers.definition import keys, store
 from modelctl.servers.definition.launch import Launch
-from modelctl.servers.definition.server import Server
+from modelctl.servers.definition.server import Server, pending_changes
 from modelctl.servers.live import record
 from modelctl.servers.live.instance import Instance
 
@@ -26,6 +28,7 @@ class Entry(NamedTuple):
 
     keys: list[str]
     problem: ModelctlError | None = None
+    stores_responses: bool = False
 
     @property
     def on_demand(self) -> bool:
@@ -33,13 +36,54 @@ class Entry(NamedTuple):
 
 
 def read_all() -> dict[str, Entry]:
-    return {entry.name: entry for entry in map(_read, store.names()) if entry}
+    return {entry.name: entry for entry in map(read, store.names()) if entry}
+
+
+def stamps() -> dict[str, int]:
+    """Sum up, by server, the files that a command or an edit changes. It only looks at folders."""
+    state, found = paths.host_state_dir(), defaultdict[str, int](int)
+    for folder, prefix, suffix in (
+        (paths.servers_dir(), "", ".toml"),
+        (paths.secrets_dir(), "", ".toml"),
+        (state / "servers", "", ""),
+        (state / "locks", "server-", ""),
+    ):
+        with suppress(OSError), os.scandir(folder) as files:
+            for file in files:
+                with suppress(OSError):
+                    stat, name = file.stat(), file.name.removeprefix(prefix).removesuffix(suffix)
+                    found[name] += hash((stat.st_ino, stat.st_size, stat.st_ctime_ns))
+    return found
+
+
+def context_of(saved: Server) -> int | None:
+    """Work out the context that a stopped server will have. It may have to ask the Hub."""
+    from modelctl.memory.facts import read_config
+    from modelctl.memory.model import read_model
+    from modelctl.servers.launch.container.options import seen_from_host
+    from modelctl.servers.launch.model_files import open_as_launched
+
+    asked = saved.flags.get("max-model-len", saved.flags.get("context-length"))
+    if isinstance(asked, int) and asked > 0:
+        return asked
+    last = record.read_if_sound(saved.name)
+    if last and last.plan and last.plan.max_model_len and not pending_changes(last.server, saved):
+        return last.plan.max_model_len
+    if asked is not None:  # it takes what fits
+        return None
+    server = seen_from_host(saved) if saved.image else saved
+    folder = server.working_directory / server.expanded_model
+    model = str(folder) if folder.exists() else server.expanded_model
+    checkpoint = open_as_launched(model, server.flags, waking_environ(saved.name) | server.env)
+    return read_model(read_config(checkpoint, server.flags)).context_limits.default
 
 
 def of_launch(launch: Launch, saved: Server | None = None) -> Entry:
     server, runtime = launch.server, launch.runtime
     models = runtime.model_names(server.expanded_model, launch.flags)
-    return Entry(launch.name, saved, models, launch.api_keys)
+    return Entry(
+        launch.name, saved, models, launch.api_keys, None, runtime.stores_responses(launch.env)
+    )
 
 
 def serving(model: str, entries: Iterable[Entry]) -> list[Entry]:
@@ -63,7 +107,7 @@ def _routers_environ(server: Server, last: Launch | None) -> dict[str, str]:
     return keys.without_variable(server, os.environ) if has_own else dict(os.environ)
 
 
-def _read(name: str) -> Entry | None:
+def read(name: str) -> Entry | None:
     """Read one server's entry. A headless rank has none, since it serves no HTTP."""
     saved, instance, problem = None, None, None
     try:

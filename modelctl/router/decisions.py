@@ -1,7 +1,8 @@
 """What the router does next: release, refuse, wake, evict or stop. Pure functions of its state."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import combinations
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache
 from math import inf
 from typing import NamedTuple
 
@@ -89,7 +90,7 @@ def ended(
 
 def idle_deadline(backend: BackendState) -> float:
     unused = backend.state is State.READY and not backend.in_use
-    if unused and backend.on_demand and backend.idle_stop:
+    if unused and backend.may_be_stopped and backend.idle_stop:
         return backend.unused_since + backend.idle_stop
     return inf
 
@@ -105,23 +106,55 @@ def is_held_up_by(name: str, seconds: float, backends: States) -> bool:
 
 def evictable(backends: States) -> list[str]:
     """List the on-demand servers that hold memory, least recently used first."""
-    found = [backend for backend in backends.values() if backend.on_demand and backend.present]
+    found = [backend for backend in backends.values() if backend.may_be_stopped and backend.present]
     found.sort(key=lambda each: (each.state in COMING_UP, each.in_flight > 0, each.last_used))
     return [backend.name for backend in found]
 
 
-def fewest(
-    candidates: Sequence[str], fits: Callable[[Sequence[str]], bool]
-) -> Sequence[str] | None:
-    """Find the smallest set whose leaving makes a server fit, or None if not even all would do.
+def in_the_way_of(name: str, backends: States) -> list[BackendState]:
+    """List the servers that are to be evicted before this one can wake."""
+    wakers = [] if backends[name].present else backends.values()
+    victims = {victim for waker in wakers if waker.room for victim in waker.room.victims}
+    return [backends[victim] for victim in sorted(victims & _present(backends))]
 
-    `candidates` are least recently used first. Among sets of one size, the recent ones are spared.
+
+def fewest(
+    candidates: Sequence[str],
+    fits: Callable[[Sequence[str]], bool],
+    size: Callable[[str], float] = lambda _: 0,
+) -> Sequence[str] | None:
+    """Find few servers whose leaving makes another fit, or None if not even all would do.
+
+    `candidates` are least recently used first. None that is chosen could be spared, and where only
+    their sizes matter no smaller set would do. `fits` is slow, and is asked about once for each.
     """
-    if fits(()):
+    age = {name: index for index, name in enumerate(candidates)}
+    asked = cache(fits)
+
+    def enough(names: Collection[str]) -> bool:
+        return asked(tuple(sorted(names, key=age.__getitem__)))
+
+    if enough(()):
         return ()
-    if not fits(candidates):
+    if not enough(candidates):
         return None
-    return next(filter(fits, _proper_subsets(candidates)), candidates)
+    largest = sorted(candidates, key=lambda name: -size(name))
+    count = bisect_left(range(len(largest)), True, key=lambda count: enough(largest[:count]))
+    chosen = set(largest[:count])
+    for victim in sorted(chosen, key=age.__getitem__, reverse=True):
+        rest = chosen - {victim}
+        if enough(rest):  # such as one on another GPU
+            chosen = rest
+            continue
+        # Spare it for one that was used longer ago. Only ever larger ones are worth a try.
+        older: list[str] = []
+        for name in candidates[: age[victim]]:
+            if name not in chosen and (not older or size(name) > size(older[-1])):
+                older.append(name)
+        if older and enough({*rest, older[-1]}):
+            first = bisect_left(older, True, key=lambda name: enough({*rest, name}))
+            chosen = {*rest, older[first]}
+    return sorted(chosen, key=age.__getitem__)
 
 
 def room_without(victims: Sequence[str], backends: States) -> EvictionPlan:
@@ -132,11 +165,6 @@ def room_without(victims: Sequence[str], backends: States) -> EvictionPlan:
 def turn_seconds(backend: BackendState) -> float:
     """Give a server as long as it took to load, so that swapping takes at most half the time."""
     return min(max(backend.load_seconds, SHORTEST_TURN_SECONDS), LONGEST_TURN_SECONDS)
-
-
-def _proper_subsets(items: Sequence[str]) -> Iterator[Sequence[str]]:
-    for size in range(1, len(items)):
-        yield from sorted(combinations(items, size), key=lambda s: [*map(items.index, s[::-1])])
 
 
 def _refused(backend: BackendState, now: float) -> float:
@@ -179,7 +207,7 @@ def _victims(waker: BackendState, backends: States) -> list[BackendState] | None
     if room is None or present - room.victims != room.staying:
         return None
     victims = [backends[name] for name in sorted(room.victims & present)]
-    return victims if all(victim.on_demand for victim in victims) else None
+    return victims if all(victim.may_be_stopped for victim in victims) else None
 
 
 def _step_to_wake(waker: BackendState, backends: States) -> Operation | None:

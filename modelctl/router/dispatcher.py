@@ -4,11 +4,11 @@ import asyncio
 import logging
 import time
 from bisect import insort
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from math import inf
 
-from modelctl.errors import ModelctlError, NotReady
+from modelctl.errors import DoesNotFit, ModelctlError, NotReady
 from modelctl.router import decisions
 from modelctl.router.api import RETRY_AFTER_SECONDS, Refusal
 from modelctl.router.backend import Backend
@@ -16,10 +16,13 @@ from modelctl.router.catalog import Entry
 from modelctl.router.decisions import Refuse, Release, Run
 from modelctl.router.settings import Settings
 from modelctl.router.state import BackendState, EvictionPlan, Operation, State
-from modelctl.router.watcher import Watcher
+from modelctl.router.watcher import Watcher, why_kept
 from modelctl.wording import counted, size
 
 log = logging.getLogger(__name__)
+
+_SMALL_BYTES = 2**16
+"""A body this small costs no more than its connection, so large ones cannot crowd it out."""
 
 
 @dataclass(eq=False)
@@ -61,8 +64,25 @@ class Queue:
             limit = f"{size(settings.max_held_bytes)} of requests"
         else:
             return
-        message = f"The router holds no more than {limit}, and is full."
-        raise Refusal(503, "too-many-held", message, RETRY_AFTER_SECONDS)
+        raise _full(limit)
+
+
+class Uploads:
+    """The memory of large bodies, from their first bytes until their server answers."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._sizes: dict[object, int] = {}
+
+    def grow(self, owner: object, length: int) -> None:
+        """Count a body, and refuse it if that passes the limit. One alone is always taken."""
+        if length > _SMALL_BYTES:
+            self._sizes[owner] = length
+            if len(self._sizes) > 1 and sum(self._sizes.values()) > self._limit:
+                raise _full(f"{size(self._limit)} of requests")
+
+    def release(self, owner: object) -> None:
+        self._sizes.pop(owner, None)
 
 
 class Dispatcher:
@@ -71,18 +91,18 @@ class Dispatcher:
     def __init__(self, settings: Settings, backend_for: Callable[[Entry], Backend]) -> None:
         self.settings = settings
         self.states: dict[str, BackendState] = {}
-        self.queue = Queue()
+        self.queue, self.uploads = Queue(), Uploads(settings.max_held_bytes)
         self.watcher = Watcher(self.states, backend_for, self._advance)
         self._operations: set[asyncio.Task[None]] = set()
 
-    async def begin(self, ticket: Ticket) -> None:
+    async def begin(self, ticket: Ticket, on_hold: Callable[[], None]) -> None:
         """Wait until the request may be sent. Until `finish`, the router won't stop its server."""
         name = ticket.server
         state = self.states[name]
         if state.serves and not self.queue.tickets:  # so there is nothing to decide
             self.states[name] = state.sent(1)
         else:
-            await self._hold(ticket)
+            await self._hold(ticket, on_hold)
 
     def turned_away(self, name: str) -> None:
         self.states[name] = self.states[name].turned_away()
@@ -94,7 +114,7 @@ class Dispatcher:
     def is_held_up_by(self, name: str, seconds: float) -> bool:
         return decisions.is_held_up_by(name, seconds, self.states)
 
-    async def _hold(self, ticket: Ticket) -> None:
+    async def _hold(self, ticket: Ticket, on_hold: Callable[[], None]) -> None:
         name = ticket.server
         self.queue.add(ticket)
         self._note_queue(name)
@@ -103,10 +123,13 @@ class Dispatcher:
             if not ticket.outcome.done():
                 self.queue.check_limits(self.settings)
                 self.watcher.hurry(name)
+                on_hold()
                 remaining = ticket.arrived + self.settings.max_wait_seconds - time.monotonic()
                 await asyncio.wait([ticket.outcome], timeout=remaining)
             if not ticket.outcome.done():
                 message = f"{name} was not ready in {self.settings.max_wait}, the router's limit."
+                message = " ".join([message, *self._obstacles(name)])
+                log.info("%s", message)
                 raise Refusal(503, "held-too-long", message, RETRY_AFTER_SECONDS)
         except BaseException:
             if not ticket.outcome.done():
@@ -141,13 +164,27 @@ class Dispatcher:
         arrivals = (ticket.arrived for ticket in self.queue.tickets if ticket.server == name)
         self.states[name] = self.states[name].waited_for(next(arrivals, None))
 
+    def _obstacles(self, name: str) -> Iterator[str]:
+        """Say what a server's requests are waiting for."""
+        if hang := self.watcher.backend(name).hang:
+            yield hang
+        for other in decisions.in_the_way_of(name, self.states):
+            busy = f", which is answering {counted(other.in_flight, 'request')}"
+            yield f"It waits for the room of {other.name}{busy if other.in_flight else ''}."
+            if hang := self.watcher.backend(other.name).hang:
+                yield hang
+
     def _refusal(self, backend: BackendState, now: float) -> Refusal:
         name, entry = backend.name, self.watcher.entries.get(backend.name)
         if entry is None:
             return Refusal(404, "model_not_found", f"The server {name} has been removed.")
         if backend.cause and (backend.on_demand or backend.state is State.FAILED):
             pause = backend.retry_at - now
-            return Refusal.caused_by(backend.cause, pause if pause > 0 else None)
+            refusal = Refusal.caused_by(backend.cause, pause if pause > 0 else None)
+            if backend.cause.code in (DoesNotFit.code, "port-taken"):
+                kept = (each.name for each in self.states.values() if each.keeps_responses)
+                refusal.message = "\n".join([refusal.message, *map(why_kept, kept)])
+            return refusal
         message = f"{name} is stopped, and is not on demand."
         stopped = NotReady(message, f"Start it: modelctl start {name}")
         return Refusal.caused_by(entry.problem or stopped)
@@ -180,6 +217,11 @@ class Dispatcher:
             self.watcher.read_catalog()  # a start saves the port that it chose
             await self.watcher.look(run.name)
         return None
+
+
+def _full(limit: str) -> Refusal:
+    message = f"The router holds no more than {limit}, and is full."
+    return Refusal(503, "too-many-held", message, RETRY_AFTER_SECONDS)
 
 
 def _described(run: Run) -> str:

@@ -7,6 +7,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -15,19 +16,25 @@ from aiohttp import web
 from modelctl.client import ProbeError, WrongModel
 from modelctl.errors import ModelctlError
 from modelctl.files import require_space
+from modelctl.memory.fields import Unsizable
 from modelctl.plugin import gate_files
 from modelctl.router import catalog
 from modelctl.router.backend import BackendReply, NotAdmitted
 from modelctl.router.catalog import Entry
-from modelctl.router.state import State
+from modelctl.router.state import COMING_UP, State
 from modelctl.router.upstream import Upstream
 from modelctl.runtimes.metrics import Load
 from modelctl.servers import locks
 from modelctl.servers.definition.launch import Launch, record_path
+from modelctl.servers.definition.server import Server, pending_changes
+from modelctl.servers.live import incidents
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.live.status import STATUS_SECONDS, Depth, Status, observe
+from modelctl.wording import duration
 
 _FOLLOWS_RUNS = "modelctl.plugin.recorder_runs.FollowRuns"
+_READERS = ThreadPoolExecutor(4)
+"""Apart from the looks, which a slow Hub must not delay."""
 
 log = logging.getLogger(__name__)
 
@@ -45,22 +52,58 @@ class LocalBackend:
     def __init__(self, entry: Entry) -> None:
         self.name = entry.name
         self.serving: Entry | None = None
+        self.hang: str | None = None
         self._proven: _Proven | None = None
+        self._reported: tuple[Server, int] | None = None
+        """The context that it last reported, with the definition that it then ran."""
+        self._foreseen: tuple[Server, asyncio.Future[int | None]] | None = None
 
     async def look(self) -> tuple[State, ModelctlError | None]:
         known = self._proven.instance if self._proven else None
         try:
-            state, instance = await asyncio.to_thread(_look, self.name, known)
+            state, instance, status = await asyncio.to_thread(_look, self.name, known)
         except ModelctlError as error:
             self._use(None)
+            self.hang = None
             return State.FAILED, error
+        if instance and (stalled := incidents.stalled_seconds(self.name)) is not None:
+            # Held here, requests outlast its restart. Sent on, they would end with its engine.
+            state, since = State.PAUSED, duration(stalled)
+            self.hang = (
+                f"{self.name} seems hung: it has work, and has made no progress for {since}."
+            )
+        elif state not in COMING_UP:
+            self.hang = None
+        elif self.hang or (status.problem and status.problem.code == "hung"):
+            self.hang = f"{self.name} hung, and is being restarted."
         if instance is not known:
             self._use(instance)
+            if instance:
+                self._reported = (
+                    (instance.launch.server, status.context) if status.context else None
+                )
         return state, None
 
     async def load(self) -> Load | None:
         proven = self._proven
         return await asyncio.to_thread(proven.instance.load, STATUS_SECONDS) if proven else None
+
+    async def context(self, entry: Entry) -> int | None:
+        saved = entry.saved
+        if self._reported:
+            ran, context = self._reported
+            if self._proven or (saved and not pending_changes(ran, saved)):
+                return context
+        if saved is None:
+            return None
+        if self._foreseen is None or self._foreseen[0] != saved:
+            loop = asyncio.get_running_loop()
+            self._foreseen = saved, loop.run_in_executor(_READERS, _context_if_known, saved)
+        reading = self._foreseen[1]
+        await asyncio.wait([reading], timeout=STATUS_SECONDS)
+        if reading.done() and reading.result() is None:
+            self._foreseen = None  # the Hub may answer next time
+        return reading.result() if reading.done() else None
 
     async def adapters(self) -> list[str]:
         if self._proven and (launch := self._proven.instance.launch).flags.get("enable-lora"):
@@ -80,7 +123,7 @@ class LocalBackend:
     async def stop(self, *, drain: bool) -> None:
         await self._run("modelctl", "stop", self.name, "--json", *(["--wait"] if drain else []))
 
-    async def send(self, request: web.BaseRequest, body: bytes) -> BackendReply:
+    async def send(self, request: web.BaseRequest, body: bytes | bytearray) -> BackendReply:
         if self._proven is None:
             raise NotAdmitted
         instance, upstream = self._proven
@@ -118,21 +161,27 @@ class LocalBackend:
         return result
 
 
-def _look(name: str, known: Instance | None) -> tuple[State, Instance | None]:
+def _look(name: str, known: Instance | None) -> tuple[State, Instance | None, Status]:
     """Put a server's status in the router's terms. Raises the cause if it has failed."""
     # Asked before as well as after, or a command that ends meanwhile would look like a stop.
     was_changing = not (known and known.alive()) and locks.is_changing(name)
     status = observe(name, Depth.PORT, known=known)
     instance, error = status.instance, status.probe_error
     if instance is None:
-        return State.RESERVED if was_changing else _without_process(status), None
+        return State.RESERVED if was_changing else _without_process(status), None, status
     if isinstance(error, WrongModel):
         message = f"{name} listens, but {error.message}."
         raise ModelctlError(message, f"modelctl logs {name}", code=error.code)
     if error or status.state == "starting" or instance.launch.endpoint is None:
-        return State.LOADING, None
+        return State.LOADING, None, status
     is_open = status.state == "ready" and _gate_is_open(instance.launch)
-    return State.READY if is_open else State.PAUSED, instance
+    return State.READY if is_open else State.PAUSED, instance, status
+
+
+def _context_if_known(saved: Server) -> int | None:
+    with suppress(ModelctlError, OSError, Unsizable):
+        return catalog.context_of(saved)
+    return None
 
 
 def _without_process(status: Status) -> State:

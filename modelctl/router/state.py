@@ -49,6 +49,8 @@ class BackendState(NamedTuple):
     name: str
     on_demand: bool = False
     idle_stop: float | None = None
+    keeps_responses: bool = False
+    """It is on demand and runs with a store of responses, which a stop would lose."""
 
     state: State = State.STOPPED
     since: float = -inf
@@ -79,6 +81,10 @@ class BackendState(NamedTuple):
     def present(self) -> bool:
         """Whether it holds memory, or is about to."""
         return self.state not in DOWN or self.operation is Operation.START
+
+    @property
+    def may_be_stopped(self) -> bool:
+        return self.on_demand and not self.keeps_responses
 
     @property
     def serves(self) -> bool:

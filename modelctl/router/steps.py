@@ -1,8 +1,10 @@
 """A request's way through the router: authenticate, resolve, admit, rewrite, relay."""
 
+import asyncio
 import time
 from asyncio import Event
 from contextlib import suppress
+from functools import partial
 
 from aiohttp import web
 
@@ -16,7 +18,11 @@ from modelctl.router.callers import Caller, cors_headers
 from modelctl.router.catalog import Entry
 from modelctl.router.connections import ConnectionUse
 from modelctl.router.dispatcher import Dispatcher, Ticket
+from modelctl.router.keepalive import KeepAlive, require_stream
 from modelctl.router.state import State
+
+_NO_BODY = Body(b"", None)
+_LOOKUP_SECONDS = 10.0
 
 
 class _Relayed(web.StreamResponse):
@@ -35,6 +41,8 @@ class RoutedRequest:
         self.run, self.path = run_log.split(request.rel_url.raw_path)
         self.cors: dict[str, str] = {}
         self.server: str | None = None
+        self.keep_alive: KeepAlive | None = None
+        self.body = _NO_BODY
         self.unsent = False
         """It is a request for inference that no server has seen."""
 
@@ -50,6 +58,8 @@ class RoutedRequest:
             return await self._answer_other()
         except Refusal as refusal:
             status, shape = refusal.status, access.api_of(self.path, request.headers)
+            if self.keep_alive and self.keep_alive.response is not None:
+                return await self.keep_alive.fail(refusal)
             body = access.error_body(shape, status, refusal.code, refusal.message)
             response = web.json_response(body, status=status, headers=refusal.headers)
             if overloaded or status == 408:
@@ -63,24 +73,28 @@ class RoutedRequest:
         """Take the five steps. A request that a server turns away goes back to be admitted."""
         caller = self.authenticate()  # before a stranger may upload
         self.unsent = True
-        body = await api.read_body(self.request, self.settings.max_body_bytes)
-        route = self.resolve(caller, body.model)
-        self.server = self.use.server = route.backend.name
-        ticket = Ticket(self.server, len(body.data))
-        while True:
-            await self.admit(ticket)
-            try:
-                data = self.rewrite(caller, route, body)
-                self.unsent = False
-                reply = await route.backend.send(self.request, data)
-            except NotAdmitted:
-                self.unsent = True
-                self.dispatcher.turned_away(ticket.server)
-            else:
-                del body, data  # a long stream need not keep its prompt
-                return await self.relay(reply)
-            finally:
-                self.dispatcher.finish(ticket.server)
+        try:
+            grown = partial(self.dispatcher.uploads.grow, self)
+            self.body = await api.read_body(self.request, self.settings.max_body_bytes, grown)
+            route = self.resolve(caller, self.body.model)
+            self.server = self.use.server = route.backend.name
+            ticket = Ticket(self.server, len(self.body.data))
+            while True:
+                await self.admit(ticket)
+                try:
+                    self.rewrite(caller, route)
+                    self.unsent = False
+                    reply = await route.backend.send(self.request, self.body.data)
+                except NotAdmitted:
+                    self.unsent = True
+                    self.dispatcher.turned_away(ticket.server)
+                else:
+                    self._end_wait()
+                    return await self.relay(reply)
+                finally:
+                    self.dispatcher.finish(ticket.server)
+        finally:
+            self._end_wait()
 
     def authenticate(self) -> Caller:
         """Find who is calling, and refuse one whose key opens nothing."""
@@ -108,9 +122,9 @@ class RoutedRequest:
 
     async def admit(self, ticket: Ticket) -> None:
         """Wait until the request may be sent, while its server is woken or restarted."""
-        await self.dispatcher.begin(ticket)
+        await self.dispatcher.begin(ticket, self._keep_alive)
 
-    def rewrite(self, caller: Caller, route: Route, body: Body) -> bytes:
+    def rewrite(self, caller: Caller, route: Route) -> None:
         """Make the body that the server gets.
 
         This follows admission, because a restart during the wait can change its names and keys.
@@ -121,22 +135,47 @@ class RoutedRequest:
         if not caller.may_use(serving):
             raise caller.refusal("that model")
         model = serving.models[0] if route.model == serving.name else route.model
-        return body.naming(model) if model and model != body.model else body.data
+        if model and model != self.body.model:
+            self.body = self.body.naming(model)
 
     async def relay(self, reply: BackendReply) -> web.StreamResponse:
         """Pass a reply to the client as it arrives, and close it."""
-        headers = [(name, value) for name, value in reply.headers if name.lower() not in HOP_BY_HOP]
-        response = self._add_headers(_Relayed(status=reply.status, headers=headers))
+        begun = self.keep_alive.response if self.keep_alive else None
+        response = self._response_for(reply) if begun is None else begun
         try:
+            if begun is not None:
+                await require_stream(reply)
             await response.prepare(self.request)
             await reply.relay(self.request, response)
             await response.write_eof()
-        except (ReplyCut, ConnectionError):
+        except (ReplyCut, ConnectionError) as error:
+            if begun is not None and isinstance(error, ReplyCut):
+                await begun.write(b"\n\n")  # in case it was cut within an event
+                raise Refusal(502, "server-hung-up", f"{self.server} hung up early.") from None
             # With no last chunk, the client cannot take half a reply for a whole one.
             self.request.protocol.force_close()
         finally:
             reply.close()
         return response
+
+    def _response_for(self, reply: BackendReply) -> web.StreamResponse:
+        headers = [(name, value) for name, value in reply.headers if name.lower() not in HOP_BY_HOP]
+        return self._add_headers(_Relayed(status=reply.status, headers=headers))
+
+    def _keep_alive(self) -> None:
+        if self.body.streams and self.keep_alive is None:
+            self.keep_alive = KeepAlive(self.request, self.path, self._add_headers)
+            self.keep_alive.begin()
+
+    def _end_wait(self) -> None:
+        self.body = _NO_BODY  # a long stream need not keep its prompt
+        self.dispatcher.uploads.release(self)
+        if self.keep_alive:
+            self.keep_alive.end()
+
+    async def _contexts(self, entries: list[Entry]) -> dict[str, int | None]:
+        asked = (self.watcher.backend(entry.name).context(entry) for entry in entries)
+        return dict(zip([e.name for e in entries], await asyncio.gather(*asked), strict=True))
 
     def _route_to(self, caller: Caller, model: str | None) -> Route:
         entries = self.watcher.entries.values()
@@ -166,24 +205,23 @@ class RoutedRequest:
         visible = caller.visible(self.watcher.entries.values())
         anthropic = access.api_of(path, self.request.headers) == "anthropic"
         if method == "GET" and path == api.MODELS:
-            listed = api.model_list([entry.name for entry in visible], anthropic=anthropic)
+            listed = api.model_list(await self._contexts(visible), anthropic=anthropic)
             return self._add_headers(web.json_response(listed))
         if method == "GET" and path.startswith(f"{api.MODELS}/"):
             route = self._route_to(caller, self.request.path.partition(f"{api.MODELS}/")[2])
-            listed = api.model_item(route.backend.name, anthropic=anthropic)
+            context = await route.backend.context(self.watcher.entries[route.backend.name])
+            listed = api.model_item(route.backend.name, context, anthropic=anthropic)
             return self._add_headers(web.json_response(listed))
         if api.names_a_stored_response(method, path):
             return await self._find_stored([entry for entry in visible if caller.may_use(entry)])
-        if path in api.INFERENCE:
-            raise Refusal(405, "method-not-allowed", f"{path} takes a POST.")
-        message = f"The router passes on only inference routes, and {path[:200]} is not one."
-        raise Refusal(404, "route-not-found", message)
+        raise api.not_passed_on(path)
 
     async def _find_stored(self, entries: list[Entry]) -> web.StreamResponse:
         """Ask each running server, since only the one that made a response keeps it."""
         for backend in [self.watcher.backend(entry.name) for entry in entries]:
-            with suppress(NotAdmitted):
-                reply = await backend.send(self.request, b"")
+            with suppress(NotAdmitted, TimeoutError):
+                async with asyncio.timeout(_LOOKUP_SECONDS):
+                    reply = await backend.send(self.request, b"")
                 if reply.status != 404:
                     self.use.server = backend.name
                     return await self.relay(reply)

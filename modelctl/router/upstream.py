@@ -20,6 +20,7 @@ from modelctl.router.backend import BackendReply, NotAdmitted, ReplyCut
 
 CONNECT_SECONDS = 10
 
+_SHORT_BYTES = 2**16
 _SPARES = 4
 _SPARE_SECONDS = 10
 # The body has been read and decoded, and keys and origins have been checked.
@@ -50,7 +51,7 @@ class Upstream:
         self._spares: list[_Connection] = []
         self._connecting: set[asyncio.Task[None]] = set()
 
-    async def send(self, request: web.BaseRequest, body: bytes) -> BackendReply:
+    async def send(self, request: web.BaseRequest, body: bytes | bytearray) -> BackendReply:
         """Send a request, and return once the reply's headers have come. The caller closes it."""
         connection = self._spare() or await self._connect()
         try:
@@ -144,18 +145,18 @@ class _Connection(asyncio.BufferedProtocol):
     def is_open(self) -> bool:
         return not self._transport.is_closing()
 
-    def send(self, head: bytes, body: bytes) -> None:
+    def send(self, head: bytes, body: bytes | bytearray) -> None:
         if not self.is_open():
             raise NotAdmitted
-        self._transport.write(head + body)
+        self._transport.writelines([head, body])
 
     async def read_head(self) -> None:
         while not self.status:
             await self._next_news()
 
     async def read_body(self) -> bytes:
-        """Read the whole of a reply that is known to be short. It can still be relayed."""
-        while not self.complete:
+        """Read a short body, or the beginning of a long one. It can still be relayed."""
+        while not self.complete and sum(map(len, self._unsent)) < _SHORT_BYTES:
             self._transport.resume_reading()
             await self._next_news()
         return b"".join(self._unsent)

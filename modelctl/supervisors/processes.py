@@ -2,9 +2,10 @@
 
 import json
 import signal
+import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,8 +20,12 @@ STATE_VARIABLE = "MODELCTL_STATE_DIR"
 _RECORDER_VARIABLE = "MODELCTL_RECORD_DIR"  # the same, in servers that earlier releases launched
 _MARK = "MODELCTL_INVOCATION"
 _SUPERVISED = "MODELCTL_SUPERVISED"
-_SCANS_A_SECOND = 10
+_SCAN_KEEPS_SECONDS = 0.1
+_SCAN_KEEPS_TIMES = 4
 _KILL_SECONDS = 30
+
+_scanning = threading.Lock()
+_scans: dict[Path, tuple[float, list[tuple[Path, "ProcessGroup"]]]] = {}
 
 
 class ProcessGroup(NamedTuple):
@@ -65,16 +70,13 @@ class ProcessGroup(NamedTuple):
         all(member.wait(_KILL_SECONDS) for member in members)
 
     def members(self) -> set[Process]:
-        everyone = filter(None, map(Process.of, proc.all_pids()))
-        young = sorted(
-            (process for process in everyone if process.start_ticks >= self.leader.start_ticks),
-            key=lambda process: process.start_ticks,
-        )
+        return self._among(_started_since(self.leader.start_ticks))
+
+    def _among(self, processes: list[tuple[Process, bytes, int | None]]) -> set[Process]:
         members, parents = set(), set()
-        for process in young:
-            environ = proc.read(process.pid, "environ")
+        for process, environ, parent in processes:
             marked = ProcessGroup.marked_in(environ) == self
-            descends = proc.parent_of(process.pid) in parents
+            descends = parent in parents
             if marked or descends or process == self.leader:
                 members.add(process)
             if descends or (marked and proc.variable(environ, _SUPERVISED)):
@@ -91,6 +93,13 @@ def group_of(server: str) -> ProcessGroup | None:
                 adopt(server, folder)
                 return group
     return ProcessGroup(leader) if leader else None
+
+
+def members_of(wanted: Iterable[ProcessGroup]) -> set[int]:
+    """List the living processes of several groups, with one reading of /proc."""
+    groups = list(wanted)
+    young = _started_since(min(group.leader.start_ticks for group in groups)) if groups else []
+    return {member.pid for group in groups for member in group._among(young)}
 
 
 def running_names() -> set[str]:
@@ -134,13 +143,30 @@ def stopping_mark(server: str) -> Path:
     return paths.state_dir(server) / "stopping"
 
 
+def _started_since(ticks: int) -> list[tuple[Process, bytes, int | None]]:
+    """List processes, oldest first, each with its environment and its parent."""
+    everyone = filter(None, map(Process.of, proc.all_pids()))
+    young = [process for process in everyone if process.start_ticks >= ticks]
+    young.sort(key=lambda process: process.start_ticks)
+    return [(each, proc.read(each.pid, "environ"), proc.parent_of(each.pid)) for each in young]
+
+
 def _marked_groups() -> list[tuple[Path, ProcessGroup]]:
     """Find each state folder of this state home that a process names, with that process's group."""
-    return _scan(paths.host_state_dir().parent, int(time.monotonic() * _SCANS_A_SECOND))
+    root = paths.host_state_dir().parent
+    with _scanning:  # this is asked several times for each server, and from many threads
+        began = time.monotonic()
+        until, found = _scans.get(root, (0.0, []))
+        if began >= until:
+            found = _scan(root)
+            # Counted from its end and by its cost, or a busy machine would do nothing but scan.
+            ended = time.monotonic()
+            keeps = max(_SCAN_KEEPS_SECONDS, _SCAN_KEEPS_TIMES * (ended - began))
+            _scans[root] = ended + keeps, found
+        return found
 
 
-@lru_cache(1)  # `status` asks several times for each server
-def _scan(root: Path, _moment: int) -> list[tuple[Path, ProcessGroup]]:
+def _scan(root: Path) -> list[tuple[Path, ProcessGroup]]:
     found = set()
     for pid in proc.all_pids():
         environ = proc.read(pid, "environ")

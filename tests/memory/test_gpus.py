@@ -219,7 +219,7 @@ def test_a_server_is_planned_from_its_file_with_its_own_memory_free(
     home.write(home.server_file("qwen"), text)
     assert plan("qwen", gpu=None, exit=6)["compile_cache"] == "cold"
 
-    monkeypatch.setattr(placement, "pids_of", lambda _name: {os.getpid()})
+    monkeypatch.setattr(placement, "pids_of_all", lambda names: {os.getpid() for _ in names})
     home.write(paths.compile_cache_dir("qwen") / "vllm/torch_compile_cache/graph", "")
     running = plan("qwen", "--kv-cache-dtype fp8", gpu=None, exit=0)
     assert running["other_processes_bytes"] == GIB

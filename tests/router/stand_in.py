@@ -50,7 +50,8 @@ async def app(scope, receive, send):
             )
         if path.startswith("/v1/responses/"):
             return await reply("{}", 200 if (FOLDER / path.rpartition("/")[2]).exists() else 404)
-        return await reply(json.dumps({"data": [{"id": flag("--served-model-name", sys.argv[2])}]}))
+        model = {"id": flag("--served-model-name", sys.argv[2]), "max_model_len": 777}
+        return await reply(json.dumps({"data": [model]}))
 
     body, more = b"", True
     while more:

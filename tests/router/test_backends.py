@@ -8,6 +8,7 @@ from aiohttp.test_utils import RawTestServer
 from aiohttp.test_utils import TestClient as HttpClient
 
 from modelctl.errors import ModelctlError
+from modelctl.router import keepalive
 from modelctl.router.backend import NotAdmitted
 from modelctl.router.dispatcher import Dispatcher
 from modelctl.router.proxy import Proxy
@@ -28,12 +29,15 @@ class Echo:
     async def relay(self, request, response):
         await response.write(self.body)
 
+    async def read_body(self):
+        return self.body
+
     def close(self):
         pass
 
 
 class InMemory:
-    name, serving = "echo", None
+    name, serving, hang = "echo", None, None
 
     def __init__(self, *, turns_away=0, keys=(), failure=None):
         self.turns_away, self.keys, self.failure, self.events = turns_away, keys, failure, []
@@ -95,6 +99,57 @@ def test_a_stranger_wakes_nothing(ask):
 def test_a_key_that_it_gained_during_the_wait_is_asked_for(ask):
     backend = InMemory(keys=["new"])
     assert (ask(backend, router_key=None)[0], backend.events) == (401, ["woken"])
+
+
+class Slow(InMemory):
+    """It wakes once its client has had a sign of life, and then answers as it is told."""
+
+    def __init__(self, status=200, body=b"data: whole\n\n", **options):
+        super().__init__(**options)
+        self.reply, self.heard = Echo(body), asyncio.Event()
+        if status == 200:
+            self.reply.headers = [("content-type", "text/event-stream")]
+        self.reply.status = status
+
+    async def wake(self):
+        await self.heard.wait()
+        await super().wake()
+
+    async def send(self, request, body):
+        return self.reply
+
+
+@pytest.mark.parametrize("route", ["chat/completions", "completions", "responses", "messages"])
+@pytest.mark.parametrize(
+    ("outcome", "said"),
+    [
+        ({}, None),
+        ({"failure": ModelctlError("It is away.")}, "It is away."),
+        ({"status": 400, "body": b'{"error": {"message": "Too long."}}'}, "Too long."),
+    ],
+)
+def test_a_held_stream_is_kept_alive_and_fails_with_an_event(
+    ask, monkeypatch, route, outcome, said
+):
+    monkeypatch.setattr(keepalive, "FIRST_SECONDS", 0)
+
+    async def stream():
+        backend = Slow(**outcome)
+        proxy = Proxy(Dispatcher(Settings(), backend.for_entry), "token")
+        async with HttpClient(RawTestServer(proxy.handle)) as client:
+            reply = await client.post(f"/v1/{route}", json=ASKED | {"stream": True})
+            assert (reply.status, reply.headers["X-Accel-Buffering"]) == (200, "no")
+            first = await reply.content.readuntil(b"\n\n")
+            backend.heard.set()
+            return first, await reply.text()
+
+    first, rest = asyncio.run(stream())
+    assert first.startswith(b"event: ping\n" if route == "messages" else b":")
+    if said is None:
+        assert rest == "data: whole\n\n"
+    else:
+        assert rest.startswith("event: error\n") == (route in ("responses", "messages"))
+        assert json.loads(rest.split("data: ")[1])["error"]["message"] == said
 
 
 def test_those_who_wait_are_told_why_it_did_not_wake(ask):

@@ -5,11 +5,13 @@ import os
 import signal
 import socket
 import threading
+import tracemalloc
 
 import pytest
 
 from modelctl import paths
-from modelctl.router import discovery, settings
+from modelctl.router import api, discovery, settings
+from modelctl.servers.live import incidents
 from tests.router.fleet import CHAT
 from tests.support.processes import free_port, wait_until
 
@@ -78,6 +80,58 @@ def test_start_replaces_other_code_unless_the_disk_is_full(fleet, cli, monkeypat
     assert discovery.running().process.pid == first
     assert cli("router", "start", "--json").json()["pid"] != first
     wait_until(lambda: len(discovery.all_running()) == 1, what="the old router's end")
+
+
+@pytest.mark.slow
+def test_unfinished_uploads_count_against_the_limit_and_crowd_out_no_small_request(fleet):
+    fleet.route("--max-held-mib", 1)
+    fleet.start("a")
+    with begin_request(fleet, " " * 900_000, length=10**6):
+        wait_until(lambda: fleet.ask("a", prompt="x" * 200_000).status_code == 503, what="a 503")
+        assert fleet.ask("a").status_code == 200
+    wait_until(lambda: fleet.ask("a", prompt="x" * 2**21).status_code == 200, what="room")
+
+
+def test_a_body_is_parsed_and_renamed_within_twice_its_size():
+    data = bytearray(b'{"x":[%b{"model":1}],"model":"a","stream":true}' % (b"[]," * 10**6))
+    tracemalloc.start()
+    try:
+        renamed = api._parse(data, "").naming("b")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.1 * len(data)
+    assert (renamed.streams, json.loads(renamed.data)["model"]) == (True, "b")
+
+
+@pytest.mark.slow
+def test_a_hanging_server_is_named_and_its_requests_wait(fleet):
+    fleet.route("--max-wait", "4s")
+    port = free_port()
+    fleet.add("b", "--on-demand", port=port)
+    fleet.add("a", "--on-demand", "--plain", verb="start", port=port)
+    with begin_request(fleet, '{"model": "a", "delay": 999}'):
+        wait_until(lambda: fleet.notes("a", "requests"), what="the request")
+        incidents.note_stall("a", 40)
+        wait_until(lambda: "a seems hung" in discovery.log_file().read_text(), what="the log")
+        for refused in [fleet.ask_later("a"), fleet.ask_later("b")]:
+            assert "a seems hung" in refused.result().text
+        held = fleet.hold("a")
+        incidents.note_stall("a", None)
+        assert held.result().status_code == 200
+
+
+@pytest.mark.slow
+def test_stored_responses_and_a_replacement_are_not_evicted(fleet):
+    fleet.route()
+    port = free_port()
+    fleet.add("a", "--on-demand", verb="start", port=port)
+    stores = ["--env", "VLLM_ENABLE_RESPONSES_API_STORE=1", "--idle-stop", "1s"]
+    fleet.add("c", "--on-demand", "--replace", "a", *stores, verb="start", port=port)
+    assert "not on demand" in fleet.ask("a").text
+    fleet.home.run("add", "a", "--on-demand")
+    assert "c keeps stored responses" in fleet.ask("a").text
+    assert fleet.report()["c"]["idle_stop_seconds"] is None
 
 
 def test_a_wildcard_origin_that_is_already_saved_still_opens(home):

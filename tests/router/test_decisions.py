@@ -15,8 +15,22 @@ from tests.router.simulation import Machine, Model
 )
 def test_the_fewest_are_stopped_and_the_least_recently_used_of_those(needed, stopped):
     sizes = {"a": 1, "b": 2, "c": 3, "d": 4}
-    found = fewest("abcd", lambda leaving: sum(map(sizes.get, leaving)) >= needed)
+    found = fewest("abcd", lambda leaving: sum(map(sizes.get, leaving)) >= needed, sizes.get)
     assert (found if found is None else "".join(found)) == stopped
+
+
+@pytest.mark.parametrize("needed", [1, 600, 1200, 1270])
+def test_the_choice_among_fifty_is_the_smallest_and_asks_about_once_for_each(needed):
+    sizes, asked = {f"s{number}": number * 7 % 50 + 1 for number in range(50)}, []
+
+    def fits(leaving):
+        asked.append(leaving)
+        return sum(map(sizes.get, leaving)) >= needed
+
+    found = fewest(list(sizes), fits, sizes.get)
+    assert len(asked) < 3 * 50
+    assert fits(found)
+    assert sum(sorted(sizes.values(), reverse=True)[: len(found) - 1]) < needed
 
 
 def test_a_late_reading_of_metrics_does_not_reorder_the_recently_used():

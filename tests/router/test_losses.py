@@ -54,7 +54,7 @@ def test_its_owners_leave_to_go_without_a_key_is_saved():
 def test_nothing_is_evicted_for_a_server_that_would_be_open(fleet, monkeypatch):
     fleet.add("b", "--on-demand")
     store.save(replace(store.load("b"), flags={"host": "0.0.0.0"}))
-    monkeypatch.setattr(room, "fewest", lambda candidates, _fits: candidates)
+    monkeypatch.setattr(room, "fewest", lambda candidates, *_: candidates)
     with pytest.raises(BadInput, match="no API key"):
         room.victims_for("b", ["a"])
 
@@ -62,7 +62,7 @@ def test_nothing_is_evicted_for_a_server_that_would_be_open(fleet, monkeypatch):
 def test_nothing_is_evicted_for_a_server_whose_runtime_is_broken(fleet, monkeypatch):
     fleet.add("b", "--on-demand")
     fleet.home.write("env/lib/python3/site-packages/vllm/__init__.py", "import gone")
-    monkeypatch.setattr(room, "fewest", lambda candidates, _fits: candidates)
+    monkeypatch.setattr(room, "fewest", lambda candidates, *_: candidates)
     assert not room.victims_for("b", [])  # with nothing to lose, the start will find out
     with pytest.raises(BadInput, match="No module named 'gone'"):
         room.victims_for("b", ["a"])

@@ -10,6 +10,7 @@ import pytest
 from modelctl.records import run_log
 from modelctl.router.api import INFERENCE
 from tests.router.fleet import CHAT, Fleet
+from tests.servers.conftest import CONFIG
 from tests.support.processes import wait_until
 
 pytestmark = pytest.mark.slow
@@ -121,6 +122,17 @@ def test_the_list_names_every_server_in_either_shape(fleet):
             (name, "model") for name in ("a", "asleep", "off")
         ]
     assert fleet.http.get("/v1/models/asleep").json()["id"] == "asleep"
+
+
+def test_the_list_has_each_context_awake_or_asleep(fleet):
+    listed = fleet.http.get("/v1/models").json()["data"]
+    foreseen = CONFIG["max_position_embeddings"]
+    assert [model["max_model_len"] for model in listed] == [777, foreseen, foreseen]
+
+
+def test_a_wrong_base_url_is_told_what_to_change(fleet):
+    assert "Add /v1" in fleet.ask("a", route="/chat/completions").text
+    assert "Take /v1 off" in fleet.ask("a", route="/v1/v1/messages").text
 
 
 def test_an_unknown_model_is_a_404_in_the_shape_of_the_api(fleet):

@@ -20,6 +20,7 @@ from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Server
 from modelctl.servers.live import neighbours, sockets
 from modelctl.servers.live.instance import pids_of
+from modelctl.supervisors import processes
 from modelctl.wording import counted
 
 FIRST_PORT = 8000
@@ -232,7 +233,7 @@ def _still_to_take(coming: list[Claim], gpu: Gpu) -> int:
 
 
 def pids_of_all(names: Iterable[str]) -> set[int]:
-    return {pid for name in names for pid in pids_of(name)}
+    return processes.members_of(filter(None, map(processes.group_of, names)))
 
 
 def once_freed(

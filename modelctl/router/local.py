@@ -205,6 +205,8 @@ def _through_gate(launch: Launch) -> Iterator[None]:
     if in_flight is None and locks.is_changing(launch.name):
         raise NotAdmitted
     try:
+        if in_flight is not None and os.fstat(in_flight).st_size:  # the watchdog's verdict
+            raise NotAdmitted
         yield
     finally:
         if in_flight is not None:

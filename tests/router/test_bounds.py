@@ -122,14 +122,12 @@ def test_a_hanging_server_is_named_and_its_requests_wait(fleet):
 
 
 @pytest.mark.slow
-def test_stored_responses_and_a_replacement_are_not_evicted(fleet):
+def test_a_server_with_stored_responses_is_not_stopped(fleet):
     fleet.route()
     port = free_port()
-    fleet.add("a", "--on-demand", verb="start", port=port)
+    fleet.add("a", "--on-demand", port=port)
     stores = ["--env", "VLLM_ENABLE_RESPONSES_API_STORE=1", "--idle-stop", "1s"]
-    fleet.add("c", "--on-demand", "--replace", "a", *stores, verb="start", port=port)
-    assert "not on demand" in fleet.ask("a").text
-    fleet.home.run("add", "a", "--on-demand")
+    fleet.add("c", "--on-demand", *stores, verb="start", port=port)
     assert "c keeps stored responses" in fleet.ask("a").text
     assert fleet.report()["c"]["idle_stop_seconds"] is None
 

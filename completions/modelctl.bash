@@ -3,6 +3,8 @@
 # These set the caller's `flags`, `value` and `argument`.
 _modelctl_describe() {
     case $1 in
+    chat) argument='%servers %models %files' flags="--effort --system --max-tokens --name --port --profile --gpus --env --unset --no-api-key --emulate --no-emulate --executable --vllm --plain --no-plain --image --engine --mount --engine-arg --load-timeout --hang-timeout --on-demand --no-on-demand --idle-stop --new-api-key --runtime --force --yes --help $_modelctl_vllm_flags" ;;
+    launch) argument='claude codex opencode aider open-webui openai anthropic %servers' flags="--print --router --help" ;;
     start) argument='%servers %models %files' flags="--name --port --profile --gpus --env --unset --no-api-key --emulate --no-emulate --executable --vllm --plain --no-plain --image --engine --mount --engine-arg --load-timeout --hang-timeout --on-demand --no-on-demand --idle-stop --new-api-key --runtime --replace --timeout --no-wait --force --yes --dry-run --json --help $_modelctl_vllm_flags" ;;
     add) argument='%servers %models %files' flags="--name --port --profile --gpus --env --unset --no-api-key --emulate --no-emulate --executable --vllm --plain --no-plain --image --engine --mount --engine-arg --load-timeout --hang-timeout --on-demand --no-on-demand --idle-stop --new-api-key --runtime --force --yes --dry-run --json --help $_modelctl_vllm_flags" ;;
     import) argument='%files' flags="--name --launch --dry-run --json --help" ;;
@@ -35,7 +37,14 @@ _modelctl_describe() {
 
 _modelctl_value_of() {
     case "$1 $2" in
-    'start --name' | 'start --port' | 'start --gpus' | \
+    'chat --effort' | 'profiles --effort')
+        value='none minimal low medium high xhigh max' ;;
+    'chat --system' | 'chat --max-tokens' | 'chat --name' | \
+        'chat --port' | 'chat --gpus' | 'chat --env' | \
+        'chat --unset' | 'chat --vllm' | 'chat --image' | \
+        'chat --engine' | 'chat --mount' | 'chat --engine-arg' | \
+        'chat --load-timeout' | 'chat --hang-timeout' | 'chat --idle-stop' | \
+        'start --name' | 'start --port' | 'start --gpus' | \
         'start --env' | 'start --unset' | 'start --vllm' | \
         'start --image' | 'start --engine' | 'start --mount' | \
         'start --engine-arg' | 'start --load-timeout' | 'start --hang-timeout' | \
@@ -61,14 +70,14 @@ _modelctl_value_of() {
         'tune --max-tokens' | 'tune --samples' | 'tune --concurrency' | \
         'tune --timeout' | 'check --timeout' | 'install --index')
         value='%nothing' ;;
-    'start --profile' | 'add --profile' | 'restart --profile' | \
-        'tune --save')
+    'chat --profile' | 'start --profile' | 'add --profile' | \
+        'restart --profile' | 'tune --save')
         value='action corpus open %profiles' ;;
-    'start --executable' | 'add --executable' | 'restart --executable' | \
-        'exec --report' | 'explain --request' | 'tune --output' | \
-        'doctor --executable')
+    'chat --executable' | 'start --executable' | 'add --executable' | \
+        'restart --executable' | 'exec --report' | 'explain --request' | \
+        'tune --output' | 'doctor --executable')
         value='%files' ;;
-    'start --runtime' | 'add --runtime')
+    'chat --runtime' | 'start --runtime' | 'add --runtime')
         value='vllm sglang' ;;
     'start --replace' | 'add --name' | 'import --name' | \
         'explain --server')
@@ -81,9 +90,7 @@ _modelctl_value_of() {
         value='rtx3060 rtx3090 rtx4080 rtx4090 rtx5080 rtx5090 a5000 a6000 rtx6000-ada rtx-pro-6000 t4 a10g a40 l4 l40s a100-40gb a100 h100 h100-pcie h20 h100-nvl h200 b200 dgx-spark' ;;
     'plan-memory --compile-cache')
         value='cold warm' ;;
-    'profiles --effort')
-        value='none minimal low medium high xhigh max' ;;
-    'add '* | 'plan-memory '* | 'pull '* | 'restart '* | 'start '*) _modelctl_vllm_value_of "$2" ;;
+    'add '* | 'chat '* | 'plan-memory '* | 'pull '* | 'restart '* | 'start '*) _modelctl_vllm_value_of "$2" ;;
     esac
 }
 
@@ -457,7 +464,7 @@ _modelctl() {
     fi
 
     if ((COMP_CWORD == 1)); then
-        value='start add import stop restart rollback status logs remove enable disable run router pull models plan-memory cache clear-cache profiles exec explain lengths tune check install doctor completion'
+        value='chat launch start add import stop restart rollback status logs remove enable disable run router pull models plan-memory cache clear-cache profiles exec explain lengths tune check install doctor completion'
         [[ $typed == -* ]] && value='--help --version'
     else
         _modelctl_describe "$verb"

@@ -37,6 +37,40 @@ complete -c modelctl -f
 complete -c modelctl -l help -d 'Show help.'
 complete -c modelctl -n '__modelctl_verb_is ""' -l version -d 'Show the version.'
 
+complete -c modelctl -n '__modelctl_verb_is ""' -a chat -d 'Talk to a model, starting it first if need be.'
+complete -c modelctl -n '__modelctl_verb_is chat' -n __modelctl_lacks_argument -F -a '(__modelctl_saved servers) (__modelctl_models)'
+complete -c modelctl -n '__modelctl_verb_is chat' -l effort -x -a 'none minimal low medium high xhigh max' -d 'How hard to think: none to max.'
+complete -c modelctl -n '__modelctl_verb_is chat' -l system -x -d 'The system prompt.'
+complete -c modelctl -n '__modelctl_verb_is chat' -l max-tokens -x -d 'Limit the thinking and answer together.'
+complete -c modelctl -n '__modelctl_verb_is chat' -l name -x -d 'By default taken from the model.'
+complete -c modelctl -n '__modelctl_verb_is chat' -l port -x -d 'By default the first free one from 8000.'
+complete -c modelctl -n '__modelctl_verb_is chat' -l profile -x -a 'action corpus open (__modelctl_saved profiles)' -d 'The thinking budget: open, action, corpus or your own.'
+complete -c modelctl -n '__modelctl_verb_is chat' -l gpus -x -d 'Indices or UUIDs, such as 0,1. By default those with room.'
+complete -c modelctl -n '__modelctl_verb_is chat' -l env -x -d 'Set a variable. KEY alone copies it from this shell.'
+complete -c modelctl -n '__modelctl_verb_is chat' -l unset -x -d 'Remove a saved flag, variable or setting.'
+complete -c modelctl -n '__modelctl_verb_is chat' -l no-api-key -d 'Serve without a key, even beyond loopback. It is saved.'
+complete -c modelctl -n '__modelctl_verb_is chat' -l emulate -l no-emulate -d 'Run vLLM on the CPU, slowly, to rehearse.'
+complete -c modelctl -n '__modelctl_verb_is chat' -l executable -r -F -d 'The vllm or sglang command. By default the one on PATH.'
+complete -c modelctl -n '__modelctl_verb_is chat' -l vllm -x -d 'Run this version of vLLM, and install it if need be.'
+complete -c modelctl -n '__modelctl_verb_is chat' -l plain -l no-plain -d 'Load nothing of modelctl\'s into the runtime.'
+complete -c modelctl -n '__modelctl_verb_is chat' -l image -x -d 'Run it from this container image.'
+complete -c modelctl -n '__modelctl_verb_is chat' -l engine -x -d 'docker or podman. By default the one found.'
+complete -c modelctl -n '__modelctl_verb_is chat' -l mount -x -d 'Show the container a folder or volume.'
+complete -c modelctl -n '__modelctl_verb_is chat' -l engine-arg -x -d 'A word for `docker run`. These replace the saved ones.'
+complete -c modelctl -n '__modelctl_verb_is chat' -l load-timeout -x -d 'How long a load may take. 2h unless given.'
+complete -c modelctl -n '__modelctl_verb_is chat' -l hang-timeout -x -d 'Restart an engine stuck this long: 5m, or never.'
+complete -c modelctl -n '__modelctl_verb_is chat' -l on-demand -l no-on-demand -d 'Let the router start and stop it.'
+complete -c modelctl -n '__modelctl_verb_is chat' -l idle-stop -x -d 'With --on-demand, stop it when idle this long: 10s, 15m.'
+complete -c modelctl -n '__modelctl_verb_is chat' -l new-api-key -d 'Make an API key, save it and show it once.'
+complete -c modelctl -n '__modelctl_verb_is chat' -l runtime -x -a 'vllm sglang' -d 'vllm, the default, or sglang.'
+complete -c modelctl -n '__modelctl_verb_is chat' -l force -d 'Start even if the plan says that it does not fit.'
+complete -c modelctl -n '__modelctl_verb_is chat' -l yes -d 'Install vLLM if it is missing, without asking.'
+
+complete -c modelctl -n '__modelctl_verb_is ""' -a launch -d 'Run a coding agent on a server\'s model, or print a client\'s settings.'
+complete -c modelctl -n '__modelctl_verb_is launch' -n __modelctl_lacks_argument -a 'claude codex opencode aider open-webui openai anthropic (__modelctl_saved servers)'
+complete -c modelctl -n '__modelctl_verb_is launch' -l print -d 'Print the settings instead. Also for open-webui, openai and anthropic.'
+complete -c modelctl -n '__modelctl_verb_is launch' -l router -d 'Go through the router, as for a server that is on demand.'
+
 complete -c modelctl -n '__modelctl_verb_is ""' -a start -d 'Plan a server\'s memory, launch it and wait until it answers.'
 complete -c modelctl -n '__modelctl_verb_is start' -n __modelctl_lacks_argument -F -a '(__modelctl_saved servers) (__modelctl_models)'
 complete -c modelctl -n '__modelctl_verb_is start' -l name -x -d 'By default taken from the model.'
@@ -301,7 +335,7 @@ complete -c modelctl -n '__modelctl_verb_is ""' -a completion -d 'Print or insta
 complete -c modelctl -n '__modelctl_verb_is completion' -n __modelctl_lacks_argument -a 'bash zsh fish'
 complete -c modelctl -n '__modelctl_verb_is completion' -l install -d 'Write the script where the shell looks for it.'
 
-set -l vllm -c modelctl -n '__modelctl_verb_is add plan-memory pull restart start' -d vLLM
+set -l vllm -c modelctl -n '__modelctl_verb_is add chat plan-memory pull restart start' -d vLLM
 complete $vllm -l additional-config -x
 complete $vllm -l aggregate-engine-logging
 complete $vllm -l all2all-backend -x -a 'allgather_reducescatter alltoall_batched auto deepep_high_throughput deepep_low_latency deepep_v2 flashinfer_all2allv flashinfer_nvlink_one_sided flashinfer_nvlink_two_sided mooncake_ep moonep mori mori_high_throughput mori_low_latency naive nixl_ep pplx'

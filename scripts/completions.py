@@ -20,6 +20,7 @@ from modelctl.cli.completion import SCRIPTS, Shell
 from modelctl.memory.cards import CARDS
 from modelctl.runtimes import RUNTIMES
 from modelctl.runtimes.vllm.flag_table import FLAGS
+from modelctl.servers.responses.agents import CLIENTS
 
 ROOT = Path(__file__).parent.parent
 
@@ -40,6 +41,8 @@ BY_PLACEHOLDER = {
 EXCEPTIONS = {
     ("profiles", "name"): _ANY_PROFILE,
     ("start", "name"): NOTHING,
+    ("chat", "name"): NOTHING,
+    ("launch", "words"): " ".join([*CLIENTS, SERVERS]),
     ("tune", "words"): f"{SERVERS} {FILES}",
 }
 # For vLLM's flags whose parser lists no choices, by a pattern for the flag's name.

@@ -17,7 +17,8 @@ EXITS = {
     Exit.BUSY: "Refused: the server is busy, or its load is unknown.",
     Exit.NOT_OURS: "Refused: the endpoint is not this server's.",
     Exit.DOES_NOT_FIT: "Refused: it does not fit.",
-    Exit.PROBLEM_FOUND: "`exec`, `explain`, `tune`, `check` or `doctor` found a problem.",
+    Exit.PROBLEM_FOUND: "`exec`, `explain`, `tune`, `check` or `doctor` found a problem, "
+    "or the answer of `chat` was cut.",
     INTERRUPTED: "Interrupted by Ctrl-C.",
 }
 

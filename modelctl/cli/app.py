@@ -19,6 +19,10 @@ from modelctl.errors import BadInput, Exit, ModelctlError
 from modelctl.wording import did_you_mean
 
 VERBS = {
+    "Using a model": {
+        "chat": "Talk to a model, starting it first if need be.",
+        "launch": "Run a coding agent on a server's model, or print a client's settings.",
+    },
     "Servers": {
         "start": "Plan a server's memory, launch it and wait until it answers.",
         "add": "Check a server and save it, without launching it.",
@@ -56,7 +60,7 @@ VERBS = {
     },
 }
 SUMMARIES = {verb: summary for panel in VERBS.values() for verb, summary in panel.items()}
-TAKE_RUNTIME_FLAGS = {"start", "add", "restart", "plan-memory", "pull"}
+TAKE_RUNTIME_FLAGS = {"chat", "start", "add", "restart", "plan-memory", "pull"}
 INTERRUPTED = 130
 
 
@@ -135,8 +139,8 @@ def _dispatch(words: list[str]) -> int | None:
 
 
 def _split(words: list[str]) -> tuple[list[str], list[str]]:
-    """Set apart the command that `exec` runs. Typer drops one --, and `exec` needs to see one."""
-    if words[:1] != ["exec"] or "--" not in words:
+    """Set apart what `exec` or `launch` passes on. Typer drops one --, and they need to see one."""
+    if words[:1] not in (["exec"], ["launch"]) or "--" not in words:
         return words, []
     at = words.index("--")
     return words[:at], ["--", *words[at:]]

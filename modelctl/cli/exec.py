@@ -2,15 +2,14 @@
 
 import json
 from contextlib import AbstractContextManager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from rich.text import Text
 
-from modelctl.cli import output
-from modelctl.errors import BadInput, ModelctlError, NotReady
+from modelctl.cli import output, reaching
+from modelctl.errors import BadInput, ModelctlError
 from modelctl.records.endings import TOLERATED_SHARE, share
 from modelctl.router import catalog, discovery
 from modelctl.servers.definition import store
@@ -69,22 +68,16 @@ def command(
 
 
 def _open_run(name: str, *, router: bool) -> AbstractContextManager[HarnessRun]:
-    routers = discovery.client()
-    if routers is None and router:
-        raise NotReady("The router is not running.", "modelctl router start")
+    routed, routers = reaching.through_router(name, asked=router), discovery.client()
     entries = catalog.read_all()
     entry = entries.get(name)
-    if router and entry is None:
-        raise NotReady(f"The router does not serve {name}.", f"modelctl status {name}")
     routers_key = routers.key if routers else None
     own_keys = entry.keys if entry else []
     keys = frozenset(filter(None, [*own_keys, routers_key]))
-    if not (routers and entry and (router or entry.on_demand)):
+    if routed is None:
         return direct_run(name, frozenset([name, *(entry.models if entry else [])]), keys)
     models = frozenset(model for each in entries.values() for model in (each.name, *each.models))
-    # The server's own key opens less than the router's does.
-    key = next(iter(own_keys), routers_key)
-    return routed_run(store.load(name), Destination(replace(routers, key=key), models, keys))
+    return routed_run(store.load(name), Destination(routed.client, models, keys))
 
 
 def _split(words: list[str]) -> tuple[str | None, list[str]]:

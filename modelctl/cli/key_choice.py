@@ -47,7 +47,7 @@ def carry_out(
     try:
         return attempt(request.edits, keys.new_key() if new_key else None)
     except KeyNeeded as refusal:
-        is_bare = not (has_other_options or narrator.dry_run or _changes(request.edits))
+        is_bare = not (has_other_options or narrator.dry_run or request.edits.changes_settings)
         refusal.offer(f"modelctl {verb} {request.name}" if is_bare else None)
         if narrator.as_json or narrator.dry_run or not (sys.stdin.isatty() and sys.stderr.isatty()):
             raise
@@ -77,10 +77,6 @@ def show_new_key(key: str, file: Path, *, as_json: bool) -> None:
         output.say(f"Its new API key: {key}\nTo read it again: cat {file}")
     else:
         output.note(f"Its new API key is in {file}")
-
-
-def _changes(edits: Edits) -> bool:
-    return bool(edits.flags or edits.env or edits.unset or edits.scalars.keys() - {"runtime"})
 
 
 def _ask(refusal: KeyNeeded) -> WayOut:

@@ -201,6 +201,10 @@ class Runtime(ABC):
         """The route that says whether the engine sleeps, if a client can put it to sleep."""
         return None
 
+    def calls_tools(self, flags: Flags) -> bool:
+        """Whether the model's tool calls come back as calls."""
+        return bool(flags.get("tool-call-parser"))
+
     def stores_responses(self, env: Mapping[str, str]) -> bool:
         """Whether it keeps responses in memory for clients to fetch later."""
         return False

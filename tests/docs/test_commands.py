@@ -20,6 +20,7 @@ TYPED = commands()
 # Plans are in test_pages.py. The live view and the stop are below.
 STARTS = [w for w in TYPED if w[0] == "start" and w[2:] and not {"sglang", "--image"} & {*w}]
 ELSEWHERE = ("start", "add", "plan-memory", "stop", "check", "exec", "router", "import", "tune")
+ELSEWHERE += ("chat", "launch")  # They need a terminal, or a client.
 ON_THE_SERVER = [words for words in TYPED if words[0] not in ELSEWHERE and "--watch" not in words]
 CLEAR = ["clear-cache", "qwen"]
 ON_THE_SERVER.remove(CLEAR)

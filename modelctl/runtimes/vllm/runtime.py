@@ -118,6 +118,9 @@ class Vllm(Runtime):
     def sleep_path(self, env: Mapping[str, str]) -> str | None:
         return "/is_sleeping" if env.get("VLLM_SERVER_DEV_MODE", "0") != "0" else None
 
+    def calls_tools(self, flags: Flags) -> bool:
+        return bool(flags.get("enable-auto-tool-choice")) and super().calls_tools(flags)
+
     def stores_responses(self, env: Mapping[str, str]) -> bool:
         return env.get("VLLM_ENABLE_RESPONSES_API_STORE", "0") != "0"
 

@@ -110,7 +110,7 @@ class Harness:
                 for variable in provider.url_variables:
                     named = f"/{variable}" if variable in self.graders else ""
                     env[variable] = run_url + named + provider.version
-        return env | _without_proxy_for_loopback(env)
+        return env | without_proxy_for("127.0.0.1", env)
 
     def _usual_url(self, provider: Provider, variable: str) -> str | None:
         """Say where a variable's clients go without `exec`. None if that depends on the client."""
@@ -135,10 +135,10 @@ def _provider_variables_in_dotenv() -> dict[str, str]:
     return {}
 
 
-def _without_proxy_for_loopback(env: Mapping[str, str]) -> dict[str, str]:
+def without_proxy_for(host: str, env: Mapping[str, str]) -> dict[str, str]:
     direct = env.get("no_proxy") or env.get("NO_PROXY")
     if direct != "*":
-        direct = ",".join(filter(None, [direct, "127.0.0.1"]))
+        direct = ",".join(filter(None, [direct, host]))
     return dict.fromkeys(("no_proxy", "NO_PROXY"), direct)
 
 

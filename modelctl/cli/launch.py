@@ -1,0 +1,155 @@
+"""The `launch` verb, which becomes a coding agent that is pointed at a server."""
+
+import os
+import shlex
+import shutil
+import signal
+import sys
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from modelctl import paths
+from modelctl.cli import output, reaching
+from modelctl.errors import BadInput, ModelctlError, NotReady
+from modelctl.files import private_dir, write_atomically
+from modelctl.servers.definition import store
+from modelctl.servers.definition.edits import Edits, StartRequest
+from modelctl.servers.definition.launch import Launch
+from modelctl.servers.live.status import observe
+from modelctl.servers.responses.agents import CLIENTS, NO_KEY, ClientSetup, KnownClient, ServedModel
+from modelctl.servers.responses.history import evidence_from
+from modelctl.wording import did_you_mean
+
+_ALIASES = {"claude-code": "claude", "openwebui": "open-webui"}
+
+
+def command(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="CLIENT [NAME] [-- ARGS...]",
+            help="claude, codex, opencode or aider; the server; and the client's own arguments.",
+        ),
+    ] = None,
+    only_print: Annotated[
+        bool,
+        typer.Option(
+            "--print", help="Print the settings instead. Also for open-webui, openai and anthropic."
+        ),
+    ] = False,
+    router: Annotated[
+        bool,
+        typer.Option("--router", help="Go through the router, as for a server that is on demand."),
+    ] = False,
+) -> None:
+    """Run a coding agent on a server's model, with its address, key and true context length.
+
+    A stopped server is started. None of the client's own files is changed.
+    Exits with the client's status. What --print gives includes the key.
+    """
+    program, name, arguments = _split(words or [])
+    client, name = CLIENTS[program], store.resolve_name(name)
+    executable = None if only_print else _executable(program, client)
+    reached, launch = _reach(name, router=router, may_start=not only_print)
+    served = _served(name, reached, launch)
+    setup = client.setup(served)
+    for file, text in setup.files.items():
+        private_dir(file.parent)
+        write_atomically(file, text)
+    where = f"{served.model} at {served.url}, with a context of {served.context:,} tokens"
+    output.note(f"For {client.title}: {where}.")
+    if setup.remark:
+        output.note(setup.remark)
+    obstacles = _obstacles(client, name, served, launch)
+    for obstacle in obstacles:
+        output.warn(obstacle)
+    argv = [program, *setup.before(arguments)]
+    if executable is None:
+        output.say(_script(client, setup, argv))
+        return
+    if obstacles and sys.stdin.isatty() and sys.stderr.isatty():  # The client may clear the screen.
+        print("Press Enter to go on, or Ctrl-C to stop. ", end="", file=sys.stderr, flush=True)
+        with suppress(EOFError):
+            input()
+    output.note(f"{name} stays running afterwards. To stop it: modelctl stop {name}")
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    os.execve(executable, argv, setup.environ(os.environ, reached.client.endpoint.local_host))
+
+
+def _split(words: list[str]) -> tuple[str, str | None, list[str]]:
+    at = words.index("--") if "--" in words else len(words)
+    ours, listing = words[:at], f"Clients: {', '.join(CLIENTS)}"
+    if not ours:
+        raise BadInput("Name a client, as in: modelctl launch claude", listing, code="usage")
+    if len(ours) > 2:
+        hint = "modelctl launch CLIENT NAME -- ARGS"
+        raise BadInput("The client's own arguments go after --.", hint, code="usage")
+    program = _ALIASES.get(ours[0].lower(), ours[0].lower())
+    if program not in CLIENTS:
+        hint = did_you_mean(program, CLIENTS) or listing
+        raise BadInput(f"There is no client named {ours[0]!r}.", hint, code="unknown-client")
+    return program, next(iter(ours[1:]), None), words[at + 1 :]
+
+
+def _executable(program: str, client: KnownClient) -> str:
+    if client.install is None:
+        message = f"modelctl does not run {client.title}, but it can print the settings."
+        raise BadInput(message, f"modelctl launch {program} --print", code="usage")
+    if found := shutil.which(program):
+        return found
+    message = f"{client.title} is not installed: there is no `{program}` on PATH."
+    raise ModelctlError(message, f"Get it with: {client.install}", code="no-client")
+
+
+def _reach(name: str, *, router: bool, may_start: bool) -> tuple[reaching.Reached, Launch | None]:
+    routed, status = reaching.through_router(name, asked=router), observe(name)
+    if may_start:
+        launch = reaching.made_ready(StartRequest(name, Edits()))
+    elif routed and not status.active:
+        return routed, None
+    else:
+        launch = status.require_ready("--print")
+    return routed or reaching.directly(launch), launch
+
+
+def _served(name: str, reached: reaching.Reached, launch: Launch | None) -> ServedModel:
+    client = reached.client
+    if client.endpoint.socket_path:
+        hint = "Run `modelctl router start`, and add --router."
+        raise BadInput(f"{name} listens on a Unix socket, which these clients cannot use.", hint)
+    live = launch and launch.client.context_of(launch.served_name)
+    context = live or evidence_from(name).server.context
+    if context is None:
+        message = f"The context length of {name} is not known until it runs."
+        raise NotReady(message, f"modelctl start {name}")
+    url = client.endpoint.http_url + client.path("/v1/").removesuffix("/v1/")
+    folder = paths.state_dir(name) / "clients" / str(client.endpoint.port)
+    return ServedModel(url, client.key or NO_KEY, reached.model, context, folder)
+
+
+def _obstacles(
+    client: KnownClient, name: str, served: ServedModel, launch: Launch | None
+) -> list[str]:
+    found = []
+    if client.calls_tools and launch and not launch.runtime.calls_tools(launch.flags):
+        found.append(
+            f"Tools are off on {name}, and {client.title} cannot work without them. "
+            f"To see why, and what turns them on: modelctl check {name}"
+        )
+    if served.context < client.least_context:
+        found.append(
+            f"A context of {served.context:,} tokens is too short for {client.title}. Its own "
+            f"prompt takes about {client.prompt_tokens:,}, before any file or answer. Give it "
+            f"more: modelctl restart {name} --max-model-len {client.least_context}"
+        )
+    return found
+
+
+def _script(client: KnownClient, setup: ClientSetup, argv: list[str]) -> str:
+    """Write the settings for a shell, with no comment: an interactive zsh would run it."""
+    lines = [f"unset {' '.join(setup.unset)}"] if setup.unset else []
+    lines += [f"export {name}={shlex.quote(value)}" for name, value in setup.env.items()]
+    return "\n".join([*lines, shlex.join(argv)] if client.install else lines)

@@ -1,0 +1,78 @@
+"""Finding the way to a server for a verb that talks to it, and getting it ready."""
+
+import sys
+from contextlib import redirect_stdout
+from dataclasses import replace
+from typing import NamedTuple
+
+from modelctl.cli import output
+from modelctl.client import Client, session_errors
+from modelctl.errors import NotReady
+from modelctl.router import catalog, discovery
+from modelctl.servers.definition.edits import StartRequest
+from modelctl.servers.definition.launch import Launch
+from modelctl.servers.live.status import observe
+
+_WAKE_SECONDS = 3600
+
+
+class Reached(NamedTuple):
+    client: Client
+    model: str
+    """What a request calls it."""
+
+
+def through_router(name: str, *, asked: bool = False) -> Reached | None:
+    """Go through the router if asked to, or if it may stop this server while we talk to it."""
+    router = discovery.client()
+    if router is None and asked:
+        raise NotReady("The router is not running.", "modelctl router start")
+    entry = catalog.read_all().get(name) if router else None
+    if entry is None and asked:
+        raise NotReady(f"The router does not serve {name}.", f"modelctl status {name}")
+    if not (router and entry and (asked or entry.on_demand)):
+        return None
+    # The server's own key opens less than the router's does.
+    return Reached(replace(router, key=next(iter(entry.keys), router.key)), name)
+
+
+def directly(launch: Launch) -> Reached:
+    return Reached(launch.client, launch.served_name)
+
+
+def made_ready(
+    request: StartRequest, *, yes: bool = False, force: bool = False, new_key: bool = False
+) -> Launch:
+    """Start a server as `start` does unless it serves already, and keep stdout for the caller."""
+    name, status = request.name, observe(request.name)
+    if not (request.edits.changes_settings or new_key):
+        if status.state == "ready" and status.launch:
+            return status.launch
+        if routed := through_router(name):
+            _wake(routed)
+            return observe(name).require_ready("a client")
+    from modelctl.cli.narration import Narrator
+    from modelctl.cli.start import start_server
+
+    with redirect_stdout(sys.stderr):
+        narrator = Narrator(as_json=False)
+        return start_server(request, narrator, yes=yes, force=force, new_api_key=new_key).launch
+
+
+def _wake(routed: Reached) -> None:
+    """Have the router start the server, since it also makes room for it."""
+    with (
+        output.progress() as progress,
+        session_errors("The router"),
+        routed.client.http(_WAKE_SECONDS) as http,
+    ):
+        progress(f"Waking {routed.model}")
+        reply = http.post("/tokenize", json={"model": routed.model, "prompt": "a"})
+    if reply.status_code == 503:
+        raise NotReady(f"The router could not wake {routed.model}.", "modelctl router logs")
+
+
+def say_what_runs(name: str) -> None:
+    status = observe(name)
+    if status.active:
+        output.note(f"{name} is still running at {status.url}. To stop it: modelctl stop {name}")

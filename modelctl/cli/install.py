@@ -66,9 +66,12 @@ def command(
             changed = True
             headline = f"Removed vLLM {version}. uv may still cache its packages."
         else:
-            changed = version not in installs.versions() and _install(
-                version, installing.choose_build(emulate=emulate, index=index), narrator
-            )
+            changed = False
+            if version not in installs.versions():
+                build = installing.choose_build(emulate=emulate, index=index)
+                changed = _install(version, build, narrator)
+                if not (build.cuda or index):
+                    output.note("There is no GPU here that it can use, so servers need --emulate.")
             if index and not changed:
                 narrator.warn(f"To use --index, first: modelctl install --remove {version}")
             done = f"Installed vLLM {version}" if changed else f"vLLM {version} is already"
@@ -113,13 +116,10 @@ def _install(version: str, build: Build, narrator: Narrator) -> bool:
     for number in fatal:
         signal.signal(number, signal.default_int_handler)
     try:
-        made = installing.install(version, build, narrator)
+        return installing.install(version, build, narrator)
     finally:
         for number in fatal:
             signal.signal(number, signal.SIG_DFL)
-    if made and not (build.cuda or build.index):
-        output.note("There is no GPU here that it can use, so start servers with --emulate.")
-    return made
 
 
 def _default() -> str | None:

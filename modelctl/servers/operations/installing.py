@@ -27,7 +27,7 @@ from modelctl.servers.locks import Progress
 from modelctl.servers.operations.reporter import Reporter
 from modelctl.supervisors import ServerService
 from modelctl.supervisors.units import Units
-from modelctl.wording import did_you_mean, size
+from modelctl.wording import size
 
 ORDINARY_CUDA, OLDEST_CUDA = 13, 12
 OLDEST_CARD = (7, 5)
@@ -259,8 +259,8 @@ def _use_by(name: str, version: str) -> Use | None:
 def uninstall(version: str, reporter: Reporter, *, force: bool) -> None:
     """Delete an install. `force` gives up a rollback to it, and nothing else."""
     with installs.locked(reporter.progress):
-        if version not in (known := installs.versions()):
-            hint = did_you_mean(version, known) or "See: modelctl install --list"
+        if version not in installs.versions():
+            hint = "See: modelctl install --list"
             raise BadInput(f"modelctl has not installed vLLM {version}.", hint)
         with locks.placement(reporter.progress):
             uses = uses_of(version)

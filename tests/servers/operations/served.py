@@ -60,6 +60,7 @@ class Served:
     def upload(self, size):
         """The status that urllib gets, which sends a whole request before it reads."""
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        opener.addheaders = [("Authorization", f"Bearer {KEY}")]
         body = json.dumps({"prompt": "x" * size}).encode()
         try:
             reply = opener.open(f"{self.url}/v1/completions", body)

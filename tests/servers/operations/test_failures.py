@@ -36,9 +36,9 @@ def test_a_failed_load_gives_the_engines_first_error(home, broken_model):
     assert served.status()["problem"]["cause"] in message
 
 
-def test_an_unknown_parser_is_named(home, tiny_model):
+def test_an_unknown_parser_is_refused_before_the_launch(home, tiny_model):
     bad = ("--enable-auto-tool-choice", "--tool-call-parser", "no-such-parser")
-    error = Served(home).start(tiny_model, *bad, exit=1)["error"]
+    error = Served(home).start(tiny_model, *bad, exit=2)["error"]
     assert (error["code"], "no-such-parser" in error["message"]) == ("unknown-parser", True)
 
 

@@ -123,7 +123,7 @@ def test_prefixes_are_dropped_with_no_restart(served):
     assert cached() > 0
     outcome = served.do("clear-cache", "--prefix-only")
     assert (cached(), outcome["pid"]) == (0, outcome["previous_pid"])
-    assert httpx.post(f"{served.url}/reset_prefix_cache").status_code == 404
+    assert httpx.post(f"{served.url}/reset_prefix_cache", headers=HEADERS).status_code == 404
 
 
 def test_clear_cache_under_load_loses_nothing_and_repeats_the_recorded_launch(served, pool):

@@ -67,7 +67,8 @@ def _row(
         plan = planning.plan_model(str(folder), {}, assumed)
         verdict = plan.verdict
         if plan.capacity and verdict != "unknown":
-            context = max(0, min(plan.capacity.longest_context, plan.capacity.max_model_len))
+            longest = max(0, min(plan.capacity.longest_context, plan.capacity.max_model_len))
+            context = plan.served_context or longest
     except ModelctlError as error:
         if error.code == "no-gpu":
             doubts[f"{error.message} To judge for a card: modelctl models --gpu rtx4090"] = None

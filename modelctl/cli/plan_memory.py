@@ -90,6 +90,7 @@ def command(
         release=None if vllm_version is None else _release(vllm_version),
         warm=None if compile_cache is None else compile_cache is CompileCache.warm,
         emulated=emulate,
+        search_hub=True,
     )
     plan = _plan(target, flags, assumed)
     if flags.keys() - FLAGS.by_name.keys():

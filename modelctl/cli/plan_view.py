@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from modelctl.cli.layout import styled, wrapped
 from modelctl.cli.output import say
-from modelctl.memory.plan import Capacity, GpuBreakdown, Plan
+from modelctl.memory.plan import TOO_SHORT, Capacity, GpuBreakdown, Plan, Suggestion
 from modelctl.wording import counted, size
 
 WIDEST = 100
@@ -51,8 +51,20 @@ def show(plan: Plan, *, brief: bool = False) -> None:
     lead = f"{plan.verdict.replace('-', ' ').capitalize()}."
     coloured = styled(lead, VERDICT_COLOURS[plan.verdict], bold=True)
     say(_wrapped(f"{lead} {plan.reason}").replace(lead, coloured, 1))
-    if plan.changes:
-        _show_changes(plan)
+    if plan.too_short_to_reason and plan.refused and not brief:
+        say("")
+        fit = " With --fit, it takes the first change below." if plan.changes else ""
+        say(_wrapped(f"modelctl start would refuse it. {TOO_SHORT}{fit}"))
+    if plan.quantizations:
+        _show_quantizations(plan)
+    elif plan.outgrows_the_card and not any(gpu.holders for gpu in plan.gpus):
+        say("")
+        say(_wrapped("No common quantisation would help on this card. A smaller model would."))
+    _show_changes(plan)
+    if choice := plan.start_choice:
+        say("")
+        say(f"modelctl start would add {styled(choice.words, 'cyan')}")
+        say(_outcome(choice))
 
 
 def _basis(plan: Plan) -> str:
@@ -156,12 +168,32 @@ def _capacity_table(capacity: Capacity) -> str:
 
 
 def _show_changes(plan: Plan) -> None:
+    others = [change for change in plan.changes if change != plan.start_choice]
+    if not others:
+        return
     say("")
     say(f"Any one of these would {'make it safer' if plan.verdict == 'tight' else 'make it fit'}:")
-    for change in plan.changes:
+    for change in others:
         say(f"  {styled(change.words, 'cyan')}")  # On one line, to be pasted.
-        outcome = f"{change.verdict.capitalize()}, with {change.kv_cache_tokens:,} tokens of cache."
-        say(_wrapped(f"{outcome} Cost: {change.cost}.", lead=" " * 6))
+        say(_outcome(change))
+
+
+def _outcome(change: Suggestion) -> str:
+    outcome = f"{change.verdict.capitalize()}, with {change.kv_cache_tokens:,} tokens of cache."
+    return _wrapped(f"{outcome} Cost: {change.cost}.", lead=" " * 6)
+
+
+def _show_quantizations(plan: Plan) -> None:
+    say("")
+    say("A quantised checkpoint of this model would fit, and run on this card:")
+    for each in plan.quantizations:
+        figures = (
+            f"about {size(each.weights_bytes)} of weights, "
+            f"and a context of up to {each.longest_context:,} tokens"
+        )
+        say(_wrapped(f"{' or '.join(each.formats)}: {figures}.", lead="  "))
+        for checkpoint in each.checkpoints:
+            say(f"      {styled(checkpoint, 'cyan')}")
 
 
 def _wrapped(text: str, lead: str = "") -> str:

@@ -111,7 +111,7 @@ def _require_fit(server: Server, edits: Flags | None, narrator: Narrator) -> Non
     if plan.verdict != "does-not-fit":
         return
     choices = f"modelctl plan-memory {server.model if edits is None else server.name}"
-    longest = plan.capacity.longest_context if plan.capacity else 0
+    longest = plan.served_context or (plan.capacity.longest_context if plan.capacity else 0)
     if longest <= 0 or "max-model-len" in server.flags:
         raise DoesNotFit(
             f"{server.model} does not fit, so nothing was downloaded. {plan.reason}",

@@ -94,11 +94,16 @@ class ServerOptions:
         str | None,
         _valued("--idle-stop", "TIME", "With --on-demand, stop it when idle this long: 10s, 15m."),
     ] = None
+    fit: Annotated[
+        bool | None,
+        Option("--fit", help="Take the plan's best advice, even at a cost in accuracy or context."),
+    ] = None
 
     def edits(self, flags: Flags, **more: str | None) -> Edits:
         typed: dict[str, Any] = more | asdict(self)
         given = {key: value for key, value in typed.items() if value is not None}
         env, unset = given.pop("env", []), given.pop("unset", [])
+        fit = given.pop("fit", False)
         if self.gpus is not None:
             given["gpus"] = gpu_list(self.gpus)
         if self.mounts:
@@ -108,7 +113,7 @@ class ServerOptions:
         if self.vllm is not None:
             version = installs.version_named(given.pop("vllm"))
             given["executable"] = str(installs.executable_of(version))
-        return Edits(given, flags, dict(map(_variable, env)), unset)
+        return Edits(given, flags, dict(map(_variable, env)), unset, fit=fit)
 
 
 def with_settings(command: Callable[..., Exit | None]) -> Callable[..., Exit | None]:

@@ -1,40 +1,46 @@
-"""Find the flags that would make a launch fit. Each is planned again before it is offered."""
+"""Search for the flags that make a launch fit. Each is planned again before it is offered."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import combinations
 from typing import Any, NamedTuple
 
+from modelctl.memory import savings
 from modelctl.memory.allocation import Allocation
-from modelctl.memory.fraction import allocate, free_fraction, system_reserve
-from modelctl.memory.gpus import ADA, AMPERE, HOPPER, Gpu, host
-from modelctl.memory.model.attention import Attention, LatentAttention
+from modelctl.memory.fraction import allocate
+from modelctl.memory.gpus import Gpu
+from modelctl.memory.model.attention import LatentAttention
 from modelctl.memory.parallel import Indivisible, read_parallel
-from modelctl.memory.plan import FitVerdict, Suggestion
-from modelctl.memory.settings import FRACTION, MemorySettings
-from modelctl.memory.settings.features import LIMITS, accepts
-from modelctl.memory.units import GIB, MIB, round_up
-from modelctl.memory.verdict import fewest_blocks, judge, likely_fits
-from modelctl.wording import size
+from modelctl.memory.plan import FitVerdict, QuantizedFit, Suggestion
+from modelctl.memory.quantization import PUBLISHED
+from modelctl.memory.savings import FlagChange, Saving, joined
+from modelctl.memory.verdict import judge, likely_fits
 
+CONTEXT = "max-model-len"
 REASONING_CONTEXT = 32768
-SHORTEST_USEFUL_CONTEXT = 1024
+LEAST_FOR_REASONING, LEAST_FOR_CHAT = 16384, 8192
+SHORTEST_OFFERED = 4096
+STEP = 1024
+"""A shortened context is a multiple of this."""
+WORTHWHILE = 1.15
+"""How many times the context that giving up one more thing must buy."""
+MOST_SHOWN = 3
 RANK: dict[FitVerdict, int] = {"unknown": 0, "does-not-fit": 0, "tight": 1, "fits": 2}
-WIDEST_FLASHINFER_HEAD = 256
-
-
-class FlagChange(NamedTuple):
-    """Some flags to add, with what they cost the user."""
-
-    flags: dict[str, Any]
-    cost: str
-
-
-Saving = list[FlagChange]
-"""One kind of change, from its mildest form to its strongest. Empty where it does not apply."""
-
-
 UNCHANGED = FlagChange({}, "")
+
+
+class Combination(NamedTuple):
+    """Some trade-offs, and the longest context that they make room for."""
+
+    ranks: frozenset[int]
+    """Their places among all trade-offs, where a later one is dearer."""
+    savings: list[Saving]
+    context: int
+
+    @property
+    def price(self) -> int:
+        return sum(1 << rank for rank in self.ranks)
 
 
 class AdviceSearch:
@@ -51,45 +57,191 @@ class AdviceSearch:
         self.flags = flags
         self.gpus = gpus
         self.is_reasoning = is_reasoning
-        self._tried = {"{}": start}
+        self._tried: dict[str, Allocation] = {"[]": start}
+        settings = start.settings
+        self.mild = _applicable(savings.within_free_memory(start), savings.smaller_steps(start))
+        self.gentle = _applicable(savings.smaller_steps(start, gently=True))
+        self.trade_offs = _applicable(savings.trade_offs(start))
+        self.is_given = flags.get(CONTEXT) not in (None, -1)
+        self.wanted = settings.context
+        if settings.is_past_its_positions:
+            self.wanted = settings.model.context_limits.limit
+        self.enough = self.wanted if self.is_given else min(self.wanted, REASONING_CONTEXT)
+        """Beyond this context, costing less counts for more than being longer."""
+
+    def start_choice(self) -> Suggestion | None:
+        """Find what `start` changes by itself: no accuracy, and no flag that the user gave."""
+        if self.flags.get(CONTEXT) is not None or self.start.settings.emulated:
+            return None
+
+        def unset(kinds: Iterable[Saving]) -> list[Saving]:
+            return [s for s in _applicable(kinds) if self.flags.keys().isdisjoint(s[0].flags)]
+
+        steps = unset(savings.smaller_steps(self.start))
+        eager = unset([savings.eager(self.start.settings)])
+        for chosen in ([], unset(self.gentle), steps, steps + eager):
+            if self._is_useful(context := self._longest(chosen)):
+                break
+        change = self._eased(chosen, context) if context else None
+        return self._suggestion(change) if change else None
+
+    def is_too_short_to_reason(self, context: int) -> bool:
+        return context < min(self.wanted, LEAST_FOR_REASONING) and self.is_reasoning()
 
     def suggestions(self) -> tuple[Suggestion, ...]:
-        """List the cheapest way that keeps the GPUs and the context, and then other ways."""
-        savings = list(filter(None, _settings_savings(self.start)))
-        if cheapest := self._cheapest(savings):
-            keeping = [cheapest, *(self._cheapest([saving]) for saving in savings)]
-        else:
-            on_weights = filter(None, _weight_savings(self.start))
-            keeping = [self._cheapest([*savings, last]) for last in on_weights]
-            keeping.append(self._likely(_joined([saving[-1] for saving in savings])))
-        shorter = self._shorter_context([]) or (
-            None if cheapest else self._shorter_context(savings)
-        )
-        more = next(filter(self._fits, self._more_gpus()), None)
-        offers = {str(option.flags): option for option in (*keeping, more, shorter) if option}
-        return tuple(map(self._suggestion, offers.values()))
+        """List the few ways that no other beats, the best first."""
+        ranked = sorted(self._unbeaten(), key=lambda c: (-min(c.context, self.enough), c.price))
+        ranked = [c for c in ranked if c.context >= min(SHORTEST_OFFERED, ranked[0].context)]
+        useful = [c for c in ranked if self._is_useful(c.context)]
+        shown = useful[:MOST_SHOWN] or ranked[:1]
+        if ranked:
+            cheapest = min(useful or ranked, key=lambda c: c.price)
+            longest = max(ranked, key=lambda c: c.context)
+            shown = [c for c in ranked if c in (*shown, cheapest, longest)]
+        changes = [self._plainest(c) for c in shown]
+        if self._weights_are_too_large():
+            changes.insert(len(shown) if useful else 0, self._offloading())
+        if self.is_given and not any(c.context == self.wanted for c in ranked):
+            changes.append(self._likely())
+        keeping = sum(c.context == self.wanted for c in shown) if self.is_given else 0
+        more = next(filter(None, map(self._spread, self._more_gpus())), None)
+        behind = keeping + self._weights_are_too_large() if keeping else len(changes)
+        changes.insert(behind, more)
+        distinct = {str(change.flags): change for change in changes if change and change.flags}
+        return tuple(map(self._suggestion, distinct.values()))
 
-    def _cheapest(self, savings: list[Saving]) -> FlagChange | None:
-        """Apply every saving in full, then ease each as far as still fits, the dearest first."""
-        chosen = [saving[-1] for saving in savings]
-        if not self._fits(_joined(chosen)):
+    def quantizations(self) -> Iterator[QuantizedFit]:
+        """Yield the published formats in which weights that are too large would fit and run."""
+        settings = self.start.settings
+        if settings.emulated or not self._weights_are_too_large():
+            return
+        flags = {name: value for name, value in self.flags.items() if name != "quantization"}
+        for form in PUBLISHED:
+            narrower = form.quantization.bits < settings.facts.quantization.bits
+            if not (narrower and settings.gpu.is_at_least(form.capability)):
+                continue
+            facts = settings.facts._replace(quantization=form.quantization, stored=None)
+            gpus = self.gpus[: max(1, settings.parallel.local_workers)]
+            other, _ = allocate(facts, flags, gpus, settings.conditions)
+            weights = _weights(other)
+            if weights > min(0.9 * _weights(self.start), settings.gpu.free_bytes):
+                continue
+            search = AdviceSearch(other, flags, self.gpus, self.is_reasoning)
+            context = search._longest([*search.mild, *search.trade_offs])
+            if context >= min(SHORTEST_OFFERED, self.wanted):
+                yield QuantizedFit(form.names, weights, context)
+
+    def outgrows_the_card(self) -> bool:
+        """Whether its own weights, and no neighbour or flag, are what leaves no room."""
+        settings = self.start.settings
+        fills = _weights(self.start) > settings.gpu.total_bytes / 2
+        return fills and not settings.emulated and self._weights_are_too_large()
+
+    def _is_useful(self, context: int) -> bool:
+        if context >= min(self.wanted, LEAST_FOR_REASONING):
+            return True
+        return context >= LEAST_FOR_CHAT and not self.is_reasoning()
+
+    def _weights_are_too_large(self) -> bool:
+        """Whether no setting leaves a useful context beside the weights as they are."""
+        return not self._is_useful(self._longest([*self.mild, *self.trade_offs]))
+
+    def _unbeaten(self) -> list[Combination]:
+        """Try the combinations of trade-offs, and keep those in which each earns its place."""
+        kinds = self.trade_offs
+        if self._longest([*self.mild, *kinds]) < self.enough:
+            kinds = _applicable(kinds, [savings.quantized_at_load(self.start.settings)])
+        if not self._longest([*self.mild, *kinds]):
+            return []
+        found: list[Combination] = []
+        for count in range(len(kinds) + 1):
+            for ranks in combinations(range(len(kinds)), count):
+                within = (other.context for other in found if other.ranks.issubset(ranks))
+                if (beaten := max(within, default=0)) == self.wanted:
+                    continue
+                chosen = [*self.mild, *(kinds[rank] for rank in ranks)]
+                context = self._longest(chosen)
+                crosses = beaten < LEAST_FOR_REASONING <= context or context == self.wanted
+                if crosses or context > WORTHWHILE * beaten:
+                    found.append(Combination(frozenset(ranks), chosen, context))
+        return found
+
+    def _longest(self, chosen: list[Saving]) -> int:
+        """Find the longest context that fits with these savings in full, or 0."""
+        saved = joined(saving[-1] for saving in chosen)
+
+        def at(context: int) -> FlagChange:
+            return joined([saved, self._context(context)])
+
+        if self._fits(at(self.wanted)):
+            return self.wanted
+        allocation = self._with(at(self.wanted).flags)
+        steps = allocation.layout.longest_context(allocation.blocks_with(-1), self.wanted) // STEP
+        settings = allocation.settings
+        if settings.vision or settings.model.has(LatentAttention):
+            # Their overhead shrinks with the context, so a longer one than that may fit.
+            least = self._with(at(min(STEP, self.wanted)).flags)
+            most = least.layout.longest_context(least.blocks_with(-1), self.wanted) // STEP
+            longer = range(steps + 1, most + 1)
+            steps += bisect_left(longer, True, key=lambda n: not self._fits(at(n * STEP)))
+        return steps * STEP if steps and self._fits(at(steps * STEP)) else 0
+
+    def _context(self, context: int) -> FlagChange:
+        settings = self.start.settings
+        if context == settings.context and not settings.fits_context:
+            return UNCHANGED
+        return FlagChange({CONTEXT: context}, f"prompt and output end at {context:,} tokens")
+
+    def _plainest(self, combination: Combination) -> FlagChange | None:
+        """Spell a combination out. A context that is ample is not stretched by smaller steps."""
+        chosen, context = combination.savings, combination.context
+        if self.enough <= context < self.wanted:
+            for steps in ([], self.gentle):
+                plainer = [*steps, *chosen[len(self.mild) :]]
+                if (shorter := self._longest(plainer)) >= max(self.enough, context / WORTHWHILE):
+                    return self._eased(plainer, shorter)
+        # Where every token is dearly bought, what the smallest steps free is kept as a margin.
+        is_scarce = context < self.enough and bool(combination.ranks)
+        return self._eased(chosen, context, kept=len(self.mild) if is_scarce else 0)
+
+    def _eased(self, kinds: list[Saving], context: int, kept: int = 0) -> FlagChange | None:
+        """Apply every saving in full, then ease all but the first `kept`, the dearest first."""
+        length = self._context(context)
+        if length.flags and context < REASONING_CONTEXT and self.is_reasoning():
+            cuts = "cuts" if context < LEAST_FOR_REASONING else "can cut"
+            length = length._replace(cost=f"{length.cost}, which {cuts} long reasoning")
+        chosen = [saving[-1] for saving in kinds]
+        if not self._fits(joined([*chosen, length])):
             return None
-        for index in reversed(range(len(savings))):
+        for index in reversed(range(kept, len(kinds))):
 
             def fits(option: FlagChange, index: int = index) -> bool:
-                return self._fits(_joined([*chosen[:index], option, *chosen[index + 1 :]]))
+                return self._fits(joined([*chosen[:index], option, *chosen[index + 1 :], length]))
 
             if fits(UNCHANGED):
                 chosen[index] = UNCHANGED
             else:
-                chosen[index] = savings[index][bisect_left(savings[index][:-1], True, key=fits)]
-        return _joined(chosen)
+                chosen[index] = kinds[index][bisect_left(kinds[index][:-1], True, key=fits)]
+        return joined([length, *chosen])
 
-    def _likely(self, option: FlagChange) -> FlagChange | None:
-        """Accept a change that is only tight, since that beats a launch that does not fit."""
-        allocation = self._with(option.flags)
+    def _offloading(self) -> FlagChange | None:
+        """Move as little as will do to host RAM, since that slows every step."""
+        if not (offloaded := savings.offloaded(self.start)):
+            return None
+        context = self.wanted if self.is_given else min(self.wanted, LEAST_FOR_REASONING)
+        return self._eased([*self.mild, *self.trade_offs, offloaded], context)
+
+    def _spread(self, gpus: FlagChange) -> FlagChange | None:
+        if not self._fits(joined([gpus, self._context(self.enough)])):
+            return None
+        return joined([gpus, self._context(max(self.enough, self._longest([[gpus]])))])
+
+    def _likely(self) -> FlagChange | None:
+        """Keep the context by a change that is only tight, which beats not fitting."""
+        change = joined(saving[-1] for saving in (*self.mild, *self.trade_offs))
+        allocation = self._with(change.flags)
         better = RANK[judge(allocation)[0]] > RANK[judge(self.start)[0]]
-        return option if better and likely_fits(allocation) else None
+        return change if better and likely_fits(allocation) else None
 
     def _fits(self, option: FlagChange) -> bool:
         with suppress(Indivisible):
@@ -98,10 +250,11 @@ class AdviceSearch:
 
     def _suggestion(self, option: FlagChange) -> Suggestion:
         allocation = self._with(option.flags)
-        return Suggestion(*option, judge(allocation)[0], allocation.tokens_in(allocation.blocks))
+        tokens = allocation.tokens_in(allocation.blocks)
+        return Suggestion(*option, judge(allocation)[0], tokens, allocation.context)
 
     def _with(self, flags: dict[str, Any]) -> Allocation:
-        if (key := str(flags)) not in self._tried:
+        if (key := str(sorted(flags.items()))) not in self._tried:
             settings, changed = self.start.settings, {**self.flags, **flags}
             gpus = self.gpus[: max(1, read_parallel(changed).local_workers)]
             self._tried[key], _ = allocate(settings.facts, changed, gpus, settings.conditions)
@@ -124,137 +277,10 @@ class AdviceSearch:
                     flags["pipeline-parallel-size"] = parallel.pipeline * times // wider
                 yield FlagChange(flags, f"{parallel.workers * times} GPUs")
 
-    def _shorter_context(self, savings: list[Saving]) -> FlagChange | None:
-        """Find the longest context that fits, with only the savings that it needs."""
-        base = self._with(_joined([saving[-1] for saving in savings]).flags)
-        limit = min(base.context, base.settings.model.context_limits.limit)
-        longest = base.layout.longest_context(base.blocks_with(-1), limit)
-        context = longest if longest == limit else longest // 1024 * 1024
-        if not min(SHORTEST_USEFUL_CONTEXT, limit) <= context < base.context:
-            return None
-        cost = f"prompt and output end at {context:,} tokens"
-        if context < REASONING_CONTEXT and self.is_reasoning():
-            cost += ", which cuts long reasoning"
-        return self._cheapest([*savings, [FlagChange({"max-model-len": context}, cost)]])
+
+def _applicable(*groups: Iterable[Saving]) -> list[Saving]:
+    return [saving for group in groups for saving in group if saving]
 
 
-def _joined(options: list[FlagChange]) -> FlagChange:
-    flags = {name: value for option in options for name, value in option.flags.items()}
-    return FlagChange(flags, "; ".join(option.cost for option in options if option.cost))
-
-
-def _settings_savings(start: Allocation) -> Iterator[Saving]:
-    """Yield the savings that leave the weights as they are, the cheapest first."""
-    settings = start.settings
-    free = free_fraction([worker.gpu for worker in start.workers])
-    refused = any(worker.requested > worker.free for worker in start.workers)
-    if refused and free < settings.fraction and not (settings.extensible or settings.emulated):
-        yield [FlagChange({FRACTION: free}, "only the memory that is free")]
-    if settings.pool_bytes:
-        yield _resized_pool(start)
-    yield [
-        FlagChange({"max-num-seqs": count}, f"at most {count} requests run at once")
-        for count in (512, 256, 128, 64, 32, 16, 8)
-        if count < settings.batch.sequences
-    ]
-    chunked = settings.flags.switch("enable-chunked-prefill", default=True)
-    if chunked and not settings.model.whole_images:
-        yield _smaller_batch(start)
-    yield _fewer_media(settings)
-    if settings.cache_format.kv_bytes == 2 and not settings.emulated and _reads_fp8_cache(settings):
-        cost = "keys and values in 8 bits, which can lose a little accuracy"
-        yield [FlagChange({"kv-cache-dtype": "fp8"}, cost)]
-    if settings.compiles:
-        cost = "no compilation or CUDA graphs, so slower decoding"
-        yield [FlagChange({"enforce-eager": True}, cost)]
-    if start.layout.recurrent and settings.prefix_caching:  # A hybrid saves states for it.
-        cost = "a repeated prompt is read again each time"
-        yield [FlagChange({"enable-prefix-caching": False}, cost)]
-    if not settings.pool_is_fixed:
-        yield _higher_fraction(start)
-
-
-def _weight_savings(start: Allocation) -> Iterator[Saving]:
-    """Yield the savings on weights, which cost the most and cannot be combined."""
-    settings, method = start.settings, start.settings.rules.fp8_at_load
-    if settings.emulated:
-        return
-    supported = method and settings.float_bytes == 2 and settings.gpu.is_at_least(AMPERE)
-    if supported and not settings.quantization.method:
-        cost = "weights in 8 bits, which can lose a little accuracy"
-        yield [FlagChange({"quantization": method}, cost)]
-    if settings.can_offload and not settings.gpu.unified:
-        yield _offloaded(start)
-
-
-def _resized_pool(start: Allocation) -> Saving:
-    room = min(w.physical_room - w.error.below - system_reserve(w.gpu) for w in start.workers)
-    room, least = room // MIB * MIB, fewest_blocks(start) * max(start.layout.block_bytes)
-    sizes = {room: "all there is room for"} if room > least else {}
-    sizes[round_up(least, MIB)] = "the least that vLLM starts with"
-    return [
-        FlagChange({"kv-cache-memory-bytes": count}, f"a cache of {size(count)}, {meaning}")
-        for count, meaning in sizes.items()
-    ]
-
-
-def _smaller_batch(start: Allocation) -> Saving:
-    """Offer batches that still hold a token of each sequence and a hybrid's block."""
-    batch, drafted = start.settings.batch, start.settings.speculation.tokens
-    least = max(batch.sequences * (1 + drafted), 2 * start.layout.block_size)
-    return [
-        FlagChange({"max-num-batched-tokens": count}, "long prompts take longer to read")
-        for count in (4096, 2048, 1024)
-        if least <= count < batch.tokens
-    ]
-
-
-def _fewer_media(settings: MemorySettings) -> Saving:
-    saving = []
-    if settings.vision and settings.vision.video_steps and accepts(settings.flags, "video"):
-        limits = {**settings.flags.section(LIMITS).values, "video": 0}
-        saving.append(FlagChange({LIMITS: limits}, "no video"))
-    if (settings.vision or settings.audio) and settings.rules.text_only_flag:
-        saving.append(FlagChange({"language-model-only": True}, "no images, video or audio"))
-    return saving
-
-
-def _reads_fp8_cache(settings: MemorySettings) -> bool:
-    """Whether a kernel can read an fp8 cache.
-
-    Before Ada only FlashInfer can, and it takes no sinks, wide heads or image masks.
-    """
-    model, backend = settings.model, settings.attention_backend
-    if backend.startswith("FLASH_ATTN"):
-        return settings.gpu.capability == HOPPER
-    parts = model.distinct_parts()
-    wide = any(isinstance(p, Attention) and p.head_size > WIDEST_FLASHINFER_HEAD for p in parts)
-    unusual = wide or model.attention_sinks or model.image_masks or model.has(LatentAttention)
-    on_flashinfer = not unusual and backend in ("", "FLASHINFER")
-    return settings.gpu.is_at_least(AMPERE if on_flashinfer else ADA)
-
-
-def _higher_fraction(start: Allocation) -> Saving:
-    settings = start.settings
-    uncounted = [0 if settings.counts_graphs else w.overhead.graphs for w in start.workers]
-    gpus = [w.gpu._replace(free_bytes=w.gpu.free_bytes - max(uncounted)) for w in start.workers]
-    cost = "less headroom for warm-up peaks and other programs"
-    return [
-        FlagChange({FRACTION: (percent + 1) / 100}, cost)
-        for percent in range(round(100 * settings.fraction), round(100 * free_fraction(gpus)))
-    ]
-
-
-def _offloaded(start: Allocation) -> Saving:
-    settings = start.settings
-    already, workers = settings.offloaded_bytes // GIB, settings.parallel.local_workers
-    most = already + min(worker.weights for worker in start.workers) // GIB
-    if settings.gpu.uuid:  # The card is this machine's, and so is the RAM.
-        most = min(most, host().free_bytes // max(1, workers) // GIB)
-    return [
-        FlagChange(
-            {"cpu-offload-gb": gib},
-            f"{gib * workers} GiB of weights in host RAM, read at every step, so far slower",
-        )
-        for gib in range(already + 1, most + 1)
-    ]
+def _weights(allocation: Allocation) -> int:
+    return max(worker.weights for worker in allocation.workers)

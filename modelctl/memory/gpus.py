@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from modelctl.errors import BadInput
 
-AMPERE, ADA, HOPPER = (8, 0), (8, 9), (9, 0)
+TURING, AMPERE, ADA, HOPPER, BLACKWELL = (7, 5), (8, 0), (8, 9), (9, 0), (10, 0)
 FIRST_DRIVERS = {11: 450, 12: 525, 13: 580}
 """For each major version of CUDA, the first series of drivers that runs it."""
 

@@ -8,6 +8,8 @@ from modelctl.memory.settings.conditions import Conditions
 
 FitVerdict = Literal["fits", "tight", "does-not-fit", "unknown"]
 
+TOO_SHORT = "Only a context under 16K fits at full accuracy, and that cuts reasoning short."
+
 FIGURES = (
     "weights_bytes",
     "overhead_bytes",
@@ -74,6 +76,7 @@ class Suggestion(NamedTuple):
     cost: str
     verdict: FitVerdict
     kv_cache_tokens: int
+    max_model_len: int
 
     @property
     def words(self) -> str:
@@ -81,6 +84,19 @@ class Suggestion(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict() | {"flags": self.words}
+
+
+class QuantizedFit(NamedTuple):
+    """A format in which weights that are too large would fit, as estimated from the config."""
+
+    formats: tuple[str, ...]
+    weights_bytes: int
+    longest_context: int
+    checkpoints: tuple[str, ...] = ()
+    """The Hub's checkpoints of the same model in that format."""
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict() | {"formats": [*self.formats], "checkpoints": [*self.checkpoints]}
 
 
 class Plan(NamedTuple):
@@ -99,6 +115,12 @@ class Plan(NamedTuple):
     """None when the model could not be sized at all."""
     warnings: tuple[str, ...] = ()
     changes: tuple[Suggestion, ...] = ()
+    start_choice: Suggestion | None = None
+    """What `start` changes by itself, where no context was given."""
+    quantizations: tuple[QuantizedFit, ...] = ()
+    outgrows_the_card: bool = False
+    too_short_to_reason: bool = False
+    """A shorter context would fit, but `start` does not take it for a reasoning model."""
     limit: Mapping[str, Any] = {}
     """The fraction that `start` adds to the flags, where the server must leave room for others."""
     squeezed: bool = False
@@ -106,6 +128,18 @@ class Plan(NamedTuple):
     measured: bool = False
     """The figures rest on an earlier start on this machine."""
     basis: Mapping[str, Any] | None = None
+
+    @property
+    def refused(self) -> bool:
+        """Whether `start` would refuse it, even after fitting it."""
+        return self.verdict == "does-not-fit" and not self.start_choice
+
+    @property
+    def served_context(self) -> int | None:
+        """The context that `start` would serve. None if it would refuse, or cannot tell."""
+        if self.refused or self.verdict == "unknown" or not self.capacity:
+            return None
+        return (self.start_choice or self.capacity).max_model_len
 
     @property
     def fullest(self) -> GpuBreakdown | None:
@@ -135,6 +169,8 @@ class Plan(NamedTuple):
             **capacity,
             "gpus": [gpu | shared for gpu in gpus],
             "changes": [change.to_json() for change in self.changes],
+            "start_choice": self.start_choice and self.start_choice.to_json(),
+            "quantizations": [each.to_json() for each in self.quantizations],
             "warnings": list(self.warnings),
             "basis": self.basis,
         }

@@ -75,7 +75,15 @@ def make_plan(
         return plan._replace(verdict="does-not-fit", reason=lack)
     if verdict in ("tight", "does-not-fit"):
         search = AdviceSearch(allocation, flags, gpus, is_reasoning)
-        return plan._replace(changes=search.suggestions())
+        choice = search.start_choice()
+        is_short = choice is not None and search.is_too_short_to_reason(choice.max_model_len)
+        return plan._replace(
+            changes=search.suggestions(),
+            start_choice=None if is_short else choice,
+            outgrows_the_card=search.outgrows_the_card(),
+            too_short_to_reason=is_short,
+            quantizations=tuple(search.quantizations()),
+        )
     return plan
 
 

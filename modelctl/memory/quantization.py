@@ -1,11 +1,13 @@
 """Work out which matrices a checkpoint quantises, and how many bytes each then takes."""
 
 import re
+from collections.abc import Iterable
 from fnmatch import translate
 from functools import cache
 from typing import NamedTuple
 
 from modelctl.memory.fields import Fields
+from modelctl.memory.gpus import AMPERE, BLACKWELL, TURING
 from modelctl.memory.model.parts import Tensor
 
 
@@ -107,6 +109,12 @@ class Quantization(NamedTuple):
     block: int = 0
     """The rows that share a scale in an fp8 checkpoint."""
 
+    @property
+    def bits(self) -> int:
+        """The width of most weights."""
+        bulk = self.experts or self.default
+        return bulk.bits if bulk else 16
+
     def scheme(self, tensor: Tensor) -> WeightFormat | None:
         if tensor.role in ("plain", "derived"):
             return None
@@ -120,6 +128,39 @@ class Quantization(NamedTuple):
     def loaded_with(self, asked: str) -> "Quantization":
         """Apply a method that was asked for at load, unless the checkpoint is already quantised."""
         return self if self.method or asked in ("", "None") else _at_load(asked)
+
+
+class PublishedFormat(NamedTuple):
+    """A quantisation that checkpoints are commonly published in."""
+
+    names: tuple[str, ...]
+    capability: tuple[int, int]
+    """The first generation of cards on which to advise it."""
+    quantization: Quantization
+
+
+# vLLM 0.36 accepts all of these from Turing on. Older releases need Ampere for FP8, and before
+# Blackwell NVFP4 runs only by unpacking, which gains nothing over AWQ.
+PUBLISHED = (
+    PublishedFormat(("FP8",), AMPERE, Quantization("fp8", FP8)),
+    PublishedFormat(("NVFP4",), BLACKWELL, Quantization("modelopt NVFP4", NVFP4)),
+    PublishedFormat(("AWQ", "GPTQ"), TURING, Quantization("awq", WeightFormat(4, 128, 2.5))),
+)
+
+
+def published_format(name: str, tags: Iterable[str]) -> str | None:
+    """Tell a Hub checkpoint's format from its name and tags, if it is one of `PUBLISHED`."""
+    if not re.fullmatch(r"[\w.-]+/[\w.-]+", name):  # It is printed to be pasted into a shell.
+        return None
+    words = {*re.split(r"[-_.]", name.lower().partition("/")[2]), *tags}
+    if words & {"gguf", "mlx", "exl2", "exl3", "onnx", "openvino"}:
+        return None
+    if words & {"nvfp4", "fp4"}:
+        return "NVFP4"
+    other_width = any(re.fullmatch(r"int[2368]|[2368]-?bits?|w8a(8|16)", word) for word in words)
+    if words & {"awq", "gptq", "w4a16"} and not other_width:
+        return "AWQ" if "awq" in words else "GPTQ"
+    return "FP8" if "fp8" in words else None
 
 
 def read_quantization(config: Fields) -> Quantization:

@@ -49,8 +49,7 @@ def fewest_blocks(allocation: Allocation) -> int:
 
 def _context_within_limit(allocation: Allocation) -> Iterator[Judgement]:
     limit = allocation.settings.model.context_limits.limit
-    allowed = allocation.settings.conditions.environ.get("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "")
-    if allocation.context > limit and allowed.lower() not in ("1", "true"):
+    if allocation.settings.is_past_its_positions:
         yield (
             "does-not-fit",
             f"vLLM refuses a context of {allocation.context:,} tokens, because the model's "

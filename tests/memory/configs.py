@@ -284,3 +284,22 @@ DFLASH = like(
     num_hidden_layers=3,
     dflash_config={"mask_token_id": 7, "target_layer_ids": [1, 3, 5, 7]},
 )
+
+THINKING = {
+    "model_type": "qwen3",
+    "hidden_size": 4096,
+    "intermediate_size": 12288,
+    "num_hidden_layers": 36,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "vocab_size": 151936,
+    "max_position_embeddings": 40960,
+}
+THINKING_AWQ = THINKING | {
+    "hidden_size": 5120,
+    "intermediate_size": 25600,
+    "num_hidden_layers": 64,
+    "num_attention_heads": 64,
+    "quantization_config": {"quant_method": "awq", "bits": 4, "group_size": 128},
+}

@@ -80,6 +80,9 @@ class MemorySettings:
         self.context = model.context_limits.default
         if not self.fits_context:
             self.context = flags.count("max-model-len", default=self.context, most=LONGEST_CONTEXT)
+        allowed = self.conditions.environ.get("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "").lower()
+        too_long = self.context > model.context_limits.limit
+        self.is_past_its_positions = too_long and allowed not in ("1", "true")
 
         parallel, rules, emulated = self.parallel, self.rules, self.emulated
         default = batching.cpu_batch(parallel) if emulated else batching.gpu_batch(gpu, rules)

@@ -29,6 +29,9 @@ class Edits:
     key: str | None = field(default=None, repr=False)
     """An API key that modelctl made, or that was typed at its prompt."""
 
+    fit: bool = False
+    """Leave to change whatever makes it fit."""
+
     @property
     def changes_settings(self) -> bool:
         return bool(self.flags or self.env or self.unset or self.scalars.keys() - {"runtime"})

@@ -63,6 +63,8 @@ class PlanSummary:
     kv_cache_tokens_range: list[int] | None = None
     gpus: list[Any] = field(default_factory=list)
     changes: list[Any] = field(default_factory=list)
+    start_choice: Mapping[str, Any] | None = None
+    quantizations: list[Any] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     basis: Mapping[str, Any] | None = None
 

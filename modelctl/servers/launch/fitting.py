@@ -5,9 +5,11 @@ from dataclasses import dataclass, field, replace
 
 from modelctl.checkpoint import Checkpoint
 from modelctl.errors import BadInput, DoesNotFit, ModelctlError
+from modelctl.memory.fraction import system_reserve
 from modelctl.memory.gpus import Gpu, by_device_ids, names_mig_slice, order_doubt, survey
-from modelctl.memory.plan import Plan
+from modelctl.memory.plan import TOO_SHORT, Plan, Suggestion
 from modelctl.memory.settings.conditions import Conditions
+from modelctl.memory.units import GIB
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.base import GpuNeeds, Runtime
 from modelctl.runtimes.extras import LaunchExtras
@@ -18,6 +20,8 @@ from modelctl.servers.definition.server import Server
 from modelctl.servers.launch import placement, planning, runtime_check
 from modelctl.servers.live import compiled
 from modelctl.servers.live.gpus import holders_of
+
+DESKTOP_BYTES = GIB
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,11 @@ class Fitted:
     """modelctl chose the GPUs, so they are to be saved."""
 
     refusal: ModelctlError | None = None
+    chosen: Flags = field(default_factory=dict)
+    """What modelctl changed to make it fit."""
+
+    lasting: bool = False
+    """They were chosen for a card that it has to itself, so they are to be saved."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +54,11 @@ class Fitting:
     leaving: list[str]
     """Servers whose memory will be free by the time this one loads."""
 
+    takes_advice: bool = False
+    """--fit: where it would be refused, it takes the first change that the plan offers."""
+
+    may_save: bool = True
+
     @property
     def runtime(self) -> Runtime:
         return runtime_named(self.server.runtime)
@@ -55,10 +69,7 @@ class Fitting:
 
     def fit(self, *, dry_run: bool) -> Fitted:
         if self.server.emulate:
-            plan = self._plan([])
-            return Fitted(
-                plan, LaunchExtras(warnings=list(plan.warnings)), refusal=self._refusal(plan, [])
-            )
+            return self._made_to_fit(self._plan([]), [])
         if self.unplanned and self.flags.get("device") == "cpu":
             return Fitted()
         found = survey()
@@ -106,13 +117,48 @@ class Fitting:
         if plan is None:
             extras += LaunchExtras(notes=[f"{self.runtime.title} gets no memory plan."])
             return Fitted(None, extras, uuids, picked, self._missing_limit(gpus))
+        fitted = self._made_to_fit(plan, gpus)
+        return replace(fitted, extras=extras + fitted.extras, uuids=uuids, picked=picked)
+
+    def _made_to_fit(self, given: Plan, gpus: list[Gpu]) -> Fitted:
+        """Take what `start` chooses by itself, or with --fit the best advice, and plan again."""
+        change, plan = self._change_for(given), given
+        is_crowded = self._is_crowded(given)
+        lasting = self.may_save and not is_crowded
+        extras = LaunchExtras()
+        if change:
+            plan = replace(self, flags=self.flags | change.flags)._plan(gpus[: len(given.gpus)])
+            # The router then stops a neighbour that only sleeps, sooner than cut this one short.
+            plan = plan._replace(squeezed=plan.squeezed or is_crowded)
+            note = _what_changed(given, change, lasting=lasting, is_crowded=is_crowded)
+            extras = LaunchExtras(flags=change.flags, notes=[note])
+        elif plan.refused and self.checkpoint and not is_crowded:
+            plan = planning.with_checkpoints(plan, self.checkpoint)
         why = "It runs on demand" if self.server.on_demand else "Its memory is shared"
         extras += LaunchExtras(
             flags=dict(plan.limit),
             warnings=list(plan.warnings),
             notes=[f"{why}, so it gets --{k} {v}." for k, v in plan.limit.items()],
         )
-        return Fitted(plan, extras, uuids, picked, self._refusal(plan, gpus))
+        chosen = change.flags if change else {}
+        return Fitted(
+            plan, extras, refusal=self._refusal(plan, gpus), chosen=chosen, lasting=lasting
+        )
+
+    def _change_for(self, plan: Plan) -> Suggestion | None:
+        if plan.start_choice or not self.takes_advice:
+            return plan.start_choice
+        return next(iter(plan.changes), None)
+
+    def _is_crowded(self, plan: Plan) -> bool:
+        """Whether more than a desktop holds its GPUs' memory, which may be free another day."""
+        leaving = placement.pids_of_all(self.leaving)
+        for gpu in [] if self.server.emulate else plan.gpus:
+            used = gpu.total_bytes - gpu.free_bytes
+            has_neighbour = used and any(pid not in leaving for pid, _ in gpu.holders)
+            if has_neighbour or used > max(DESKTOP_BYTES, system_reserve(gpu)):
+                return True
+        return plan.conditions.shared
 
     def _choose(self, named: Sequence[int | str] | None) -> tuple[list[Gpu], Plan | None]:
         """Take the GPUs that are named, or else the first choice on which the launch fits."""
@@ -124,7 +170,7 @@ class Fitting:
         if self.unplanned:
             return choices[0], None
         plans = [(gpus, self._plan(gpus[:count])) for gpus in choices]
-        return min(plans, key=lambda choice: choice[1].verdict == "does-not-fit")
+        return min(plans, key=lambda each: (each[1].refused, each[1].verdict == "does-not-fit"))
 
     def _without_gpus(self, faults: list[BadInput], *, dry_run: bool) -> Fitted:
         if AMD_DRIVER.exists():
@@ -173,12 +219,35 @@ class Fitting:
         holders = holders_of(
             [gpu.uuid for gpu in gpus], besides=placement.pids_of_all(self.leaving)
         )
-        message = "\n  ".join([f"{self.server.model} does not fit. {plan.reason}", *holders])
-        remedy = f"Add {plan.changes[0].words}" if plan.changes else "Use a smaller model"
-        hint = f"{remedy}, or try anyway with --force."
+        reason = f"{plan.reason} {TOO_SHORT}" if plan.too_short_to_reason else plan.reason
+        message = "\n  ".join([f"{self.server.model} does not fit. {reason}", *holders])
+        hint = f"{_remedy(plan)}, or try anyway with --force."
         if placement.sharing(gpus, besides=self.leaving):
             hint += " To make room, restart the other server with a lower --gpu-memory-utilization."
         return DoesNotFit(message, hint)
+
+
+def _what_changed(given: Plan, change: Suggestion, *, lasting: bool, is_crowded: bool) -> str:
+    fails = "does not fit" if given.verdict == "does-not-fit" else "may not fit"
+    own = f"{given.capacity.max_model_len:,}" if given.capacity else "its"
+    beside = " beside what else is on the GPU" if is_crowded else ""
+    kept = "That is saved." if lasting else "That is for this launch only, and is not saved."
+    return (
+        f"A context of {own} tokens {fails}{beside}, so it gets {change.words}. "
+        f"Cost: {change.cost}. {kept}"
+    )
+
+
+def _remedy(plan: Plan) -> str:
+    ways = []
+    if plan.quantizations:
+        best = max(plan.quantizations, key=lambda each: each.longest_context)
+        example = f", such as {best.checkpoints[0]}" if best.checkpoints else ""
+        ways.append(f"use a checkpoint in {' or '.join(best.formats)}{example}")
+    if plan.changes:
+        ways.append(f"add {plan.changes[0].words} (--fit does that)")
+    remedy = ", or ".join(ways) or "use a smaller model"
+    return remedy[0].upper() + remedy[1:]
 
 
 def _unable(why: BadInput, *, dry_run: bool) -> Fitted:

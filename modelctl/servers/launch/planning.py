@@ -1,24 +1,29 @@
 """Memory plans for launches and for saved servers."""
 
 import os
+import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import chdir
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from modelctl.checkpoint import BadCheckpoint, Checkpoint
+from modelctl.checkpoint.sources import Folder
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.memory.facts import read_facts
 from modelctl.memory.gpus import Gpu, by_device_ids, names_mig_slice, survey, visible_gpus
 from modelctl.memory.parallel import read_parallel
-from modelctl.memory.plan import Plan
+from modelctl.memory.plan import Plan, QuantizedFit
 from modelctl.memory.planner import make_plan, unknown_plan
+from modelctl.memory.quantization import published_format
 from modelctl.memory.releases import NEWEST_RELEASE
 from modelctl.memory.settings.conditions import Conditions
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.flags import Flags, merged
 from modelctl.servers.launch import measurements
 from modelctl.servers.launch.model_files import open_as_launched
+
+CHECKPOINTS_SHOWN = 3
 
 
 class PlanOverrides(NamedTuple):
@@ -30,6 +35,8 @@ class PlanOverrides(NamedTuple):
     release: tuple[int, ...] | None = None
     warm: bool | None = None
     emulated: bool = False
+    search_hub: bool = False
+    """Whether to ask the Hub for quantised checkpoints, if the weights are too large."""
 
 
 def gpus_needed(flags: Flags) -> int:
@@ -92,9 +99,12 @@ def plan_model(model: str, flags: Flags, assumed: PlanOverrides) -> Plan:
     release = assumed.release or _installed_release(None)
     conditions = Conditions(release, bool(assumed.warm), assumed.emulated, os.environ)
     if assumed.card and not assumed.emulated:
-        return _plan(checkpoint, flags, PlanInputs([assumed.card], conditions))
-    gpus = _gpus(assumed, flags, os.environ)
-    return _plan(checkpoint, flags, plan_inputs(gpus, flags, conditions, leaving=[], choose=True))
+        inputs = PlanInputs([assumed.card], conditions)
+    else:
+        gpus = _gpus(assumed, flags, os.environ)
+        inputs = plan_inputs(gpus, flags, conditions, leaving=[], choose=True)
+    plan = _plan(checkpoint, flags, inputs)
+    return with_checkpoints(plan, checkpoint) if assumed.search_hub else plan
 
 
 def plan_server(name: str, overrides: Flags, assumed: PlanOverrides | None = None) -> Plan:
@@ -131,12 +141,33 @@ def plan_server(name: str, overrides: Flags, assumed: PlanOverrides | None = Non
         selection = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, server.gpus or []))}
         gpus = _gpus(assumed, flags, selection if named else environ)
         inputs = plan_inputs(gpus, flags, conditions, leaving=[name], choose=not server.gpus)
-        return _plan(checkpoint, flags, inputs._replace(warnings=[*moved, *inputs.warnings]))
+        plan = _plan(checkpoint, flags, inputs._replace(warnings=[*moved, *inputs.warnings]))
+        return with_checkpoints(plan, checkpoint) if assumed.search_hub else plan
+
+
+def with_checkpoints(plan: Plan, checkpoint: Checkpoint) -> Plan:
+    """Name the Hub's checkpoints in each format that would fit, the model's publisher first."""
+    if not plan.quantizations or isinstance(checkpoint.source, Folder) or checkpoint.hub_failure:
+        return plan
+    from modelctl.checkpoint.hub import quantised_checkpoints
+
+    original = re.sub(r"(?i)-fp8\b.*", "", checkpoint.name)
+    publisher = original.partition("/")[0] + "/"
+    listed = quantised_checkpoints(original, plan.conditions.environ)
+    listed.sort(key=lambda found: not found.id.startswith(publisher))
+    formats = {found.id: published_format(found.id, found.tags) for found in listed}
+
+    def named(fit: QuantizedFit) -> QuantizedFit:
+        names = [name for name, form in formats.items() if form in fit.formats]
+        return fit._replace(checkpoints=tuple(names[:CHECKPOINTS_SHOWN]))
+
+    return plan._replace(quantizations=tuple(map(named, plan.quantizations)))
 
 
 def _plan(checkpoint: Checkpoint, flags: Flags, inputs: PlanInputs) -> Plan:
     gpus, conditions, warnings = inputs
 
+    @cache
     def reasons() -> bool:
         from modelctl.runtimes.reasoning import read_setup
 

@@ -17,6 +17,7 @@ from modelctl.memory.plan import Plan
 from modelctl.plugin.gate_files import FOLDER_VARIABLE
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.extras import LaunchContext, LaunchExtras
+from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.toolchain import search_path
 from modelctl.servers import locks
@@ -32,6 +33,7 @@ from modelctl.servers.launch.model_files import in_directory, require_loadable
 from modelctl.servers.launch.target import read_model, target_of, try_out
 from modelctl.servers.live import compiled, neighbours
 from modelctl.servers.locks import Progress
+from modelctl.supervisors.base import Foreground
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,9 @@ class LaunchOptions:
 
     evicting: bool = False
     """Whether they are really to be stopped for it, which calls for every check of a swap."""
+
+    fit: bool = False
+    """Take the plan's best advice, even at a cost in accuracy."""
 
     @property
     def replacing(self) -> bool:
@@ -174,8 +179,11 @@ class _Draft:
             name=server.name,
             served_names=tuple(runtime.model_names(server.expanded_model, server.flags)),
         )
-        checked = LaunchExtras(warnings=warnings + doubts)
-        self.extras = checked + runtime.extras(self.context) + of_keys
+        self.checked, self.of_keys = LaunchExtras(warnings=warnings + doubts), of_keys
+        self.extras = self._extras_for(self.context)
+
+    def _extras_for(self, context: LaunchContext) -> LaunchExtras:
+        return self.checked + self.runtime.extras(context) + self.of_keys
 
     def placed(self) -> Prepared:
         """Give it an endpoint and GPUs that are free at this moment."""
@@ -191,11 +199,21 @@ class _Draft:
             context.install,
             {**context.environ, **extras.env},
             options.gone_before(server.name),
+            takes_advice=options.fit,
+            may_save=options.supervisor != Foreground.name,
         ).fit(dry_run=options.dry_run)
-        return self._assembled(endpoint, fitted, extras + fitted.extras)
+        if fitted.chosen:  # They count as if typed: an fp8 cache, say, needs other kernels.
+            digest = settings_id(_with_flags(server, fitted.chosen), context.install)
+            context = replace(context, flags=context.flags | fitted.chosen, settings_id=digest)
+            extras = self._extras_for(context) + _listening_at(endpoint)
+        return self._assembled(endpoint, fitted, extras + fitted.extras, context)
 
     def _assembled(
-        self, endpoint: Endpoint | None, fitted: Fitted, extras: LaunchExtras
+        self,
+        endpoint: Endpoint | None,
+        fitted: Fitted,
+        extras: LaunchExtras,
+        context: LaunchContext,
     ) -> Prepared:
         server, runtime, target = self.server, self.runtime, self.target
         install = target.install
@@ -207,7 +225,7 @@ class _Draft:
         env[runtime.load_timeout_variable] = str(load_seconds(server, target.environ))
         launch = Launch(
             server=_pinned(server, endpoint, fitted),
-            settings_id=self.context.settings_id,
+            settings_id=context.settings_id,
             supervisor=self.options.supervisor,
             runtime_version=install.version,
             argv=command.argv,
@@ -248,7 +266,13 @@ def _pinned(server: Server, endpoint: Endpoint | None, fitted: Fitted) -> Server
     """Record what was left to modelctl, so that the next start chooses the same."""
     if endpoint and not endpoint.socket_path:
         server = replace(server, port=endpoint.port)
+    if fitted.lasting:
+        server = _with_flags(server, fitted.chosen)
     return replace(server, gpus=list(fitted.uuids)) if fitted.picked else server
+
+
+def _with_flags(server: Server, flags: Flags) -> Server:
+    return replace(server, flags=server.flags | flags)
 
 
 def _search_paths(

@@ -89,7 +89,9 @@ def start(
                 return replace(outcome, ready=True)
         else:
             saved, server = define(request)
-            options = LaunchOptions(available_supervisor().name, force=force, dry_run=dry_run)
+            options = LaunchOptions(
+                available_supervisor().name, force=force, dry_run=dry_run, fit=request.edits.fit
+            )
             with _approved(saved, server, options, reporter) as prepared:
                 if dry_run:
                     return Outcome(prepared.launch, changed=False)
@@ -118,7 +120,7 @@ def restart(request: StartRequest, reporter: Reporter, drain: DrainOptions) -> O
         old, saved = observe(request.name), store.load(request.name)
         before = old.launch.server if old.launch and old.active else saved
         earlier_env = old.launch.shell_env if old.launch else {}
-        options = replace(_replacing(old, drain), earlier_env=earlier_env)
+        options = replace(_replacing(old, drain), earlier_env=earlier_env, fit=request.edits.fit)
         save = partial(_save, saved, None, reporter)
         with _approved(before, edited(saved, request.edits), options, reporter) as prepared:
             return _take_place(old, prepared, save, drain, reporter)
@@ -145,7 +147,7 @@ def swap(request: StartRequest, reporter: Reporter, old_name: str, drain: DrainO
         raise BadInput(f"{old_name} cannot replace itself.", hint)
     with locks.servers([request.name, old_name], drain.lock_timeout, reporter.progress):
         old = observe(old_name)
-        options = _replacing(old, drain)
+        options = replace(_replacing(old, drain), fit=request.edits.fit)
         if options.leaving is None:
             raise NotReady(f"{old_name} is not running.", "Leave out --replace.")
         if observe(request.name).active:
@@ -165,10 +167,13 @@ def add(request: StartRequest, reporter: Reporter, *, force: bool, dry_run: bool
     # It reserves nothing, so only the placement lock keeps two of these from saving one port.
     with locks.server(name, locks.LONG_WAIT_SECONDS, progress), locks.placement(progress):
         saved, server = define(request)
-        if saved is None or pending_changes(
-            saved, keyed(server, available_supervisor().name).server
+        fit = request.edits.fit
+        if (
+            saved is None
+            or fit
+            or pending_changes(saved, keyed(server, available_supervisor().name).server)
         ):
-            server = _checked_for_later(saved, server, reporter, force=force)
+            server = _checked_for_later(saved, server, reporter, force=force, fit=fit)
         if not dry_run:
             _save(saved, request, reporter, server)
     status = observe(name)
@@ -189,7 +194,8 @@ def _approved(
             shell_env = prepared.launch.shell_env
             doubts = require_downloaded(server, shell_env, replacing=options.replacing)
             prepared.warnings.extend(doubts)
-        reporter.prepared(prepared, differences(before, server) if before else [])
+        fitted = replace(server, flags=prepared.launch.server.flags)
+        reporter.prepared(prepared, differences(before, fitted) if before else [])
         if prepared.refusal and not options.force:
             raise prepared.refusal
         if not options.dry_run:
@@ -199,11 +205,13 @@ def _approved(
 
 
 def _checked_for_later(
-    saved: Server | None, server: Server, reporter: Reporter, *, force: bool
+    saved: Server | None, server: Server, reporter: Reporter, *, force: bool, fit: bool
 ) -> Server:
     """Check a server as if it were alone, since what runs now may have gone by its start."""
     others = tuple(claim.name for claim in placement.claims(besides=[server.name]))
-    options = LaunchOptions(available_supervisor().name, force=force, dry_run=True, evicted=others)
+    options = LaunchOptions(
+        available_supervisor().name, force=force, dry_run=True, evicted=others, fit=fit
+    )
     before = saved and replace(saved, port=None)
     with _approved(before, replace(server, port=None), options, reporter) as prepared:
         pinned = prepared.launch.server

@@ -53,10 +53,11 @@ async def app(scope, receive, send):
         model = {"id": flag("--served-model-name", sys.argv[2]), "max_model_len": 777}
         return await reply(json.dumps({"data": [model]}))
 
-    body, more = b"", True
+    body, more = bytearray(), True
     while more:
         message = await receive()
-        body, more = body + message.get("body", b""), message.get("more_body")
+        body += message.get("body", b"")
+        more = message.get("more_body")
     order = json.loads(body) if body.startswith(b"{") else {"form": body.decode("latin-1")}
     if not order.get("unlisted"):
         headers = {name.decode(): value.decode() for name, value in scope["headers"]}

@@ -10,7 +10,7 @@ import tracemalloc
 import pytest
 
 from modelctl import paths
-from modelctl.router import api, discovery, settings
+from modelctl.router import api, catalog, control, discovery, settings
 from modelctl.servers.live import incidents
 from tests.router.fleet import CHAT
 from tests.support.processes import free_port, wait_until
@@ -24,15 +24,18 @@ def begin_request(fleet, body, length=None):
 
 
 @pytest.mark.slow
-def test_a_reader_that_takes_nothing_is_cut_off_for_an_eviction(fleet):
-    fleet.route()
-    port = free_port()
+def test_a_reader_that_takes_nothing_is_cut_off_for_an_eviction_which_a_full_disk_prevents(fleet):
+    pid, port = fleet.route()["pid"], free_port()
     for name in "ab":
         fleet.add(name, "--on-demand", port=port)
     with begin_request(fleet, json.dumps({"model": "a", "chunks": 999, "size": 2**16})) as stalled:
         assert stalled.recv(12) == b"HTTP/1.1 200"
         assert fleet.ask("b").status_code == 200
     assert "Cut off a client of a" in discovery.log_file().read_text()
+
+    (paths.state_dir("a") / f".reserved.{pid}").symlink_to("/dev/full")
+    assert "No space left" in fleet.ask("a").text
+    assert fleet.states() == {"a": "stopped", "b": "ready"}
 
 
 def restart_beside_an_unfinished_request(fleet):
@@ -122,14 +125,26 @@ def test_a_hanging_server_is_named_and_its_requests_wait(fleet):
 
 
 @pytest.mark.slow
-def test_a_server_with_stored_responses_is_not_stopped(fleet):
+def test_a_replacement_and_stored_responses_are_not_evicted(fleet):
     fleet.route()
     port = free_port()
-    fleet.add("a", "--on-demand", port=port)
+    fleet.add("a", "--on-demand", verb="start", port=port)
     stores = ["--env", "VLLM_ENABLE_RESPONSES_API_STORE=1", "--idle-stop", "1s"]
-    fleet.add("c", "--on-demand", *stores, verb="start", port=port)
+    fleet.add("c", "--on-demand", "--replace", "a", *stores, verb="start", port=port)
+    assert "not on demand" in fleet.ask("a").text
+    fleet.home.run("add", "a", "--on-demand")
     assert "c keeps stored responses" in fleet.ask("a").text
     assert fleet.report()["c"]["idle_stop_seconds"] is None
+
+
+def test_a_unit_gets_the_variables_that_choose_a_container_engine(home, monkeypatch):
+    chosen = {"DOCKER_HOST": "unix:///own.sock", "CONTAINERS_STORAGE_CONF": "/own.conf"}
+    for name, value in chosen.items():
+        monkeypatch.setenv(name, value)
+    control._save_environment()
+    monkeypatch.setattr(os, "environ", {n: v for n, v in os.environ.items() if n not in chosen})
+    control.restore_environment()
+    assert chosen.items() <= catalog.waking_environ("a").items()
 
 
 def test_a_wildcard_origin_that_is_already_saved_still_opens(home):

@@ -1,11 +1,12 @@
 """Carrying out a prepared launch: drain, save, start, and go back if it fails."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from modelctl.errors import ModelctlError
 from modelctl.files import space_held_for
+from modelctl.servers.definition import store
 from modelctl.servers.definition.launch import record_path
 from modelctl.servers.definition.server import Server
 from modelctl.servers.definition.store import Saved
@@ -56,10 +57,24 @@ def apply(
             lifecycle.halt(old.name, progress)
         try:
             once_stopped()
-            return replace(lifecycle.bring_up(new, progress), previous_pid=old.pid)
+            outcome = lifecycle.bring_up(new, progress)
         except Unconfirmed:
             raise
         except ModelctlError as error:
             if rollback is None or old.launch == new:
                 raise
             raise rollback.after(error, progress) from None
+    if old.name != new.name:
+        _retire(old.name, reporter)
+    return replace(outcome, previous_pid=old.pid)
+
+
+def _retire(name: str, reporter: Reporter) -> None:
+    """Keep the router from waking a replaced server, which could evict its replacement."""
+    with suppress(ModelctlError):  # with no sound file, nothing can wake it
+        if (saved := store.load(name)).on_demand:
+            store.save(replace(saved, on_demand=False))
+            reporter.warn(
+                f"{name} is no longer on demand, so that no request undoes the swap. "
+                f"To have it woken again: modelctl add {name} --on-demand"
+            )

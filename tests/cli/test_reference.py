@@ -48,7 +48,7 @@ def test_the_keys_of_explain(cli, home):
     choice = {"message": {"content": None, "reasoning": "Let me"}, "finish_reason": "length"}
     file = home.write("saved.jsonl", json.dumps({"choices": [choice]}) + "\nnot JSON\n")
     explained = cli("explain", file, "--json", exit=7).json()
-    only_for_a_record = "server abandoned rejected ended_while_thinking ended_by_budget"
+    only_for_a_record = "server abandoned rejected rejections ended_while_thinking ended_by_budget"
     assert_documented("explain", explained, absent=only_for_a_record)
 
 

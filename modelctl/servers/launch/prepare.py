@@ -322,7 +322,8 @@ def refusal_without(name: str, leaving: Collection[str]) -> ModelctlError | None
     if prepared.refusal or not (prepared.plan and prepared.plan.squeezed):
         return prepared.refusal
     staying = neighbours.on_gpus(prepared.launch.gpus, besides=[name, *leaving])
-    if sleepers := [launch.name for launch in staying if store.load(launch.name).on_demand]:
+    stoppable = [launch for launch in staying if not launch.runtime.stores_responses(launch.env)]
+    if sleepers := [launch.name for launch in stoppable if store.load(launch.name).on_demand]:
         return DoesNotFit(f"{name}'s share of the GPU is not free beside {', '.join(sleepers)}.")
     return None
 

@@ -57,6 +57,12 @@ class Backend(Protocol):
     async def adapters(self) -> list[str]:
         """List the names that it has come to serve since it started."""
 
+    async def lacks_weights(self) -> bool:
+        """Tell whether it has a download to make before it can wake."""
+
+    async def download(self) -> None:
+        """Make that download, and raise unless its weights are there afterwards."""
+
     async def victims(self, candidates: Sequence[str]) -> list[str]:
         """Choose which of `candidates` must stop before it can wake."""
 

@@ -76,6 +76,9 @@ def ended(
 ) -> dict[str, BackendState]:
     """Return the states that change as `run` ends. Only a plan has a result that is no error."""
     backend, error = backends[run.name], result if isinstance(result, ModelctlError) else None
+    if backend.operation is Operation.DOWNLOAD:
+        done = backend._replace(operation=None, room=None)
+        return {run.name: done.failed(error, now) if error else done}
     if run.operation is Operation.PLAN and result is not None:
         return {run.name: backend.planned(result, now)}
     if run.operation is Operation.START:
@@ -183,6 +186,7 @@ def _wakers(backends: States, now: float) -> list[BackendState]:
         for backend in backends.values()
         if backend.waiting_since is not None and backend.waiting_since <= backend.seen_at
         if backend.on_demand and not backend.present and now >= backend.retry_at
+        if backend.operation is not Operation.DOWNLOAD
     ]
     displaced = {name for backend in wanted for name in backend.displaced}
     free = [backend for backend in wanted if backend.name not in displaced]

@@ -203,6 +203,13 @@ class Dispatcher:
 
     async def _run(self, run: Run) -> EvictionPlan | None:
         backend = self.watcher.backend(run.name)
+        if run.operation in (Operation.PLAN, Operation.START) and await backend.lacks_weights():
+            # It steps out of the line meanwhile, so that other servers can wake.
+            log.info("Downloading the model of %s", run.name)
+            self.states.update(decisions.began(Run(run.name, Operation.DOWNLOAD), self.states))
+            self._advance()
+            await backend.download()
+            return None
         if run.operation is Operation.PLAN:
             before = dict(self.states)
             victims = await backend.victims(decisions.evictable(before))

@@ -25,8 +25,10 @@ from modelctl.router.state import COMING_UP, State
 from modelctl.router.upstream import Upstream
 from modelctl.runtimes.metrics import Load
 from modelctl.servers import locks
+from modelctl.servers.definition import store
 from modelctl.servers.definition.launch import Launch, record_path
 from modelctl.servers.definition.server import Server, pending_changes
+from modelctl.servers.launch import downloads
 from modelctl.servers.live import incidents
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.live.status import STATUS_SECONDS, Depth, Status, observe
@@ -110,6 +112,18 @@ class LocalBackend:
             with suppress(ProbeError):
                 return list(await asyncio.to_thread(launch.client.within(STATUS_SECONDS).models))
         return []
+
+    async def lacks_weights(self) -> bool:
+        def look() -> bool:
+            return downloads.lacks_weights(store.load(self.name), catalog.waking_environ(self.name))
+
+        return await asyncio.to_thread(look)
+
+    async def download(self) -> None:
+        # Its plan would count the memory of servers that can be evicted for it.
+        await self._run("modelctl", "pull", self.name, "--force", "--json")
+        if await self.lacks_weights():
+            raise ModelctlError(f"{self.name} still lacks weights.", f"modelctl pull {self.name}")
 
     async def victims(self, candidates: Sequence[str]) -> list[str]:
         return list((await self._run("modelctl.router.room", self.name, *candidates))["victims"])

@@ -30,6 +30,7 @@ UP = (State.READY, State.PAUSED)
 class Operation(Enum):
     """What the router is doing to a backend, which has one at a time."""
 
+    DOWNLOAD = auto()
     PLAN = auto()
     START = auto()
     EVICT = auto()

@@ -55,6 +55,9 @@ class InMemory:
     async def adapters(self):
         return []
 
+    async def lacks_weights(self):
+        return False
+
     async def wake(self):
         self.events.append("woken")
         if self.failure:
@@ -155,3 +158,38 @@ def test_a_held_stream_is_kept_alive_and_fails_with_an_event(
 def test_those_who_wait_are_told_why_it_did_not_wake(ask):
     status, body = ask(InMemory(failure=ModelctlError("It is away.", code="away")))
     assert (status, body["error"]["code"]) == (503, "away")
+
+
+class Undownloaded(InMemory):
+    def __init__(self):
+        super().__init__()
+        self.name, self.began, self.may_end = "big", asyncio.Event(), asyncio.Event()
+
+    async def lacks_weights(self):
+        return "downloaded" not in self.events
+
+    async def victims(self, candidates):
+        return []
+
+    async def download(self):
+        self.began.set()
+        await self.may_end.wait()
+        self.events.append("downloaded")
+
+
+def test_a_download_holds_up_no_other_wake(home):
+    backends = {"big": Undownloaded(), "echo": InMemory()}
+    for name in backends:
+        store.save(Server(name, f"org/{name}", on_demand=True))
+
+    async def ask_both():
+        dispatcher = Dispatcher(Settings(), lambda entry: backends[entry.name].for_entry(entry))
+        async with HttpClient(RawTestServer(Proxy(dispatcher, "token").handle)) as client:
+            slow = asyncio.ensure_future(client.post("/v1/completions", json={"model": "big"}))
+            await backends["big"].began.wait()
+            quick = await client.post("/v1/completions", json=ASKED)
+            backends["big"].may_end.set()
+            return quick.status, (await slow).status
+
+    assert asyncio.run(asyncio.wait_for(ask_both(), 30)) == (200, 200)
+    assert backends["big"].events == ["downloaded", "woken", "ran"]

@@ -53,6 +53,12 @@ def from_hub(need: Need) -> bool:
     return bool(_HUB_ID.fullmatch(need.model)) and (elsewhere or "").lower() not in ("1", "true")
 
 
+def lacks_weights(server: Server, shell_env: Mapping[str, str]) -> bool:
+    """Tell from the disk alone whether a launch would begin with a download."""
+    needs = filter(from_hub, needs_of(server, shell_env))
+    return any(not (is_offline(need.environ) or need.is_cached) for need in needs)
+
+
 def require_downloaded(
     server: Server, shell_env: Mapping[str, str], *, replacing: bool
 ) -> list[str]:

@@ -37,7 +37,10 @@ def through_router(name: str, *, asked: bool = False) -> Reached | None:
 
 
 def directly(launch: Launch) -> Reached:
-    return Reached(launch.client, launch.served_name)
+    """Go straight to a server. A Hub id tells clients the model's family, and a path nothing."""
+    is_path = launch.served_name.startswith(("/", "."))
+    has_own_name = launch.name in catalog.of_launch(launch).models
+    return Reached(launch.client, launch.name if is_path and has_own_name else launch.served_name)
 
 
 def made_ready(

@@ -87,7 +87,7 @@ def reason_for(status: int, body: bytes = b"") -> str:
     matches = (each for each, text in _BY_MESSAGE.items() if re.search(text, message, re.DOTALL))
     reason = next(matches, BAD_PARAMETER if status in (400, 422) else "other")
     # vLLM names the parameter in a field, in a validation's `loc`, or in its first word.
-    named = re.search(r"'loc': \('body', '(\w+)", message) or re.match(r"\W?(\w+)", message)
+    named = re.search(r"'loc': \W+body\W+(\w+)", message) or re.match(r"\W?(\w+)", message)
     words = [*re.findall(r"\w+", parameter), *(named.groups() if named else ())]
     known = [word for word in words if word in _PARAMETERS]
     return f"{reason}:{known[0]}" if known and reason == BAD_PARAMETER else reason

@@ -26,6 +26,7 @@ QUOTING = "1 validation error:\n {'loc': ('body', 'messages'), 'input': 'my cont
         (400, {"message": "No.", "param": "a_secret"}, "bad-parameter"),
         (400, {"message": QUOTING}, "bad-parameter:messages"),
         (400, {"message": "1 validation error:\n {'type': 'json_invalid'}"}, "bad-json"),
+        (400, {"message": "1 validation error: {'loc': 'body.seed'}"}, "bad-parameter:seed"),
         (401, "Unauthorized", "wrong-key"),
         (413, "Too large", "other"),
     ],

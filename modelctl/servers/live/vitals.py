@@ -5,6 +5,7 @@ starts no compiler and moves no data through the GPU's memory.
 """
 
 import os
+import re
 import time
 from collections.abc import Collection
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from modelctl.supervisors.proc import Process, Usage
 
 _NEW_PAGES_A_SECOND = 200
 _COMPILER_CORES = 0.2
+_NO_ENGINE = re.compile(rb"APIServer|/log_filter\.py")
 
 
 class Activity(NamedTuple):
@@ -64,7 +66,7 @@ def engine_processes(instance: Instance) -> list[Process]:
         member
         for member in members
         if member not in (front, instance.group.leader)
-        and b"APIServer" not in proc.read(member.pid, "cmdline")
+        and not _NO_ENGINE.search(proc.read(member.pid, "cmdline"))
     ]
 
 

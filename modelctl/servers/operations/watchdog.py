@@ -20,6 +20,7 @@ from modelctl.servers.live.incidents import Incident
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.live.stall import Stall
 from modelctl.servers.live.status import Depth, observe
+from modelctl.servers.live.vitals import engine_processes
 from modelctl.servers.operations import hang_report
 from modelctl.supervisors import ServerService, proc, processes, supervisor_named
 from modelctl.supervisors.base import Detached, Foreground
@@ -108,7 +109,7 @@ class Watchdog:
         stuck = counted(max(stall.requests, 1), "request")
         cause = f"Its engine made no progress for {duration(stall.seconds)}, with {stuck} stuck."
         final = self._supervisor != "systemd" and not self._starts.allow_another()
-        told = time.monotonic()
+        told, doomed = time.monotonic(), instance.group.members()
         if folder:  # first, since a stopped engine goes on while its stacks are taken
             gate.declare_hung(Path(folder))
             time.sleep(3 * _POLL_SECONDS)
@@ -122,9 +123,13 @@ class Watchdog:
             self._name, Incident("hang", time.time(), "hung", cause, leader, path, final)
         )
         logfile.note(self._name, f"{cause} The watchdog ends it. Report: {path or 'not saved'}")
+        if not folder:  # the runtime itself tells its clients of an engine that has died
+            told = time.monotonic()
+            for process in engine_processes(instance):
+                process.send(signal.SIGKILL)
         time.sleep(max(0.0, told + _TELLING_SECONDS - time.monotonic()))
         incidents.note_stall(self._name, None)
-        doomed = instance.group.members()
+        doomed |= instance.group.members()
         if folder and self._supervisor == Foreground.name and not final and self._rerun(folder):
             doomed.discard(leader)
         for process in sorted(doomed, key=lambda each: each != leader):

@@ -58,16 +58,19 @@ def test_the_container_never_outlives_its_server(podman_in, model, engine):
 
 
 @pytest.mark.systemd
-@pytest.mark.parametrize("engine", ["podman", "docker"])
-def test_a_unit_restarts_it_in_a_new_container(podman_in, model, engine):
+@pytest.mark.parametrize(("engine", "kind"), [("podman", "crash"), ("docker", "hang")])
+def test_a_unit_restarts_it_in_a_new_container(podman_in, model, engine, kind):
     podman = podman_in(systemd=True, docker=engine == "docker")
     make_image(podman)
     served = Served(podman.home)
-    pid = served.home.json("start", *words(served, model, engine))["pid"]
+    pid = served.home.json("start", *words(served, model, engine), "--hang-timeout", "1s")["pid"]
     first = runtime_of(served)
-    psutil.Process(pid).kill()
+    if kind == "crash":
+        psutil.Process(pid).kill()
+    else:
+        Path(f"/proc/{first.pid}/root/tmp/metrics").write_text("second-engine-busy")
     wait_until(lambda: served.status()["pid"] not in (None, pid), 60)
-    served.until(state="ready")
+    assert served.until(state="ready")["last_incident"]["kind"] == kind
     second = runtime_of(served)
     assert not is_alive(first) and len(podman.containers()) == 1
     served.do("stop")

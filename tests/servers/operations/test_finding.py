@@ -137,7 +137,7 @@ def test_a_wrapper_that_clears_the_environment(server):
 
 def test_a_runtime_that_outlives_its_wrapper(server):
     shell = psutil.Process(server.start("--executable", wrapper(server, server.executable))["pid"])
-    [runtime] = shell.children()
+    [runtime] = [child for child in shell.children() if "serve" in child.cmdline()]
     shell.send_signal(signal.SIGKILL)
     wait_until(lambda: not is_alive(shell))
     assert_guarded_then_stopped(server, runtime.pid)

@@ -118,7 +118,7 @@ def observe(
     `known` is an instance that an earlier look found ready. While it lives, `Depth.PORT` only
     connects to it, which is cheap enough to repeat every second.
     """
-    status = _find(name, known)
+    status = _find(name, known, depth)
     if instance := status.instance:
         if depth is Depth.PORT and instance.launch.endpoint:
             _check_port(status, instance, timeout, proven=instance is known)
@@ -153,7 +153,7 @@ def _status_or_error(name: str) -> Status:
         return Status(name, "failed", problem=Problem("system", str(error)))
 
 
-def _find(name: str, known: Instance | None) -> Status:
+def _find(name: str, known: Instance | None, depth: Depth) -> Status:
     """Find a server's process, which counts as ready until a check says otherwise."""
     try:
         instance = known if known and known.alive() else Instance.of(name)
@@ -168,10 +168,10 @@ def _find(name: str, known: Instance | None) -> Status:
         return Status(
             name, "ready", instance.launch.server, launch, instance, main.pid, main.uptime
         )
-    return _without_process(launch) if launch else Status(name)
+    return _without_process(launch, depth) if launch else Status(name)
 
 
-def _without_process(launch: Launch) -> Status:
+def _without_process(launch: Launch, depth: Depth) -> Status:
     status = Status(launch.name, server=launch.server, launch=launch)
     absence = supervisor_named(launch.supervisor).state_of(ServerService(launch.name))
     if absence.state in ("spawning", "restarting"):
@@ -179,18 +179,20 @@ def _without_process(launch: Launch) -> Status:
     elif absence.state == "failed" or failure.is_marked(launch.name):
         status.state = "failed"
     if status.state == "failed" or absence.state == "restarting":
-        status.problem = _ending(launch, absence.detail)
+        # The router polls the port all through a restart, and a diagnosis reads megabytes of log.
+        is_polled = depth is Depth.PORT and status.state == "starting"
+        status.problem = _ending(launch, absence.detail, from_log=not is_polled)
     return status
 
 
-def _ending(launch: Launch, detail: str | None) -> Problem:
+def _ending(launch: Launch, detail: str | None, *, from_log: bool) -> Problem | None:
     """Say why its last invocation ended. `detail` is what the supervisor knows."""
     name, last = launch.name, incidents.last(launch.name)
     if last is None or last.process != processes.remembered(name):
-        return failure.diagnose(launch, detail)
+        return failure.diagnose(launch, detail) if from_log else None
     detail = GAVE_UP if last.final else detail
     if last.kind == "crash":
-        return failure.diagnose(launch, detail)
+        return failure.diagnose(launch, detail) if from_log else None
     fix = (
         f"Read {last.report or f'`modelctl logs {name}`'}. If it stays down: modelctl start {name}"
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from modelctl.servers.live.status import Depth, observe
 from tests.support.processes import is_alive, wait_until
 
 pytestmark = pytest.mark.slow
@@ -58,7 +59,7 @@ def test_a_foreground_server_starts_anew_in_its_own_process(server):
     assert run.communicate(timeout=30)[0].count("Uvicorn running") == 2
 
 
-def test_with_never_a_hang_is_only_named_and_a_stop_after_a_crash_holds(server, pool):
+def test_with_never_a_hang_is_only_named_and_a_stop_after_a_crash_holds(server, pool, monkeypatch):
     server.start("--hang-timeout", "never")
     engine = freeze(server)
     pool.submit(complete, server)
@@ -68,7 +69,11 @@ def test_with_never_a_hang_is_only_named_and_a_stop_after_a_crash_holds(server, 
     [hang] = [check for check in doctor["checks"] if check["check"] == "hang"]
     assert hang["level"] == "problem" and hang["detail"].startswith("s hangs.")
     engine.kill()
-    server.until(phase="restarting")
+    assert server.until(phase="restarting")["problem"]
+    for variable, value in server.home.env.items():
+        monkeypatch.setenv(variable, value)
+    polled = observe(server.name, Depth.PORT)  # as by the router, which must not read the log
+    assert (polled.phase, polled.problem) == ("restarting", None)
     server.do("stop")
     wait_until(lambda: not server.home.processes(), what="the watchdog to leave", timeout=3)
     assert server.status()["state"] == "stopped"

@@ -21,7 +21,8 @@ TYPED = commands()
 STARTS = [w for w in TYPED if w[0] == "start" and w[2:] and not {"sglang", "--image"} & {*w}]
 ELSEWHERE = ("start", "add", "plan-memory", "stop", "check", "exec", "router", "import", "tune")
 ELSEWHERE += ("chat", "launch")  # They need a terminal, or a client.
-ON_THE_SERVER = [words for words in TYPED if words[0] not in ELSEWHERE and "--watch" not in words]
+ELSEWHERE += ("install", "pull", "models")  # They download, or use the real cache of models.
+ON_THE_SERVER = [w for w in TYPED if w[0] not in ELSEWHERE and not {"--watch", "--vllm"} & {*w}]
 CLEAR = ["clear-cache", "qwen"]
 ON_THE_SERVER.remove(CLEAR)
 FINDS_PROBLEMS = ("explain", "doctor")

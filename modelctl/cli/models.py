@@ -42,7 +42,7 @@ def command(
     named = card(gpu, gpu_memory) if (gpu, gpu_memory) != (None, None) else None
     models, errors = library.stored_models()
     doubts = {error.message: None for error in errors}
-    rows = [_row(each, planning.PlanOverrides(card=named), doubts) for each in models]
+    rows = [_row(each, planning.PlanOverrides(card=named, alone=True), doubts) for each in models]
 
     def render() -> None:
         if not rows:

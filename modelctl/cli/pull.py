@@ -99,11 +99,12 @@ def _require_fit(server: Server, edits: Flags | None, narrator: Narrator) -> Non
     """
     if not runtime_named(server.runtime).has_memory_plan:
         return
+    assumed = planning.PlanOverrides(alone=True)  # What runs now may have gone by its start.
     try:
         if edits is not None:
-            plan = planning.plan_server(server.name, edits)
+            plan = planning.plan_server(server.name, edits, assumed)
         else:
-            plan = planning.plan_model(server.model, server.flags, planning.PlanOverrides())
+            plan = planning.plan_model(server.model, server.flags, assumed)
     except ModelctlError as error:
         if error.code != BadCheckpoint.code:  # such as an adapter, which has no plan
             narrator.warn(f"Whether it fits is not known. {error.message}")

@@ -2,21 +2,24 @@
 
 import hashlib
 import json
+import os
 import shutil
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from modelctl.checkpoint.hub import quantised_checkpoints
+from modelctl.checkpoint.hub import quantised_checkpoints, repository_of
 from modelctl.checkpoint.needs import Transfer
 from modelctl.cli import narration
 from modelctl.memory.cards import card
 from modelctl.servers import locks
 from modelctl.servers.definition import store
 from modelctl.servers.definition.server import Server
-from modelctl.servers.launch import planning
+from modelctl.servers.launch import placement, planning
 from tests.memory.configs import DENSE
 
 COMMIT = "c" * 40
@@ -254,3 +257,68 @@ def test_a_search_for_quantisations_never_fails(hub):
     for reply in ((503, {}, b""), (200, {}, b"<html>"), (200, {}, b"[1]")):
         hub.trouble = lambda _, reply=reply: reply
         assert quantised_checkpoints("org/m", environ) == []
+
+
+def test_a_running_server_does_not_make_other_models_too_large(cli, nvml, monkeypatch):
+    nvml.add(holders=[(os.getpid(), 23 * 2**30)])
+    cli("pull", "org/m", exit=6)
+    ours = SimpleNamespace(name="ours", gpus=[], in_place_of=None)
+    monkeypatch.setattr(placement, "claims", lambda besides: [] if "ours" in besides else [ours])
+    monkeypatch.setattr(placement, "pids_of_all", lambda names: {os.getpid() for _ in names})
+    cli("pull", "org/m", exit=0)
+    assert cli("models", "--json").json()["models"][0]["verdict"] == "fits"
+
+
+def test_the_hubs_timeouts_are_obeyed(cli, hub, monkeypatch):
+    def slow_at_first(request):
+        if len(hub.seen) == 1:
+            time.sleep(1.5)
+
+    hub.trouble = slow_at_first
+    monkeypatch.setenv("HF_HUB_ETAG_TIMEOUT", "1")
+    assert cli("pull", "org/m", "--json", exit=1).json()["error"]["code"] == "hub-unreachable"
+
+
+def test_an_empty_file_has_no_range(hub):
+    hub.trouble = lambda _: (416, {}, b"")
+    assert repository_of("org/m", "main", os.environ).read("chat_template.jinja", 99) == b""
+
+
+def test_the_token_does_not_follow_a_redirect_to_another_host(cli, hub, snapshot, monkeypatch):
+    def elsewhere(request):
+        is_content = request.command == "GET" and "/resolve/" in request.path
+        if is_content and request.headers["Host"].startswith("127."):
+            return 302, {"Location": f"http://localhost:{hub.server_port}{request.path}"}, b""
+        return None
+
+    hub.trouble = elsewhere
+    monkeypatch.setenv("HF_TOKEN", "hf_secret")
+    cli("pull", "org/m", exit=0)
+    sent = {(headers["Host"].split(":")[0], headers["Authorization"]) for *_, headers in hub.seen}
+    assert sent == {("127.0.0.1", "Bearer hf_secret"), ("localhost", None)}
+    assert names_in(snapshot) == set(PLAIN)
+
+
+@pytest.mark.parametrize("name", ["../../../../../out.safetensors", "/out.safetensors"])
+def test_a_files_name_cannot_lead_out_of_the_cache(cli, hub, home, name):
+    name = name if name[0] == "." else f"{home.root}{name}"
+    index = json.dumps({"weight_map": {"w": name}}).encode()
+    hub.repos["org/m"] = {"config.json": CONFIG, "model.safetensors.index.json": index, name: SHARD}
+    found = (200, {"ETag": "e", "X-Repo-Commit": COMMIT}, SHARD)
+    hub.trouble = lambda request: found if request.path.endswith("out.safetensors") else None
+    cli("pull", "org/m", "--force", exit=1)
+    assert not list(home.root.rglob("out.safetensors"))
+
+
+def test_a_plan_asks_once_for_each_shard(cli, hub):
+    shards = {f"model-{n:05}-of-00020.safetensors": SHARD for n in range(1, 21)}
+    hub.repos["org/m"] = {"config.json": CONFIG, **shards}
+    cli("plan-memory", "org/m", "--gpu", "h100", exit=0)
+    assert len(hub.seen) <= len(shards) + 4
+
+
+def test_a_model_that_is_too_large_is_offered_its_quantisations(cli, hub):
+    hub.repos["org/m"] = {"config.json": CONFIG}
+    said = cli("plan-memory", "org/m", "--gpu", "rtx4070", "--gpu-memory", "5GiB", exit=6).stdout
+    assert "org/m-AWQ" in said
+    assert any("quantized%3Aorg%2Fm" in path for _, path, _ in hub.seen)

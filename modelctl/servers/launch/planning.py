@@ -37,6 +37,8 @@ class PlanOverrides(NamedTuple):
     emulated: bool = False
     search_hub: bool = False
     """Whether to ask the Hub for quantised checkpoints, if the weights are too large."""
+    alone: bool = False
+    """Whether the memory of the servers that run now counts as free."""
 
 
 def gpus_needed(flags: Flags) -> int:
@@ -102,7 +104,7 @@ def plan_model(model: str, flags: Flags, assumed: PlanOverrides) -> Plan:
         inputs = PlanInputs([assumed.card], conditions)
     else:
         gpus = _gpus(assumed, flags, os.environ)
-        inputs = plan_inputs(gpus, flags, conditions, leaving=[], choose=True)
+        inputs = plan_inputs(gpus, flags, conditions, leaving=_made_way(assumed), choose=True)
     plan = _plan(checkpoint, flags, inputs)
     return with_checkpoints(plan, checkpoint) if assumed.search_hub else plan
 
@@ -140,9 +142,16 @@ def plan_server(name: str, overrides: Flags, assumed: PlanOverrides | None = Non
         named = server.gpus and "device-ids" not in flags
         selection = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, server.gpus or []))}
         gpus = _gpus(assumed, flags, selection if named else environ)
-        inputs = plan_inputs(gpus, flags, conditions, leaving=[name], choose=not server.gpus)
+        leaving = [name, *_made_way(assumed)]
+        inputs = plan_inputs(gpus, flags, conditions, leaving=leaving, choose=not server.gpus)
         plan = _plan(checkpoint, flags, inputs._replace(warnings=[*moved, *inputs.warnings]))
         return with_checkpoints(plan, checkpoint) if assumed.search_hub else plan
+
+
+def _made_way(assumed: PlanOverrides) -> list[str]:
+    from modelctl.servers.launch import placement
+
+    return [claim.name for claim in placement.claims(besides=[])] if assumed.alone else []
 
 
 def with_checkpoints(plan: Plan, checkpoint: Checkpoint) -> Plan:

@@ -69,7 +69,10 @@ def command(
         words.remove(target)
     elif not (target or name or store.names()):
         raise BadInput("There are no servers, so name a model.", "modelctl chat Qwen/Qwen3-8B")
+    elif not (target or name or words):
+        words = [reaching.default_server()]
     request = server_line.request_from(words, name, runtime, settings)
+    yes = yes or bool(settings.vllm)
     try:
         launch = reaching.made_ready(request, yes=yes, force=force, new_key=new_api_key)
         client, model = reaching.through_router(launch.name) or reaching.directly(launch)

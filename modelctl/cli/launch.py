@@ -50,7 +50,7 @@ def command(
     Exits with the client's status. What --print gives includes the key.
     """
     program, name, arguments = _split(words or [])
-    client, name = CLIENTS[program], store.resolve_name(name)
+    client, name = CLIENTS[program], store.resolve_name(name) if name else reaching.default_server()
     executable = None if only_print else _executable(program, client)
     reached, launch = _reach(name, router=router, may_start=not only_print)
     served = _served(name, reached, launch)

@@ -1,16 +1,18 @@
 """Finding the way to a server for a verb that talks to it, and getting it ready."""
 
 import sys
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from modelctl.cli import output
 from modelctl.client import Client, session_errors
-from modelctl.errors import NotReady
+from modelctl.errors import ModelctlError, NotReady
 from modelctl.router import catalog, discovery
+from modelctl.servers.definition import store
 from modelctl.servers.definition.edits import StartRequest
 from modelctl.servers.definition.launch import Launch
+from modelctl.servers.live.instance import Instance
 from modelctl.servers.live.status import observe
 
 _WAKE_SECONDS = 3600
@@ -20,6 +22,16 @@ class Reached(NamedTuple):
     client: Client
     model: str
     """What a request calls it."""
+
+
+def default_server() -> str:
+    """Name the server that is meant when none is named: the only one, or the only one running."""
+    running = []
+    for name in store.names():
+        with suppress(ModelctlError):  # Another server's broken record is no obstacle.
+            if Instance.of(name):
+                running.append(name)
+    return store.resolve_name(running[0] if len(running) == 1 else None)
 
 
 def through_router(name: str, *, asked: bool = False) -> Reached | None:

@@ -97,3 +97,11 @@ def test_claudes_tools_are_cut_to_fit_unless_its_user_names_them(launch):
         theirs = launch("claude", "--", "--tools", "default")[-2]
     assert ours[3:] == ["--tools=Bash,Edit,Glob,Grep,Read,Write"]
     assert theirs[3:] == ["--tools", "default"]
+
+
+def test_with_no_name_the_one_server_that_runs_is_meant(launch, cli):
+    store.save(Server("earlier", "a/b"))
+    with served() as model:
+        assert launch("claude")[2]["ANTHROPIC_BASE_URL"].endswith(f":{model.server_port}")
+    store.save(Server("later", "a/b"))
+    assert "name one" in cli("launch", "claude", exit=2).stderr

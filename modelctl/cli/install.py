@@ -92,7 +92,11 @@ def offering(attempt: Callable[[], _Result], narrator: Narrator, *, yes: bool) -
             raise
         version = missing.version or DEFAULT_VERSION
         build = installing.choose_build(emulate=missing.emulate)
-        if not (yes or _agrees(missing, version, build, narrator)):
+        can_ask = not narrator.as_json and sys.stdin.isatty() and sys.stderr.isatty()
+        if yes or can_ask:
+            narrator.progress("Checking the model")
+            missing.check_launch(version)
+        if not (yes or (can_ask and _agrees(missing, version, build))):
             missing.hint = f"{missing.hint}\nOr add --yes, and this command will install it."
             raise
     if _install(version, build, narrator):
@@ -100,9 +104,7 @@ def offering(attempt: Callable[[], _Result], narrator: Narrator, *, yes: bool) -
     return attempt()
 
 
-def _agrees(missing: NotInstalled, version: str, build: Build, narrator: Narrator) -> bool:
-    if narrator.as_json or not (sys.stdin.isatty() and sys.stderr.isatty()):
-        return False
+def _agrees(missing: NotInstalled, version: str, build: Build) -> bool:
     question = f"Install vLLM {version}? It takes up to {size(build.needed_bytes)}. [Y/n] "
     with output.paused(), suppress(EOFError):
         print(missing.message, question, sep="\n", end="", file=sys.stderr, flush=True)

@@ -26,6 +26,8 @@ class NotInstalled(BadInput):
 
     def __init__(self, version: str | None = None) -> None:
         self.version = version
+        self.check_launch: Callable[[str], None] = lambda _version: None
+        """Raises if the launch would be refused even with that version installed."""
         if version:
             message, hint = f"vLLM {version} is not installed.", f"modelctl install {version}"
         else:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from modelctl import paths
@@ -15,7 +16,7 @@ from modelctl.errors import BadInput, DoesNotFit, ModelctlError
 from modelctl.files import private_dir
 from modelctl.memory.plan import Plan
 from modelctl.plugin.gate_files import FOLDER_VARIABLE
-from modelctl.runtimes import runtime_named
+from modelctl.runtimes import installs, runtime_named
 from modelctl.runtimes.extras import LaunchContext, LaunchExtras
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
@@ -158,7 +159,11 @@ class _Draft:
         shell_env = keys.without_variable(server, inherited)  # the definition alone gives a key
         server, warnings = placement.within_allocation(server)
         require_loadable(server.model, server.runtime, server.flags)
-        target = target_of(server, shell_env, progress, pull=not options.dry_run)
+        try:
+            target = target_of(server, shell_env, progress, pull=not options.dry_run)
+        except installs.NotInstalled as missing:
+            missing.check_launch = partial(_check_before_install, server, shell_env, options)
+            raise
         warnings += runtime.check_flags(server.flags, target.install, target.environ)
         progress(f"Reading {server.model}")
         checkpoint, doubts = read_model(server, target.environ, replacing=options.replacing)
@@ -252,6 +257,26 @@ class _Draft:
         peers = runtime.peers(flags)
         notes = extras.notes + [f"Before it loads, it waits for {peers}."] * bool(peers)
         return Prepared(launch, warnings, notes, bundle, fitted.plan, fitted.refusal)
+
+
+def _check_before_install(
+    server: Server, shell_env: Mapping[str, str], options: LaunchOptions, version: str
+) -> None:
+    """Raise the refusals that need no vLLM, so that gigabytes are not installed for nothing."""
+    environ, folder = {**shell_env, **server.env}, installs.folder_of(version)
+    with in_directory(server):
+        checkpoint, _ = read_model(server, environ, replacing=options.replacing)
+        if options.force or server.emulate:
+            return
+        coming = Install(installs.executable_of(version), folder / "bin/python", version, folder)
+        leaving = options.gone_before(server.name)
+        fitting = Fitting(server, server.flags, checkpoint, coming, environ, leaving, options.fit)
+        if refusal := fitting.fit(dry_run=options.dry_run).refusal:
+            if isinstance(refusal, DoesNotFit):
+                refusal.hint = (
+                    f"{refusal.hint}\nFor the choices: modelctl plan-memory {server.model}"
+                )
+            raise refusal
 
 
 def _listening_at(endpoint: Endpoint | None) -> LaunchExtras:

@@ -116,7 +116,11 @@ def try_out(launch: Launch, bundle: Bundle | None, *, replacing: bool, dry_run: 
     if install.version != launch.runtime_version:
         changed = f"from {launch.runtime_version} to {install.version}"
         message = f"{launch.runtime.title} has changed {changed} since the launch."
-        raise BadInput(message, f"Launch it afresh: modelctl restart {launch.name}")
+        hint = f"Launch it afresh: modelctl restart {launch.name}"
+        if launch.server.runtime == "vllm":
+            earlier = launch.runtime_version.partition("+")[0]
+            hint += f"\nOr return to that version: modelctl restart {launch.name} --vllm {earlier}"
+        raise BadInput(message, hint)
     if replacing:
         # The emulator's platform is in the bundle.
         with bundle.on_trial(launch.env) if bundle else nullcontext(launch.env) as env:

@@ -262,10 +262,13 @@ def uninstall(version: str, reporter: Reporter, *, force: bool) -> None:
         if version not in installs.versions():
             hint = "See: modelctl install --list"
             raise BadInput(f"modelctl has not installed vLLM {version}.", hint)
+        if (folder := installs.folder_of(version)).is_symlink():  # Its users cannot be told.
+            message = f"{folder} is a link to {folder.readlink()}, which modelctl did not make."
+            raise BadInput(message, "Delete it yourself once no server uses it.", code="own-folder")
         with locks.placement(reporter.progress):
             uses = uses_of(version)
             _require_unused(version, uses, force=force)
-            installs.folder_of(version).rename(installs.draft())
+            folder.rename(installs.draft())
         for use in uses:
             reporter.warn(f"To roll back, {use.name} will need vLLM {version} installed again.")
         reporter.progress(f"Deleting vLLM {version}")

@@ -18,6 +18,7 @@ from modelctl.servers.definition import keys, store
 from modelctl.servers.live import record
 from modelctl.servers.operations import installing
 from tests.cli.json_keys import assert_documented
+from tests.memory.configs import THINKING_AWQ
 from tests.servers.conftest import CONFIG
 from tests.servers.operations.served import KEY, OTHER_KEY, Served
 from tests.servers.operations.stand_in import SCRIPT, StandIn
@@ -234,3 +235,35 @@ def test_several_servers_are_taken_in_turn_and_a_busy_one_stops_no_other(cli, ho
     assert [change["setting"] for change in done["changes"]] == ["--max-num-seqs"]
     assert cli("stop", "--all", exit=0).stdout == "Stopped s.\nStopped t.\n"
     assert cli("restart", "--all", "--json", exit=0).json() == {"servers": []}
+
+
+def test_nothing_is_installed_for_a_launch_that_would_be_refused(cli, home, nvml, model):
+    def refusal(*words):
+        return cli("start", *words, "--yes", "--json").json()["error"]["code"]
+
+    assert refusal(home.root / "typo", "--emulate") == "unknown-model"
+    assert refusal(model) == "no-gpu"
+    nvml.add()
+    home.write(model / "config.json", json.dumps(THINKING_AWQ))
+    line = [model, "--reasoning-parser", "qwen3", "--plain"]
+    assert refusal(*line) == "does-not-fit"
+    assert left() == []
+    cli("add", *line, "--yes", "--fit", exit=0)
+    assert left() == [NEW]
+
+
+def test_an_install_that_is_a_link_is_left_alone(cli, home):
+    own = home.write("own/bin/vllm", "").parents[1]
+    paths.installs_dir().mkdir(parents=True)
+    installs.folder_of(OLD).symlink_to(own)
+    assert "is a link" in cli("install", "--remove", OLD, exit=2).stderr
+    assert left() == [OLD]
+
+
+def test_a_rollback_past_an_upgrade_in_place_names_the_way_back(cli, server):
+    cli("start", *server.words(), exit=0)
+    cli("restart", "s", "--max-num-seqs", 3, exit=0)
+    found = install.find_install("vllm", str(server.executable))
+    info = found.package_dir.with_name(f"vllm-{found.version}.dist-info")
+    info.rename(info.with_name("vllm-0.37.0.dist-info"))
+    assert f"restart s --vllm {found.version}" in cli("rollback", exit=2).stderr

@@ -165,7 +165,9 @@ def figures(answer: ChatAnswer) -> Text:
         parts.append(
             f"{counted(choice.output_tokens, 'token')} in {answer.waited + answer.wrote:.1f}s"
         )
-    if choice.reasoning_tokens:
+    if any(each.flag is ChoiceFlag.BUDGET_REACHED for each in answer.verdict.findings):
+        parts.append("thought its whole budget")  # The count would include the forced ending.
+    elif choice.reasoning_tokens:
         parts.append(f"thought {thinking_spent(choice.reasoning_tokens, answer.budget)}")
     if answer.context and choice.prompt_tokens:
         used = choice.prompt_tokens + (choice.output_tokens or 0)

@@ -60,7 +60,7 @@ def command(
         write_atomically(file, text)
     where = f"{served.model} at {served.url}, with a context of {served.context:,} tokens"
     output.note(f"For {client.title}: {where}.")
-    if setup.remark:
+    if setup.remark and setup.before(arguments) == setup.arguments + arguments:
         output.note(setup.remark)
     obstacles = _obstacles(client, name, served, launch)
     for obstacle in obstacles:

@@ -37,6 +37,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         model = self.server
         model.asked.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        model.headers = self.headers
         if model.refusal:
             self._reply(400, {"error": {"message": model.refusal}})
             return

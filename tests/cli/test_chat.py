@@ -13,6 +13,7 @@ from rich.console import Console
 from modelctl import paths
 from modelctl.cli import chat, chat_session, start
 from modelctl.cli.chat_view import LiveAnswer
+from modelctl.client import PROBE_HEADER
 from modelctl.errors import NotReady
 from modelctl.servers.definition import store
 from modelctl.servers.definition.server import Server
@@ -64,6 +65,7 @@ def test_the_answer_is_alone_on_stdout_and_the_server_is_left_as_it_is(cli, mode
     result = cli("chat", *target, "The capital?", exit=0)
     assert result.stdout == "Paris.\n"
     assert "tokens/s" in result.stderr and "modelctl stop one" in result.stderr
+    assert PROBE_HEADER not in model.headers
     assert store.names() == ["one"] and store.snapshot("one") == files
 
 

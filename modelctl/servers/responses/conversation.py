@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import httpx
 
-from modelctl.client import Client, ProbeError, session_errors
+from modelctl.client import PROBE_HEADER, Client, ProbeError, session_errors
 from modelctl.errors import BadInput, NotReady
 from modelctl.explain.choice import Choice
 from modelctl.explain.judge import judge
@@ -132,12 +132,10 @@ class Conversation:
 
 
 def _events(name: str, client: Client, body: Json) -> Generator[Json, None, None]:
+    http = client.http(SILENCE_SECONDS)
+    del http.headers[PROBE_HEADER]  # A person's requests belong in the server's record.
     try:
-        with (
-            session_errors(CHAT),
-            client.http(SILENCE_SECONDS) as http,
-            http.stream("POST", CHAT, json=body) as response,
-        ):
+        with session_errors(CHAT), http, http.stream("POST", CHAT, json=body) as response:
             if not response.is_success:
                 raise _refusal(name, response)
             with suppress(httpx.TransportError):  # What has no ending is judged to be lost.

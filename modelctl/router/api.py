@@ -34,8 +34,13 @@ RETRY_AFTER_SECONDS = 10.0
 SILENT_UPLOAD_SECONDS = 15.0
 LONGEST_UPLOAD_SECONDS = 600.0
 
-_LENIENT_BYTES = 2**20
-"""Python's parser can need 40 times a body's size, so it gets none larger than this."""
+_DISGUISES = {
+    b"NaN": b"9E-81726",
+    b"Infinity": b"9E-81727",
+    rb"\ud": rb"\/~ud",
+    rb"\uD": rb"\/~uD",
+}
+"""What a server takes though JSON forbids it, such as half an emoji, and a legal text for each."""
 
 _STORED = {
     "GET": re.compile(r"/v1/responses/[\w-]+", re.ASCII),
@@ -69,7 +74,7 @@ class Refusal(Exception):
 class _Asked(msgspec.Struct):
     """All that the router reads of a JSON body. The rest is checked, and takes no memory."""
 
-    model: str | None = None
+    model: msgspec.Raw = msgspec.Raw(b"null")
     stream: msgspec.Raw = msgspec.Raw()
 
 
@@ -162,26 +167,34 @@ def _parse(data: bytearray, content_type: str) -> Body:
     if content_type.lower().startswith("multipart/form-data"):
         return _form(data, content_type)
     try:
-        try:
-            asked = msgspec.json.decode(data, type=_Asked)
-        except msgspec.DecodeError:
-            if len(data) > _LENIENT_BYTES:
-                raise
-            return _parse_leniently(data)
+        if (encoding := json.detect_encoding(data)) != "utf-8":  # as with a byte-order mark
+            data = bytearray(data.decode(encoding), "utf-8")
+        named, streams = _read_fields(data)
+        model = json.loads(named) if named.startswith(b'"') else None
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         reason = "it is nested too deeply" if isinstance(error, RecursionError) else error
         raise Refusal(400, "bad-request", f"The body cannot be read as JSON: {reason}") from None
-    return Body(data, asked.model, asked.stream == msgspec.Raw(b"true"))
-
-
-def _parse_leniently(data: bytearray) -> Body:
-    """Take what a server would though JSON forbids it, such as NaN or a byte-order mark."""
-    document = json.loads(data)
-    if not isinstance(document, dict):
-        raise Refusal(400, "bad-request", "The body must be a JSON object.")
-    if not isinstance(model := document.get("model"), str | None):
+    if model is None and named != b"null":
         raise Refusal(400, "bad-request", "The request's model must be a string.")
-    return Body(json.dumps(document).encode(), model, document.get("stream") is True)
+    return Body(data, model, streams)
+
+
+def _read_fields(data: bytearray) -> tuple[bytes, bool]:
+    """Find the text of a body's model, and whether it streams.
+
+    Python's parser is as lenient as a server's, but can need 40 times the body's size.
+    """
+    try:
+        asked = msgspec.json.decode(data, type=_Asked)
+        named = bytes(asked.model)
+    except msgspec.DecodeError:
+        for forbidden, legal in _DISGUISES.items():
+            data = data.replace(forbidden, legal)
+        asked = msgspec.json.decode(data, type=_Asked)
+        named = bytes(asked.model)
+        for forbidden, legal in _DISGUISES.items():
+            named = named.replace(legal, forbidden)
+    return named, asked.stream == msgspec.Raw(b"true")
 
 
 def _form(data: bytearray, content_type: str) -> Body:

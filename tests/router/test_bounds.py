@@ -1,13 +1,17 @@
 """No client, edit or upgrade holds up the router's other clients."""
 
+import asyncio
 import json
 import os
 import signal
 import socket
 import threading
 import tracemalloc
+from unittest.mock import Mock
 
 import pytest
+from aiohttp import StreamReader
+from aiohttp.test_utils import make_mocked_request
 
 from modelctl import paths
 from modelctl.router import api, catalog, control, discovery, settings
@@ -105,6 +109,29 @@ def test_a_body_is_parsed_and_renamed_within_twice_its_size():
         tracemalloc.stop()
     assert peak < 1.1 * len(data)
     assert (renamed.streams, json.loads(renamed.data)["model"]) == (True, "b")
+
+
+@pytest.mark.parametrize("padding", [0, 2**21])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("odd", ["NaN", "-Infinity", r'"cut \ud83d"', r'["\uDC00", "C:\\ud"]'])
+def test_a_body_of_any_size_is_read_as_leniently_as_a_server_would(odd, encoding, padding):
+    model = "Infinity/NaN-\N{GRINNING FACE}"
+    text = f'{{"x": {odd}, "model": {json.dumps(model)}, "stream": true{" " * padding}}}'
+    body = api._parse(bytearray(text, encoding), "")
+    assert (body.model, body.streams, body.data) == (model, True, text.encode())
+
+
+@pytest.mark.parametrize("limit", ["SILENT_UPLOAD_SECONDS", "LONGEST_UPLOAD_SECONDS"])
+def test_an_upload_that_pauses_or_lasts_too_long_is_refused(monkeypatch, limit):
+    async def upload():
+        content = StreamReader(Mock(), 2**16, loop=asyncio.get_running_loop())
+        content.feed_data(b'{"model":')
+        await api.read_body(make_mocked_request("POST", CHAT, payload=content), 99, Mock())
+
+    monkeypatch.setattr(api, limit, 0.01)
+    with pytest.raises(api.Refusal) as refused:
+        asyncio.run(asyncio.wait_for(upload(), 10))
+    assert (refused.value.status, refused.value.code) == (408, "upload-stalled")
 
 
 @pytest.mark.slow

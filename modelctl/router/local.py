@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from aiohttp import web
@@ -117,6 +118,7 @@ class LocalBackend:
         def look() -> bool:
             return downloads.lacks_weights(store.load(self.name), catalog.waking_environ(self.name))
 
+        _require_own_files()
         return await asyncio.to_thread(look)
 
     async def download(self) -> None:
@@ -154,6 +156,7 @@ class LocalBackend:
 
     async def _run(self, module: str, *words: str) -> Any:
         """Run an operation in a child, since it blocks, changes directory and may be killed."""
+        _require_own_files()
         child = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", module, *words),
             env=catalog.waking_environ(self.name),
@@ -173,6 +176,13 @@ class LocalBackend:
         if error := result.get("error"):
             raise ModelctlError(error["message"], error["hint"], code=error["code"])
         return result
+
+
+def _require_own_files() -> None:
+    if not (Path(sys.executable).exists() and Path(__file__).exists()):
+        message = "modelctl was moved or removed under the router, which can start or stop nothing."
+        log.error("%s", message)
+        raise ModelctlError(message, "modelctl router restart")
 
 
 def _look(name: str, known: Instance | None) -> tuple[State, Instance | None, Status]:

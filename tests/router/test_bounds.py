@@ -14,7 +14,8 @@ from aiohttp import StreamReader
 from aiohttp.test_utils import make_mocked_request
 
 from modelctl import paths
-from modelctl.router import api, catalog, control, discovery, settings
+from modelctl.errors import ModelctlError
+from modelctl.router import api, catalog, control, discovery, local, settings
 from modelctl.servers.live import incidents
 from tests.router.fleet import CHAT
 from tests.support.processes import free_port, wait_until
@@ -177,3 +178,13 @@ def test_a_unit_gets_the_variables_that_choose_a_container_engine(home, monkeypa
 def test_a_wildcard_origin_that_is_already_saved_still_opens(home):
     home.write(".config/modelctl/router.toml", 'allow_origins = ["https://*.example.com"]')
     assert settings.load().allow_origins == ["https://*.example.com"]
+
+
+@pytest.mark.parametrize("moved", ["sys.executable", "modelctl.router.local.__file__"])
+def test_a_wake_after_modelctl_has_moved_says_to_restart_the_router(home, monkeypatch, moved):
+    backend = local.LocalBackend(catalog.Entry("a", None, [], []))
+    monkeypatch.setattr(moved, str(home.root / "gone"))
+    for operation in (backend.lacks_weights, backend.wake):
+        with pytest.raises(ModelctlError, match="was moved") as failed:
+            asyncio.run(operation())
+        assert failed.value.hint == "modelctl router restart"

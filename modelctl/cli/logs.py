@@ -41,5 +41,6 @@ def print_log(path: Path, lines: int | None, *, follow: bool, launch: Launch | N
     redact = logfile.redactor(launch)
     last = _LINES_BEFORE_FOLLOWING if follow and lines is None else lines
     for line in logfile.lines(path, last=last, follow=follow):
-        sys.stdout.buffer.write(redact(line))
-        sys.stdout.buffer.flush()
+        output = sys.stderr.buffer if line is logfile.GAP else sys.stdout.buffer
+        output.write(redact(line))
+        output.flush()

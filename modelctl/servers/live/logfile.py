@@ -3,7 +3,7 @@
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
@@ -13,6 +13,9 @@ from modelctl import paths
 from modelctl.runtimes.secrets import is_secret, masked_text, secrets_in
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live.log_filter import full_parts, masker
+
+GAP = b"modelctl: Lines are missing here, since the log was rotated and its old parts deleted.\n"
+"""Stands among a log's lines for the parts that are gone."""
 
 _SCANNED_BYTES = 4 * 2**20
 
@@ -89,6 +92,9 @@ def lines(path: Path, *, last: int | None, follow: bool) -> Iterator[bytes]:
     """Yield a log's lines. With `follow`, go on as it grows, and into the next invocation's."""
     held = b""
     for piece in _pieces(path, last=last, follow=follow):
+        if piece is GAP:
+            yield GAP
+            continue
         # Half a line waits for its rest, since half a secret would not be recognised.
         held += piece
         if end := max(held.rfind(b"\n"), held.rfind(b"\r")) + 1:
@@ -99,9 +105,15 @@ def lines(path: Path, *, last: int | None, follow: bool) -> Iterator[bytes]:
 
 def _pieces(path: Path, *, last: int | None, follow: bool) -> Iterator[bytes]:
     finished: set[tuple[int, int, int]] = set()
+    reached = 0
     while True:
         with _opened(path) as files:
-            unread = chain.from_iterable(file for file in files if _version(file) not in finished)
+            parts: list[Iterable[bytes]] = []
+            for number, file in _numbered(path, files):
+                if _version(file) not in finished:
+                    parts += [[GAP], file] if number > reached + 1 else [file]
+                    reached = number
+            unread = chain.from_iterable(parts)
             yield from unread if last is None else deque(unread, maxlen=last)
             file = files[-1]
             while follow and _still_current(path, file.fileno()):
@@ -131,6 +143,14 @@ def _opened(path: Path) -> Iterator[list[BinaryIO]]:
                     break
                 earlier.append(file)
         yield earlier + current or [stack.enter_context(path.open("rb"))]
+
+
+def _numbered(path: Path, files: list[BinaryIO]) -> Iterator[tuple[int, BinaryIO]]:
+    """Pair each part with its number. The current file has the one that it is going to get."""
+    number = 0
+    for file in files:
+        number = number + 1 if file.name == str(path) else int(Path(file.name).suffix[1:])
+        yield number, file
 
 
 def _version(file: BinaryIO) -> tuple[int, int, int]:

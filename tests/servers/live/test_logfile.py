@@ -50,6 +50,7 @@ def test_a_long_log_keeps_its_beginning_and_its_end(cli, write):
     assert numbers(cli("logs", "one").stdout) == numbers(logfile.tail("one")) == kept
     assert numbers(cli("logs", "one", "-n", "12").stdout) == kept[-12:]
     assert numbers(logfile.head("one")) == kept[:10]
+    assert "Lines are missing" in cli("logs", "one").stderr
 
     logfile.rotate("one")
     assert logfile.head("one") == ""
@@ -59,8 +60,9 @@ def test_a_long_log_keeps_its_beginning_and_its_end(cli, write):
     assert cli("logs", "one", "--previous").stdout == "modelctl: next\n"
 
 
-def test_following_loses_and_repeats_no_line_as_parts_fill(cli, write, monkeypatch):
-    bursts = [range(15, 18), range(18, 45), range(45, 50), range(50, 71), []]
+@pytest.mark.parametrize(("end", "lost"), [(71, []), (105, range(50, 80))])
+def test_following_repeats_no_line_and_loses_none_in_silence(cli, write, monkeypatch, end, lost):
+    bursts = [range(15, 18), range(18, 45), range(45, 50), range(50, end), []]
 
     def grow(_seconds):
         if not bursts:
@@ -69,7 +71,9 @@ def test_following_loses_and_repeats_no_line_as_parts_fill(cli, write, monkeypat
 
     write(range(15))
     monkeypatch.setattr(logfile.time, "sleep", grow)
-    assert numbers(cli("logs", "one", "--follow").stdout) == list(range(71))
+    followed = cli("logs", "one", "--follow")
+    assert numbers(followed.stdout) == [number for number in range(end) if number not in lost]
+    assert followed.stderr.count("Lines are missing") == bool(lost)
 
 
 def test_a_deleted_log_begins_again(write):

@@ -1,8 +1,12 @@
 """One stand-in under each supervisor. Every test but the last leaves it ready."""
 
+import os
+from pathlib import Path
+
 import httpx
 import pytest
 
+from modelctl.servers.live.log_filter import PART_BYTES
 from tests.servers.operations.served import KEY, frozen
 from tests.servers.operations.stand_in import StandIn
 from tests.support.processes import is_alive, wait_until
@@ -25,6 +29,18 @@ def test_start_says_what_could_stop_it(served, supervisor):
     assert served.started["supervisor"] == served.status()["supervisor"] == supervisor
     for caveat in ("but not a boot", "KillUserProcesses"):
         assert (caveat in str(served.started["warnings"])) == (supervisor == "detached")
+
+
+def test_a_full_log_is_rotated_while_it_serves(served):
+    log = served.state / "server.log"
+    loaded = log.stat().st_size
+    with log.open("a") as file:
+        file.write(f"{'.' * 1023}\n" * (PART_BYTES // 1024))
+    assert served.ask().status_code == 200
+    Path(f"/proc/{served.status()['pid']}/fd/1").write_text("one line more\n")
+    wait_until(lambda: log.exists() and "one line more" in log.read_text(), what="the line")
+    assert log.stat().st_size < PART_BYTES <= log.with_name("server.log.1").stat().st_size
+    os.truncate(log.with_name("server.log.1"), loaded)
 
 
 def test_the_shells_environment_reaches_it_and_its_secrets_nothing_else(served):

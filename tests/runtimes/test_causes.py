@@ -41,6 +41,12 @@ CASES = {
         "checkpoint's format",
         "root cause",
     ),
+    "a weight that the loader looks up in vain": (
+        engine_died(raised("KeyError: 'layers.0.mlp.experts.w2_weight_scale'")),
+        "checkpoint's format",
+        "root cause",
+    ),
+    "a look-up of no weight": (engine_died(raised("KeyError: 'scale'")), "'scale'", "checkpoint"),
     "a vocabulary out of reach": (
         raised("HarmonyError: error downloading or loading vocab file"),
         "TIKTOKEN_ENCODINGS_BASE",

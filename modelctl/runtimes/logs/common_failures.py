@@ -4,6 +4,9 @@ from modelctl.runtimes.logs import KnownFailure
 
 _AGAIN = "then: modelctl start {name}"
 
+UNKNOWN_WEIGHT = r"KeyError: '[\w.]+\.\w*(weight|bias|scale|qzeros|g_idx)[\w.]*'"
+"""How a model's own loader fails on a tensor for which it has no parameter."""
+
 LOADING_FAILURES = (
     KnownFailure(
         "driver-mismatch",

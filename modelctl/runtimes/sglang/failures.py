@@ -1,7 +1,7 @@
 """The ways SGLang is known to fail, as its log shows them, and what mends each."""
 
 from modelctl.runtimes.logs import KnownFailure
-from modelctl.runtimes.logs.common_failures import COMMON_FAILURES
+from modelctl.runtimes.logs.common_failures import COMMON_FAILURES, UNKNOWN_WEIGHT
 
 FAILURES = (
     KnownFailure(
@@ -75,6 +75,12 @@ FAILURES = (
         r"has no SG[Ll]ang implementation and|are not supported for now",
         "This SGLang does not know the model's architecture, which may be newer than it.",
         "Try a newer SGLang: modelctl restart {name} --executable PATH",
+    ),
+    KnownFailure(
+        "checkpoint-mismatch",
+        UNKNOWN_WEIGHT,
+        "The checkpoint's weights do not match this SGLang's code for the model.",
+        "Upgrade SGLang, or check that it supports the checkpoint's format and quantisation.",
     ),
     *COMMON_FAILURES,
     KnownFailure(

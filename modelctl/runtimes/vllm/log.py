@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from modelctl.runtimes.logs import KnownFailure
-from modelctl.runtimes.logs.common_failures import COMMON_FAILURES
+from modelctl.runtimes.logs.common_failures import COMMON_FAILURES, UNKNOWN_WEIGHT
 
 _PLAN = "See which changes make it fit: modelctl plan-memory {name}"
 
@@ -120,7 +120,8 @@ FAILURES = (
     ),
     KnownFailure(
         "checkpoint-mismatch",
-        r"There is no module or parameter named|weights were not initialized from checkpoint",
+        r"There is no module or parameter named|weights were not initialized from checkpoint"
+        rf"|{UNKNOWN_WEIGHT}",
         "The checkpoint's weights do not match this vLLM's code for the model.",
         "Upgrade vLLM, or check that it supports the checkpoint's format and quantisation.",
     ),

@@ -28,11 +28,15 @@ def diagnose(launch: Launch, detail: str | None = None) -> Problem:
         unexplained = "ended and logged no error, as when it is killed for lack of the host's RAM."
         look = "Look for the OOM killer in `journalctl -k`, then: modelctl start"
         failure = Problem("died", f"{launch.runtime.title} {unexplained}", f"{look} {launch.name}")
-    if detail == OUT_OF_RAM or (failure.code in _WITH_NO_TRACE and host_ram.ran_out(launch)):
+    shortage = None
+    if detail == OUT_OF_RAM:
+        shortage, detail = detail, None
+    elif failure.code in _WITH_NO_TRACE:
+        shortage = host_ram.shortage(launch)
+    if shortage:
         quoted = failure.message.splitlines()[1:]
         fix = f"Free some RAM or raise its limit, then: modelctl start {launch.name}"
-        failure = Problem("out-of-ram", "\n".join([OUT_OF_RAM, *quoted]), fix)
-        detail = None if detail == OUT_OF_RAM else detail
+        failure = Problem("out-of-ram", "\n".join([shortage, *quoted]), fix)
     cause = masked_text(f"{detail} {failure.message}" if detail else failure.message)
     if failure.code in ("gpu-in-use", "out-of-memory") and launch.gpus:
         holders = "; ".join(gpus.holders_of(launch.gpus))

@@ -12,10 +12,16 @@ from modelctl import paths
 from modelctl.files import write_atomically
 from modelctl.servers.definition.launch import Launch
 from modelctl.supervisors import proc
+from modelctl.supervisors.base import OUT_OF_RAM
 
 CGROUPS = Path("/sys/fs/cgroup")
 OUTLIVED_SECONDS = 360
 """An engine waits five minutes for a worker that has been killed."""
+
+KILL_IN_CGROUP = (
+    "The host's RAM ran out or reached its limit, and the kernel's OOM killer ended a process in "
+    "its cgroup. That was one of its own, unless others share the cgroup."
+)
 
 _EVENTS_SECONDS = 5
 
@@ -56,14 +62,29 @@ class KillCount:
                 self._text = json.dumps({str(counter): _kills(counter)})
 
 
-def ran_out(launch: Launch) -> bool:
-    """Whether its cgroup or its container has recorded a kill that it has not outlived."""
+def close_count(name: str) -> None:
+    """Call this as a server ends, so that no later kill in its cgroup is taken for the cause."""
     with suppress(OSError, ValueError):
-        note = _note(launch.name)
-        if launch.server.image and _container_ran_out(launch, since=note.stat().st_mtime):
-            return True
-        return any(_kills(Path(file)) > seen for file, seen in json.loads(note.read_text()).items())
-    return False
+        if not _has_new_kill(name):
+            path = _note(name)
+            since = path.stat().st_mtime
+            os.truncate(path, 0)  # this needs no room on disk
+            os.utime(path, (since, since))
+
+
+def shortage(launch: Launch) -> str | None:
+    """Say what its container or its cgroup has recorded of a kill that it has not outlived."""
+    with suppress(OSError, ValueError):
+        if launch.server.image and _container_ran_out(launch, _note(launch.name).stat().st_mtime):
+            return OUT_OF_RAM
+        if _has_new_kill(launch.name):
+            return KILL_IN_CGROUP
+    return None
+
+
+def _has_new_kill(name: str) -> bool:
+    counts = json.loads(_note(name).read_text() or "{}")
+    return any(_kills(Path(file)) > seen for file, seen in counts.items())
 
 
 def _container_ran_out(launch: Launch, since: float) -> bool:

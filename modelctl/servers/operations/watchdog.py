@@ -71,6 +71,8 @@ class Watchdog:
                 self._service.restart_mark.set()
                 self._watch()
                 break
+        if not self._instance.alive() and processes.remembered(self._name) == self._remembered:
+            host_ram.close_count(self._name)
         if self._supervisor == Detached.name and self._is_wanted():
             self._restart()
 
@@ -201,6 +203,7 @@ def note_crash(instance: Instance, *, final: bool = False) -> None:
 def _after_unit(name: str) -> None:
     service = ServerService(name)
     incidents.note_stall(name, None)
+    host_ram.close_count(name)
     if service.restart_mark.is_set() and (instance := Instance.last(name)):
         state = supervisor_named(instance.launch.supervisor).state_of(service).state
         if state == "restarting":  # and not stopped with systemctl, or by a shutdown

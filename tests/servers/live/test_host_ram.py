@@ -26,12 +26,15 @@ def test_only_a_kill_that_it_has_not_outlived_is_certain(home, monkeypatch, memb
     count = host_ram.KillCount("one")
     count.note()
     assert cause_after(2).code == "died" and "host's RAM" in cause_after(2).message
-    assert cause_after(3).message == OUT_OF_RAM
+    assert cause_after(3).message == host_ram.KILL_IN_CGROUP
+    host_ram.close_count("one")
     monkeypatch.setattr(host_ram, "OUTLIVED_SECONDS", -1)
     count.note_if_outlived()
-    assert cause_after(3).message == OUT_OF_RAM  # it may be dying of that kill
+    assert cause_after(3).message == host_ram.KILL_IN_CGROUP  # it may be dying of that kill
     count.note_if_outlived()
     assert cause_after(3).code == "died"
+    host_ram.close_count("one")
+    assert cause_after(4).code == "died"  # a neighbour's, after it had ended
 
 
 def test_the_units_word_is_certain(home):

@@ -15,6 +15,7 @@ from pathlib import Path
 from modelctl.errors import Busy
 from modelctl.servers import gate, locks
 from modelctl.servers.definition.launch import Launch
+from modelctl.servers.launch.environment import load_seconds
 from modelctl.servers.live import failure, host_ram, incidents, logfile, neighbours
 from modelctl.servers.live.incidents import Incident
 from modelctl.servers.live.instance import Instance
@@ -66,10 +67,15 @@ class Watchdog:
         self._remembered = processes.remembered(self._name)  # on a full disk, an earlier one
 
     def run(self) -> None:
+        loading = 0.0  # as it was seen, so that time in which all was stopped does not count
         while self._lives_for(_LOADING_SECONDS):
             if self._serves():
                 self._service.restart_mark.set()
                 self._watch()
+                break
+            loading += _LOADING_SECONDS
+            if self._is_overdue(loading):
+                self._end_load(loading)
                 break
         if not self._instance.alive() and processes.remembered(self._name) == self._remembered:
             host_ram.close_count(self._name)
@@ -80,6 +86,25 @@ class Watchdog:
         with suppress(Exception):  # as when its state folder is being changed
             return observe(self._name, Depth.PORT).state == "ready"
         return False
+
+    def _is_overdue(self, seconds: float) -> bool:
+        """Tell whether a restart, which no command waits for, has outlasted the load timeout."""
+        launch = self._instance.launch
+        if seconds <= load_seconds(launch.server, launch.env) or not launch.server.hang_seconds:
+            return False
+        waits_for_others = launch.endpoint is None or launch.runtime.peers(launch.flags)
+        return not waits_for_others and self._is_wanted() and self._instance.listening() is False
+
+    def _end_load(self, seconds: float) -> None:
+        group, phase = self._instance.group, self._instance.phase()
+        cause = f"Its load took over {duration(seconds)}, past --load-timeout, at the step {phase}."
+        incident = Incident("hang", time.time(), "load-timeout", cause, group.leader)
+        incidents.save(self._name, incident._replace(final=self._is_last()))
+        logfile.note(self._name, f"{cause} The watchdog ends it.")
+        group.stop(0)
+
+    def _is_last(self) -> bool:
+        return self._supervisor != "systemd" and not self._starts.allow_another()
 
     def _watch(self) -> None:
         """Return once the invocation has ended."""
@@ -110,7 +135,7 @@ class Watchdog:
         instance, folder = self._instance, self._instance.launch.gate
         stuck = counted(max(stall.requests, 1), "request")
         cause = f"Its engine made no progress for {duration(stall.seconds)}, with {stuck} stuck."
-        final = self._supervisor != "systemd" and not self._starts.allow_another()
+        final = self._is_last()
         told, doomed = time.monotonic(), instance.group.members()
         if folder:  # first, since a stopped engine goes on while its stacks are taken
             gate.declare_hung(Path(folder))
@@ -153,7 +178,8 @@ class Watchdog:
         again = time.monotonic() + self._starts.limit.pause
         time.sleep(2 * _POLL_SECONDS)  # for its last words to reach the log
         if self._is_wanted():
-            note_crash(instance, final=not allowed)
+            with suppress(Exception):  # after an upgrade, what it imports late may not fit
+                note_crash(instance, final=not allowed)
             instance.group.stop(0)  # workers would keep the GPU
         while allowed and self._is_wanted():
             time.sleep(_POLL_SECONDS)

@@ -77,3 +77,16 @@ def test_with_never_a_hang_is_only_named_and_a_stop_after_a_crash_holds(server, 
     server.do("stop")
     wait_until(lambda: not server.home.processes(), what="the watchdog to leave", timeout=3)
     assert server.status()["state"] == "stopped"
+
+
+def test_a_restart_whose_load_never_ends_is_tried_again(server):
+    server.start("--seed", "1", "--load-timeout", "1h")
+    record = server.state / "launch.json"
+    record.write_text(record.read_text().replace('"1h"', '"1s"'))
+    loading = server.mood("loading-1")
+    server.engine().kill()
+    log = server.state / "server.log"
+    wait_until(lambda: log.exists() and "watchdog ends it" in log.read_text(), what="its end")
+    record.write_text(record.read_text().replace('"1s"', '"1h"'))
+    loading.unlink()
+    assert server.until(state="ready")["last_incident"]["code"] == "load-timeout"

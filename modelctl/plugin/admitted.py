@@ -8,6 +8,9 @@ from starlette.types import Message, Receive, Scope, Send
 
 from modelctl import access
 
+HUNG_KEY = "modelctl.hung"
+"""In a request's state: the gate has answered it, so its end is not its client's doing."""
+
 _CODE = "hung"
 _MESSAGE = (
     "The server's engine hung, so this request was not finished. "
@@ -21,6 +24,7 @@ class AdmittedRequest:
     def __init__(self, scope: Scope, receive: Receive, send: Send, route: str) -> None:
         self._scope, self._receive, self._send, self._route = scope, receive, send, route
         self._uploaded = self._sending = self._ended = self._failed = False
+        self._state = scope.setdefault("state", {})
         self._content_type: str | None = None  # until the reply has begun
 
     @property
@@ -51,7 +55,7 @@ class AdmittedRequest:
         if self._ended:
             return
         api = access.api_of(self._route, Headers(scope=self._scope))
-        self._failed = True
+        self._failed = self._state[HUNG_KEY] = True
         with suppress(OSError, RuntimeError):  # its client has gone
             if self._scope["type"] == "websocket":
                 await self._send({"type": "websocket.close", "code": 1012})

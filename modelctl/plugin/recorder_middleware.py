@@ -18,6 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from modelctl.budget.profiles import profile_in_force
 from modelctl.budget.requests import BUDGET_ARG, budget_in_worker, has_raw_prompt
+from modelctl.plugin.admitted import HUNG_KEY
 from modelctl.plugin.recorder import TrackedRequest, engine_row, logger, named_stop, recorder
 from modelctl.plugin.recorder_thinking import ThinkingReader
 from modelctl.records.endings import Ending
@@ -96,7 +97,10 @@ class _Watch:
     async def receive(self) -> Message:
         message = await self._receive()
         if message["type"] == "http.disconnect" and not self._answered:
-            self.call.abandoned = True
+            if HUNG_KEY in self._state:
+                self.call.failed = True
+            else:
+                self.call.abandoned = True
         return message
 
     def send(self, message: Message) -> Awaitable[None]:

@@ -5,10 +5,12 @@ import logging
 import threading
 import time
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
 from modelctl.plugin import recorder, recorder_middleware
+from modelctl.plugin.admitted import AdmittedRequest
 from modelctl.plugin.recorder_middleware import RecordEndings
 from modelctl.plugin.recorder_runs import RETRIES_HEADER, FollowRuns
 from modelctl.records import record, run_log
@@ -215,3 +217,21 @@ def test_wrong_keys_are_recorded_but_cannot_flood_the_record(log, tmp_path, monk
 def test_only_a_probe_is_left_out_of_the_access_log(log, caplog, headers, lines):
     post(Application(), answering(200), "/v1/models", method="GET", headers=headers)
     assert caplog.messages.count("a line") == lines
+
+
+@pytest.mark.parametrize(("hangs", "outcome"), [(True, "error"), (False, "connection-lost")])
+def test_a_request_that_a_hang_ended_is_not_blamed_on_its_client(log, hangs, outcome):
+    async def waiting(_scope, receive, _send):
+        await receive()
+
+    async def gate(scope, _receive, _send):
+        async def disconnect():
+            if hangs:
+                await request.fail()
+            return {"type": "http.disconnect"}
+
+        request = AdmittedRequest(scope, disconnect, AsyncMock(), ROUTE)
+        await RecordEndings(waiting)(scope, request.receive, request.send)
+
+    post(Application(), gate, type="http")
+    assert rows_in(log) == [(outcome, 0, 0)]

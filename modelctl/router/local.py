@@ -122,8 +122,7 @@ class LocalBackend:
         return await asyncio.to_thread(look)
 
     async def download(self) -> None:
-        # Its plan would count the memory of servers that can be evicted for it.
-        await self._run("modelctl", "pull", self.name, "--force", "--json")
+        await self._run("modelctl", "pull", self.name, "--json")
         if await self.lacks_weights():
             raise ModelctlError(f"{self.name} still lacks weights.", f"modelctl pull {self.name}")
 

@@ -1,5 +1,6 @@
 """`pull`, `models` and a start's download, against a stand-in for the Hub on loopback."""
 
+import asyncio
 import hashlib
 import json
 import os
@@ -15,7 +16,10 @@ import pytest
 from modelctl.checkpoint.hub import quantised_checkpoints, repository_of
 from modelctl.checkpoint.needs import Transfer
 from modelctl.cli import narration
+from modelctl.errors import ModelctlError
 from modelctl.memory.cards import card
+from modelctl.router import catalog
+from modelctl.router.local import LocalBackend
 from modelctl.servers import locks
 from modelctl.servers.definition import store
 from modelctl.servers.definition.server import Server
@@ -322,3 +326,11 @@ def test_a_model_that_is_too_large_is_offered_its_quantisations(cli, hub):
     said = cli("plan-memory", "org/m", "--gpu", "rtx4070", "--gpu-memory", "5GiB", exit=6).stdout
     assert "org/m-AWQ" in said
     assert any("quantized%3Aorg%2Fm" in path for _, path, _ in hub.seen)
+
+
+def test_the_router_downloads_nothing_that_could_never_fit(hub, snapshot, monkeypatch):
+    monkeypatch.setenv("MODELCTL_EMULATED_MEMORY", "1GiB")
+    store.save(Server("s", "org/m", emulate=True, on_demand=True))
+    with pytest.raises(ModelctlError, match="does not fit"):
+        asyncio.run(LocalBackend(catalog.read_all()["s"]).download())
+    assert not snapshot.exists()

@@ -1,7 +1,7 @@
 """A reasoning model thinks within its budget, calls a tool, and answers from the tool's result.
 
 modelctl start HuggingFaceTB/SmolLM3-3B --name smol --emulate --profile action --max-model-len 4096
-python benchmarks/tool_calls.py smol [--max-tokens 64] [--budget 16]
+python benchmarks/tool_calls.py smol [--max-tokens 288] [--budget 144]
 
 The official OpenAI and Anthropic clients hold the conversation at once, so that they share the
 engine's steps. Anthropic's API takes no budget under 1,024. There the profile's reserve sets one,
@@ -125,7 +125,9 @@ def report(title: str, turns: list[Turn], server: Server, budget: int) -> bool:
         "calls the tool": any(
             name == NAME and "Oslo" in str(given) for name, given in turns[0].calls
         ),
-        "answers from its result": len(turns) > 1 and DEGREES in turns[1].text,
+        "answers from its result": len(turns) > 1
+        and DEGREES in turns[1].text
+        and turns[1].ending in ("stop", "end_turn"),
     }
     for claim, holds in verdicts.items():
         print(f"  {claim}: {'yes' if holds else 'NO'}")
@@ -135,8 +137,8 @@ def report(title: str, turns: list[Turn], server: Server, budget: int) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name")
-    parser.add_argument("--max-tokens", type=int, default=64)
-    parser.add_argument("--budget", type=int, default=16)
+    parser.add_argument("--max-tokens", type=int, default=288)
+    parser.add_argument("--budget", type=int, default=144)
     options = parser.parse_args()
     launch = record.read(options.name)
     if launch is None or launch.endpoint is None:

@@ -283,11 +283,7 @@ def test_ctrl_c_loses_no_work(cli, tune, server, write_rows):
 
     server.interfere = interrupt
     words = (*BUDGETS, "--concurrency", "1")
-    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
-    try:
-        assert "is kept" in cli("tune", write_rows(questions()), *words, exit=130).stderr
-    finally:
-        signal.signal(signal.SIGINT, usual)
+    assert "is kept" in cli("tune", write_rows(questions()), *words, exit=130).stderr
     resumed, whole = tune(questions(), *words), tune(questions(), *words, "--fresh")
     assert resumed["budgets"] == whole["budgets"]
     assert 0 < resumed["generated_tokens"] < whole["generated_tokens"]

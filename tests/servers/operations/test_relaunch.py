@@ -88,8 +88,6 @@ def test_a_swap_that_is_interrupted_still_goes_back(supervised):
         "start",
         *new.words(*FAILS, "--replace", supervised.name),
         start_new_session=True,
-        # A suite that a shell put in the background ignores SIGINT, and so would its children.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     until_loading_with_fails(new)
     os.killpg(swap.pid, signal.SIGINT)

@@ -198,8 +198,6 @@ def test_signals_reach_the_command(number):
     script = "trap 'exit 9' INT TERM; echo ready; for n in $(seq 900); do sleep 0.02; done"
     program = (
         "from modelctl.servers.responses.harness import *; "
-        # A suite that runs in the background inherits SIGINT as ignored, and sh cannot trap that.
-        "signal.signal(signal.SIGINT, signal.SIG_DFL); "
         f"exit(run_harness(['sh', '-c', {script!r}], os.environ, int))"
     )
     with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as process:

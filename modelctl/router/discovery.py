@@ -1,6 +1,5 @@
 """How other commands find the running router, and ask what it is doing. It loads no HTTP server."""
 
-import hashlib
 import json
 import os
 import sys
@@ -117,6 +116,8 @@ def _copy_name() -> str:
 
 
 def _digest(text: str) -> str:
+    import hashlib  # which `status` has no other need of
+
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
 
 

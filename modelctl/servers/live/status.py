@@ -71,7 +71,6 @@ class Status:
     incident: Incident | None = None
     metrics: Metrics | None = None
     gpus: list[GpuUse] = field(default_factory=list)
-    ram_bytes: int | None = None
     truncation: "Truncation | None" = None
     kernel: Kernel | None = None
     problem: Problem | None = None
@@ -97,6 +96,10 @@ class Status:
     @property
     def plan(self) -> PlanSummary | None:
         return self.launch.plan if self.launch else None
+
+    def ram_bytes(self) -> int | None:
+        """Measure the host RAM that it holds. This reads all of /proc, so it is done on request."""
+        return host_ram.used_by(self.instance.pids()) if self.instance else None
 
     def require_ready(self, verb: str) -> Launch:
         """Return the launch of a server that is ready, or refuse the verb that needs it."""
@@ -280,7 +283,6 @@ def _add_details(status: Status) -> None:
     if instance := status.instance:
         status.phase = instance.phase() if status.state == "starting" else None
         status.gpus = gpus.use_by(instance)
-        status.ram_bytes = host_ram.used_by(instance.pids())
         status.kernel = _kernel_report(instance)
         _count_cut_responses(status, instance.launch)
         if not record.is_on_disk(name):

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -116,9 +117,7 @@ def _copy_name() -> str:
 
 
 def _digest(text: str) -> str:
-    import hashlib  # which `status` has no other need of
-
-    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
+    return f"{zlib.crc32(os.fsencode(text)):08x}"
 
 
 def _read(file: Path) -> RouterProcess | None:

@@ -54,7 +54,7 @@ def test_the_record_knows_how_thinking_ended(served, case):
     since = after_a_pause()
     served.say(script, n=2, **settings)
     served.say(script, n=2, stream=True, **settings)
-    assert [row[4:] for row in served.rows(since, 4)] == [expected] * 4
+    assert [row[4:8] for row in served.rows(since, 4)] == [expected] * 4
 
 
 @pytest.mark.parametrize("path", [COMPLETIONS, RESPONSES, MESSAGES])
@@ -65,7 +65,7 @@ def test_on_every_endpoint(served, path):
     turn = {"prompt": f"«{script}»<|im_start|>"} if path == COMPLETIONS else {}
     served.say(script, path, **turn, **{limit: 20})
     served.say(script, path, stream=True, **turn, **{limit: 4})
-    assert [row[4:] for row in served.rows(since, 2)] == [
+    assert [row[4:8] for row in served.rows(since, 2)] == [
         (5, False, True, False),
         (3, False, False, True),
     ]

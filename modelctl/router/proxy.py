@@ -105,11 +105,20 @@ class Proxy:
                 offered = request.headers.get(TOKEN_HEADER, "").encode(errors="surrogateescape")
                 if hmac.compare_digest(offered, self._token):
                     return web.json_response({"servers": self._report()})
+            if self._draining.is_set():
+                self._follow_successor()
             routed = RoutedRequest(request, self._dispatcher, self._draining, use)
             return await routed.answer(overloaded=self._open_calls > self._most_calls)
         finally:
             self._open_calls -= 1
             use.busy, use.since = False, time.monotonic()
+
+    def _follow_successor(self) -> None:
+        """Take the next router's key and origins, so that no open connection keeps the old ones."""
+        newest, own = discovery.running(), self._dispatcher.settings
+        if newest and newest.endpoint == own.endpoint:
+            access = {key: newest.settings[key] for key in ("api_key", "allow_origins")}
+            self._dispatcher.settings = replace(own, **access)
 
     def _report(self) -> dict[str, dict[str, Any]]:
         now, dispatcher = time.monotonic(), self._dispatcher

@@ -30,14 +30,13 @@ def lifeline_path(server: str) -> Path:
 def remove(engine: Engine, container: str) -> None:
     """Remove a container, running or not, if it has the label that modelctl gave it."""
     deadline = time.monotonic() + _REMOVAL_SECONDS
-    while found := engine.inspect("container", container):
-        if (found["Config"].get("Labels") or {}).get(LABEL) != container:
-            return
+    listing = ("ps", "--all", "--quiet", f"--filter=label={LABEL}={container}")
+    while ids := engine.run(*listing).stdout.split():
         if time.monotonic() > deadline:
             hint = f"{engine.name} rm --force {container}"
             raise EngineError(f"{engine.name} did not remove the container {container}.", hint)
-        engine.run("kill", found["Id"])  # Podman's rm would first wait for it to stop
-        engine.run("rm", "--force", "--volumes", found["Id"])  # fails while --rm is at it too
+        engine.run("kill", *ids)  # Podman's rm would first wait for it to stop
+        engine.run("rm", "--force", "--volumes", *ids)  # fails while --rm is at it too
 
 
 def container_in(argv: list[str]) -> str:

@@ -2,13 +2,15 @@
 
 import asyncio
 import json
+import signal
+from types import SimpleNamespace
 
 import pytest
 from aiohttp.test_utils import RawTestServer
 from aiohttp.test_utils import TestClient as HttpClient
 
 from modelctl.errors import ModelctlError
-from modelctl.router import keepalive
+from modelctl.router import discovery, keepalive
 from modelctl.router.backend import NotAdmitted
 from modelctl.router.dispatcher import Dispatcher
 from modelctl.router.proxy import Proxy
@@ -193,3 +195,19 @@ def test_a_download_holds_up_no_other_wake(home):
 
     assert asyncio.run(asyncio.wait_for(ask_both(), 30)) == (200, 200)
     assert backends["big"].events == ["downloaded", "woken", "ran"]
+
+
+def test_a_draining_router_asks_for_its_successors_key(monkeypatch):
+    successor = SimpleNamespace(
+        endpoint=Settings().endpoint, settings={"api_key": "new", "allow_origins": []}
+    )
+    monkeypatch.setattr(discovery, "running", lambda: successor)
+
+    async def statuses():
+        proxy = Proxy(Dispatcher(Settings(api_key="old"), InMemory().for_entry), "token")
+        async with HttpClient(RawTestServer(proxy.handle)) as client:
+            proxy._interrupt(signal.SIGTERM)
+            keys = ({"x-api-key": key} for key in ("old", "new"))
+            return [(await client.get("/v1/models", headers=key)).status for key in keys]
+
+    assert asyncio.run(statuses()) == [401, 200]

@@ -94,9 +94,14 @@ def test_start_replaces_other_code_unless_the_disk_is_full(fleet, cli, monkeypat
 def test_unfinished_uploads_count_against_the_limit_and_crowd_out_no_small_request(fleet):
     fleet.route("--max-held-mib", 1)
     fleet.start("a")
-    with begin_request(fleet, " " * 900_000, length=10**6):
-        wait_until(lambda: fleet.ask("a", prompt="x" * 200_000).status_code == 503, what="a 503")
-        assert fleet.ask("a").status_code == 200
+
+    def crowds_out_a_large_request():
+        # If the second body overtakes the first, it is the first that is refused.
+        with begin_request(fleet, " " * 900_000, length=10**6):
+            replies = [fleet.ask("a", prompt="x" * size) for size in (1, 200_000, 1)]
+            return [reply.status_code for reply in replies] == [200, 503, 200]
+
+    wait_until(crowds_out_a_large_request)
     wait_until(lambda: fleet.ask("a", prompt="x" * 2**21).status_code == 200, what="room")
 
 

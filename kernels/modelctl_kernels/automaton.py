@@ -51,10 +51,7 @@ def advance(
     closes = ((matched & L.closes) != 0) & ~opens
 
     if phase == FORCING:
-        is_next = token == forced_token(table, delivered, L)
-        if L.full_stop >= 0:
-            is_next |= (delivered == 0) & (token == L.full_stop)
-        delivered += is_next.to(tl.int64)
+        delivered += (token == forced_token(table, delivered, L)).to(tl.int64)
         phase = tl.where(delivered == text_length, AFTER, phase)
     elif phase == THINKING:
         phase = tl.where(closes, AFTER, phase)

@@ -8,7 +8,7 @@ import torch
 from modelctl_kernels.admit import admit_kernel
 from modelctl_kernels.layout import compile_markers
 from modelctl_kernels.reference import Markers, Phase
-from modelctl_kernels.slots import ENDS_SENTENCE, OBEYS_MASK, SLOT_WORDS
+from modelctl_kernels.slots import SLOT_WORDS
 from modelctl_kernels.step import step_kernel
 
 SCAN_BLOCK = 4096
@@ -47,13 +47,11 @@ class ThinkingBudget:
         structured: bool = False,
         obeys_mask: bool = False,
         raw_prompt: bool = False,
-        ends_sentence: bool = False,
     ) -> None:
         """Give a slot to a request. With `obeys_mask`, a masked token is not forced."""
         if budget is not None:
             limits = (min(budget, _LARGEST_BUDGET), self.text_length(structured))
-            options = obeys_mask * OBEYS_MASK.value | ends_sentence * ENDS_SENTENCE.value
-            self._arrivals[slot] = (slot, *limits, options, int(raw_prompt))
+            self._arrivals[slot] = (slot, *limits, int(obeys_mask), int(raw_prompt))
         elif self._has_budget[slot]:
             self._arrivals[slot] = (slot, _NO_BUDGET, 0, 0, 0)
         self._has_budget[slot] = budget is not None

@@ -35,8 +35,6 @@ class Layout(NamedTuple):
     vocab_size: int
     recurs: bool
     utf8: bool
-    full_stop: int
-    """The token that may take the place of the forced text's first, or -1."""
 
 
 class Compiled(NamedTuple):
@@ -86,7 +84,6 @@ def compile_markers(markers: Markers, vocab_size: int) -> Compiled:
         vocab_size=vocab_size,
         recurs=markers.recurs,
         utf8=bool(markers.utf8),
-        full_stop=-1 if markers.full_stop is None else markers.full_stop,
     )
     bans = [number for m in markers.reopens for number in (last_bit[m[:-1]], m[-1])]
     in_vocabulary = {token: word for token, word in words.items() if token < vocab_size}

@@ -43,8 +43,6 @@ class Markers:
     """A plain-text marker's first token -> the tokens that end with the same text."""
     merged_after: Mapping[int, frozenset[int]] = field(default_factory=dict)
     """A plain-text marker's last token -> the tokens that begin with the same text."""
-    full_stop: int | None = None
-    """The forced text's first token with a full stop before it, which may take its place."""
 
     @property
     def closers(self) -> tuple[Tokens, ...]:
@@ -93,7 +91,6 @@ class Progress:
     """One response's way through its turn, a token at a time. A budget of None cuts nothing.
 
     A `raw_prompt` came through no chat template, so an end marker in it may be a worked example's.
-    With `ends_sentence`, the forced text begins with its `full_stop`.
     """
 
     def __init__(
@@ -104,12 +101,9 @@ class Progress:
         *,
         structured: bool = False,
         raw_prompt: bool = False,
-        ends_sentence: bool = False,
     ) -> None:
         self._markers, self._budget = markers, float("inf") if budget is None else budget
         self._text = markers.forced[: markers.forced_through_end] if structured else markers.forced
-        if ends_sentence and markers.full_stop is not None:
-            self._text = (markers.full_stop, *self._text[1:])
         patterns = (*markers.starts, *markers.closers, *markers.reopens)
         self._window = max(map(len, patterns))
         self._recent = list(prompt[-self._window :])
@@ -127,8 +121,7 @@ class Progress:
         opens = self._ends_with(markers.starts)
         if self.phase is Phase.FORCING:
             # Progress is counted, never read off the tail, and markers in the text mean nothing.
-            is_full_stop = not self._delivered and token == markers.full_stop
-            self._delivered += is_full_stop or token == markers.forced[self._delivered]
+            self._delivered += token == self._text[self._delivered]
             self.phase = Phase.AFTER if self._delivered == len(self._text) else Phase.FORCING
         elif self.phase is Phase.THINKING:
             if self._ends_with(markers.closers) and not opens:
@@ -164,10 +157,16 @@ class Progress:
 
 
 def decide(
-    markers: Markers, prompt: Sequence[int], output: Sequence[int], budget: int, **settings: bool
+    markers: Markers,
+    prompt: Sequence[int],
+    output: Sequence[int],
+    budget: int,
+    *,
+    structured: bool = False,
+    raw_prompt: bool = False,
 ) -> Decision:
     """What the budget does to the token that follows `prompt` and `output`."""
-    progress = Progress(markers, prompt, budget, **settings)
+    progress = Progress(markers, prompt, budget, structured=structured, raw_prompt=raw_prompt)
     for token in output:
         progress.advance(token)
     return progress.decision()

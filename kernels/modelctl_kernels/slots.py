@@ -8,13 +8,11 @@ import triton.language as tl
 from modelctl_kernels.automaton import Pointer, State, Value
 
 SLOT_WORDS = tl.constexpr(8)
-OBEYS_MASK = tl.constexpr(1)
-ENDS_SENTENCE = tl.constexpr(2)
 
 
 @triton.jit
 def load_slot(slot: Pointer) -> tl.tuple:
-    """The state, how many tokens it has seen, and the forced text's length, and the option bits."""
+    """The state, how many tokens it has seen, and the request's two settings."""
     state = (
         tl.load(slot),
         tl.load(slot + 1),
@@ -33,6 +31,6 @@ def store_progress(slot: Pointer, state: State, seen: Value) -> None:
 
 
 @triton.jit
-def store_settings(slot: Pointer, text_length: Value, options: Value) -> None:
+def store_settings(slot: Pointer, text_length: Value, obeys_mask: Value) -> None:
     tl.store(slot + 6, text_length)
-    tl.store(slot + 7, options)
+    tl.store(slot + 7, obeys_mask)

@@ -15,7 +15,7 @@ from modelctl_kernels.automaton import (
     advance,
     forced_token,
 )
-from modelctl_kernels.slots import ENDS_SENTENCE, OBEYS_MASK, SLOT_WORDS, load_slot, store_progress
+from modelctl_kernels.slots import SLOT_WORDS, load_slot, store_progress
 
 CERTAIN = tl.constexpr(1e9)
 """The logit of a forced token. Infinity would turn the softmax into NaN."""
@@ -49,7 +49,7 @@ def step_kernel(
         return
     index = tl.load(row_slots + row).to(tl.int64)
     slot = slots + index * SLOT_WORDS
-    state, seen, text_length, options = load_slot(slot)
+    state, seen, text_length, obeys_mask = load_slot(slot)
     if state[0] == OFF:
         return
 
@@ -61,25 +61,22 @@ def step_kernel(
     store_progress(slot, state, seen)
 
     # Drafts advance a copy that is never stored, so a rejection has nothing to undo.
-    _steer(logits + row * logits_stride, state, table, options, L)
+    _steer(logits + row * logits_stride, state, table, obeys_mask, L)
     row += 1
     while tl.load(row_depths + row, mask=row < rows, other=0) != 0:
         state = advance(state, tl.load(row_tokens + row), table, text_length, L)
-        _steer(logits + row * logits_stride, state, table, options, L)
+        _steer(logits + row * logits_stride, state, table, obeys_mask, L)
         row += 1
 
 
 @triton.jit
-def _steer(logits: Pointer, state: State, table: Pointer, options: Value, L: tl.constexpr) -> None:
+def _steer(
+    logits: Pointer, state: State, table: Pointer, obeys_mask: Value, L: tl.constexpr
+) -> None:
     phase, left, delivered, _lacking, matched = state
     if phase == FORCING:
-        token = forced_token(table, delivered, L)
-        if L.full_stop >= 0:
-            token = tl.where(
-                (delivered == 0) & ((options & ENDS_SENTENCE) != 0), L.full_stop, token
-            )
-        logit = logits + token
-        if ((options & OBEYS_MASK) == 0) | (tl.load(logit) > float("-inf")):
+        logit = logits + forced_token(table, delivered, L)
+        if (obeys_mask == 0) | (tl.load(logit) > float("-inf")):
             tl.store(logit, CERTAIN)
     elif (phase == AFTER) & (left <= 0):
         for ban in tl.static_range(L.bans):

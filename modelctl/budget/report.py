@@ -79,5 +79,4 @@ def _markers(stored: dict[str, Any]) -> "Markers":
         headers=several("headers"),
         merged_before=merged("merged_before"),
         merged_after=merged("merged_after"),
-        full_stop=stored.get("full_stop"),
     )

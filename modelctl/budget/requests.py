@@ -11,7 +11,6 @@ from modelctl.budget.policy import UNLIMITED, Ask, Profile, is_budget, resolve
 BUDGET_ARG = "modelctl_thinking_budget"
 EXEMPT_ARG = "modelctl_grammar_first"
 TEMPLATED_ARG = "modelctl_templated"
-TOOLS_ARG = "modelctl_offers_tools"
 UNASKED_KEY = "modelctl_no_budget_asked"
 """In `chat_template_kwargs`, marks a request whose null budget is vLLM's, and not the client's."""
 BUDGET_KEYS = ("thinking_token_budget", "thinking_budget")
@@ -60,15 +59,7 @@ def is_cap(budget: int | None) -> bool:
 
 
 def mark_templated(request: Any) -> None:
-    """Tell the worker that a chat template wrote the prompt, and whether it offers tools."""
-    offers_tools = bool(request.tools) and request.tool_choice != "none"
-    marks = {TEMPLATED_ARG: 1, TOOLS_ARG: int(offers_tools)}
-    request.vllm_xargs = (request.vllm_xargs or {}) | marks
-
-
-def ends_sentence(params: Any, budget: int | None) -> bool:
-    """Whether a cut thought gets a full stop. Without one, a tool call can lose its opening tag."""
-    return bool(budget and (params.extra_args or {}).get(TOOLS_ARG))
+    request.vllm_xargs = (request.vllm_xargs or {}) | {TEMPLATED_ARG: 1}
 
 
 def has_raw_prompt(params: Any) -> bool:

@@ -54,12 +54,6 @@ class Vocabulary:
             headers=headers,
         )
 
-    def full_stop(self, forced: Tokens) -> int | None:
-        """Find the one token for a full stop and the line break that begins the forced text."""
-        first = self._decode(forced[:1])
-        merged = self.encode(f".{first}")
-        return merged[0] if first.isspace() and len(merged) == 1 else None
-
     def _merges(self, markers: list[Tokens]) -> dict[str, Any]:
         """Find the tokens that a plain-text marker's edges merge into, as `>` does into `>\\n`."""
         added = set(self._added.values())

@@ -40,8 +40,6 @@ def markers_for(config: Any, tokenizer: Any) -> Markers:
     if (configured := vocabulary.encode(config.reasoning_start_str)) not in [*markers.starts, ()]:
         reopens = markers.reopens if family.reopen else (*markers.reopens, configured)
         markers = replace(markers, starts=(*markers.starts, configured), reopens=reopens)
-    if reasoning and not reasoning.trained:  # The user's own forced text is written as it is.
-        markers = replace(markers, full_stop=vocabulary.full_stop(markers.forced))
     return replace(markers, utf8=_utf8_effects(tokenizer))
 
 

@@ -12,7 +12,6 @@ from modelctl.budget.report import KERNEL_VARIABLE, KernelReport, write_report
 from modelctl.budget.requests import (
     SMALLEST_PENALTY,
     budget_in_worker,
-    ends_sentence,
     has_raw_prompt,
     is_cap,
     take_over,
@@ -93,12 +92,7 @@ class BudgetProcessor(LogitsProcessor):  # type: ignore[misc]
         obeys_mask = structured and not _masks_tokens_itself(sampling_params)
         raw_prompt = has_raw_prompt(sampling_params) and not is_all_answer
         self._budget.admit(
-            req_idx,
-            budget,
-            structured=structured,
-            obeys_mask=obeys_mask,
-            raw_prompt=raw_prompt,
-            ends_sentence=ends_sentence(sampling_params, budget),
+            req_idx, budget, structured=structured, obeys_mask=obeys_mask, raw_prompt=raw_prompt
         )
         return budget is not None
 

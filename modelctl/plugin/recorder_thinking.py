@@ -48,8 +48,8 @@ class ThinkingReader:
                 at += self._skip(progress, stop - at, budget)
                 before = progress.phase
                 if before is Phase.FORCING and not thinking.ended_by_budget:
-                    if output[at] not in (progress.decision().forced, self.markers.full_stop):
-                        return self.read(prompt, output, None, **kind)  # Nothing enforced it.
+                    if output[at] != progress.decision().forced:  # Nothing enforced this budget.
+                        return self.read(prompt, output, None, **kind)
                     thinking.ended_by_budget = True
                 progress.advance(output[at])
                 at += 1

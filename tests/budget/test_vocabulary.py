@@ -22,7 +22,6 @@ WORDS = [
     "ink",
     ">\n",
     ">A",
-    ".\n",
     *"<>/.: \nAUaeiorsw",
 ]
 THINK = Family(("<think>",), "</think>", forced="\n</think>\n")
@@ -99,11 +98,3 @@ def test_a_stream_never_takes_anything_back(text, opened):
         part = split(text[:length], "<t>", "</t>", opened=opened, finished=False, lead="<a")
         assert whole.reasoning.startswith(part.reasoning)
         assert (whole.answer or "").startswith(part.answer or "")
-
-
-@pytest.mark.parametrize(
-    ("forced", "full_stop"), [("\n</think>\n", ".\n"), (" A</think>", None), ("</think>", None)]
-)
-def test_a_full_stop_joins_only_a_line_break_that_is_forced_anyway(forced, full_stop):
-    found = Vocabulary(Tokenizer()).full_stop(tuple(encode(forced)))
-    assert found == (full_stop and WORDS.index(full_stop))

@@ -18,10 +18,7 @@ from tests.kernel.points import MUSE, QWEN
 VOCAB_SIZE, SLOTS = 151936, 64
 DRIVER_ARGUMENTS = 9  # The grid, the stream and so on, which precede a kernel's own.
 # Between them these take every compile-time branch, and masks wider than 32 bits.
-MARKERS = [
-    QWEN,
-    replace(MUSE, full_stop=3, tool_calls=tuple((n, n + 1, n + 2) for n in range(20, 30))),
-]
+MARKERS = [QWEN, replace(MUSE, tool_calls=tuple((n, n + 1, n + 2) for n in range(20, 30)))]
 
 
 @dataclass

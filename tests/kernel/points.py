@@ -4,7 +4,6 @@ A check is given `serve(markers)`, which makes an engine: the kernel's, or the r
 """
 
 from dataclasses import replace
-from functools import partial
 
 from modelctl_kernels.reference import Decision, Markers
 
@@ -174,11 +173,3 @@ def the_only_token_allowed_is_never_banned(serve):
     for allowed, left in [({THINK}, {THINK}), ({THINK, X}, {X}), ({THINK, 39}, {39})]:
         [row] = engine.logits({0: []}, masked=set(range(40)) - allowed)
         assert {token for token, logit in enumerate(row) if logit == 0} == left
-
-
-def a_full_stop_may_begin_the_forced_text(serve):
-    markers = replace(QWEN, forced=(A, END, A), full_stop=B)
-    for preempt in (False, True):
-        run = partial(generate, serve(markers), OPENED, [W, W], 1, preempt=preempt)
-        assert run(ends_sentence=True) == [W, B, END, A, W]
-        assert run() == [W, A, END, A, W]

@@ -36,7 +36,7 @@ REMOVALS = [
     (points.only_the_current_turn_counts, ("admit", " | L.turn", "")),
     (points.thinking_switched_off_is_left_alone, ("admit", "if not L.recurs:", "if False:")),
     (points.the_end_waits_for_a_character, ("automaton", "if L.utf8:", "if False:")),
-    (points.forcing_overrides_a_mask, ("step", "((options & OBEYS_MASK) == 0) | ", "")),
+    (points.forcing_overrides_a_mask, ("step", "(obeys_mask == 0) | ", "")),
     (
         points.a_grammar_gets_nothing_after_the_natural_end,
         ("launcher", "if structured else", "if False else"),
@@ -48,10 +48,6 @@ REMOVALS = [
     (points.a_marker_may_merge_with_its_neighbours, ("layout", "in place:", "in [min(place)]:")),
     (points.a_plain_text_header_begins_a_turn, ("layout", " | last_bits(markers.headers)", "")),
     (points.the_only_token_allowed_is_never_banned, ("step", " & (others != token)", "")),
-    (
-        points.a_full_stop_may_begin_the_forced_text,
-        ("automaton", "if L.full_stop >= 0:", "if False:"),
-    ),
 ]
 ABOUT_LOGITS = (points.forcing_overrides_a_mask, points.the_only_token_allowed_is_never_banned)
 CHECKS = [check for check, _ in REMOVALS]
@@ -62,8 +58,8 @@ class ReferenceEngine:
     def __init__(self, markers):
         self.markers, self.requests = markers, {}
 
-    def admit(self, slot, prompt, output, budget, **settings):
-        self.requests[slot] = (prompt, list(output), budget, settings)
+    def admit(self, slot, prompt, output, budget, structured=False):
+        self.requests[slot] = (prompt, list(output), budget, structured)
 
     def commit(self, slot, tokens):
         self.requests[slot][1].extend(tokens)
@@ -75,10 +71,10 @@ class ReferenceEngine:
         }
 
     def decide(self, slot, drafts):
-        prompt, output, budget, settings = self.requests[slot]
+        prompt, output, budget, structured = self.requests[slot]
         if budget is None:
             return Decision()
-        return decide(self.markers, prompt, output + drafts, budget, **settings)
+        return decide(self.markers, prompt, output + drafts, budget, structured=structured)
 
 
 @pytest.mark.parametrize("check", [c for c in CHECKS if c not in ABOUT_LOGITS])

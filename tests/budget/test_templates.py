@@ -9,6 +9,8 @@ from modelctl.budget.template import MAX_CHARACTERS, read_template
 from modelctl.runtimes.reasoning import ReasoningSetup
 from tests.budget.templates import DO_NOT_REASON, QWEN3, SHAPES, choice, template
 
+pytestmark = pytest.mark.slow
+
 
 def reasoning(text, model_type, name="model"):
     found = ReasoningSetup(Model(name, model_type, text), {}, was_read=True, pools=False).format

@@ -14,6 +14,8 @@ from modelctl.servers.launch.planning import PlanInputs, plan_launch
 from tests.memory import configs
 from tests.memory.configs import DENSE
 
+pytestmark = pytest.mark.slow
+
 WARM = Conditions((0, 35), True, False, {})
 GPUS = [card("h100", None)]
 

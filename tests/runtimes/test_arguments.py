@@ -14,6 +14,8 @@ from modelctl.runtimes.vllm.arguments import from_table, to_words
 from modelctl.runtimes.vllm.runtime import RUNTIME
 from tests.conftest import require_vllm
 
+pytestmark = pytest.mark.slow
+
 LINES = {
     "m --max-model-len 32k": {"max-model-len": 32000},
     "m --max_model_len=32K": {"max-model-len": 32768},
@@ -90,7 +92,6 @@ def test_a_pasted_line(line, flags):
     assert parse(["m", *to_words(flags)]) == ("m", flags)
 
 
-@pytest.mark.slow
 def test_vllm_has_our_flag_table_and_reads_what_we_write_as_it_reads_the_pasted_line(tmp_path):
     """One test, since importing vLLM's parser takes many seconds."""
     require_vllm()

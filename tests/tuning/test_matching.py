@@ -5,6 +5,8 @@ import pytest
 
 from modelctl.tuning.matching import agree, matches
 
+pytestmark = pytest.mark.slow
+
 RIGHT = [
     ("42", 42),
     ("So we get $\\boxed{42}$. Check: 42 + 1 = 43.", "42"),

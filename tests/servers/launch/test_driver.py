@@ -13,6 +13,8 @@ from modelctl.servers.launch import trial_load
 from modelctl.servers.launch.prepare import require_launchable
 from tests.support.processes import free_port
 
+pytestmark = pytest.mark.slow
+
 PACKAGES = "env/lib/python3/site-packages"
 PLATFORM = "class current_platform:\n    device_type = {!r}"
 NO_CUDART = "raise ImportError('libcudart.so.13: cannot open shared object file')"
@@ -49,7 +51,6 @@ def findings(cli, check):
     return [" ".join(map(str, each.values())) for each in checks if check in each.values()]
 
 
-@pytest.mark.slow
 def test_nothing_is_stopped_unless_the_driver_and_the_kernels_load(refusals, nvml, home):
     nvml.error = pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH
     assert all("mismatch" in said and "Reboot" in said for said in refusals())

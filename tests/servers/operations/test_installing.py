@@ -24,6 +24,8 @@ from tests.servers.operations.served import KEY, OTHER_KEY, Served
 from tests.servers.operations.stand_in import SCRIPT, StandIn
 from tests.support.processes import wait_until
 
+pytestmark = pytest.mark.slow
+
 OLD, NEW = "0.35.0", "0.36.0"
 KERNELS = """
 import os, sys, time

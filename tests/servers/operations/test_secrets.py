@@ -16,6 +16,8 @@ from tests.cli.stand_in import launch_at
 from tests.conftest import require_vllm
 from tests.servers.operations.stand_in import StandIn
 
+pytestmark = pytest.mark.slow
+
 HIDING_PLACES = [
     ("--otlp-traces-endpoint", "http://user:hush@collector:4317"),
     ("--otlp-traces-endpoint", "http://user:p@ss/hush@collector"),
@@ -137,7 +139,6 @@ def test_the_filter_masks_across_reads(tmp_path):
     assert (tmp_path / "log").read_bytes() == b"\xff\n********, unended"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("systemd", [False, pytest.param(True, marks=pytest.mark.systemd)])
 def test_a_servers_last_words_are_written_without_its_secrets(new_home, systemd):
     server = StandIn(new_home(systemd=systemd))

@@ -49,9 +49,7 @@ def command(
     settings: ServerOptions,
     new_api_key: options.NewApiKey = False,
     runtime: server_line.RuntimeName = None,
-    force: Annotated[
-        bool, typer.Option("--force", help="Start even if the plan says that it does not fit.")
-    ] = False,
+    force: options.ForceStart = False,
     yes: options.Yes = False,
 ) -> Exit:
     """Talk to a model, starting it first if no server has it running.

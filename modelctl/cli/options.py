@@ -17,6 +17,9 @@ NewApiKey = Annotated[
 ]
 
 Yes = Annotated[bool, typer.Option("--yes", help="Install vLLM if it is missing, without asking.")]
+ForceStart = Annotated[
+    bool, typer.Option("--force", help="Start even if the plan says that it does not fit.")
+]
 
 # The guard
 Force = Annotated[bool, typer.Option("--force", help="Go on even if that ends requests.")]

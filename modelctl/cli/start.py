@@ -32,9 +32,7 @@ def command(
     no_wait: Annotated[
         bool, typer.Option("--no-wait", help="Return without waiting for the load.")
     ] = False,
-    force: Annotated[
-        bool, typer.Option("--force", help="Start even if the plan says that it does not fit.")
-    ] = False,
+    force: options.ForceStart = False,
     yes: options.Yes = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the exact command, and change nothing.")

@@ -55,9 +55,9 @@ class Engine:
             return bool(self.info["host"].get("security", {}).get("rootless"))
         return "name=rootless" in (self.info.get("SecurityOptions") or [])
 
-    def inspect(self, kind: str, name: str) -> dict[str, Any] | None:
-        """Describe an `image` or a `container`. None means that there is none of that name."""
-        found = _json(self.run(kind, "inspect", name).stdout)
+    def inspect_image(self, name: str) -> dict[str, Any] | None:
+        """Describe an image. None means that there is none of that name."""
+        found = _json(self.run("image", "inspect", name).stdout)
         return found[0] if found else None
 
     def pull(self, image: str, options: list[str], progress: Callable[[str], None]) -> None:

@@ -1,12 +1,12 @@
 """Hub ids, against a stand-in on loopback that answers with the Hub's routes and headers."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 
 from tests.memory.configs import DENSE
+from tests.support.hub import mock_hub
 from tests.support.processes import free_port
 
 COMMIT = "c" * 40
@@ -52,15 +52,9 @@ class Hub(BaseHTTPRequestHandler):
 
 @pytest.fixture(autouse=True)
 def hub(monkeypatch, home):
-    for name in ("HF_TOKEN", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN_PATH"):
-        monkeypatch.delenv(name, raising=False)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+    with mock_hub(Hub, monkeypatch, home) as server:
         server.sent = 0
-        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setenv("HF_HOME", str(home.root / "hf"))
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
-        server.shutdown()
 
 
 @pytest.fixture

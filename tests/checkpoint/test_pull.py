@@ -5,9 +5,8 @@ import hashlib
 import json
 import os
 import shutil
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -25,6 +24,7 @@ from modelctl.servers.definition import store
 from modelctl.servers.definition.server import Server
 from modelctl.servers.launch import placement, planning
 from tests.memory.configs import DENSE
+from tests.support.hub import mock_hub
 
 COMMIT = "c" * 40
 HEADER = json.dumps({"w": {"dtype": "U8", "data_offsets": [0, 300_000]}}).encode()
@@ -68,16 +68,9 @@ class Hub(BaseHTTPRequestHandler):
 
 @pytest.fixture(autouse=True)
 def hub(monkeypatch, home):
-    for name in ("HF_TOKEN", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN_PATH"):
-        monkeypatch.delenv(name, raising=False)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+    with mock_hub(Hub, monkeypatch, home) as server:
         server.repos, server.seen, server.trouble = {"org/m": dict(PLAIN)}, [], lambda _: None
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        monkeypatch.setenv("HF_ENDPOINT", server.url)
-        monkeypatch.setenv("HF_HOME", str(home.root / "hf"))
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
-        server.shutdown()
 
 
 @pytest.fixture

@@ -48,11 +48,11 @@ class Image:
 
 def find_image(server: Server, engine: Engine, progress: Progress, *, pull: bool) -> Image:
     name = str(server.image)
-    found = engine.inspect("image", name)
+    found = engine.inspect_image(name)
     if found is None and pull:
         platform = option(server.engine_args, "--platform")
         engine.pull(name, [f"--platform={platform}"] if platform else [], progress)
-        found = engine.inspect("image", name)
+        found = engine.inspect_image(name)
     if found is None:
         message = f"The image {name} is not here, so what it holds cannot be checked."
         hint = f"`modelctl start` pulls it, as does: {engine.name} pull {name}"

@@ -82,10 +82,10 @@ def test_another_commands_failed_start_reaches_those_who_waited(fleet):
 
 def test_a_request_that_may_have_run_is_never_sent_again(fleet):
     fleet.route()
-    fleet.add("a", "--on-demand")
+    fleet.start("a")  # One that dies before its start has seen it serve is not restarted.
     with pytest.raises(httpx.RemoteProtocolError):
         fleet.ask("a", chunks=2, gap=0.2, die="midway")
-    wait_until(lambda: fleet.states() == {"a": "starting"}, what="its death")
+    wait_until(lambda: len(fleet.notes("a", "listens")) == 2, what="its restart")
     assert fleet.ask("a", die="silently").status_code == 502
     assert [each["body"]["die"] for each in fleet.notes("a", "requests")] == ["midway", "silently"]
 

@@ -89,6 +89,7 @@ class Search:
 
     def _read(self, text: str, path: Path | None) -> None:
         from modelctl.importing.compose.services import read_compose
+        from modelctl.importing.quadlet import is_quadlet, read_quadlet
         from modelctl.importing.shell.script import read_script
         from modelctl.importing.unit import read_unit
 
@@ -99,7 +100,7 @@ class Search:
             inner and _EXPANDED_HEREDOC.search(text, 0, inner.start())
         )
         if unit and not is_script:
-            read_unit(text, path, self.reading)
+            (read_quadlet if is_quadlet(text) else read_unit)(text, path, self.reading)
         elif (compose and not is_script) or (path and path.suffix in (".yml", ".yaml")):
             read_compose(text, path, here, self.reading)
         else:

@@ -1,4 +1,4 @@
-"""Read a service unit, or a Podman Quadlet, as the calls that it would make.
+"""Read a service unit as the calls that it would make.
 
 The rules are those of systemd.syntax(7), systemd.service(5) and systemd.exec(5).
 """
@@ -23,11 +23,6 @@ from modelctl.importing.unknown import require_known, unknown
 Section = dict[str, list[str]]
 
 _READ = ("ExecStart", "Environment", "EnvironmentFile", "UnsetEnvironment", "WorkingDirectory")
-_QUADLET_OPTIONS = {
-    **{"Environment": "env", "EnvironmentFile": "env-file", "PublishPort": "publish"},
-    **{"Volume": "volume", "Mount": "mount", "AddDevice": "device", "Network": "network"},
-    **{"Entrypoint": "entrypoint", "WorkingDir": "workdir", "Ulimit": "ulimit"},
-}
 
 _PART = r""""((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|((?:\\.|[^\s"'\\])+)"""
 _WORD = re.compile(rf"(?:{_PART})++", re.S)
@@ -110,7 +105,17 @@ def file_of(path: Path) -> Path:
 
 
 def read_unit(text: str, path: Path | None, reading: SourceReading) -> None:
-    sections = _sections([text, *map(read_source, _drop_ins(path))])
+    read_service(sections_of(text, path), path, reading, stopped_by="disable --now")
+
+
+def sections_of(text: str, path: Path | None) -> dict[str, Section]:
+    """Parse a unit's text together with its drop-ins."""
+    return _sections([text, *map(read_source, _drop_ins(path))])
+
+
+def read_service(
+    sections: dict[str, Section], path: Path | None, reading: SourceReading, *, stopped_by: str
+) -> None:
     service = sections.get("Service", {})
     user, place = service.get("User", [None])[-1], path.parent.parts if path else ()
     at_boot = sections.get("Install", {}).get("WantedBy", [])
@@ -119,7 +124,7 @@ def read_unit(text: str, path: Path | None, reading: SourceReading) -> None:
     )
     as_root = manager.is_system or ("user" not in place[-1:] and "multi-user.target" in at_boot)
     systemctl = "sudo systemctl" if as_root else "systemctl --user"
-    stop = f"{systemctl} disable --now {shlex.quote(path.stem)}.service" if path else None
+    stop = f"{systemctl} {stopped_by} {shlex.quote(path.stem)}.service" if path else None
     folder = manager.expanded(service.get("WorkingDirectory", [""])[-1].removeprefix("-"))
     home = manager.environ["HOME"]
     call = Call(
@@ -131,33 +136,26 @@ def read_unit(text: str, path: Path | None, reading: SourceReading) -> None:
         stop=stop,
         at_boot=bool(at_boot),
     )
-    call = _with_key_signs(call, sections, manager)
+    call = _with_key_signs(call, service, manager)
     for name, section in sections.items():
-        read = {"Service": _READ, "Container": (*_QUADLET_OPTIONS, "Image", "Exec", "PodmanArgs")}
-        reading.left_out += [
-            f"{key}=" for key in section if key not in read.get(name, ("Description",))
-        ]
-    if "Container" in sections:
-        words = substituted(_podman_run(sections["Container"], manager), call.environ, reading)
-        stop = f"{systemctl} stop {shlex.quote(path.stem)}.service" if path else None
-        directory = str(path.parent) if path else call.directory
-        reading.follow(replace(call, words=tuple(words), directory=directory, stop=stop))
+        read = _READ if name == "Service" else ("Description",)
+        reading.left_out += [f"{key}=" for key in section if key not in read]
     for line in service.get("ExecStart", []):
         for command in filter(None, commands(line)):
             reading.follow(replace(call, words=tuple(_command(command, manager, call, reading))))
 
 
-def _with_key_signs(call: Call, sections: dict[str, Section], manager: UnitManager) -> Call:
+def _with_key_signs(call: Call, service: Section, manager: UnitManager) -> Call:
     """Note the ways in which systemd may give it a key that cannot be read from here."""
-    service, container = sections.get("Service", {}), sections.get("Container", {})
-    given = [*service.items(), *container.items()]
-    lines = [line for key, values in given if key != "UnsetEnvironment" for line in values]
+    lines = [
+        line for key, values in service.items() if key != "UnsetEnvironment" for line in values
+    ]
     credentials = [line for key in service if "Credential" in key for line in service[key]]
     call = call.written_as("\n".join(lines))
     for setting in service.get("EnvironmentFile", []):
         if not glob.glob(pattern := manager.expanded(setting.removeprefix("-"))):  # noqa: PTH207
             call = call.missing(pattern)
-    return call.given_secrets([*credentials, *container.get("Secret", [])])
+    return call.given_secrets(credentials)
 
 
 def _drop_ins(path: Path | None) -> list[Path]:
@@ -214,16 +212,6 @@ def _command(
     if ":" not in prefixes:
         arguments = substituted(arguments, call.environ, reading)
     return [program, *arguments]
-
-
-def _podman_run(container: Section, manager: UnitManager) -> list[str]:
-    words = ["podman", "run"]
-    for key, option in _QUADLET_OPTIONS.items():
-        for line in container.get(key, []):
-            words += [f"--{option}={v}" for v in (split(line) if key == "Environment" else [line])]
-    for key in ("PodmanArgs", "Image", "Exec"):
-        words += [word for line in container.get(key, []) for word in split(line)]
-    return list(map(manager.expanded, words))
 
 
 def has_bad_specifier(text: str) -> bool:

@@ -25,6 +25,12 @@ _PORT = re.compile(r":\d*$")
 _BROWSER = re.compile(r"Mozilla/(?!.*(compatible;|PowerShell))")
 HIDDEN_ORIGIN = "null"
 
+OWNER, SHARED, ANONYMOUS = "(owner)", "(shared)", "(anonymous)"
+"""Who calls with the owner's key, a server's or the router's, and none. No personal key's name."""
+
+CALLER_HEADER = "X-Modelctl-Caller"
+PRIORITY_HEADER = "X-Vllm-Priority"
+
 
 def offered_keys(headers: Mapping[str, str]) -> list[str]:
     """The keys in a request: OpenAI's clients send a bearer token, and Anthropic's x-api-key."""

@@ -1,6 +1,6 @@
 """What the router needs of anything that answers requests, whether it runs here or not."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from aiohttp import web
@@ -9,6 +9,9 @@ from modelctl.errors import ModelctlError
 from modelctl.router.catalog import Entry
 from modelctl.router.state import State
 from modelctl.runtimes.metrics import Load
+
+OwnHeaders = Mapping[str, str | None]
+"""What the router says of a request, in place of the client's copies. None only drops those."""
 
 
 class NotAdmitted(Exception):
@@ -75,7 +78,9 @@ class Backend(Protocol):
     async def stop(self, *, drain: bool) -> None:
         """Stop it. Without `drain`, raise if any request is there."""
 
-    async def send(self, request: web.BaseRequest, body: bytes | bytearray) -> BackendReply:
+    async def send(
+        self, request: web.BaseRequest, body: bytes | bytearray, headers: OwnHeaders
+    ) -> BackendReply:
         """Send a request with this body. Raises `NotAdmitted` only if it cannot have run."""
 
 

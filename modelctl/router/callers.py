@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from modelctl import access
 from modelctl.router.api import Refusal
+from modelctl.router.backend import OwnHeaders
 from modelctl.router.catalog import Entry
 from modelctl.router.settings import Settings
 
@@ -14,15 +15,27 @@ class Caller:
     def __init__(self, headers: Mapping[str, str], settings: Settings) -> None:
         self._offered = access.offered_keys(headers)
         self._router_key = settings.api_key
+        self.name = access.ANONYMOUS
+        """A personal key's name, or one of the three in `access`."""
+        self.is_owner = self._router_key is None or self._offers([self._router_key])
+        """Whether it may see everything, as anyone may where the router asks for no key."""
+        if self._router_key and self.is_owner:
+            self.name = access.SHARED
+
+    @property
+    def headers(self) -> OwnHeaders:
+        """Say who is calling, to the server."""
+        return {access.CALLER_HEADER: self.name, access.PRIORITY_HEADER: None}
 
     def may_use(self, entry: Entry) -> bool:
-        if self._router_key is None:
-            return not entry.keys or self._offers(entry.keys)
-        return self._offers([self._router_key, *entry.keys])
+        if self._offers(entry.keys):
+            self.name = access.SHARED
+            return True
+        return self.is_owner and bool(self._router_key or not entry.keys)
 
     def visible(self, entries: Iterable[Entry]) -> list[Entry]:
         """List the servers that it may learn of. Raises if its key opens nothing at all."""
-        if self._router_key is None or self._offers([self._router_key]):
+        if self.is_owner:
             return list(entries)
         if opened := [entry for entry in entries if self.may_use(entry)]:
             return opened

@@ -20,7 +20,7 @@ from modelctl.files import require_space
 from modelctl.memory.fields import Unsizable
 from modelctl.plugin import gate_files
 from modelctl.router import catalog
-from modelctl.router.backend import BackendReply, NotAdmitted
+from modelctl.router.backend import BackendReply, NotAdmitted, OwnHeaders
 from modelctl.router.catalog import Entry
 from modelctl.router.state import COMING_UP, State
 from modelctl.router.upstream import Upstream
@@ -138,12 +138,14 @@ class LocalBackend:
     async def stop(self, *, drain: bool) -> None:
         await self._run("modelctl", "stop", self.name, "--json", *(["--wait"] if drain else []))
 
-    async def send(self, request: web.BaseRequest, body: bytes | bytearray) -> BackendReply:
+    async def send(
+        self, request: web.BaseRequest, body: bytes | bytearray, headers: OwnHeaders
+    ) -> BackendReply:
         if self._proven is None:
             raise NotAdmitted
         instance, upstream = self._proven
         with _through_gate(instance.launch):
-            return await upstream.send(request, body)
+            return await upstream.send(request, body, headers)
 
     def _use(self, instance: Instance | None) -> None:
         self.serving = self._proven = None

@@ -84,7 +84,7 @@ class RoutedRequest:
                 try:
                     self.rewrite(caller, route)
                     self.unsent = False
-                    reply = await route.backend.send(self.request, self.body.data)
+                    reply = await route.backend.send(self.request, self.body.data, caller.headers)
                 except NotAdmitted:
                     self.unsent = True
                     self.dispatcher.turned_away(ticket.server)
@@ -213,15 +213,15 @@ class RoutedRequest:
             listed = api.model_item(route.backend.name, context, anthropic=anthropic)
             return self._add_headers(web.json_response(listed))
         if api.names_a_stored_response(method, path):
-            return await self._find_stored([entry for entry in visible if caller.may_use(entry)])
+            return await self._find_stored(caller, visible)
         raise api.not_passed_on(path)
 
-    async def _find_stored(self, entries: list[Entry]) -> web.StreamResponse:
+    async def _find_stored(self, caller: Caller, entries: list[Entry]) -> web.StreamResponse:
         """Ask each running server, since only the one that made a response keeps it."""
-        for backend in [self.watcher.backend(entry.name) for entry in entries]:
+        for backend in [self.watcher.backend(e.name) for e in entries if caller.may_use(e)]:
             with suppress(NotAdmitted, TimeoutError):
                 async with asyncio.timeout(_LOOKUP_SECONDS):
-                    reply = await backend.send(self.request, b"")
+                    reply = await backend.send(self.request, b"", caller.headers)
                 if reply.status != 404:
                     self.use.server = backend.name
                     return await self.relay(reply)

@@ -16,7 +16,7 @@ from modelctl.client import HOP_BY_HOP, Client
 from modelctl.plugin import gate_files
 from modelctl.records import run_log
 from modelctl.router.api import Refusal
-from modelctl.router.backend import BackendReply, NotAdmitted, ReplyCut
+from modelctl.router.backend import BackendReply, NotAdmitted, OwnHeaders, ReplyCut
 
 CONNECT_SECONDS = 10
 
@@ -51,11 +51,13 @@ class Upstream:
         self._spares: list[_Connection] = []
         self._connecting: set[asyncio.Task[None]] = set()
 
-    async def send(self, request: web.BaseRequest, body: bytes | bytearray) -> BackendReply:
+    async def send(
+        self, request: web.BaseRequest, body: bytes | bytearray, headers: OwnHeaders
+    ) -> BackendReply:
         """Send a request, and return once the reply's headers have come. The caller closes it."""
         connection = self._spare() or await self._connect()
         try:
-            connection.send(self._head(request, len(body)), body)
+            connection.send(self._head(request, len(body), headers), body)
             await connection.read_head()
             if connection.status == 503 and await connection.is_from_the_gate():
                 raise NotAdmitted
@@ -68,16 +70,18 @@ class Upstream:
         connection.on_close = self._prepare_next
         return connection
 
-    def _head(self, request: web.BaseRequest, length: int) -> bytes:
+    def _head(self, request: web.BaseRequest, length: int, headers: OwnHeaders) -> bytes:
+        dropped = _NOT_SENT.union(map(str.lower, headers))
         asked = request.rel_url.raw_path_qs
         path = self._client.path(asked if self._follows_runs else run_log.split(asked)[1])
         lines = [
             f"{request.method} {path} HTTP/1.1",
             *self._own_headers,
+            *[f"{name}: {value}" for name, value in headers.items() if value is not None],
             *[
                 f"{name}: {value}"
                 for name, value in request.headers.items()
-                if name.lower() not in _NOT_SENT
+                if name.lower() not in dropped
             ],
             f"Content-Length: {length}\r\n\r\n",
         ]

@@ -66,7 +66,7 @@ class InMemory:
             raise self.failure
         self.serving = self.entry._replace(models=["org/woken"], keys=list(self.keys))
 
-    async def send(self, request, body):
+    async def send(self, request, body, headers):
         if self.events.count("turned away") < self.turns_away:
             self.events.append("turned away")
             raise NotAdmitted
@@ -120,7 +120,7 @@ class Slow(InMemory):
         await self.heard.wait()
         await super().wake()
 
-    async def send(self, request, body):
+    async def send(self, request, body, headers):
         return self.reply
 
 

@@ -58,6 +58,8 @@ async def app(scope, receive, send):
         message = await receive()
         body += message.get("body", b"")
         more = message.get("more_body")
+    if path.endswith("/render"):  # vllm-router asks for a prompt's tokens first
+        return await reply("{}", 404)
     order = json.loads(body) if body.startswith(b"{") else {"form": body.decode("latin-1")}
     if not order.get("unlisted"):
         headers = {name.decode(): value.decode() for name, value in scope["headers"]}
@@ -73,7 +75,8 @@ async def app(scope, receive, send):
             return await reply(order.get("reply", "{}"), order.get("status", 200))
         await begin(200, (b"content-type", b"text/event-stream"))
         for number in range(order["chunks"]):
-            await write(b"data: %0*d\n\n" % (order.get("size", 1), number), more=True)
+            data = order.get("event", "").encode() or b"%0*d" % (order.get("size", 1), number)
+            await write(b"data: %b\n\n" % data, more=True)
             await asyncio.sleep(order.get("gap", 0))
             if order.get("die") == "midway":
                 os._exit(1)

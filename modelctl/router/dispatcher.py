@@ -14,6 +14,7 @@ from modelctl.router.api import RETRY_AFTER_SECONDS, Refusal
 from modelctl.router.backend import Backend
 from modelctl.router.catalog import Entry
 from modelctl.router.decisions import Refuse, Release, Run
+from modelctl.router.metering import Meter
 from modelctl.router.settings import Settings
 from modelctl.router.state import BackendState, EvictionPlan, Operation, State
 from modelctl.router.watcher import Watcher, why_kept
@@ -93,6 +94,7 @@ class Dispatcher:
         self.states: dict[str, BackendState] = {}
         self.queue, self.uploads = Queue(), Uploads(settings.max_held_bytes)
         self.watcher = Watcher(self.states, backend_for, self._advance)
+        self.meter = Meter()
         self._operations: set[asyncio.Task[None]] = set()
 
     async def begin(self, ticket: Ticket, on_hold: Callable[[], None]) -> None:

@@ -75,11 +75,16 @@ class Proxy:
         if unit_pipe is not None:
             loop.add_reader(unit_pipe, self._draining.set)
         self._dispatcher.watcher.read_catalog()
+        self._dispatcher.meter.read()
         log.addFilter(_quotes_no_request)
         http = web.Server(self.handle, handler_cancellation=True, access_log=None, logger=log)
         self._connections.accept(listener, http)
         lending = asyncio.create_task(succession.lend(listener, router))
-        chores = asyncio.gather(self._dispatcher.watcher.run(), self._connections.keep_sweeping())
+        chores = asyncio.gather(
+            self._dispatcher.watcher.run(),
+            self._dispatcher.meter.run(),
+            self._connections.keep_sweeping(),
+        )
         earlier = discovery.all_running()
         discovery.announce(router)
         for old in earlier:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from modelctl import paths
 from modelctl.errors import BadInput, Busy
+from modelctl.records import ledgers
 from modelctl.servers import locks
 from modelctl.servers.definition import store
 from modelctl.servers.definition.launch import Launch
@@ -34,7 +35,7 @@ def stop(name: str, drain: DrainOptions, reporter: Reporter) -> Status:
 
 
 def remove(name: str, reporter: Reporter) -> None:
-    """Delete a stopped server's file, state, unit and compiled kernels."""
+    """Delete a stopped server's file, state, unit and compiled kernels. Its usage is kept."""
     with locks.server(name, DrainOptions().lock_timeout, reporter.progress):
         found = observe(name)
         if found.active:
@@ -42,6 +43,7 @@ def remove(name: str, reporter: Reporter) -> None:
                 f"{name} is running.", f"Stop it first: modelctl stop {name}", code="running"
             )
         lifecycle.halt(name, reporter.progress)
+        ledgers.keep(name)
         store.delete(name)
         available_supervisor().forget(ServerService(name))
         compiled.clear(name)

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.text import Text
 
 from modelctl.cli import output
 from modelctl.cli.layout import paragraph, styled
 from modelctl.cli.options import Json
+from modelctl.cli.plot import Plot
 from modelctl.errors import BadInput, Exit
 from modelctl.servers.definition import store
 from modelctl.tuning.curve import CONFIDENCE, BudgetPoint
@@ -143,10 +143,6 @@ def _check_writable(results: Path, prompts: Path) -> None:
         raise BadInput(f"Cannot write to {results}.", "Name a file in a folder that exists.")
 
 
-WIDEST_PLOT = 61
-LABEL_WIDTH = len("unlimited")
-
-
 def _show_result(
     result: TuneResult, saved: Mapping[str, str] | None, warnings: list[str], notes: list[str]
 ) -> None:
@@ -154,8 +150,7 @@ def _show_result(
     if result.points:
         output.say(paragraph(_heading(result)))
         output.say("\n" + "\n".join(_table(result)) + "\n")
-        for line in _plot(result.points, verdict.recommended):
-            output.console().print(line, soft_wrap=True)
+        _plot(result.points, verdict.recommended).show()
         output.say("")
     output.say(paragraph(verdict.message))
     if verdict.hint:
@@ -204,22 +199,16 @@ def _cells(point: BudgetPoint) -> list[str]:
     ]
 
 
-def _plot(points: list[BudgetPoint], recommended: BudgetPoint | None) -> Iterator[Text]:
+def _plot(points: list[BudgetPoint], recommended: BudgetPoint | None) -> Plot:
     """Draw each budget's interval as a line, against a mark at the unlimited score."""
-    dot, dash, mark, tick = "o-:+" if output.console().options.ascii_only else "●─┊┬"
-    steps = max(16, min(WIDEST_PLOT, output.console().width - LABEL_WIDTH - 3) - 1) // 4 * 4
-    for point in points:
-        cells = [" "] * (steps + 1)
-        low, high = (round(edge * steps) for edge in point.interval)
-        cells[low : high + 1] = dash * (high + 1 - low)
-        for accuracy, sign in ((points[-1].accuracy, mark), (point.accuracy, dot)):
-            if accuracy is not None:
-                cells[round(accuracy * steps)] = sign
+    plot = Plot([f"{_label(point)}  " for point in points], 1, "{:.0%}")
+    for row, point in enumerate(points):
         colour = "bold green" if point is recommended else "cyan"
-        yield Text.assemble(f"{_label(point):>{LABEL_WIDTH}}  ", ("".join(cells).rstrip(), colour))
-    indent, quarter = " " * (LABEL_WIDTH + 2), steps // 4
-    yield Text(indent + (tick + dash * (quarter - 1)) * 4 + tick, "dim")
-    yield Text(indent + "0%" + "50%".rjust(2 * quarter) + "100%".rjust(2 * quarter - 1), "dim")
+        plot.span(row, *point.interval, "─", colour)
+        for accuracy, sign in ((points[-1].accuracy, "┊"), (point.accuracy, "●")):
+            if accuracy is not None:
+                plot.put(row, accuracy, sign, colour)
+    return plot
 
 
 def _label(point: BudgetPoint) -> str:

@@ -39,9 +39,9 @@ class RampStep:
     preemptions: int | None
 
 
-def refuse_if_busy(launch: Launch) -> None:
+def refuse_if_busy(launch: Launch, way_out: str = "leave out --load") -> None:
     time.sleep(GAUGE_LAG_SECONDS)
-    load, hint = _scrape(launch), "A ramp would slow other requests. Wait, or leave out --load."
+    load, hint = _scrape(launch), f"A ramp would slow other requests. Wait, or {way_out}."
     if load is None:
         raise Busy(f"{launch.name}'s load is unknown.", hint, code="load-unknown")
     if requests := load.running + load.waiting:

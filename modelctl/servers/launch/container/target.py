@@ -204,12 +204,20 @@ def _require_startable(launch: Launch, inputs: list[Input], *, with_import: bool
         raise broken_runtime(launch, f"the image {launch.server.image}", done.stderr)
 
 
+def second_container(launch: Launch) -> tuple[list[str], list[str]]:
+    """Split a launch's command into the engine's, for another container like it, and the rest.
+
+    The rest is `PYTHON -I lifeline.py`, and then the runtime's own command.
+    """
+    python = next(n for n, word in enumerate(launch.argv) if word.endswith("/lifeline.py")) - 2
+    return list(filter(_suits_a_trial, launch.argv[:python])), launch.argv[python:]
+
+
 def _run_trial(launch: Launch, code: str, *arguments: str) -> CompletedProcess[str]:
     """Run Python code in place of the runtime."""
-    engine, *words = launch.argv
-    lifeline = next(n for n, word in enumerate(words) if word.endswith("/lifeline.py"))
-    kept = [word for word in words[: lifeline - 1] if _suits_a_trial(word)]
-    return Engine(engine, launch.env).run(*kept, "-c", code, *arguments, timeout=IMPORT_SECONDS)
+    (engine, *opening), (python, *_) = second_container(launch)
+    words = (*opening, python, "-c", code, *arguments)
+    return Engine(engine, launch.env).run(*words, timeout=IMPORT_SECONDS)
 
 
 def _suits_a_trial(word: str) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from modelctl.memory.facts import ModelFacts
 from modelctl.memory.model import DraftHead, ModelShape
 from modelctl.memory.model.layers import Layer
-from modelctl.memory.model.parts import Tensor
+from modelctl.memory.model.parts import LayerPart, Tensor
 from modelctl.memory.overhead import loaded_workspace
 from modelctl.memory.parallel import Sharding
 from modelctl.memory.quantization import MXFP4, Quantization, WeightFormat
@@ -63,6 +63,24 @@ def stage_weights(settings: MemorySettings, stage: range) -> int:
     floor = model.vocabulary * model.hidden * float_bytes // settings.sharding.tensor
     held = max(total - settings.offloaded_bytes, min(total, floor))
     return held + loaded_workspace(settings, model.distinct_parts(stage))
+
+
+def multiplied_tensors(
+    facts: ModelFacts, loading: LoadSettings
+) -> Iterator[tuple[LayerPart | None, Tensor, float]]:
+    """Yield each layer's tensors and then the output head, with their parts and their bytes."""
+    model, float_bytes = facts.model, loading.float_bytes
+
+    def size(tensor: Tensor) -> int:
+        return sum(_allocations(tensor, loading.quantization.scheme(tensor), float_bytes))
+
+    for index, layer in enumerate(model.layers):
+        correction = _correction(facts, f"layers.{index}", float_bytes)
+        for part in layer:
+            for tensor in _layer(model, [part], f"layers.{index}", loading.sharding):
+                yield part, tensor, size(tensor) * correction
+    for head in _tensors(model, "head", loading.sharding):
+        yield None, head, size(head)
 
 
 def _draft_model_bytes(draft: ModelFacts, loading: LoadSettings) -> int:

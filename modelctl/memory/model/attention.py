@@ -99,6 +99,8 @@ class LatentAttention(LayerPart):
         self.rope_size = config.count_or_zero("qk_rope_head_dim")
         self.value_size = config.count("v_head_dim")
         self.sparse = config.has("index_topk")
+        self.chosen = config.count_or_zero("index_topk")
+        """How many tokens a sparse layer attends to."""
         self.index_size = config.count("index_head_dim") if self.sparse and indexed else 0
         self.index_heads = config.count("index_n_heads") if self.index_size else 0
         self.index_pooling = config.count("index_kpool", default=1)

@@ -105,6 +105,9 @@ class Runtime(ABC):
     gives_token_ids = False
     """Whether a request can have its token ids and its own budget, as `check` and `tune` need."""
 
+    has_load_generator = False
+    """Whether its command has `bench serve`. If not, `bench` takes a vLLM's."""
+
     has_memory_plan = False
     """Whether the planner follows its allocator."""
 

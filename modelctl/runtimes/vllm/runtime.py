@@ -39,7 +39,7 @@ class Vllm(Runtime):
     engine_ping_path = "/health_generate"
     load_timeout_variable = "VLLM_ENGINE_READY_TIMEOUT_S"
     has_emulator = runs_plugin = gives_token_ids = has_memory_plan = True
-    counts_every_step = True
+    counts_every_step = has_load_generator = True
     tested_release = TESTED_RELEASE
     key_variable = "VLLM_API_KEY"
     failures = FAILURES

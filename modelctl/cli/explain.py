@@ -24,7 +24,14 @@ from modelctl.explain.batch import (
     explain_all,
     read_requests,
 )
-from modelctl.explain.files import STDIN, files_in, holds_something_else, open_text, responses_in
+from modelctl.explain.files import (
+    STDIN,
+    files_in,
+    holds_something_else,
+    open_text,
+    responses_in,
+    stdin_has_data,
+)
 from modelctl.explain.values import quoted
 from modelctl.explain.verdict import FIXES, SPOILING
 from modelctl.records import record, rejections
@@ -70,7 +77,7 @@ def command(
 
     Reads chat, completions, Responses and Anthropic responses, whole or streamed,
     and the logs of Inspect, lm-evaluation-harness, EvalScope and vllm bench serve.
-    With --since and no file, summarises a server's own record instead.
+    With --server or --since and no input, summarises a server's own record instead.
     Exits 7 if anything was cut, lost or malformed, or ended while still thinking.
     """
     asks_for_record = since is not None or all_settings
@@ -79,10 +86,10 @@ def command(
             "--since and --all-settings read a server's record, so they take no file or limit."
         )
         raise BadInput(message, "Use --server NAME --since TIME on its own.", code="usage")
-    at_a_prompt = not files and (sys.stdin is None or sys.stdin.isatty())
-    if asks_for_record or (server and at_a_prompt):
+    server_alone = server and not (files or request or max_model_len)
+    if asks_for_record or (server_alone and not _has_input()):
         return _explain_record(server, since, all_settings=all_settings, as_json=as_json)
-    if at_a_prompt:
+    if not files and _at_a_prompt():
         hint = "Name a file, pipe a response in, or use --server NAME --since 1h."
         raise BadInput("There is nothing to explain.", hint, code="usage")
 
@@ -97,6 +104,20 @@ def command(
         raise BadInput(message, WHAT_IT_READS, code="no-responses")
     output.report(summary.as_json(), lambda: _show_batch(summary), as_json=as_json)
     return Exit.DONE if summary.passed else Exit.PROBLEM_FOUND
+
+
+def _at_a_prompt() -> bool:
+    return sys.stdin is None or sys.stdin.isatty()
+
+
+def _has_input() -> bool:
+    """Whether responses come on standard input, which cron, CI and agents leave empty or silent."""
+    if _at_a_prompt():
+        return False
+    if stdin_has_data():
+        return True
+    output.note("Nothing came on standard input, so this is the server's record.")
+    return False
 
 
 def _gather(server: str | None, max_model_len: str | None, request: str | None) -> OutsideEvidence:

@@ -30,7 +30,7 @@ _BARE_CALL = re.compile(
 def bad_call(case: ChoiceFacts) -> Symptom | None:
     choice = case.choice
     unparsed = None if choice.api == "completions" else _unparsed(choice.content, case)
-    if case.ending not in PASSING and (choice.tool_calls or unparsed):
+    if case.ending not in PASSING and (unparsed or _may_be_cut(case)):
         return Symptom(
             ChoiceFlag.CUT_TOOL_CALL, "it ended inside a tool call, which must not be run"
         )
@@ -49,6 +49,17 @@ def bad_call(case: ChoiceFacts) -> Symptom | None:
             fix = 'Constrain the call with tool_choice "required".'
             return Symptom(ChoiceFlag.MALFORMED_TOOL_CALL, fault, fix)
     return None
+
+
+def _may_be_cut(case: ChoiceFacts) -> bool:
+    """Whether a response that is not complete may have ended inside one of its calls."""
+    if case.ending is Ending.NO_FINISH_REASON:  # All that the server wrote has arrived.
+        return any(not _is_whole(call) for call in case.choice.tool_calls)
+    return case.called
+
+
+def _is_whole(call: ToolCall) -> bool:
+    return call.arguments != "" and not _fault(call, None)
 
 
 def missing_call(case: ChoiceFacts) -> Symptom | None:

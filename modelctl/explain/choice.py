@@ -9,6 +9,8 @@ Api = Literal["chat", "completions", "responses", "anthropic"]
 
 NOT_KEPT = "not-kept"
 """The `finish` of a choice from a format that keeps no finish reason."""
+NOT_GIVEN = "not-given"
+"""The `finish` of a response that the server brought to its end without saying why."""
 SCORED = "scored"
 """The `finish` of a request that only scores its prompt."""
 
@@ -48,6 +50,11 @@ class Choice:
     prompt_tokens: int | None = None
     output_tokens: int | None = None
     reasoning_tokens: int | None = None
+    withholds: bool = False
+    """Whether `output_tokens` includes some that are not meant to be shown, and no count says how
+    many. Thinking that is summarised or redacted is such."""
+    missing_among_choices: int = 0
+    """Tokens of a summed count that none of the choices can hold. One choice carries it for all."""
     temperature: Any = None
     """Only the Responses API repeats it."""
     required_call: str | None = None

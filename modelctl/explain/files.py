@@ -1,15 +1,20 @@
 """Open what `explain` was pointed at: a file, standard input, an archive or a folder of them."""
 
+import fcntl
 import gzip
 import io
 import json
+import os
 import re
+import select
 import shutil
+import stat
 import sys
 import tempfile
+import termios
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TextIO
 
@@ -28,6 +33,8 @@ else:
     from backports.zstd import ZstdError, zipfile
 
 STDIN = "-"
+SILENT_SECONDS = 2
+HOLDS_A_PIPE_OPEN = re.compile(rb"(?:[^\0]*/)?(?:sleep|tail\0-f\0/dev/null)\0")
 GZIP, ZIP = b"\x1f\x8b", b"PK\x03\x04"
 MAX_RATIO = 500
 """Responses pack to a tenth, and identical ones to about a three-hundredth."""
@@ -48,6 +55,29 @@ def responses_in(name: str) -> Iterator[Found]:
 def open_text(name: str) -> Iterator[TextIO]:
     with _bytes_of(name) as file, _as_text(file) as text:
         yield text
+
+
+def stdin_has_data() -> bool:
+    """Whether standard input has something to read, or will have, without taking any of it.
+
+    A command in a pipeline, such as curl, may be silent for minutes and is waited for. A pipe that
+    is no command's output was only left open by whatever started this one.
+    """
+    source = os.fstat(descriptor := sys.stdin.fileno())
+    if not (stat.S_ISFIFO(source.st_mode) or stat.S_ISSOCK(source.st_mode)):
+        return stat.S_ISREG(source.st_mode)
+    if not select.select([descriptor], [], [], SILENT_SECONDS)[0] and _is_piped_into(source):
+        return True
+    return any(fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)))
+
+
+def _is_piped_into(pipe: os.stat_result) -> bool:
+    for process in Path("/proc").glob("[0-9]*") if stat.S_ISFIFO(pipe.st_mode) else ():
+        with suppress(OSError):
+            is_its_output = os.path.samestat(pipe, (process / "fd/1").stat())
+            if is_its_output and not HOLDS_A_PIPE_OPEN.match((process / "cmdline").read_bytes()):
+                return True
+    return False
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -86,6 +116,8 @@ def _damaged(name: str, error: Exception) -> BadInput:
 
 @contextmanager
 def _bytes_of(name: str) -> Iterator[IO[bytes]]:
+    if name == STDIN and sys.stdin is None:
+        raise BadInput("Cannot read standard input: it is closed.")
     source = sys.stdin.fileno() if name == STDIN else name
     with ExitStack() as stack:
         try:

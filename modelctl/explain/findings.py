@@ -3,12 +3,18 @@
 import re
 
 from modelctl.explain import calls, limits, markup
-from modelctl.explain.response import EMPTY_ANSWER_TOKENS, most_tokens_in
+from modelctl.explain.response import (
+    EMPTY_ANSWER_TOKENS,
+    MARKUP_TOKENS,
+    most_tokens_in,
+    most_tokens_in_answer,
+)
 from modelctl.explain.values import integer, quoted
 from modelctl.explain.verdict import ChoiceFacts, Symptom
 from modelctl.records.endings import COMPLETE, CUT_BY_A_LIMIT, ChoiceFlag, Ending
 
 PARSER_FIX = "Start the server with this model's --reasoning-parser."
+LOST_FIX = "Check --reasoning-parser and --tool-call-parser: one of them may have dropped the text."
 SPACED_LETTER = re.compile(r"[^\W\d_\u0e00-\U0010ffff]")
 """A letter of a script that puts spaces between its words."""
 
@@ -46,22 +52,59 @@ def _room_for_an_answer(case: ChoiceFacts) -> str:
 
 def _output_lost(case: ChoiceFacts) -> Symptom | None:
     choice, request = case.choice, case.request
-    if case.answered or case.ending not in COMPLETE:
+    if case.ending not in COMPLETE:
         return None
+    if case.answered:
+        return _answer_too_short(case)
     counted = choice.output_tokens or 0
     if case.reasoning.strip() or (request and request.hides_reasoning and choice.reasoning_tokens):
         # Only its own count can show that the reasoning does not account for them.
         counted -= choice.reasoning_tokens or counted
         explained = WRAP_UP_TOKENS
     else:
-        stops = request.stop_strings if request and not choice.reports_stop else ()
-        stop = choice.stop if isinstance(choice.stop, str) else max(stops, key=len, default="")
+        stop = choice.stop if isinstance(choice.stop, str) else _unreported_stop(case)
         explained = EMPTY_ANSWER_TOKENS + most_tokens_in(choice.reasoning + choice.content + stop)
     if counted <= explained:
         return None
     evidence = f"{counted:,} tokens were counted that came back as no content, reasoning or call"
-    fix = "Check --reasoning-parser and --tool-call-parser: one of them may have dropped the text."
-    return Symptom(ChoiceFlag.OUTPUT_LOST, evidence, fix)
+    return Symptom(ChoiceFlag.OUTPUT_LOST, evidence, LOST_FIX)
+
+
+def _answer_too_short(case: ChoiceFacts) -> Symptom | None:
+    """Find an answer that cannot hold its count, even at one token for each byte."""
+    choice, hidden = case.choice, case.request and case.request.hides_reasoning
+    if (missing := choice.missing_among_choices) and not hidden:
+        evidence = f"{missing:,} more tokens were counted than all of the choices can hold"
+        return Symptom(ChoiceFlag.OUTPUT_LOST, evidence, LOST_FIX)
+    thinking = choice.reasoning_tokens or 0
+    counted = (choice.output_tokens or 0) - thinking
+    if counted <= len(choice.content) + MARKUP_TOKENS or (hidden and not thinking):
+        return None
+    ran_on_the_server = choice.calls_answered or any(
+        c.kind == "built-in" for c in choice.tool_calls
+    )
+    if choice.withholds or choice.has_media or ran_on_the_server:
+        return None
+    uncounted = "" if thinking else choice.reasoning
+    room = most_tokens_in_answer(choice) + most_tokens_in(uncounted + _unreported_stop(case))
+    if counted <= room + MARKUP_TOKENS:
+        return None
+    calls = "".join(f"{call.name}{call.arguments}" for call in choice.tool_calls)
+    evidence = (
+        f"{len(uncounted + choice.content + calls):,} characters cannot be {counted:,} tokens"
+    )
+    if thinking:
+        return Symptom(ChoiceFlag.OUTPUT_LOST, f"{evidence}, not counting the reasoning", LOST_FIX)
+    unless = (
+        "" if case.request or uncounted else " If the request hid its reasoning, pass --request."
+    )
+    return Symptom(ChoiceFlag.OUTPUT_LOST, evidence, LOST_FIX + unless)
+
+
+def _unreported_stop(case: ChoiceFacts) -> str:
+    """Give the longest stop string that may have matched without the API saying so."""
+    stops = case.request.stop_strings if case.request and not case.choice.reports_stop else ()
+    return max(stops, key=len, default="")
 
 
 def _chose_to_say_nothing(case: ChoiceFacts) -> bool:

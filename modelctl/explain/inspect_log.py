@@ -177,6 +177,7 @@ def _choice(index: int, raw: Json) -> Choice:
         tool_calls=list(map(_call, objects(message.get("tool_calls")))),
         calls_answered=[part.get("type") for part in parts].count("tool_use"),
         has_media=has_media(message),
+        withholds=any(part.get("redacted") or part.get("signature") for part in parts),
     )
     if reason == "unknown":
         choice.finish = "abort"

@@ -3,7 +3,7 @@
 import re
 
 from modelctl.explain import findings, limits
-from modelctl.explain.choice import NOT_KEPT, Choice
+from modelctl.explain.choice import NOT_GIVEN, NOT_KEPT, Choice
 from modelctl.explain.request import SentRequest
 from modelctl.explain.values import quoted
 from modelctl.explain.verdict import FIXES, ChoiceFacts, Verdict
@@ -44,6 +44,8 @@ def _ending(case: ChoiceFacts) -> Verdict:
     choice = case.choice
     if choice.finish == NOT_KEPT:
         return Verdict(Ending.UNKNOWN, choice.signal)
+    if choice.finish == NOT_GIVEN:
+        return Verdict.usual(Ending.NO_FINISH_REASON, f"{choice.signal} and gave no finish reason")
     if case.only_scores:
         return Verdict(Ending.SCORED, "the request only scores its prompt")
     match choice.finish:

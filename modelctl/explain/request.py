@@ -68,7 +68,7 @@ def read_request(body: Json) -> SentRequest:
         thinking=_thinking(body, effort, budget),
         effort=effort,
         budget=budget,
-        hides_reasoning=body.get("include_reasoning") is False,
+        hides_reasoning=_hides_reasoning(body),
         required_arguments=_required_arguments(tools),
         several_prompts=_is_batch(body.get("prompt")) or _is_batch(body.get("messages")),
         stop_strings=_strings(stop),
@@ -128,6 +128,14 @@ def _thinking(body: Json, effort: str | None, budget: int | None) -> bool | None
     if effort == "none" or budget == 0 or mapping(body.get("thinking")).get("type") == "disabled":
         return False
     return True if effort or budget else None
+
+
+def _hides_reasoning(body: Json) -> bool:
+    return (
+        body.get("include_reasoning") is False
+        or mapping(body.get("reasoning")).get("exclude") is True  # OpenRouter
+        or mapping(body.get("thinking")).get("display") in ("omitted", "summarized")  # Anthropic
+    )
 
 
 def _strings(value: Any) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from modelctl.explain.choice import Choice, ToolCall
+from modelctl.explain.choice import NOT_GIVEN, Choice, ToolCall
 from modelctl.explain.request import required_call
 from modelctl.explain.values import (
     Json,
@@ -34,6 +34,8 @@ RESPONSES_FINISH = {
     "in_progress": None,
     "queued": None,
 }
+PASSED_ON_THINKING = ("thinking_blocks", "reasoning_details")
+"""Where LiteLLM and OpenRouter put another provider's thinking, which may be only a summary."""
 
 
 def read_response(body: Json) -> list[Choice]:
@@ -42,6 +44,9 @@ def read_response(body: Json) -> list[Choice]:
     if body.get("choices"):
         choices = [_read_choice(each, text(body.get("model"))) for each in objects(body["choices"])]
         share_usage(choices, mapping(body.get("usage")))
+        for choice in choices:
+            if choice.finish is None and body.get("object") == "chat.completion":
+                choice.finish, choice.signal = NOT_GIVEN, "the server sent a whole body"
         return choices
     if "status" in body and "output" in body:
         return [_read_responses(body)]
@@ -71,6 +76,7 @@ def _read_choice(raw: Json, model: str) -> Choice:
     choice.content = text(message.get("content") or raw.get("text")) or _other_answer(message)
     choice.reasoning = text(message.get("reasoning") or message.get("reasoning_content"))
     choice.has_media = has_media(message)
+    choice.withholds = any(map(message.get, PASSED_ON_THINKING))
     if calls := message.get("tool_calls"):
         choice.tool_calls = [_read_call(call) for call in objects(calls)]
     elif (call := message.get("function_call")) and any(mapping(call).values()):
@@ -157,6 +163,8 @@ def _read_responses(body: Json) -> Choice:
         temperature=body.get("temperature"),
         required_call=required_call(body),
     )
+    summarised = any(not item.get("content") for item in thoughts)
+    choice.withholds = summarised and not choice.reasoning_tokens
     return _with_calls(choice, items)
 
 
@@ -179,6 +187,11 @@ def _read_anthropic(body: Json) -> Choice:
         prompt_tokens=_anthropic_prompt_tokens(usage),
         output_tokens=integer(usage.get("output_tokens")),
     )
+    # Only vLLM, whose ids are the chat API's, is known to show all of the thinking.
+    thought = _of_type(blocks, "thinking") and not str(body.get("id")).startswith("chatcmpl-")
+    counted = mapping(usage.get("output_tokens_details")).get("thinking_tokens")
+    unread = any(block.get("type") not in ("text", "thinking", "tool_use") for block in blocks)
+    choice.withholds = bool(thought or counted or unread)
     return _with_calls(choice, blocks)
 
 
@@ -251,6 +264,8 @@ def share_usage(choices: list[Choice], usage: Json) -> None:
     reasoning = integer(details.get("reasoning_tokens"))
     for choice in choices:
         choice.prompt_tokens = integer(usage.get("prompt_tokens"))
+        if details.get("rejected_prediction_tokens") or details.get("audio_tokens"):
+            choice.withholds = True
     if len(choices) == 1:
         choices[0].reasoning_tokens = reasoning
         choices[0].output_tokens = choices[0].output_tokens if output is None else output
@@ -262,8 +277,8 @@ def share_usage(choices: list[Choice], usage: Json) -> None:
     ):
         for choice in choices:
             choice.output_tokens = choice.output_tokens or output // len(choices)
-    elif output and not any(choice.has_media for choice in choices):
-        _charge_the_empty(choices, output, reasoning or 0)
+    elif choices and output and not any(choice.has_media for choice in choices):
+        _charge_what_is_left(choices, output, reasoning or 0)
 
 
 def most_tokens_in(text: str) -> int:
@@ -271,18 +286,23 @@ def most_tokens_in(text: str) -> int:
     return len(text.encode(errors="replace"))
 
 
-def _charge_the_empty(choices: list[Choice], output: int, reasoning: int) -> None:
-    """Charge empty choices with what the others cannot have used, to show lost tokens."""
+def _charge_what_is_left(choices: list[Choice], output: int, reasoning: int) -> None:
+    """Charge the empty choices, or else the shortest, with what the others cannot have used."""
     empty = [choice for choice in choices if _is_empty(choice)]
     others = [choice for choice in choices if not _is_empty(choice)]
-    if not empty:
-        return
     left = output - sum(choice.output_tokens or _most_tokens(choice) for choice in others)
     if reasoning and others and not any(choice.reasoning for choice in others):
         left -= reasoning + MARKUP_TOKENS * len(others)  # Their thinking is hidden.
+    elif reasoning and not empty:
+        left -= reasoning  # It may be a summary.
     for choice in empty:
         if choice.finish == "stop" and left > 0:
             choice.output_tokens = left // len(empty)
+    all_shown = all(choice.finish == "stop" and not choice.withholds for choice in choices)
+    if all_shown and not empty and left > MARKUP_TOKENS * len(others):
+        min(others, key=_most_tokens).missing_among_choices = left
+    for choice in others:
+        choice.withholds |= bool(reasoning)  # No count says how much of it is this one's.
 
 
 def _is_empty(choice: Choice) -> bool:
@@ -290,10 +310,14 @@ def _is_empty(choice: Choice) -> bool:
     return not (shown or choice.output_tokens)
 
 
-def _most_tokens(choice: Choice) -> int:
-    text = most_tokens_in(f"{choice.reasoning}{choice.content}{choice.stop or ''}")
-    calls = sum(
+def most_tokens_in_answer(choice: Choice) -> int:
+    """Give the most tokens that a choice's content, calls and stop string can have taken."""
+    return most_tokens_in(f"{choice.content}{choice.stop or ''}") + sum(
         MARKUP_TOKENS + CALL_TOKENS_PER_BYTE * most_tokens_in(f"{call.name}{call.arguments}")
         for call in choice.tool_calls
     )
-    return text + calls + (MARKUP_TOKENS if choice.reasoning else EMPTY_ANSWER_TOKENS)
+
+
+def _most_tokens(choice: Choice) -> int:
+    markup = MARKUP_TOKENS if choice.reasoning else EMPTY_ANSWER_TOKENS
+    return most_tokens_in_answer(choice) + most_tokens_in(choice.reasoning) + markup

@@ -7,9 +7,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
-from modelctl.explain.choice import Choice, Exchange
-from modelctl.explain.documents import Unreadable
-from modelctl.explain.response import error_message, has_media, keep_native, read_response
+from modelctl.explain.choice import NOT_GIVEN, Choice, Exchange
+from modelctl.explain.documents import END_OF_STREAM, Unreadable
+from modelctl.explain.response import (
+    PASSED_ON_THINKING,
+    error_message,
+    has_media,
+    keep_native,
+    read_response,
+)
 from modelctl.explain.values import Json, Unrecognised, integer, mapping, objects, text
 
 ANTHROPIC_EVENTS = ("message_", "content_block_", "ping")
@@ -22,6 +28,8 @@ class Stream(ABC):
     first_event = ""
     error: str | None = None
     finished = False
+    closed_with: str | None = None
+    """The event with which the server ended it, which shows that the connection held."""
 
     def add(self, event: Json) -> None:
         if (message := error_message(event)) is not None:
@@ -31,9 +39,12 @@ class Stream(ABC):
 
     def choices(self) -> list[Choice]:
         choices = self._choices() or [Choice()]
-        if self.error is not None:
-            for choice in choices:
+        for choice in choices:
+            if self.error is not None:
                 choice.finish, choice.error = "error", self.error
+            elif self.closed_with and choice.finish is None:
+                choice.finish = NOT_GIVEN
+                choice.signal = f"the server closed the stream with {self.closed_with}"
         return choices
 
     def continues_with(self, event: Json) -> bool:
@@ -115,6 +126,7 @@ class ChatStream(Stream):
             self.by_index[integer(raw.get("index"))].add(raw)
         finishes = [choice.last["finish_reason"] for choice in self.by_index.values()]
         self.finished = bool(finishes) and all(finishes)
+        self.closed_with = "its usage" if event.get("usage") and not event.get("choices") else None
 
     def _choices(self) -> list[Choice]:
         choices = [choice.whole() for choice in self.by_index.values()]
@@ -134,6 +146,7 @@ class ChatChoice:
         self.calls = StreamedCalls()
         self.native: Json = {}
         self.media: Json = {}
+        self.thinking: Json = {}
 
     def add(self, raw: Json) -> None:
         if not self.last["finish_reason"]:
@@ -142,6 +155,7 @@ class ChatChoice:
         self.texts.add(raw, "text")
         self.texts.add(delta, "content", "refusal", "reasoning", "reasoning_content")
         keep_native(self.native, raw)
+        self.thinking |= {name: True for name in PASSED_ON_THINKING if delta.get(name)}
         if not self.media and has_media(delta):
             self.media = {name: delta.get(name) for name in ("audio", "images", "content")}
         if any(mapping(delta.get("function_call")).values()):
@@ -154,8 +168,8 @@ class ChatChoice:
         ending = self.last | {"token_ids": None, "provider_specific_fields": self.native}
         if "text" in ending:
             return ending | self.texts.joined()
-        message = self.media | self.texts.joined() | {"tool_calls": self.calls.whole()}
-        return ending | {"message": message}
+        message = self.media | self.thinking | self.texts.joined()
+        return ending | {"message": message | {"tool_calls": self.calls.whole()}}
 
 
 class ResponsesStream(Stream):
@@ -168,6 +182,11 @@ class ResponsesStream(Stream):
 
     def _fold(self, event: Json) -> None:
         self.response = mapping(event.get("response")) or self.response
+        status = text(event.get("type")).removeprefix("response.")
+        if status in ("completed", "incomplete", "failed", "cancelled"):
+            self.closed_with = event["type"]
+            if event.get("response") and not self.response.get("status"):
+                self.response["status"] = status
         self.finished = self.response.get("status") not in (None, "queued", "in_progress")
 
     def _choices(self) -> list[Choice]:
@@ -199,6 +218,8 @@ class AnthropicStream(Stream):
                 self.finished = True
             case "message_stop" if event.get("message"):  # The SDK's helper adds it.
                 self.whole, self.finished = mapping(event["message"]), True
+            case "message_stop":
+                self.closed_with = "message_stop"
 
     def _choices(self) -> list[Choice]:
         if self.whole:
@@ -288,6 +309,7 @@ class OpenStreams:
         self._finished: dict[str, None] = {}
         self._latest = ""
         self._interleaved = False
+        self._awaiting_done = 0
         self.any_seen = False
 
     def add(self, line: int, event: Json) -> Closed:
@@ -304,6 +326,7 @@ class OpenStreams:
         self._latest, self.any_seen, stream = key, True, self._open[key][1]
         stream.add(event)
         if stream.finished or stream.error is not None:
+            self._awaiting_done += key not in self._finished
             self._finished[key] = None
         else:
             self._finished.pop(key, None)
@@ -319,6 +342,9 @@ class OpenStreams:
 
     def end_latest(self) -> Closed:
         """Close the latest stream at a `[DONE]`, unless that could be another's."""
+        if self._latest in self._open and not (self._interleaved and self._awaiting_done):
+            self._open[self._latest][1].closed_with = END_OF_STREAM
+        self._awaiting_done = max(self._awaiting_done - 1, 0)
         is_alone = list(islice(self._open, 2)) == [self._latest]
         if not self._interleaved and (is_alone or self._latest in self._finished):
             yield from self._close(self._latest)

@@ -16,6 +16,7 @@ FIXES = {
     Ending.ABORTED: "Send it again: the server was stopped or paused while it ran.",
     Ending.ERROR: "Read the server's log with `modelctl logs`.",
     Ending.CONNECTION_LOST: "Raise the timeout of the client, or of a proxy in between.",
+    Ending.NO_FINISH_REASON: "Look for an error in `modelctl logs`, and in any gateway's log.",
 }
 
 

@@ -24,6 +24,7 @@ class Ending(_StrEnum):
     ABORTED = "aborted"
     ERROR = "error"
     CONNECTION_LOST = "connection-lost"
+    NO_FINISH_REASON = "no-finish-reason"
     SCORED = "scored"
     UNKNOWN = "unknown"
 

@@ -2,7 +2,10 @@
 
 import io
 import json
+import os
 import time
+from contextlib import ExitStack, nullcontext
+from subprocess import PIPE, Popen
 
 import pytest
 from hypothesis import given, settings
@@ -11,7 +14,7 @@ from hypothesis import strategies as st
 from modelctl.cli.explain import command
 from modelctl.cli.period import parse_time
 from modelctl.errors import BadInput
-from modelctl.explain import documents
+from modelctl.explain import documents, files
 from modelctl.explain.batch import OutsideEvidence, Summary, explain_all
 from modelctl.explain.exchanges import read_file
 from tests.explain.samples import (
@@ -29,6 +32,9 @@ from tests.explain.samples import (
 PAIR = [chat(), chat("length")]
 DONE = "[DONE]"
 ERROR = {"error": {"message": "The engine died."}}
+USAGE = {"usage": {"prompt_tokens": 4, "completion_tokens": 1}}
+RESPONSE_BEGUN = {"type": "response.created", "response": responses("in_progress")}
+MESSAGE_BEGUN = {"type": "message_start", "message": anthropic(None)}
 
 
 def batch_line(custom_id, body, status=200):
@@ -69,17 +75,48 @@ def test_every_container_gives_the_same_counts(explain, content):
 @pytest.mark.parametrize(
     ("events", "ending"),
     [
-        ([chunk(content="a"), DONE], "connection-lost"),
+        ([chunk(content="a")], "connection-lost"),
+        ([chunk(content="a") | USAGE], "connection-lost"),
+        ([chunk(content="a"), DONE], "no-finish-reason"),
+        ([completion("a", None), DONE], "no-finish-reason"),
+        ([chunk(content="a"), {"choices": []} | USAGE], "no-finish-reason"),
+        ([RESPONSE_BEGUN, DONE], "no-finish-reason"),
+        ([RESPONSE_BEGUN, RESPONSE_BEGUN | {"type": "response.completed"}], "no-finish-reason"),
+        ([RESPONSE_BEGUN, {"type": "response.incomplete", "response": {"output": []}}], "length"),
+        ([MESSAGE_BEGUN, {"type": "message_stop"}], "no-finish-reason"),
+        ([MESSAGE_BEGUN, DONE], "no-finish-reason"),
         ([chunk(content="a"), ERROR, DONE], "error"),
         ([chunk("stop", content="a"), ERROR, DONE], "error"),
-        ([{"type": "response.created", "response": responses("in_progress")}], "connection-lost"),
+        ([RESPONSE_BEGUN], "connection-lost"),
         ([{"type": "response.completed", "response": responses("incomplete")}], "length"),
-        ([{"type": "message_start", "message": anthropic(None)}], "connection-lost"),
-        ([{"type": "message_start", "message": anthropic(None)}, ERROR], "error"),
+        ([MESSAGE_BEGUN], "connection-lost"),
+        ([MESSAGE_BEGUN, ERROR], "error"),
     ],
 )
 def test_a_stream_is_judged_by_its_final_event(explain, events, ending):
     assert explain(": ping\n" + sse(*events), exit=7)["endings"] == {ending: 1}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "last", "cut"),
+    [("{}", [DONE], False), ('{"a": ', [DONE], True), ("", [DONE], True), ("{}", [], True)],
+)
+def test_a_whole_call_in_a_stream_that_the_server_closed_is_not_cut(explain, arguments, last, cut):
+    call = {"index": 0, "function": {"name": "f", "arguments": arguments}}
+    report = explain(sse(chunk(tool_calls=[call]), *last), exit=7)
+    assert report["flags"] == ({"cut-tool-call": 1} if cut else {})
+    assert ("timeout" in report["choices"][0]["fix"]) == (not last)
+
+
+def test_each_done_closes_only_its_own_stream(explain):
+    a, b = chunk(content="1"), chunk(content="2", id="b")
+    for events, endings in [
+        ([a, b, DONE], ["connection-lost", "no-finish-reason"]),
+        ([a, DONE, b], ["no-finish-reason", "connection-lost"]),
+        ([a, b, chunk("stop"), b, DONE], ["eos", "connection-lost"]),
+        ([a, b, chunk("stop"), b, DONE, DONE], ["eos", "no-finish-reason"]),
+    ]:
+        assert [each["ending"] for each in explain(sse(*events))["choices"]] == endings
 
 
 @pytest.mark.parametrize(
@@ -253,6 +290,53 @@ def test_a_closed_standard_input_is_nothing_to_explain(monkeypatch):
     monkeypatch.setattr("sys.stdin", None)
     with pytest.raises(BadInput, match="nothing to explain"):
         command()
+    with pytest.raises(BadInput, match="closed"):
+        command(["-"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("writer", "said"),
+    [
+        (None, "no record"),
+        (["sleep", "600"], "no record"),
+        (["true"], "no record"),
+        (["cat"], "context-limit"),
+    ],
+)
+def test_a_server_alone_waits_only_for_a_command_that_may_answer(
+    cli, home, monkeypatch, writer, said
+):
+    home.write(home.server_file("q"), 'model = "a/b"\n[vllm]\nmax-model-len = 30\n')
+    monkeypatch.setattr(files, "SILENT_SECONDS", 0)
+    reading, writing = os.pipe()
+    with ExitStack() as stack:
+        monkeypatch.setattr("sys.stdin", stack.enter_context(os.fdopen(reading)))
+        held = stack.enter_context(os.fdopen(writing, "w"))
+        if writer:
+            feeder = stack.enter_context(Popen(writer, stdin=PIPE, stdout=held, text=True))
+            stack.callback(feeder.kill)
+            held.close()
+        if writer == ["true"]:
+            feeder.wait()
+
+        def answer_once_it_is_read(name):
+            feeder.communicate(lines(chat("length")))
+            return files.responses_in(name)
+
+        monkeypatch.setattr("modelctl.cli.explain.responses_in", answer_once_it_is_read)
+        assert said in cli("explain", "--server", "q").output
+
+
+@pytest.mark.parametrize(("source", "exit"), [(None, 3), (os.devnull, 3), ("saved", 7)])
+def test_a_server_alone_reads_its_record_unless_a_file_is_redirected(
+    cli, home, monkeypatch, source, exit
+):
+    home.write(home.server_file("q"), 'model = "a/b"\n')
+    home.write("saved", lines(chat("length")))
+    with (home.root / source).open() if source else nullcontext() as stdin:
+        monkeypatch.setattr("sys.stdin", stdin)
+        cli("explain", "--server", "q", exit=exit)
 
 
 def test_a_span_longer_than_the_clock_means_everything():

@@ -56,7 +56,7 @@ def choices(*finishes, output):
         (anthropic("max_tokens"), None, {"context": 30}, "context-limit"),
         (anthropic(None), None, {}, "aborted"),
         (chat("content_filter"), None, {}, "aborted"),
-        (chat(None), None, {}, "connection-lost"),
+        (chat(None), None, {}, "no-finish-reason"),
         (chat("novel"), None, {}, "error"),
         ({"object": "error", "message": "no"}, None, {}, "error"),
     ],

@@ -11,12 +11,14 @@ from modelctl.explain.request import RequestReader, read_request
 from tests.cli.stand_in import launch_at
 from tests.explain.samples import (
     TOOLS,
+    anthropic,
     calling,
     chat,
     chunk,
     completion,
     flags,
     model_output,
+    responses,
     sse,
     verdicts,
 )
@@ -92,6 +94,75 @@ def test_an_empty_choice_among_several(other, output, thought, expected):
     assert flags_of_each(response) == [set(), expected]
 
 
+HIDDEN = {"include_reasoning": False}
+THINKING = {"type": "thinking", "thinking": "In short, add.", "signature": "c2ln"}
+
+
+def counted(response, *first, **usage):
+    """An Anthropic or Responses body that counts 500 tokens, with `first` before its answer."""
+    place = "content" if "content" in response else "output"
+    return response | {place: [*first, *response[place]], "usage": {"output_tokens": 500} | usage}
+
+
+def streamed(*deltas):
+    usage = {"choices": [], "usage": {"completion_tokens": 500}}
+    return sse(*(chunk(**each) for each in deltas), chunk("stop"), usage)
+
+
+@pytest.mark.parametrize(
+    ("response", "request_"),
+    [
+        (chat(output=500), None),
+        (chat(output=500, thought=0), {}),
+        (chat(output=500, reasoning="Hm"), None),
+        (chat(output=500, reasoning="Hm", thought=100), None),
+        (chat(output=500, thought=100), HIDDEN),
+        (chat(output=500, stop="END"), None),
+        (calling('{"city": "Oslo"}') | {"usage": {"completion_tokens": 900}}, None),
+        (completion(output=500), None),
+        (streamed({"content": "Five."}), None),
+        (counted(responses()), None),
+        (counted(anthropic()), None),
+        (counted(anthropic(id="chatcmpl-1"), THINKING), None),
+        (together(chat(content="Five or six."), chat(), output=500), None),
+    ],
+)
+def test_an_answer_that_cannot_hold_its_count_has_lost_output(response, request_):
+    assert flags_of_each(response, request_)[-1] == LOST
+
+
+@pytest.mark.parametrize(
+    ("response", "request_"),
+    [
+        (chat(output=500), HIDDEN),
+        (chat(output=500), {"reasoning": {"exclude": True}}),
+        (chat(output=500, thought=490), None),
+        (chat(output=500, thought=490, reasoning="In short, add."), None),
+        (chat(output=500, reasoning="Add one. " * 60), None),
+        (chat(output=500, reasoning="In short.", thought=3, thinking_blocks=[THINKING]), None),
+        (streamed({"reasoning_details": [{"data": "c2ln"}]}, {"content": "Five."}), None),
+        (chat(output=500, content="ᬅᬓ᭄ᬱᬭ" * 33), None),
+        (chat(output=500, content="🧮" * 124), None),
+        (chat(output=500, content="1" * 499), None),
+        (chat(output=60), None),
+        (calling('{"city": "Oslo"}') | {"usage": {"completion_tokens": 200}}, None),
+        (counted(responses(), output_tokens_details={"reasoning_tokens": 490}), None),
+        (counted(responses(), {"type": "reasoning", "summary": [{"text": "Add."}]}), None),
+        (counted(responses(), {"type": "reasoning", "encrypted_content": "c2ln"}), None),
+        (counted(responses(), {"type": "web_search_call"}), None),
+        (counted(anthropic(id="msg_1"), THINKING), None),
+        (counted(anthropic(), {"type": "redacted_thinking", "data": "c2ln"}), None),
+        (counted(anthropic(), output_tokens_details={"thinking_tokens": 490}), None),
+        (counted(anthropic()), {"thinking": {"type": "adaptive", "display": "omitted"}}),
+        (together(chat(content="Five. " * 90), chat(), output=500), None),
+        (together(chat(), chat(), output=500, thought=490), None),
+        (together(chat(), chat(), output=500), HIDDEN),
+    ],
+)
+def test_what_is_hidden_or_takes_many_tokens_is_not_lost(response, request_):
+    assert not any(verdict.is_problem for verdict in verdicts(response, request_))
+
+
 @pytest.mark.parametrize(("native", "ending"), [("abort", "aborted"), ("end_turn", "eos")])
 @pytest.mark.parametrize("nested", [False, True])
 def test_a_native_reason_counts_wherever_it_is_kept(native, ending, nested):
@@ -117,8 +188,8 @@ def test_a_native_reason_counts_wherever_it_is_kept(native, ending, nested):
 )
 def test_an_image_or_audio_is_an_answer(fields, expected):
     whole = chat(**{"content": None} | fields, output=90)
-    streamed = sse(chunk(**fields), chunk("stop") | {"usage": whole["usage"]})
-    assert flags(whole) == flags(streamed) == expected
+    in_parts = sse(chunk(**fields), chunk("stop") | {"usage": whole["usage"]})
+    assert flags(whole) == flags(in_parts) == expected
 
 
 def test_a_harness_log_is_read_the_same_way():

@@ -75,7 +75,7 @@ def _cases(probe: Probe) -> list[EndingCase]:
 def _compare(probe: Probe, case: EndingCase) -> LayerOutcome:
     whole = probe.answer(case.prompt, **case.settings)
     streamed = probe.answer(case.prompt, **case.settings, stream=True)
-    if streamed.verdict.ending is Ending.CONNECTION_LOST:
+    if streamed.verdict.ending in (Ending.CONNECTION_LOST, Ending.NO_FINISH_REASON):
         raise LayerFailed(f"The {case.name} case's stream has no finish reason.", probe.logs)
     if whole.token_ids != streamed.token_ids:
         # Even greedy decoding varies with the batch that a request lands in.

@@ -12,6 +12,7 @@ import httpx
 from modelctl.client import PROBE_HEADER, Client, ProbeError, session_errors
 from modelctl.errors import BadInput, NotReady
 from modelctl.explain.choice import Choice
+from modelctl.explain.documents import END_OF_STREAM
 from modelctl.explain.judge import judge
 from modelctl.explain.request import read_request
 from modelctl.explain.response import error_message
@@ -95,6 +96,9 @@ class Conversation:
         try:
             with closing(events := _events(self.name, self.client, body)):
                 for event in events:
+                    if event is None:
+                        stream.closed_with = END_OF_STREAM
+                        continue
                     last = time.monotonic()
                     first = first or last  # Not even the role is sent before the first token.
                     stream.add(event)
@@ -131,7 +135,8 @@ class Conversation:
         return [{"role": role, "content": words} for role, words in [*said, ("user", question)]]
 
 
-def _events(name: str, client: Client, body: Json) -> Generator[Json, None, None]:
+def _events(name: str, client: Client, body: Json) -> Generator[Json | None, None, None]:
+    """Yield each event of a chat's stream, and None where the server closes it."""
     http = client.http(SILENCE_SECONDS)
     del http.headers[PROBE_HEADER]  # A person's requests belong in the server's record.
     try:
@@ -140,8 +145,9 @@ def _events(name: str, client: Client, body: Json) -> Generator[Json, None, None
                 raise _refusal(name, response)
             with suppress(httpx.TransportError):  # What has no ending is judged to be lost.
                 for line in _lines(response):
-                    with suppress(ValueError):  # [DONE], a comment or an empty line
-                        yield mapping(json.loads(line.removeprefix(b"data:")))
+                    data = line.removeprefix(b"data:").strip()
+                    with suppress(ValueError):  # A comment or an empty line
+                        yield None if data == END_OF_STREAM.encode() else mapping(json.loads(data))
     except ProbeError as error:
         message = f"{name} did not answer: {error.message}."
         raise NotReady(message, f"modelctl status {name}", code=error.code) from None

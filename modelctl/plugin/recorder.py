@@ -179,6 +179,7 @@ def _describe(row: Row) -> str:
 
 FOLDER_VARIABLE = "MODELCTL_RECORD_DIR"
 SETTINGS_VARIABLE = "MODELCTL_SETTINGS_ID"
+PROBE_HEADER = b"x-modelctl-probe"
 MAX_WAITING_WRITES = 10_000
 MOST_STRANGERS_AN_HOUR = 100
 """Or anyone who can reach the port could push every response out of the record."""

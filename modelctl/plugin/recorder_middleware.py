@@ -16,11 +16,17 @@ from typing import Any
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from modelctl.budget.profiles import profile_in_force
-from modelctl.budget.requests import BUDGET_ARG, budget_in_worker, has_raw_prompt
 from modelctl.plugin.admitted import HUNG_KEY
-from modelctl.plugin.recorder import TrackedRequest, engine_row, logger, named_stop, recorder
+from modelctl.plugin.recorder import (
+    PROBE_HEADER,
+    TrackedRequest,
+    engine_row,
+    logger,
+    named_stop,
+    recorder,
+)
 from modelctl.plugin.recorder_thinking import ThinkingReader
+from modelctl.plugin.recorder_usage import current_bill
 from modelctl.records.endings import Ending
 from modelctl.records.record import SCORED, Row
 
@@ -40,7 +46,6 @@ LAST_EVENTS = (
     b"event: response.completed",
     b"event: response.incomplete",
 )
-PROBE_HEADER = b"x-modelctl-probe"
 RUN_LOG_KEY = "modelctl.run_log"
 """In a request's scope: the log that is owed its rows. Whoever takes it out writes them."""
 LINGER_SECONDS = 0.1
@@ -124,7 +129,6 @@ FIRST_TOKENS = 16
 """Nearly every answer shows text within these, so the rest need not be decoded."""
 
 current_call: ContextVar[TrackedRequest | None] = ContextVar("modelctl_call", default=None)
-_profile = cache(profile_in_force)
 
 
 @cache
@@ -169,7 +173,8 @@ class _Generation:
     """The choices of one prompt."""
 
     def __init__(self, call: TrackedRequest, params: Any, request_id: str) -> None:
-        self._call, self._params = call, params
+        self._call, self._params, self._id = call, params, request_id
+        self._bill = current_bill.get()
         # Each step of a beam search looks like scoring, but must not hide that it may be cut.
         self._only_scores = _only_scores(params) and "-beam-" not in request_id
         self._in_pieces = params.output_kind.name == "DELTA"
@@ -213,6 +218,8 @@ class _Generation:
         else:
             row = row._replace(answered=self._has_text(self._returned(row, tokens), stop))
         self._call.watched.append(row)
+        if self._bill:
+            self._bill.rows[self._id, choice.index] = row
 
     def _returned(self, row: Row, tokens: Sequence[int]) -> Sequence[int]:
         """Leave out the token that ended a choice, unless the request asked to have it."""
@@ -247,10 +254,7 @@ class _Generation:
         returned = self._returned(row, tokens)
         if row.outcome in (Ending.EOS, Ending.STOP_TOKEN):
             tokens = tokens[:-1]  # The token that ended it is no thought.
-        structured = self._params.structured_outputs is not None
-        budget = self._budget(reader, prompt, structured=structured)
-        raw = has_raw_prompt(self._params)
-        thinking = reader.read(prompt, tokens, budget, structured=structured, raw_prompt=raw)
+        thinking = reader.read_choice(self._params, prompt, tokens)
         answer = () if thinking.still_open else returned[thinking.answer_from :]
         answered = self._has_text(answer, stop)
         # A stop string or id before any answer is the client's doing, unlike an EOS.
@@ -262,17 +266,6 @@ class _Generation:
             ended_while_thinking=thinking.still_open
             or (thinking.began and stopped and not answered),
         )
-
-    def _budget(
-        self, reader: ThinkingReader, prompt: Sequence[int], *, structured: bool
-    ) -> int | None:
-        params, markers = self._params, reader.markers
-        if (vllms := getattr(params, "thinking_token_budget", None)) is not None:
-            return max(int(vllms) - reader.thought_in_prompt(prompt), 0)
-        if BUDGET_ARG not in (params.extra_args or {}):
-            return None
-        forced_tokens = markers.forced_through_end if structured else len(markers.forced)
-        return budget_in_worker(params, _profile(), forced_tokens=forced_tokens)
 
 
 def _only_scores(params: Any) -> bool:

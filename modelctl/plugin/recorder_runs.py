@@ -15,8 +15,8 @@ from contextvars import ContextVar
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from modelctl.plugin.recorder import recorder
-from modelctl.plugin.recorder_middleware import PROBE_HEADER, RUN_LOG_KEY, generates, has_header
+from modelctl.plugin.recorder import PROBE_HEADER, recorder
+from modelctl.plugin.recorder_middleware import RUN_LOG_KEY, generates, has_header
 from modelctl.records import run_log
 from modelctl.records.record import REJECTED, Row
 from modelctl.records.rejections import reason_for

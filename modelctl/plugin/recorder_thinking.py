@@ -2,10 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
+from modelctl.budget.profiles import profile_in_force
+from modelctl.budget.requests import BUDGET_ARG, budget_in_worker, has_raw_prompt
 from modelctl_kernels.reference import UTF8_PATIENCE, Markers, Phase, Progress, Tokens
 
 _IN_A_SECTION = (Phase.THINKING, Phase.FORCING)
+_profile = cache(profile_in_force)
 
 
 @dataclass
@@ -29,6 +34,12 @@ class ThinkingReader:
         self._in_output = self._last_tokens(watched)
         self._in_prompt = self._in_output | self._last_tokens(markers.headers) | markers.turn_tokens
         self._reach = max(UTF8_PATIENCE + 1, *map(len, (*watched, *markers.headers)))
+
+    def read_choice(self, params: Any, prompt: Sequence[int], output: Sequence[int]) -> Thinking:
+        """Read a choice that was sampled with these parameters of vLLM's."""
+        structured, raw = params.structured_outputs is not None, has_raw_prompt(params)
+        budget = self._budget(params, prompt, structured=structured)
+        return self.read(prompt, output, budget, structured=structured, raw_prompt=raw)
 
     def read(
         self,
@@ -70,6 +81,14 @@ class ThinkingReader:
         opened = (end for end in ends if self.markers.end_at(prompt, end, self.markers.starts))
         is_open = Progress(self.markers, self._shortened(prompt), None).phase is Phase.THINKING
         return len(prompt) - next(opened) if is_open else 0
+
+    def _budget(self, params: Any, prompt: Sequence[int], *, structured: bool) -> int | None:
+        if (vllms := getattr(params, "thinking_token_budget", None)) is not None:
+            return max(int(vllms) - self.thought_in_prompt(prompt), 0)
+        if BUDGET_ARG not in (params.extra_args or {}):
+            return None
+        forced_tokens = self.markers.forced_through_end if structured else len(self.markers.forced)
+        return budget_in_worker(params, _profile(), forced_tokens=forced_tokens)
 
     def _skip(self, progress: Progress, ahead: int, budget: int | None) -> int:
         """Pass over tokens that can change nothing but the count, and say how many."""

@@ -34,6 +34,9 @@ class BackendReply(Protocol):
     async def relay(self, request: web.BaseRequest, response: web.StreamResponse) -> None:
         """Write its body to the client as it arrives. Raises `ReplyCut` if it ends early."""
 
+    def excerpt(self) -> tuple[bytes, bytes]:
+        """Give the beginning and the end of the body so far. A short one is all beginning."""
+
     def close(self) -> None:
         """Let go of it, and abort the request if that still runs."""
 

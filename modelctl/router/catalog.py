@@ -9,6 +9,7 @@ from typing import NamedTuple
 from modelctl import paths
 from modelctl.errors import ModelctlError
 from modelctl.runtimes import runtime_named
+from modelctl.runtimes.vllm.middleware import COUNT_USAGE
 from modelctl.servers.definition import keys, store
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Server, pending_changes
@@ -29,6 +30,8 @@ class Entry(NamedTuple):
     keys: list[str]
     problem: ModelctlError | None = None
     stores_responses: bool = False
+    counts_usage: bool = False
+    """It was launched with the recorder that writes its own ledger."""
 
     @property
     def on_demand(self) -> bool:
@@ -81,9 +84,9 @@ def context_of(saved: Server) -> int | None:
 def of_launch(launch: Launch, saved: Server | None = None) -> Entry:
     server, runtime = launch.server, launch.runtime
     models = runtime.model_names(server.expanded_model, launch.flags)
-    return Entry(
-        launch.name, saved, models, launch.api_keys, None, runtime.stores_responses(launch.env)
-    )
+    stores = runtime.stores_responses(launch.env)
+    counts = COUNT_USAGE in launch.flags.get("middleware", ())
+    return Entry(launch.name, saved, models, launch.api_keys, None, stores, counts)
 
 
 def serving(model: str, entries: Iterable[Entry]) -> list[Entry]:

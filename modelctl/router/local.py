@@ -25,7 +25,7 @@ from modelctl.router.catalog import Entry
 from modelctl.router.state import COMING_UP, State
 from modelctl.router.upstream import Upstream
 from modelctl.runtimes.metrics import Load
-from modelctl.servers import locks
+from modelctl.servers import gate, locks
 from modelctl.servers.definition import store
 from modelctl.servers.definition.launch import Launch, record_path
 from modelctl.servers.definition.server import Server, pending_changes
@@ -47,6 +47,8 @@ class _Proven(NamedTuple):
 
     instance: Instance
     upstream: Upstream
+    proof: dict[str, str]
+    """The header by which it knows the router, and so believes a caller's name."""
 
 
 class LocalBackend:
@@ -143,9 +145,9 @@ class LocalBackend:
     ) -> BackendReply:
         if self._proven is None:
             raise NotAdmitted
-        instance, upstream = self._proven
+        instance, upstream, proof = self._proven
         with _through_gate(instance.launch):
-            return await upstream.send(request, body, headers)
+            return await upstream.send(request, body, {**headers, **proof})
 
     def _use(self, instance: Instance | None) -> None:
         self.serving = self._proven = None
@@ -153,7 +155,9 @@ class LocalBackend:
             launch = instance.launch
             follows_runs = _FOLLOWS_RUNS in launch.flags.get("middleware", ())
             upstream = Upstream(self.name, launch.client, instance.alive, follows_runs=follows_runs)
-            self.serving, self._proven = catalog.of_launch(launch), _Proven(instance, upstream)
+            proof = launch.gate and gate.owner_header(Path(launch.gate), instance.pids())
+            self._proven = _Proven(instance, upstream, proof or {})
+            self.serving = catalog.of_launch(launch)
 
     async def _run(self, module: str, *words: str) -> Any:
         """Run an operation in a child, since it blocks, changes directory and may be killed."""

@@ -7,11 +7,21 @@ from contextlib import suppress
 from datetime import date, datetime, time
 from pathlib import Path
 
-from modelctl.records import ledgers, usage
-from modelctl.records.usage import Ledger, UnreadableLedger
+from aiohttp import web
+
+from modelctl.client import PROBE_HEADER
+from modelctl.records import usage
+from modelctl.records.usage import COUNTED_HEADER, Ledger, UnreadableLedger
 from modelctl.router import discovery
+from modelctl.router.backend import Backend, BackendReply, NotAdmitted
+from modelctl.router.callers import Caller
+from modelctl.router.reported_usage import figures_in
+from modelctl.servers.responses import ledgers
 
 READ_SECONDS = 1.0
+
+_RUN_NO_MODEL = ("/tokenize", "/detokenize", "/count_tokens")
+_COUNTED = COUNTED_HEADER.lower()
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +31,8 @@ class Meter:
 
     def __init__(self) -> None:
         self.ledger = Ledger(discovery.folder(), log)
+        self.not_counting: set[str] = set()
+        """Servers whose last reply did not say that they count it, whatever their launch says."""
         self._read: dict[Path, tuple[object, Counter[str]]] = {}
         """Each ledger's tokens today by key, with the day and the version that were read."""
 
@@ -44,6 +56,42 @@ class Meter:
                     version, tokens = latest, _tokens_since(file, midnight)
             read[file] = version, tokens
         self._read = read
+
+
+class Metered:
+    """One try at sending a request. On the way out it is counted, unless its server does that."""
+
+    def __init__(self, meter: Meter, caller: Caller, backend: Backend) -> None:
+        self._meter, self._caller, self._backend = meter, caller, backend
+        self._reply: BackendReply | None = None
+        self._is_usage = False
+        self._may_count = bool(backend.serving and backend.serving.counts_usage)
+
+    async def send(self, request: web.BaseRequest, body: bytes | bytearray) -> BackendReply:
+        headers = self._caller.headers
+        is_probe = PROBE_HEADER in request.headers and PROBE_HEADER not in headers
+        self._is_usage = not (is_probe or request.path.endswith(_RUN_NO_MODEL))
+        if not self._may_count:  # a compressed reply would hide its usage
+            headers = {**headers, "Accept-Encoding": "identity"}
+        reply = self._reply = await self._backend.send(request, body, headers)
+        others = [header for header in reply.headers if header[0].lower() != _COUNTED]
+        if len(others) < len(reply.headers):
+            self._meter.not_counting.discard(self._backend.name)
+        elif reply.status < 400:
+            self._meter.not_counting.add(self._backend.name)
+        reply.headers = others
+        return reply
+
+    def __enter__(self) -> "Metered":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        meter, server, reply = self._meter, self._backend.name, self._reply
+        was_refused = reply.status >= 400 if reply else kind is NotAdmitted
+        is_counted = self._may_count and server not in meter.not_counting
+        if self._is_usage and not (was_refused or is_counted):
+            figures = figures_in(*reply.excerpt()) if reply else {}
+            meter.ledger.add(self._caller.name, server, usage.of_request(figures))
 
 
 def _tokens_since(file: Path, since: int) -> Counter[str]:

@@ -19,6 +19,7 @@ from modelctl.router.catalog import Entry
 from modelctl.router.connections import ConnectionUse
 from modelctl.router.dispatcher import Dispatcher, Ticket
 from modelctl.router.keepalive import KeepAlive, require_stream
+from modelctl.router.metering import Metered
 from modelctl.router.state import State
 
 _NO_BODY = Body(b"", None)
@@ -84,13 +85,13 @@ class RoutedRequest:
                 try:
                     self.rewrite(caller, route)
                     self.unsent = False
-                    reply = await route.backend.send(self.request, self.body.data, caller.headers)
+                    with Metered(self.dispatcher.meter, caller, route.backend) as metered:
+                        reply = await metered.send(self.request, self.body.data)
+                        self._end_wait()
+                        return await self.relay(reply)
                 except NotAdmitted:
                     self.unsent = True
                     self.dispatcher.turned_away(ticket.server)
-                else:
-                    self._end_wait()
-                    return await self.relay(reply)
                 finally:
                     self.dispatcher.finish(ticket.server)
         finally:

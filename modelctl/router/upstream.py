@@ -5,6 +5,7 @@ each, as an HTTP client library must, would double what a token costs.
 """
 
 import asyncio
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import cast
@@ -21,6 +22,8 @@ from modelctl.router.backend import BackendReply, NotAdmitted, OwnHeaders, Reply
 CONNECT_SECONDS = 10
 
 _SHORT_BYTES = 2**16
+_KEPT_EVENTS, _KEPT_READS = 8, 64
+"""How much of its end a stream keeps for its excerpt, and how much any other reply."""
 _SPARES = 4
 _SPARE_SECONDS = 10
 # The body has been read and decoded, and keys and origins have been checked.
@@ -141,6 +144,7 @@ class _Connection(asyncio.BufferedProtocol):
         self.complete = False
         self.on_close: Callable[[], None] | None = None
         self._unsent: list[bytes] = []
+        self._first, self._latest = b"", deque[bytes]()
         self._parser = httptools.HttpResponseParser(self)
         self._news = asyncio.Event()
         self._closed = self._chunked = False
@@ -190,6 +194,10 @@ class _Connection(asyncio.BufferedProtocol):
             self._pass_on()
             if not self.complete:
                 await self._next_news()
+
+    def excerpt(self) -> tuple[bytes, bytes]:
+        latest = b"".join(self._latest)
+        return (latest, b"") if latest.startswith(self._first) else (self._first, latest)
 
     def close(self) -> None:
         """Hang up, which the server takes as its cue to abort."""
@@ -247,10 +255,14 @@ class _Connection(asyncio.BufferedProtocol):
 
     def on_headers_complete(self) -> None:
         self.status = self._parser.get_status_code()
+        streams = any(value.startswith("text/event-stream") for _, value in self.headers)
+        self._latest = deque(maxlen=_KEPT_EVENTS if streams else _KEPT_READS)
         self._news.set()
 
     def on_body(self, data: bytes) -> None:
         self._unsent.append(data)
+        self._latest.append(data)
+        self._first = self._first or data
 
     def on_message_complete(self) -> None:
         self.complete = True

@@ -34,6 +34,9 @@ class Echo:
     async def read_body(self):
         return self.body
 
+    def excerpt(self):
+        return self.body, b""
+
     def close(self):
         pass
 

@@ -13,6 +13,7 @@ from modelctl.runtimes.vllm.budgeting import budgeting
 from modelctl.runtimes.vllm.emulation import emulation
 from modelctl.runtimes.vllm.middleware import (
     AUTHENTICATE,
+    COUNT_USAGE,
     FOLLOW_RUNS,
     allowed_origins,
     uses_rust_front_end,
@@ -52,7 +53,9 @@ def launch_extras(context: LaunchContext) -> LaunchExtras:
     # The last middleware is the outermost. So the gate counts a request until the others are done,
     # and a request with no key reaches neither the gate nor the user's own middleware.
     return extras + LaunchExtras(
-        appended={"middleware": ["modelctl.plugin.gate.Gate", AUTHENTICATE, FOLLOW_RUNS]},
+        appended={
+            "middleware": ["modelctl.plugin.gate.Gate", AUTHENTICATE, COUNT_USAGE, FOLLOW_RUNS]
+        },
         env={
             gate_files.FOLDER_VARIABLE: str(context.gate_dir),
             gate_files.ORIGINS_VARIABLE: json.dumps(allowed_origins(flags)),

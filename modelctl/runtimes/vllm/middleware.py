@@ -8,6 +8,7 @@ from modelctl.runtimes.flags import Flags
 FOLLOW_RUNS = "modelctl.plugin.recorder_runs.FollowRuns"
 """Must be the outermost middleware, so that no other sees a run's prefix."""
 
+COUNT_USAGE = "modelctl.plugin.recorder_usage.CountUsage"
 AUTHENTICATE = "modelctl.plugin.authentication.Authenticate"
 
 _OUTSIDE_VLLMS_CHECK = (

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from modelctl import paths
 from modelctl.errors import BadInput, Busy
-from modelctl.records import ledgers
 from modelctl.servers import locks
 from modelctl.servers.definition import store
 from modelctl.servers.definition.launch import Launch
@@ -16,6 +15,7 @@ from modelctl.servers.live.status import Status, observe
 from modelctl.servers.operations import lifecycle
 from modelctl.servers.operations.guard import DrainOptions, Guard
 from modelctl.servers.operations.reporter import Reporter
+from modelctl.servers.responses import ledgers
 from modelctl.supervisors import ServerService, available_supervisor
 from modelctl.supervisors.base import Foreground
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
+from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -93,6 +94,12 @@ class Unreachable(ProbeError):
 class Refused(ProbeError):
     """The server gave an answer that waiting will not change."""
 
+    status: int | None = None
+
+
+class Untrusted(Refused):
+    """A remote server's certificate failed its check, so nothing was sent."""
+
 
 class WrongModel(Refused):
     code = "wrong-model"
@@ -130,7 +137,7 @@ class Client:
         """Return the TLS settings of every transport.
 
         They verify nothing. On this machine the socket's owner proves who answers, and the
-        certificate names other hosts.
+        certificate names other hosts. A `RemoteClient`'s do.
         """
         return _unverified_tls()
 
@@ -159,10 +166,14 @@ class Client:
     def get(self, route: str, headers: Mapping[str, str] | None = None) -> str:
         """Send a probe that must be answered with HTTP 200, and return the body."""
         reply = self.send("GET", route, headers)
-        if reply.status != 200:
-            kind = Refused if reply.status in (401, 403, 404) else ProbeError
-            raise kind(f"{route} answered HTTP {reply.status}")
-        return reply.text
+        if reply.status == 200:
+            return reply.text
+        message = f"{route} answered HTTP {reply.status}"
+        if reply.status not in (401, 403, 404):
+            raise ProbeError(message)
+        refusal = Refused(message)
+        refusal.status = reply.status
+        raise refusal
 
     def models(self) -> dict[str, dict[str, Any]]:
         """List what it serves now, by name. Adapters loaded since its start are included."""
@@ -170,6 +181,15 @@ class Client:
             return {str(item["id"]): item for item in json.loads(self.get("/v1/models"))["data"]}
         except (ValueError, LookupError, TypeError, RecursionError):
             raise ProbeError("/v1/models did not answer with a list of models") from None
+
+    def model(self, name: str) -> dict[str, Any] | None:
+        """Ask for one model, which a router may answer to without listing it."""
+        from urllib.parse import quote
+
+        try:
+            return dict(json.loads(self.get(f"/v1/models/{quote(name)}")))
+        except (ProbeError, ValueError, TypeError, RecursionError):
+            return None
 
     def context_of(self, model: str) -> int | None:
         """Check that it serves this model, and return the context length if it gives one."""
@@ -248,15 +268,41 @@ class Client:
         except TimeoutError:
             raise self._too_slow(route) from None
         except (OSError, HTTPException, ValueError) as error:
+            if why := getattr(error, "verify_message", None):
+                raise Untrusted(why.rstrip(".")) from None
             # Only the kind: the error's text can quote the key.
             raise ProbeError(f"{route} could not be read ({type(error).__name__})") from None
         reply = ProbeReply(response.status, body.decode(errors="replace"))
         if reply.status == 503 and TURNED_AWAY in reply.text:  # which says nothing of the engine
-            raise ProbeError(f"{route} was turned away by the gate")
+            raise ProbeError(f"{route} was turned away by the gate", code="draining")
         return reply
 
     def _too_slow(self, route: str) -> ProbeError:
         return ProbeError(f"{route} did not answer within {self.seconds:g} s", code="timeout")
+
+
+@dataclass(frozen=True)
+class RemoteClient(Client):
+    """A client of another machine. Its `root_path` is that of the base URL, any /v1 included."""
+
+    ca_file: str | None = None
+
+    def path(self, route: str) -> str:
+        if route.startswith("/v1/"):
+            return self.root_path + route.removeprefix("/v1")
+        return self.root_path.removesuffix("/v1") + route
+
+    def tls_context(self) -> "ssl.SSLContext":
+        """Return settings that verify the certificate, and the host's name in it."""
+        try:
+            written = self.ca_file and Path(self.ca_file).expanduser().stat().st_mtime_ns
+            return _verified_tls(self.ca_file, written)
+        except OSError as error:
+            why = "it holds no PEM certificate" if hasattr(error, "library") else error.strerror
+            raise Untrusted(f"the CA file {self.ca_file} cannot be used: {why}") from None
+
+    def _headers(self) -> dict[str, bytes]:
+        return {name: value for name, value in super()._headers().items() if name != PROBE_HEADER}
 
 
 def in_background(work: Callable[[], _T]) -> Callable[[float | None], _T]:
@@ -294,6 +340,13 @@ def session_errors(route: str) -> Iterator[None]:
         kind = Unreachable if isinstance(error, httpx.ConnectError) else ProbeError
         # Only the kind: a protocol error's text can quote the key.
         raise kind(f"{route} failed ({type(error).__name__})") from None
+
+
+@cache
+def _verified_tls(ca_file: str | None, _written: object) -> "ssl.SSLContext":
+    import ssl
+
+    return ssl.create_default_context(cafile=ca_file and Path(ca_file).expanduser())
 
 
 @cache

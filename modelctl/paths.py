@@ -18,6 +18,14 @@ def servers_dir() -> Path:
     return config_home() / "modelctl" / "servers"
 
 
+def remotes_dir() -> Path:
+    return config_home() / "modelctl" / "remotes"
+
+
+def aliases_file() -> Path:
+    return config_home() / "modelctl" / "aliases.toml"
+
+
 def secrets_dir() -> Path:
     return config_home() / "modelctl" / "secrets"
 

@@ -49,6 +49,7 @@ def define(request: StartRequest) -> tuple[Server | None, Server]:
     """Return a server as it is saved, and as the request would have it."""
     name, edits = request.name, request.edits
     model = edits.scalars.get("model")
+    store.refuse_remote(name)
     if model and not store.path_of(name).exists():
         return None, edited(Server(name, model, edits.scalars["runtime"]), edits)
     saved = store.load(name)

@@ -22,21 +22,44 @@ def path_of(name: str) -> Path:
     return paths.servers_dir() / f"{check_name(name)}.toml"
 
 
+def remote_path(name: str) -> Path:
+    return paths.remotes_dir() / f"{check_name(name)}.toml"
+
+
 def secrets_path(name: str) -> Path:
     return paths.secrets_dir() / f"{name}.toml"
 
 
 def names() -> list[str]:
-    """Every server with a file, a launch record or a process."""
+    """Every server of this machine with a file, a launch record or a process."""
     defined = {path.stem for path in paths.servers_dir().glob("[A-Za-z0-9]*.toml")}
     launched = {path.parent.name for path in paths.host_state_dir().glob("servers/*/launch.json")}
     return sorted(filter(NAME.fullmatch, defined | launched | running_names()))
 
 
-def resolve_name(name: str | None) -> str:
+def remote_names() -> list[str]:
+    """Every server on another machine. One here that has the same name hides it."""
+    defined = {path.stem for path in paths.remotes_dir().glob("*.toml")}
+    return sorted(filter(NAME.fullmatch, defined.difference(names() if defined else ())))
+
+
+def refuse_remote(name: str | None) -> None:
+    if name in remote_names():
+        raise BadInput(
+            f"{name} is a remote server, and this command acts only on those of this machine.",
+            f"Run it on that machine. To forget the server here: modelctl remove {name}",
+            code="remote-server",
+        )
+
+
+def resolve_name(name: str | None, *, or_remote: bool = False) -> str:
     known = names()
+    if name is None and len(known) == 1:
+        return known[0]
+    known += remote_names() if or_remote else []
     if name in known or (name is None and len(known) == 1):
         return name or known[0]
+    refuse_remote(name)
     listing = f"Servers: {', '.join(known)}" if known else "Create one: modelctl start MODEL"
     if name is None:
         message = "There are several servers, so name one." if known else "There are no servers."

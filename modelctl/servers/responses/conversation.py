@@ -138,7 +138,7 @@ class Conversation:
 def _events(name: str, client: Client, body: Json) -> Generator[Json | None, None, None]:
     """Yield each event of a chat's stream, and None where the server closes it."""
     http = client.http(SILENCE_SECONDS)
-    del http.headers[PROBE_HEADER]  # A person's requests belong in the server's record.
+    http.headers.pop(PROBE_HEADER, None)  # A person's requests belong in the server's record.
     try:
         with session_errors(CHAT), http, http.stream("POST", CHAT, json=body) as response:
             if not response.is_success:

@@ -44,6 +44,21 @@ def table(headings: Sequence[str], body: Sequence[Sequence[str]]) -> str:
     )
 
 
+def figures(
+    headings: Sequence[str], body: Sequence[Sequence[str]], spare: Sequence[int] = ()
+) -> str:
+    """Align figures to the right, without empty columns, or the `spare` ones that do not fit."""
+    columns = enumerate(zip(headings, *body, strict=True))
+    widths = {n: max(map(len, cells)) for n, cells in columns if any(cells[1:])}
+    for n in spare:
+        if sum(widths.values()) + len(_GAP) * (len(widths) - 1) > shutil.get_terminal_size()[0]:
+            widths.pop(n, None)
+    heading, *lines = (
+        _GAP.join(line[n].rjust(width) for n, width in widths.items()) for line in (headings, *body)
+    )
+    return "\n".join([styled(heading, bold=True), *lines])
+
+
 def wrapped(text: str, room: int) -> list[str]:
     return textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False)
 

@@ -3,14 +3,14 @@
 import asyncio
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from modelctl.cli import output
-from modelctl.cli.layout import paragraph, styled
+from modelctl.cli.layout import figures, paragraph
 from modelctl.cli.options import Json
 from modelctl.cli.plot import Plot
 from modelctl.errors import BadInput, Exit
@@ -149,7 +149,7 @@ def _show_result(
     verdict = result.verdict
     if result.points:
         output.say(paragraph(_heading(result)))
-        output.say("\n" + "\n".join(_table(result)) + "\n")
+        output.say(f"\n{_table(result)}\n")
         _plot(result.points, verdict.recommended).show()
         output.say("")
     output.say(paragraph(verdict.message))
@@ -171,19 +171,11 @@ def _heading(result: TuneResult) -> str:
     return f"{what} on {size} from {result.name}, with {CONFIDENCE:.0%} intervals"
 
 
-def _table(result: TuneResult) -> Iterator[str]:
+def _table(result: TuneResult) -> str:
     headings = ["Budget", result.measure.title(), "Interval", "Change", "Interval", "Cut", "Tokens"]
-    rows = [headings, *map(_cells, result.points)]
-    narrowest = 72
-    if any(point.unjudged for point in result.points):
-        counts = ["Unjudged", *(f"{point.unjudged:,}" for point in result.points)]
-        rows = [[*row, count] for row, count in zip(rows, counts, strict=True)]
-        narrowest = 80
-    if output.console().width < narrowest:  # The plot still shows the accuracy's interval.
-        rows = [row[:2] + row[3:] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for number, row in enumerate(rows):
-        yield styled("  ".join(map(str.rjust, row, widths)), bold=number == 0)
+    any_unjudged = any(point.unjudged for point in result.points)
+    rows = [[*_cells(p), f"{p.unjudged:,}" if any_unjudged else ""] for p in result.points]
+    return figures([*headings, "Unjudged"], rows, spare=[2])  # The plot shows that interval too.
 
 
 def _cells(point: BudgetPoint) -> list[str]:

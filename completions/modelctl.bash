@@ -18,6 +18,7 @@ _modelctl_describe() {
     disable) argument='%servers' flags="--json --help" ;;
     run) argument='%servers' flags="--force --help" ;;
     router) argument='start restart stop status logs enable disable run' flags="--port --host --api-key --new-api-key --no-api-key --allow-origin --max-wait --max-held --max-held-mib --max-body-mib --unset --timeout --force --follow -f --lines -n --json --help" ;;
+    usage) argument='' flags="--by --since --csv --json --help" ;;
     pull) argument='%servers %models %files' flags="--force --dry-run --json --help $_modelctl_vllm_flags" ;;
     models) argument='' flags="--gpu --gpu-memory --delete --yes -y --json --help" ;;
     plan-memory) argument='%servers %models %files' flags="--gpu --gpu-memory --gpus --vllm-version --compile-cache --emulate --json --help $_modelctl_vllm_flags" ;;
@@ -62,13 +63,14 @@ _modelctl_value_of() {
         'router --host' | 'router --api-key' | 'router --allow-origin' | \
         'router --max-wait' | 'router --max-held' | 'router --max-held-mib' | \
         'router --max-body-mib' | 'router --timeout' | 'router --lines' | \
-        'router -n' | 'models --gpu-memory' | 'plan-memory --gpu-memory' | \
-        'plan-memory --gpus' | 'plan-memory --vllm-version' | 'clear-cache --timeout' | \
-        'profiles --budget' | 'profiles --max-tokens' | 'exec --tolerate' | \
-        'explain --max-model-len' | 'explain --since' | 'lengths --since' | \
-        'tune --budgets' | 'tune --tolerance' | 'tune --scorer' | \
-        'tune --max-tokens' | 'tune --samples' | 'tune --concurrency' | \
-        'tune --timeout' | 'check --timeout' | 'install --index')
+        'router -n' | 'usage --since' | 'models --gpu-memory' | \
+        'plan-memory --gpu-memory' | 'plan-memory --gpus' | 'plan-memory --vllm-version' | \
+        'clear-cache --timeout' | 'profiles --budget' | 'profiles --max-tokens' | \
+        'exec --tolerate' | 'explain --max-model-len' | 'explain --since' | \
+        'lengths --since' | 'tune --budgets' | 'tune --tolerance' | \
+        'tune --scorer' | 'tune --max-tokens' | 'tune --samples' | \
+        'tune --concurrency' | 'tune --timeout' | 'check --timeout' | \
+        'install --index')
         value='%nothing' ;;
     'chat --profile' | 'start --profile' | 'add --profile' | \
         'restart --profile' | 'tune --save')
@@ -86,6 +88,8 @@ _modelctl_value_of() {
         value='%models %files' ;;
     'router --unset')
         value='api-key allow-origin' ;;
+    'usage --by')
+        value='key server day' ;;
     'models --gpu' | 'plan-memory --gpu')
         value='rtx3060 rtx3090 rtx4080 rtx4090 rtx5080 rtx5090 a5000 a6000 rtx6000-ada rtx-pro-6000 t4 a10g a40 l4 l40s a100-40gb a100 h100 h100-pcie h20 h100-nvl h200 b200 dgx-spark' ;;
     'plan-memory --compile-cache')
@@ -464,7 +468,7 @@ _modelctl() {
     fi
 
     if ((COMP_CWORD == 1)); then
-        value='chat launch start add import stop restart rollback status logs remove enable disable run router pull models plan-memory cache clear-cache profiles exec explain lengths tune check install doctor completion'
+        value='chat launch start add import stop restart rollback status logs remove enable disable run router usage pull models plan-memory cache clear-cache profiles exec explain lengths tune check install doctor completion'
         [[ $typed == -* ]] && value='--help --version'
     else
         _modelctl_describe "$verb"

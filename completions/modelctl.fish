@@ -235,6 +235,12 @@ complete -c modelctl -n '__modelctl_verb_is router' -l follow -s f -d 'With logs
 complete -c modelctl -n '__modelctl_verb_is router' -l lines -s n -x -d 'With logs: only the last N lines.'
 complete -c modelctl -n '__modelctl_verb_is router' -l json -d 'Print one JSON object instead of text.'
 
+complete -c modelctl -n '__modelctl_verb_is ""' -a usage -d 'Show requests and tokens by key, server or day.'
+complete -c modelctl -n '__modelctl_verb_is usage' -l by -x -a 'key server day' -d 'key, server or day. Repeatable. key unless given.'
+complete -c modelctl -n '__modelctl_verb_is usage' -l since -x -d 'Read the record from then on: 90m, 2d, 14:30, 2026-03-01.'
+complete -c modelctl -n '__modelctl_verb_is usage' -l csv -d 'Print CSV instead of a table.'
+complete -c modelctl -n '__modelctl_verb_is usage' -l json -d 'Print one JSON object instead of text.'
+
 complete -c modelctl -n '__modelctl_verb_is ""' -a pull -d 'Download the files that a model or a server will load.'
 complete -c modelctl -n '__modelctl_verb_is pull' -n __modelctl_lacks_argument -F -a '(__modelctl_saved servers) (__modelctl_models)'
 complete -c modelctl -n '__modelctl_verb_is pull' -l force -d 'Download even if the plan says that it does not fit.'

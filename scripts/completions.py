@@ -35,6 +35,7 @@ BY_PLACEHOLDER = {
     "CARD": " ".join(CARDS),
     "RUNTIME": " ".join(RUNTIMES),
     "EFFORT": " ".join(EFFORTS),
+    "GROUP": "key server day",
     "FILE": FILES,
     "PATH": FILES,
 }

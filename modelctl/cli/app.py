@@ -37,6 +37,7 @@ VERBS = {
         "disable": "No longer start a server at boot.",
         "run": "Run a server in the foreground, for a container or a batch job.",
         "router": "Serve every server at one address, and wake them on demand.",
+        "usage": "Show requests and tokens by key, server or day.",
     },
     "Models, memory and caches": {
         "pull": "Download the files that a model or a server will load.",

@@ -5,7 +5,7 @@ from modelctl.servers.operations import stopping
 
 
 def command(name: options.Name = None, as_json: options.Json = False) -> None:
-    """Delete a stopped server's file, records and compiled kernels. Weights are never touched."""
+    """Delete a stopped server's file, records and compiled kernels. Weights and usage are kept."""
     name = store.resolve_name(name)
     with Narrator(as_json).narrating() as narrator:
         stopping.remove(name, narrator)

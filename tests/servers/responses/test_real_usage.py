@@ -1,0 +1,99 @@
+"""Usage against vLLM's own counters, through a router, on the server that this package shares."""
+
+import json
+from collections import Counter
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+
+import httpx
+import pytest
+
+from modelctl.runtimes.metrics import Metrics
+from tests.servers.responses.served import CHAT, COMPLETIONS, KEY, NAME, THINK
+from tests.support.processes import free_port, wait_until
+
+pytestmark = [pytest.mark.vllm, pytest.mark.xdist_group("served")]
+
+COUNTERS = {
+    "prompt_tokens": "vllm:prompt_tokens_total",
+    "cached_tokens": "vllm:prompt_tokens_cached_total",
+    "output_tokens": "vllm:generation_tokens_total",
+}
+ROUTED, DIRECT = "(shared)", "(direct)"
+ENDLESS = "<think>" + "z" * 280
+
+
+@pytest.fixture(scope="module")
+def router(served):
+    yield httpx.URL(served.home.json("router", "start", "--port", free_port())["url"])
+    served.home.run("router", "stop", "--force")
+
+
+def counters(served):
+    metrics = Metrics(served.http.get("/metrics").text)
+    return Counter({figure: int(metrics.total(name)) for figure, name in COUNTERS.items()})
+
+
+def usage(served, key):
+    rows = [row for row in served.json("usage")["rows"] if row["key"] == key]
+    return Counter({name: n for row in rows for name, n in row.items() if isinstance(n, int)})
+
+
+@contextmanager
+def counted(served, key, requests):
+    """Yield the key's usage for what is sent inside, and hold it to vLLM's counters."""
+    engine, before, used = counters(served), usage(served, key), Counter()
+    yield used
+    wait_until(lambda: (usage(served, key) - before)["requests"] >= requests, what="the ledger")
+    used += usage(served, key) - before
+    assert used["requests"] == requests and used["output_tokens"]
+    assert Counter({figure: used[figure] for figure in COUNTERS}) == counters(served) - engine
+    assert not [column for column in used if column.startswith("without_")]
+
+
+def test_every_api_of_the_official_clients(served, router):
+    import anthropic
+    import openai
+
+    chat = served.body(THINK + "a longer answer, so that it fills a block of the cache")
+    short = {"model": NAME, "input": chat["messages"], "max_output_tokens": 4}
+    with (
+        counted(served, ROUTED, 7) as used,
+        openai.OpenAI(base_url=f"{router}/v1", api_key=KEY) as client,
+        anthropic.Anthropic(base_url=str(router), api_key=KEY) as claude,
+    ):
+        chunks = list(client.chat.completions.create(**chat, max_tokens=6, stream=True))
+        assert not any(chunk.usage for chunk in chunks)
+        client.chat.completions.create(**chat, max_tokens=6, n=2)
+        client.chat.completions.create(**served.body(THINK + "ok"))
+        client.completions.create(model=NAME, prompt=["«ab»", "«cde»"])
+        list(client.responses.create(**short, stream=True))
+        claude.messages.create(**chat, max_tokens=6)
+        with claude.messages.stream(**chat, max_tokens=6) as stream:
+            stream.until_done()
+        claude.messages.count_tokens(**chat)
+        with pytest.raises(openai.BadRequestError):
+            client.chat.completions.create(**chat, temperature=-1)
+    assert (used["cut_answers"], used["thinking_tokens"]) == (6, 7 * len("Hm"))
+    assert used["cached_tokens"]
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_a_client_that_hangs_up(served, router, stream):
+    body = json.dumps(served.body(ENDLESS, stream=stream, n=2))
+    headers = {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json"}
+    with (
+        counted(served, ROUTED, 1) as used,
+        closing(HTTPConnection(router.host, router.port)) as connection,
+    ):
+        before = counters(served)
+        connection.request("POST", CHAT, body, headers)
+        wait_until(lambda: (counters(served) - before)["output_tokens"] > 8)
+    assert 0 < used["thinking_tokens"] < used["output_tokens"]
+
+
+def test_a_direct_request_cannot_be_put_down_to_another(served):
+    claims = {"X-Modelctl-Caller": "alice", "X-Modelctl-Token": "a guess"}
+    served.http.post(COMPLETIONS, json=served.body("ok", COMPLETIONS), headers=claims)
+    wait_until(lambda: usage(served, DIRECT))
+    assert not usage(served, "alice")

@@ -16,6 +16,8 @@ from modelctl.wording import did_you_mean
 DEFAULT_PROFILE = "open"
 NAME_VARIABLE = "MODELCTL_PROFILE"
 CONTENT_VARIABLE = "MODELCTL_PROFILE_JSON"
+ROUTED_VARIABLE = "MODELCTL_ROUTED_PROFILE_JSON"
+"""The same, for a runtime that cannot apply a profile, and leaves that to the router."""
 
 _LIMITS = ("default", "ceiling", "answer_reserve")
 _TOKENS = "a whole number of tokens, 0 or more"
@@ -41,14 +43,14 @@ def load_profile(name: str) -> Profile:
         return _from_table(name, schema.parse_toml(_read(files[name])))
 
 
-def as_environment(profile: Profile) -> dict[str, str]:
+def as_environment(profile: Profile, variable: str = CONTENT_VARIABLE) -> dict[str, str]:
     """Hand a server the profile's content, so that a restart after a crash ignores later edits."""
-    return {CONTENT_VARIABLE: json.dumps(asdict(profile), separators=(",", ":"))}
+    return {variable: json.dumps(asdict(profile), separators=(",", ":"))}
 
 
-def profile_in(environment: Mapping[str, str]) -> Profile | None:
+def profile_in(environment: Mapping[str, str], variable: str = CONTENT_VARIABLE) -> Profile | None:
     """The profile that a launch's environment hands to its server."""
-    content = environment.get(CONTENT_VARIABLE)
+    content = environment.get(variable)
     return schema.restore(Profile, json.loads(content)) if content else None
 
 

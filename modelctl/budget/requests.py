@@ -16,7 +16,7 @@ UNASKED_KEY = "modelctl_no_budget_asked"
 BUDGET_KEYS = ("thinking_token_budget", "thinking_budget")
 SWITCH_KEYS = ("enable_thinking", "thinking")
 """In `chat_template_kwargs`, the usual names for a budget, and for thinking on or off."""
-_OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
+OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
 NO_CAP = 2**31 - 1
 SMALLEST_PENALTY = 1e-6
 """A smaller `repetition_penalty` can lift a logit above that of a forced token."""
@@ -98,7 +98,7 @@ def budget_in_worker(params: Any, profile: Profile, *, forced_tokens: int) -> in
 
 
 def _output_limit(request: Any) -> int | None:
-    return next(filter(None, (getattr(request, name, None) for name in _OUTPUT_LIMITS)), None)
+    return next(filter(None, (getattr(request, name, None) for name in OUTPUT_LIMITS)), None)
 
 
 def _bounded(budget: Any) -> Any:

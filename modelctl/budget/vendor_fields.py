@@ -5,9 +5,23 @@ from typing import Any, NamedTuple
 
 from modelctl.budget.format import Switch
 from modelctl.budget.policy import UNLIMITED, Ask, Profile, is_budget, resolve
-from modelctl.budget.requests import BUDGET_KEYS, NO_CAP, SWITCH_KEYS, UNASKED_KEY, is_cap
+from modelctl.budget.requests import (
+    BUDGET_KEYS,
+    NO_CAP,
+    OUTPUT_LIMITS,
+    SWITCH_KEYS,
+    UNASKED_KEY,
+    is_cap,
+)
 
 Body = dict[str, Any]
+THINKING_FIELDS = frozenset(
+    {
+        *(*BUDGET_KEYS, *SWITCH_KEYS, *OUTPUT_LIMITS, "reasoning", "reasoning_effort"),
+        *("chat_template_kwargs", "custom_params", "output_config", "vllm_xargs"),
+    }
+)
+"""The fields of a request that can bear on its budget."""
 _ANTHROPIC_TYPES = {"enabled": True, "adaptive": True, "disabled": False}
 _OWN = "thinking_token_budget"
 _TRUE = ("true", "t", "yes", "y", "on", "1", "1.0")
@@ -71,6 +85,20 @@ def on_completions(body: Body, profile: Profile) -> Body:
         return body | {_OWN: NO_CAP}  # vLLM would pass -1 on as nothing asked.
     is_unasked = body.get(_OWN) is None and ask.budget is not None
     return bounded(body | {_OWN: ask.budget} if is_unasked else body)
+
+
+def on_sglang(body: Body, profile: Profile) -> Body:
+    """Apply a profile, and write the budget in the one field that SGLang reads."""
+    limits = (body.get(name) for name in OUTPUT_LIMITS)
+    limit = next((each for each in limits if type(each) is int and each > 0), None)
+    ask = _ask(body)
+    budget = resolve(profile, Ask(ask.budget, ask.effort, limit), forced_tokens=1)
+    # With these private keys a client could tell SGLang that its reasoning is not reasoning.
+    own = {k: v for k, v in _table(body, "custom_params").items() if not k.startswith("__sglang")}
+    if budget is None and profile.default is None and "thinking_budget" not in own:
+        return body
+    own["thinking_budget"] = UNLIMITED if budget is None else min(budget, NO_CAP)
+    return body | {"custom_params": own}
 
 
 class UncappableField(NamedTuple):

@@ -1,17 +1,20 @@
-"""The router's API: the paths that it passes on, a request's body, model lists and refusals."""
+"""The router's API: the paths that it passes on, a request's body, and refusals."""
 
 import asyncio
 import json
 import math
 import re
-from collections.abc import Callable, Mapping
+import secrets
+from collections.abc import Callable, Collection
 from email.message import Message
-from typing import Any, NamedTuple
+from itertools import count
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from aiohttp import web
 
 from modelctl.errors import ModelctlError
+from modelctl.records import run_log
 from modelctl.wording import duration, size
 
 INFERENCE = frozenset(
@@ -27,9 +30,20 @@ INFERENCE = frozenset(
 )
 """The paths that are passed on. Any other, such as a server's metrics, is never reached."""
 
+RESPONSES = "/v1/responses"
+GENERATING = {"/v1/chat/completions", "/v1/completions", RESPONSES, "/v1/messages", "/invocations"}
 MODELS = "/v1/models"
 HEALTH = "/health"
 RETRY_AFTER_SECONDS = 10.0
+
+PREFER, NO_WAIT = "Prefer", "wait=0"
+"""With this header (RFC 7240) a request is turned away, not held: it has somewhere else to go."""
+
+VIA = f"1.1 router-{secrets.token_hex(8)}"
+"""Added to what goes to another machine, so that this router knows a request that comes back."""
+
+MOST_FIELDS, LARGEST_FIELD_BYTES = 1000, 2**20
+"""The limits of a body that the router edits, and of each field that it reads to do so."""
 
 SILENT_UPLOAD_SECONDS = 15.0
 LONGEST_UPLOAD_SECONDS = 600.0
@@ -47,6 +61,7 @@ _STORED = {
     "POST": re.compile(r"/v1/responses/[\w-]+/cancel", re.ASCII),
 }
 _JSON_FIELD = re.compile(rb'"model"\s*:\s*"[^"\\]*"')
+_T = TypeVar("_T")
 
 
 class Refusal(Exception):
@@ -78,6 +93,13 @@ class _Asked(msgspec.Struct):
     stream: msgspec.Raw = msgspec.Raw()
 
 
+_ASKED = msgspec.json.Decoder(_Asked)
+
+
+class _FieldName(str):
+    """A type of its own, so that the parser asks for each, and can be stopped."""
+
+
 class Body(NamedTuple):
     """A request's body, which is JSON or, for audio, a form."""
 
@@ -86,6 +108,32 @@ class Body(NamedTuple):
     streams: bool = False
     span: tuple[int, int] | None = None
     """Where a form has its model."""
+    is_form: bool = False
+
+    def read(self, kind: type[_T]) -> _T:
+        """Read the fields that a struct names. Any that is `Raw` takes no memory."""
+        return _leniently(self.data, msgspec.json.Decoder(kind))[0]
+
+    def edited(
+        self, names: Collection[str], edit: Callable[[dict[str, Any]], dict[str, Any]]
+    ) -> "Body":
+        """Replace these fields with what `edit` makes of them. The others are never parsed."""
+        if self.is_form:
+            return self
+        fields, disguised = _fields(self.data)
+        texts = {name: _restored(fields.pop(name), disguised) for name in names if name in fields}
+        if large := [name for name, text in texts.items() if len(text) > LARGEST_FIELD_BYTES]:
+            message = f"{large[0]} is over {size(LARGEST_FIELD_BYTES)}, the router's limit."
+            raise Refusal(413, "too-large", message)
+        try:
+            asked = {name: json.loads(text) for name, text in texts.items()}
+            new = json.dumps(edit(asked), separators=(",", ":")).encode()[1:-1]
+        except (ValueError, RecursionError) as error:
+            raise _unreadable(error) from None
+        parts: list[Any] = [new] if new else []
+        for name, value in fields.items():
+            parts += [b"," * bool(parts), msgspec.json.encode(str(name)), b":", value]
+        return self._replace(data=_restored(b"".join([b"{", *parts, b"}"]), disguised))
 
     def naming(self, model: str) -> "Body":
         """Return the same body with another model, at the cost of one copy."""
@@ -96,11 +144,13 @@ class Body(NamedTuple):
             (start, end), field = self.span, model.encode()
         elif is_plain and (found := _JSON_FIELD.search(data)):
             start, end = found.span()
-        else:  # of two keys, a parser takes the last
-            start = end = data.rindex(b"}")
-            field = b"," + field
+        elif self.is_form:
+            return self
+        else:
+            return self.edited(["model"], lambda _: {"model": model})._replace(model=model)
         renamed = b"".join([memoryview(data)[:start], field, memoryview(data)[end:]])
-        return Body(renamed, model, self.streams, self.span and (start, start + len(field)))
+        span = self.span and (start, start + len(field))
+        return self._replace(data=renamed, model=model, span=span)
 
 
 async def read_body(request: web.BaseRequest, limit: int, grown: Callable[[int], None]) -> Body:
@@ -130,37 +180,28 @@ async def read_body(request: web.BaseRequest, limit: int, grown: Callable[[int],
     return _parse(data, request.headers.get("Content-Type", ""))
 
 
+def with_one_v1(request: web.BaseRequest) -> web.BaseRequest:
+    """Mend the path of a client whose base URL lacks /v1, or has one that the client also adds."""
+    whole = request.rel_url.raw_path
+    path = run_log.split(whole)[1]
+    if path in INFERENCE:
+        return request
+    mended = path[3:] if path.startswith("/v1/v1/") else f"/v1{path}"
+    if mended not in INFERENCE and not f"{mended}/".startswith((f"{MODELS}/", f"{RESPONSES}/")):
+        return request
+    mended = whole.removesuffix(path) + mended
+    return request.clone(rel_url=request.rel_url.with_path(mended, encoded=True, keep_query=True))
+
+
 def not_passed_on(path: str) -> Refusal:
-    """Say what is wrong with a path, which is often the client's base URL."""
     if path in INFERENCE:
         return Refusal(405, "method-not-allowed", f"{path} takes a POST.")
     message = f"The router passes on only inference routes, and {path[:200]} is not one."
-    if f"/v1{path}" in INFERENCE or path.startswith(("/models", "/responses/")):
-        message = f"There is no route {path[:200]}. Add /v1 to the end of the client's base URL."
-    elif path.startswith("/v1/v1/"):
-        message = f"There is no route {path[:200]}. Take /v1 off the end of the client's base URL."
     return Refusal(404, "route-not-found", message)
 
 
 def names_a_stored_response(method: str, path: str) -> bool:
     return method in _STORED and bool(_STORED[method].fullmatch(path))
-
-
-def model_list(contexts: Mapping[str, int | None], *, anthropic: bool) -> dict[str, Any]:
-    names = list(contexts)
-    data = [model_item(name, contexts[name], anthropic=anthropic) for name in names]
-    if not anthropic:
-        return {"object": "list", "data": data}
-    first, last = (names[0], names[-1]) if names else (None, None)
-    return {"data": data, "has_more": False, "first_id": first, "last_id": last}
-
-
-def model_item(name: str, context: int | None, *, anthropic: bool) -> dict[str, Any]:
-    item: dict[str, Any] = {"id": name, "max_model_len": context}
-    # Both APIs require a date of release, and Anthropic's names the epoch for one that is unknown.
-    if anthropic:
-        return item | {"type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z"}
-    return item | {"object": "model", "created": 0, "owned_by": "modelctl"}
 
 
 def _parse(data: bytearray, content_type: str) -> Body:
@@ -169,32 +210,54 @@ def _parse(data: bytearray, content_type: str) -> Body:
     try:
         if (encoding := json.detect_encoding(data)) != "utf-8":  # as with a byte-order mark
             data = bytearray(data.decode(encoding), "utf-8")
-        named, streams = _read_fields(data)
+        asked, disguised = _leniently(data, _ASKED)
+        named = _restored(asked.model, disguised)
         model = json.loads(named) if named.startswith(b'"') else None
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        reason = "it is nested too deeply" if isinstance(error, RecursionError) else error
-        raise Refusal(400, "bad-request", f"The body cannot be read as JSON: {reason}") from None
+        raise _unreadable(error) from None
     if model is None and named != b"null":
         raise Refusal(400, "bad-request", "The request's model must be a string.")
-    return Body(data, model, streams)
+    return Body(data, model, asked.stream == msgspec.Raw(b"true"))
 
 
-def _read_fields(data: bytearray) -> tuple[bytes, bool]:
-    """Find the text of a body's model, and whether it streams.
+def _leniently(data: bytes | bytearray, decoder: "msgspec.json.Decoder[_T]") -> tuple[_T, bool]:
+    """Decode a body, and tell whether it had to be disguised for that.
 
     Python's parser is as lenient as a server's, but can need 40 times the body's size.
     """
     try:
-        asked = msgspec.json.decode(data, type=_Asked)
-        named = bytes(asked.model)
+        return decoder.decode(data), False
     except msgspec.DecodeError:
         for forbidden, legal in _DISGUISES.items():
             data = data.replace(forbidden, legal)
-        asked = msgspec.json.decode(data, type=_Asked)
-        named = bytes(asked.model)
-        for forbidden, legal in _DISGUISES.items():
-            named = named.replace(legal, forbidden)
-    return named, asked.stream == msgspec.Raw(b"true")
+        return decoder.decode(data), True
+
+
+def _restored(part: bytes | msgspec.Raw, disguised: bool) -> bytes:
+    text = bytes(part)
+    for forbidden, legal in _DISGUISES.items() if disguised else ():
+        text = text.replace(legal, forbidden)
+    return text
+
+
+def _fields(data: bytes | bytearray) -> tuple[dict[Any, msgspec.Raw], bool]:
+    seen = count()
+
+    def field_name(_kind: type, name: str) -> _FieldName:
+        if next(seen) >= MOST_FIELDS:
+            raise Refusal(400, "bad-request", f"The body has over {MOST_FIELDS:,} fields.")
+        return _FieldName(name)
+
+    decoder = msgspec.json.Decoder(dict[_FieldName, msgspec.Raw], dec_hook=field_name)
+    try:
+        return _leniently(data, decoder)
+    except ValueError as error:
+        raise _unreadable(error) from None
+
+
+def _unreadable(error: Exception) -> Refusal:
+    reason = "it is nested too deeply" if isinstance(error, RecursionError) else error
+    return Refusal(400, "bad-request", f"The body cannot be read as JSON: {reason}")
 
 
 def _form(data: bytearray, content_type: str) -> Body:
@@ -211,5 +274,5 @@ def _form(data: bytearray, content_type: str) -> Body:
     )
     streams = stream is not None and stream[1].lower() == b"true"
     if model is None:
-        return Body(data, None, streams)
-    return Body(data, model[1].decode(errors="replace"), streams, model.span(1))
+        return Body(data, None, streams, is_form=True)
+    return Body(data, model[1].decode(errors="replace"), streams, model.span(1), is_form=True)

@@ -1,7 +1,7 @@
 """What the router needs of anything that answers requests, whether it runs here or not."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from aiohttp import web
 
@@ -51,6 +51,10 @@ class Backend(Protocol):
     hang: str | None
     """A sentence that says so, while its engine seems hung or is restarted for that."""
 
+    @property
+    def reported(self) -> str | None:
+        """Its state in a client's words, where that tells more than a look's `State`."""
+
     async def look(self) -> tuple[State, ModelctlError | None]:
         """Find its state, with the cause if it has failed, and bring `serving` up to date."""
 
@@ -62,6 +66,15 @@ class Backend(Protocol):
 
     async def adapters(self) -> list[str]:
         """List the names that it has come to serve since it started."""
+
+    async def send(
+        self, request: web.BaseRequest, body: bytes | bytearray, headers: OwnHeaders
+    ) -> BackendReply:
+        """Send a request with this body. Raises `NotAdmitted` only if it cannot have run."""
+
+
+class ManagedBackend(Backend, Protocol):
+    """A server that the router can start and stop, as one that is on demand must be."""
 
     async def lacks_weights(self) -> bool:
         """Tell whether it has a download to make before it can wake."""
@@ -80,16 +93,3 @@ class Backend(Protocol):
 
     async def stop(self, *, drain: bool) -> None:
         """Stop it. Without `drain`, raise if any request is there."""
-
-    async def send(
-        self, request: web.BaseRequest, body: bytes | bytearray, headers: OwnHeaders
-    ) -> BackendReply:
-        """Send a request with this body. Raises `NotAdmitted` only if it cannot have run."""
-
-
-class Route(NamedTuple):
-    """What a model name means: where a request goes, and what it asks for there."""
-
-    backend: Backend
-    model: str | None
-    """The backend's own name stands for whatever it serves by the time the request is sent."""

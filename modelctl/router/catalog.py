@@ -2,16 +2,19 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
 from modelctl import paths
+from modelctl.budget.policy import Profile
+from modelctl.budget.profiles import ROUTED_VARIABLE, profile_in
 from modelctl.errors import ModelctlError
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.vllm.middleware import COUNT_USAGE
 from modelctl.servers.definition import keys, store
+from modelctl.servers.definition import remote as remote_file
 from modelctl.servers.definition.launch import Launch
+from modelctl.servers.definition.remote import Remote
 from modelctl.servers.definition.server import Server, pending_changes
 from modelctl.servers.live import record
 from modelctl.servers.live.instance import Instance
@@ -32,13 +35,22 @@ class Entry(NamedTuple):
     stores_responses: bool = False
     counts_usage: bool = False
     """It was launched with the recorder that writes its own ledger."""
+    profile: Profile | None = None
+    """What the router applies to its requests, where its runtime cannot."""
+    remote: Remote | None = None
+    """Set for a server on another machine, which has no `saved`."""
 
     @property
     def on_demand(self) -> bool:
         return bool(self.saved and self.saved.on_demand)
 
 
+def names() -> list[str]:
+    return [*store.names(), *store.remote_names()]
+
+
 def read_all() -> dict[str, Entry]:
+    """Read the servers of this machine."""
     return {entry.name: entry for entry in map(read, store.names()) if entry}
 
 
@@ -47,6 +59,7 @@ def stamps() -> dict[str, int]:
     state, found = paths.host_state_dir(), defaultdict[str, int](int)
     for folder, prefix, suffix in (
         (paths.servers_dir(), "", ".toml"),
+        (paths.remotes_dir(), "", ".toml"),
         (paths.secrets_dir(), "", ".toml"),
         (state / "servers", "", ""),
         (state / "locks", "server-", ""),
@@ -86,13 +99,8 @@ def of_launch(launch: Launch, saved: Server | None = None) -> Entry:
     models = runtime.model_names(server.expanded_model, launch.flags)
     stores = runtime.stores_responses(launch.env)
     counts = COUNT_USAGE in launch.flags.get("middleware", ())
-    return Entry(launch.name, saved, models, launch.api_keys, None, stores, counts)
-
-
-def serving(model: str, entries: Iterable[Entry]) -> list[Entry]:
-    """Find the server of this name, or else all that answer to it."""
-    found = [entry for entry in entries if model == entry.name or model in entry.models]
-    return [entry for entry in found if model == entry.name] or found
+    profile = profile_in(launch.env, ROUTED_VARIABLE)
+    return Entry(launch.name, saved, models, launch.api_keys, None, stores, counts, profile)
 
 
 def waking_environ(name: str) -> dict[str, str]:
@@ -112,6 +120,8 @@ def _routers_environ(server: Server, last: Launch | None) -> dict[str, str]:
 
 def read(name: str) -> Entry | None:
     """Read one server's entry. A headless rank has none, since it serves no HTTP."""
+    if remote := remote_file.find(name):
+        return Entry(name, None, [remote.model] if remote.model else [], [], remote=remote)
     saved, instance, problem = None, None, None
     try:
         instance = Instance.of(name)

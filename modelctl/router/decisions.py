@@ -62,6 +62,12 @@ def next_action(backends: States, now: float) -> Action | None:
     return None
 
 
+def yielding_now(backends: States, now: float) -> list[str]:
+    """Name the servers that drain to make room for another."""
+    wakers = _wakers(backends, now)
+    return [each.name for each in _yielding(wakers[0], backends, now)] if wakers else []
+
+
 def began(run: Run, backends: States) -> dict[str, BackendState]:
     """Return the states that change as `run` begins."""
     changed = {run.name: backends[run.name]._replace(operation=run.operation)}

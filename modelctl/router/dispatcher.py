@@ -4,17 +4,19 @@ import asyncio
 import logging
 import time
 from bisect import insort
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from math import inf
 
 from modelctl.errors import DoesNotFit, ModelctlError, NotReady
-from modelctl.router import decisions
+from modelctl.plugin.gate_files import TURNED_AWAY
+from modelctl.router import decisions, pools
 from modelctl.router.api import RETRY_AFTER_SECONDS, Refusal
 from modelctl.router.backend import Backend
 from modelctl.router.catalog import Entry
 from modelctl.router.decisions import Refuse, Release, Run
 from modelctl.router.metering import Meter
+from modelctl.router.pools import Affinity, Member
 from modelctl.router.settings import Settings
 from modelctl.router.state import BackendState, EvictionPlan, Operation, State
 from modelctl.router.watcher import Watcher, why_kept
@@ -30,11 +32,20 @@ _SMALL_BYTES = 2**16
 class Ticket:
     """A request's place in line, which it keeps if a gate turns it away."""
 
-    server: str
+    servers: list[str]
+    """Those that may still take it."""
     size: int
+    marks: Sequence[int] = ()
+    """Those of its prompt's prefixes, in a pool."""
+    may_wait: bool = True
+    server: str = ""
+    """The one that it waits for, or is sent to."""
     arrived: float = field(default_factory=time.monotonic)
     outcome: "asyncio.Future[Refusal | None]" = field(init=False)
     """None lets it go."""
+
+
+_PASSED_OVER = Refusal(503, "passed-over", "Another member of the pool can serve sooner.")
 
 
 class Queue:
@@ -94,17 +105,47 @@ class Dispatcher:
         self.states: dict[str, BackendState] = {}
         self.queue, self.uploads = Queue(), Uploads(settings.max_held_bytes)
         self.watcher = Watcher(self.states, backend_for, self._advance)
-        self.meter = Meter()
+        self.meter, self.affinity = Meter(), Affinity()
         self._operations: set[asyncio.Task[None]] = set()
 
     async def begin(self, ticket: Ticket, on_hold: Callable[[], None]) -> None:
-        """Wait until the request may be sent. Until `finish`, the router won't stop its server."""
-        name = ticket.server
-        state = self.states[name]
-        if state.serves and not self.queue.tickets:  # so there is nothing to decide
-            self.states[name] = state.sent(1)
-        else:
-            await self._hold(ticket, on_hold)
+        """Choose the request's server, and wait until it may be sent there.
+
+        Until `finish`, the router won't stop that server. A pool refuses only once each member has.
+        """
+        first_refusal = None
+        while True:
+            name = ticket.server = self._choose(ticket)
+            state = self.states[name]
+            if not ticket.may_wait and self.states_of([name])[name] != "ready":
+                raise Refusal(503, "not-ready", TURNED_AWAY, 1)
+            if state.serves and not self.queue.tickets:  # so there is nothing to decide
+                self.states[name] = state.sent(1)
+                break
+            if (refusal := await self._hold(ticket, on_hold)) is None:
+                break
+            if refusal is not _PASSED_OVER:
+                first_refusal = first_refusal or refusal
+                ticket.servers = [other for other in ticket.servers if other != name]
+                if not ticket.servers:
+                    raise first_refusal
+        if len(ticket.servers) > 1:
+            self.affinity.note(ticket.marks, name)
+
+    def states_of(self, names: Iterable[str]) -> dict[str, str]:
+        """Tell these servers' states in a client's words, such as ready, asleep or draining."""
+        now = time.monotonic()
+        yielding = decisions.yielding_now(self.states, now) if self.queue.tickets else ()
+        return {
+            name: pools.state_of(self.states[name], now, yielding=name in yielding)
+            for name in names
+            if name in self.states
+        }
+
+    def has_other_way(self, ticket: Ticket) -> bool:
+        """Tell whether a request could be served at once, should its server turn it away."""
+        others = self.states_of(name for name in ticket.servers if name != ticket.server)
+        return not ticket.may_wait or "ready" in others.values()
 
     def turned_away(self, name: str) -> None:
         self.states[name] = self.states[name].turned_away()
@@ -116,7 +157,34 @@ class Dispatcher:
     def is_held_up_by(self, name: str, seconds: float) -> bool:
         return decisions.is_held_up_by(name, seconds, self.states)
 
-    async def _hold(self, ticket: Ticket, on_hold: Callable[[], None]) -> None:
+    def _choose(self, ticket: Ticket) -> str:
+        ticket.servers = [name for name in ticket.servers if name in self.states]
+        if not ticket.servers:
+            raise Refusal(404, "model_not_found", "That server has been removed.")
+        if len(ticket.servers) == 1:
+            return ticket.servers[0]
+        members = [
+            Member(name, state, self._load(name), self.affinity.newcomers(name))
+            for name, state in self.states_of(ticket.servers).items()
+        ]
+        return pools.choose(members, self.affinity.home(ticket.marks))
+
+    def _load(self, name: str) -> int:
+        return self.states[name].in_flight + len(self.queue.of(name))
+
+    def _pass_over(self) -> None:
+        """Have held requests choose again, where another member can now serve sooner."""
+        pooled = [ticket for ticket in self.queue.tickets if len(ticket.servers) > 1]
+        states = self.states_of(self.states) if pooled else {}
+        ranks = {name: pools.rank(state) for name, state in states.items()}
+        for ticket in pooled:
+            if any(ranks.get(name, inf) < ranks[ticket.server] for name in ticket.servers):
+                ticket.outcome.set_result(_PASSED_OVER)
+                self.queue.tickets.remove(ticket)
+                self._note_queue(ticket.server)
+
+    async def _hold(self, ticket: Ticket, on_hold: Callable[[], None]) -> Refusal | None:
+        """Wait for a server, and return any reason why it will not take the request."""
         name = ticket.server
         self.queue.add(ticket)
         self._note_queue(name)
@@ -141,10 +209,10 @@ class Dispatcher:
             elif ticket.outcome.result() is None:  # its client hung up as it was released
                 self.finish(name)
             raise
-        if refusal := ticket.outcome.result():
-            raise refusal
+        return ticket.outcome.result()
 
     def _advance(self) -> None:
+        self._pass_over()  # first, so that nothing is woken for a request that need not wait
         now = time.monotonic()
         while action := decisions.next_action(self.states, now):
             match action:
@@ -161,6 +229,7 @@ class Dispatcher:
                     self._operations.add(task)
                     task.add_done_callback(self._operations.discard)
             self._note_queue(action.name)
+            self._pass_over()
 
     def _note_queue(self, name: str) -> None:
         arrivals = (ticket.arrived for ticket in self.queue.tickets if ticket.server == name)
@@ -204,7 +273,7 @@ class Dispatcher:
         self._advance()
 
     async def _run(self, run: Run) -> EvictionPlan | None:
-        backend = self.watcher.backend(run.name)
+        backend = self.watcher.managed(run.name)
         if run.operation in (Operation.PLAN, Operation.START) and await backend.lacks_weights():
             # It steps out of the line meanwhile, so that other servers can wake.
             log.info("Downloading the model of %s", run.name)
@@ -220,7 +289,7 @@ class Dispatcher:
             if run.operation is Operation.START:
                 await backend.wake()
             else:
-                self.watcher.backend(run.waker or run.name).require_space()
+                self.watcher.managed(run.waker or run.name).require_space()
                 await backend.stop(drain=run.operation is Operation.EVICT)
         finally:
             self.watcher.read_catalog()  # a start saves the port that it chose

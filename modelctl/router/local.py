@@ -52,7 +52,7 @@ class _Proven(NamedTuple):
 
 
 class LocalBackend:
-    """The `Backend` of a server that modelctl runs. Looks block, so they run in threads."""
+    """The `ManagedBackend` of a server on this machine. Looks block, so they run in threads."""
 
     def __init__(self, entry: Entry) -> None:
         self.name = entry.name
@@ -62,6 +62,10 @@ class LocalBackend:
         self._reported: tuple[Server, int] | None = None
         """The context that it last reported, with the definition that it then ran."""
         self._foreseen: tuple[Server, asyncio.Future[int | None]] | None = None
+
+    @property
+    def reported(self) -> str | None:
+        return "hung" if self.hang else None
 
     async def look(self) -> tuple[State, ModelctlError | None]:
         known = self._proven.instance if self._proven else None

@@ -13,7 +13,7 @@ from modelctl.client import PROBE_HEADER
 from modelctl.records import usage
 from modelctl.records.usage import COUNTED_HEADER, Ledger, UnreadableLedger
 from modelctl.router import discovery
-from modelctl.router.backend import Backend, BackendReply, NotAdmitted
+from modelctl.router.backend import Backend, BackendReply, NotAdmitted, OwnHeaders
 from modelctl.router.callers import Caller
 from modelctl.router.reported_usage import figures_in
 from modelctl.servers.responses import ledgers
@@ -67,8 +67,9 @@ class Metered:
         self._is_usage = False
         self._may_count = bool(backend.serving and backend.serving.counts_usage)
 
-    async def send(self, request: web.BaseRequest, body: bytes | bytearray) -> BackendReply:
-        headers = self._caller.headers
+    async def send(
+        self, request: web.BaseRequest, body: bytes | bytearray, headers: OwnHeaders
+    ) -> BackendReply:
         is_probe = PROBE_HEADER in request.headers and PROBE_HEADER not in headers
         self._is_usage = not (is_probe or request.path.endswith(_RUN_NO_MODEL))
         if not self._may_count:  # a compressed reply would hide its usage

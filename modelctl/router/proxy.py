@@ -25,11 +25,14 @@ from modelctl.errors import ModelctlError
 from modelctl.files import private_dir
 from modelctl.plugin.gate_files import TOKEN_HEADER
 from modelctl.router import discovery, succession
+from modelctl.router.backend import Backend
+from modelctl.router.catalog import Entry
 from modelctl.router.connections import Connections
 from modelctl.router.decisions import idle_deadline
 from modelctl.router.discovery import STATUS_PATH, RouterProcess
 from modelctl.router.dispatcher import Dispatcher
 from modelctl.router.local import LocalBackend
+from modelctl.router.remote import RemoteBackend
 from modelctl.router.settings import Settings
 from modelctl.router.steps import RoutedRequest
 from modelctl.servers.locks import try_lock
@@ -175,10 +178,14 @@ def run(settings: Settings, supervisor: str) -> None:
         router = RouterProcess(
             process, supervisor, asdict(settings), secrets.token_hex(), discovery.code_id()
         )
-        proxy = Proxy(Dispatcher(settings, LocalBackend), router.token)
+        proxy = Proxy(Dispatcher(settings, _backend_for), router.token)
         listener = stack.enter_context(listener or succession.own_socket(settings, old))
         with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
             runner.run(proxy.serve(listener, router, unit_pipe))
+
+
+def _backend_for(entry: Entry) -> Backend:
+    return RemoteBackend(entry) if entry.remote else LocalBackend(entry)
 
 
 def _begin_log(*, echo: bool) -> None:

@@ -54,6 +54,8 @@ class BackendState(NamedTuple):
     """It is on demand and runs with a store of responses, which a stop would lose."""
 
     state: State = State.STOPPED
+    reported: str | None = None
+    """What its backend says of it in a client's words, where that tells more than `state`."""
     since: float = -inf
     """When it went down, began to come up, or came up."""
     seen_at: float = -inf

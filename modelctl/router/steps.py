@@ -1,6 +1,5 @@
 """A request's way through the router: authenticate, resolve, admit, rewrite, relay."""
 
-import asyncio
 import time
 from asyncio import Event
 from contextlib import suppress
@@ -9,21 +8,22 @@ from functools import partial
 from aiohttp import web
 
 from modelctl import access, paths
+from modelctl.budget.vendor_fields import THINKING_FIELDS, on_sglang
 from modelctl.client import HOP_BY_HOP
 from modelctl.records import record, run_log
-from modelctl.router import api, catalog
+from modelctl.router import api, lookups, prefixes, routes
 from modelctl.router.api import Body, Refusal
-from modelctl.router.backend import BackendReply, NotAdmitted, ReplyCut, Route
+from modelctl.router.backend import BackendReply, NotAdmitted, OwnHeaders, ReplyCut
 from modelctl.router.callers import Caller, cors_headers
 from modelctl.router.catalog import Entry
 from modelctl.router.connections import ConnectionUse
 from modelctl.router.dispatcher import Dispatcher, Ticket
 from modelctl.router.keepalive import KeepAlive, require_stream
 from modelctl.router.metering import Metered
+from modelctl.router.routes import Route
 from modelctl.router.state import State
 
 _NO_BODY = Body(b"", None)
-_LOOKUP_SECONDS = 10.0
 
 
 class _Relayed(web.StreamResponse):
@@ -36,10 +36,10 @@ class RoutedRequest:
     def __init__(
         self, request: web.BaseRequest, dispatcher: Dispatcher, draining: Event, use: ConnectionUse
     ) -> None:
-        self.request, self.draining, self.use = request, draining, use
+        self.request, self.draining, self.use = api.with_one_v1(request), draining, use
         self.dispatcher, self.watcher = dispatcher, dispatcher.watcher
         self.settings = dispatcher.settings
-        self.run, self.path = run_log.split(request.rel_url.raw_path)
+        self.run, self.path = run_log.split(self.request.rel_url.raw_path)
         self.cors: dict[str, str] = {}
         self.server: str | None = None
         self.keep_alive: KeepAlive | None = None
@@ -77,18 +77,13 @@ class RoutedRequest:
         try:
             grown = partial(self.dispatcher.uploads.grow, self)
             self.body = await api.read_body(self.request, self.settings.max_body_bytes, grown)
-            route = self.resolve(caller, self.body.model)
-            self.server = self.use.server = route.backend.name
-            ticket = Ticket(self.server, len(self.body.data))
+            route = await self.resolve(caller, self.body.model)
+            self.body = route.with_presets(self.body, self.path)
+            ticket = await self._ticket(caller, route)
             while True:
                 await self.admit(ticket)
                 try:
-                    self.rewrite(caller, route)
-                    self.unsent = False
-                    with Metered(self.dispatcher.meter, caller, route.backend) as metered:
-                        reply = await metered.send(self.request, self.body.data)
-                        self._end_wait()
-                        return await self.relay(reply)
+                    return await self._try(caller, route, ticket)
                 except NotAdmitted:
                     self.unsent = True
                     self.dispatcher.turned_away(ticket.server)
@@ -96,6 +91,20 @@ class RoutedRequest:
                     self.dispatcher.finish(ticket.server)
         finally:
             self._end_wait()
+
+    async def _try(self, caller: Caller, route: Route, ticket: Ticket) -> web.StreamResponse:
+        backend = self.watcher.backend(ticket.server)
+        body = self.rewrite(caller, route, backend.serving)
+        self.unsent = False
+        with Metered(self.dispatcher.meter, caller, backend) as metered:
+            reply = await metered.send(self.request, body.data, self._headers(caller, ticket))
+            del body
+            self._end_wait()
+            try:
+                return await self.relay(reply)
+            finally:
+                if self.path == api.RESPONSES and (made := lookups.response_made(reply)):
+                    self.dispatcher.affinity.note_response(made, ticket.server)
 
     def authenticate(self) -> Caller:
         """Find who is calling, and refuse one whose key opens nothing."""
@@ -107,37 +116,43 @@ class RoutedRequest:
             caller.visible(self.watcher.entries.values())
         return caller
 
-    def resolve(self, caller: Caller, model: str | None) -> Route:
+    async def resolve(self, caller: Caller, model: str | None) -> Route:
         """Find what a model name means to this caller.
 
         The files are read again before a request is refused, or is the first to be held.
         """
         with suppress(Refusal):
             route = self._route_to(caller, model)
-            known = self.dispatcher.states[route.backend.name]
-            is_watched = known.state is State.READY or known.waiting_since is not None
+            known = (self.dispatcher.states[name] for name in route.servers)
+            is_watched = any(s.state is State.READY or s.waiting_since is not None for s in known)
             if is_watched and self.watcher.is_current():
                 return route
         self.watcher.read_catalog()
-        return self._route_to(caller, model)
+        route = self._route_to(caller, model)
+        if len(route.servers) > 1:  # lest one be woken while another turns out to be ready
+            await self.watcher.catch_up(route.servers)
+        return route
 
     async def admit(self, ticket: Ticket) -> None:
         """Wait until the request may be sent, while its server is woken or restarted."""
-        await self.dispatcher.begin(ticket, self._keep_alive)
+        try:
+            await self.dispatcher.begin(ticket, self._keep_alive)
+        finally:
+            self.server = self.use.server = ticket.server
 
-    def rewrite(self, caller: Caller, route: Route) -> None:
+    def rewrite(self, caller: Caller, route: Route, serving: Entry | None) -> Body:
         """Make the body that the server gets.
 
         This follows admission, because a restart during the wait can change its names and keys.
         """
-        serving = route.backend.serving
         if serving is None:
             raise NotAdmitted
         if not caller.may_use(serving):
             raise caller.refusal("that model")
-        model = serving.models[0] if route.model == serving.name else route.model
-        if model and model != self.body.model:
-            self.body = self.body.naming(model)
+        self.body = route.addressed_to(serving, self.body)
+        if serving.profile and self.path in api.GENERATING:
+            return self.body.edited(THINKING_FIELDS, partial(on_sglang, profile=serving.profile))
+        return self.body
 
     async def relay(self, reply: BackendReply) -> web.StreamResponse:
         """Pass a reply to the client as it arrives, and close it."""
@@ -174,27 +189,32 @@ class RoutedRequest:
         if self.keep_alive:
             self.keep_alive.end()
 
-    async def _contexts(self, entries: list[Entry]) -> dict[str, int | None]:
-        asked = (self.watcher.backend(entry.name).context(entry) for entry in entries)
-        return dict(zip([e.name for e in entries], await asyncio.gather(*asked), strict=True))
-
     def _route_to(self, caller: Caller, model: str | None) -> Route:
-        entries = self.watcher.entries.values()
-        visible = caller.visible(entries)
-        found = catalog.serving(model, entries) if model else visible
-        if found and not any(map(caller.may_use, found)):
-            raise caller.refusal("that model")
-        if len(found) == 1:
-            return Route(self.watcher.backend(found[0].name), model)
-        if found and model:
-            sharers = ", ".join(entry.name for entry in found if entry in visible)
-            message = f"Several servers serve {model[:200]}. Name one of them: {sharers}."
-            raise Refusal(404, "model_not_found", message)
-        known = ", ".join(entry.name for entry in visible) or "none yet"
-        if model:
-            message = f"There is no model named {model[:200]!r}. Models: {known}."
-            raise Refusal(404, "model_not_found", message)
-        raise Refusal(400, "bad-request", f"The request names no model. Models: {known}.")
+        route = routes.route_to(model, caller, self.watcher.entries, self.watcher.aliases)
+        if servers := self._onward(route.servers):
+            return route._replace(servers=servers)
+        message = "The request has come back to a router that it had passed: two name each other."
+        raise Refusal(508, "loop", message)
+
+    def _onward(self, servers: list[str]) -> list[str]:
+        """Leave out other machines, if this router has already sent the request to one."""
+        if any(api.VIA in hops for hops in self.request.headers.getall("Via", ())):
+            return [name for name in servers if not self.watcher.entries[name].remote]
+        return servers
+
+    async def _ticket(self, caller: Caller, route: Route) -> Ticket:
+        may_wait = self.request.headers.get(api.PREFER) != api.NO_WAIT
+        ticket = Ticket(route.servers, len(self.body.data), may_wait=may_wait)
+        if route.alias and len(route.servers) > 1:
+            ticket.marks, earlier = prefixes.thread_of(self.body, route.alias.name, self.path)
+            if earlier:
+                asked = (self.request, route.servers, self.dispatcher, caller.headers)
+                ticket.servers = await lookups.keeping(earlier, *asked)
+        return ticket
+
+    def _headers(self, caller: Caller, ticket: Ticket) -> OwnHeaders:
+        impatient = {api.PREFER: api.NO_WAIT} if self.dispatcher.has_other_way(ticket) else {}
+        return {**caller.headers, **impatient}
 
     async def _answer_other(self) -> web.StreamResponse:
         """Answer a request that is not for inference. None of these is held or wakes a server."""
@@ -206,28 +226,28 @@ class RoutedRequest:
         visible = caller.visible(self.watcher.entries.values())
         anthropic = access.api_of(path, self.request.headers) == "anthropic"
         if method == "GET" and path == api.MODELS:
-            listed = api.model_list(await self._contexts(visible), anthropic=anthropic)
+            known = routes.names_of(visible, self.watcher.aliases)
+            items = await lookups.models(known, self.dispatcher, anthropic=anthropic)
+            listed = lookups.model_list(items, anthropic=anthropic)
             return self._add_headers(web.json_response(listed))
         if method == "GET" and path.startswith(f"{api.MODELS}/"):
-            route = self._route_to(caller, self.request.path.partition(f"{api.MODELS}/")[2])
-            context = await route.backend.context(self.watcher.entries[route.backend.name])
-            listed = api.model_item(route.backend.name, context, anthropic=anthropic)
-            return self._add_headers(web.json_response(listed))
+            model = self.request.path.partition(f"{api.MODELS}/")[2]
+            route = self._route_to(caller, model)
+            known = {model if route.alias else route.servers[0]: route}
+            [item] = await lookups.models(known, self.dispatcher, anthropic=anthropic)
+            return self._add_headers(web.json_response(item))
         if api.names_a_stored_response(method, path):
             return await self._find_stored(caller, visible)
         raise api.not_passed_on(path)
 
     async def _find_stored(self, caller: Caller, entries: list[Entry]) -> web.StreamResponse:
-        """Ask each running server, since only the one that made a response keeps it."""
-        for backend in [self.watcher.backend(e.name) for e in entries if caller.may_use(e)]:
-            with suppress(NotAdmitted, TimeoutError):
-                async with asyncio.timeout(_LOOKUP_SECONDS):
-                    reply = await backend.send(self.request, b"", caller.headers)
-                if reply.status != 404:
-                    self.use.server = backend.name
-                    return await self.relay(reply)
-                reply.close()
-        raise Refusal(404, "not-found", "No running server has that response.")
+        servers = self._onward([entry.name for entry in entries if caller.may_use(entry)])
+        asked = (self.request, servers, self.dispatcher, caller.headers)
+        async with lookups.stored_response(*asked) as found:
+            if found is None:
+                raise Refusal(404, "not-found", "No running server has that response.")
+            self.use.server, reply = found
+            return await self.relay(reply)
 
     def _add_headers(self, response: web.StreamResponse) -> web.StreamResponse:
         response.headers.update(self.cors)

@@ -5,18 +5,21 @@ each, as an HTTP client library must, would double what a token costs.
 """
 
 import asyncio
+import socket
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import cast
 
 import httptools
 from aiohttp import web
 
-from modelctl.client import HOP_BY_HOP, Client
+from modelctl.client import HOP_BY_HOP, Client, Untrusted
 from modelctl.plugin import gate_files
 from modelctl.records import run_log
-from modelctl.router.api import Refusal
+from modelctl.router.api import PREFER, VIA, Refusal
 from modelctl.router.backend import BackendReply, NotAdmitted, OwnHeaders, ReplyCut
 
 CONNECT_SECONDS = 10
@@ -31,6 +34,21 @@ _NOT_SENT = HOP_BY_HOP | {
     *("host", "content-length", "content-encoding", "expect"),
     *("authorization", "x-api-key", "origin", "sec-fetch-site", gate_files.TOKEN_HEADER.lower()),
 }
+
+_SENT_AWAY = {
+    *("accept", "accept-encoding", "content-type", "user-agent", PREFER.lower(), "via"),
+    *("anthropic-version", "anthropic-beta", "openai-beta"),
+    *("x-request-id", "x-session-id", "traceparent", "tracestate"),
+}
+"""All that another machine sees of a request's headers. Any other could hold a key."""
+
+_LINK_OPTIONS = [
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 5),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 1),
+    (socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 15_000),
+]
+"""The kernel then ends a connection 15 s after its link is cut, however long a model thinks."""
 
 _READ_BUFFER = memoryview(bytearray(2**15))
 """Shared, since each read is parsed at once. A slow client costs at most one read."""
@@ -59,36 +77,15 @@ class Upstream:
     ) -> BackendReply:
         """Send a request, and return once the reply's headers have come. The caller closes it."""
         connection = self._spare() or await self._connect()
-        try:
-            connection.send(self._head(request, len(body), headers), body)
-            await connection.read_head()
-            if connection.status == 503 and await connection.is_from_the_gate():
-                raise NotAdmitted
-        except BaseException as error:
-            connection.close()
-            if isinstance(error, ReplyCut):
-                message = f"{self._name} hung up without a reply. It may have run the request."
-                raise Refusal(502, "server-hung-up", message) from None
-            raise
+        await _exchange(self._name, connection, self._head(request, len(body), headers), body)
         connection.on_close = self._prepare_next
         return connection
 
     def _head(self, request: web.BaseRequest, length: int, headers: OwnHeaders) -> bytes:
-        dropped = _NOT_SENT.union(map(str.lower, headers))
         asked = request.rel_url.raw_path_qs
         path = self._client.path(asked if self._follows_runs else run_log.split(asked)[1])
-        lines = [
-            f"{request.method} {path} HTTP/1.1",
-            *self._own_headers,
-            *[f"{name}: {value}" for name, value in headers.items() if value is not None],
-            *[
-                f"{name}: {value}"
-                for name, value in request.headers.items()
-                if name.lower() not in dropped
-            ],
-            f"Content-Length: {length}\r\n\r\n",
-        ]
-        return "\r\n".join(lines).encode(errors="surrogateescape")
+        passed = [f"{name}: {value}" for name, value in _passed_on(request, headers)]
+        return _head(request.method, path, [*self._own_headers, *passed], length)
 
     def _spare(self) -> "_Connection | None":
         while self._spares:
@@ -120,19 +117,109 @@ class Upstream:
     async def _connect(self) -> "_Connection":
         if not self._is_alive():
             raise NotAdmitted  # and its port may be another's by now
-        loop, endpoint = asyncio.get_running_loop(), self._client.endpoint
-        host, tls = endpoint.local_host, self._client.tls_context() if endpoint.tls else None
-        try:
-            async with asyncio.timeout(CONNECT_SECONDS):
-                if path := endpoint.socket_path:
-                    made = await loop.create_unix_connection(
-                        _Connection, path, ssl=tls, server_hostname=host if tls else None
-                    )
-                else:
-                    made = await loop.create_connection(_Connection, host, endpoint.port, ssl=tls)
-        except OSError:
-            raise NotAdmitted from None
-        return made[1]
+        return await _connect(self._client, CONNECT_SECONDS)
+
+
+class RemoteUpstream:
+    """The way to another machine.
+
+    It keeps no spare connections. A request written to one whose link had been cut would be lost,
+    where a failure to connect proves that nothing was sent.
+    """
+
+    def __init__(self, name: str, client: Client) -> None:
+        self._name, self._client = name, client
+        usual_port = ":443" if client.endpoint.tls else ":80"
+        self._own_headers = [
+            f"Host: {client.endpoint.authority.removesuffix(usual_port)}",
+            *(f"{header}: {value}" for header, value in client.key_header.items()),
+            "Connection: close",
+        ]
+        self._open: dict[_Connection, float] = {}
+        """Those that carry a request, with when it was sent, earliest first."""
+        self._heard_at = 0.0
+
+    async def send(
+        self,
+        request: web.BaseRequest,
+        body: bytes | bytearray,
+        headers: OwnHeaders,
+        *,
+        connect_seconds: float,
+    ) -> BackendReply:
+        connection = await _connect(self._client, connect_seconds)
+        connection.watch_link()
+        self._open[connection] = time.monotonic()
+        connection.on_close = partial(self._forget, connection)
+        path = self._client.path(run_log.split(request.rel_url.raw_path_qs)[1])
+        passed = [f"{n}: {v}" for n, v in _passed_on(request, headers) if n.lower() in _SENT_AWAY]
+        head = _head(request.method, path, [*self._own_headers, *passed, f"Via: {VIA}"], len(body))
+        await _exchange(self._name, connection, head, body)
+        # A client that followed a redirect would take its key along.
+        connection.headers = [each for each in connection.headers if each[0].lower() != "location"]
+        return connection
+
+    def silence(self) -> float:
+        """Tell for how long it has had requests, and sent no part of any reply's body."""
+        now = time.monotonic()
+        heard = (connection.heard_at for connection in self._open)
+        return now - max(next(iter(self._open.values()), now), self._heard_at, *heard)
+
+    @property
+    def is_streaming(self) -> bool:
+        return any(connection.status for connection in self._open)
+
+    def abort_all(self) -> None:
+        for connection in list(self._open):
+            connection.close()
+
+    def _forget(self, connection: "_Connection") -> None:
+        self._heard_at = max(self._heard_at, connection.heard_at)
+        self._open.pop(connection, None)
+
+
+def _passed_on(request: web.BaseRequest, headers: OwnHeaders) -> list[tuple[str, str]]:
+    dropped = _NOT_SENT.union(map(str.lower, headers))
+    own = [(name, value) for name, value in headers.items() if value is not None]
+    return own + [each for each in request.headers.items() if each[0].lower() not in dropped]
+
+
+def _head(method: str, path: str, headers: list[str], length: int) -> bytes:
+    lines = [f"{method} {path} HTTP/1.1", *headers, f"Content-Length: {length}\r\n\r\n"]
+    return "\r\n".join(lines).encode(errors="surrogateescape")
+
+
+async def _connect(client: Client, seconds: float) -> "_Connection":
+    loop, endpoint = asyncio.get_running_loop(), client.endpoint
+    try:
+        host, tls = endpoint.local_host, client.tls_context() if endpoint.tls else None
+        async with asyncio.timeout(seconds):
+            if path := endpoint.socket_path:
+                made = await loop.create_unix_connection(
+                    _Connection, path, ssl=tls, server_hostname=host if tls else None
+                )
+            else:
+                made = await loop.create_connection(_Connection, host, endpoint.port, ssl=tls)
+    except (OSError, Untrusted):
+        raise NotAdmitted from None
+    return made[1]
+
+
+async def _exchange(
+    server: str, connection: "_Connection", head: bytes, body: bytes | bytearray
+) -> None:
+    """Send a request, and wait for its reply's headers. A failure closes the connection."""
+    try:
+        connection.send(head, body)
+        await connection.read_head()
+        if connection.status == 503 and await connection.is_from_the_gate():
+            raise NotAdmitted
+    except BaseException as error:
+        connection.close()
+        if isinstance(error, ReplyCut):
+            message = f"{server} hung up without a reply. It may have run the request."
+            raise Refusal(502, "server-hung-up", message) from None
+        raise
 
 
 class _Connection(asyncio.BufferedProtocol):
@@ -142,6 +229,7 @@ class _Connection(asyncio.BufferedProtocol):
         self.status = 0
         self.headers: list[tuple[str, str]] = []
         self.complete = False
+        self.heard_at = 0.0
         self.on_close: Callable[[], None] | None = None
         self._unsent: list[bytes] = []
         self._first, self._latest = b"", deque[bytes]()
@@ -152,6 +240,11 @@ class _Connection(asyncio.BufferedProtocol):
 
     def is_open(self) -> bool:
         return not self._transport.is_closing()
+
+    def watch_link(self) -> None:
+        with suppress(OSError, AttributeError):  # it has closed already, as `send` will find
+            for option in _LINK_OPTIONS:
+                self._transport.get_extra_info("socket").setsockopt(*option)
 
     def send(self, head: bytes, body: bytes | bytearray) -> None:
         if not self.is_open():
@@ -260,6 +353,7 @@ class _Connection(asyncio.BufferedProtocol):
         self._news.set()
 
     def on_body(self, data: bytes) -> None:
+        self.heard_at = time.monotonic()
         self._unsent.append(data)
         self._latest.append(data)
         self._first = self._first or data

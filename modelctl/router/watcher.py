@@ -4,16 +4,19 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from typing import cast
 
 from modelctl import paths
-from modelctl.router import catalog
-from modelctl.router.backend import Backend
+from modelctl.errors import ModelctlError
+from modelctl.router import aliases, catalog
+from modelctl.router.aliases import Alias
+from modelctl.router.backend import Backend, ManagedBackend
 from modelctl.router.catalog import Entry
 from modelctl.router.state import DOWN, BackendState, State
 from modelctl.runtimes.metrics import Load
-from modelctl.servers.definition import store
+from modelctl.servers.definition.remote import Remote
 
 QUICK_SECONDS = 0.02
 SLOW_SECONDS = 1.0
@@ -26,6 +29,9 @@ log = logging.getLogger(__name__)
 @dataclass
 class _Watch:
     backend: Backend
+    remote: Remote | None
+    """The address that the backend was made for."""
+    changed_at: float = field(default_factory=time.monotonic)
     load: Load | None = None
     adapters: list[str] = field(default_factory=list)
     looking: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -41,35 +47,49 @@ class Watcher:
         changed: Callable[[], None],
     ) -> None:
         self.entries: dict[str, Entry] = {}
+        self.aliases: dict[str, Alias] = {}
         self._states, self._backend_for, self._changed = states, backend_for, changed
         self._watches: dict[str, _Watch] = {}
         self._stamps: dict[str, int] = {}
         self._read: set[str] = set()
         """The servers that have been read, those with no entry too."""
-        self._folder, self._read_version = str(paths.servers_dir()), 0
+        self._files = [*map(str, (aliases.path(), paths.servers_dir(), paths.remotes_dir()))]
+        self._read_versions: list[int] = []
 
     def backend(self, name: str) -> Backend:
         return self._watches[name].backend
+
+    def managed(self, name: str) -> ManagedBackend:
+        """Give the backend of an on-demand server, which is never a remote one."""
+        return cast(ManagedBackend, self.backend(name))
 
     def hurry(self, name: str) -> None:
         self._watches[name].hurry.set()
 
     async def run(self) -> None:
         while True:
-            if catalog.stamps() != self._stamps:
+            if catalog.stamps() != self._stamps or not self.is_current():
                 self.read_catalog()
             await asyncio.sleep(SLOW_SECONDS)
 
     def is_current(self) -> bool:
-        """Tell whether the catalog was read after the last command that changed a server."""
-        return self._read_version == _version(self._folder)
+        """Tell whether the catalog was read after the last command that changed a name."""
+        return self._read_versions == [*map(_version, self._files)]
+
+    async def catch_up(self, names: Collection[str]) -> None:
+        """Wait a moment for a look at those of these servers whose files have just changed."""
+        deadline = time.monotonic() + SLOW_SECONDS
+        while time.monotonic() < deadline and any(map(self._is_behind, names)):
+            await asyncio.sleep(QUICK_SECONDS / 4)
 
     def read_catalog(self) -> None:
         """Read again the servers whose files have changed, and have them looked at."""
-        self._read_version = _version(self._folder)
+        versions, self._read_versions = self._read_versions, [*map(_version, self._files)]
+        if versions[:1] != self._read_versions[:1]:
+            self._read_aliases()
         try:
             stamps = catalog.stamps()
-            names = store.names()
+            names = catalog.names()
             changed = [
                 n for n in names if n not in self._read or stamps.get(n) != self._stamps.get(n)
             ]
@@ -81,20 +101,23 @@ class Watcher:
         for name in [*gone, *changed]:
             self._read_entry(name)
             if name in self._watches:
+                self._watches[name].changed_at = time.monotonic()
                 self.hurry(name)
         self.entries = {name: self.entries[name] for name in names if name in self.entries}
         self._changed()
 
     async def look(self, name: str) -> None:
         watch = self._watches[name]
-        backend = watch.backend
         async with watch.looking:
+            backend = watch.backend
             began, served, hung = time.monotonic(), backend.serving, backend.hang
             seen, cause = await backend.look()
+            if backend is not watch.backend:  # its address changed meanwhile
+                return
             if backend.serving is not served:
                 watch.load, watch.adapters = None, []
             before = self._states[name]
-            self._states[name] = before.seen(seen, began, cause)
+            self._states[name] = before.seen(seen, began, cause)._replace(reported=backend.reported)
             if seen is not before.state or backend.serving is not served:
                 # Before anything is decided: the command that stopped it may have edited it too.
                 self._read_entry(name)
@@ -104,10 +127,22 @@ class Watcher:
             log.info("%s is %s", name, seen.name.lower())
         self._changed()
 
+    def _is_behind(self, name: str) -> bool:
+        return name in self._watches and self._states[name].seen_at < self._watches[name].changed_at
+
+    def _read_aliases(self) -> None:
+        try:
+            self.aliases = aliases.load()
+        except ModelctlError as error:
+            log.warning("The aliases stay as they were. %s", error.message)
+
     def _read_entry(self, name: str) -> None:
         earlier = self.entries.get(name)
         try:
             entry = catalog.read(name) if name in self._read else None
+        except ModelctlError as error:
+            log.warning("%s stays as it was. %s", name, error.message)
+            return
         except Exception:  # one bad reading must not end the watch
             log.exception("Cannot read the files of %s", name)
             return
@@ -118,6 +153,9 @@ class Watcher:
             if name not in self._states:
                 return
         state = self._states.get(name) or self._begin_watching(name)
+        if entry and (watch := self._watches[name]).remote != entry.remote:
+            watch.backend, watch.remote = self._backend_for(entry), entry.remote
+            state = state.turned_away()  # until the new address has been looked at
         saved = entry.saved if entry else None
         if earlier and earlier.saved != saved:
             state = state.reset_backoff()  # the edit may have mended it
@@ -132,7 +170,8 @@ class Watcher:
             entry.models.extend(self._watches[name].adapters)
 
     def _begin_watching(self, name: str) -> BackendState:
-        watch = self._watches[name] = _Watch(self._backend_for(self.entries[name]))
+        entry = self.entries[name]
+        watch = self._watches[name] = _Watch(self._backend_for(entry), entry.remote)
         watch.task = asyncio.create_task(self._keep_watching(name, watch))
         return BackendState(name)
 
@@ -149,7 +188,7 @@ class Watcher:
             await asyncio.sleep(QUICK_SECONDS)
             if (state := self._states[name]).waiting_since is None:
                 asleep = state.state in DOWN and not state.in_use and name in self.entries
-                pause = ASLEEP_SECONDS if asleep else SLOW_SECONDS
+                pause = ASLEEP_SECONDS if asleep and not watch.remote else SLOW_SECONDS
                 timer = asyncio.get_running_loop().call_later(pause, watch.hurry.set)
                 await watch.hurry.wait()
                 timer.cancel()
@@ -181,8 +220,9 @@ def why_kept(name: str) -> str:
     )
 
 
-def _version(folder: str) -> int:
+def _version(path: str) -> int:
     try:
-        return os.stat(folder).st_mtime_ns  # noqa: PTH116 (on every request)
+        stat = os.stat(path)  # noqa: PTH116 (on every request)
+        return stat.st_ctime_ns + stat.st_ino + stat.st_size
     except OSError:
         return 0

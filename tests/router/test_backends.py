@@ -42,7 +42,7 @@ class Echo:
 
 
 class InMemory:
-    name, serving, hang = "echo", None, None
+    name, serving, hang, reported = "echo", None, None, None
 
     def __init__(self, *, turns_away=0, keys=(), failure=None):
         self.turns_away, self.keys, self.failure, self.events = turns_away, keys, failure, []

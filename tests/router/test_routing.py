@@ -130,9 +130,12 @@ def test_the_list_has_each_context_awake_or_asleep(fleet):
     assert [model["max_model_len"] for model in listed] == [777, foreseen, foreseen]
 
 
-def test_a_wrong_base_url_is_told_what_to_change(fleet):
-    assert "Add /v1" in fleet.ask("a", route="/chat/completions").text
-    assert "Take /v1 off" in fleet.ask("a", route="/v1/v1/messages").text
+def test_a_base_url_works_with_no_v1_or_one_too_many(fleet):
+    for asked, sent in {"/chat/completions": CHAT, "/v1/v1/messages": "/v1/messages"}.items():
+        assert fleet.ask("a", route=f"{asked}?beta=true").status_code == 200
+        seen = fleet.notes("a", "requests")[-1]
+        assert (seen["path"], seen["query"]) == (sent, "beta=true")
+    assert fleet.http.get("/models").json() == fleet.http.get("/v1/models").json()
 
 
 def test_an_unknown_model_is_a_404_in_the_shape_of_the_api(fleet):

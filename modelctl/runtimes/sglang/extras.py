@@ -1,13 +1,14 @@
 """Everything that modelctl adds to a launch of SGLang, all through SGLang's own settings.
 
-A profile becomes strict thinking, which has one limit for the whole server.
+A profile becomes strict thinking, which has one limit for the whole server. The router applies the
+rest of it, request by request.
 """
 
 from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
-from modelctl.budget import recognition
+from modelctl.budget import profiles, recognition
 from modelctl.budget.policy import Profile
 from modelctl.budget.requests import SWITCH_KEYS
 from modelctl.checkpoint import Checkpoint
@@ -136,7 +137,8 @@ def strict_thinking(profile: Profile, flags: Flags, checkpoint: Checkpoint | Non
             notes.append(f"The parser {parser} is used, since {_harm(usual, tokens or ())}.")
     # SGLang forces the end marker alone.
     shown = reasoning and replace(reasoning, forced=reasoning.end, parser=parser).as_environment()
-    return _under(profile, parser, flags) + LaunchExtras(env=shown or {}, notes=notes)
+    env = (shown or {}) | profiles.as_environment(profile, profiles.ROUTED_VARIABLE)
+    return _under(profile, parser, flags) + LaunchExtras(env=env, notes=notes)
 
 
 def _under(profile: Profile, parser: str | None, flags: Flags) -> LaunchExtras:
@@ -146,10 +148,10 @@ def _under(profile: Profile, parser: str | None, flags: Flags) -> LaunchExtras:
         flags={"reasoning-parser": parser, "enable-strict-thinking": True},
         env={"SGLANG_MAX_THINK_TOKENS": str(profile.default)},
         warnings=[
-            f"On SGLang, profile {profile.name} is a default of {profile.default:,} thinking "
-            "tokens, not a ceiling: a request's custom_params.thinking_budget replaces it. "
-            "SGLang ignores thinking_token_budget, efforts set no budget, no room is kept for "
-            "the answer, and /v1/completions is not capped."
+            f"On SGLang, profile {profile.name} holds in full only for chat completions through "
+            f"the router. Otherwise it is a default of {profile.default:,} thinking tokens, not a "
+            "ceiling: at the server's own port custom_params.thinking_budget replaces it. "
+            "/v1/completions is not capped."
         ],
     )
 

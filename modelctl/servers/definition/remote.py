@@ -90,8 +90,8 @@ def _base_url(typed: str) -> str:
     """Check an address. No message quotes it, since it may hold a password."""
     try:
         parts = urlsplit(typed.strip())
-        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        is_sound = is_sound and (parts.hostname or "").encode("idna")
+        host = (parts.hostname or "").encode("idna")  # which refuses a label that is too long
+        is_sound = bool(host) and parts.scheme in ("http", "https") and parts.port != 0
     except ValueError:
         is_sound = False
     if not (is_sound and _PRINTABLE.fullmatch(typed.strip())):

@@ -20,6 +20,7 @@ COMMUNICATOR_BYTES = GIB  # NCCL's multicast buffers over NVSwitch.
 FLASHINFER_WORKSPACE_BYTES = 394 * MIB
 EMULATOR_BYTES = 3 * GIB // 2  # Python, PyTorch and vLLM, in the server and in its engine.
 SORT_BYTES = 128 * MIB
+VERIFIED_BYTES = GIB  # Drafts are checked in pieces, on a copy of their logits in 32 bits.
 INDEX_LOGITS_BYTES = 512 * MIB
 PROMPT_LOGITS_ROWS = 1024
 LATENT_PREFILL_TOKENS = 65536
@@ -73,13 +74,22 @@ def _buffers(settings: MemorySettings, stage: range, gpu: Gpu) -> int:
         total += settings.batch.sequences * model.vocabulary * 33 // 8
     if settings.extensible:
         total += fitted.warm_up + FLASHINFER_WORKSPACE_BYTES * _attends_with_flashinfer(settings)
-    if settings.speculation.layers:
+    if rules.counts_buffers:
+        total += _batch_buffers(settings)
+    if settings.speculation.layers and (gpu.unified or rules.counts_pinned_blocks):
         total += fitted.drafter
     if gpu.unified:
         total += fitted.unified
     if settings.sharding.tensor > 1 and gpu.has_nvswitch:
         total += fitted.all_reduce + COMMUNICATOR_BYTES * rules.second_communicator
     return total
+
+
+def _batch_buffers(settings: MemorySettings) -> int:
+    """Size the lasting copies of a batch: its embeddings, and a drafter's, with its states."""
+    embeds = bool(settings.vision or settings.audio) or not settings.v2_runner
+    copies = embeds + (1 + embeds) * bool(settings.speculation.layers)
+    return copies * settings.batch.tokens * settings.model.hidden * settings.float_bytes
 
 
 def _attends_with_flashinfer(settings: MemorySettings) -> bool:
@@ -95,7 +105,9 @@ def _graphs(settings: MemorySettings, stage: range) -> int:
     model, graphs, fitted = settings.model, settings.graphs, settings.conditions.fitted
     if not graphs.sizes:
         return 0
-    layers = (model.layers[index] for index in stage)
+    layers = [model.layers[index] for index in stage]
+    if stage.stop == len(model.layers):
+        layers += settings.speculation.layers
     layer_count = sum(2 if any(isinstance(p, Experts) for p in layer) else 1 for layer in layers)
     if settings.lora_slots:  # Each is recorded again, with two more kernels for each projection.
         layer_count *= 1 + 3
@@ -112,7 +124,7 @@ def _running_peak(settings: MemorySettings, stage: range) -> int:
     widest = max((_part_peak(part, settings) for part in model.distinct_parts(stage)), default=0)
     steps = [forward := widest + 3 * hidden_states]
     if stage.stop == len(model.layers):
-        steps.append(_sampler(settings) + hidden_states)
+        steps.append(max(_sampler(settings), _verifier(settings)) + hidden_states)
         if settings.extensible and settings.gives_logprobs:  # Warm-up asks for a prompt's logprobs.
             steps.append(forward + _logits(settings, min(tokens, PROMPT_LOGITS_ROWS)))
     encoding, encoded = _vision(settings, stage)
@@ -144,6 +156,17 @@ def _sampler(settings: MemorySettings) -> int:
     return max(_logits(settings, sequences), count * settings.float_bytes + copies + scratch)
 
 
+def _verifier(settings: MemorySettings) -> int:
+    """Size the check of a batch of drafts, in the releases whose start measures one."""
+    drafts, (tokens, sequences) = settings.speculation.tokens, settings.batch
+    if drafts and settings.extensible:  # Warm-up's prompts are a token longer than a step.
+        rows = min(sequences, tokens // (drafts + 2)) * (drafts + 1)
+        return _logits(settings, rows) + min(4 * rows * settings.model.vocabulary, VERIFIED_BYTES)
+    if drafts and not settings.v2_runner:  # It samples again, from logits for one draft each.
+        return _sampler(settings) + 2 * sequences * settings.model.vocabulary * settings.float_bytes
+    return 0
+
+
 def _logits(settings: MemorySettings, rows: int) -> int:
     """Size the logits, which are copied when they are capped or gathered from several GPUs."""
     copies = 2 if settings.model.caps_logits or settings.sharding.tensor > 1 else 1
@@ -155,8 +178,11 @@ def _vision(settings: MemorySettings, stage: range) -> tuple[int, int]:
     tower, tokens, float_bytes = settings.vision, settings.batch.tokens, settings.float_bytes
     if not (tower and settings.profiles_vision and stage.start == 0):
         return 0, 0
-    output = tower.encoded_tokens(tokens) * tower.mergers * settings.model.hidden
-    return tower.activations(settings.sharding, tokens) * float_bytes, output * float_bytes
+    items = tower.profiled_items(tokens, settings.batch.sequences)
+    output = items * tower.item_tokens * tower.mergers * settings.model.hidden
+    card_bytes = settings.gpu.total_bytes if settings.rules.batches_frames else 0
+    peak = tower.activations(settings.sharding, items, card_bytes)
+    return peak * float_bytes, output * float_bytes
 
 
 def loaded_workspace(settings: MemorySettings, parts: list[LayerPart]) -> int:

@@ -39,6 +39,8 @@ class ReleaseRules:
         """What the V1 sampler copies, for each sequence and each word of the vocabulary."""
         self.counts_buffers = since(27)
         """What the runner allocates before the profiling run counts against the fraction."""
+        self.counts_pinned_blocks = since(27) and not since(31)
+        """So does a large block that profiling freed, if a small tensor was then cut from it."""
         self.counts_compile_peak = not since(36)
         """What compiling holds for a moment counts towards the peak that vLLM measures."""
         self.second_communicator = not since(26)
@@ -112,6 +114,8 @@ class ReleaseRules:
         """max_pixels also limits a video that has a budget of its own."""
         self.video_fills_context = since(35)
         """A video that is profiled shrinks its frames to fill the context."""
+        self.batches_frames = since(22)
+        """Gemma 4 encodes as many frames at once as the card's size allows, and not only one."""
         self.text_only_flag = since(17)
         self.tower_lora_enables_lora = since(36)
 

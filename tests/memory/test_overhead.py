@@ -63,3 +63,35 @@ def test_gated_delta_layers_stage_a_state_for_each_sequence_with_prefix_caching(
 def test_only_cards_on_nvswitch_pay_for_multicast_buffers(plan):
     slot, switch = (plan(DENSE, "-tp 2", gpu=gpu) for gpu in ("h100-pcie", "h100"))
     assert switch["overhead_bytes"] - slot["overhead_bytes"] > 500 * MIB
+
+
+MTP = '--speculative-config {"method":"mtp","num_speculative_tokens":3}'
+
+
+def drafting_cost(plan, flags, config=configs.DELTA, gpu="rtx4090"):
+    drafted, plain = (
+        plan(config, f"--enforce-eager {flags} {more}", gpu=gpu) for more in (MTP, "")
+    )
+    return drafted["overhead_bytes"] - plain["overhead_bytes"]
+
+
+@pytest.mark.parametrize(
+    ("version", "copies"), [("0.22", 0), ("0.26", 0), ("0.31", 2), ("0.36", 2)]
+)
+def test_a_drafter_costs_only_the_buffers_that_the_release_counts(plan, version, copies):
+    flags = f"--vllm-version {version} --max-num-seqs 2 --max-num-batched-tokens 4096"
+    assert drafting_cost(plan, flags) == copies * 4096 * DENSE["hidden_size"] * 2
+
+
+@pytest.mark.parametrize(("version", "gpu"), [("0.27", "rtx4090"), ("0.22", "dgx-spark")])
+def test_it_costs_more_where_pinned_blocks_or_the_hosts_memory_count(plan, version, gpu):
+    assert drafting_cost(plan, f"--vllm-version {version} --max-num-seqs 2", gpu=gpu) > 1024 * MIB
+
+
+def test_warm_up_checks_a_whole_batch_of_drafts(plan):
+    wordy = configs.DELTA | {"text_config": configs.DELTA["text_config"] | {"vocab_size": 151936}}
+    flags = "--language-model-only --max-num-seqs 1024 --max-num-batched-tokens 8192"
+    words, states = 1024 * 151936, 8192 * DENSE["hidden_size"] * 2
+    verifier, sampler = 4 * words * 2 + 1024 * MIB, 14 * words
+    assert drafting_cost(plan, flags, wordy, "h100") == verifier - sampler + states
+    assert drafting_cost(plan, f"{flags} --vllm-version 0.33", wordy, "h100") == states

@@ -8,7 +8,9 @@ from modelctl.memory.model.parts import Tensor
 from modelctl.memory.parallel import Sharding
 
 DYNAMIC_IMAGE_TOKENS = 16384  # The largest image that processors of any resolution allow.
-VIDEO_TOKENS = 32 * (70 + 8)  # Gemma 4's longest item: 32 frames, each with its timestamp.
+VIDEO_FRAMES, FRAME_TOKENS, TIMESTAMP_TOKENS = 32, 70, 8  # Gemma 4's longest video.
+FRAMES_SHARE = 10  # It encodes as many frames at once as would take this part of the card,
+POSITION_BYTES = 32  # at this much for each patch and each position that it could have.
 STEPS: dict[str, object] = {"video_steps": 7}  # A video is up to this many of the largest image.
 
 # What the vision configs leave unsaid, by their own model_type or else the whole model's.
@@ -43,22 +45,33 @@ class VisionTower:
         patch = config.count("patch_size", default=14)
         self.pixels = 3 * patch**2 * config.count("temporal_patch_size", default=1)
         self.inputs = self.pixels + config.count_or_zero("num_position_embeddings")
-        self.inputs += 2 * config.count_or_zero("position_embedding_size")
+        self.positions = config.count_or_zero("position_embedding_size")
+        self.inputs += 2 * self.positions
         merge = config.items("merge_kernel_size", of=int)[:1] or [0]
         self.merged = (config.count_or_zero("spatial_merge_size", "merge_size") or merge[0]) ** 2
         self.mergers = 1 + len(config.items("deepstack_visual_indexes", of=int))
         self.deep_projector = model.has("projector_hidden_act")
-        takes_video = self.merged or config.has("pooling_kernel_size")
-        self.modalities = ("image", "video") if takes_video else ("image",)
+        self.pooled = config.count_or_zero("pooling_kernel_size") ** 2
+        """The patches in a token, for a tower that encodes a few images or frames at a time."""
+        self.modalities = ("image", "video") if self.merged or self.pooled else ("image",)
         self.item_tokens, self.item_patches = self._largest_item(model, config, patch)
+        self.frames = 1
+        self.items_per_prompt = 1
         self.token_pixels = self.merged * patch**2
         """0 where the size of an image is fixed."""
         self.video_steps = config.count_or_zero("video_steps")
 
-    def with_item(self, tokens: int) -> "VisionTower":
+    def with_item(self, tokens: int, per_prompt: int) -> "VisionTower":
         """Copy the tower for a launch whose largest image or video has this many tokens."""
         tower = copy(self)
-        tower.item_tokens, tower.item_patches = tokens, tokens * self.merged
+        tower.item_tokens, tower.items_per_prompt = tokens, per_prompt
+        tower.item_patches = tokens * (self.merged or self.pooled) or self.item_patches
+        return tower
+
+    def with_video(self, frames: int, per_prompt: int) -> "VisionTower":
+        """Copy a tower that pools, for a launch whose largest item is a video."""
+        tower = self.with_item(frames * (FRAME_TOKENS + TIMESTAMP_TOKENS), per_prompt)
+        tower.frames, tower.item_patches = frames, frames * FRAME_TOKENS * self.pooled
         return tower
 
     def tensors(self, sharding: Sharding) -> Iterator[Tensor]:
@@ -74,19 +87,25 @@ class VisionTower:
             inputs = self.hidden + (self.text_hidden // gpus if self.deep_projector else 0)
             yield Tensor("projector", self.text_hidden, inputs, "plain")
 
-    def encoded_tokens(self, batch_tokens: int) -> int:
-        """Count the tokens that vLLM profiles: a batch of the largest item, and at least one."""
-        return max(1, batch_tokens // self.item_tokens) * self.item_tokens
+    def profiled_items(self, batch_tokens: int, sequences: int) -> int:
+        """Count the largest items that vLLM profiles: a batch of them, and at least one."""
+        return max(1, min(batch_tokens // self.item_tokens, sequences * self.items_per_prompt))
 
-    def activations(self, sharding: Sharding, batch_tokens: int) -> int:
+    def activations(self, sharding: Sharding, items: int, card_bytes: int) -> int:
         """Count the pixels, a block's input, residual and norm, and the inside of its MLP."""
-        patches = self.encoded_tokens(batch_tokens) // self.item_tokens * self.item_patches
+        patches = at_once = items * self.item_patches
+        if self.pooled and self.positions:
+            frame = self.item_patches // self.frames
+            fitting = card_bytes // FRAMES_SHARE // (frame * self.positions * POSITION_BYTES)
+            at_once = min(patches, max(1, fitting) * frame)
         width = self.width if self.replicated else self.width // sharding.tensor
-        return patches * (self.pixels + 3 * self.hidden + self.matrices * width)
+        working = at_once * (2 * self.hidden + self.matrices * width)
+        return patches * (self.pixels + self.hidden) + working
 
     def _largest_item(self, model: Fields, config: Fields, patch: int) -> tuple[int, int]:
-        if config.has("pooling_kernel_size"):
-            return VIDEO_TOKENS, VIDEO_TOKENS * config.count("pooling_kernel_size") ** 2
+        if self.pooled:
+            tokens = config.count("default_output_length", default=280)
+            return tokens, tokens * self.pooled
         if self.merged:
             return DYNAMIC_IMAGE_TOKENS, DYNAMIC_IMAGE_TOKENS * self.merged
         patches = max(1, config.count("image_size", default=448) // patch) ** 2

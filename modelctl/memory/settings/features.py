@@ -7,7 +7,7 @@ from modelctl.memory.fields import Fields
 from modelctl.memory.model import DraftHead, ModelShape, speculative_config
 from modelctl.memory.model.layers import Layer
 from modelctl.memory.model.parts import Tensor
-from modelctl.memory.model.towers import VisionTower
+from modelctl.memory.model.towers import FRAME_TOKENS, TIMESTAMP_TOKENS, VIDEO_FRAMES, VisionTower
 from modelctl.memory.releases import ReleaseRules
 
 # A fused projection goes by its first part's name here, and vLLM takes any of these for it.
@@ -74,17 +74,39 @@ def read_vision(
     """Return the tower, if it is loaded, with the largest item that vLLM profiles it on."""
     if tower is None or not accepts(flags, *tower.modalities):
         return None
-    if not tower.token_pixels:
-        return tower
-    asked = flags.section("mm-processor-kwargs")
-    pixels = asked.count_or_zero("max_pixels", most=2**40)
-    image = max(1, pixels // tower.token_pixels) if pixels else tower.item_tokens
-    if not accepts(flags, "video"):
-        return tower.with_item(image)
+    asked, limits = flags.section("mm-processor-kwargs"), flags.section(LIMITS)
+
+    def per_prompt(modality: str, tokens: int) -> int:
+        return max(1, min(_option(limits, modality, "count") or context, context // tokens))
+
+    tokens = tower.item_tokens
+    if tower.pooled:
+        tokens = asked.count_or_zero("max_soft_tokens") or tokens
+        frames = min(_option(limits, "video", "num_frames") or VIDEO_FRAMES, VIDEO_FRAMES)
+        video = frames * (FRAME_TOKENS + TIMESTAMP_TOKENS)
+        if accepts(flags, "video") and (video >= tokens or not accepts(flags, "image")):
+            return tower.with_video(frames, per_prompt("video", video))
+    elif tower.token_pixels:
+        pixels = asked.count_or_zero("max_pixels", most=2**40)
+        tokens = max(1, pixels // tower.token_pixels) if pixels else tokens
+        if accepts(flags, "video"):
+            tokens = max(tokens, _video_tokens(tower, tokens, context, rules))
+            return tower.with_item(tokens, per_prompt("video", tokens))
+    return tower.with_item(tokens, per_prompt("image", tokens))
+
+
+def _video_tokens(tower: VisionTower, image: int, context: int, rules: ReleaseRules) -> int:
     if tower.video_steps:
         video = context if rules.video_fills_context else context // image * image
-        return tower.with_item(max(image, min(video, tower.video_steps * image)))
-    return tower.with_item(image if rules.caps_video_pixels else max(image, tower.item_tokens))
+        return min(video, tower.video_steps * image)
+    return image if rules.caps_video_pixels else tower.item_tokens
+
+
+def _option(limits: Fields, modality: str, name: str) -> int:
+    """Read a part of a modality's limit, which is a table or only its count. 0 if it is unset."""
+    if isinstance(limits.values.get(modality), dict):
+        return limits.section(modality).count_or_zero(name, most=2**40)
+    return limits.count_or_zero(modality, most=2**40) if name == "count" else 0
 
 
 class Speculation(NamedTuple):

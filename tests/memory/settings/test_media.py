@@ -58,3 +58,36 @@ def test_a_square_can_be_given_by_both_its_sides(plan):
     sides = configs.GEMMA3["vision_config"] | {"patch_size": [14, 14], "image_size": [896, 896]}
     listed = plan(configs.GEMMA3 | {"vision_config": sides})
     assert listed["kv_cache_tokens"] == plan(configs.GEMMA3)["kv_cache_tokens"]
+
+
+POOLING = configs.with_vision(
+    "gemma4",
+    "Gemma4ForConditionalGeneration",
+    configs.GEMMA4 | {"hidden_size": 256, "intermediate_size": 256, "vocab_size": 1024},
+    {"hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 4, "patch_size": 16}
+    | {"pooling_kernel_size": 3, "position_embedding_size": 10240, "default_output_length": 280},
+)
+
+
+def test_gemma_4_encodes_as_many_frames_at_once_as_the_card_allows(plan):
+    def peak(size, version):
+        flags = f"--enforce-eager --max-num-seqs 8 --gpu-memory {size}GiB --vllm-version {version}"
+        return plan(POOLING, flags)["activation_bytes"]
+
+    frame = 70 * 9 * (2 * 1024 + 3 * 4096) * 2
+    assert peak(48, "0.36") - peak(24, "0.36") == (24 - 12) * frame  # of 197 MiB each, in a tenth
+    assert peak(48, "0.21") == peak(24, "0.21") < peak(24, "0.22")
+
+
+def test_an_item_is_no_larger_and_no_more_frequent_than_the_limits_allow(plan, peak):
+    def batch(flags):
+        whole = configs.GEMMA4 | {"use_bidirectional_attention": "vision"}
+        return plan(POOLING | {"text_config": whole}, flags)["max_num_batched_tokens"]
+
+    assert (batch(""), batch(NO_VIDEO)) == (32 * 78, 2048)
+    assert batch("--limit-mm-per-prompt.video.num_frames 30") == 30 * 78
+    images = f"{NO_VIDEO} {SMALL_IMAGES} --max-num-batched-tokens 16384 --max-num-seqs 1"
+    narrow = configs.DELTA["text_config"] | {"hidden_size": 256, "intermediate_size": 256}
+    tower = configs.DELTA["vision_config"] | {"intermediate_size": 16384}
+    model = configs.DELTA | {"text_config": narrow, "vision_config": tower}
+    assert peak(model, f"{images} --limit-mm-per-prompt.image 1") < peak(model, images) / 2

@@ -41,8 +41,9 @@ from modelctl.wording import counted
 
 SHOWN = 10
 WHAT_IT_READS = (
-    "Give it responses or streams as JSON in UTF-8, or the log of Inspect, EvalScope or "
-    "lm-evaluation-harness. For any other harness, use `modelctl exec -- COMMAND`."
+    "Give it responses or streams as JSON in UTF-8, a transcript of Claude Code or Codex, or the "
+    "log of Inspect, EvalScope or lm-evaluation-harness. "
+    "For any other harness, use `modelctl exec -- COMMAND`."
 )
 
 
@@ -76,7 +77,8 @@ def command(
     """Say why each response ended, with the evidence and the setting to change.
 
     Reads chat, completions, Responses and Anthropic responses, whole or streamed,
-    and the logs of Inspect, lm-evaluation-harness, EvalScope and vllm bench serve.
+    the transcripts of Claude Code and Codex, and the logs of Inspect,
+    lm-evaluation-harness, EvalScope and vllm bench serve.
     With --server or --since and no input, summarises a server's own record instead.
     Exits 7 if anything was cut, lost or malformed, or ended while still thinking.
     """
@@ -99,8 +101,8 @@ def command(
     for name in files or [STDIN]:
         _explain(name, evidence, summary)
     if not summary.total:
-        first = summary.unreadable_lines[0]
-        message = f"No response could be read. {first['file']}:{first['line']}: {first['reason']}."
+        why = [f"{at['file']}:{at['line']}: {at['reason']}." for at in summary.unreadable_lines]
+        message = f"No response could be read. {next(iter(why), 'The transcript holds none.')}"
         raise BadInput(message, WHAT_IT_READS, code="no-responses")
     output.report(summary.as_json(), lambda: _show_batch(summary), as_json=as_json)
     return Exit.DONE if summary.passed else Exit.PROBLEM_FOUND

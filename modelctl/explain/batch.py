@@ -1,14 +1,14 @@
 """Explain files of responses, and add the verdicts up in bounded memory."""
 
-from collections import Counter
+import sys
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any, TextIO
 
 from modelctl.errors import BadInput
-from modelctl.explain.choice import Caveat
+from modelctl.explain.choice import Caveat, Found
 from modelctl.explain.documents import Unreadable, read_documents
-from modelctl.explain.exchanges import Found
 from modelctl.explain.judge import judge
 from modelctl.explain.request import SentRequest, read_request
 from modelctl.explain.values import Json, Unrecognised, mapping, quoted
@@ -16,6 +16,8 @@ from modelctl.explain.verdict import Verdict
 from modelctl.records.endings import PASSING, TOLERATED_SHARE, ChoiceFlag, Ending, share
 from modelctl.records.engine_settings import EngineSettings
 from modelctl.wording import counted
+
+REMEMBERED = 50_000
 
 
 @dataclass(slots=True)
@@ -62,10 +64,11 @@ class Summary:
     _first: list[ExplainedChoice] = field(default_factory=list)
     _spoiled: list[ExplainedChoice] = field(default_factory=list)
     _advised: list[ExplainedChoice] = field(default_factory=list)
-    unfinished: list[str] = field(default_factory=list)
+    unfinished: dict[str, None] = field(default_factory=dict)
     """A sentence for each log of a run that did not get to its end."""
     notes: dict[str, None] = field(default_factory=dict)
     """What the files cannot show, each said once."""
+    _sessions: OrderedDict[int, str] = field(default_factory=OrderedDict)
 
     @property
     def all_empty(self) -> bool:
@@ -93,7 +96,7 @@ class Summary:
     @property
     def warnings(self) -> list[str]:
         empty = ["No response has an answer. Check the stop strings and the chat template."]
-        return empty * self.all_empty + self._distortion() + self._missing() + self.unfinished
+        return empty * self.all_empty + self._distortion() + self._missing() + [*self.unfinished]
 
     def _missing(self) -> list[str]:
         if not self.unanswered:
@@ -125,6 +128,13 @@ class Summary:
             self._remember(self._spoiled, explained)
         elif verdict.findings:
             self._remember(self._advised, explained)
+
+    def has_counted(self, identity: int, session: str) -> bool:
+        """Whether a transcript's response is a copy of a recent one from another session."""
+        first_seen_in = self._sessions.setdefault(identity, sys.intern(session))
+        if len(self._sessions) > REMEMBERED:
+            self._sessions.popitem(last=False)
+        return first_seen_in != session
 
     def add_unreadable(self, file: str, line: int, reason: str) -> None:
         self.unreadable += 1
@@ -171,15 +181,19 @@ def explain_all(
     name: str, found: Iterable[Found], evidence: OutsideEvidence, summary: Summary
 ) -> None:
     before, sent = summary.total + summary.unreadable, evidence.requests
+    may_be_empty = False
     for exchange in found:
         if isinstance(exchange, Caveat):
+            may_be_empty |= exchange.if_empty
             if exchange.fails:
-                summary.unfinished.append(f"{name}: {exchange.text}")
-            else:
+                summary.unfinished[f"{name}: {exchange.text}"] = None
+            elif not exchange.if_empty or summary.total + summary.unreadable == before:
                 summary.notes[exchange.text] = None
             continue
         if isinstance(exchange, Unreadable):
             summary.add_unreadable(name, exchange.line, exchange.reason)
+            continue
+        if exchange.identity and summary.has_counted(*exchange.identity):
             continue
         summary.unanswered.discard(exchange.custom_id)
         request = exchange.request or sent.get(exchange.custom_id) or sent.get(None)
@@ -188,7 +202,7 @@ def explain_all(
             index = choice.index if len(exchange.choices) > 1 else None
             verdict = judge(choice, request, evidence.server, budget, evidence.closing_words)
             summary.add(ExplainedChoice(name, exchange.line, exchange.custom_id, index, verdict))
-    if summary.total + summary.unreadable == before:
+    if summary.total + summary.unreadable == before and not may_be_empty:
         summary.add_unreadable(name, 1, "it is empty")
 
 

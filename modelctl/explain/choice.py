@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from modelctl.explain.documents import Unreadable
 from modelctl.explain.request import SentRequest
 
 Api = Literal["chat", "completions", "responses", "anthropic"]
@@ -42,6 +43,9 @@ class Choice:
     reports_stop: bool = False
     """Whether this API would have said that a stop string matched."""
     error: str | None = None
+    """The server's message or, for a response that never finished, the client's account."""
+    may_be_cut: bool = False
+    """Whether a limit may have ended it whatever `finish` says, so that the counts decide."""
 
     content: str = ""
     reasoning: str = ""
@@ -77,6 +81,8 @@ class Exchange:
     choices: list[Choice]
     request: SentRequest | None = None
     custom_id: str | None = None
+    identity: tuple[int, str] | None = None
+    """The same number in another session's transcript marks a copy, which a fork made."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +91,11 @@ class Caveat:
 
     text: str
     fails: bool = False
+    if_empty: bool = False
+    """Whether it holds only for a file with no response, and then excuses that."""
+
+
+Found = Exchange | Unreadable | Caveat
 
 
 def keeps_no_finish_reason(tool: str) -> Caveat:

@@ -8,7 +8,16 @@ from itertools import chain, zip_longest
 from typing import TextIO
 
 from modelctl.explain import inspect_log, lm_eval, markup
-from modelctl.explain.choice import NOT_KEPT, Caveat, Choice, Exchange, keeps_no_finish_reason
+from modelctl.explain.choice import (
+    NOT_KEPT,
+    Caveat,
+    Choice,
+    Exchange,
+    Found,
+    keeps_no_finish_reason,
+)
+from modelctl.explain.claude_code import ClaudeCodeTranscript
+from modelctl.explain.codex import CodexEvents, CodexSession
 from modelctl.explain.documents import (
     END_OF_STREAM,
     Document,
@@ -19,6 +28,7 @@ from modelctl.explain.documents import (
 from modelctl.explain.request import RequestReader
 from modelctl.explain.response import error_message, read_response
 from modelctl.explain.streams import OpenStreams, is_event
+from modelctl.explain.transcripts import NO_RESPONSE
 from modelctl.explain.values import (
     Json,
     NotAResponse,
@@ -34,8 +44,6 @@ from modelctl.explain.values import (
 HEAD = 2**16
 _INSPECT_LOG = re.compile(r'\s*\{\s*"version":\s*\d+,\s*"(?:status|eval)"')
 _ARRAY_ON_ONE_LINE = re.compile(rf"\s*\[ ?\{{[^\n]{{{HEAD // 2}}}")
-
-Found = Exchange | Unreadable | Caveat
 
 
 def read_file(name: str, file: TextIO) -> Iterator[Found]:
@@ -77,6 +85,8 @@ class _Reader:
             (_is_benchmark_result, _read_benchmark_result),
             (_is_anthropic_batch_result, _read_anthropic_batch_result),
         )
+        self._transcripts = (CodexSession(), CodexEvents(), ClaudeCodeTranscript())
+        self._is_transcript = False
         self._requests = RequestReader()
         self._first_repeat: int | None = None
 
@@ -88,10 +98,17 @@ class _Reader:
             try:
                 yield from self._read(document)
             except (Unrecognised, RecursionError) as error:
-                yield Unreadable(document.line, str(error), isinstance(error, NotAResponse))
+                is_foreign = isinstance(error, NotAResponse)
+                # Agents add new kinds of line with most releases.
+                if not (is_foreign and self._is_transcript and "type" in document.value):
+                    yield Unreadable(document.line, str(error), is_foreign)
 
     def finish(self) -> Iterator[Found]:
         yield from self._streams.close_all()
+        if self._is_transcript:
+            for transcript in self._transcripts:
+                yield from transcript.finish()
+            yield NO_RESPONSE
         if self._first_repeat and not self._streams.any_seen:
             yield Unreadable(self._first_repeat, ONLY_REPEATS)
 
@@ -99,7 +116,13 @@ class _Reader:
         line, streams = document.line, self._streams
         if document.value == END_OF_STREAM:
             return streams.end_latest()
-        if (value := _api_event(mapping(document.value))) is None:
+        entry = mapping(document.value)
+        if not document.is_event and isinstance(kind := entry.get("type"), str):
+            for transcript in self._transcripts:
+                if transcript.recognises(kind, entry):
+                    self._is_transcript = True
+                    return transcript.read(line, entry)
+        if (value := _api_event(entry)) is None:
             self._first_repeat = self._first_repeat or line
             return ()
         if document.is_event or is_event(value, streams.get(value)):

@@ -19,9 +19,9 @@ from pathlib import Path
 from typing import IO, Any, TextIO
 
 from modelctl.errors import BadInput
-from modelctl.explain.choice import Caveat
+from modelctl.explain.choice import Caveat, Found
 from modelctl.explain.documents import MAX_CHARACTERS, Document, Unreadable
-from modelctl.explain.exchanges import Found, read_file
+from modelctl.explain.exchanges import read_file
 from modelctl.explain.inspect_log import read_log
 from modelctl.explain.values import mapping, quoted
 
@@ -39,6 +39,8 @@ GZIP, ZIP = b"\x1f\x8b", b"PK\x03\x04"
 MAX_RATIO = 500
 """Responses pack to a tenth, and identical ones to about a three-hundredth."""
 FOR_DATA = {".json", ".jsonl", ".ndjson", ".sse", ".eval"}
+SESSION_FILE = re.compile(r"[0-9a-f-]{36}\.jsonl")
+"""Claude Code's, which may be empty."""
 FOR_ANYTHING = {"", ".txt", ".log", ".out", ".http"}
 
 
@@ -100,7 +102,7 @@ def holds_something_else(path: Path) -> bool:
                 return False
         elif not isinstance(found, Caveat):
             return False
-    return not is_data or path.stat().st_size > 0
+    return not is_data or path.stat().st_size > 0 or bool(SESSION_FILE.fullmatch(path.name))
 
 
 def _check_unpacked_size(name: str, unpacked: int, packed: int) -> None:

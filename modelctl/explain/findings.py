@@ -24,9 +24,10 @@ def find_all(case: ChoiceFacts) -> list[Symptom]:
 
 
 def _no_answer(case: ChoiceFacts) -> Symptom | None:
-    if case.ending is Ending.UNKNOWN and not case.answer.strip():
+    if case.ending is Ending.UNKNOWN and not case.may_have_answered:
         evidence = "the thinking was never closed" if case.only_thought else "the answer is empty"
-        return Symptom(ChoiceFlag.NO_ANSWER, evidence, _room_for_an_answer(case))
+        fix = None if case.choice.fix else _room_for_an_answer(case)
+        return Symptom(ChoiceFlag.NO_ANSWER, evidence, fix)
     if case.ending in COMPLETE and not case.answered and _budget_ended_the_thinking(case):
         evidence = "a budget ended the thinking, and no answer followed"
         return Symptom(ChoiceFlag.NO_ANSWER, evidence, "Raise thinking_token_budget.")

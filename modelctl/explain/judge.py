@@ -12,6 +12,7 @@ from modelctl.records.engine_settings import EngineSettings
 
 NOTHING_KNOWN = EngineSettings()
 SGLANG_NAN = "NaN happened"
+_TOO_LONG = re.compile("context (?:length|window)|max_model_len|[Pp]rompt is too long")
 
 
 def judge(
@@ -30,7 +31,7 @@ def judge(
     case = ChoiceFacts(choice, request, server, budget, closing_words)
     verdict = _ending(case)
     case.ending = verdict.ending
-    verdict.findings, verdict.answered = findings.find_all(case), case.answered
+    verdict.findings, verdict.answered = findings.find_all(case), case.may_have_answered
     if verdict.ending in CUT_BY_A_LIMIT and any(
         each.flag is ChoiceFlag.REASONING_LOOP for each in verdict.findings
     ):
@@ -61,6 +62,8 @@ def _ending(case: ChoiceFacts) -> Verdict:
             return Verdict.usual(Ending.ABORTED, f"{choice.signal}: an abort, or repetition")
         case "abort":
             return Verdict.usual(Ending.ABORTED, choice.signal)
+        case "interrupt":
+            return Verdict(Ending.ABORTED, choice.signal)
         case "content_filter":
             return Verdict(Ending.ABORTED, f"a content filter ended it: {choice.signal}")
         case "error" if choice.error:
@@ -69,7 +72,7 @@ def _ending(case: ChoiceFacts) -> Verdict:
             return Verdict.usual(Ending.ERROR, choice.signal or "it failed with no message")
         case None:
             evidence = "the response breaks off with no finish reason and no error"
-            return Verdict.usual(Ending.CONNECTION_LOST, evidence)
+            return Verdict.usual(Ending.CONNECTION_LOST, choice.error or evidence)
     return Verdict.usual(Ending.ERROR, f"{choice.signal}, which is no known ending")
 
 
@@ -78,6 +81,8 @@ def _stopped(case: ChoiceFacts) -> Verdict:
     if choice.stop == SGLANG_NAN and not (request and SGLANG_NAN in request.stop_strings):
         evidence = f"SGLang sampled an invalid token, and says so as the stop {SGLANG_NAN!r}"
         return Verdict.usual(Ending.ERROR, evidence)
+    if choice.may_be_cut and (reached := limits.limit_reached(case)):
+        return reached
     if isinstance(choice.stop, str):
         evidence = f"the stop string {quoted(choice.stop)} matched"
         return Verdict(
@@ -115,7 +120,7 @@ def _stopped_by_id(token_id: int, request: SentRequest | None, server: EngineSet
 
 def _failed(message: str) -> Verdict:
     evidence = f"the error is {quoted(message, limit=240)}"
-    if "context length" in message or "max_model_len" in message:
+    if _TOO_LONG.search(message):
         return Verdict(Ending.ERROR, evidence, FIXES[Ending.CONTEXT_LIMIT])
     if parameter := re.search(r"\(parameter=(\w+)", message):
         return Verdict(Ending.ERROR, evidence, f"Change {parameter[1]} in the request.")

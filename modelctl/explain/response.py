@@ -187,12 +187,16 @@ def _read_anthropic(body: Json) -> Choice:
         prompt_tokens=_anthropic_prompt_tokens(usage),
         output_tokens=integer(usage.get("output_tokens")),
     )
-    # Only vLLM, whose ids are the chat API's, is known to show all of the thinking.
-    thought = _of_type(blocks, "thinking") and not str(body.get("id")).startswith("chatcmpl-")
+    thought = _of_type(blocks, "thinking") and not is_from_vllm(body)  # Others may summarise it.
     counted = mapping(usage.get("output_tokens_details")).get("thinking_tokens")
     unread = any(block.get("type") not in ("text", "thinking", "tool_use") for block in blocks)
     choice.withholds = bool(thought or counted or unread)
     return _with_calls(choice, blocks)
+
+
+def is_from_vllm(message: Json) -> bool:
+    """Whether an Anthropic message is vLLM's, which gives it an id of the chat API."""
+    return "chatcmpl-" in str(message.get("id"))
 
 
 def _anthropic_prompt_tokens(usage: Json) -> int | None:

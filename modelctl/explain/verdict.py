@@ -96,6 +96,11 @@ class ChoiceFacts:
         self.only_thought = self.thought and not self.answered
 
     @property
+    def may_have_answered(self) -> bool:
+        """Whether it answered, or the file shows too little to say that it did not."""
+        return self.answered or (self.ending is Ending.UNKNOWN and self.choice.withholds)
+
+    @property
     def only_scores(self) -> bool:
         asked = self.request is not None and self.request.only_scores
         return self.choice.finish == SCORED or (self.choice.finish == "length" and asked)

@@ -76,3 +76,10 @@ def verdicts(response, request=None, **server):
 def flags(response, request=None):
     [verdict] = verdicts(response, request)
     return {finding.flag for finding in verdict.findings}
+
+
+def paths_in(value, path=()):
+    yield path
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield from paths_in(value[key], (*path, key))

@@ -25,6 +25,7 @@ from tests.explain.samples import (
     completion,
     lines,
     model_output,
+    paths_in,
     responses,
     sse,
 )
@@ -224,13 +225,6 @@ def test_dates_and_what_is_not_one(cli):
     assert parse_time("1970-01-02T00:00Z") == 86400
     assert parse_time("9:30") > parse_time("today") > parse_time("yesterday")
     assert "as a time" in cli("explain", "--since", "01/02/2026", exit=2).stderr
-
-
-def paths_in(value, path=()):
-    yield path
-    if isinstance(value, dict | list):
-        for key in value if isinstance(value, dict) else range(len(value)):
-            yield from paths_in(value[key], (*path, key))
 
 
 WHOLE = [chat(stop="a", thought=3), calling("{}"), responses(), anthropic(), chunk("stop")]

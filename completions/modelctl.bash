@@ -3,17 +3,17 @@
 # These set the caller's `flags`, `value` and `argument`.
 _modelctl_describe() {
     case $1 in
-    chat) argument='%servers %models %files' flags="--effort --system --max-tokens --name --port --profile --gpus --env --unset --no-api-key --emulate --no-emulate --executable --vllm --plain --no-plain --image --engine --mount --engine-arg --load-timeout --hang-timeout --on-demand --no-on-demand --idle-stop --fit --new-api-key --runtime --force --yes --help $_modelctl_vllm_flags" ;;
-    launch) argument='claude codex opencode aider open-webui openai anthropic %servers' flags="--print --router --help" ;;
+    chat) argument='%servers %remotes %models %files' flags="--effort --system --max-tokens --name --port --profile --gpus --env --unset --no-api-key --emulate --no-emulate --executable --vllm --plain --no-plain --image --engine --mount --engine-arg --load-timeout --hang-timeout --on-demand --no-on-demand --idle-stop --fit --new-api-key --runtime --force --yes --help $_modelctl_vllm_flags" ;;
+    launch) argument='claude codex opencode aider open-webui openai anthropic %servers %remotes' flags="--print --router --help" ;;
     start) argument='%servers %models %files' flags="--name --port --profile --gpus --env --unset --no-api-key --emulate --no-emulate --executable --vllm --plain --no-plain --image --engine --mount --engine-arg --load-timeout --hang-timeout --on-demand --no-on-demand --idle-stop --fit --new-api-key --runtime --replace --timeout --no-wait --force --yes --dry-run --json --help $_modelctl_vllm_flags" ;;
-    add) argument='%servers %models %files' flags="--name --port --profile --gpus --env --unset --no-api-key --emulate --no-emulate --executable --vllm --plain --no-plain --image --engine --mount --engine-arg --load-timeout --hang-timeout --on-demand --no-on-demand --idle-stop --fit --new-api-key --runtime --force --yes --dry-run --json --help $_modelctl_vllm_flags" ;;
+    add) argument='%servers %models %files' flags="--name --port --profile --gpus --env --unset --no-api-key --emulate --no-emulate --executable --vllm --plain --no-plain --image --engine --mount --engine-arg --load-timeout --hang-timeout --on-demand --no-on-demand --idle-stop --fit --new-api-key --runtime --remote --ca-file --force --yes --dry-run --json --help $_modelctl_vllm_flags" ;;
     import) argument='%files' flags="--name --launch --dry-run --json --help" ;;
     stop) argument='%servers' flags="--all --wait --timeout --force --dry-run --json --help" ;;
     restart) argument='%servers' flags="--all --model --port --profile --gpus --env --unset --no-api-key --emulate --no-emulate --executable --vllm --plain --no-plain --image --engine --mount --engine-arg --load-timeout --hang-timeout --on-demand --no-on-demand --idle-stop --fit --new-api-key --wait --timeout --force --yes --dry-run --json --help $_modelctl_vllm_flags" ;;
     rollback) argument='%servers' flags="--wait --timeout --force --yes --dry-run --json --help" ;;
-    status) argument='%servers' flags="--watch -w --json --help" ;;
+    status) argument='%servers %remotes' flags="--watch -w --json --help" ;;
     logs) argument='%servers' flags="--follow -f --lines -n --previous --help" ;;
-    remove) argument='%servers' flags="--json --help" ;;
+    remove) argument='%servers %remotes' flags="--json --help" ;;
     enable) argument='%servers' flags="--json --help" ;;
     disable) argument='%servers' flags="--json --help" ;;
     run) argument='%servers' flags="--force --help" ;;
@@ -53,31 +53,31 @@ _modelctl_value_of() {
         'add --gpus' | 'add --env' | 'add --unset' | \
         'add --vllm' | 'add --image' | 'add --engine' | \
         'add --mount' | 'add --engine-arg' | 'add --load-timeout' | \
-        'add --hang-timeout' | 'add --idle-stop' | 'import --launch' | \
-        'stop --timeout' | 'restart --port' | 'restart --gpus' | \
-        'restart --env' | 'restart --unset' | 'restart --vllm' | \
-        'restart --image' | 'restart --engine' | 'restart --mount' | \
-        'restart --engine-arg' | 'restart --load-timeout' | 'restart --hang-timeout' | \
-        'restart --idle-stop' | 'restart --timeout' | 'rollback --timeout' | \
-        'logs --lines' | 'logs -n' | 'router --port' | \
-        'router --host' | 'router --api-key' | 'router --allow-origin' | \
-        'router --max-wait' | 'router --max-held' | 'router --max-held-mib' | \
-        'router --max-body-mib' | 'router --timeout' | 'router --lines' | \
-        'router -n' | 'usage --since' | 'models --gpu-memory' | \
-        'plan-memory --gpu-memory' | 'plan-memory --gpus' | 'plan-memory --vllm-version' | \
-        'clear-cache --timeout' | 'profiles --budget' | 'profiles --max-tokens' | \
-        'exec --tolerate' | 'explain --max-model-len' | 'explain --since' | \
-        'lengths --since' | 'tune --budgets' | 'tune --tolerance' | \
-        'tune --scorer' | 'tune --max-tokens' | 'tune --samples' | \
-        'tune --concurrency' | 'tune --timeout' | 'check --timeout' | \
-        'install --index')
+        'add --hang-timeout' | 'add --idle-stop' | 'add --remote' | \
+        'import --launch' | 'stop --timeout' | 'restart --port' | \
+        'restart --gpus' | 'restart --env' | 'restart --unset' | \
+        'restart --vllm' | 'restart --image' | 'restart --engine' | \
+        'restart --mount' | 'restart --engine-arg' | 'restart --load-timeout' | \
+        'restart --hang-timeout' | 'restart --idle-stop' | 'restart --timeout' | \
+        'rollback --timeout' | 'logs --lines' | 'logs -n' | \
+        'router --port' | 'router --host' | 'router --api-key' | \
+        'router --allow-origin' | 'router --max-wait' | 'router --max-held' | \
+        'router --max-held-mib' | 'router --max-body-mib' | 'router --timeout' | \
+        'router --lines' | 'router -n' | 'usage --since' | \
+        'models --gpu-memory' | 'plan-memory --gpu-memory' | 'plan-memory --gpus' | \
+        'plan-memory --vllm-version' | 'clear-cache --timeout' | 'profiles --budget' | \
+        'profiles --max-tokens' | 'exec --tolerate' | 'explain --max-model-len' | \
+        'explain --since' | 'lengths --since' | 'tune --budgets' | \
+        'tune --tolerance' | 'tune --scorer' | 'tune --max-tokens' | \
+        'tune --samples' | 'tune --concurrency' | 'tune --timeout' | \
+        'check --timeout' | 'install --index')
         value='%nothing' ;;
     'chat --profile' | 'start --profile' | 'add --profile' | \
         'restart --profile' | 'tune --save')
         value='action corpus open %profiles' ;;
     'chat --executable' | 'start --executable' | 'add --executable' | \
-        'restart --executable' | 'exec --report' | 'explain --request' | \
-        'tune --output' | 'doctor --executable')
+        'add --ca-file' | 'restart --executable' | 'exec --report' | \
+        'explain --request' | 'tune --output' | 'doctor --executable')
         value='%files' ;;
     'chat --runtime' | 'start --runtime' | 'add --runtime')
         value='vllm sglang' ;;
@@ -433,7 +433,7 @@ _modelctl_vllm_flags='--additional-config --aggregate-engine-logging --all2all-b
     --watermark-config --weight-transfer-config --worker-cls
     --worker-extension-cls'
 
-# What %servers, %profiles or %models stands for: one quoted word a line. Run it in a subshell.
+# What %servers, %remotes, %profiles or %models stands for: one quoted word a line. Run it in a subshell.
 _modelctl_look_up() {
     local file config=~/.config hub
     shopt -s nullglob

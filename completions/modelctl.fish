@@ -38,7 +38,7 @@ complete -c modelctl -l help -d 'Show help.'
 complete -c modelctl -n '__modelctl_verb_is ""' -l version -d 'Show the version.'
 
 complete -c modelctl -n '__modelctl_verb_is ""' -a chat -d 'Talk to a model, starting it first if need be.'
-complete -c modelctl -n '__modelctl_verb_is chat' -n __modelctl_lacks_argument -F -a '(__modelctl_saved servers) (__modelctl_models)'
+complete -c modelctl -n '__modelctl_verb_is chat' -n __modelctl_lacks_argument -F -a '(__modelctl_saved servers) (__modelctl_saved remotes) (__modelctl_models)'
 complete -c modelctl -n '__modelctl_verb_is chat' -l effort -x -a 'none minimal low medium high xhigh max' -d 'How hard to think: none to max.'
 complete -c modelctl -n '__modelctl_verb_is chat' -l system -x -d 'The system prompt.'
 complete -c modelctl -n '__modelctl_verb_is chat' -l max-tokens -x -d 'Limit the thinking and answer together.'
@@ -68,7 +68,7 @@ complete -c modelctl -n '__modelctl_verb_is chat' -l force -d 'Start even if the
 complete -c modelctl -n '__modelctl_verb_is chat' -l yes -d 'Install vLLM if it is missing, without asking.'
 
 complete -c modelctl -n '__modelctl_verb_is ""' -a launch -d 'Run a coding agent on a server\'s model, or print a client\'s settings.'
-complete -c modelctl -n '__modelctl_verb_is launch' -n __modelctl_lacks_argument -a 'claude codex opencode aider open-webui openai anthropic (__modelctl_saved servers)'
+complete -c modelctl -n '__modelctl_verb_is launch' -n __modelctl_lacks_argument -a 'claude codex opencode aider open-webui openai anthropic (__modelctl_saved servers) (__modelctl_saved remotes)'
 complete -c modelctl -n '__modelctl_verb_is launch' -l print -d 'Print the settings instead. Also for open-webui, openai and anthropic.'
 complete -c modelctl -n '__modelctl_verb_is launch' -l router -d 'Go through the router, as for a server that is on demand.'
 
@@ -128,6 +128,8 @@ complete -c modelctl -n '__modelctl_verb_is add' -l idle-stop -x -d 'With --on-d
 complete -c modelctl -n '__modelctl_verb_is add' -l fit -d 'Take the plan\'s best advice, even at a cost in accuracy or context.'
 complete -c modelctl -n '__modelctl_verb_is add' -l new-api-key -d 'Make an API key, save it and show it once.'
 complete -c modelctl -n '__modelctl_verb_is add' -l runtime -x -a 'vllm sglang' -d 'vllm, the default, or sglang.'
+complete -c modelctl -n '__modelctl_verb_is add' -l remote -x -d 'Use an OpenAI-compatible server on another machine.'
+complete -c modelctl -n '__modelctl_verb_is add' -l ca-file -r -F -d 'With --remote: trust this private CA.'
 complete -c modelctl -n '__modelctl_verb_is add' -l force -d 'Save it even if the plan says that it does not fit.'
 complete -c modelctl -n '__modelctl_verb_is add' -l yes -d 'Install vLLM if it is missing, without asking.'
 complete -c modelctl -n '__modelctl_verb_is add' -l dry-run -d 'Show the checks and what would happen. Change nothing.'
@@ -190,7 +192,7 @@ complete -c modelctl -n '__modelctl_verb_is rollback' -l dry-run -d 'Show the ch
 complete -c modelctl -n '__modelctl_verb_is rollback' -l json -d 'Print one JSON object instead of text.'
 
 complete -c modelctl -n '__modelctl_verb_is ""' -a status -d 'Show state, load and memory.'
-complete -c modelctl -n '__modelctl_verb_is status' -n __modelctl_lacks_argument -a '(__modelctl_saved servers)'
+complete -c modelctl -n '__modelctl_verb_is status' -n __modelctl_lacks_argument -a '(__modelctl_saved servers) (__modelctl_saved remotes)'
 complete -c modelctl -n '__modelctl_verb_is status' -l watch -s w -d 'Keep a live view on the screen until Ctrl-C.'
 complete -c modelctl -n '__modelctl_verb_is status' -l json -d 'Print one JSON object instead of text.'
 
@@ -201,7 +203,7 @@ complete -c modelctl -n '__modelctl_verb_is logs' -l lines -s n -x -d 'Only the 
 complete -c modelctl -n '__modelctl_verb_is logs' -l previous -d 'The log from before the last start or crash.'
 
 complete -c modelctl -n '__modelctl_verb_is ""' -a remove -d 'Delete a stopped server\'s file, records and compiled kernels.'
-complete -c modelctl -n '__modelctl_verb_is remove' -n __modelctl_lacks_argument -a '(__modelctl_saved servers)'
+complete -c modelctl -n '__modelctl_verb_is remove' -n __modelctl_lacks_argument -a '(__modelctl_saved servers) (__modelctl_saved remotes)'
 complete -c modelctl -n '__modelctl_verb_is remove' -l json -d 'Print one JSON object instead of text.'
 
 complete -c modelctl -n '__modelctl_verb_is ""' -a enable -d 'Start a server at boot.'

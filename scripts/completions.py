@@ -26,6 +26,7 @@ ROOT = Path(__file__).parent.parent
 
 # What a value may be: words, of which these are looked up by the shell at each TAB.
 SERVERS, PROFILES, MODELS, FILES, NOTHING = "%servers", "%profiles", "%models", "%files", "%nothing"
+ANY_SERVER = f"{SERVERS} %remotes"
 _ANY_PROFILE = " ".join([*sorted(file.stem for file in ROOT.glob("profiles/*.toml")), PROFILES])
 BY_PLACEHOLDER = {
     "NAME": SERVERS,
@@ -43,7 +44,11 @@ EXCEPTIONS = {
     ("profiles", "name"): _ANY_PROFILE,
     ("start", "name"): NOTHING,
     ("chat", "name"): NOTHING,
-    ("launch", "words"): " ".join([*CLIENTS, SERVERS]),
+    ("chat", "words"): f"{ANY_SERVER} {MODELS} {FILES}",
+    ("launch", "words"): " ".join([*CLIENTS, ANY_SERVER]),
+    ("alias", "words"): ANY_SERVER,
+    ("status", "name"): ANY_SERVER,
+    ("remove", "name"): ANY_SERVER,
     ("tune", "words"): f"{SERVERS} {FILES}",
 }
 # For vLLM's flags whose parser lists no choices, by a pattern for the flag's name.
@@ -183,6 +188,7 @@ def _fish_option(option: Option) -> str:
 def _fish_value(value: str) -> str:
     lookups = {
         SERVERS: "(__modelctl_saved servers)",
+        "%remotes": "(__modelctl_saved remotes)",
         PROFILES: "(__modelctl_saved profiles)",
         MODELS: "(__modelctl_models)",
     }

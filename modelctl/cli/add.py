@@ -1,12 +1,14 @@
+from dataclasses import asdict
 from functools import partial
 from typing import Annotated
 
 import typer
 
-from modelctl.cli import options, server_line
+from modelctl.cli import options, remotes, server_line
 from modelctl.cli.key_choice import carry_out
 from modelctl.cli.narration import Narrator
 from modelctl.cli.settings import ServerOptions, with_settings
+from modelctl.errors import BadInput
 from modelctl.servers.definition import store
 from modelctl.servers.operations import starting
 
@@ -19,6 +21,13 @@ def command(
     settings: ServerOptions,
     new_api_key: options.NewApiKey = False,
     runtime: server_line.RuntimeName = None,
+    remote: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Use an OpenAI-compatible server on another machine."),
+    ] = None,
+    ca_file: Annotated[
+        str | None, typer.Option(metavar="FILE", help="With --remote: trust this private CA.")
+    ] = None,
     force: Annotated[
         bool, typer.Option("--force", help="Save it even if the plan says that it does not fit.")
     ] = False,
@@ -28,8 +37,17 @@ def command(
 ) -> None:
     """Check a server and save it, without launching it.
 
-    It takes the same line as `start`.
+    It takes the same line as `start`. With --remote it takes only --name, --api-key, --ca-file,
+    and the MODEL as it is called there, unless that server has only one.
     """
+    if remote is not None:
+        local = asdict(settings) | {"runtime": runtime, "new_api_key": new_api_key or None}
+        if given := [option for option, value in local.items() if value is not None]:
+            raise remotes.refusal_of(f"--{given[0].replace('_', '-')}")
+        described = remotes.described(remote, name, words or [], ca_file)
+        return remotes.add(described, force=force, dry_run=dry_run, as_json=as_json)
+    if ca_file is not None:
+        raise BadInput("--ca-file goes with --remote.", code="usage")
     request = server_line.request_from(words or [], name, runtime, settings)
     narrator = Narrator(as_json, dry_run)
     add = partial(starting.add, force=force, dry_run=dry_run)
@@ -43,7 +61,7 @@ def command(
         headline = f"Saved {path}\nThe router starts {name} when a request asks for it."
     else:
         headline = f"Saved {path}\nStart it: modelctl start {name}"
-    narrator.report(
+    return narrator.report(
         name,
         headline,
         changed=changed,

@@ -61,6 +61,14 @@ def command(
         raise BadInput(f"--effort must be one of {', '.join(EFFORTS)}.", code="usage")
     words, target, prompt = _split(words or [], runtime)
     question = _question(prompt)
+    if not (target or name or words or store.names()) and store.remote_names():
+        words = [target := reaching.default_server()]
+    if reaching.is_elsewhere(far := target or name):
+        assert far
+        if words[1:] or settings != ServerOptions() or (target and name):
+            raise BadInput(f"{far} is not a server that this command starts, so it takes no flags.")
+        client, model = reaching.elsewhere(far)
+        return _talk(Conversation(far, client, model, system, effort, None, max_tokens), question)
     if target and not name and (serving := _server_for(target)):
         words[words.index(target)] = serving
     elif target and name in store.names() and _serves(observe(name), target):
@@ -75,15 +83,19 @@ def command(
         launch = reaching.made_ready(request, yes=yes, force=force, new_key=new_api_key)
         client, model = reaching.through_router(launch.name) or reaching.directly(launch)
         conversation = Conversation(launch.name, client, model, system, effort, None, max_tokens)
-        if question:
-            return _answer_once(conversation, question)
-        from modelctl.cli.chat_session import ChatSession
-
-        ChatSession(conversation).run()
-        return Exit.DONE
+        return _talk(conversation, question)
     finally:
         with suppress(ModelctlError):
             reaching.say_what_runs(request.name)
+
+
+def _talk(conversation: Conversation, question: str | None) -> Exit:
+    if question:
+        return _answer_once(conversation, question)
+    from modelctl.cli.chat_session import ChatSession
+
+    ChatSession(conversation).run()
+    return Exit.DONE
 
 
 def _split(words: list[str], runtime: str | None) -> tuple[list[str], str | None, str | None]:

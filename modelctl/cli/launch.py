@@ -6,23 +6,29 @@ import shutil
 import signal
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
+from urllib.parse import quote
 
 import typer
 
 from modelctl import paths
 from modelctl.cli import output, reaching
+from modelctl.client import ProbeError
 from modelctl.errors import BadInput, ModelctlError, NotReady
 from modelctl.files import private_dir, write_atomically
+from modelctl.router import discovery
 from modelctl.servers.definition import store
 from modelctl.servers.definition.edits import Edits, StartRequest
 from modelctl.servers.definition.launch import Launch
+from modelctl.servers.live.remote import context_in
 from modelctl.servers.live.status import observe
 from modelctl.servers.responses.agents import CLIENTS, NO_KEY, ClientSetup, KnownClient, ServedModel
 from modelctl.servers.responses.history import evidence_from
 from modelctl.wording import did_you_mean
 
 _ALIASES = {"claude-code": "claude", "openwebui": "open-webui"}
+_ASSUMED_CONTEXT = 32_768
 
 
 def command(
@@ -50,10 +56,17 @@ def command(
     Exits with the client's status. What --print gives includes the key.
     """
     program, name, arguments = _split(words or [])
-    client, name = CLIENTS[program], store.resolve_name(name) if name else reaching.default_server()
+    client, name = CLIENTS[program], name or reaching.default_server()
+    is_here = not reaching.is_elsewhere(name)
+    name = store.resolve_name(name) if is_here else name
     executable = None if only_print else _executable(program, client)
-    reached, launch = _reach(name, router=router, may_start=not only_print)
-    served = _served(name, reached, launch)
+    if is_here:
+        reached, launch = _reach(name, router=router, may_start=not only_print)
+        served = _served(name, reached, _context_here(name, launch), paths.state_dir(name))
+    else:
+        reached, launch = reaching.elsewhere(name, router=router), None
+        state = discovery.folder() / f"for-{quote(name, safe='')}"
+        served = _served(name, reached, _context_elsewhere(name, reached), state)
     setup = client.setup(served)
     for file, text in setup.files.items():
         private_dir(file.parent)
@@ -73,7 +86,8 @@ def command(
         print("Press Enter to go on, or Ctrl-C to stop. ", end="", file=sys.stderr, flush=True)
         with suppress(EOFError):
             input()
-    output.note(f"{name} stays running afterwards. To stop it: modelctl stop {name}")
+    if is_here:
+        output.note(f"{name} stays running afterwards. To stop it: modelctl stop {name}")
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     os.execve(executable, argv, setup.environ(os.environ, reached.client.endpoint.local_host))
@@ -115,18 +129,31 @@ def _reach(name: str, *, router: bool, may_start: bool) -> tuple[reaching.Reache
     return routed or reaching.directly(launch), launch
 
 
-def _served(name: str, reached: reaching.Reached, launch: Launch | None) -> ServedModel:
-    client = reached.client
-    if client.endpoint.socket_path:
-        hint = "Run `modelctl router start`, and add --router."
-        raise BadInput(f"{name} listens on a Unix socket, which these clients cannot use.", hint)
+def _context_here(name: str, launch: Launch | None) -> int:
     live = launch and launch.client.context_of(launch.served_name)
-    context = live or evidence_from(name).server.context
-    if context is None:
-        message = f"The context length of {name} is not known until it runs."
-        raise NotReady(message, f"modelctl start {name}")
-    url = client.endpoint.http_url + client.path("/v1/").removesuffix("/v1/")
-    folder = paths.state_dir(name) / "clients" / str(client.endpoint.port)
+    if context := live or evidence_from(name).server.context:
+        return context
+    message = f"The context length of {name} is not known until it runs."
+    raise NotReady(message, f"modelctl start {name}")
+
+
+def _context_elsewhere(name: str, reached: reaching.Reached) -> int:
+    client, model = reached
+    with suppress(ProbeError):
+        if context := context_in(client.model(model) or client.models().get(model, {})):
+            return context
+    output.warn(f"{name} does not tell its context length, so {_ASSUMED_CONTEXT:,} is assumed.")
+    return _ASSUMED_CONTEXT
+
+
+def _served(name: str, reached: reaching.Reached, context: int, state: Path) -> ServedModel:
+    client, hint = reached.client, "Run `modelctl router start`, and add --router."
+    if client.endpoint.socket_path:
+        raise BadInput(f"{name} listens on a Unix socket, which these clients cannot use.", hint)
+    if not (path := client.path("/v1/")).endswith("/v1/"):
+        raise BadInput(f"The address of {name} does not end in /v1, as these clients need.", hint)
+    folder = state / "clients" / str(client.endpoint.port)
+    url = client.endpoint.http_url + path.removesuffix("/v1/")
     return ServedModel(url, client.key or NO_KEY, reached.model, context, folder)
 
 

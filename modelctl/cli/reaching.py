@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from modelctl.cli import output
 from modelctl.client import Client, session_errors
-from modelctl.errors import ModelctlError, NotReady
-from modelctl.router import catalog, discovery
-from modelctl.servers.definition import store
+from modelctl.errors import BadInput, ModelctlError, NotReady
+from modelctl.router import aliases, catalog, discovery
+from modelctl.servers.definition import remote, store
 from modelctl.servers.definition.edits import StartRequest
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live.instance import Instance
+from modelctl.servers.live.remote import observe_remote
 from modelctl.servers.live.status import observe
 
 _WAKE_SECONDS = 3600
@@ -31,7 +32,28 @@ def default_server() -> str:
         with suppress(ModelctlError):  # Another server's broken record is no obstacle.
             if Instance.of(name):
                 running.append(name)
-    return store.resolve_name(running[0] if len(running) == 1 else None)
+    return store.resolve_name(running[0] if len(running) == 1 else None, or_remote=True)
+
+
+def is_elsewhere(name: str | None) -> bool:
+    """Tell whether a name is a remote server's or an alias, so that there is nothing to start."""
+    with suppress(BadInput):  # A broken file of aliases is no obstacle to a server.
+        return name not in store.names() and (
+            name in store.remote_names() or name in aliases.load()
+        )
+    return False
+
+
+def elsewhere(name: str, *, router: bool = False) -> Reached:
+    """Go straight to a remote server, or through the router if asked to, or to an alias."""
+    if not router and (found := remote.find(name)):
+        status = observe_remote(found)
+        if status.problem:
+            raise NotReady(status.problem.message, status.problem.hint, code=status.problem.code)
+        return Reached(found.client, status.model or name)
+    if (client := discovery.client()) is None:
+        raise NotReady(f"The router is not running, and {name} needs it.", "modelctl router start")
+    return Reached(client, name)
 
 
 def through_router(name: str, *, asked: bool = False) -> Reached | None:

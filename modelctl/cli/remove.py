@@ -1,12 +1,26 @@
 from modelctl.cli import options
 from modelctl.cli.narration import Narrator
-from modelctl.servers.definition import store
+from modelctl.errors import BadInput
+from modelctl.router import aliases
+from modelctl.servers.definition import remote, store
 from modelctl.servers.operations import stopping
 
 
 def command(name: options.Name = None, as_json: options.Json = False) -> None:
-    """Delete a stopped server's file, records and compiled kernels. Weights and usage are kept."""
-    name = store.resolve_name(name)
+    """Delete a stopped server's file, records and compiled kernels. Weights are never touched.
+
+    A remote server is only forgotten. Either kind leaves its aliases and pools.
+    """
+    name = store.resolve_name(name, or_remote=True)
     with Narrator(as_json).narrating() as narrator:
-        stopping.remove(name, narrator)
+        if name in store.remote_names():
+            remote.delete(name)
+        else:
+            stopping.remove(name, narrator)
+        try:
+            consequences = aliases.forget_server(name)
+        except BadInput as error:
+            consequences = [f"An alias may still name {name}. {error.message}"]
+        for consequence in consequences:
+            narrator.warn(consequence)
     narrator.report(name, f"Removed {name}.", removed=True)

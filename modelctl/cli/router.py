@@ -14,7 +14,7 @@ from modelctl.errors import BadInput, NotReady
 from modelctl.router import discovery
 from modelctl.router import settings as settings_file
 from modelctl.router.settings import Settings
-from modelctl.servers.definition import keys
+from modelctl.servers.definition import keys, store
 from modelctl.servers.live.status import observe_all
 from modelctl.supervisors import supervisor_named
 from modelctl.supervisors.base import SUPERVISOR_VARIABLE
@@ -167,9 +167,12 @@ def _settings(edits: dict[str, Any], unset: list[Unset] | None) -> Settings:
 
 def _status(*, as_json: bool) -> None:
     view = RouterView.now()
+    routed, elsewhere = view.servers or {}, store.remote_names()
+    here = observe_all([name for name in routed if name not in elsewhere])
+    states = {status.name: status.state for status in here}
     servers = [
-        {"name": status.name, "state": status.state, **view.server_json(status.name)}
-        for status in observe_all(list(view.servers or ()))
+        {"name": name, "state": states.get(name) or told.get("state"), **view.server_json(name)}
+        for name, told in routed.items()
     ]
 
     def row(server: dict[str, Any]) -> list[str]:

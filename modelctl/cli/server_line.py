@@ -10,6 +10,7 @@ from modelctl.cli import clashes
 from modelctl.cli.runtime_line import first_saved, install_for, read
 from modelctl.cli.settings import ServerOptions
 from modelctl.errors import BadInput
+from modelctl.router import aliases
 from modelctl.runtimes import RUNTIMES, runtime_named
 from modelctl.servers.definition import store
 from modelctl.servers.definition.edits import StartRequest
@@ -45,6 +46,7 @@ def request_from(
     target, flags = read(words, parser, find, named=name in store.names())
     require_loadable(target or "", parser.name, flags)
     name, model = _name_and_model(target, name)
+    aliases.refuse_as_server(name)
     clashes.check(settings, flags, first_saved([name]))
     return StartRequest(name, settings.edits(flags, model=model, runtime=parser.name))
 
@@ -77,6 +79,8 @@ def _name_and_model(target: str | None, name: str | None) -> tuple[str, str | No
     known = store.names()
     if target is None:
         return store.resolve_name(name), None
+    if name in (None, target):
+        store.refuse_remote(target)
     if target in known and name in (None, target):
         return target, None
     if "/" not in target and not Path(target).exists() and did_you_mean(target, known):

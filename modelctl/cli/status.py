@@ -6,8 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from modelctl.cli import options, output
+from modelctl.cli import options, output, remotes
 from modelctl.cli.layout import rows, styled, table
+from modelctl.cli.remotes import SeenRemote
 from modelctl.cli.status_view import (
     NO_SERVERS,
     STATE_COLOURS,
@@ -16,6 +17,7 @@ from modelctl.cli.status_view import (
     concerns,
     state_text,
 )
+from modelctl.client import in_background
 from modelctl.errors import BadInput
 from modelctl.servers.definition import store
 from modelctl.servers.live.incidents import Incident
@@ -39,7 +41,11 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Show state, load and memory. It exits 0 whatever the state: scripts read --json."""
-    names = store.names() if name is None else [store.resolve_name(name)]
+    names, elsewhere = store.names(), store.remote_names()
+    if name in elsewhere and not watch:
+        names, elsewhere = [], [name]
+    elif name is not None:
+        names, elsewhere = [store.resolve_name(name)], []
     if watch:
         if as_json:
             raise BadInput("--watch draws a screen, so it cannot go with --json.")
@@ -47,13 +53,15 @@ def command(
 
         return watch_servers(None if name is None else names[0])
 
+    asking = in_background(lambda: remotes.observe_remotes(elsewhere))
     # A lone server that cannot be inspected is an error. One of several is shown as failed.
     statuses = [observe(names[0], Depth.ENGINE)] if len(names) == 1 else observe_all(names)
-    router = RouterView.now()
-    described = [_as_json(each) | router.server_json(each.name) for each in statuses]
+    router, others = RouterView.now(), asking(None)
+    described = [*map(_as_json, statuses), *map(_remote_json, others)]
+    described = [each | router.server_json(each["name"]) for each in described]
     shown = {"servers": described} if name is None else described[0]
     result = {**shown, "router": router.as_json() if router.running else None}
-    return output.report(result, lambda: _show(statuses, router), as_json=as_json)
+    return output.report(result, lambda: _show(statuses, others, router), as_json=as_json)
 
 
 def _as_json(status: Status) -> dict[str, Any]:
@@ -61,6 +69,7 @@ def _as_json(status: Status) -> dict[str, Any]:
     return {
         "name": status.name,
         "state": status.state,
+        "remote": False,
         "phase": status.phase,
         "url": status.url,
         "pid": status.pid,
@@ -96,6 +105,13 @@ def _as_json(status: Status) -> dict[str, Any]:
     }
 
 
+def _remote_json(remote: SeenRemote) -> dict[str, Any]:
+    name, url, seen = remote
+    known = {"state": seen.state, "remote": True, "url": url, "max_model_len": seen.context}
+    blank = _as_json(Status(name, "stopped", problem=seen.problem))
+    return blank | known | {"model": seen.model, "served_name": seen.model}
+
+
 def _incident_json(incident: Incident) -> dict[str, Any]:
     when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(incident.time))
     keys = ("kind", "code", "cause", "report")
@@ -108,19 +124,23 @@ def _incident_text(incident: Incident) -> str:
     return f"{when} ({ago} ago). {incident.cause.splitlines()[0]}"
 
 
-def _show(statuses: list[Status], router: RouterView) -> None:
-    if not statuses:
+def _show(statuses: list[Status], others: list[SeenRemote], router: RouterView) -> None:
+    if not (statuses or others):
         output.say(NO_SERVERS)
     elif len(statuses) == 1:
         state = styled(state_text(statuses[0]), STATE_COLOURS.get(statuses[0].state))
         output.say(f"{styled(statuses[0].name, bold=True)}  {state}")
         output.say(rows(_details(statuses[0])))
-    else:
+    elif statuses:
         headings = ["NAME", "STATE", "VERSION", "PROFILE", "RUN/WAIT", "KV", "UP", "URL", "MODEL"]
         output.say(table(headings, [_summary(status) for status in statuses]))
         for status in statuses:
             if incident := status.incident:
                 output.say(f"{status.name}'s last {incident.kind}: {_incident_text(incident)}")
+    if others:
+        if statuses:
+            output.say("")
+        remotes.show(others)
     if lines := router.lines([status.name for status in statuses]):
         output.say(f"\n{lines}")
     for status in statuses:

@@ -15,7 +15,8 @@ from modelctl.servers.live.status import Status
 from modelctl.wording import counted, duration
 
 NO_SERVERS = "There are no servers yet. Start one: modelctl start MODEL"
-STATE_COLOURS = {"ready": "green", "starting": "yellow", "unhealthy": "red", "failed": "red"}
+STATE_COLOURS = {"ready": "green", "starting": "yellow", "draining": "yellow"}
+STATE_COLOURS |= dict.fromkeys(("unhealthy", "failed", "hung", "unreachable"), "red")
 STOPPED = "The router is not running."
 _KEEPERS = {"systemd": "under systemd", "detached": "detached", "foreground": "in the foreground"}
 

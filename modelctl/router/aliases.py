@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,10 +15,11 @@ from modelctl.budget.policy import EFFORTS, is_budget
 from modelctl.errors import BadInput
 from modelctl.files import private_dir, read_settings, write_atomically
 from modelctl.router import discovery
+from modelctl.servers.definition import store
 from modelctl.wording import did_you_mean
 
 _NAME = re.compile(r"[^\s\x00-\x1f\x7f-\x9f\ud800-\udfff-][^\s\x00-\x1f\x7f-\x9f\ud800-\udfff]*")
-_LONGEST_NAME = 200
+_LONGEST_NAME, _DEEPEST = 200, 32
 _WILDCARD = re.compile(r"[*?]|\[[^]]+]")
 _NOT_PRESET = {
     "model": "the alias's servers decide it",
@@ -46,10 +48,6 @@ class Alias:
             raise BadInput(f"The alias {self.name} names no server.")
         for fields in (self.set, self.default):
             _check_fields(fields)
-
-    @property
-    def is_pattern(self) -> bool:
-        return bool(_WILDCARD.search(self.name))
 
 
 def matching(model: str, aliases: Mapping[str, Alias]) -> Alias | None:
@@ -97,9 +95,22 @@ def editing() -> Iterator[dict[str, Alias]]:
             write_atomically(path(), tomlkit.dumps(document))
 
 
+def refuse_as_server(name: str) -> None:
+    """Refuse a new server whose name would hide an alias."""
+    try:
+        is_taken = name in load() and name not in (*store.names(), *store.remote_names())
+    except BadInput:  # which is no obstacle to a server
+        return
+    if is_taken:
+        hint = f"Choose another --name, or: modelctl alias remove {name}"
+        raise BadInput(f"{name} is an alias, which a server would hide.", hint, code="name-taken")
+
+
 def forget_server(server: str) -> list[str]:
     """Take a server out of every alias, and say what became of each."""
-    said = []
+    said: list[str] = []
+    if not path().exists():
+        return said
     with editing() as aliases:
         for alias in [each for each in aliases.values() if server in each.servers]:
             if rest := [each for each in alias.servers if each != server]:
@@ -120,10 +131,17 @@ def _check_fields(fields: schema.Table) -> None:
         raise BadInput(message, did_you_mean(str(effort), EFFORTS))
     if not is_budget(fields.get("thinking_token_budget", 0)):
         raise BadInput("thinking_token_budget must be a whole number of tokens, or -1.")
-    try:
-        json.dumps(fields, allow_nan=False)
-    except (TypeError, ValueError):
-        raise BadInput("A field's value must be one that JSON has: no date, nan or inf.") from None
+    if not _is_sound(fields):
+        raise BadInput("A field's value must suit both JSON and TOML: no null, date, nan or inf.")
+
+
+def _is_sound(value: object, depth: int = 0) -> bool:
+    if isinstance(value, dict | list):
+        items = [*value, *value.values()] if isinstance(value, dict) else value
+        return depth < _DEEPEST and all(_is_sound(item, depth + 1) for item in items)
+    if isinstance(value, str):
+        return not re.search("[\ud800-\udfff]", value)
+    return isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
 
 
 def _text() -> str:

@@ -35,6 +35,7 @@ from modelctl.router.local import LocalBackend
 from modelctl.router.remote import RemoteBackend
 from modelctl.router.settings import Settings
 from modelctl.router.steps import RoutedRequest
+from modelctl.servers.definition import store
 from modelctl.servers.locks import try_lock
 from modelctl.supervisors.base import Detached, Foreground
 from modelctl.supervisors.proc import Process
@@ -112,6 +113,7 @@ class Proxy:
             if request.rel_url.raw_path == STATUS_PATH:
                 offered = request.headers.get(TOKEN_HEADER, "").encode(errors="surrogateescape")
                 if hmac.compare_digest(offered, self._token):
+                    await self._dispatcher.watcher.catch_up(store.remote_names())
                     return web.json_response({"servers": self._report()})
             if self._draining.is_set():
                 self._follow_successor()
@@ -131,8 +133,10 @@ class Proxy:
     def _report(self) -> dict[str, dict[str, Any]]:
         now, dispatcher = time.monotonic(), self._dispatcher
         dispatcher.watcher.read_catalog()
+        states = dispatcher.states_of(dispatcher.states)
         return {
             name: {
+                "state": states[name],
                 "requests_held": len(dispatcher.queue.of(name)),
                 "requests_in_flight": backend.in_flight,
                 "idle_stop_seconds": None if left == inf else round(max(left, 0), 1),

@@ -22,7 +22,7 @@ _modelctl_vllm_value_of() {
 
 _modelctl_vllm_flags='@VLLM_FLAGS@'
 
-# What %servers, %profiles or %models stands for: one quoted word a line. Run it in a subshell.
+# What %servers, %remotes, %profiles or %models stands for: one quoted word a line. Run it in a subshell.
 _modelctl_look_up() {
     local file config=~/.config hub
     shopt -s nullglob

@@ -23,6 +23,8 @@ class RemoteStatus(NamedTuple):
     problem: Problem | None = None
     is_routed: bool = False
     """Whether a modelctl router answered, which knows of its server's sleep, drain or hang."""
+    is_listed: bool = True
+    """Whether it gave a list of models."""
 
 
 def observe_remote(remote: Remote) -> RemoteStatus:
@@ -38,9 +40,15 @@ def observe_remote(remote: Remote) -> RemoteStatus:
     item = listed.get(model) or client.model(model)
     if item is None:
         return RemoteStatus("failed", model, problem=_which_model(remote, listed))
-    context = next((item[key] for key in _CONTEXT_FIELDS if type(item.get(key)) is int), None)
     is_routed = item.get("owned_by") == "modelctl" and item.get("state") in STATES
-    return RemoteStatus(item["state"] if is_routed else "ready", model, context, None, is_routed)
+    return RemoteStatus(
+        item["state"] if is_routed else "ready", model, context_in(item), None, is_routed
+    )
+
+
+def context_in(item: Mapping[str, Any]) -> int | None:
+    """Read a listed model's context length, which each kind of server names in its own way."""
+    return next((item[key] for key in _CONTEXT_FIELDS if type(item.get(key)) is int), None)
 
 
 def _only_model(name: str, listed: _Listing) -> str | None:
@@ -63,13 +71,13 @@ def _which_model(remote: Remote, listed: _Listing) -> Problem:
 def _unlisted(remote: Remote, error: ProbeError) -> RemoteStatus:
     def status(state: str, code: str, what: str, hint: str | None) -> RemoteStatus:
         problem = Problem(code, f"{remote.name}, at {remote.url}, {what}.", hint)
-        return RemoteStatus(state, remote.model, problem=problem)
+        return RemoteStatus(state, remote.model, problem=problem, is_listed=False)
 
     if isinstance(error, Untrusted):
         hint = f"For a private CA: {_adding(remote)} --ca-file FILE"
         return status("unreachable", "untrusted", f"is not trusted: {error.message}", hint)
     if isinstance(error, Refused) and error.status == 404 and remote.model:
-        return RemoteStatus("ready", remote.model)  # it keeps no list
+        return RemoteStatus("ready", remote.model, is_listed=False)
     if isinstance(error, Refused) and error.status == 404:
         hint = f"Check the URL, or name its model: {_adding(remote)} --model MODEL"
         return status("failed", "which-model", "has no list of models", hint)

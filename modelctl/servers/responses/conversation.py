@@ -11,6 +11,7 @@ import httpx
 
 from modelctl.client import PROBE_HEADER, Client, ProbeError, session_errors
 from modelctl.errors import BadInput, NotReady
+from modelctl.explain.batch import OutsideEvidence
 from modelctl.explain.choice import Choice
 from modelctl.explain.documents import END_OF_STREAM
 from modelctl.explain.judge import judge
@@ -20,6 +21,7 @@ from modelctl.explain.streams import ChatStream
 from modelctl.explain.values import Json, integer, mapping, objects, text
 from modelctl.explain.verdict import Verdict
 from modelctl.records.endings import PASSING
+from modelctl.servers.definition import store
 from modelctl.servers.responses.history import evidence_from
 
 CHAT = "/v1/chat/completions"
@@ -78,7 +80,7 @@ class Conversation:
 
     def budget_in_force(self) -> int | None:
         """Work out how many tokens the server will let the next answer think."""
-        return evidence_from(self.name).budget_for(read_request(self._settings()))
+        return self._evidence().budget_for(read_request(self._settings()))
 
     def ask(
         self, question: str, show: Callable[[Delta], None], *, counting: bool = False
@@ -107,7 +109,7 @@ class Conversation:
         finally:
             if answer := "".join(said).strip():
                 self.turns.append(ChatTurn(question, answer))
-        choice, request, known = stream.choices()[0], read_request(body), evidence_from(self.name)
+        choice, request, known = stream.choices()[0], read_request(body), self._evidence()
         budget = known.budget_for(request)
         verdict = judge(choice, request, known.server, budget, known.closing_words)
         waited = max(first - started, 0.0)
@@ -118,6 +120,9 @@ class Conversation:
         count = (len(self.turns) + 1) // 2
         del self.turns[:count]
         return count
+
+    def _evidence(self) -> OutsideEvidence:
+        return evidence_from(self.name) if self.name in store.names() else OutsideEvidence()
 
     def _settings(self) -> Json:
         asked = {

@@ -19,6 +19,7 @@ _modelctl_describe() {
     run) argument='%servers' flags="--force --help" ;;
     router) argument='start restart stop status logs enable disable run' flags="--port --host --api-key --new-api-key --no-api-key --allow-origin --max-wait --max-held --max-held-mib --max-body-mib --unset --timeout --force --follow -f --lines -n --json --help" ;;
     usage) argument='' flags="--by --since --csv --json --help" ;;
+    keys) argument='add list revoke reset %servers' flags="--servers --max-concurrent --tokens-per-day --expires --json --help" ;;
     pull) argument='%servers %models %files' flags="--force --dry-run --json --help $_modelctl_vllm_flags" ;;
     models) argument='' flags="--gpu --gpu-memory --delete --yes -y --json --help" ;;
     plan-memory) argument='%servers %models %files' flags="--gpu --gpu-memory --gpus --vllm-version --compile-cache --emulate --json --help $_modelctl_vllm_flags" ;;
@@ -64,13 +65,14 @@ _modelctl_value_of() {
         'router --allow-origin' | 'router --max-wait' | 'router --max-held' | \
         'router --max-held-mib' | 'router --max-body-mib' | 'router --timeout' | \
         'router --lines' | 'router -n' | 'usage --since' | \
-        'models --gpu-memory' | 'plan-memory --gpu-memory' | 'plan-memory --gpus' | \
-        'plan-memory --vllm-version' | 'clear-cache --timeout' | 'profiles --budget' | \
-        'profiles --max-tokens' | 'exec --tolerate' | 'explain --max-model-len' | \
-        'explain --since' | 'lengths --since' | 'tune --budgets' | \
-        'tune --tolerance' | 'tune --scorer' | 'tune --max-tokens' | \
-        'tune --samples' | 'tune --concurrency' | 'tune --timeout' | \
-        'check --timeout' | 'install --index')
+        'keys --servers' | 'keys --max-concurrent' | 'keys --tokens-per-day' | \
+        'keys --expires' | 'models --gpu-memory' | 'plan-memory --gpu-memory' | \
+        'plan-memory --gpus' | 'plan-memory --vllm-version' | 'clear-cache --timeout' | \
+        'profiles --budget' | 'profiles --max-tokens' | 'exec --tolerate' | \
+        'explain --max-model-len' | 'explain --since' | 'lengths --since' | \
+        'tune --budgets' | 'tune --tolerance' | 'tune --scorer' | \
+        'tune --max-tokens' | 'tune --samples' | 'tune --concurrency' | \
+        'tune --timeout' | 'check --timeout' | 'install --index')
         value='%nothing' ;;
     'chat --profile' | 'start --profile' | 'add --profile' | \
         'restart --profile' | 'tune --save')
@@ -468,7 +470,7 @@ _modelctl() {
     fi
 
     if ((COMP_CWORD == 1)); then
-        value='chat launch start add import stop restart rollback status logs remove enable disable run router usage pull models plan-memory cache clear-cache profiles exec explain lengths tune check install doctor completion'
+        value='chat launch start add import stop restart rollback status logs remove enable disable run router usage keys pull models plan-memory cache clear-cache profiles exec explain lengths tune check install doctor completion'
         [[ $typed == -* ]] && value='--help --version'
     else
         _modelctl_describe "$verb"

@@ -243,6 +243,14 @@ complete -c modelctl -n '__modelctl_verb_is usage' -l since -x -d 'Read the reco
 complete -c modelctl -n '__modelctl_verb_is usage' -l csv -d 'Print CSV instead of a table.'
 complete -c modelctl -n '__modelctl_verb_is usage' -l json -d 'Print one JSON object instead of text.'
 
+complete -c modelctl -n '__modelctl_verb_is ""' -a keys -d 'Give people their own keys to the router, with limits.'
+complete -c modelctl -n '__modelctl_verb_is keys' -n __modelctl_lacks_argument -a 'add list revoke reset (__modelctl_saved servers)'
+complete -c modelctl -n '__modelctl_verb_is keys' -l servers -x -d 'Open only these, parted by commas. Repeatable.'
+complete -c modelctl -n '__modelctl_verb_is keys' -l max-concurrent -x -d 'The most requests at once.'
+complete -c modelctl -n '__modelctl_verb_is keys' -l tokens-per-day -x -d 'The most prompt and output tokens a day.'
+complete -c modelctl -n '__modelctl_verb_is keys' -l expires -x -d 'Its last day, or a span: 2027-06-30, 30d.'
+complete -c modelctl -n '__modelctl_verb_is keys' -l json -d 'Print one JSON object instead of text.'
+
 complete -c modelctl -n '__modelctl_verb_is ""' -a pull -d 'Download the files that a model or a server will load.'
 complete -c modelctl -n '__modelctl_verb_is pull' -n __modelctl_lacks_argument -F -a '(__modelctl_saved servers) (__modelctl_models)'
 complete -c modelctl -n '__modelctl_verb_is pull' -l force -d 'Download even if the plan says that it does not fit.'

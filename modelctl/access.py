@@ -29,6 +29,9 @@ OWNER, SHARED, ANONYMOUS = "(owner)", "(shared)", "(anonymous)"
 """Who calls with the owner's key, a server's or the router's, and none. No personal key's name."""
 
 CALLER_HEADER = "X-Modelctl-Caller"
+TURN_HEADER = "X-Modelctl-Turn-Of"
+"""Whose turn a request takes: a personal key's, or else that of its client's address."""
+
 PRIORITY_HEADER = "X-Vllm-Priority"
 
 

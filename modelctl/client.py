@@ -121,13 +121,17 @@ class Client:
     deadline: float | None = None
     """Set by `within`. Without it, each probe has `PROBE_SECONDS` of its own."""
 
+    later_key: Callable[[], str | None] | None = field(default=None, repr=False, compare=False)
+    """Asked at each request while there is no `key`, since a server can come to need one."""
+
     def within(self, seconds: float) -> "Client":
         """Return a client whose probes must all be answered in `seconds` from now."""
         return replace(self, seconds=seconds, deadline=time.monotonic() + seconds)
 
     @property
     def key_header(self) -> dict[str, str]:
-        return {"Authorization": f"Bearer {self.key}"} if self.key else {}
+        key = self.key or (self.later_key and self.later_key())
+        return {"Authorization": f"Bearer {key}"} if key else {}
 
     def path(self, route: str) -> str:
         """Return the path that reaches a route. A server strips its root path from any path."""
@@ -220,6 +224,8 @@ class Client:
     def _session_settings(self) -> dict[str, Any]:
         def routed(request: "httpx.Request") -> "httpx.Request":
             request.url = request.url.copy_with(path=self.path(request.url.path))
+            if not self.key:
+                request.headers.update(self.key_header)
             return request
 
         return {

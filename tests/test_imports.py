@@ -12,7 +12,7 @@ import pytest
 from modelctl.servers.launch.bundle import bundle_with
 
 ROOT = Path(__file__).parents[1]
-COMMON = ("access", "client", "errors", "files", "paths", "retention", "schema", "wording")
+COMMON = ("access", "client", "errors", "files", "paths", "retention", "schema", "turns", "wording")
 ON_SERVERS = ("router", "importing", "tuning")
 UNDER_SERVERS = {
     *("supervisors", "runtimes", "memory", "checkpoint", "budget", "explain", "records"),

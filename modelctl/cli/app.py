@@ -38,6 +38,7 @@ VERBS = {
         "run": "Run a server in the foreground, for a container or a batch job.",
         "router": "Serve every server at one address, and wake them on demand.",
         "usage": "Show requests and tokens by key, server or day.",
+        "keys": "Give people their own keys to the router, with limits.",
     },
     "Models, memory and caches": {
         "pull": "Download the files that a model or a server will load.",

@@ -10,7 +10,9 @@ from modelctl.cli.layout import rows, styled
 from modelctl.errors import BadInput, Exit
 from modelctl.router import discovery, settings
 from modelctl.servers.checks.doctor import Finding, examine
+from modelctl.servers.definition import personal_keys
 from modelctl.servers.definition.keys import KeyNeeded
+from modelctl.servers.live import ports
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 
@@ -24,7 +26,7 @@ def command(
 ) -> Exit:
     """Check that this machine is ready to serve. It exits 7 on a problem, but not on a warning."""
     with output.progress() as progress:
-        findings = [*examine(executable, progress), *_router()]
+        findings = [*examine(executable, progress), *_router(), *_keys()]
     healthy = all(finding.level != "problem" for finding in findings)
     result = {"ok": healthy, "checks": [finding._asdict() for finding in findings]}
     output.report(result, lambda: _show(findings), as_json=as_json)
@@ -43,9 +45,22 @@ def _router() -> Iterator[Finding]:
         return
     running = discovery.running()
     endpoint = running.endpoint if running else saved.endpoint
-    if endpoint.exposed and not (running.settings["api_key"] if running else saved.api_key):
+    key = running.settings["api_key"] if running else saved.api_key
+    if endpoint.exposed and not (key or personal_keys.in_force()):
         detail = f"It has no API key, so it opens every keyless server on {endpoint.host}."
         yield Finding("router", "warning", detail, fix)
+
+
+def _keys() -> Iterator[Finding]:
+    """Report personal keys that cannot be read, and the ports by which they can be gone round."""
+    try:
+        if personal_keys.load() is None:
+            return
+    except BadInput as error:
+        yield Finding("keys", "problem", error.message, error.hint)
+    for gap in ports.left_open():
+        if gap.code == ports.OPEN_PORT:  # open routes have a check of their own
+            yield Finding("keys", "problem", gap.message, gap.hint)
 
 
 def _show(findings: list[Finding]) -> None:

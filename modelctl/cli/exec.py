@@ -12,7 +12,7 @@ from modelctl.cli import output, reaching
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.records.endings import TOLERATED_SHARE, share
 from modelctl.router import catalog, discovery
-from modelctl.servers.definition import store
+from modelctl.servers.definition import personal_keys, store
 from modelctl.servers.responses.harness import Harness, run_harness
 from modelctl.servers.responses.run_report import RunReport, cause_so_far, judge_run
 from modelctl.servers.responses.runs import Destination, HarnessRun, direct_run, routed_run
@@ -73,7 +73,7 @@ def _open_run(name: str, *, router: bool) -> AbstractContextManager[HarnessRun]:
     entry = entries.get(name)
     routers_key = routers.key if routers else None
     own_keys = entry.keys if entry else []
-    keys = frozenset(filter(None, [*own_keys, routers_key]))
+    keys = frozenset(filter(None, [*own_keys, routers_key, personal_keys.owner_key()]))
     if routed is None:
         return direct_run(name, frozenset([name, *(entry.models if entry else [])]), keys)
     models = frozenset(model for each in entries.values() for model in (each.name, *each.models))

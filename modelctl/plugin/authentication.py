@@ -2,11 +2,16 @@
 
 vLLM's own check covers a list of path prefixes, and /invocations, for one, runs the model from
 outside it. This one lists what is open instead, so a route that a release adds is closed.
+
+The owner's key opens it too. That one is watched for, so the first personal key closes a server
+that is already running.
 """
 
 import json
 import os
 import shlex
+from contextlib import suppress
+from pathlib import Path
 
 from starlette._utils import get_route_path
 from starlette.datastructures import Headers
@@ -28,18 +33,23 @@ class Authenticate:
         self.keys = [key for key in (os.environ.get("VLLM_API_KEY"), *others) if key]
         # Not from vLLM's arguments: in older releases they allow every origin by default.
         self.origins = json.loads(os.environ.get(gate_files.ORIGINS_VARIABLE, "[]"))
+        self.owner = _OwnersSecrets(os.environ.get(gate_files.FOLDER_VARIABLE))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self.app(scope, receive, send)
         headers = Headers(scope=scope)
         offered = access.offered_keys(headers)
-        if access.any_matches(offered, self.keys):
+        keys = [*self.keys, *self.owner.keys()]
+        if access.any_matches(headers.getlist(gate_files.TOKEN_HEADER), self.owner.tokens):
+            return await self.app(self._with_first_key(scope), receive, send)  # it is the router
+        _drop(scope, access.TURN_HEADER)
+        if access.any_matches(offered, keys):
             return await self.app(self._with_first_key(scope), receive, send)
         page = access.page_of(scope.get("method", "GET"), headers)
         allowed = page is not None and access.is_allowed(page, self.origins)
         stranger = page is not None and not (allowed or access.is_own_page(page, headers))
-        if self.keys and not _needs_no_key(scope, headers):
+        if keys and not _needs_no_key(scope, headers):
             reply_headers = {"WWW-Authenticate": "Bearer"}
             if allowed and "origin" in headers:  # or the page could not read why
                 reply_headers["Access-Control-Allow-Origin"] = headers["origin"]
@@ -53,10 +63,29 @@ class Authenticate:
 
     def _with_first_key(self, scope: Scope) -> Scope:
         """Present the first key as a bearer token, which is all that vLLM's later check knows."""
-        others = [header for header in scope["headers"] if header[0] != b"authorization"]
-        # In place, since FollowRuns reads what the recorder leaves in this very scope.
-        scope["headers"] = [*others, (b"authorization", f"Bearer {self.keys[0]}".encode())]
+        _drop(scope, "Authorization")
+        scope["headers"] += [(b"authorization", f"Bearer {key}".encode()) for key in self.keys[:1]]
         return scope
+
+
+class _OwnersSecrets:
+    """What the gate's folder holds to prove that a request is the owner's or the router's."""
+
+    def __init__(self, folder: str | None) -> None:
+        self.tokens = [Path(folder, gate_files.TOKEN).read_text()] if folder else []
+        self._file = Path(folder, gate_files.OWNER_KEY) if folder else None
+        self._keys: list[str] = []
+
+    def keys(self) -> list[str]:
+        with suppress(OSError, ValueError):
+            self._keys = self._file.read_text().split() if self._file else []
+        return self._keys
+
+
+def _drop(scope: Scope, header: str) -> None:
+    # In place, since FollowRuns reads what the recorder leaves in this very scope.
+    name = header.lower().encode()
+    scope["headers"] = [each for each in scope["headers"] if each[0] != name]
 
 
 def _needs_no_key(scope: Scope, headers: Headers) -> bool:

@@ -13,6 +13,7 @@ from modelctl import paths
 from modelctl.client import Client, Endpoint, ProbeError
 from modelctl.files import private_dir, write_atomically
 from modelctl.plugin.gate_files import TOKEN_HEADER
+from modelctl.servers.definition.personal_keys import owner_key
 from modelctl.supervisors import proc
 from modelctl.supervisors.proc import Process
 
@@ -82,9 +83,10 @@ def code_id() -> str:
 
 
 def client() -> Client | None:
-    """Return a client of the running router, with its key."""
-    found = running()
-    return Client(found.endpoint, found.settings["api_key"]) if found else None
+    """Return a client of the running router, with the owner's key or else the router's."""
+    if (found := running()) is None:
+        return None
+    return Client(found.endpoint, owner_key() or found.settings["api_key"], later_key=owner_key)
 
 
 def announce(router: RouterProcess) -> None:

@@ -13,6 +13,7 @@ from modelctl.plugin.gate_files import TURNED_AWAY
 from modelctl.router import decisions, pools
 from modelctl.router.api import RETRY_AFTER_SECONDS, Refusal
 from modelctl.router.backend import Backend
+from modelctl.router.callers import Keyring
 from modelctl.router.catalog import Entry
 from modelctl.router.decisions import Refuse, Release, Run
 from modelctl.router.metering import Meter
@@ -106,6 +107,7 @@ class Dispatcher:
         self.queue, self.uploads = Queue(), Uploads(settings.max_held_bytes)
         self.watcher = Watcher(self.states, backend_for, self._advance)
         self.meter, self.affinity = Meter(), Affinity()
+        self.keyring = Keyring()
         self._operations: set[asyncio.Task[None]] = set()
 
     async def begin(self, ticket: Ticket, on_hold: Callable[[], None]) -> None:

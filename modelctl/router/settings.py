@@ -13,7 +13,7 @@ from modelctl.client import LOOPBACK, Endpoint
 from modelctl.errors import BadInput
 from modelctl.files import read_settings, write_atomically
 from modelctl.router import discovery
-from modelctl.servers.definition import keys, store
+from modelctl.servers.definition import keys, personal_keys, store
 from modelctl.wording import seconds_in
 
 _MIB = 2**20
@@ -76,7 +76,7 @@ class Settings:
     @property
     def is_open(self) -> bool:
         """Whether other machines can reach it with no key."""
-        return self.endpoint.exposed and not self.api_key
+        return self.endpoint.exposed and not (self.api_key or personal_keys.in_force())
 
     def require_key(self) -> None:
         """Refuse to go without a key that is lost, or beyond loopback without its owner's leave."""

@@ -108,7 +108,8 @@ class RoutedRequest:
 
     def authenticate(self) -> Caller:
         """Find who is calling, and refuse one whose key opens nothing."""
-        caller = Caller(self.request.headers, self.settings)
+        request = self.request
+        caller = Caller(request.headers, request.remote, self.settings, self.dispatcher.keyring)
         try:
             caller.visible(self.watcher.entries.values())
         except Refusal:

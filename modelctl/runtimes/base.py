@@ -38,8 +38,10 @@ class ServeCommand(NamedTuple):
         import yaml
 
         path = str(private_dir / SECRET_FLAGS_FILE)
-        text = yaml.safe_dump(dict(secrets), sort_keys=False)
-        return ServeCommand([*self.argv, "--config", path], self.secret_env, {path: text})
+        earlier = self.secret_files.get(path, "")
+        files = self.secret_files | {path: earlier + yaml.safe_dump(dict(secrets), sort_keys=False)}
+        argv = self.argv if earlier else [*self.argv, "--config", path]
+        return ServeCommand(argv, self.secret_env, files)
 
 
 class Input(NamedTuple):

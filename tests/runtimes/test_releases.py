@@ -22,6 +22,7 @@ from modelctl.servers.launch.bundle import bundle_with
 from tests.budget.templates import QWEN3
 from tests.conftest import require_vllm
 
+FAIR = {"scheduling-policy": "priority"}
 V2 = "VLLM_USE_V2_MODEL_RUNNER"
 NGRAM = {"speculative-config": {"method": "ngram"}}
 
@@ -48,14 +49,14 @@ def launch(home):
 def test_a_cap_gets_the_markers_and_the_runner_that_it_needs(launch, version):
     added = launch(version)
     markers = {"reasoning_start_str": "<think>", "reasoning_end_str": "</think>"}
-    assert added.flags == {"reasoning-parser": "qwen3_budgeted", "reasoning-config": markers}
+    assert added.flags == FAIR | {"reasoning-parser": "qwen3_budgeted", "reasoning-config": markers}
     assert added.env[V2] == "0"
     assert "on chat and Anthropic requests" in added.warnings[0]
 
 
 def test_without_a_cap_the_runner_stays_vllms_choice(launch):
     added = launch("0.25.1", "open")
-    assert (added.flags, V2 in added.env) == ({"reasoning-parser": "qwen3"}, False)
+    assert (added.flags, V2 in added.env) == (FAIR | {"reasoning-parser": "qwen3"}, False)
     assert f"--env {V2}=0" in added.notes[0]
     assert "budgeted" in launch("0.25.1", "open", env={V2: "0"}).flags["reasoning-parser"]
 
@@ -80,7 +81,7 @@ def test_a_cap_that_would_not_act_is_refused(launch, version, settings, cause):
 
 def test_a_parser_that_the_release_lacks_is_not_named(launch, home):
     home.write("vllm/reasoning/__init__.py", '{"deepseek_r1": ()}')
-    assert launch("0.19.1", "open").flags == {}
+    assert launch("0.19.1", "open").flags == FAIR
     with pytest.raises(BadInput, match="no parser qwen3"):
         launch("0.19.1")
 

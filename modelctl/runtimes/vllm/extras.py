@@ -15,12 +15,15 @@ from modelctl.runtimes.vllm.middleware import (
     AUTHENTICATE,
     COUNT_USAGE,
     FOLLOW_RUNS,
+    TAKE_TURNS,
     allowed_origins,
     uses_rust_front_end,
 )
 from modelctl.runtimes.vllm.tools import suggested_flags, tools
 
 _NO_ORPHANS = {"modelctl_orphans": "modelctl.plugin.orphans:exit_with_parent"}
+_OWN_SCHEDULING = ("scheduling-policy", "scheduler-cls", "cache-aware-admission-window")
+"""vLLM ignores the last of these under priority scheduling."""
 _UNLOGGED = "disable-access-log-for-endpoints"
 _PROBED = ("/health", "/health_generate", "/is_sleeping", "/metrics", "/v1/models")
 
@@ -41,6 +44,7 @@ def launch_extras(context: LaunchContext) -> LaunchExtras:
         context.state_dir,
     )
     extras += LaunchExtras(entry_points={"vllm.general_plugins": _NO_ORPHANS})
+    extras += _fair_turns(context)
     if flags.get("headless"):
         return extras  # No API process runs here; the first node has the gate and the record.
     extras += _own_name(context)
@@ -61,6 +65,20 @@ def launch_extras(context: LaunchContext) -> LaunchExtras:
             gate_files.ORIGINS_VARIABLE: json.dumps(allowed_origins(flags)),
         },
     )
+
+
+def _fair_turns(context: LaunchContext) -> LaunchExtras:
+    """Schedule by priority, unless the owner chose otherwise or no middleware could set it."""
+    is_chosen = any(context.flags.get(name) for name in _OWN_SCHEDULING)
+    if is_chosen or uses_rust_front_end(context.environ):
+        return LaunchExtras()
+    policy = LaunchExtras(flags={"scheduling-policy": "priority"})
+    if context.flags.get("headless"):  # a replica has a scheduler of its own
+        return policy
+    note = (
+        "Callers take fair turns, by --scheduling-policy priority. No client can claim a priority."
+    )
+    return policy + LaunchExtras(appended={"middleware": [TAKE_TURNS]}, notes=[note])
 
 
 def _own_name(context: LaunchContext) -> LaunchExtras:

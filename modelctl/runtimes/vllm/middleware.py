@@ -10,6 +10,7 @@ FOLLOW_RUNS = "modelctl.plugin.recorder_runs.FollowRuns"
 
 COUNT_USAGE = "modelctl.plugin.recorder_usage.CountUsage"
 AUTHENTICATE = "modelctl.plugin.authentication.Authenticate"
+TAKE_TURNS = "modelctl.plugin.priorities.TakeTurns"
 
 _OUTSIDE_VLLMS_CHECK = (
     "the API key guards only paths that begin /v1, /v2, /inference or /cohere, and only as a "

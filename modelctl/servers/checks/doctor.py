@@ -18,7 +18,7 @@ from modelctl.runtimes.toolchain import missing_tools
 from modelctl.runtimes.vllm.abilities import has_v2_processors
 from modelctl.runtimes.vllm.flag_table import TESTED_VERSION
 from modelctl.runtimes.vllm.middleware import AUTHENTICATE
-from modelctl.servers.definition import keys, store
+from modelctl.servers.definition import keys, personal_keys, store
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import ENGINES, Server
 from modelctl.servers.launch import environment, keying, placement
@@ -263,7 +263,10 @@ def _open_routes(server: Server, launch: Launch | None) -> Finding | None:
     if runtime.rank(server.flags):
         return None
     environ = launch.env if launch else os.environ | server.env
-    keyed = bool(launch.api_key if launch else keys.find(server, environ).keys)
+    if launch:
+        keyed = bool(launch.api_key or launch.owner_key)
+    else:
+        keyed = bool(keys.find(server, environ).keys) or personal_keys.in_force()
     opening = runtime.opening(environ, plain=server.plain, keyed=keyed)
     if launch and launch.gate and AUTHENTICATE not in launch.flags.get("middleware", []):
         gap = "/invocations and others need no key" if keyed else "web pages are not kept out"
@@ -287,7 +290,7 @@ def _exposure(server: Server, launch: Launch | None) -> Finding | None:
             return Finding("exposure", "problem", refusal.message, fix)
         serves = not runtime_named(server.runtime).rank(server.flags)
         endpoint = placement.wanted_endpoint(server) if serves else None
-    if key or not (endpoint and endpoint.exposed):
+    if key or personal_keys.in_force() or not (endpoint and endpoint.exposed):
         return None
     detail = f"{name} listens on {endpoint.host} with no API key"
     if server.no_api_key:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from modelctl.files import private_dir, write_atomically
 from modelctl.runtimes import RUNTIMES, runtime_named
 from modelctl.runtimes.base import Runtime
 from modelctl.runtimes.flags import Flags
-from modelctl.servers.definition import keys
+from modelctl.servers.definition import keys, personal_keys
 from modelctl.servers.definition.server import Server
 
 FORMAT = 1
@@ -113,6 +114,10 @@ class Launch:
     image_id: str | None = None
     """What the server's `image` named then. `argv` is the engine's command, and runs this."""
 
+    owner_key: str | None = field(default=None, repr=False, compare=False)
+    """What the runtime was given at its last start, for want of an `api_key`. It is never saved
+    as the server's own."""
+
     @property
     def name(self) -> str:
         return self.server.name
@@ -135,7 +140,9 @@ class Launch:
         if self.endpoint is None:
             message = f"{self.name} is a headless rank, so it serves no HTTP."
             raise NotReady(message, "Ask its head.")
-        return Client(self.endpoint, self.api_key, str(self.flags.get("root-path", "")))
+        owners = partial(personal_keys.owner_key, self.gate)
+        key, root_path = self.api_key or self.owner_key or owners(), self.flags.get("root-path", "")
+        return Client(self.endpoint, key, str(root_path), later_key=owners)
 
     def as_text(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=2)

@@ -22,8 +22,8 @@ from modelctl.supervisors import proc
 
 _CONTENTS = {
     "modelctl": [
-        *("__init__.py", "access.py", "errors.py", "paths.py", "schema.py", "wording.py"),
-        *("plugin/**/*.py", "budget/*.py", "records/**/*.py"),
+        *("__init__.py", "access.py", "errors.py", "paths.py", "schema.py", "turns.py"),
+        *("wording.py", "plugin/**/*.py", "budget/*.py", "records/**/*.py"),
     ],
     "modelctl_kernels": ["**/*.py"],
     "modelctl_emulator": ["**/*.py"],

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.extras import LaunchExtras
-from modelctl.servers.definition import keys, store
+from modelctl.servers.definition import keys, personal_keys, store
 from modelctl.servers.definition.keys import Source
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import Server
@@ -36,7 +36,7 @@ def keyed(server: Server, supervisor: str) -> Keyed:
     last = record.read_if_sound(server.name)
     found = keys.find(server, os.environ, last.api_keys if last else [])
     if found.source is None:
-        return Keyed(server, None, LaunchExtras(warnings=_keyless(server)))
+        return Keyed(server, None, _keyless(server))
     keys.require_sendable(found.keys)
     told, variable = LaunchExtras(), keys.variable_of(server)
     if last and found.source is Source.LAST_LAUNCH:
@@ -60,14 +60,17 @@ def taking_over(server: Server, leaving: Launch, warn: Callable[[str], None]) ->
     return keys.holding(server, leaving.api_keys)
 
 
-def _keyless(server: Server) -> list[str]:
-    """Refuse a server that must not go without a key, and return warnings for one that may."""
+def _keyless(server: Server) -> LaunchExtras:
+    """Refuse a server that must not go without a key, and say what holds for one that may."""
     name, endpoint = server.name, wanted_endpoint(server)
     command = f"modelctl add {name}"
     if keys.is_expected(server):
         raise keys.lost_refusal(name, store.secrets_path(name), command)
     if keys.is_open(server, endpoint):
         raise keys.open_refusal(name, endpoint.host, command)
+    if personal_keys.in_force():
+        file = personal_keys.owner_key_path()
+        return LaunchExtras(notes=[f"Everyone needs a key, so its own port asks for yours: {file}"])
     others = (record.read_if_sound(other) for other in store.names() if other != name)
     warnings = [
         f"{other.name} asked for an API key on this port, and this has none."
@@ -79,7 +82,7 @@ def _keyless(server: Server) -> list[str]:
     if keys.find(replace(server, no_api_key=False), os.environ).keys:
         variable = keys.variable_of(server)
         warnings.append(f"--no-api-key hides the exported key. To use it, add --env {variable}")
-    return warnings
+    return LaunchExtras(warnings=warnings)
 
 
 def _is_from_drop_in(last: Launch, server: Server) -> bool:

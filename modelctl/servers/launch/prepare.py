@@ -22,7 +22,7 @@ from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.toolchain import search_path
 from modelctl.servers import locks
-from modelctl.servers.definition import keys, store
+from modelctl.servers.definition import keys, personal_keys, store
 from modelctl.servers.definition.launch import Launch, PlanSummary
 from modelctl.servers.definition.server import Server
 from modelctl.servers.launch import environment, placement
@@ -252,7 +252,8 @@ class _Draft:
         warnings = extras.warnings + more + _overruled(server, env)
         if (checkpoint := self.context.checkpoint) and checkpoint.hub_failure:
             warnings.append(f"{checkpoint.hub_failure.message} Its cached copy was read.")
-        if endpoint and (gap := runtime.opening(env, plain=server.plain, keyed=bool(self.api_key))):
+        has_key = bool(self.api_key) or personal_keys.in_force()
+        if endpoint and (gap := runtime.opening(env, plain=server.plain, keyed=has_key)):
             warnings.append(str(gap))
         peers = runtime.peers(flags)
         notes = extras.notes + [f"Before it loads, it waits for {peers}."] * bool(peers)

@@ -28,7 +28,7 @@ def path_of(name: str, *, previous: bool = False) -> Path:
 def secrets_of(launch: Launch) -> set[str]:
     """Collect the keys, tokens and passwords of a launch, which no log may show."""
     server = launch.server
-    found = {*secrets_in("", server.model), *filter(None, [launch.api_key])}
+    found = {*secrets_in("", server.model), *filter(None, [launch.api_key, launch.owner_key])}
     for name, value in server.flags.items():
         found.update(secrets_in(name, value))
     for name, value in launch.env.items():

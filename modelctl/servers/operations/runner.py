@@ -14,9 +14,9 @@ from modelctl import paths
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.files import open_deleted, write_atomically
 from modelctl.plugin.gate_files import RERUN_VARIABLE
-from modelctl.runtimes.base import SECRET_FLAGS_FILE
+from modelctl.runtimes.base import SECRET_FLAGS_FILE, ServeCommand
 from modelctl.servers import gate
-from modelctl.servers.definition import keys
+from modelctl.servers.definition import keys, personal_keys
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.launch import environment
 from modelctl.servers.live import (
@@ -77,6 +77,7 @@ def exec_runtime(launch: Launch, *, echo: bool) -> NoReturn:
     """Become the runtime. With `echo`, its log also goes to the journal or the terminal."""
     if echo:
         logfile.rotate(launch.name)
+    launch = _with_owner_key(launch)
     process, starts = Process.of(os.getpid()), Starts(SERVER_LIMIT)
     assert process
     watchdog.begin(launch, process, starts)
@@ -85,13 +86,15 @@ def exec_runtime(launch: Launch, *, echo: bool) -> NoReturn:
     secrets = logfile.secrets_of(replace(launch, env=launch.env | of_drop_ins))
     _filter_output(secrets, logfile.path_of(launch.name), echo=echo)
     state_dir = paths.state_dir(launch.name)
-    if str(state_dir / SECRET_FLAGS_FILE) not in launch.secret_files:
+    command = _command_of(launch)
+    if str(state_dir / SECRET_FLAGS_FILE) not in command.secret_files:
         (state_dir / SECRET_FLAGS_FILE).unlink(missing_ok=True)  # an earlier launch's
-    for path, text in launch.secret_files.items():
+    for path, text in command.secret_files.items():
         if not (Path(path).exists() and Path(path).read_text() == text):  # the disk may be full
             write_atomically(Path(path), text)
     if launch.gate:
         gate.create(Path(launch.gate))
+        personal_keys.give_to(Path(launch.gate), personal_keys.key_for_servers() or "")
     if launch.endpoint and launch.endpoint.socket_path:
         from modelctl.servers.live.sockets import remove_stale_socket_file
 
@@ -100,9 +103,25 @@ def exec_runtime(launch: Launch, *, echo: bool) -> NoReturn:
     host_ram.KillCount(launch.name).note()
     env = _environ(launch) | {processes.STATE_VARIABLE: str(state_dir)} | way_back
     env |= ProcessGroup(process).mark(supervised=launch.supervisor != Foreground.name)
-    argv = _client_command(launch, env) if launch.server.image else launch.argv
+    argv = _client_command(launch, command.argv, env) if launch.server.image else command.argv
     os.chdir(launch.directory)
     os.execve(argv[0], argv, env)
+
+
+def _with_owner_key(launch: Launch) -> Launch:
+    """Close a keyless server's port if personal keys are in force, however old its launch is."""
+    key = personal_keys.key_for_servers() if launch.endpoint and not launch.api_key else None
+    if key != launch.owner_key:
+        (launch := replace(launch, owner_key=key)).save()
+    return launch
+
+
+def _command_of(launch: Launch) -> ServeCommand:
+    """Give the recorded command the owner's key, if its runtime reads a key from no variable."""
+    command = ServeCommand(launch.argv, {}, launch.secret_files)
+    if launch.runtime.key_variable or not launch.owner_key:
+        return command
+    return command.with_config({keys.FLAG: launch.owner_key}, paths.state_dir(launch.name))
 
 
 def _way_back(launch: Launch, starts: Starts) -> dict[str, str]:
@@ -124,7 +143,7 @@ def _way_back(launch: Launch, starts: Starts) -> dict[str, str]:
     return {}
 
 
-def _client_command(launch: Launch, env: Mapping[str, str]) -> list[str]:
+def _client_command(launch: Launch, argv: list[str], env: Mapping[str, str]) -> list[str]:
     """Have an engine's command also pass on the marks and a drop-in's variables in `env`."""
     from modelctl.servers.launch.container.options import portable
     from modelctl.supervisors import containers
@@ -134,7 +153,7 @@ def _client_command(launch: Launch, env: Mapping[str, str]) -> list[str]:
     names = [name for name in added if name.startswith(("MODELCTL_", "SPT_NOENV"))]
     names += portable(environment.inherited(added))
     engine, in_unit = Engine(launch.argv[0], launch.env), launch.supervisor == "systemd"
-    return containers.attach(launch.name, launch.argv, engine, names, in_unit=in_unit)
+    return containers.attach(launch.name, argv, engine, names, in_unit=in_unit)
 
 
 def _key_of(launch: Launch) -> str | None:
@@ -152,9 +171,8 @@ def _environ(launch: Launch) -> dict[str, str]:
     ambient = {key: value for key, value in os.environ.items() if key != SUPERVISOR_VARIABLE}
     if launch.supervisor != "systemd":  # they are a shell's, which must not change a repeat
         ambient = {k: v for k, v in ambient.items() if not environment.is_inherited(k)}
-    variable = launch.runtime.key_variable
-    key = {variable: launch.api_key} if variable and launch.api_key else {}
-    return ambient | launch.env | key
+    variable, key = launch.runtime.key_variable, launch.api_key or launch.owner_key
+    return ambient | launch.env | ({variable: key} if variable and key else {})
 
 
 def _filter_output(secrets: set[str], log: Path, *, echo: bool) -> None:

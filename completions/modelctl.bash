@@ -17,7 +17,7 @@ _modelctl_describe() {
     enable) argument='%servers' flags="--json --help" ;;
     disable) argument='%servers' flags="--json --help" ;;
     run) argument='%servers' flags="--force --help" ;;
-    router) argument='start restart stop status logs enable disable run' flags="--port --host --api-key --new-api-key --no-api-key --allow-origin --max-wait --max-held --max-held-mib --max-body-mib --unset --timeout --force --follow -f --lines -n --json --help" ;;
+    router) argument='start restart stop status logs enable disable run alerts dashboard' flags="--port --host --api-key --new-api-key --no-api-key --allow-origin --max-wait --max-held --max-held-mib --max-body-mib --unset --timeout --force --follow -f --lines -n --json --help" ;;
     usage) argument='' flags="--by --since --csv --json --help" ;;
     keys) argument='add list revoke reset %servers' flags="--servers --max-concurrent --tokens-per-day --expires --json --help" ;;
     pull) argument='%servers %models %files' flags="--force --dry-run --json --help $_modelctl_vllm_flags" ;;

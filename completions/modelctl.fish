@@ -219,7 +219,7 @@ complete -c modelctl -n '__modelctl_verb_is run' -n __modelctl_lacks_argument -a
 complete -c modelctl -n '__modelctl_verb_is run' -l force -d 'Run even if the plan says that it does not fit.'
 
 complete -c modelctl -n '__modelctl_verb_is ""' -a router -d 'Serve every server at one address, and wake them on demand.'
-complete -c modelctl -n '__modelctl_verb_is router' -n __modelctl_lacks_argument -a 'start restart stop status logs enable disable run'
+complete -c modelctl -n '__modelctl_verb_is router' -n __modelctl_lacks_argument -a 'start restart stop status logs enable disable run alerts dashboard'
 complete -c modelctl -n '__modelctl_verb_is router' -l port -x -d '8080 unless given.'
 complete -c modelctl -n '__modelctl_verb_is router' -l host -x -d '127.0.0.1 unless given. Any other needs a key.'
 complete -c modelctl -n '__modelctl_verb_is router' -l api-key -x -d 'Opens every server. Or set MODELCTL_ROUTER_API_KEY.'

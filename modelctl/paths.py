@@ -91,7 +91,7 @@ def image_copies_dir() -> Path:
 
 
 def shipped(folder: str) -> Path:
-    """`units`, `profiles` or `completions`: inside a wheel's package, or beside a checkout's."""
+    """A folder such as `units` or `profiles`: inside a wheel's package, or beside a checkout's."""
     package = Path(__file__).parent
     installed = package / "shipped" / folder
     return installed if installed.is_dir() else package.parent / folder

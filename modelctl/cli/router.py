@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from modelctl import paths
 from modelctl.cli import options, output
 from modelctl.cli.layout import styled, table
 from modelctl.cli.status_view import STATE_COLOURS, STOPPED, RouterView
@@ -32,6 +33,8 @@ class Action(StrEnum):
     enable = "enable"
     disable = "disable"
     run = "run"
+    alerts = "alerts"
+    dashboard = "dashboard"
 
 
 class Unset(StrEnum):
@@ -39,6 +42,7 @@ class Unset(StrEnum):
     allow_origin = "allow-origin"
 
 
+_SHIPPED = {Action.alerts: "alerts.yml", Action.dashboard: "dashboard.json"}
 _UNSET: dict[Unset, dict[str, Any]] = {
     Unset.api_key: {"api_key": None, "key_is_lost": False},
     Unset.allow_origin: {"allow_origins": []},
@@ -89,6 +93,7 @@ def command(
     modelctl have changed, it replaces it, as `restart` always does, and no request is lost. `stop`
     drains it, and leaves the servers as they are. `status` and `logs` show what it does. `enable`
     and `disable` say whether it starts at boot. `run` runs it in the foreground, and saves nothing.
+    `alerts` and `dashboard` print Prometheus rules and a Grafana dashboard for its /metrics.
     """
     action = action or Action.status
     settings_file.refuse_wildcards(allow_origin or [])
@@ -105,14 +110,17 @@ def command(
     ):
         if used and action not in actions:
             raise BadInput(f"{which} go with: modelctl router {'|'.join(actions)}", code="usage")
-    if as_json and action in (Action.logs, Action.run):
+    if as_json and action in (Action.logs, Action.run, *_SHIPPED):
+        what = "a file" if action in _SHIPPED else "a log"
         raise BadInput(
-            f"`router {action}` prints a log, so it cannot go with --json.", code="usage"
+            f"`router {action}` prints {what}, so it cannot go with --json.", code="usage"
         )
 
     match action:
         case Action.status:
             _status(as_json=as_json)
+        case Action.alerts | Action.dashboard:
+            output.say((paths.shipped("monitoring") / _SHIPPED[action]).read_text().rstrip())
         case Action.logs:
             _logs(lines, follow=follow)
         case Action.run:

@@ -4,13 +4,13 @@ import csv
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any
 
 import typer
 
 from modelctl.cli import output
-from modelctl.cli.layout import table
+from modelctl.cli.layout import figures
 from modelctl.cli.options import Json
 from modelctl.cli.period import Since, parse_time
 from modelctl.errors import BadInput, Exit
@@ -110,12 +110,15 @@ def _print_table(names: list[str], groups: Groups) -> None:
     lines = dict(groups)
     if len(groups) > 1:
         lines["all of them", *[""] * (len(names) - 1)] = sum(groups.values(), Counter())
-    shown = {column.partition("_")[0].upper(): column for column in ("requests", *FIGURES)}
-    columns = [[head, *(_cell(used, c) for used in lines.values())] for head, c in shown.items()]
-    aligned = [[cell.rjust(max(map(len, column))) for cell in column] for column in columns]
-    headings, *figures = zip(*aligned, strict=True)
-    body = [[*group, *cells] for group, cells in zip(lines, figures, strict=True)]
-    output.say(table([*map(str.upper, names), *headings], body))
+    shown = ("requests", *FIGURES)
+    widths = [max(map(len, column)) for column in zip(names, *lines, strict=True)]
+
+    def line(group: Iterable[str], cells: Iterable[str]) -> list[str]:
+        return [*map(str.ljust, group, widths), *cells]
+
+    headings = line(map(str.upper, names), (each.partition("_")[0].upper() for each in shown))
+    body = [line(group, (_cell(used, each) for each in shown)) for group, used in lines.items()]
+    output.say(figures(headings, body))
 
 
 def _cell(used: Usage, column: str) -> str:

@@ -46,6 +46,7 @@ _ADD = f"""
 """
 GROUPS = {"day": "date(start, 'unixepoch', 'localtime')", "key": "key", "server": "server"}
 
+WRITER = "modelctl-usage"
 MOST_UNWRITTEN = 5000
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 1.0
 
@@ -120,7 +121,7 @@ class Ledger:
             self._keep(int(time.time()), key, server, usage)
             if self._writer is None:
                 # No daemon, so that a process which exits writes its last requests first.
-                self._writer = threading.Thread(target=self._keep_writing, daemon=False)
+                self._writer = threading.Thread(None, self._keep_writing, WRITER, daemon=False)
                 self._writer.start()
 
     def _keep(self, second: int, key: str, server: str, usage: Usage) -> None:

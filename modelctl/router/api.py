@@ -28,7 +28,7 @@ INFERENCE = frozenset(
         *("/inference/v1/generate", "/invocations", "/tokenize", "/detokenize"),
     }
 )
-"""The paths that are passed on. Any other, such as a server's metrics, is never reached."""
+"""The paths that are passed on. Any other, such as a server's /sleep, is never reached."""
 
 RESPONSES = "/v1/responses"
 GENERATING = {"/v1/chat/completions", "/v1/completions", RESPONSES, "/v1/messages", "/invocations"}

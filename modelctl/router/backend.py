@@ -76,6 +76,9 @@ class Backend(Protocol):
 class ManagedBackend(Backend, Protocol):
     """A server that the router can start and stop, as one that is on demand must be."""
 
+    async def scrape(self) -> str | None:
+        """Fetch its Prometheus metrics without using it. None means that none came in time."""
+
     async def lacks_weights(self) -> bool:
         """Tell whether it has a download to make before it can wake."""
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from aiohttp import web
 
-from modelctl.client import ProbeError, WrongModel
+from modelctl.client import Client, ProbeError, WrongModel
 from modelctl.errors import ModelctlError
 from modelctl.files import require_space
 from modelctl.memory.fields import Unsizable
@@ -61,6 +61,7 @@ class LocalBackend:
         self._proven: _Proven | None = None
         self._reported: tuple[Server, int] | None = None
         """The context that it last reported, with the definition that it then ran."""
+        self._scraping: asyncio.Task[str | None] | None = None
         self._foreseen: tuple[Server, asyncio.Future[int | None]] | None = None
 
     @property
@@ -96,6 +97,15 @@ class LocalBackend:
     async def load(self) -> Load | None:
         proven = self._proven
         return await asyncio.to_thread(proven.instance.load, STATUS_SECONDS) if proven else None
+
+    async def scrape(self) -> str | None:
+        if self._proven is None:
+            return None
+        # Callers share one, so that a server which does not answer ties up only one thread.
+        if self._scraping is None or self._scraping.done():
+            client = self._proven.instance.launch.client.within(STATUS_SECONDS)
+            self._scraping = asyncio.create_task(asyncio.to_thread(_metrics_if_given, client))
+        return await asyncio.shield(self._scraping)
 
     async def context(self, entry: Entry) -> int | None:
         saved = entry.saved
@@ -209,6 +219,12 @@ def _look(name: str, known: Instance | None) -> tuple[State, Instance | None, St
         return State.LOADING, None, status
     is_open = status.state == "ready" and _gate_is_open(instance.launch)
     return State.READY if is_open else State.PAUSED, instance, status
+
+
+def _metrics_if_given(client: Client) -> str | None:
+    with suppress(ProbeError):
+        return client.get("/metrics")
+    return None
 
 
 def _context_if_known(saved: Server) -> int | None:

@@ -11,7 +11,7 @@ from modelctl import access, paths
 from modelctl.budget.vendor_fields import THINKING_FIELDS, on_sglang
 from modelctl.client import HOP_BY_HOP
 from modelctl.records import record, run_log
-from modelctl.router import api, lookups, prefixes, routes
+from modelctl.router import api, lookups, monitoring, prefixes, routes
 from modelctl.router.api import Body, Refusal
 from modelctl.router.backend import BackendReply, NotAdmitted, OwnHeaders, ReplyCut
 from modelctl.router.callers import Caller, cors_headers
@@ -224,6 +224,8 @@ class RoutedRequest:
             return self._add_headers(web.Response())
         self.watcher.read_catalog()
         caller = self.authenticate()
+        if method == "GET" and path == monitoring.PATH:
+            return self._add_headers(await monitoring.metrics(self.dispatcher, caller))
         visible = caller.visible(self.watcher.entries.values())
         anthropic = access.api_of(path, self.request.headers) == "anthropic"
         if method == "GET" and path == api.MODELS:

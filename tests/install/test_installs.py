@@ -15,6 +15,7 @@ SHIPPED = {
     "modelctl_kernels": "kernels/modelctl_kernels",
     "modelctl_emulator": "kernels/modelctl_emulator",
     "modelctl/shipped/completions": "completions",
+    "modelctl/shipped/monitoring": "monitoring",
     "modelctl/shipped/profiles": "profiles",
     "modelctl/shipped/units": "units",
 }

@@ -1,8 +1,19 @@
+import threading
 from contextlib import ExitStack
 
 import pytest
 
+from modelctl.records import usage
 from tests.router.fleet import Fleet
+
+
+@pytest.fixture(autouse=True)
+def _ledgers_written(home):
+    """A router in the test's process must not write to a home that is being deleted."""
+    yield
+    for thread in threading.enumerate():
+        if thread.name == usage.WRITER:
+            thread.join()
 
 
 @pytest.fixture

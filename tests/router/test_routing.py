@@ -59,7 +59,7 @@ def test_every_inference_route_passes_with_its_query(fleet):
 @pytest.mark.parametrize(
     "route",
     [
-        *("/metrics", "/modelctl/reset-prefix-cache", "/modelctl/status", "/sleep"),
+        *("/load", "/modelctl/reset-prefix-cache", "/modelctl/status", "/sleep"),
         *("/v1/load_lora_adapter", "/v1/fault_tolerance/apply", "/v1/responses/..%2f..%2fmetrics"),
         run_log.prefix("0" * 16) + "/collective_rpc",
     ],

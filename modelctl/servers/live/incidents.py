@@ -26,6 +26,10 @@ class Incident(NamedTuple):
     final: bool = False
     """The start limit was reached, with no systemd to say so."""
 
+    hangs: int = 0
+    crashes: int = 0
+    """How many of each the server has had, this one included. `save` counts them."""
+
 
 def last(name: str) -> Incident | None:
     with suppress(OSError, ValueError):
@@ -34,6 +38,9 @@ def last(name: str) -> Incident | None:
 
 
 def save(name: str, incident: Incident) -> None:
+    earlier = last(name) or incident
+    hangs = earlier.hangs + (incident.kind == "hang")
+    incident = incident._replace(hangs=hangs, crashes=earlier.crashes + (incident.kind == "crash"))
     with suppress(OSError):  # a full disk must not keep a server from coming back
         write_atomically(_file(name), json.dumps(incident._asdict()))
 

@@ -1,6 +1,7 @@
 """Usage against vLLM's own counters, through a router, on the server that this package shares."""
 
 import json
+import re
 from collections import Counter
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
@@ -8,6 +9,7 @@ from http.client import HTTPConnection
 import httpx
 import pytest
 
+from modelctl import paths
 from modelctl.runtimes.metrics import Metrics
 from tests.servers.responses.served import CHAT, COMPLETIONS, KEY, NAME, THINK
 from tests.support.processes import free_port, wait_until
@@ -51,6 +53,7 @@ def counted(served, key, requests):
     assert not [column for column in used if column.startswith("without_")]
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")  # OpenAI's client says so of completions
 def test_every_api_of_the_official_clients(served, router):
     import anthropic
     import openai
@@ -90,6 +93,17 @@ def test_a_client_that_hangs_up(served, router, stream):
         connection.request("POST", CHAT, body, headers)
         wait_until(lambda: (counters(served) - before)["output_tokens"] > 8)
     assert 0 < used["thinking_tokens"] < used["output_tokens"]
+
+
+def test_the_routers_metrics_hold_all_of_vllms(served, router):
+    own = served.http.get("/metrics").text
+    merged = served.http.get(f"{router}/metrics").text
+    theirs = [sample for sample in Metrics(merged).samples if "modelctl_" not in sample.name]
+    assert {sample.labels["server"] for sample in theirs} == {NAME}
+    series = set(re.findall(r"(?m)^vllm:\w+", merged))
+    assert series == set(re.findall(r"(?m)^vllm:\w+", own))
+    shipped = "".join(file.read_text() for file in paths.shipped("monitoring").iterdir())
+    assert set(re.findall(r"vllm:\w+", shipped)) < series
 
 
 def test_a_direct_request_cannot_be_put_down_to_another(served):

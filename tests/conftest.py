@@ -39,6 +39,12 @@ def require():
     return check
 
 
+@pytest.fixture(scope="session")
+def compose():
+    if not shutil.which("docker-compose"):
+        missing("COMPOSE", "docker-compose is not installed")
+
+
 def require_vllm():
     if not find_spec("vllm"):
         missing("VLLM", "vLLM is not installed; `make test` installs it")

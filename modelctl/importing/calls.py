@@ -160,6 +160,9 @@ class Container:
     """A container, as `docker run` or a Compose service describes it."""
 
     image: str = ""
+    base_image: str = ""
+    """What its Dockerfile builds on."""
+
     engine: str | None = None
     entrypoint: list[str] | None = None
     command: list[str] = field(default_factory=list)
@@ -173,6 +176,15 @@ class Container:
     """As -p takes them."""
 
     host_network: bool = False
+    networks: list[str] = field(default_factory=list)
+    """Those that it shares with its `neighbours`, who know it by `names`."""
+
+    names: list[str] = field(default_factory=list)
+    neighbours: list[str] = field(default_factory=list)
+    upkeep: str = ""
+    """What its owner must do to keep those networks."""
+
+    warnings: list[str] = field(default_factory=list)
     gpus: list[int | str] | None = None
     """None for all of them, or none."""
 
@@ -224,7 +236,7 @@ class Container:
         first = self.command[0].rpartition("/")[2] if self.command else "-"
         if re.fullmatch(r"vllm|python[\d.]*|(ba|da|z)?sh|env|.*\.sh", first):
             return False
-        if _SERVING_IMAGE.search(self.image):
+        if _SERVING_IMAGE.search(self.base_image or self.image):
             return True
         if _OTHER_IMAGE.search(self.image.partition("@")[0].rpartition("/")[2]):
             return False

@@ -9,17 +9,16 @@ from modelctl.client import Endpoint
 from modelctl.errors import BadInput
 from modelctl.importing.calls import ALL_ADDRESSES, Call, Container
 from modelctl.importing.mistakes import require_no_strays
+from modelctl.importing.surroundings import on_same_gpus, on_same_networks
 from modelctl.importing.unknown import first_unknown, require_known
-from modelctl.memory.gpus import order_doubt
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.secrets import is_secret
 from modelctl.servers.definition import keys
 from modelctl.servers.definition.edits import holds_relative_path
-from modelctl.servers.definition.server import SETTING_TYPES, Server, gpu_list, name_for
+from modelctl.servers.definition.server import SETTING_TYPES, Server, name_for
 
 _VLLM = runtime_named("vllm")
 _VLLMS_PORT = 8000
-_QUOTES = "\"'"  # An engine's env file and a Compose list leave them in the value.
 _SUPPLIED = {"--ipc", "--shm-size", "--runtime", "ipc", "shm_size", "runtime", "ShmSize="}
 
 _SYSTEM = ("/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/usr/local/sbin")
@@ -61,7 +60,7 @@ class Conversion:
         if "uds" not in flags and not flags.get("headless"):
             flags["host"] = flags.get("host") or ALL_ADDRESSES
         server = Server(name_for(model) if name is None else name, model, port=port, flags=flags)
-        server = self._with_variables(server, env)
+        server = on_same_gpus(self._with_variables(server, env), container, self.warnings)
         server = self._in_container(server, container) if container else self._on_host(server)
         server = self._with_key(server, sum(each.name == keys.FLAG for each in given))
         self._describe_address(server)
@@ -95,11 +94,6 @@ class Conversion:
                 self.left_out.append(f"the variable {key}, whose name a server's file cannot hold")
             else:
                 kept[key] = value
-        gpus = gpu_list(kept.get("CUDA_VISIBLE_DEVICES", "").strip(_QUOTES))
-        if gpus and gpus != ["-1"]:
-            self.warnings += filter(None, [order_doubt(kept)])
-            del kept["CUDA_VISIBLE_DEVICES"]
-            server = replace(server, gpus=None if gpus == ["all"] else gpus)
         return replace(server, env=kept)
 
     def _on_host(self, server: Server) -> Server:
@@ -118,11 +112,8 @@ class Conversion:
         return replace(server, executable=executable)
 
     def _in_container(self, server: Server, container: Container) -> Server:
-        call, env = self.call, dict(server.env)
-        given = container.gpus
-        listed = env.pop("NVIDIA_VISIBLE_DEVICES", "all").strip(_QUOTES)
-        if listed not in ("all", "none", "void"):
-            given = given or gpu_list(listed) or None
+        call = self.call
+        self.warnings += container.warnings
         self.warnings += [
             f"${name} is not set, so it was left out. If the old launch had it, give it with --env."
             for name in container.passed_on
@@ -143,9 +134,8 @@ class Conversion:
             executable=executable_of(call) if named else None,
             mounts=list(map(str, container.mounts)),
             engine_args=[*container.engine_args, *[f"--workdir={call.directory}"] * call.moved],
-            gpus=_among(given, server.gpus),
-            env=env,
         )
+        server = on_same_networks(server, container, self.warnings)
         if container.host_network or "host" not in server.flags:
             self.left_out += [f"the published port {text}" for text in container.ports]
             return server
@@ -203,19 +193,6 @@ def _contains(value: str, secret: str) -> bool:
     if len(secret) < 3 or secret.lower() in ("true", "false"):
         return False
     return secret in (value if len(secret) >= 8 else re.split(r"""[\s='"]+""", value))
-
-
-def _among(
-    given: list[int | str] | None, visible: list[int | str] | None
-) -> list[int | str] | None:
-    """Translate a container's CUDA_VISIBLE_DEVICES, which counts only the GPUs it was given."""
-    if not (given and visible):
-        return given or visible
-    if all(isinstance(gpu, int) for gpu in given):
-        given = sorted(given)
-    if any(isinstance(gpu, int) and gpu >= len(given) for gpu in visible):
-        return given  # They repeat the host's numbers, which is what they were meant as.
-    return [given[gpu] if isinstance(gpu, int) else gpu for gpu in visible]
 
 
 def executable_of(call: Call) -> str | None:

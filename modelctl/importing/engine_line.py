@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import re
 import shlex
 from collections.abc import Iterator
@@ -11,9 +12,10 @@ from pathlib import Path
 
 from modelctl.errors import BadInput
 from modelctl.importing.calls import Call, Container, first_gpus, read_source
-from modelctl.importing.unknown import first_unknown
+from modelctl.importing.unknown import first_unknown, unknown
 from modelctl.servers.definition.mounts import Mount
 from modelctl.servers.definition.server import ENGINES, gpu_list
+from modelctl.servers.launch.container.network import UNNAMED
 
 _SHORT = {"e": "env", "p": "publish", "v": "volume", "w": "workdir", "m": "memory", "u": "user"}
 _SHORT |= {"d": "detach", "i": "interactive", "t": "tty", "P": "publish-all", "q": "quiet"}
@@ -24,12 +26,18 @@ _SWITCHES = {
     *("oom-kill-disable", "sig-proxy", "env-host", "http-proxy", "tls-verify", "unsetenv-all"),
     *("disable-content-trust", "use-api-socket", "passwd"),
 }
-CARRIED = {
+_CARRIED = {
     *("ulimit", "cap-add", "cap-drop", "security-opt", "privileged", "device", "group-add"),
     *("memory", "memory-swap", "cpus", "cpuset-cpus", "cpuset-mems", "add-host", "dns", "tmpfs"),
     *("platform", "sysctl"),
 }
 """Those that go into `engine_args`. modelctl settles the rest itself, or they have no meaning."""
+
+_TAKEN = {
+    *("env", "env-file", "volume", "mount", "publish", "network", "net", "gpus", "entrypoint"),
+    *("workdir", "network-alias", "net-alias", "secret", *_CARRIED),
+}
+_KEY = "VLLM_API_KEY"
 
 
 def container_call(call: Call) -> Call | None:
@@ -38,14 +46,19 @@ def container_call(call: Call) -> Call | None:
     words = words[1:] if words[:1] == ["container"] else words
     if call.program not in ENGINES or words[:1] not in (["run"], ["create"]):
         return None
-    container = Container(engine=call.program, source_text=list(call.words))
+    container = Container(engine=call.program)
     del words[0]
     for name, value in _options(words):
-        if name == "name" and not call.stop:
+        if name == "name" and not first_unknown(value):
+            container.names.append(value)
             sudo = ["sudo"] * ("sudo" in call.left_out)
-            call = replace(call, stop=shlex.join([*sudo, call.program, "stop", value]))
-        if name == "secret":
+            call = replace(call, stop=call.stop or shlex.join([*sudo, call.program, "stop", value]))
+        if name == "secret" and (_fields(value).get("type") != "env" or "target" not in value):
             call = call.given_secrets([value])
+        if name == "env-host" and value != "false":
+            container.file_env |= _variables([_KEY], call)
+        if name == "pod":
+            container.warnings.append(shared_address(f"the pod {value.removeprefix('new:')}"))
         if name == "env-file" and not first_unknown(value, call.directory):
             call = call.written_as(read_source(Path(call.directory, value)))
         if name == "restart":
@@ -55,11 +68,15 @@ def container_call(call: Call) -> Call | None:
     if not words:
         return None
     container.image, *container.command = words
+    container.source_text.append(container.image)
     return container.call(call)
 
 
 def take_option(container: Container, name: str, value: str, outer: Call) -> bool:
     """Apply an option to the container. False means that a server's file has no place for it."""
+    if name not in _TAKEN:
+        return False
+    container.source_text.append(value)
     if first_unknown(value) and name != "env":
         return True  # It is reported if this turns out to be the launch.
     match name:
@@ -67,7 +84,8 @@ def take_option(container: Container, name: str, value: str, outer: Call) -> boo
             container.env |= _variables([value], outer)
             container.passed_on += [value] * value.isidentifier()
         case "env-file":
-            container.file_env |= raw_env_file(Path(outer.directory, value), outer)
+            lines = read_source(Path(outer.directory, value)).split("\n")
+            container.file_env |= _variables([line.lstrip() for line in lines], outer)
         case "volume" if ":" in value:
             container.mounts.append(Mount.parse(value).resolved(Path(outer.directory)))
         case "mount":
@@ -75,8 +93,11 @@ def take_option(container: Container, name: str, value: str, outer: Call) -> boo
         case "publish":
             container.ports.append(value)
         case "network" | "net":
-            container.host_network = value == "host"
-            return container.host_network
+            return _take_network(container, value)
+        case "network-alias" | "net-alias":
+            container.names.append(value)
+        case "secret":
+            return _take_secret(container, value)
         case "gpus":
             container.gpus = _requested_gpus(value)
         case "device" if value.startswith("nvidia.com/gpu="):
@@ -86,15 +107,22 @@ def take_option(container: Container, name: str, value: str, outer: Call) -> boo
             container.entrypoint = _entrypoint(value)
         case "workdir":
             container.workdir = value
-        case _ if name in CARRIED:
+        case "privileged":
+            container.engine_args += ["--privileged"] * (value.lower() not in ("false", "0"))
+        case _ if name in _CARRIED:
             container.engine_args.append(f"--{name}={value}" if value else f"--{name}")
         case _:
             return False
     return True
 
 
-def raw_env_file(path: Path, outer: Call) -> dict[str, str]:
-    return _variables([line.lstrip() for line in read_source(path).split("\n")], outer)
+def shared_address(sharer: str) -> str:
+    """Warn that containers which had one address with it are cut off."""
+    return (
+        f"It had one address with {sharer}, and will not any more, so neither finds the other at "
+        "localhost. Give the other containers the host's network, or put all on a named network "
+        "and import again."
+    )
 
 
 def _options(words: list[str]) -> Iterator[tuple[str, str]]:
@@ -127,6 +155,10 @@ def _variables(lines: list[str], outer: Call) -> dict[str, str]:
             variables[name] = value
         elif name in environ:
             variables[name] = environ[name]
+        elif re.fullmatch(r"\w+\*", name):  # Podman copies all that begin so
+            variables |= {key: environ[key] for key in environ if key.startswith(name[:-1])}
+            if _KEY.startswith(name[:-1]):
+                variables.setdefault(_KEY, "")
         elif re.fullmatch(r"\w+", name) and (hidden := first_unknown(*environ)):
             variables[name] = hidden
     return variables
@@ -137,6 +169,37 @@ def _fields(text: str) -> dict[str, str]:
     return {key: value for key, _, value in pairs}
 
 
+def _take_network(container: Container, text: str) -> bool:
+    """Read NAME, Docker's name=NAME,alias=A or Podman's NAME:alias=A."""
+    name, *rest = re.split("[:,]", text.removeprefix("name="))
+    container.host_network = name == "host"
+    if name in ("container", "service"):
+        container.warnings.append(shared_address("".join(rest)))
+    elif not (container.host_network or UNNAMED.fullmatch(name)):
+        container.networks.append(name)
+        container.names += re.findall(r"\balias=([^,]+)", text)
+    return container.host_network or name in container.networks
+
+
+def _take_secret(container: Container, text: str) -> bool:
+    """Note a variable that Podman fills from its store, which only its owner may open."""
+    fields = _fields(text)
+    secret = fields.get("source") or text.partition(",")[0]
+    if fields.get("type") != "env":
+        return False
+    if (variable := fields.get("target", secret)) == _KEY:
+        container.env[_KEY] = os.environ.get(_KEY) or unknown(
+            f"the old launch had {_KEY} from Podman's secret {secret}, and this one would have "
+            f"none. Export {_KEY} with that value, and import again"
+        )
+    else:
+        container.warnings.append(
+            f"${variable} came from Podman's secret {secret}, so it was left out. "
+            f"Export it, and start with --env {variable}."
+        )
+    return True
+
+
 def _take_mount(container: Container, fields: dict[str, str], outer: Call) -> bool:
     source = fields.get("source") or fields.get("src")
     target = fields.get("target") or fields.get("destination") or fields.get("dst")
@@ -144,8 +207,10 @@ def _take_mount(container: Container, fields: dict[str, str], outer: Call) -> bo
         return False
     if fields.get("type") == "bind":
         source = str(Path(outer.directory, source))
-    read_only = fields.get("readonly", fields.get("ro")) in ("", "true", "1")
-    container.mounts.append(Mount(source, target, "ro" * read_only).resolved(Path()))
+    options = ["ro"] * (fields.get("readonly", fields.get("ro")) in ("", "true", "1"))
+    if below := fields.get("volume-subpath") or fields.get("subpath"):
+        options.append(f"subpath={below}")
+    container.mounts.append(Mount(source, target, ",".join(options)).resolved(Path()))
     return True
 
 

@@ -1,18 +1,29 @@
-"""Read a Podman Quadlet as the service that Podman would generate from it."""
+"""Read a Podman Quadlet as the service that Podman would generate from it.
+
+The rules are those of podman-systemd.unit(5). The tests hold them to Podman's own generator, which
+is not run here because the Podman of Debian 12 and Ubuntu 22.04 has none.
+"""
 
 import json
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
-from modelctl.importing.calls import SourceReading
+from modelctl.errors import BadInput
+from modelctl.importing.calls import SourceReading, read_source
 from modelctl.importing.unit import Section, read_service, sections_of, split
 
-_OPTIONS = {
-    **{"Environment": "env", "EnvironmentFile": "env-file", "PublishPort": "publish"},
-    **{"Volume": "volume", "Mount": "mount", "AddDevice": "device", "Network": "network"},
-    **{"Entrypoint": "entrypoint", "WorkingDir": "workdir", "Ulimit": "ulimit", "Secret": "secret"},
-}
-_WORDS = ("PodmanArgs", "Image", "Exec")
+_ONE_A_LINE = {"PublishPort": "publish", "Ulimit": "ulimit", "AddHost": "add-host", "DNS": "dns"}
+_ONE_A_LINE |= {"NetworkAlias": "network-alias", "Tmpfs": "tmpfs", "GroupAdd": "group-add"}
+_ONE_A_WORD = {"Environment": "env", "Secret": "secret", "Sysctl": "sysctl"}
+_ONE_A_WORD |= {"AddCapability": "cap-add", "DropCapability": "cap-drop"}
+_THE_LAST = {"Entrypoint": "entrypoint", "WorkingDir": "workdir", "Memory": "memory"}
+_THE_LAST |= {"EnvironmentHost": "env-host"}
+_READ_APART = ("Image", "Exec", "PodmanArgs", "ContainerName", "Pod", "Network", "Volume")
+_READ = {*_ONE_A_LINE, *_ONE_A_WORD, *_THE_LAST, *_READ_APART}
+_READ |= {"Mount", "AddDevice", "EnvironmentFile"}
+_NAMED_BY = {".volume": "VolumeName", ".network": "NetworkName", ".pod": "PodName"}
+_NAMED_BY |= {".image": "ImageTag", ".build": "ImageTag", ".container": "ContainerName"}
 
 
 def is_quadlet(text: str) -> bool:
@@ -21,21 +32,95 @@ def is_quadlet(text: str) -> bool:
 
 def read_quadlet(text: str, path: Path | None, reading: SourceReading) -> None:
     sections = sections_of(text, path)
-    container = sections.pop("Container", {})
-    reading.left_out += [f"{key}=" for key in container if key not in (*_OPTIONS, *_WORDS)]
-    line = " ".join(json.dumps(word, ensure_ascii=False) for word in _podman_run(container))
-    service = sections.setdefault("Service", {})
-    service["ExecStart"] = [line]
-    if path:
-        service["WorkingDirectory"] = [str(path.parent).replace("%", "%%")]
+    quadlet = Quadlet(sections.pop("Container", {}), path)
+    reading.left_out += [f"{key}=" for key in quadlet.keys if key not in _READ]
+    line = " ".join(json.dumps(word, ensure_ascii=False) for word in quadlet.podman_run())
+    sections.setdefault("Service", {})["ExecStart"] = [line]
     read_service(sections, path, reading, stopped_by="stop")
 
 
-def _podman_run(container: Section) -> list[str]:
-    words = ["podman", "run"]
-    for key, option in _OPTIONS.items():
-        for line in container.get(key, []):
-            words += [f"--{option}={v}" for v in (split(line) if key == "Environment" else [line])]
-    return words + [
-        word for key in _WORDS for line in container.get(key, []) for word in split(line)
-    ]
+@dataclass
+class Quadlet:
+    """The [Container] section of a file."""
+
+    keys: Section
+    path: Path | None
+
+    def podman_run(self) -> list[str]:
+        if not (images := _lines(self.keys, "Image")):
+            raise BadInput("The quadlet has no Image=.")
+        unnamed = "systemd-%p_%i" if self.path and "@" in self.path.name else "systemd-%N"
+        options = [("name", _lines(self.keys, "ContainerName", unnamed)[-1])]
+        for key, option in _ONE_A_LINE.items():
+            options += [(option, line) for line in _lines(self.keys, key)]
+        for key, option in _ONE_A_WORD.items():
+            options += [(option, word) for word in self._words(key)]
+        for key, option in _THE_LAST.items():
+            options += [(option, line) for line in _lines(self.keys, key)[-1:]]
+        options += [("env-file", self._absolute(file)) for file in self._words("EnvironmentFile")]
+        options += [("volume", self._volume(line)) for line in _lines(self.keys, "Volume")]
+        options += [("mount", self._mount(word)) for word in self._words("Mount")]
+        for device in self._words("AddDevice"):  # After a -, it is added only if it is there.
+            if not device.startswith("-") or Path(device[1:].partition(":")[0]).exists():
+                options.append(("device", device.removeprefix("-")))
+        return [
+            *("podman", "run", *(f"--{name}={value}" for name, value in options)),
+            *self._network_options(),
+            *self._words("PodmanArgs"),
+            self._name_of(images[-1]),
+            *split(self.keys.get("Exec", [""])[-1]),
+        ]
+
+    def _network_options(self) -> list[str]:
+        """List its networks. In a pod, it has the pod's networks, name and published ports."""
+        keys, options = self.keys, []
+        for pod in _lines(keys, "Pod")[-1:]:
+            keys, name = self._section_of(pod), self._name_of(pod)
+            options += [f"--pod={name}", f"--network-alias={name}"]
+            options += [f"--publish={port}" for port in _lines(keys, "PublishPort")]
+        for line in _lines(keys, "Network"):
+            name, colon, rest = line.partition(":")
+            shared = "container:" * name.endswith(".container")
+            options.append(f"--network={shared}{self._name_of(name)}{colon}{rest}")
+        return options
+
+    def _volume(self, text: str) -> str:
+        source, colon, rest = text.partition(":")
+        return f"{self._source(source)}:{rest}" if colon else text
+
+    def _mount(self, text: str) -> str:
+        return re.sub(r"\b(source=|src=)([^,]+)", lambda m: m[1] + self._source(m[2]), text)
+
+    def _source(self, name: str) -> str:
+        if name.startswith("."):
+            return self._absolute(name)
+        return self._name_of(name) if name.endswith(".volume") and "/" not in name else name
+
+    def _name_of(self, reference: str) -> str:
+        """Name what another quadlet makes, such as systemd-hub for hub.volume."""
+        file = Path(reference)
+        if file.suffix not in _NAMED_BY or "/" in reference:
+            return reference
+        keys = self._section_of(reference)
+        pulled = _lines(keys, "Image") if file.suffix == ".image" else []
+        unnamed = pulled[-1] if pulled else f"systemd-{file.stem}"
+        return _lines(keys, _NAMED_BY[file.suffix], unnamed)[-1].replace("%N", file.stem)
+
+    def _section_of(self, reference: str) -> Section:
+        folder = Path(self._absolute("."))
+        found = [folder / reference, folder.parent / reference, *folder.glob(f"*/{reference}")]
+        if not (file := next(filter(Path.is_file, found), None)):
+            message = f"The quadlet refers to {reference}, which is not in {folder}."
+            raise BadInput(message, "Put that file beside it.", code="missing-file")
+        return sections_of(read_source(file), file).get(file.suffix[1:].title(), {})
+
+    def _absolute(self, name: str) -> str:
+        folder = self.path.parent if self.path else Path.cwd()
+        return name if name.startswith("%") else str(folder / name)
+
+    def _words(self, key: str) -> list[str]:
+        return [word for line in self.keys.get(key, []) for word in split(line)]
+
+
+def _lines(keys: Section, key: str, *default: str) -> list[str]:
+    return [re.sub(r'^"(.*)"$', r"\1", line) for line in keys.get(key, default)]

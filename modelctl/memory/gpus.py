@@ -1,5 +1,8 @@
 """This machine's NVIDIA GPUs, through NVML."""
 
+import os
+import subprocess
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -9,6 +12,15 @@ from modelctl.errors import BadInput
 TURING, AMPERE, ADA, HOPPER, BLACKWELL = (7, 5), (8, 0), (8, 9), (9, 0), (10, 0)
 FIRST_DRIVERS = {11: 450, 12: 525, 13: 580}
 """For each major version of CUDA, the first series of drivers that runs it."""
+
+_ASK_CUDA = """
+import ctypes, uuid
+cuda, found, number = ctypes.CDLL("libcuda.so.1"), ctypes.create_string_buffer(16), 0
+cuda.cuInit(0)
+while cuda.cuDeviceGetUuid(found, number) == 0:
+    print(f"GPU-{uuid.UUID(bytes=found.raw)}")
+    number += 1
+"""
 
 
 class Gpu(NamedTuple):
@@ -78,6 +90,19 @@ def visible_gpus(environ: Mapping[str, str]) -> list[Gpu]:
     """The GPUs that a CUDA program would see in this environment, in its order."""
     gpus, selection = survey().gpus, environ.get("CUDA_VISIBLE_DEVICES")
     return gpus if selection is None else _selected(gpus, selection)
+
+
+def fastest_first(gpus: list[Gpu]) -> tuple[list[Gpu], bool]:
+    """Put GPUs in the order in which CUDA counts by default, and say whether that is a guess."""
+    order = []
+    with suppress(subprocess.SubprocessError):  # in a child, since a sick driver can hang
+        env = {name: value for name, value in os.environ.items() if not name.startswith("CUDA_")}
+        command = [sys.executable, "-I", "-c", _ASK_CUDA]
+        done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=30)
+        order = done.stdout.split()
+    if all(gpu.uuid in order for gpu in gpus):
+        return sorted(gpus, key=lambda gpu: order.index(gpu.uuid)), False
+    return sorted(gpus, key=lambda gpu: (gpu.capability, gpu.total_bytes), reverse=True), True
 
 
 def order_doubt(environ: Mapping[str, str]) -> str | None:

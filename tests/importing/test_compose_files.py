@@ -1,4 +1,10 @@
+"""Compose files, as the real Compose resolves them."""
+
+import socket
+
 import pytest
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("compose")]
 
 STACK = """\
 name: llm
@@ -62,35 +68,119 @@ def test_a_stack(read, home, monkeypatch):
         f"{home.root}/app/models:/models:ro",
         f"{home.root}/t:/t:ro",
     ]
-    assert server.engine_args == ["--ulimit=memlock=-1", "--ulimit=stack=1:2"]
+    assert server.engine_args == [
+        *("--ulimit=memlock=-1", "--ulimit=stack=1:2"),
+        *("--network=llm_default", "--network-alias=vllm", "--expose=8000"),
+    ]
     services = {"the service ui", "the service other"}
     assert set(imported.left_out) == services | {"ipc", "restart", "the published port 22:22"}
-    assert ["no API key" in warning for warning in imported.warnings] == [True]
-    stop = f"docker compose -f {home.root}/app/compose.yaml stop vllm"
-    assert imported.commands == [stop, "modelctl start m", "modelctl enable m"]
+    assert [w.split()[1] for w in imported.warnings] == ["shares", "has"]  # nothing of the ui's
+    stop, *rest = imported.commands
+    assert stop.endswith(f"compose -f {home.root}/app/compose.yaml stop vllm")
+    assert rest == ["modelctl start m", "modelctl enable m"]
+
+
+def test_compose_file_in_the_env_file_names_the_files(read, home):
+    home.write("app/.env", "COMPOSE_FILE=compose.yaml:big.yaml\n")
+    home.write("app/big.yaml", "services: {s: {command: big --api-key hush}}")
+    imported = read(service("command: small"), "compose.yaml")
+    assert (imported.server.model, imported.server.flags["api-key"]) == ("big", ["hush"])
+    assert "big.yaml stop s" in imported.commands[0]
+    assert read(service("command: other"), "other.yaml").server.model == "other"
+
+
+def test_an_override_of_another_stem_counts_only_for_the_file_that_compose_takes(read, home):
+    gpu = "gpus: [{device_ids: ['1']}]"
+    home.write("app/docker-compose.override.yml", service("command: big", gpu))
+    server = read(service("command: small", gpu), "compose.yaml").server
+    assert (server.model, server.gpus) == ("big", [1])
+    assert read(service("command: older"), "docker-compose.yml").server.model == "older"
+
+
+def test_an_include_has_its_own_folder_and_variables(read, home):
+    home.write("app/llm/.env", "M=m")
+    home.write("app/llm/c.yml", service("command: $M", "volumes: [./w:/w]", "profiles: [gpu]"))
+    server = read("include: [llm/c.yml]", "compose.yaml").server
+    assert (server.model, server.mounts) == ("m", [f"{home.root}/app/llm/w:/w"])
+
+
+@pytest.mark.parametrize("remote", ["http://{}/a.git", "oci://{}/a:1"])
+def test_a_remote_include_is_not_fetched(refusal, home, remote):
+    home.write("app/.env", "COMPOSE_EXPERIMENTAL_GIT_REMOTE=1\nCOMPOSE_EXPERIMENTAL_OCI_REMOTE=1")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = remote.format(f"127.0.0.1:{listener.getsockname()[1]}")
+        assert "fetches nothing" in refusal(f"include: ['{address}']", "compose.yaml")
+        listener.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+
+
+def test_volumes_keep_their_identity(read):
+    part = "{type: volume, source: a, target: /a, read_only: true, volume: {subpath: chat}}"
+    text = service("command: m", f"volumes: [{part}, bb:/b, cc:/c]") + (
+        "name: Lab_AI\nvolumes:\n  a:\n  bb: {external: true}\n"
+        "  cc: {driver_opts: {type: none, o: bind, device: /data}}"
+    )
+    assert read(text, "c.yml").server.mounts == ["lab_ai_a:/a:ro,subpath=chat", "bb:/b", "/data:/c"]
 
 
 @pytest.mark.parametrize(
-    ("line", "value"),
+    ("dockerfile", "lines"),
     [
-        ("V=a b  # c", "a b"),
-        ("V=a#b", "a#b"),
-        ("export V = 'a $A \\n # b' # c", "a $A \\n # b"),
-        ('V="a $A \\$A \\"\\n"', 'a 1 $A "\n'),
-        ('V="two\nlines"', "two\nlines"),
-        ("V: ${E:-d}${E-d}${N-n}${A:+p}${E:+p}${E+q}", "dnpq"),
-        ('V=${N:-{"a": 1}}', '{"a": 1}'),
+        ("FROM vllm/vllm-openai\nRUN pip install x", ["command: m --seed 1"]),
+        ('FROM vllm/vllm-openai\nENTRYPOINT ["vllm", "serve", "--seed=1"]', ["command: m"]),
+        (
+            "FROM cuda AS a\nENV M=m S=2\nCMD vllm serve $M \\\n --seed $S\nFROM a",
+            ["environment: [S=1]"],
+        ),
     ],
 )
-def test_the_env_format(read, home, line, value):
-    home.write("app/e", f"# first\nA=1\nE=\n\n{line}\n")
-    assert read(service("command: m", "env_file: e"), "c.yml").server.env["V"] == value
+def test_a_built_image_starts_as_its_dockerfile_says(read, home, dockerfile, lines):
+    home.write("app/Dockerfile", dockerfile)
+    server = read(service(*lines).replace("image: vllm/vllm-openai", "build: ."), "c.yml").server
+    assert (server.image, server.model, server.flags) == ("app-s", "m", {"seed": 1})
+
+
+@pytest.mark.parametrize("line", ['KEY="hush-hush', "hush-hush!="])
+def test_a_broken_env_file_is_named_and_not_quoted(refusal, home, line):
+    home.write("app/.env", line)
+    said = refusal(service("command: m"), "compose.yaml")
+    assert ".env" in said and "hush" not in said
+
+
+def test_a_machine_without_compose_is_told_what_to_install(refusal, monkeypatch):
+    monkeypatch.setenv("PATH", "/absent")
+    assert "Install docker-compose-plugin" in refusal(service("command: m"), "c.yml")
+
+
+@pytest.mark.parametrize(
+    ("rest", "joining"),
+    [
+        ("  twin: {image: vllm/vllm-openai, command: n}", []),
+        ("  db: {image: db, networks: [back]}\nnetworks: {back: }", []),
+        ("  ui: {image: ui}", ["--network=app_default", "--network-alias=s"]),
+        (
+            "    container_name: llm\n    networks: {web: {aliases: [api]}}\n"
+            "networks: {web: {external: true}}",
+            ["--network=web", *(f"--network-alias={name}" for name in ("s", "llm", "api"))],
+        ),
+    ],
+)
+def test_it_joins_only_the_networks_that_it_shared(read, rest, joining):
+    server = read(service("command: m --port 81", "ports: [82:81]") + rest, "c.yml", "s").server
+    assert (server.port, server.engine_args) == (82, joining + ["--expose=81"] * bool(joining))
+
+
+def test_what_listened_on_its_own_loopback_stays_closed_to_neighbours(read):
+    imported = read(service("command: m --host 127.0.0.1") + "  ui: {image: ui}", "c.yml")
+    assert not imported.server.engine_args and "stays off the network" in imported.warnings[0]
 
 
 @pytest.mark.parametrize(
     "lines",
     [
-        ["command: [m, --seed, 1]"],
+        ["command: [m, --seed, '1']"],
+        ["command: m --seed 1 > log 2>&1"],
         ["command: |", "  m \\", "  --seed 1"],
         [
             "entrypoint: python3 -m vllm.entrypoints.openai.api_server",
@@ -109,7 +199,7 @@ def test_the_forms_of_a_command(read, lines):
     [
         ("gpus: all", None),
         ("gpus: [{count: 2}]", [0, 1]),
-        ("deploy: {resources: {reservations: {devices: [{count: all}]}}}", None),
+        ("deploy: {resources: {reservations: {devices: [{capabilities: [gpu]}]}}}", None),
         ("devices: [nvidia.com/gpu=1]", [1]),
         ("environment: {CUDA_VISIBLE_DEVICES: 0}", [0]),
     ],
@@ -137,28 +227,23 @@ def test_one_of_several_services_is_chosen(read, refusal):
     assert read(text, "c.yml", "t").server.model == "n"
 
 
-BOMB = "a0: &a0 {k: v}\n" + "".join(
-    f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(40)
-)
-
-
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        (service("command: ${M:?choose one}"), "${M:?choose one}"),
+        (service("command: ${M:?choose one}"), "needs $M"),
+        (service("command: m", "volumes: ['${DIR}:/m']"), "needs $DIR"),
         (service("command: m", "env_file: absent"), "absent"),
-        (service("command: m 'n"), "never closed"),
-        (service("command: m", "ports: [http]"), "not a port"),
+        (service("command: m 'n"), "invalid command"),
+        (service("command: m", "ports: [http]"), "containerPort"),
         (service("command: m", "environment: text"), "must be a mapping"),
-        (service("command: m", "extends: s"), "includes itself"),
+        (service("command: m", "extends: s"), "Circular"),
         ("services: {vllm: {command: --model m}}", "vllm has no image"),
         (service(), "names no model"),
         (service("command: m\xa0--seed\xa01"), "no-break space"),
         (service("command: >", "  m", "  # --enforce-eager"), "where no comment can be"),
         (service("command: [--model m, --seed 1]"), "as one word"),
         ("services: {s: {image: nvcr.io/nvidia/vllm:25.09}}", "does not say how"),
-        ("services:\n\ts: {}", "not valid YAML"),
-        pytest.param(BOMB, "the limit", id="aliases"),
+        ("services:\n\ts: {}", "cannot start any token"),
     ],
 )
 def test_a_mistake_is_named(refusal, text, complaint):
@@ -171,7 +256,7 @@ def test_a_mistake_is_named(refusal, text, complaint):
         "{image: ghcr.io/berriai/litellm, command: --config /c.yaml --port 4000}",
         "{image: vllm/vllm-router, command: --config /c.yaml}",
         "{image: 'ghcr.io/ggml-org/llama.cpp:server', command: --model m --chat-template x}",
-        "{image: nginx, volumes: ['C:/site:/site:ro']}",
+        "{image: nginx, volumes: ['${SITE}:/site:ro']}",
         "{image: curlimages/curl, command: [sh, -c, 'curl vllm:8000\\n\\n -s']}",
     ],
 )

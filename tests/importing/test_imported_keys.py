@@ -38,7 +38,7 @@ def imported(cli, home, monkeypatch):
         COMPOSE.format("secrets: [llm_key]"),
         *map(UNIT.format, ["EnvironmentFile=-/gone/env", "PassEnvironment=VLLM_API_KEY"]),
         UNIT.format("LoadCredential=key:/gone/key"),
-        "[Container]\nImage=vllm/vllm-openai\nExec=m\nSecret=llm,type=env,target=VLLM_API_KEY",
+        RUN.format("-e 'VLLM_*'"),
     ],
 )
 def test_a_key_that_cannot_be_read_is_asked_for(imported, cli, text):

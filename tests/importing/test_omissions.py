@@ -1,12 +1,6 @@
 """What an import cannot carry over is said."""
 
 
-def test_an_include_is_named_as_not_followed(read, refusal):
-    assert "not followed: if vLLM is in llm.yaml" in refusal("include: [llm.yaml]", "compose.yaml")
-    text = "include: [{path: [a.yaml]}]\nservices: {s: {image: vllm/vllm-openai, command: m}}"
-    assert "not followed: if vLLM is in a.yaml" in read(text, "compose.yaml").warnings[0]
-
-
 def test_a_variable_passed_by_name_and_set_nowhere(read):
     imported = read("A=1 docker run -e A -e ABSENT_KEY --net host vllm/vllm-openai m --api-key k")
     (warning,) = imported.warnings

@@ -1,1 +1,1 @@
-"""Compose files, by the rules of the Compose Specification."""
+"""Compose files, as Compose itself resolves them."""

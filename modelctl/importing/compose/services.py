@@ -1,5 +1,6 @@
 """Read each service of a Compose file as the container that it would run."""
 
+import json
 import re
 import shlex
 from collections.abc import Iterator
@@ -8,44 +9,29 @@ from typing import Any
 
 from modelctl.errors import BadInput
 from modelctl.importing.calls import Call, Container, SourceReading, first_gpus, read_source
-from modelctl.importing.compose.project import Project, Table, listed, read_dotenv, table
-from modelctl.importing.engine_line import CARRIED, raw_env_file, take_option
-from modelctl.importing.unknown import first_unknown, unknown
+from modelctl.importing.compose.project import Project, Table, variables_in
+from modelctl.importing.dockerfile import take_dockerfile
+from modelctl.importing.engine_line import shared_address, take_option
+from modelctl.importing.unknown import unknown
+from modelctl.servers.definition.mounts import Mount
 from modelctl.servers.definition.server import gpu_list
 
 # Where the option of `docker run` is not simply the key with hyphens.
 _OPTIONS = {"network_mode": "network", "working_dir": "workdir", "devices": "device"}
 _OPTIONS |= {"mem_limit": "memory", "memswap_limit": "memory-swap", "cpuset": "cpuset-cpus"}
 _OPTIONS |= {"extra_hosts": "add-host", "sysctls": "sysctl", "ulimits": "ulimit"}
+_OPTIONS |= {"environment": "env", "ports": "publish"}
+_READ_APART = {
+    *("image", "build", "command", "entrypoint", "env_file", "volumes", "networks", "deploy"),
+    "gpus",
+}
 
 
 def read_compose(text: str, path: Path | None, here: Call, reading: SourceReading) -> None:
-    folder, environ = path.parent if path else Path(here.directory), here.environ
-    dotenv = read_dotenv(folder / ".env", environ, reading) if (folder / ".env").is_file() else {}
-    project = Project(folder, dotenv | environ, reading)
-    document = project.load(text, path)
-    title = project.variables.get("COMPOSE_PROJECT_NAME") or project.expanded(document.get("name"))
-    title = title or re.sub(r"[^a-z0-9_-]", "", folder.name.lower()).lstrip("_-")
-    project.variables["COMPOSE_PROJECT_NAME"] = title
-    for entry in listed(document.get("include")):
-        files = listed(entry.get("path") if isinstance(entry, dict) else entry)
-        reading.left_out.append("include")
-        reading.warnings.append(
-            f"Compose's include is not followed: if vLLM is in {' or '.join(map(str, files))}, "
-            "import that file."
-        )
-    compose = ["docker", "compose", *(["-f", str(path)] if path else [])]
-    for name, definition in document["services"].items():
-        stop = shlex.join([*compose, "stop", str(name)])
-        outer = Call((), str(folder), inherited=project.variables, label=str(name), stop=stop)
-        outer = outer.written_as(str(definition))
+    project = Project(text, path, reading.unset_as)
+    for name in project.model.get("services") or {}:
         told = len(reading.warnings), len(reading.left_out)
-        service = ComposeService(
-            project, document, project.expanded(table(definition, name)), outer
-        )
-        if service.launches():
-            service.read_env_files(required=True)
-        else:
+        if not ComposeService(project, name, here, reading).launches():
             del reading.warnings[told[0] :], reading.left_out[told[1] :]
             reading.left_out.append(f"the service {name}")
 
@@ -53,138 +39,179 @@ def read_compose(text: str, path: Path | None, here: Call, reading: SourceReadin
 class ComposeService:
     """One service, read into a `Container`."""
 
-    def __init__(self, project: Project, document: Table, keys: Table, outer: Call) -> None:
-        self.project, self.document, self.outer = project, document, outer
-        self.keys = {key: value for key, value in keys.items() if value is not None}
-        self.title = project.variables["COMPOSE_PROJECT_NAME"]
-        self.container = Container()
+    def __init__(self, project: Project, name: str, here: Call, reading: SourceReading) -> None:
+        self.project, self.name, self.reading = project, name, reading
+        self.others: Table = dict(project.model["services"])
+        self.keys = {
+            key: value for key, value in self.others.pop(name).items() if value is not None
+        }
+        files = [word for file in project.files for word in ("-f", str(file))]
+        stop = shlex.join([*project.program, *files, "stop", name])
+        self.outer = Call((), str(project.folder), inherited=here.environ, label=name, stop=stop)
+        self.container = Container(restart=self.keys.get("restart"))
 
     def launches(self) -> bool:
         """Say whether it launches vLLM. A fault in another program's service is no obstacle."""
         try:
-            return self.project.reading.follow(self.call())
+            return self.reading.follow(self._call())
         except BadInput:
             identity = [self.keys.get(key) for key in ("image", "entrypoint", "command")]
-            if re.search(r"(?i)vllm(?!\w*:\d{4})|--model", str(identity)) or "build" in self.keys:
+            if re.search(r"(?i)vllm(?!\w*:\d{4})|--model", str(identity)):
                 raise
             return False
 
-    def call(self) -> Call:
-        keys, container = dict(self.keys), self.container
-        label = self.outer.label
-        built = f"{self.title}-{label}" if "build" in keys else unknown(f"{label} has no image")
-        container.image = str(keys.pop("image", "") or built)
-        container.command = _words(keys.pop("command", []))
-        if "entrypoint" in keys:
-            container.entrypoint = _words(keys.pop("entrypoint"))
-        keys.pop("env_file", None)
-        self.outer = self.outer.given_secrets(map(str, listed(keys.get("secrets"))))
-        container.file_env = self.read_env_files(required=False)
-        for name, value in table(keys.pop("environment", None), "environment").items():
-            self._take("env", self.project.expanded(name) + ("" if value is None else f"={value}"))
-        container.ports = [_port(port) for port in listed(keys.pop("ports", None))]
-        container.source_text += [container.image, *container.ports]
-        for volume in listed(keys.pop("volumes", None)):
-            self._take_volume(volume)
-        self._take_gpus(keys)
+    def _call(self) -> Call:
+        keys, container = self.keys, self.container
+        self._take_env_files()
+        self._check_variables()
+        self._take_image()
+        self.outer = self.outer.given_secrets(map(str, keys.get("secrets", [])))
         for key, value in keys.items():
-            option = _OPTIONS.get(key, key.replace("_", "-"))
-            if option in (*CARRIED, "network", "workdir"):
+            if key not in _READ_APART and not key.startswith("x-"):
+                option = _OPTIONS.get(key, key.replace("_", "-"))
                 for word in _option_values(option, value):
                     self._take(option, word, key)
-            elif not key.startswith("x-"):
-                self.outer = self.outer.without(key)
-        container.restart = keys.get("restart")
+        for volume in keys.get("volumes", []):
+            self._take_volume(volume)
+        self._take_resources()
+        self._take_networks()
         return container.call(self.outer)
 
-    def read_env_files(self, *, required: bool) -> dict[str, str]:
-        """Read its files of variables. Those of another program's service may be missing."""
-        variables: dict[str, str] = {}
-        for entry in listed(self.keys.get("env_file")):
-            entry = entry if isinstance(entry, dict) else {"path": entry}
-            path = self.project.folder / Path(str(entry.get("path"))).expanduser()
-            needed = required and str(entry.get("required")).lower() != "false"
-            if not needed and (first_unknown(str(path)) or not path.is_file()):
-                self.outer = self.outer.missing(path.name)
-                continue
-            self.outer = self.outer.written_as(read_source(path))
-            if entry.get("format") == "raw":
-                variables |= raw_env_file(path, self.outer)
-            else:
-                known = variables | self.project.variables
-                variables |= read_dotenv(path, known, self.project.reading)
-        return variables
-
-    def _take(self, option: str, value: str, key: str = "") -> None:
-        self.container.source_text.append(value)
+    def _take(self, option: str, value: str, key: str) -> None:
         if not take_option(self.container, option, value, self.outer):
             self.outer = self.outer.without(key)
 
-    def _take_volume(self, volume: Any) -> None:
-        if isinstance(volume, dict):
-            source, target = str(volume.get("source") or ""), volume.get("target")
-            if volume.get("type") == "bind" and not source.startswith(("/", "~", ".")):
-                source = f"./{source}"
-            mode = ":ro" * (str(volume.get("read_only")).lower() == "true")
-            volume = f"{source}:{target}{mode}" if source else target
-        source, colon, rest = str(volume).partition(":")
-        if colon and not source.startswith(("/", "~", ".")) and "/" not in source:
-            source = self._volume_name(source)
-        self.container.mounts = [
-            mount for mount in self.container.mounts if mount.target != rest.partition(":")[0]
-        ]
-        self._take("volume", f"{source}{colon}{rest}", f"the unnamed volume at {source}")
+    def _take_image(self) -> None:
+        keys, container, build = self.keys, self.container, self.keys.get("build")
+        built = f"{self.project.model['name']}-{self.name}"
+        container.image = keys.get("image") or (built if build else unknown(self._no_image()))
+        container.source_text.append(container.image)
+        if build:
+            file = Path(build["context"], build.get("dockerfile", ""))
+            text = build.get("dockerfile_inline") or (read_source(file) if file.is_file() else "")
+            take_dockerfile(container, text, build.get("target"))
+        if "entrypoint" in keys:
+            container.entrypoint, container.command = _words(keys["entrypoint"]), []
+        if "command" in keys:
+            container.command = _words(keys["command"])
 
-    def _volume_name(self, key: str) -> str:
-        """Name a volume as the engine does, so that the weights in it are found again."""
-        volumes = table(self.document.get("volumes"), "volumes")
-        volume = table(self.project.expanded(volumes.get(key)), f"The volume {key}")
-        external = volume.get("external")
-        name = volume.get("name") or (external.get("name") if isinstance(external, dict) else None)
-        return str(name or (key if str(external).lower() == "true" else f"{self.title}_{key}"))
+    def _no_image(self) -> str:
+        return (
+            f"{self.name} has no image. If this file only adds to another, "
+            "name both in COMPOSE_FILE, with a colon between"
+        )
 
-    def _take_gpus(self, keys: Table) -> None:
-        deploy = dict(table(keys.pop("deploy", None), "deploy"))
-        resources = table(deploy.pop("resources", None), "deploy.resources")
-        reserved = dict(table(resources.get("reservations"), "deploy.resources.reservations"))
-        requests = [*listed(reserved.pop("devices", None)), *listed(keys.pop("gpus", None))]
-        for request in (request for request in requests if isinstance(request, dict)):
-            named = ",".join(map(str, listed(request.get("device_ids"))))
-            named, count = named.replace("nvidia.com/gpu=", ""), str(request.get("count"))
-            self.container.source_text += [named, count]
-            if gpus := gpu_list(named) if named not in ("", "all") else first_gpus(count):
-                self.container.gpus = [*(self.container.gpus or []), *gpus]
-        for key, value in table(resources.get("limits"), "deploy.resources.limits").items():
+    def _take_env_files(self) -> None:
+        """Note what its files of variables say of a key, and resolve them if that is still due."""
+        for entry in self.project.written.get(self.name, {}).get("env_file", []):
+            file = self.project.folder / (entry["path"] if isinstance(entry, dict) else entry)
+            if file.is_file():
+                self.outer = self.outer.written_as(read_source(file))
+            elif isinstance(entry, dict) and str(entry.get("required")).lower() == "false":
+                self.outer = self.outer.missing(file.name)
+        if "env_file" in self.keys:
+            try:
+                self.keys["environment"] = self.project.environment_of(self.keys)
+            except BadInput as error:
+                self.container.source_text.append(unknown(f"{error.message} {error.hint}"[:-1]))
+
+    def _check_variables(self) -> None:
+        project, source = self.project, self.project.source_of(self.name)
+        self.outer = self.outer.written_as(source)
+        elsewhere = variables_in("".join(map(project.source_of, self.others)))
+        for name in sorted(variables_in(source) & project.lacking.keys()):
+            reason = f"it needs ${name}, which is not set. Export it, or put it in .env"
+            self.container.source_text.append(unknown(reason))
+        for name in sorted(project.unset - (elsewhere - variables_in(source))):
+            self.reading.unset(name)
+
+    def _take_volume(self, volume: Table) -> None:
+        source, target = volume.get("source"), volume["target"]
+        if not source or volume["type"] not in ("bind", "volume"):
+            self.outer = self.outer.without(f"the unnamed volume at {target}")
+            return
+        options, below = ["ro"] * volume.get("read_only", False), ""
+        if volume["type"] == "volume":
+            declared = self.project.model.get("volumes", {}).get(source) or {}
+            driver, below = declared.get("driver_opts", {}), volume.get("volume", {}).get("subpath")
+            if "bind" in driver.get("o", "") and driver.get("device", "").startswith("/"):
+                source = str(Path(driver["device"], below or ""))  # which the host can read too
+            else:
+                source = declared.get("name") or f"{self.project.model['name']}_{source}"
+                options += [f"subpath={below}"] if below else []
+        self.container.mounts.append(Mount(source, target, ",".join(options)))
+
+    def _take_resources(self) -> None:
+        deploy = {key: value for key, value in self.keys.get("deploy", {}).items() if value}
+        resources = deploy.pop("resources", {})
+        reserved = dict(resources.get("reservations", {}))
+        gpus: list[int | str] = []
+        for request in (*reserved.pop("devices", []), *self.keys.get("gpus", [])):
+            named = ",".join(request.get("device_ids", [])).replace("nvidia.com/gpu=", "")
+            gpus += gpu_list(named) or first_gpus(str(request.get("count"))) or []
+        gpus = [gpu for gpu in dict.fromkeys([*(self.container.gpus or []), *gpus]) if gpu != "all"]
+        self.container.gpus = gpus or None
+        for key, value in resources.get("limits", {}).items():
             self._take(key, str(value), f"deploy.resources.limits.{key}")
         rest = [*deploy, *(f"resources.reservations.{key}" for key in reserved)]
         self.outer = self.outer.without(*(f"deploy.{key}" for key in rest))
 
+    def _take_networks(self) -> None:
+        """Keep the networks that another service is on, or that another project may be."""
+        container, declared = self.container, self.project.model.get("networks", {})
+        container.names = [
+            self.name,
+            *filter(None, map(self.keys.get, ("container_name", "hostname"))),
+        ]
+        for key, attached in self.keys.get("networks", {}).items():
+            network, settings = declared.get(key) or {}, dict(attached or {})
+            sharers = [name for name in self.others if self._is_neighbour(name, key)]
+            is_own = network.get("name", "").startswith(f"{self.project.model['name']}_")
+            if sharers or network.get("external") or (network and not is_own):
+                container.networks.append(network.get("name", key))
+                container.neighbours += [n for n in sharers if n not in container.neighbours]
+                container.names += settings.pop("aliases", [])
+                self.outer = self.outer.without(*(f"networks.{key}.{each}" for each in settings))
+        container.upkeep = (
+            f"Take {self.name} out of the Compose file and of any depends_on, "
+            "or `up` will start the old one beside it."
+        )
+        for name, other in self.others.items():
+            if other.get("network_mode") == f"service:{self.name}":
+                container.warnings.append(shared_address(name))
 
-def _words(command: Any) -> list[str]:
-    if isinstance(command, list):
-        return [str(word or "") for word in command]
-    try:
-        words = shlex.split(str(command))
-    except ValueError:
-        raise BadInput("A service's command has a quote that is never closed.") from None
+    def _is_neighbour(self, name: str, network: str) -> bool:
+        """Any service on the network may call it, from a mounted file too. Its twins would say."""
+        other = self.others[name]
+        is_twin = other.get("image", 0) == self.keys.get("image")
+        in_touch = _mentions(other, self.name) or _mentions(self.keys, name)
+        return network in other.get("networks", {}) and (in_touch or not is_twin)
+
+
+def _mentions(service: Table, name: str) -> bool:
+    text = json.dumps([service.get(key) for key in ("command", "entrypoint", "environment")])
+    return bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", text))
+
+
+def _words(command: list[str]) -> list[str]:
     # A backslash at the end of a line of a YAML block, as in a script, escapes only a space.
-    return [re.sub(r"^\s+(?=-)", "", word) for word in words if not word.isspace()]
-
-
-def _port(port: Any) -> str:
-    if not isinstance(port, dict):
-        return str(port)
-    outer = f"{port.get('host_ip') or ''}:{port.get('published') or ''}"
-    return f"{outer}:{port.get('target')}/{port.get('protocol') or 'tcp'}"
+    return [re.sub(r"^\s+(?=-)", "", word) for word in command if not word.isspace()]
 
 
 def _option_values(option: str, value: Any) -> Iterator[str]:
-    if option == "privileged":
-        yield from [""] * (str(value).lower() == "true")
-    elif isinstance(value, dict):
+    """Spell a key's value as `docker run` takes it."""
+    if isinstance(value, dict):
         for name, item in value.items():
-            limits = f"{item.get('soft')}:{item.get('hard')}" if isinstance(item, dict) else item
-            yield f"{name}{':' if option == 'add-host' else '='}{limits}"
-    else:
-        for item in listed(value):
-            yield ":".join(map(str, item.values())) if isinstance(item, dict) else str(item)
+            text = f"{item.get('soft')}:{item.get('hard')}" if isinstance(item, dict) else item
+            yield name if item is None else f"{name}={text}"
+        return
+    for item in value if isinstance(value, list) else [value]:
+        if option == "publish":
+            outer = f"{item['host_ip']}:" if "host_ip" in item else ""
+            outer += f"{item.get('published', '')}:" if outer or "published" in item else ""
+            yield f"{outer}{item['target']}/{item.get('protocol', 'tcp')}".removesuffix("/tcp")
+        elif option == "device" and isinstance(item, dict):
+            plain = item.get("target") in (None, item["source"])
+            yield item["source"] if plain else f"{item['source']}:{item['target']}"
+        else:
+            yield str(item).replace("=", ":", option == "add-host")

@@ -29,6 +29,10 @@ class Mount(NamedTuple):
     def is_volume(self) -> bool:
         return "/" not in self.source and not self.source.startswith(("~", "."))
 
+    @property
+    def is_read_only(self) -> bool:
+        return "ro" in self.options.split(",")
+
     def resolved(self, directory: Path) -> "Mount":
         """Make its paths absolute. A relative source starts from `directory`."""
         if self.is_volume:

@@ -41,9 +41,10 @@ def needs_of(server: Server, shell_env: Mapping[str, str]) -> list[Need]:
     if server.image:
         from modelctl.servers.launch.container import options
 
-        hub_env, mounts = options.hub_cache_of(server, environ, {})
+        hub_env, _ = options.hub_cache_of(server, environ, {}, as_root=True)
+        in_volume = options.has_hub_volume(server, hub_env)
         server, environ = options.seen_from_host(server), environ | hub_env
-        if not mounts:  # Its cache is a volume, which only the container can reach.
+        if in_volume:  # which only the container can reach
             return [need for need in _named(server, environ) if need.model.startswith("/")]
     return list(_named(server, environ))
 

@@ -109,7 +109,10 @@ class Fitting:
         gpus, plan = self._choose(named)
         uuids = [gpu.uuid for gpu in gpus]
         picked = named is None and "CUDA_VISIBLE_DEVICES" not in self.server.env
-        extras = LaunchExtras(env={} if by_flag else self._selecting(gpus))
+        env = {} if by_flag else {"CUDA_VISIBLE_DEVICES": self._named_for_cuda(gpus)}
+        if by_flag or not self.runtime.reads_gpu_uuids(self.install):
+            env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # so that CUDA counts as NVML does
+        extras = LaunchExtras(env=env)
         if by_flag and self.server.gpus:
             extras += LaunchExtras(
                 warnings=["--device-ids chooses its GPUs, so --gpus is not used."]
@@ -207,11 +210,9 @@ class Fitting:
         inputs = planning.plan_inputs(gpus, self.flags, conditions, leaving=self.leaving)
         return planning.plan_launch(self.checkpoint, self.flags, inputs)
 
-    def _selecting(self, gpus: list[Gpu]) -> dict[str, str]:
-        if self.runtime.reads_gpu_uuids(self.install):
-            return {"CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in gpus)}
-        indices = ",".join(str(gpu.index) for gpu in gpus)
-        return {"CUDA_VISIBLE_DEVICES": indices, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # NVML's order
+    def _named_for_cuda(self, gpus: list[Gpu]) -> str:
+        by_uuid = self.runtime.reads_gpu_uuids(self.install)
+        return ",".join(gpu.uuid if by_uuid else str(gpu.index) for gpu in gpus)
 
     def _refusal(self, plan: Plan, gpus: list[Gpu]) -> DoesNotFit | None:
         if plan.verdict != "does-not-fit":

@@ -96,13 +96,25 @@ class Instance:
         launch = self.launch
         if launch.endpoint:
             leader = {self.group.leader.pid} if self.group.alive() else set()
-            return sockets.listens(leader, launch.endpoint) or sockets.listens(
-                self.pids(), launch.endpoint
-            )
+            return self.holds_port(leader) or self.holds_port(self.pids())
         rank = launch.runtime.rank(launch.flags)
         if rank is None or not sockets.connected_to(self.pids(), rank.head_port):
             return False
         return rank.loaded_line in log if (log := logfile.head(self.name)) else None
+
+    @property
+    def inner_port(self) -> int | None:
+        """Where it listens in a container with a network of its own, behind its endpoint."""
+        published = (word for word in self.launch.argv if word.startswith("--publish="))
+        return next((int(word.rpartition(":")[2]) for word in published), None)
+
+    def holds_port(self, pids: set[int]) -> bool | None:
+        """Whether one of these listens at its endpoint, or at the port that is published there."""
+        from modelctl.servers.live import sockets
+
+        if port := self.inner_port:
+            return any(sockets.listens_inside(pid, port) for pid in pids)
+        return sockets.listens(pids, self.launch.endpoint) if self.launch.endpoint else False
 
     def phase(self) -> str:
         """Read from its log how far its load has come."""
@@ -195,13 +207,11 @@ class Instance:
 
     def _wrapped(self) -> Process | None:
         """The runtime's own process, if it listens and is not the leader."""
-        from modelctl.servers.live import sockets
-
-        endpoint, members = self.launch.endpoint, filter(None, map(Process.of, self.pids()))
+        members = filter(None, map(Process.of, self.pids()))
         for member in sorted(members, key=lambda process: (process.start_ticks, process.pid)):
             # A forked worker holds the socket too, under a title of its own.
             serves = b"\0serve\0" in proc.read(member.pid, "cmdline")
-            if serves and endpoint and sockets.listens({member.pid}, endpoint):
+            if serves and self.holds_port({member.pid}):
                 return None if member == self.group.leader else member
         return None
 

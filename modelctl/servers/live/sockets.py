@@ -10,8 +10,10 @@ import psutil
 
 from modelctl.client import Endpoint
 from modelctl.errors import BadInput
+from modelctl.supervisors import proc
 
 _EVERY_ADDRESS = ("0.0.0.0", "::")
+_LISTEN = "0A"
 
 
 def listeners(endpoint: Endpoint) -> set[int | None]:
@@ -30,6 +32,20 @@ def listens(pids: Collection[int], endpoint: Endpoint) -> bool | None:
         except psutil.Error as error:
             hidden |= isinstance(error, psutil.AccessDenied)
     return None if hidden and None in listeners(endpoint) else False
+
+
+def listens_inside(pid: int, port: int) -> bool:
+    """Whether a process listens on a port of its own network, which psutil does not look into."""
+    files = set()
+    with suppress(OSError):
+        for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(OSError):
+                files.add(str(descriptor.readlink()))
+    rows = map(str.split, proc.read(pid, "net/tcp").decode().splitlines())
+    return any(
+        row[1].endswith(f":{port:04X}") and row[3] == _LISTEN and f"socket:[{row[9]}]" in files
+        for row in rows
+    )
 
 
 def connected_to(pids: Collection[int], port: int) -> bool:

@@ -10,7 +10,6 @@ import time
 from collections.abc import Collection
 from typing import NamedTuple
 
-from modelctl.servers.live import sockets
 from modelctl.servers.live.instance import Instance
 from modelctl.supervisors import proc
 from modelctl.supervisors.proc import Process, Usage
@@ -59,9 +58,8 @@ class Vitals(NamedTuple):
 def engine_processes(instance: Instance) -> list[Process]:
     """List its processes but the front end, which grows as requests pile up before a hang."""
     members = sorted(filter(None, map(Process.of, instance.pids())), key=lambda p: p.start_ticks)
-    endpoint = instance.launch.endpoint
     # A forked worker holds the socket too, so it is the oldest.
-    front = next((p for p in members if endpoint and sockets.listens({p.pid}, endpoint)), None)
+    front = next((p for p in members if instance.holds_port({p.pid})), None)
     return [
         member
         for member in members

@@ -59,6 +59,8 @@ class Guard:
             raise NotReady(f"{name} is a headless rank.", "Clear the cache on its head.")
         endpoint = launch.endpoint if launch else None
         listeners = sockets.listeners(endpoint) if endpoint else set()
+        if instance and instance.inner_port:  # its engine holds the host's port for it
+            listeners = {instance.pid} if instance.listening() else set()
         if endpoint and (strangers := listeners - pids_of(name)):
             raise NotOurs(
                 f"{endpoint.url} is served by {sockets.describe(strangers.pop())}, not by {name}.",

@@ -1,13 +1,13 @@
-"""The words of an engine's `run` line: a container's mounts, GPUs, user and variables."""
+"""The words of an engine's `run` line: a container's mounts, GPUs and variables."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
 
-from modelctl import paths
 from modelctl.checkpoint import hub_cache
 from modelctl.errors import BadInput
 from modelctl.memory.gpus import visible_gpus
@@ -22,12 +22,11 @@ CDI_FOLDERS = (Path("/etc/cdi"), Path("/var/run/cdi"))
 CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _USUAL_HF_HOME = "/root/.cache/huggingface"
 _HF_PATHS = ("HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN_PATH")
-_HOSTS_NETWORK = (
-    "The container shares the host's network. Choose its address with --host and --port."
-)
+_ADDRESS = "Choose the container's address with --host and --port."
+_VOLUMES = "/volumes"
 _SUPERVISED = "modelctl names, supervises and removes the container."
 _REFUSED = {
-    **dict.fromkeys(("-p", "-P", "--publish", "--publish-all", "--pod"), _HOSTS_NETWORK),
+    **dict.fromkeys(("-p", "-P", "--publish", "--publish-all", "--pod"), _ADDRESS),
     **dict.fromkeys(("-d", "--detach", "--name", "--restart", "--rm"), _SUPERVISED),
     **dict.fromkeys(("-t", "-it", "--tty", "--sig-proxy"), _SUPERVISED),
     "--gpus": "Choose them with modelctl's own --gpus.",
@@ -69,35 +68,60 @@ def seen_from_host(server: Server) -> Server:
 
 def hub_mounts(server: Server, image_env: Mapping[str, str]) -> dict[str, Mount]:
     """Find the host's folder that the server's mounts give to each of the Hub's variables."""
-    usual = image_env.get("HF_HOME") or _USUAL_HF_HOME
-    home = server.env.get("HF_HOME") or usual
-    inside = {"HF_HOME": home, "HF_HUB_CACHE": f"{home}/hub"}
-    inside |= {name: server.env[name] for name in _HF_PATHS if server.env.get(name)}
-    if "HUGGINGFACE_HUB_CACHE" in server.env and "HF_HUB_CACHE" not in server.env:
-        del inside["HF_HUB_CACHE"]
-    found = {name: mount_over(server, path) for name, path in inside.items()}
+    found = {name: mount_over(server, path) for name, path in _hub_paths(server, image_env).items()}
     return {name: mount for name, mount in found.items() if mount and not mount.is_volume}
 
 
+def _hub_paths(server: Server, image_env: Mapping[str, str]) -> dict[str, str]:
+    home = server.env.get("HF_HOME") or image_env.get("HF_HOME") or _USUAL_HF_HOME
+    cache = server.env.get("HUGGINGFACE_HUB_CACHE") or f"{home}/hub"
+    own = {name: server.env[name] for name in _HF_PATHS if server.env.get(name)}
+    return {"HF_HOME": home, "HF_HUB_CACHE": cache, **own}
+
+
 def hub_cache_of(
-    server: Server, environ: Mapping[str, str], image_env: Mapping[str, str]
+    server: Server, environ: Mapping[str, str], image_env: Mapping[str, str], *, as_root: bool
 ) -> tuple[dict[str, str], list[Mount]]:
     """Choose the variables and mounts that give a container the Hugging Face cache and login.
 
-    They use the host's paths, since a container that is not root cannot enter /root.
+    A container that is not root cannot enter /root. So folders are mounted at their host paths,
+    and a volume from there under /volumes.
     """
-    home = server.env.get("HF_HOME") or image_env.get("HF_HOME") or _USUAL_HF_HOME
-    cache = server.env.get("HF_HUB_CACHE") or f"{home}/hub"
-    if (volume := mount_over(server, cache)) and volume.is_volume:
-        return {"HF_HOME": home, "HF_HUB_CACHE": cache}, []
     own = hub_mounts(server, image_env)
     environ = {**environ, **{name: mount.source for name, mount in own.items()}}
     folders = {"HF_HOME": hub_cache.home(environ), "HF_HUB_CACHE": hub_cache.cache_dir(environ)}
-    if Path(token := environ.get("HF_TOKEN_PATH", "")).is_file():
+    if os.path.isfile(token := environ.get("HF_TOKEN_PATH", "")):  # noqa: PTH113 (may be barred)
         folders["HF_TOKEN_PATH"] = Path(token)
     env = {name: str(folder.absolute()) for name, folder in folders.items()}
-    mounts = [Mount(p, p, own[name].options if name in own else "") for name, p in env.items()]
-    return env, mounts
+    mounts = {
+        name: Mount(p, p, own[name].options if name in own else "") for name, p in env.items()
+    }
+    for name, path in _hub_paths(server, image_env).items():
+        if volume := volume_over(server, path):
+            moves = not as_root and is_roots(path)
+            place = f"{_VOLUMES}{volume.target}".replace("/root", "", 1) if moves else volume.target
+            env[name] = str(place / PurePath(path).relative_to(volume.target))
+            mounts[name] = volume._replace(target=place)
+    return env, list(mounts.values())
+
+
+def volume_over(server: Server, path: str) -> Mount | None:
+    """Find the named volume in which the container has `path`."""
+    over = [
+        mount for mount in server.resolved_mounts if PurePath(path).is_relative_to(mount.target)
+    ]
+    innermost = max(over, key=lambda mount: len(mount.target), default=None)
+    return innermost if innermost and innermost.is_volume else None
+
+
+def has_hub_volume(server: Server, environ: Mapping[str, str]) -> bool:
+    """Tell whether the cache that `hub_cache_of` chose is in a volume, unseen by the host."""
+    cache = environ["HF_HUB_CACHE"]
+    return any(volume_over(server, path) for path in (cache, cache.replace(_VOLUMES, "/root", 1)))
+
+
+def is_roots(path: str) -> bool:
+    return path.startswith("/root/")
 
 
 def read_only(path: str) -> Iterator[Mount]:
@@ -120,7 +144,14 @@ def volume_options(mounts: list[Mount]) -> list[str]:
             raise BadInput(f"{mount.source} cannot be mounted, because it has a colon.")
         if not any(_includes(earlier, mount) for earlier in kept.values()):
             kept.setdefault(os.path.normpath(mount.target), mount)
-    return [f"--volume={mount}" for mount in kept.values()]
+    return list(map(_spelled, kept.values()))
+
+
+def _spelled(mount: Mount) -> str:
+    if not (below := re.search(r"\bsubpath=([^,]+)", mount.options)):
+        return f"--volume={mount}"
+    fields = f"source={mount.source},target={mount.target},volume-subpath={below[1]}"
+    return f"--mount=type=volume,{fields}{',readonly' * mount.is_read_only}"
 
 
 def require_sources(server: Server) -> None:
@@ -142,7 +173,7 @@ def _includes(outer: Mount, inner: Mount) -> bool:
 
 def option(words: list[str], *names: str) -> str | None:
     """Read the last value of an option, written as one word or two."""
-    values = _values(words, names)
+    values = values_of(words, names)
     return values[-1] if values else None
 
 
@@ -156,15 +187,13 @@ def check_engine_args(words: list[str]) -> None:
     for name in (word.partition("=")[0] for word in words):
         if name in _REFUSED:
             raise BadInput(f"engine_args cannot hold {name}.", _REFUSED[name])
-    if (network := option(words, "--network", "--net")) not in (None, "host"):
-        raise BadInput(f"engine_args cannot choose the network {network}.", _HOSTS_NETWORK)
-    for variable, _, value in (pair.partition("=") for pair in _values(words, ("-e", "--env"))):
+    for variable, _, value in (pair.partition("=") for pair in values_of(words, ("-e", "--env"))):
         if value and is_secret(variable, value):
             message = f"engine_args would put {variable} on a command line, for anyone to read."
             raise BadInput(message, f"Give it to modelctl instead: --env {variable}")
 
 
-def _values(words: list[str], names: tuple[str, ...]) -> list[str]:
+def values_of(words: list[str], names: tuple[str, ...]) -> list[str]:
     found = []
     for word, following in zip(words, [*words[1:], ""], strict=False):
         name, equals, value = word.partition("=")
@@ -186,10 +215,14 @@ def gpu_options(launch: Launch, engine: Engine) -> list[str]:
     return ["--gpus=all" if devices == ["all"] else f'--gpus="device={",".join(devices)}"']
 
 
-def renumbers_gpus(launch: Launch) -> bool:
-    """Tell whether the host's indices mean nothing inside, where only its own GPUs count."""
-    by_index = launch.env.get(_SELECTION, "")[:1].isdigit()
-    return by_index and bool(_chosen(launch)) and "--privileged" not in launch.server.engine_args
+def gpu_variables(launch: Launch) -> dict[str, str]:
+    """Turn the host's indices into the container's, where only its own GPUs are counted."""
+    indices = launch.env.get(_SELECTION, "").split(",")
+    sees_all = {"--privileged", "--privileged=true"} & set(launch.server.engine_args)
+    if sees_all or not (_chosen(launch) and all(map(str.isdecimal, indices))):
+        return {}
+    ascending = sorted(indices, key=int)
+    return {_SELECTION: ",".join(str(ascending.index(index)) for index in indices)}
 
 
 def toolkit_problem(engine: Engine) -> BadInput | None:
@@ -216,57 +249,6 @@ def _chosen(launch: Launch) -> list[str]:
         return []
     slices = [name for name in launch.env.get(_SELECTION, "").split(",") if name[:4] == "MIG-"]
     return launch.gpus or slices
-
-
-def user_options(engine: Engine) -> list[str]:
-    if _is_root_inside(engine):
-        keeps_groups = engine.is_rootless and "crun" in str(
-            engine.info.get("host", {}).get("ociRuntime")
-        )
-        return ["--user=0:0", *(["--group-add=keep-groups"] if keeps_groups else [])]
-    groups = sorted(set(os.getgroups()) - {os.getgid()})
-    return [f"--user={os.getuid()}:{os.getgid()}", *(f"--group-add={group}" for group in groups)]
-
-
-def require_own_user(server: Server, engine: Engine) -> None:
-    """Refuse another user, whose processes hide their marks and sockets from all but root."""
-    given = option(server.engine_args, "--user", "-u")
-    if given and not _is_root_inside(engine) and given.partition(":")[0] != str(os.getuid()):
-        message = f"modelctl could not watch a container that runs as the user {given}."
-        raise BadInput(message, "Take --user out of engine_args.")
-
-
-def user_variables(server: Server, engine: Engine) -> dict[str, str]:
-    """Give the user a home and a name. The image has neither, and PyTorch asks for both."""
-    if _is_root_inside(engine):
-        return {}
-    given = {"HOME": str(paths.compile_cache_dir(server.name)), "USER": "modelctl"}
-    return {name: value for name, value in given.items() if name not in server.env}
-
-
-def user_warnings(engine: Engine, mounts: list[Mount]) -> list[str]:
-    """Warn of the mounts that only a container run as root could use."""
-    if _is_root_inside(engine):
-        return []
-    written = [Path(m.source) for m in mounts if not m.is_volume and "ro" not in m.options]
-    written += [folder / inner for folder in written for inner in ("hub", "hub/.locks")]
-    barred = [path for path in written if path.is_dir() and not os.access(path, os.W_OK)]
-    said = "The container runs as you, and you may not write to {0}. Fix: sudo chown -R $USER {0}"
-    hidden = [
-        m.target for m in mounts if m.target.startswith("/root/") and ".cache" not in m.target
-    ]
-    return [
-        *(said.format(path) for path in barred[:1]),
-        *(
-            f"The container runs as you, and may not reach {path}. Mount it elsewhere."
-            for path in hidden
-        ),
-    ]
-
-
-def _is_root_inside(engine: Engine) -> bool:
-    """Tell whether the user is the container's root, as a rootless engine makes them."""
-    return os.getuid() == 0 or engine.is_rootless
 
 
 def portable(shell_env: Mapping[str, str]) -> dict[str, str]:

@@ -1,20 +1,20 @@
 """A launch from a container image: the runtime's command, wrapped in the engine's."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from subprocess import CompletedProcess
 
 from modelctl import paths
 from modelctl.checkpoint import Checkpoint
-from modelctl.errors import BadInput
+from modelctl.errors import BadInput, ModelctlError
 from modelctl.runtimes.base import Input
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.mounts import Mount
 from modelctl.servers.definition.server import ENGINES, Server
 from modelctl.servers.launch import model_files
-from modelctl.servers.launch.container import options
+from modelctl.servers.launch.container import network, options, user
 from modelctl.servers.launch.container.image import find_image, read_install
 from modelctl.servers.launch.runtime_check import (
     IMPORT_SECONDS,
@@ -24,7 +24,7 @@ from modelctl.servers.launch.runtime_check import (
 )
 from modelctl.servers.locks import Progress
 from modelctl.supervisors import containers
-from modelctl.supervisors.engine import Engine, find_engine, is_client_variable
+from modelctl.supervisors.engine import Engine, find_engine, is_client_variable, last_words
 
 _MISSING = 66
 _FIND = f"""
@@ -45,38 +45,46 @@ class ImageTarget:
     ) -> None:
         options.check_engine_args(server.engine_args)
         options.require_sources(server)
-        self.server = server
+        self.server, self._networks = server, network.Networks.of(server.engine_args)
+        self._engine_args = network.apart_from_networks(server.engine_args)
         of_the_client = {k: v for k, v in os.environ.items() if is_client_variable(k)}
         self.shell_env = {**shell_env, **of_the_client}
         client_env = {k: v for k, v in self.shell_env.items() if options.steers_the_client(k)}
         self.engine = find_engine((server.engine,) if server.engine else ENGINES, client_env)
-        options.require_own_user(server, self.engine)
+        user.require_own_user(server, self.engine)
         self.image = find_image(server, self.engine, progress, pull=pull)
+        self._of_volumes = self._absent_volumes()
         progress(f"Reading {server.image}")
         self.install = read_install(server, self.image.id, self._run_inside, progress)
         self.on_host = options.seen_from_host(server)
+        as_root = user.is_root_inside(self.engine)
         self._hub_env, self._hub_mounts = options.hub_cache_of(
-            server, self.shell_env | server.env, self.image.env
+            server, self.shell_env | server.env, self.image.env, as_root=as_root
         )
+        if pull and not as_root:  # which is to say, in no dry run
+            self._take_over_volumes(progress)
         self.environ = self.shell_env | server.env | self._hub_env
         search_paths = {k: v for k, v in self.image.env.items() if k in ("PATH", "PYTHONPATH")}
         self.base_env = search_paths | options.portable(self.shell_env)
 
     def complete(self, launch: Launch) -> tuple[Launch, list[str]]:
-        inside = launch.env | self._hub_env | options.user_variables(self.server, self.engine)
-        if options.renumbers_gpus(launch):
-            del inside["CUDA_VISIBLE_DEVICES"]
+        inside = launch.env | self._hub_env | options.gpu_variables(launch)
+        inside |= user.user_variables(self.server, self.engine)
+        joining, command, warnings = self._networks.joined(
+            self.engine, launch.endpoint, launch.argv
+        )
         container = containers.name_of(launch.name)
         mounts = [*self.server.resolved_mounts, *self._supplied(launch, inside)]
         lifeline = [str(self.install.python), "-I", str(containers.lifeline_path(launch.name))]
         argv = [
-            *(self.engine.executable, *self._run_options(), "--interactive"),
+            *(self.engine.executable, *self._run_options(), *joining, "--interactive"),
             *(f"--name={container}", f"--label={containers.LABEL}={container}"),
             *options.gpu_options(launch, self.engine),
             *([f"--workdir={launch.directory}"] if self._uses_relative_paths() else []),
+            *user.way_into_root(self.server, self.engine),
             *options.volume_options(mounts),
             *options.env_options(inside),
-            *self.image.running([*lifeline, *launch.argv], self.server.engine_args),
+            *self.image.running([*lifeline, *command], self._engine_args),
         ]
         by_name = {k: v for k, v in inside.items() if not options.steers_the_client(k)}
         launch = replace(
@@ -86,7 +94,35 @@ class ImageTarget:
             env=by_name | dict(self.engine.env),
             image_id=self.image.id,
         )
-        return launch, options.user_warnings(self.engine, mounts)
+        return launch, [*warnings, *self._of_volumes, *user.user_warnings(self.engine, mounts)]
+
+    def _absent_volumes(self) -> list[str]:
+        """Warn of each volume that the engine is about to make, as when another store has it."""
+        return [
+            f"{self.engine.name} had no volume {name}, so it begins empty. "
+            "Docker, Podman and `sudo podman` each keep their own."
+            for name in dict.fromkeys(m.source for m in self.server.resolved_mounts if m.is_volume)
+            if self.engine.run("volume", "inspect", name).returncode
+        ]
+
+    def _take_over_volumes(self, progress: Progress) -> None:
+        """Give the user what an earlier container wrote as root, which can still use it."""
+        if not (volumes := user.written_volumes(self.server, self._hub_mounts)):
+            return
+        names = ", ".join(volume.source for volume in volumes)
+        progress(f"Checking the volume {names}")
+        code = [str(self.install.python), "-I", "-c", user.HAND_OVER, str(os.getuid())]
+        as_root = ["--user=0:0", "--cap-add=CHOWN", "--cap-add=DAC_OVERRIDE"]
+        done = self._run_inside([*code, *(v.target for v in volumes)], *volumes, more=as_root)
+        if done.returncode:
+            self._of_volumes.append(
+                f"The container runs as you, and may be unable to write to the volume {names}: "
+                f"{last_words(done.stderr)}"
+            )
+        elif done.stdout:
+            self._of_volumes.append(
+                f"The container runs as you, so what root owned in the volume {names} is now yours."
+            )
 
     def _run_options(self) -> list[str]:
         given = {word.partition("=")[0] for word in self.server.engine_args}
@@ -94,19 +130,20 @@ class ImageTarget:
             *("run", "--rm", "--init", "--pull=never", "--no-healthcheck"),
             *("--log-driver=none", "--security-opt=label=disable"),
             *(["--pids-limit=-1"] if self.engine.is_podman else []),  # its default is 2,048 threads
-            *([] if given & {"--network", "--net"} else ["--network=host"]),
             *([] if given & {"--ipc", "--shm-size"} else ["--ipc=host"]),
-            *options.user_options(self.engine),
+            *user.user_options(self.engine),
         ]
 
-    def _run_inside(self, command: list[str], output: Mount) -> CompletedProcess[str]:
+    def _run_inside(
+        self, command: list[str], *extra: Mount, more: Sequence[str] = ()
+    ) -> CompletedProcess[str]:
         given = {k: v for k, v in self.server.env.items() if k in ("PATH", "PYTHONPATH")}
         mounts = [m for m in self.server.resolved_mounts if m.is_volume or Path(m.source).exists()]
         return self.engine.run(
-            *self._run_options(),
-            *options.volume_options([*mounts, output]),
+            *(*self._run_options(), network.HOSTS),
+            *options.volume_options([*mounts, *extra]),
             *(f"--env={name}={value}" for name, value in given.items()),
-            *self.image.running(command, self.server.engine_args),
+            *self.image.running(command, [*self._engine_args, *more]),
             timeout=IMPORT_SECONDS,
         )
 
@@ -154,10 +191,16 @@ def read_mounted_model(
     on_host = options.seen_from_host(server)
     if _is_only_inside(server, server.expanded_model):
         return None, [f"Only the container has {on_host.model}, so modelctl cannot read it."]
-    cache = options.mount_over(server, environ["HF_HUB_CACHE"])
-    replacing &= not (cache and cache.is_volume) or Path(on_host.model).exists()
-    checkpoint = model_files.find_checkpoint(on_host, environ)
-    return checkpoint, model_files.check_model(on_host, environ, replacing=replacing)
+    in_volume = options.has_hub_volume(server, environ) and not Path(on_host.model).exists()
+    try:
+        checkpoint = model_files.find_checkpoint(on_host, environ)
+    except ModelctlError as error:
+        if not in_volume:
+            raise
+        return None, [f"{error.message} Its volume may hold it, where modelctl cannot look."]
+    return checkpoint, model_files.check_model(
+        on_host, environ, replacing=replacing and not in_volume
+    )
 
 
 def try_container(launch: Launch, *, replacing: bool, dry_run: bool) -> list[str]:
@@ -210,7 +253,8 @@ def second_container(launch: Launch) -> tuple[list[str], list[str]]:
     The rest is `PYTHON -I lifeline.py`, and then the runtime's own command.
     """
     python = next(n for n, word in enumerate(launch.argv) if word.endswith("/lifeline.py")) - 2
-    return list(filter(_suits_a_trial, launch.argv[:python])), launch.argv[python:]
+    engine, run, *rest = filter(_suits_a_trial, launch.argv[:python])
+    return [engine, run, network.HOSTS, *network.apart_from_networks(rest)], launch.argv[python:]
 
 
 def _run_trial(launch: Launch, code: str, *arguments: str) -> CompletedProcess[str]:

@@ -5,7 +5,7 @@ import re
 from enum import StrEnum
 from functools import cache
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,7 +13,9 @@ from modelctl.cli import output, plan_view, runtime_line
 from modelctl.cli.options import Json
 from modelctl.errors import BadInput, Exit
 from modelctl.memory.cards import card
+from modelctl.memory.model.attention import LONGEST_CONTEXT
 from modelctl.memory.plan import Plan
+from modelctl.memory.speed import USUAL_TOKENS, Workload
 from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.install import Install
 from modelctl.runtimes.vllm import installed_flags
@@ -25,11 +27,17 @@ from modelctl.servers.launch.model_files import require_loadable
 from modelctl.wording import did_you_mean
 
 OLDEST_IN_FLAG_TABLE = (0, 35)  # Older releases have flags that have since been removed.
+MOST_USERS = 100_000
 
 
 class CompileCache(StrEnum):
     cold = "cold"
     warm = "warm"
+
+
+def _length(part: str) -> Any:
+    about = f"The length of each request's {part}. By default {USUAL_TOKENS:,}."
+    return typer.Option(min=1, max=LONGEST_CONTEXT, metavar="N", help=about)
 
 
 def command(
@@ -61,9 +69,14 @@ def command(
     emulate: Annotated[
         bool, typer.Option("--emulate", help="Plan for the CPU emulator, in this machine's RAM.")
     ] = False,
+    users: Annotated[
+        int, typer.Option(min=1, max=MOST_USERS, metavar="N", help="Give the speed for N at once.")
+    ] = 1,
+    prompt_tokens: Annotated[int | None, _length("prompt")] = None,
+    output_tokens: Annotated[int | None, _length("output, thinking included")] = None,
     as_json: Json = False,
 ) -> Exit:
-    """Predict whether a model fits, what context it can have, and what to change if it does not.
+    """Predict whether a model fits, its context and its speed, and what to change if it does not.
 
     No weights are downloaded. Exits with 6 when the model does not fit.
     """
@@ -91,6 +104,7 @@ def command(
         warm=None if compile_cache is None else compile_cache is CompileCache.warm,
         emulated=emulate,
         search_hub=True,
+        workload=Workload(users, prompt_tokens or 0, output_tokens or 0),
     )
     plan = _plan(target, flags, assumed)
     if flags.keys() - FLAGS.by_name.keys():

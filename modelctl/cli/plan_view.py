@@ -5,17 +5,28 @@ This does without Rich, which takes longer to import than a plan takes to make.
 
 import re
 import shutil
+import textwrap
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from modelctl.cli.layout import styled, wrapped
+from modelctl.cli.layout import styled, table, wrapped
 from modelctl.cli.output import say
 from modelctl.memory.plan import TOO_SHORT, Capacity, GpuBreakdown, Plan, Suggestion
+from modelctl.memory.speed import Bound, SpeedPlan
 from modelctl.wording import counted, size
 
 WIDEST = 100
 NO_BREAK = "\N{NO-BREAK SPACE}"
 VERDICT_COLOURS = {"fits": "green", "tight": "yellow", "does-not-fit": "red", "unknown": "yellow"}
+BOUNDS: dict[Bound, str] = {
+    "bandwidth": "memory bandwidth",
+    "arithmetic": "arithmetic",
+    "link": "the link between GPUs",
+    "offload": "PCIe bandwidth",
+    "overhead": "kernel launches",
+    "cache": "the cache",
+    "max-num-seqs": "--max-num-seqs",
+}
 
 
 class BarSegment(NamedTuple):
@@ -47,7 +58,9 @@ def show(plan: Plan, *, brief: bool = False) -> None:
     if plan.capacity and plan.capacity.blocks:
         say(_capacity_line(plan.capacity) if brief else _capacity_table(plan.capacity))
     if not brief:
-        say("")
+        say(f"\n{_speed_table(plan.speed)}\n")
+    elif (alone := plan.speed.alone) and not plan.refused:
+        say(_wrapped(f"One user should get {alone.each} tokens a second."))
     lead = f"{plan.verdict.replace('-', ' ').capitalize()}."
     coloured = styled(lead, VERDICT_COLOURS[plan.verdict], bold=True)
     say(_wrapped(f"{lead} {plan.reason}").replace(lead, coloured, 1))
@@ -167,6 +180,35 @@ def _capacity_table(capacity: Capacity) -> str:
     return "\n".join(["", *lines])
 
 
+def _speed_table(speed: SpeedPlan) -> str:
+    label = f"{'Speed':<17}"
+    if not (alone := speed.alone):
+        return _wrapped(f"not known. {speed.unknown_reason}", lead=label)
+    asked, prompt, output = speed.workload
+    headline = (
+        f"{alone.each} tokens a second for one user, with {counted(prompt, 'token')} of prompt "
+        f"and {output:,} of output"
+    )
+    body = [
+        [
+            styled(cell, bold=row.users == asked > 1)
+            for cell in (
+                f"{row.users:>5,}",
+                str(row.each),
+                str(row.total),
+                row.first_token.as_time(),
+                BOUNDS[row.bound],
+            )
+        ]
+        for row in speed.table()
+    ]
+    rows = table(("Users", "Tokens/s each", "In total", "First token", "Bound by"), body)
+    limit = "The cache is full" if speed.full == "cache" else "--max-num-seqs is reached"
+    full = f"{limit} at {counted(speed.most_users or 0, 'user')}, and more must take turns."
+    notes = _wrapped(" ".join([full, *speed.notes]), lead="  ")
+    return "\n".join([_wrapped(headline, lead=label), textwrap.indent(rows, "  "), notes])
+
+
 def _show_changes(plan: Plan) -> None:
     others = [change for change in plan.changes if change != plan.start_choice]
     if not others:
@@ -191,6 +233,7 @@ def _show_quantizations(plan: Plan) -> None:
             f"about {size(each.weights_bytes)} of weights, "
             f"and a context of up to {each.longest_context:,} tokens"
         )
+        figures += f". One user gets {each.speed} tokens a second" if each.speed else ""
         say(_wrapped(f"{' or '.join(each.formats)}: {figures}.", lead="  "))
         for checkpoint in each.checkpoints:
             say(f"      {styled(checkpoint, 'cyan')}")

@@ -15,6 +15,8 @@ from modelctl.memory.parallel import Indivisible, read_parallel
 from modelctl.memory.plan import FitVerdict, QuantizedFit, Suggestion
 from modelctl.memory.quantization import PUBLISHED
 from modelctl.memory.savings import FlagChange, Saving, joined
+from modelctl.memory.speed import Speed, rough
+from modelctl.memory.speed.serving import SpeedModel
 from modelctl.memory.verdict import judge, likely_fits
 
 CONTEXT = "max-model-len"
@@ -28,6 +30,7 @@ WORTHWHILE = 1.15
 MOST_SHOWN = 3
 RANK: dict[FitVerdict, int] = {"unknown": 0, "does-not-fit": 0, "tight": 1, "fits": 2}
 UNCHANGED = FlagChange({}, "")
+SLOWING = {"enforce-eager", "cpu-offload-gb"}
 
 
 class Combination(NamedTuple):
@@ -129,7 +132,8 @@ class AdviceSearch:
             search = AdviceSearch(other, flags, self.gpus, self.is_reasoning)
             context = search._longest([*search.mild, *search.trade_offs])
             if context >= min(SHORTEST_OFFERED, self.wanted):
-                yield QuantizedFit(form.names, weights, context)
+                speed = self._speed(other)
+                yield QuantizedFit(form.names, weights, context, speed=speed and speed.each)
 
     def outgrows_the_card(self) -> bool:
         """Whether its own weights, and no neighbour or flag, are what leaves no room."""
@@ -251,7 +255,15 @@ class AdviceSearch:
     def _suggestion(self, option: FlagChange) -> Suggestion:
         allocation = self._with(option.flags)
         tokens = allocation.tokens_in(allocation.blocks)
-        return Suggestion(*option, judge(allocation)[0], tokens, allocation.context)
+        before, after = self._speed(self.start), self._speed(allocation)
+        cost = joined([option, FlagChange({}, _speed_cost(option, before, after))]).cost
+        verdict, context = judge(allocation)[0], allocation.context
+        return Suggestion(option.flags, cost, verdict, tokens, context, after and after.each)
+
+    def _speed(self, allocation: Allocation) -> Speed | None:
+        """Give one user's speed, at the same lengths for every change so that they compare."""
+        workload = self.start.settings.conditions.workload.within(self.start.context)
+        return SpeedModel(allocation).at(workload._replace(users=1))
 
     def _with(self, flags: dict[str, Any]) -> Allocation:
         if (key := str(sorted(flags.items()))) not in self._tried:
@@ -276,6 +288,17 @@ class AdviceSearch:
                 if wider < times:
                     flags["pipeline-parallel-size"] = parallel.pipeline * times // wider
                 yield FlagChange(flags, f"{parallel.workers * times} GPUs")
+
+
+def _speed_cost(option: FlagChange, before: Speed | None, after: Speed | None) -> str:
+    if not (before and after):
+        slows = not SLOWING.isdisjoint(option.flags)
+        return "fewer tokens a second, by an amount that is not known" if slows else ""
+    gain = after.each.likely - before.each.likely
+    if abs(gain) < 0.01 * before.each.likely:
+        return f"one user still gets {after.each} tokens a second"
+    change = f"about {rough(abs(gain))} {'more' if gain > 0 else 'fewer'}"
+    return f"one user gets {after.each} tokens a second, {change}"
 
 
 def _applicable(*groups: Iterable[Saving]) -> list[Saving]:

@@ -112,8 +112,19 @@ def usable_gib(nameplate: int, capability: tuple[int, int]) -> float:
     return round(nameplate - 0.28 - nameplate / 120 - 0.12 * (capability >= BLACKWELL), 2)
 
 
+def is_part_of_a_card(gpu: Gpu) -> bool:
+    """Whether it is described as a MIG slice would be: a large card's name, and less memory."""
+    sizes = (gib for title, gib, _ in CARDS.values() if title == gpu.name and gib > 39)
+    return gpu.total_bytes < 0.6 * GIB * next(sizes, 0)
+
+
+def card_key(name: str) -> str:
+    """Reduce a card's name, as it is typed or as NVML gives it, to what tells it from others."""
+    return re.sub("generation|blackwell", "", normalized_name(name))
+
+
 def _named(name: str) -> _Card:
-    wanted = re.sub("generation|blackwell", "", normalized_name(name))
+    wanted = card_key(name)
     for key, reported in CARDS.items():
         if wanted in (normalized_name(key), normalized_name(reported[0])):
             return reported

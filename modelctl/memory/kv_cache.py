@@ -55,8 +55,9 @@ class CacheLayout:
         """Count the blocks that vLLM demands for one request, which can be more than it uses."""
         return ceil_div(self.request_blocks(context) * self._bound, max(self.block_bytes))
 
-    def request_blocks(self, context: int) -> int:
-        return sum(self._group_blocks(group, context) for group in self.groups)
+    def request_blocks(self, context: int, *, decoding: bool = False) -> int:
+        """Count a request's blocks. Once it is `decoding`, a window holds no prompt in flight."""
+        return sum(self._group_blocks(group, context, decoding) for group in self.groups)
 
     def state_blocks(self, context: int) -> int:
         states = (group for group in self.groups if group.kind == "state")
@@ -66,9 +67,9 @@ class CacheLayout:
         """Find the longest request that these blocks hold, given that vLLM keeps one back."""
         return bisect_right(range(1, limit + 1), blocks - 1, key=self.checked_blocks)
 
-    def _group_blocks(self, group: LayerCache, context: int) -> int:
+    def _group_blocks(self, group: LayerCache, context: int, decoding: bool = False) -> int:
         settings = self.settings
-        reach = group.window + settings.tokens_in_flight
+        reach = group.window + (1 if decoding else settings.tokens_in_flight)
         match group.kind:
             case "sliding":  # One more, as a window can start part-way through a block.
                 return ceil_div(min(reach - 1, context), group.tokens) + 1

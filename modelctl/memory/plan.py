@@ -1,10 +1,11 @@
-"""A plan: where each GPU's memory goes, what the cache then holds, and the verdict."""
+"""A plan: where each GPU's memory goes, what the cache then holds, the verdict and the speed."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 from modelctl.memory.gpus import Gpu
 from modelctl.memory.settings.conditions import Conditions
+from modelctl.memory.speed import Estimate, SpeedPlan, Workload, estimate_json
 
 FitVerdict = Literal["fits", "tight", "does-not-fit", "unknown"]
 
@@ -77,13 +78,15 @@ class Suggestion(NamedTuple):
     verdict: FitVerdict
     kv_cache_tokens: int
     max_model_len: int
+    speed: Estimate | None = None
+    """Tokens a second for one user."""
 
     @property
     def words(self) -> str:
         return " ".join(_spelled(name, value) for name, value in self.flags.items())
 
     def to_json(self) -> dict[str, Any]:
-        return self._asdict() | {"flags": self.words}
+        return _with_speed(self) | {"flags": self.words}
 
 
 class QuantizedFit(NamedTuple):
@@ -94,9 +97,10 @@ class QuantizedFit(NamedTuple):
     longest_context: int
     checkpoints: tuple[str, ...] = ()
     """The Hub's checkpoints of the same model in that format."""
+    speed: Estimate | None = None
 
     def to_json(self) -> dict[str, Any]:
-        return self._asdict() | {"formats": [*self.formats], "checkpoints": [*self.checkpoints]}
+        return _with_speed(self) | {"formats": [*self.formats], "checkpoints": [*self.checkpoints]}
 
 
 class Plan(NamedTuple):
@@ -128,6 +132,7 @@ class Plan(NamedTuple):
     measured: bool = False
     """The figures rest on an earlier start on this machine."""
     basis: Mapping[str, Any] | None = None
+    speed: SpeedPlan = SpeedPlan(Workload(), unknown_reason="The model could not be sized.")
 
     @property
     def refused(self) -> bool:
@@ -168,12 +173,19 @@ class Plan(NamedTuple):
             **_figures(self.fullest),
             **capacity,
             "gpus": [gpu | shared for gpu in gpus],
+            "speed": self.speed.to_json(),
             "changes": [change.to_json() for change in self.changes],
             "start_choice": self.start_choice and self.start_choice.to_json(),
             "quantizations": [each.to_json() for each in self.quantizations],
             "warnings": list(self.warnings),
             "basis": self.basis,
         }
+
+
+def _with_speed(advice: Suggestion | QuantizedFit) -> dict[str, Any]:
+    fields = advice._asdict()
+    speed = estimate_json("tokens_per_second_each", fields.pop("speed"))
+    return fields | speed
 
 
 def _spelled(name: str, value: object) -> str:

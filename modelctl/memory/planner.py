@@ -16,6 +16,7 @@ from modelctl.memory.plan import FitVerdict, Plan
 from modelctl.memory.releases import NEWEST_RELEASE, is_newer
 from modelctl.memory.settings.conditions import Conditions
 from modelctl.memory.settings.dtypes import UnknownDtype
+from modelctl.memory.speed.serving import SpeedModel
 from modelctl.memory.units import GIB
 from modelctl.memory.verdict import NEWER_MAY_ACCEPT, judge, likely_fits
 from modelctl.wording import size
@@ -67,6 +68,7 @@ def make_plan(
         weights_source="safetensors" if allocation.settings.facts.stored else "config",
         breakdowns=allocation.breakdowns(),
         capacity=allocation.capacity(),
+        speed=SpeedModel(allocation).plan(conditions.workload.within(allocation.context)),
         warnings=tuple(_warnings(allocation, flags, verdict, is_reasoning)),
     )
     needed = allocation.settings.parallel.local_workers

@@ -73,7 +73,7 @@ def trade_offs(start: Allocation) -> Iterator[Saving]:
 
 
 def eager(settings: MemorySettings) -> Saving:
-    cost = "no compilation or CUDA graphs, so slower decoding"
+    cost = "no compilation or CUDA graphs"
     return [FlagChange({"enforce-eager": True}, cost)] if settings.compiles else []
 
 
@@ -155,7 +155,7 @@ def offloaded(start: Allocation) -> Saving:
     return [
         FlagChange(
             {"cpu-offload-gb": gib},
-            f"{gib * workers} GiB of weights in host RAM, read at every step, so far slower",
+            f"{gib * workers} GiB of weights in host RAM, read over PCIe at every step",
         )
         for gib in range(already + 1, most + 1)
     ]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from modelctl.memory.speed import Workload
 from modelctl.memory.units import MIB
 
 
@@ -60,3 +61,4 @@ class Conditions(NamedTuple):
     on_demand: bool = False
     fitted: FittedSizes = FittedSizes()
     measurements: tuple[Measurement, ...] = ()
+    workload: Workload = Workload()

@@ -68,6 +68,7 @@ class PlanSummary:
     quantizations: list[Any] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     basis: Mapping[str, Any] | None = None
+    speed: Mapping[str, Any] | None = None
 
     @property
     def request_limit(self) -> int | None:

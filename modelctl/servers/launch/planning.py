@@ -18,6 +18,7 @@ from modelctl.memory.planner import make_plan, unknown_plan
 from modelctl.memory.quantization import published_format
 from modelctl.memory.releases import NEWEST_RELEASE
 from modelctl.memory.settings.conditions import Conditions
+from modelctl.memory.speed import SpeedPlan, Workload
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.flags import Flags, merged
 from modelctl.servers.launch import measurements
@@ -39,6 +40,9 @@ class PlanOverrides(NamedTuple):
     """Whether to ask the Hub for quantised checkpoints, if the weights are too large."""
     alone: bool = False
     """Whether the memory of the servers that run now counts as free."""
+    workload: Workload = Workload()
+    as_running: bool = False
+    """Whether a server that runs is planned as it was launched, whatever its file says now."""
 
 
 def gpus_needed(flags: Flags) -> int:
@@ -99,7 +103,8 @@ def plan_model(model: str, flags: Flags, assumed: PlanOverrides) -> Plan:
         flags = _as_emulated(flags)
     checkpoint = open_as_launched(model, flags, os.environ)
     release = assumed.release or _installed_release(None)
-    conditions = Conditions(release, bool(assumed.warm), assumed.emulated, os.environ)
+    warm, workload = bool(assumed.warm), assumed.workload
+    conditions = Conditions(release, warm, assumed.emulated, os.environ, workload=workload)
     if assumed.card and not assumed.emulated:
         inputs = PlanInputs([assumed.card], conditions)
     else:
@@ -118,15 +123,16 @@ def plan_server(name: str, overrides: Flags, assumed: PlanOverrides | None = Non
     from modelctl.servers.live import compiled, record
     from modelctl.servers.live.instance import pids_of
 
-    server, assumed = store.load(name), assumed or PlanOverrides()
+    pids, launch, assumed = pids_of(name), record.read(name), assumed or PlanOverrides()
+    running = launch if pids and assumed.as_running else None
+    server = running.server if running else store.load(name)
     if not runtime_named(server.runtime).has_memory_plan:
         raise BadInput(f"{name} runs on {server.runtime}, and plans follow vLLM's allocator.")
     assumed = assumed._replace(emulated=assumed.emulated or (server.emulate and not assumed.card))
     server = seen_from_host(server) if server.image else server
     server, moved = (server, []) if assumed.card else within_allocation(server)
-    flags = merged(server.flags, overrides)
+    flags = merged(running.flags if running else server.flags, overrides)
     flags = _as_emulated(flags) if assumed.emulated else flags
-    pids, launch = pids_of(name), record.read(name)
     environ = {**(launch.shell_env if launch and pids else {}), **os.environ, **server.env}
     with chdir(server.working_directory):
         checkpoint = open_as_launched(server.expanded_model, flags, environ)
@@ -137,7 +143,12 @@ def plan_server(name: str, overrides: Flags, assumed: PlanOverrides | None = Non
         release = assumed.release or installed
         warm = compiled.is_warm(name) if assumed.warm is None else assumed.warm
         conditions = Conditions(
-            release, warm, assumed.emulated, environ, on_demand=server.on_demand
+            release,
+            warm,
+            assumed.emulated,
+            environ,
+            on_demand=server.on_demand,
+            workload=assumed.workload,
         )
         named = server.gpus and "device-ids" not in flags
         selection = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, server.gpus or []))}
@@ -146,6 +157,17 @@ def plan_server(name: str, overrides: Flags, assumed: PlanOverrides | None = Non
         inputs = plan_inputs(gpus, flags, conditions, leaving=leaving, choose=not server.gpus)
         plan = _plan(checkpoint, flags, inputs._replace(warnings=[*moved, *inputs.warnings]))
         return with_checkpoints(plan, checkpoint) if assumed.search_hub else plan
+
+
+def speed_of(name: str) -> SpeedPlan:
+    """Plan a server's speed as it runs, or else as it would start. A failure is the reason."""
+    try:
+        plan = plan_server(name, {}, PlanOverrides(as_running=True))
+        if plan.start_choice:
+            plan = plan_server(name, plan.start_choice.flags, PlanOverrides(as_running=True))
+    except ModelctlError as error:
+        return SpeedPlan(Workload(), unknown_reason=error.message)
+    return plan.speed
 
 
 def _made_way(assumed: PlanOverrides) -> list[str]:

@@ -1,0 +1,190 @@
+"""Predict what users get, from the steps that their requests and prompts share."""
+
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from math import ceil
+from typing import NamedTuple
+
+from modelctl.memory.allocation import Allocation
+from modelctl.memory.cards import is_part_of_a_card
+from modelctl.memory.speed import Bound, Cause, Estimate, Speed, SpeedPlan, Workload
+from modelctl.memory.speed.hardware import CardSpeed, card_speed
+from modelctl.memory.speed.steps import CAUSES, Efficiency, Step, StepTimer
+from modelctl.memory.speed.work import StepWork
+from modelctl.memory.units import ceil_div
+
+FITTED = Efficiency()
+DOUBT = {
+    "bandwidth": (1.16, 0.77),
+    "link": (1.25, 0.6),
+    "arithmetic": (1.25, 0.8),
+    "expert_spread": (0.97, 1.02),
+    "kernel": (0.72, 1.45),
+    "launch": (0.65, 1.5),
+    "nvlink": (0.8, 1.3),
+    "pcie": (0.55, 1.8),
+    "sequence": (0.6, 2),
+    "request": (0.5, 2),
+}
+"""What a constant is multiplied by at the quick end of a range, and at the slow end."""
+PACING = 0.2
+"""Among N users, when their requests arrive moves the first token by N to this power."""
+
+
+class Service(NamedTuple):
+    """One replica's service, in seconds."""
+
+    token: float
+    first_token: float
+    cause: Cause
+
+
+class SpeedModel:
+    """Predicts the speed of one launch under any load."""
+
+    def __init__(self, allocation: Allocation) -> None:
+        self.allocation = allocation
+        self.settings = allocation.settings
+
+    def plan(self, workload: Workload) -> SpeedPlan:
+        most, full = self._most_users(workload.prompt_tokens + workload.output_tokens)
+        notes = tuple(self._notes(workload))
+        return SpeedPlan(workload, self.at, self._unknown_reason(workload), most, full, notes)
+
+    def at(self, workload: Workload) -> Speed | None:
+        """Give the speed under a load, or None if it cannot be known. Every figure passes here."""
+        return None if self.settings.speculation.method else self.estimate(workload)
+
+    def estimate(self, workload: Workload, efficiency: Efficiency = FITTED) -> Speed | None:
+        """Estimate the speed from the card and the model alone, without any draft."""
+        if self._card is None:
+            return None
+        users, prompt, output = workload
+        most, full = self._most_users(prompt + output)
+        # Requests are at different points of their answers, so more run than could end together.
+        running = min(users, self._most_users(prompt + output // 2)[0])
+        busiest = workload._replace(users=ceil_div(running, self.settings.parallel.data))
+        timers = (StepTimer(self.settings, self._work, self._card, e) for e in _ends(efficiency))
+        services = [_serve(timer, busiest) for timer in timers]
+        turns = [each.first_token + (output - 1) * each.token for each in services]
+        pacing = (1, busiest.users**-PACING, busiest.users**PACING)
+        starts = [
+            each.first_token * paced + (users / running - 1) * turn
+            for each, paced, turn in zip(services, pacing, turns, strict=True)
+        ]
+        return Speed(
+            users,
+            running,
+            each=_spread([1 / each.token for each in services]),
+            total=_spread([running * output / turn for turn in turns]),
+            first_token=_spread(starts),
+            bound=full if users > most else services[0].cause,
+        )
+
+    def _most_users(self, length: int) -> tuple[int, Bound]:
+        """Count the requests of a length that run at once, and name the limit.
+
+        A cache that holds none is taken for a launch that has yet to be made to fit.
+        """
+        allocation, replicas = self.allocation, self.settings.parallel.data
+        held = (allocation.blocks - 1) // allocation.layout.request_blocks(length, decoding=True)
+        if 0 < held <= self.settings.batch.sequences:
+            return held * replicas, "cache"
+        return self.settings.batch.sequences * replicas, "max-num-seqs"
+
+    @cached_property
+    def _card(self) -> CardSpeed | None:
+        """The figures of the slowest card, for which the others wait."""
+        cards = [card_speed(worker.gpu) for worker in self.allocation.workers]
+        known = [card for card in cards if card]
+        if self.settings.emulated or self._spans_nodes or len(known) < len(cards):
+            return None
+        return min(known)._replace(nvlink=min(card.nvlink for card in known))
+
+    @property
+    def _spans_nodes(self) -> bool:
+        """Whether one layer's GPUs talk over a network."""
+        settings = self.settings
+        nodes = settings.flags.count("nnodes", default=1)
+        return nodes > 1 and settings.parallel.tensor > settings.parallel.local_workers
+
+    @cached_property
+    def _work(self) -> StepWork:
+        return StepWork(self.settings)
+
+    def _unknown_reason(self, workload: Workload) -> str | None:
+        if self.settings.emulated:
+            return "The emulator runs on the CPU, whose speed modelctl does not predict."
+        if self._spans_nodes:
+            return "Tensor parallelism between nodes waits for a network of unknown speed."
+        if not self._card:
+            gpu = next(w.gpu for w in self.allocation.workers if not card_speed(w.gpu))
+            if gpu.capability == (0, 0) and not gpu.uuid:
+                return "A card's size does not tell its speed. Name the card with --gpu."
+            return f"modelctl does not know the bandwidth and arithmetic of the {gpu.name}."
+        plain = self.settings.speculation.method and self.estimate(workload._replace(users=1))
+        if plain:
+            return (
+                "It depends on the draft's acceptance, which only a run on your own prompts shows. "
+                f"Without the draft, one user would get {plain.each} tokens a second."
+            )
+        return None
+
+    def _notes(self, workload: Workload) -> Iterator[str]:
+        if not (card := self._card) or self.settings.speculation.method:
+            return
+        settings, length = self.settings, workload.prompt_tokens + workload.output_tokens
+        if self.allocation.blocks <= self.allocation.layout.request_blocks(length, decoding=True):
+            yield "The cache does not hold one such request. This is the speed if it had room."
+        if settings.unknown_reason:
+            yield "The speed leaves out what the memory's figures leave out."
+        if is_part_of_a_card(settings.gpu):
+            yield "This is the whole card's speed. A MIG slice gets only its share."
+        if settings.parallel.tensor > 1 and not card.nvlink:
+            yield "The GPUs are taken to talk over 16 lanes of PCIe."
+        if settings.graphs.largest == 0:
+            yield "Without CUDA graphs, the speed also depends on the CPU's."
+        if settings.offloaded_bytes:
+            yield "Offloaded weights are taken to come at the card's full PCIe rate."
+        if settings.lora_slots:
+            yield "A request that uses a LoRA adapter is slower than this."
+        if settings.quantization.method.startswith("bitsandbytes"):
+            yield "The kernels of bitsandbytes are slower than this."
+        if settings.conditions.shared:
+            yield "This is the speed while the GPU's other servers are idle."
+
+
+def _serve(timer: StepTimer, workload: Workload) -> Service:
+    """Follow one replica's users, whose prompts are read in the steps of the others' answers."""
+    settings, efficiency = timer.settings, timer.efficiency
+    users, prompt, output = workload
+    batch = max(1, users / settings.parallel.pipeline)  # Each stage works on a batch of its own.
+    context = prompt + output / 2
+    room = max(1, settings.batch.tokens - batch)
+    ahead = batch**efficiency.crowding
+
+    # The other prompts interrupt an answer. What its steps have no room for delays its start.
+    arriving = (batch - ahead) * prompt / output
+    chunk = min(room, max(arriving, prompt / ceil(prompt / room)))
+    interrupted = min(1, arriving / chunk)
+    plain = timer.seconds(Step(batch, context))
+    mixed = timer.seconds(Step(batch, context, chunk, prompt))
+    token = {c: (1 - interrupted) * plain[c] + interrupted * mixed[c] for c in CAUSES}
+
+    before = ahead * prompt + max(0, arriving - room) * output
+    steps = ceil(before / room)
+    reading = timer.seconds(Step(batch - ahead, context, before / steps, prompt))
+    under_way = sum(token.values()) * (1 - 1 / batch)
+    first_token = efficiency.request + under_way + steps * sum(reading.values())
+    return Service(sum(token.values()), first_token, max(token, key=token.__getitem__))
+
+
+@lru_cache(maxsize=1)
+def _ends(fitted: Efficiency) -> list[Efficiency]:
+    """List the constants as fitted, at their quickest and at their slowest."""
+    ends = ({name: getattr(fitted, name) * by[end] for name, by in DOUBT.items()} for end in (0, 1))
+    return [fitted, *(fitted._replace(**end) for end in ends)]
+
+
+def _spread(figures: list[float]) -> Estimate:
+    return Estimate(figures[0], min(figures), max(figures))

@@ -22,7 +22,7 @@ _modelctl_describe() {
     keys) argument='add list revoke reset %servers' flags="--servers --max-concurrent --tokens-per-day --expires --json --help" ;;
     pull) argument='%servers %models %files' flags="--force --dry-run --json --help $_modelctl_vllm_flags" ;;
     models) argument='' flags="--gpu --gpu-memory --delete --yes -y --json --help" ;;
-    plan-memory) argument='%servers %models %files' flags="--gpu --gpu-memory --gpus --vllm-version --compile-cache --emulate --json --help $_modelctl_vllm_flags" ;;
+    plan-memory) argument='%servers %models %files' flags="--gpu --gpu-memory --gpus --vllm-version --compile-cache --emulate --users --prompt-tokens --output-tokens --json --help $_modelctl_vllm_flags" ;;
     cache) argument='%servers' flags="--json --help" ;;
     clear-cache) argument='%servers' flags="--prefix-only --compiled --wait --timeout --force --dry-run --json --help" ;;
     profiles) argument='action corpus open %profiles' flags="--effort --budget --max-tokens --json --help" ;;
@@ -67,7 +67,8 @@ _modelctl_value_of() {
         'router --lines' | 'router -n' | 'usage --since' | \
         'keys --servers' | 'keys --max-concurrent' | 'keys --tokens-per-day' | \
         'keys --expires' | 'models --gpu-memory' | 'plan-memory --gpu-memory' | \
-        'plan-memory --gpus' | 'plan-memory --vllm-version' | 'clear-cache --timeout' | \
+        'plan-memory --gpus' | 'plan-memory --vllm-version' | 'plan-memory --users' | \
+        'plan-memory --prompt-tokens' | 'plan-memory --output-tokens' | 'clear-cache --timeout' | \
         'profiles --budget' | 'profiles --max-tokens' | 'exec --tolerate' | \
         'explain --max-model-len' | 'explain --since' | 'lengths --since' | \
         'tune --budgets' | 'tune --tolerance' | 'tune --scorer' | \

@@ -272,6 +272,9 @@ complete -c modelctl -n '__modelctl_verb_is plan-memory' -l gpus -x -d 'Plan on 
 complete -c modelctl -n '__modelctl_verb_is plan-memory' -l vllm-version -x -d 'Follow this release, not the one that would run.'
 complete -c modelctl -n '__modelctl_verb_is plan-memory' -l compile-cache -x -a 'cold warm' -d 'A first launch is cold and needs more. Detected for a server.'
 complete -c modelctl -n '__modelctl_verb_is plan-memory' -l emulate -d 'Plan for the CPU emulator, in this machine\'s RAM.'
+complete -c modelctl -n '__modelctl_verb_is plan-memory' -l users -x -d 'Give the speed for N at once.'
+complete -c modelctl -n '__modelctl_verb_is plan-memory' -l prompt-tokens -x -d 'The length of each request\'s prompt. By default 1,024.'
+complete -c modelctl -n '__modelctl_verb_is plan-memory' -l output-tokens -x -d 'The length of each request\'s output, thinking included. By default 1,024.'
 complete -c modelctl -n '__modelctl_verb_is plan-memory' -l json -d 'Print one JSON object instead of text.'
 
 complete -c modelctl -n '__modelctl_verb_is ""' -a cache -d 'Show what a server holds, and what clears each part.'

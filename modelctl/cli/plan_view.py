@@ -9,7 +9,7 @@ import textwrap
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from modelctl.cli.layout import styled, table, wrapped
+from modelctl.cli.layout import figures, styled, wrapped
 from modelctl.cli.output import say
 from modelctl.memory.plan import TOO_SHORT, Capacity, GpuBreakdown, Plan, Suggestion
 from modelctl.memory.speed import Bound, SpeedPlan
@@ -184,25 +184,17 @@ def _speed_table(speed: SpeedPlan) -> str:
     label = f"{'Speed':<17}"
     if not (alone := speed.alone):
         return _wrapped(f"not known. {speed.unknown_reason}", lead=label)
-    asked, prompt, output = speed.workload
+    _, prompt, output = speed.workload
     headline = (
         f"{alone.each} tokens a second for one user, with {counted(prompt, 'token')} of prompt "
         f"and {output:,} of output"
     )
+    headings = ("Users", "Tokens/s each", "In total", "First token", "Bound by")
     body = [
-        [
-            styled(cell, bold=row.users == asked > 1)
-            for cell in (
-                f"{row.users:>5,}",
-                str(row.each),
-                str(row.total),
-                row.first_token.as_time(),
-                BOUNDS[row.bound],
-            )
-        ]
-        for row in speed.table()
+        (f"{s.users:,}", str(s.each), str(s.total), s.first_token.as_time(), BOUNDS[s.bound])
+        for s in speed.table()
     ]
-    rows = table(("Users", "Tokens/s each", "In total", "First token", "Bound by"), body)
+    rows = figures(headings, body, spare=[2])
     limit = "The cache is full" if speed.full == "cache" else "--max-num-seqs is reached"
     full = f"{limit} at {counted(speed.most_users or 0, 'user')}, and more must take turns."
     notes = _wrapped(" ".join([full, *speed.notes]), lead="  ")
@@ -229,12 +221,12 @@ def _show_quantizations(plan: Plan) -> None:
     say("")
     say("A quantised checkpoint of this model would fit, and run on this card:")
     for each in plan.quantizations:
-        figures = (
+        fit = (
             f"about {size(each.weights_bytes)} of weights, "
             f"and a context of up to {each.longest_context:,} tokens"
         )
-        figures += f". One user gets {each.speed} tokens a second" if each.speed else ""
-        say(_wrapped(f"{' or '.join(each.formats)}: {figures}.", lead="  "))
+        fit += f". One user gets {each.speed} tokens a second" if each.speed else ""
+        say(_wrapped(f"{' or '.join(each.formats)}: {fit}.", lead="  "))
         for checkpoint in each.checkpoints:
             say(f"      {styled(checkpoint, 'cyan')}")
 

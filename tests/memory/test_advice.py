@@ -117,7 +117,7 @@ def test_changes_are_combined_and_each_is_needed(plan):
     first = plan(LARGE, flags, exit=6)["changes"][0]
     parts = [f"--{part}" for part in first["flags"].split("--")[1:]]
     assert first["verdict"] == "fits"
-    assert len(parts) == len(first["cost"].split("; ")) > 1
+    assert len(parts) == len(first["cost"].split("; ")[:-1]) > 1
     for left_out in parts:
         rest = first["flags"].replace(left_out, "")
         assert plan(LARGE, f"{flags} {rest}")["verdict"] != "fits"

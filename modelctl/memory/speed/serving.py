@@ -31,8 +31,8 @@ PACING = 0.2
 """Among N users, when their requests arrive moves the first token by N to this power."""
 
 
-class Service(NamedTuple):
-    """One replica's service, in seconds."""
+class Timing(NamedTuple):
+    """How one replica serves its users, in seconds."""
 
     token: float
     first_token: float
@@ -65,20 +65,20 @@ class SpeedModel:
         running = min(users, self._most_users(prompt + output // 2)[0])
         busiest = workload._replace(users=ceil_div(running, self.settings.parallel.data))
         timers = (StepTimer(self.settings, self._work, self._card, e) for e in _ends(efficiency))
-        services = [_serve(timer, busiest) for timer in timers]
-        turns = [each.first_token + (output - 1) * each.token for each in services]
+        timings = [_serve(timer, busiest) for timer in timers]
+        turns = [each.first_token + (output - 1) * each.token for each in timings]
         pacing = (1, busiest.users**-PACING, busiest.users**PACING)
         starts = [
             each.first_token * paced + (users / running - 1) * turn
-            for each, paced, turn in zip(services, pacing, turns, strict=True)
+            for each, paced, turn in zip(timings, pacing, turns, strict=True)
         ]
         return Speed(
             users,
             running,
-            each=_spread([1 / each.token for each in services]),
+            each=_spread([1 / each.token for each in timings]),
             total=_spread([running * output / turn for turn in turns]),
             first_token=_spread(starts),
-            bound=full if users > most else services[0].cause,
+            bound=full if users > most else timings[0].cause,
         )
 
     def _most_users(self, length: int) -> tuple[int, Bound]:
@@ -154,7 +154,7 @@ class SpeedModel:
             yield "This is the speed while the GPU's other servers are idle."
 
 
-def _serve(timer: StepTimer, workload: Workload) -> Service:
+def _serve(timer: StepTimer, workload: Workload) -> Timing:
     """Follow one replica's users, whose prompts are read in the steps of the others' answers."""
     settings, efficiency = timer.settings, timer.efficiency
     users, prompt, output = workload
@@ -176,7 +176,7 @@ def _serve(timer: StepTimer, workload: Workload) -> Service:
     reading = timer.seconds(Step(batch - ahead, context, before / steps, prompt))
     under_way = sum(token.values()) * (1 - 1 / batch)
     first_token = efficiency.request + under_way + steps * sum(reading.values())
-    return Service(sum(token.values()), first_token, max(token, key=token.__getitem__))
+    return Timing(sum(token.values()), first_token, max(token, key=token.__getitem__))
 
 
 @lru_cache(maxsize=1)

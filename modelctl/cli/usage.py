@@ -29,7 +29,7 @@ _ONLY_REPLIES = (
 _WHY_UNKNOWN = {
     "cached_tokens": "Their replies did not say, and modelctl's recorder did not run there.",
     "thinking_tokens": "That needs a reasoning parser with known markers, or a reply that says.",
-    "cut_answers": "Their replies did not show how every choice ended.",
+    "cut_answers": "A beam search, or the end of a reply, does not show how each choice ended.",
 }
 
 
@@ -109,7 +109,7 @@ def _notes(start: int) -> Iterator[str]:
 def _print_table(names: list[str], groups: Groups) -> None:
     lines = dict(groups)
     if len(groups) > 1:
-        lines["all of them", *[""] * (len(names) - 1)] = sum(groups.values(), Counter())
+        lines["(total)", *[""] * (len(names) - 1)] = sum(groups.values(), Counter())
     shown = ("requests", *FIGURES)
     widths = [max(map(len, column)) for column in zip(names, *lines, strict=True)]
 

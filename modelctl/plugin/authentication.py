@@ -43,6 +43,7 @@ class Authenticate:
         keys = [*self.keys, *self.owner.keys()]
         if access.any_matches(headers.getlist(gate_files.TOKEN_HEADER), self.owner.tokens):
             return await self.app(self._with_first_key(scope), receive, send)  # it is the router
+        _drop(scope, access.CALLER_HEADER)  # or one could spend in another's name
         _drop(scope, access.TURN_HEADER)
         if access.any_matches(offered, keys):
             return await self.app(self._with_first_key(scope), receive, send)

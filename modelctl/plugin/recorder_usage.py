@@ -8,19 +8,16 @@ Launch records hold the dotted name of `CountUsage`, and the router looks for it
 """
 
 import asyncio
-import os
 from collections import Counter
 from collections.abc import Awaitable, Container
 from contextvars import ContextVar
 from functools import cache, wraps
-from pathlib import Path
 from typing import Any
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from modelctl import access
-from modelctl.plugin import gate_files
 from modelctl.plugin.recorder import PROBE_HEADER, logger, recorder
 from modelctl.records import usage
 from modelctl.records.endings import CUT_BY_A_LIMIT
@@ -38,7 +35,6 @@ class CountUsage:
 
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
-        self._token = Path(os.environ[gate_files.FOLDER_VARIABLE], gate_files.TOKEN).read_text()
         self._ledger = Ledger(recorder().folder, logger)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -46,11 +42,9 @@ class CountUsage:
         if running is None:
             return await self.app(scope, receive, send)
         headers = Headers(scope=scope)
-        named = headers.get(access.CALLER_HEADER)
-        # Only the router can read the gate's token, so nobody can bill another.
-        offered = [headers.get(gate_files.TOKEN_HEADER, "")]
-        key = named if named and access.any_matches(offered, [self._token]) else DIRECT
-        bill = None if PROBE_HEADER.decode() in headers else Bill(self._ledger, key, running)
+        named = headers.get(access.CALLER_HEADER)  # `Authenticate` has dropped all but the router's
+        is_probe = PROBE_HEADER.decode() in headers
+        bill = None if is_probe else Bill(self._ledger, named or DIRECT, running)
         token = current_bill.set(bill)
         try:
             return await self.app(scope, receive, _saying_so(send) if named else send)
@@ -154,6 +148,8 @@ class Bill:
             "output_tokens": output,
             "cut_answers": int(row is not None and row.outcome in CUT_BY_A_LIMIT),
         }
+        if "-beam-" in state.external_req_id:  # each step is a sequence of one token
+            del figures["cut_answers"]
         if pools:
             figures["thinking_tokens"] = 0
         elif row and row.thinking_tokens is not None:

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from modelctl.plugin import gate_files, recorder, recorder_usage
+from modelctl.plugin.authentication import Authenticate
 from modelctl.plugin.recorder_usage import CountUsage
 from modelctl.records.usage import DIRECT, FIGURES, known
 
@@ -66,7 +67,8 @@ def post(tmp_path, monkeypatch):
         middleware = CountUsage(engine)
         monkeypatch.setattr(middleware._ledger, "add", add)
         raw = [(name.encode(), value.encode()) for name, value in headers.items()]
-        await middleware({"type": "http", "app": engine, "headers": raw}, None, send)
+        scope = {"type": "http", "method": "POST", "path": "/", "app": engine, "headers": raw}
+        await Authenticate(middleware)(scope, None, send)
         while others := asyncio.all_tasks() - {asyncio.current_task()}:
             await asyncio.gather(*others)
         columns = ("requests", *FIGURES)
@@ -106,6 +108,11 @@ def embedded(engine):
     engine.end("a", 0)
 
 
+def searched(engine):
+    engine.begin("a-beam-0")
+    engine.end("a-beam-0", 1)
+
+
 def of_another_release(engine):
     engine.begin("a")
     del engine.request_states.pop("a").stats
@@ -119,6 +126,7 @@ def of_another_release(engine):
         (aborted_after_its_handler, [1, 30, 16, None, 7, 0]),
         (in_the_background, [1, 60, 32, None, 14, 0]),
         (embedded, [1, 30, 16, 0, 0, 0]),
+        (searched, [1, 30, 16, None, 1, None]),
         (of_another_release, [1, None, None, None, None, None]),
     ],
 )

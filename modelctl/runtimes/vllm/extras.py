@@ -58,7 +58,7 @@ def launch_extras(context: LaunchContext) -> LaunchExtras:
     # and a request with no key reaches neither the gate nor the user's own middleware.
     return extras + LaunchExtras(
         appended={
-            "middleware": ["modelctl.plugin.gate.Gate", AUTHENTICATE, COUNT_USAGE, FOLLOW_RUNS]
+            "middleware": ["modelctl.plugin.gate.Gate", COUNT_USAGE, AUTHENTICATE, FOLLOW_RUNS]
         },
         env={
             gate_files.FOLDER_VARIABLE: str(context.gate_dir),

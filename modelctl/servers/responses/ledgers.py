@@ -12,7 +12,7 @@ from modelctl import paths
 from modelctl.records import usage
 from modelctl.records.usage import FILE_NAME, FOLDER_NAME, UnreadableLedger, Usage
 
-_REMOVED = "removed"
+_REMOVED = "removed-usage"
 
 
 class Summed(NamedTuple):
@@ -22,9 +22,8 @@ class Summed(NamedTuple):
 
 
 def files() -> list[Path]:
-    places = ("servers/*", "router", f"{_REMOVED}/*")
-    state = paths.host_state_dir()
-    return [file for place in places for file in state.glob(f"{place}/{FOLDER_NAME}/{FILE_NAME}")]
+    places = (f"servers/*/{FOLDER_NAME}", f"router/{FOLDER_NAME}", f"{_REMOVED}.*")
+    return [file for each in places for file in paths.host_state_dir().glob(f"{each}/{FILE_NAME}")]
 
 
 def summed(since: int, by: Sequence[str]) -> Summed:
@@ -40,13 +39,11 @@ def summed(since: int, by: Sequence[str]) -> Summed:
 
 
 def keep(name: str) -> None:
-    """Move a server's ledger out of its folder, which is about to be deleted."""
-    ledger, removed = paths.state_dir(name) / FOLDER_NAME, paths.host_state_dir() / _REMOVED
+    """Move a server's ledger out of a folder that is to be deleted. That needs no disk space."""
+    ledger, state = paths.state_dir(name) / FOLDER_NAME, paths.host_state_dir()
     if ledger.is_dir():
-        kept = removed / f"{name}.{time.time_ns()}"
-        kept.mkdir(0o700, parents=True)
-        shutil.move(ledger, kept)
-    for old in removed.glob(f"*/{FOLDER_NAME}/{FILE_NAME}"):
+        shutil.move(ledger, state / f"{_REMOVED}.{name}.{time.time_ns()}")
+    for old in state.glob(f"{_REMOVED}.*/{FILE_NAME}"):
         with suppress(OSError):
             if time.time() - old.stat().st_mtime > usage.KEPT_DAYS * 86_400:
-                shutil.rmtree(old.parents[1])
+                shutil.rmtree(old.parent)

@@ -58,7 +58,7 @@ def test_every_api_of_the_official_clients(served, router):
     import anthropic
     import openai
 
-    chat = served.body(THINK + "a longer answer, so that it fills a block of the cache")
+    chat = served.body(THINK + "long enough to fill a block of the cache " * 7)
     short = {"model": NAME, "input": chat["messages"], "max_output_tokens": 4}
     with (
         counted(served, ROUTED, 7) as used,
@@ -68,7 +68,8 @@ def test_every_api_of_the_official_clients(served, router):
         chunks = list(client.chat.completions.create(**chat, max_tokens=6, stream=True))
         assert not any(chunk.usage for chunk in chunks)
         client.chat.completions.create(**chat, max_tokens=6, n=2)
-        client.chat.completions.create(**served.body(THINK + "ok"))
+        whole = client.chat.completions.create(**served.body(THINK + "ok"))
+        assert whole.usage.completion_tokens_details.reasoning_tokens == len("Hm")
         client.completions.create(model=NAME, prompt=["«ab»", "«cde»"])
         list(client.responses.create(**short, stream=True))
         claude.messages.create(**chat, max_tokens=6)

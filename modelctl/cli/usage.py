@@ -29,7 +29,7 @@ _ONLY_REPLIES = (
 _WHY_UNKNOWN = {
     "cached_tokens": "Their replies did not say, and modelctl's recorder did not run there.",
     "thinking_tokens": "That needs a reasoning parser with known markers, or a reply that says.",
-    "cut_answers": "A beam search, or the end of a reply, does not show how each choice ended.",
+    "cut_answers": "Their replies did not show how each choice ended, or they were beam searches.",
 }
 
 

@@ -25,7 +25,7 @@ _modelctl_describe() {
     plan-memory) argument='%servers %models %files' flags="--gpu --gpu-memory --gpus --vllm-version --compile-cache --emulate --users --prompt-tokens --output-tokens --json --help $_modelctl_vllm_flags" ;;
     cache) argument='%servers' flags="--json --help" ;;
     clear-cache) argument='%servers' flags="--prefix-only --compiled --wait --timeout --force --dry-run --json --help" ;;
-    profiles) argument='action corpus open %profiles' flags="--effort --budget --max-tokens --json --help" ;;
+    profiles) argument='action corpus open %profiles %servers' flags="--effort --budget --max-tokens --json --help" ;;
     exec) argument='%servers' flags="--tolerate --report --router --help" ;;
     explain) argument='%files' flags="--server --max-model-len --request --all --since --all-settings --json --help" ;;
     lengths) argument='%servers' flags="--since --all-settings --json --help" ;;

@@ -292,7 +292,7 @@ complete -c modelctl -n '__modelctl_verb_is clear-cache' -l dry-run -d 'Show the
 complete -c modelctl -n '__modelctl_verb_is clear-cache' -l json -d 'Print one JSON object instead of text.'
 
 complete -c modelctl -n '__modelctl_verb_is ""' -a profiles -d 'List the thinking-budget profiles, or resolve a request.'
-complete -c modelctl -n '__modelctl_verb_is profiles' -n __modelctl_lacks_argument -a 'action corpus open (__modelctl_saved profiles)'
+complete -c modelctl -n '__modelctl_verb_is profiles' -n __modelctl_lacks_argument -a 'action corpus open (__modelctl_saved profiles) (__modelctl_saved servers)'
 complete -c modelctl -n '__modelctl_verb_is profiles' -l effort -x -a 'none minimal low medium high xhigh max' -d 'The request\'s effort: none, minimal, low, medium, high, xhigh, max.'
 complete -c modelctl -n '__modelctl_verb_is profiles' -l budget -x -d 'The request\'s thinking_token_budget; -1 asks for no limit.'
 complete -c modelctl -n '__modelctl_verb_is profiles' -l max-tokens -x -d 'The request\'s max_tokens.'

@@ -41,7 +41,7 @@ BY_PLACEHOLDER = {
     "PATH": FILES,
 }
 EXCEPTIONS = {
-    ("profiles", "name"): _ANY_PROFILE,
+    ("profiles", "name"): f"{_ANY_PROFILE} {SERVERS}",
     ("start", "name"): NOTHING,
     ("chat", "name"): NOTHING,
     ("chat", "words"): f"{ANY_SERVER} {MODELS} {FILES}",

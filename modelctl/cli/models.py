@@ -11,6 +11,7 @@ from modelctl.cli import layout, output
 from modelctl.cli.options import Json
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.memory.cards import card
+from modelctl.memory.speed import Estimate, estimate_json
 from modelctl.servers.launch import planning
 from modelctl.servers.operations import library
 from modelctl.servers.operations.library import StoredModel
@@ -32,7 +33,7 @@ def command(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Delete without asking.")] = False,
     as_json: Json = False,
 ) -> None:
-    """List the models on the disk: their size, the context that fits, and their servers.
+    """List the models on the disk: their size, the context that fits, their speed and servers.
 
     With --delete, exits with 4 when a server uses the model.
     """
@@ -48,7 +49,7 @@ def command(
         if not rows:
             output.say("No model is on the disk. Download one: modelctl pull Qwen/Qwen3-8B")
             return
-        headings = ("MODEL", "SIZE", "FILES", "FITS", "CONTEXT", "SERVERS")
+        headings = ("MODEL", "SIZE", "FILES", "FITS", "CONTEXT", "TOKENS/S", "SERVERS")
         output.say(layout.table(headings, list(map(_cells, rows))))
         for doubt in doubts:
             output.note(doubt)
@@ -59,7 +60,7 @@ def command(
 def _row(
     stored: StoredModel, assumed: planning.PlanOverrides, doubts: dict[str, None]
 ) -> dict[str, Any]:
-    verdict, context = "unknown", None
+    verdict, context, speed = "unknown", None, None
     folder = stored.folder
     if stored.in_cache and not (folder / "config.json").exists():  # as under --download-dir
         folder = snapshot_folder(stored.model, "main", os.environ) or folder
@@ -69,6 +70,12 @@ def _row(
         if plan.capacity and verdict != "unknown":
             longest = max(0, min(plan.capacity.longest_context, plan.capacity.max_model_len))
             context = plan.served_context or longest
+        if plan.start_choice:
+            speed = plan.start_choice.speed
+        elif context != 0 and (alone := plan.speed.alone):
+            speed = alone.each
+        if plan.capacity and plan.speed.unknown_reason:
+            doubts[f"The speed is not known. {plan.speed.unknown_reason}"] = None
     except ModelctlError as error:
         if error.code == "no-gpu":
             doubts[f"{error.message} To judge for a card: modelctl models --gpu rtx4090"] = None
@@ -80,12 +87,14 @@ def _row(
         "whole": stored.is_whole,
         "verdict": verdict,
         "longest_context": context,
+        **estimate_json("tokens_per_second_each", speed),
         "servers": sorted(stored.servers),
     }
 
 
 def _cells(row: dict[str, Any]) -> list[str]:
     context = row["longest_context"]
+    likely, ends = row["tokens_per_second_each"], row["tokens_per_second_each_range"]
     too_large = "shortened" if context else "no"
     return [
         row["model"],
@@ -93,6 +102,7 @@ def _cells(row: dict[str, Any]) -> list[str]:
         "whole" if row["whole"] else "partial",
         {"fits": "yes", "tight": "tight", "does-not-fit": too_large}.get(row["verdict"], "-"),
         f"{context:,}" if context else "-",
+        str(Estimate(likely, *ends)) if likely else "-",
         ", ".join(row["servers"]) or "-",
     ]
 

@@ -10,9 +10,13 @@ from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from modelctl.budget.format import format_in
+from modelctl.budget.policy import Ask, Profile, resolve
+from modelctl.budget.profiles import profile_in
 from modelctl.cli import output
+from modelctl.cli.layout import paragraph
 from modelctl.client import Endpoint
 from modelctl.errors import BadInput, Exit, ModelctlError
+from modelctl.memory.speed import Estimate, SpeedPlan, estimate_json
 from modelctl.runtimes.secrets import masked, masked_command, masked_text
 from modelctl.servers.definition import store
 from modelctl.servers.definition.launch import Launch
@@ -68,6 +72,7 @@ class Narrator:
     changes: list[Change] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    budget_seconds: Estimate | None = None
     bar: DownloadBar | None = None
     results: list[dict[str, Any]] | None = None
     """Where its JSON goes instead of being printed, when the server is one of several."""
@@ -103,6 +108,9 @@ class Narrator:
 
     def prepared(self, prepared: "Prepared", changes: list[Change]) -> None:
         self.changes, self.notes = changes, prepared.notes
+        speed, profile = prepared.plan and prepared.plan.speed, profile_in(prepared.launch.env)
+        usual = resolve(profile, Ask(), forced_tokens=1) if profile else None
+        self.budget_seconds = speed.seconds_for(usual) if speed and usual is not None else None
         if not self.as_json:
             for change in changes:
                 output.say(str(change))
@@ -113,6 +121,8 @@ class Narrator:
                     plan_view.show(prepared.plan, brief=True)
             if reasoning := format_in(prepared.launch.env):
                 output.say(str(reasoning))
+            if speed and profile and (reasoning or profile.caps_unasked) and not prepared.refusal:
+                output.say(paragraph(_thinking_time(speed, profile, usual)))
             for note in prepared.notes:
                 output.note(note)
         for warning in prepared.warnings:
@@ -155,6 +165,7 @@ class Narrator:
             env=masked(launch.env),
             plan=launch.plan and asdict(launch.plan),
             reasoning=reasoning and reasoning.as_json(),
+            **estimate_json("budget_seconds", self.budget_seconds),
             changes=[change._asdict() for change in self.changes],
             notes=self.notes,
         )
@@ -199,6 +210,26 @@ def _may_be_running(name: str) -> bool:
         return observe(name).active
     except ModelctlError:
         return bool(pids_of(name))
+
+
+def _thinking_time(speed: SpeedPlan, profile: Profile, usual: int | None) -> str:
+    """Put the budget of a request that asks for none in seconds, and the largest on offer."""
+    largest = profile.ceiling or max(profile.efforts.values(), default=0)
+    budgets = {
+        "the usual budget": usual,
+        "the largest": largest if largest > (usual or 0) else None,
+    }
+    spans = {f"{n:,} tokens ({label})": n for label, n in budgets.items() if n} or {
+        "1,000 tokens": 1000
+    }
+    times = [
+        f"{took.as_time()} for {span}"
+        for span, n in spans.items()
+        if (took := speed.seconds_for(n))
+    ]
+    if not times:
+        return f"A budget's seconds are not known. {speed.unknown_reason}"
+    return f"For one user, thinking takes {', and '.join(times)}."
 
 
 def _arrival_text(outcome: Outcome) -> str:

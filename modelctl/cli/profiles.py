@@ -7,18 +7,26 @@ import typer
 
 from modelctl import paths
 from modelctl.budget.policy import EFFORTS, Ask, BudgetStep, Profile, steps
-from modelctl.budget.profiles import DEFAULT_PROFILE, load_profile, profile_files
+from modelctl.budget.profiles import DEFAULT_PROFILE, load_profile, profile_files, profile_in
 from modelctl.cli import output
+from modelctl.cli.layout import figures
 from modelctl.cli.options import Json
 from modelctl.errors import BadInput
+from modelctl.memory.speed import SpeedPlan, estimate_json
+from modelctl.servers.definition import store
 from modelctl.wording import counted, did_you_mean
 
 _LIMITS = {"default": "nothing asked", "ceiling": "ceiling", "answer_reserve": "kept for answer"}
+YARDSTICK = 1000
+"""The tokens that are timed where there is no budget."""
 
 
 def command(
     name: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="A profile. Without one, all of them.")
+        str | None,
+        typer.Argument(
+            metavar="[NAME]", help="A profile, or a server for its own. Without one, all profiles."
+        ),
     ] = None,
     effort: Annotated[
         str | None, typer.Option(help=f"The request's effort: {', '.join(EFFORTS)}.")
@@ -32,13 +40,15 @@ def command(
 ) -> None:
     """List the thinking-budget profiles, or show what a request would get.
 
+    With NAME, budgets are also given in seconds, for one user of each server.
+
     Example: modelctl profiles action --effort high --max-tokens 1000
     """
     if effort is not None and effort not in EFFORTS:
         hint = did_you_mean(effort, EFFORTS) or f"Choose from {', '.join(EFFORTS)}."
         raise BadInput(f"There is no effort named {effort!r}.", hint)
     ask = Ask(budget, effort, max_tokens)
-    profiles = [load_profile(name)] if name is not None else _all_valid()
+    profiles, speeds = (_all_valid(), {}) if name is None else _named(name)
     # The forced text is the server's setting. By default it is the end marker, one token.
     resolved = {profile.name: steps(profile, ask, forced_tokens=1) for profile in profiles}
 
@@ -47,10 +57,61 @@ def command(
             _print_resolutions(resolved)
         else:
             _print_profiles(profiles, with_advice=name is None)
+        if speeds:
+            _print_seconds(timed, speeds)
 
-    described = [_describe(profile, resolved[profile.name]) for profile in profiles]
+    timed = _budgets(profiles[0], resolved[profiles[0].name][-1].budget, ask) if speeds else []
+    seconds = {"seconds": [_timed(server, speeds[server], timed) for server in speeds]}
+    described = [_describe(profile, resolved[profile.name]) | seconds for profile in profiles]
     result = described[0] if name is not None else {"profiles": described}
     output.report(result, render, as_json=as_json)
+
+
+def _named(name: str) -> tuple[list[Profile], dict[str, SpeedPlan]]:
+    """Find a profile with every server's speed, or else a server's profile with its own."""
+    servers = store.names()
+    if name in profile_files() or name not in servers:
+        profile = load_profile(name)
+    else:
+        profile, servers = _profile_of(name), [name]
+    if not servers:
+        return [profile], {}
+    from modelctl.servers.launch.planning import speed_of
+
+    return [profile], {server: speed_of(server) for server in servers}
+
+
+def _profile_of(server: str) -> Profile:
+    """The profile that a server runs with, or else would start with."""
+    from modelctl.servers.live import record
+    from modelctl.servers.live.instance import pids_of
+
+    launch = record.read(server) if pids_of(server) else None
+    return (launch and profile_in(launch.env)) or load_profile(store.load(server).profile)
+
+
+def _budgets(profile: Profile, resolved: int | None, ask: Ask) -> list[int]:
+    """List the budgets to time: the described request's, or else all that the profile gives."""
+    offered = [resolved, profile.ceiling, *profile.efforts.values()] if ask == Ask() else [resolved]
+    return sorted({tokens for tokens in offered if tokens}) or [YARDSTICK] * (resolved is None)
+
+
+def _timed(server: str, speed: SpeedPlan, budgets: list[int]) -> dict[str, Any]:
+    times = [{"tokens": n, **estimate_json("seconds", speed.seconds_for(n))} for n in budgets]
+    return {"server": server, "budgets": times, "unknown_reason": speed.unknown_reason}
+
+
+def _print_seconds(budgets: list[int], speeds: dict[str, SpeedPlan]) -> None:
+    known = {server: speed for server, speed in speeds.items() if speed.alone}
+    if known and budgets:
+        rows = [
+            [f"{tokens:,}", *(f"{speed.seconds_for(tokens)} s" for speed in known.values())]
+            for tokens in budgets
+        ]
+        output.say(f"\nSeconds of thinking, for one user:\n{figures(['Tokens', *known], rows)}")
+    for server, speed in speeds.items():
+        if server not in known:
+            output.note(f"The seconds on {server} are not known. {speed.unknown_reason}")
 
 
 def _all_valid() -> list[Profile]:
@@ -66,7 +127,8 @@ def _all_valid() -> list[Profile]:
 
 def _describe(profile: Profile, taken: list[BudgetStep]) -> dict[str, Any]:
     resolved = {"budget": taken[-1].budget, "steps": [asdict(step) for step in taken]}
-    return asdict(profile) | {"file": str(profile_files()[profile.name]), "resolved": resolved}
+    file = profile_files().get(profile.name)  # A running server's may have been deleted.
+    return asdict(profile) | {"file": file and str(file), "resolved": resolved}
 
 
 def _print_profiles(profiles: list[Profile], *, with_advice: bool) -> None:
@@ -74,7 +136,7 @@ def _print_profiles(profiles: list[Profile], *, with_advice: bool) -> None:
         _print_budgets(profiles)
     for profile in profiles:
         mark = " (the default)" if profile.name == DEFAULT_PROFILE else ""
-        about = profile.description or profile_files()[profile.name]
+        about = profile.description or profile_files().get(profile.name, "its file is gone")
         output.say(f"{profile.name}{mark}: {about}")
     if with_advice:
         output.say(f"\nAdd your own as {paths.profiles_dir() / 'NAME.toml'}")

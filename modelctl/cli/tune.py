@@ -14,7 +14,9 @@ from modelctl.cli.layout import figures, paragraph
 from modelctl.cli.options import Json
 from modelctl.cli.plot import Plot
 from modelctl.errors import BadInput, Exit
+from modelctl.memory.speed import Estimate, estimate_json
 from modelctl.servers.definition import store
+from modelctl.servers.launch.planning import speed_of
 from modelctl.tuning.curve import CONFIDENCE, BudgetPoint
 from modelctl.tuning.prompts import read_prompts
 from modelctl.tuning.result import TuneResult, profile_path, save_profile
@@ -106,8 +108,16 @@ def command(
         saved = {"path": str(path), "command": f"modelctl restart {server.name} --profile {save}"}
     elif save is not None:
         notes.append(f"With no recommendation, the profile {save} was not saved.")
+    speed = speed_of(server.name)
+    seconds = [speed.seconds_for(round(point.mean_tokens)) for point in result.points]
+    if seconds and not any(seconds):
+        notes.append(f"The seconds are not known. {speed.unknown_reason}")
     fields = result.as_json() | {"saved": saved, "warnings": warnings, "notes": notes}
-    output.report(fields, lambda: _show_result(result, saved, warnings, notes), as_json=as_json)
+    for budget, time in zip(fields["budgets"], seconds, strict=True):
+        budget |= estimate_json("seconds", time)
+    output.report(
+        fields, lambda: _show_result(result, seconds, saved, warnings, notes), as_json=as_json
+    )
     return Exit.PROBLEM_FOUND if result.verdict.is_problem else Exit.DONE
 
 
@@ -144,12 +154,16 @@ def _check_writable(results: Path, prompts: Path) -> None:
 
 
 def _show_result(
-    result: TuneResult, saved: Mapping[str, str] | None, warnings: list[str], notes: list[str]
+    result: TuneResult,
+    seconds: list[Estimate | None],
+    saved: Mapping[str, str] | None,
+    warnings: list[str],
+    notes: list[str],
 ) -> None:
     verdict = result.verdict
     if result.points:
         output.say(paragraph(_heading(result)))
-        output.say(f"\n{_table(result)}\n")
+        output.say(f"\n{_table(result, seconds)}\n")
         _plot(result.points, verdict.recommended).show()
         output.say("")
     output.say(paragraph(verdict.message))
@@ -171,11 +185,15 @@ def _heading(result: TuneResult) -> str:
     return f"{what} on {size} from {result.name}, with {CONFIDENCE:.0%} intervals"
 
 
-def _table(result: TuneResult) -> str:
+def _table(result: TuneResult, seconds: list[Estimate | None]) -> str:
     headings = ["Budget", result.measure.title(), "Interval", "Change", "Interval", "Cut", "Tokens"]
     any_unjudged = any(point.unjudged for point in result.points)
-    rows = [[*_cells(p), f"{p.unjudged:,}" if any_unjudged else ""] for p in result.points]
-    return figures([*headings, "Unjudged"], rows, spare=[2])  # The plot shows that interval too.
+    rows = [
+        [*_cells(point), str(time or ""), f"{point.unjudged:,}" if any_unjudged else ""]
+        for point, time in zip(result.points, seconds, strict=True)
+    ]
+    # The plot shows the first interval too.
+    return figures([*headings, "Seconds", "Unjudged"], rows, spare=[2])
 
 
 def _cells(point: BudgetPoint) -> list[str]:

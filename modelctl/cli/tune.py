@@ -112,9 +112,10 @@ def command(
     seconds = [speed.seconds_for(round(point.mean_tokens)) for point in result.points]
     if seconds and not any(seconds):
         notes.append(f"The seconds are not known. {speed.unknown_reason}")
-    fields = result.as_json() | {"saved": saved, "warnings": warnings, "notes": notes}
+    fields = result.as_json()
     for budget, time in zip(fields["budgets"], seconds, strict=True):
         budget |= estimate_json("seconds", time)
+    fields |= {"saved": saved, "warnings": warnings, "notes": notes}
     output.report(
         fields, lambda: _show_result(result, seconds, saved, warnings, notes), as_json=as_json
     )

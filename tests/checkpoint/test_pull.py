@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 import os
+import re
 import shutil
 import time
 from http.server import BaseHTTPRequestHandler
@@ -199,6 +200,9 @@ def test_a_cached_model_is_listed_planned_and_deleted_without_the_hub(cli, hub, 
     assert row["size_bytes"] == sum(map(len, PLAIN.values())) + len(COMMIT)
     assert (row["whole"], row["verdict"], row["servers"]) == (True, "fits", [])
     assert row["longest_context"] == DENSE["max_position_embeddings"]
+    planned = cli("plan-memory", "org/m", "--gpu", "h100", "--json").json()["speed"]
+    assert row["tokens_per_second_each_range"] == planned["tokens_per_second_each_range"]
+    assert re.search(r"50,000 +\d+ to \d+", cli("models", "--gpu", "h100").stdout)
     cli("models", "--delete", "org/m", exit=0)
     assert not snapshot.parents[1].exists()
     assert hub.seen == []

@@ -23,7 +23,7 @@ def nvml(monkeypatch):
 
 class Driver:
     def __init__(self):
-        self.cards = []
+        self.cards, self.name = [], "NVIDIA Test Card"
         self.version, self.cuda, self.error = "580.95", 13000, None
 
     def add(self, gib=24, *, holders=(), unlisted=0, unified=False, lost=False):
@@ -57,7 +57,7 @@ class Driver:
         return card["uuid"]
 
     def nvmlDeviceGetName(self, card):
-        return "NVIDIA Test Card"
+        return self.name
 
     def nvmlDeviceGetCudaComputeCapability(self, card):
         return (8, 9)

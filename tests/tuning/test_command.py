@@ -12,6 +12,7 @@ import pytest
 
 from modelctl.budget.policy import Profile
 from modelctl.budget.profiles import load_profile, profile_files
+from modelctl.memory.speed import Estimate, Speed, SpeedPlan, Workload
 from modelctl.tuning import store
 from tests.cli.json_keys import assert_documented
 
@@ -65,6 +66,22 @@ def test_the_text(cli, server, write_rows):
     assert "4 50.0% 30 to 70 -50.0 -70.1 to -25.8 50% 15" in lines
     assert "4 " + "─" * 12 + "●" + "─" * 12 + " ┊" in lines
     assert "Recommended: a budget of 8" in printed
+
+
+def test_seconds_are_the_mean_tokens_at_one_users_speed(cli, tune, write_rows, monkeypatch):
+    result = tune(questions(), *BUDGETS)
+    assert set(column(result, "seconds")) == {None}
+    assert result["notes"][-1].startswith("The seconds are not known.")
+
+    each = Estimate(4, 2, 8)
+    speed = SpeedPlan(Workload(), lambda _: Speed(1, 1, each, each, each, "bandwidth"))
+    monkeypatch.setattr("modelctl.cli.tune.speed_of", lambda _: speed)
+    result = tune(questions(), *BUDGETS)
+    assert column(result, "seconds") == [3, 3.75, 4, 4, 4]
+    assert column(result, "seconds_range")[0] == [1.5, 6]
+    assert re.search(
+        r"Seconds\n.* 12  1.5 to 6.0", cli("tune", write_rows(questions()), *BUDGETS).stdout
+    )
 
 
 def test_too_few_prompts_give_a_curve_and_the_number_that_would_do(tune):

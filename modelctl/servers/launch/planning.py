@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import chdir
 from functools import cache, partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from modelctl.checkpoint import BadCheckpoint, Checkpoint
 from modelctl.checkpoint.sources import Folder
@@ -23,6 +23,9 @@ from modelctl.runtimes import runtime_named
 from modelctl.runtimes.flags import Flags, merged
 from modelctl.servers.launch import measurements
 from modelctl.servers.launch.model_files import open_as_launched
+
+if TYPE_CHECKING:
+    from modelctl.servers.definition.launch import Launch
 
 CHECKPOINTS_SHOWN = 3
 
@@ -131,7 +134,7 @@ def plan_server(name: str, overrides: Flags, assumed: PlanOverrides | None = Non
     assumed = assumed._replace(emulated=assumed.emulated or (server.emulate and not assumed.card))
     server = seen_from_host(server) if server.image else server
     server, moved = (server, []) if assumed.card else within_allocation(server)
-    flags = merged(running.flags if running else server.flags, overrides)
+    flags = merged(server.flags | (_added_to(running) if running else {}), overrides)
     flags = _as_emulated(flags) if assumed.emulated else flags
     environ = {**(launch.shell_env if launch and pids else {}), **os.environ, **server.env}
     with chdir(server.working_directory):
@@ -159,6 +162,11 @@ def plan_server(name: str, overrides: Flags, assumed: PlanOverrides | None = Non
         return with_checkpoints(plan, checkpoint) if assumed.search_hub else plan
 
 
+def _added_to(launch: "Launch") -> Flags:
+    """Find the flags that modelctl gave a launch, such as a context that it chose."""
+    return {k: v for k, v in launch.flags.items() if launch.server.flags.get(k) != v}
+
+
 def speed_of(name: str) -> SpeedPlan:
     """Plan a server's speed as it runs, or else as it would start. A failure is the reason."""
     try:
@@ -167,6 +175,8 @@ def speed_of(name: str) -> SpeedPlan:
             plan = plan_server(name, plan.start_choice.flags, PlanOverrides(as_running=True))
     except ModelctlError as error:
         return SpeedPlan(Workload(), unknown_reason=error.message)
+    except OSError as error:  # Its working directory may be gone.
+        return SpeedPlan(Workload(), unknown_reason=f"{error.filename}: {error.strerror}.")
     return plan.speed
 
 

@@ -65,3 +65,23 @@ def test_a_neighbour_shortens_one_launch_and_the_router_is_told(run, nvml):
     run("add", THINKING)
     assert CONTEXT not in store.load("a").flags
     assert _rehearsed("a", [], evicting=False).plan.squeezed
+
+
+@pytest.mark.slow
+def test_a_budget_is_given_in_seconds_for_the_launch_that_runs(cli, seven_b, stand_in, nvml):
+    nvml.add()
+    nvml.name = "NVIDIA GeForce RTX 4090"
+    (seven_b / "config.json").write_text(json.dumps(THINKING))
+    words = ["--name", "a", "--port", free_port(), "--profile", "action"]
+    words += ["--reasoning-parser", "qwen3"]
+    told = cli("start", seven_b, *words, "--dry-run", exit=0).stdout
+    assert "s for 512 tokens (the usual budget), and" in " ".join(told.split())
+    started = cli("start", seven_b, *words, "--json", exit=0).json()
+    each = started["plan"]["speed"]["tokens_per_second_each"]
+    assert started["budget_seconds"] == pytest.approx(512 / each, rel=0.01)
+
+    cli("add", "a", "--quantization", "fp8", "--profile", "corpus", exit=0)
+    shown = cli("profiles", "a", "--json", exit=0).json()
+    seconds = {row["tokens"]: row["seconds"] for row in shown["seconds"][0]["budgets"]}
+    assert (shown["name"], seconds[512]) == ("action", started["budget_seconds"])
+    cli("stop", "a", "--force", exit=0)

@@ -18,7 +18,7 @@ from modelctl.wording import counted, size
 WIDEST = 100
 NO_BREAK = "\N{NO-BREAK SPACE}"
 VERDICT_COLOURS = {"fits": "green", "tight": "yellow", "does-not-fit": "red", "unknown": "yellow"}
-BOUNDS: dict[Bound, str] = {
+BOUNDS: dict[Bound | None, str] = {
     "bandwidth": "memory bandwidth",
     "arithmetic": "arithmetic",
     "link": "the link between GPUs",
@@ -191,7 +191,13 @@ def _speed_table(speed: SpeedPlan) -> str:
     )
     headings = ("Users", "Tokens/s each", "In total", "First token", "Bound by")
     body = [
-        (f"{s.users:,}", str(s.each), str(s.total), s.first_token.as_time(), BOUNDS[s.bound])
+        (
+            f"{s.users:,}",
+            str(s.each),
+            str(s.total),
+            s.first_token.as_time(),
+            BOUNDS.get(s.bound, ""),
+        )
         for s in speed.table()
     ]
     rows = figures(headings, body, spare=[2])

@@ -263,7 +263,7 @@ class AdviceSearch:
     def _speed(self, allocation: Allocation) -> Speed | None:
         """Give one user's speed, at the same lengths for every change so that they compare."""
         workload = self.start.settings.conditions.workload.within(self.start.context)
-        return SpeedModel(allocation).at(workload._replace(users=1))
+        return SpeedModel(allocation).at(workload._replace(users=1), beside=SpeedModel(self.start))
 
     def _with(self, flags: dict[str, Any]) -> Allocation:
         if (key := str(sorted(flags.items()))) not in self._tried:

@@ -68,7 +68,7 @@ def make_plan(
         weights_source="safetensors" if allocation.settings.facts.stored else "config",
         breakdowns=allocation.breakdowns(),
         capacity=allocation.capacity(),
-        speed=SpeedModel(allocation).plan(conditions.workload.within(allocation.context)),
+        speed=SpeedModel(allocation).plan(conditions.workload),
         warnings=tuple(_warnings(allocation, flags, verdict, is_reasoning)),
     )
     needed = allocation.settings.parallel.local_workers

@@ -107,8 +107,8 @@ def as_measured(settings: MemorySettings, weights: int, counted: int) -> Measure
         settings.facts.draft and settings.facts.draft.digest,
     )
     return Measurement(
-        model=_digest(card, conditions.release, conditions.warm, settings.facts.digest),
-        settings=_digest(*shaping),
+        model=digest_of(card, conditions.release, conditions.warm, settings.facts.digest),
+        settings=digest_of(*shaping),
         context=settings.context,
         fraction=settings.fraction,
         estimated_weights=weights,
@@ -144,7 +144,7 @@ def find_correction(settings: MemorySettings, now: Measurement) -> Correction | 
     return Correction(weights, overhead, REPEATED if all(likeness(then)) else RESIZED)
 
 
-def _digest(*values: object) -> str:
+def digest_of(*values: object) -> str:
     return f"{zlib.crc32(_hashed_text(values).encode()):08x}"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from modelctl.memory.speed import Workload
+from modelctl.memory.speed import BenchedSpeed, Workload
 from modelctl.memory.units import MIB
 
 
@@ -25,6 +25,7 @@ class FittedSizes(NamedTuple):
     warm_up: int = 150 * MIB
     """Kernels that only warm-up loads. They count when the cache is measured after it."""
     drafter: int = 1300 * MIB
+    """What a drafter adds to its tensors, where pinned blocks or the host's memory count."""
     unified: int = 1250 * MIB
     """The process's own growth comes out of the same memory."""
     all_reduce: int = 850 * MIB
@@ -62,3 +63,4 @@ class Conditions(NamedTuple):
     fitted: FittedSizes = FittedSizes()
     measurements: tuple[Measurement, ...] = ()
     workload: Workload = Workload()
+    benched: tuple[BenchedSpeed, ...] = ()

@@ -68,7 +68,7 @@ class Speed(NamedTuple):
     """What some users get."""
 
     users: int
-    running: int
+    running: int | None
     """How many of them are served at once. The others wait."""
     each: Estimate
     """Tokens a second for each, once the answer has begun."""
@@ -76,7 +76,19 @@ class Speed(NamedTuple):
     """Output tokens a second for all, with the time that prompts take."""
     first_token: Estimate
     """In seconds, with any wait."""
-    bound: Bound
+    bound: Bound | None
+    """Like `running`, it is not known of a speed that was only measured."""
+
+
+class BenchedSpeed(NamedTuple):
+    """What `bench` measured under one load, on a launch with this `Benches.digest`."""
+
+    digest: str
+    time: float
+    workload: Workload
+    each: float
+    total: float
+    first_token: float
 
 
 def speed_json(speed: Speed | None) -> dict[str, Any]:
@@ -101,6 +113,12 @@ class SpeedPlan(NamedTuple):
     full: Bound | None = None
     """What sets `most_users`."""
     notes: tuple[str, ...] = ()
+    measured: bool = False
+    """Whether the figures rest on what `bench` measured."""
+    estimated: Callable[[Workload], Speed | None] = lambda _: None
+    """Like `at`, without any measurement."""
+    digest: str | None = None
+    """What a measurement of this launch is saved under, if one can be used."""
 
     @property
     def alone(self) -> Speed | None:
@@ -126,6 +144,7 @@ class SpeedPlan(NamedTuple):
         return {
             **{name: count or None for name, count in self.workload._asdict().items()},
             **speed_json(self.at(self.workload)),
+            "measured": self.measured,
             "most_users": self.most_users,
             "by_users": [{"users": speed.users, **speed_json(speed)} for speed in self.table()],
             "unknown_reason": self.unknown_reason,

@@ -8,10 +8,12 @@ from typing import NamedTuple
 from modelctl.memory.allocation import Allocation
 from modelctl.memory.cards import is_part_of_a_card
 from modelctl.memory.speed import Bound, Cause, Estimate, Speed, SpeedPlan, Workload
+from modelctl.memory.speed.benched import Benches
 from modelctl.memory.speed.hardware import CardSpeed, card_speed
 from modelctl.memory.speed.steps import CAUSES, Efficiency, Step, StepTimer
 from modelctl.memory.speed.work import StepWork
 from modelctl.memory.units import ceil_div
+from modelctl.wording import counted
 
 FITTED = Efficiency()
 DOUBT = {
@@ -45,14 +47,40 @@ class SpeedModel:
     def __init__(self, allocation: Allocation) -> None:
         self.allocation = allocation
         self.settings = allocation.settings
+        self.benches = Benches(self.settings, self._undrafted)
 
-    def plan(self, workload: Workload) -> SpeedPlan:
+    def plan(self, asked: Workload) -> SpeedPlan:
+        workload = asked.within(self.allocation.context)
+        if self.benches.speeds and self._card is None and asked == Workload(asked.users):
+            benched = self.benches.speeds[-1].workload._replace(users=asked.users)
+            workload = benched if sum(benched[1:]) <= self.allocation.context else workload
         most, full = self._most_users(workload.prompt_tokens + workload.output_tokens)
         notes = tuple(self._notes(workload))
-        return SpeedPlan(workload, self.at, self._unknown_reason(workload), most, full, notes)
+        plan = SpeedPlan(workload, self.at, self._unknown_reason(workload), most, full, notes)
+        plan = plan._replace(estimated=self._undrafted, digest=self.benches.digest)
+        return self._with_benches(plan) if self.benches.speeds else plan
 
-    def at(self, workload: Workload) -> Speed | None:
-        """Give the speed under a load, or None if it cannot be known. Every figure passes here."""
+    def at(self, workload: Workload, beside: "SpeedModel | None" = None) -> Speed | None:
+        """Give the speed under a load, or None if it cannot be known. Every figure passes here.
+
+        A launch that was not measured is corrected like the one `beside` it, so that they compare.
+        """
+        if (speed := self._undrafted(workload)) is None:
+            return self.benches.interpolated(workload)
+        benches = beside.benches if beside and not self.benches.speeds else self.benches
+        return benches.corrected(speed, workload, is_own=benches is self.benches)
+
+    def _with_benches(self, plan: SpeedPlan) -> SpeedPlan:
+        users, prompt, output = self.benches.nearest(plan.workload)
+        lengths = f"{counted(prompt, 'token')} of prompt and {output:,} of output"
+        note = f"These figures rest on what `modelctl bench` measured here, with {lengths}."
+        if self.at(plan.workload):
+            return plan._replace(measured=True, unknown_reason=None, notes=(*plan.notes, note))
+        scope = f"`modelctl bench` measured {counted(users, 'user')} with {lengths}, but not this."
+        reason = f"{plan.unknown_reason} {scope}"
+        return plan._replace(measured=bool(plan.alone), unknown_reason=reason)
+
+    def _undrafted(self, workload: Workload) -> Speed | None:
         return None if self.settings.speculation.method else self.estimate(workload)
 
     def estimate(self, workload: Workload, efficiency: Efficiency = FITTED) -> Speed | None:

@@ -21,7 +21,7 @@ from modelctl.memory.settings.conditions import Conditions
 from modelctl.memory.speed import SpeedPlan, Workload
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.flags import Flags, merged
-from modelctl.servers.launch import measurements
+from modelctl.servers.launch import benches, measurements
 from modelctl.servers.launch.model_files import open_as_launched
 
 if TYPE_CHECKING:
@@ -219,10 +219,11 @@ def _plan(checkpoint: Checkpoint, flags: Flags, inputs: PlanInputs) -> Plan:
         return open_as_launched(name, flags | own, conditions.environ)
 
     earlier, damage = measurements.load()
-    conditions = conditions._replace(measurements=earlier)
+    benched, lost = benches.load()
+    conditions = conditions._replace(measurements=earlier, benched=benches.speeds_in(benched))
     read = partial(read_facts, checkpoint, flags, open_draft)
     plan = make_plan(checkpoint.name, read, flags, gpus, conditions, reasons)
-    return plan._replace(warnings=(*warnings, *damage, *plan.warnings))
+    return plan._replace(warnings=(*warnings, *damage, *lost, *plan.warnings))
 
 
 def _gpus(assumed: PlanOverrides, flags: Flags, environ: Mapping[str, str]) -> list[Gpu]:

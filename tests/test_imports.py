@@ -13,7 +13,7 @@ from modelctl.servers.launch.bundle import bundle_with
 
 ROOT = Path(__file__).parents[1]
 COMMON = ("access", "client", "errors", "files", "paths", "retention", "schema", "turns", "wording")
-ON_SERVERS = ("router", "importing", "tuning")
+ON_SERVERS = ("router", "importing", "tuning", "bench")
 UNDER_SERVERS = {
     *("supervisors", "runtimes", "memory", "checkpoint", "budget", "explain", "records"),
     "plugin.gate_files",

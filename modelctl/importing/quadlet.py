@@ -50,7 +50,7 @@ class Quadlet:
         if not (images := _lines(self.keys, "Image")):
             raise BadInput("The quadlet has no Image=.")
         unnamed = "systemd-%p_%i" if self.path and "@" in self.path.name else "systemd-%N"
-        options = [("name", _lines(self.keys, "ContainerName", unnamed)[-1])]
+        options = [("network-alias", _lines(self.keys, "ContainerName", unnamed)[-1])]
         for key, option in _ONE_A_LINE.items():
             options += [(option, line) for line in _lines(self.keys, key)]
         for key, option in _ONE_A_WORD.items():

@@ -108,6 +108,33 @@ def test_what_it_writes_is_the_users(start, monkeypatch, engine, user):
     start("--emulate", "--engine", engine, "--engine-arg=--user=0", exit=2 * (engine == "docker"))
 
 
+def test_an_older_release_gets_its_gpus_by_the_containers_numbers(start, nvml, home):
+    [info] = (home.root / PACKAGES).glob("vllm-*.dist-info")
+    home.write(info / "METADATA", "Name: vllm\nVersion: 0.30.0")
+    nvml.add(), nvml.add(), nvml.add()
+    env = start("--gpus", "2,1")["env"]
+    assert (env["CUDA_VISIBLE_DEVICES"], env["CUDA_DEVICE_ORDER"]) == ("1,0", "PCI_BUS_ID")
+    env = start("--gpus", "2,1", "--engine-arg=--privileged=true")["env"]
+    assert env["CUDA_VISIBLE_DEVICES"] == "2,1"
+
+
+def test_a_user_can_reach_what_is_mounted_under_root(start, model, monkeypatch):
+    monkeypatch.setattr(os, "getuid", lambda: 4321)
+    mounts = ("--mount", f"{model}:/root/m", "--mount", "part:/p:ro,subpath=a")
+    command = start("--emulate", "--engine", "docker", *mounts, model="/root/m")["command"]
+    assert "--tmpfs=/root:mode=1777" in command
+    assert "--mount=type=volume,source=part,target=/p,volume-subpath=a,readonly" in command
+
+
+def test_docker_is_given_its_name_on_each_network(start):
+    words = ("--network=a", "--network=b", "--network-alias=llm", "--expose=80")
+    command = start("--emulate", "--port=8123", *(f"--engine-arg={w}" for w in words))["command"]
+    assert [word for word in command if word.startswith(("--net", "--publish"))] == [
+        *("--network=name=a,alias=llm", "--network=name=b,alias=llm"),
+        "--publish=127.0.0.1:8123:80",
+    ]
+
+
 def test_the_files_own_mounts_win(start, home, model):
     mounts = [f"{home.root}/big:/root/.cache/huggingface", f"{model}:/m:ro", "named:/data"]
     words = [word for mount in mounts for word in ("--mount", mount)]

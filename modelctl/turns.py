@@ -53,6 +53,10 @@ class Turns:
         else:  # nobody waits, so nobody is owed anything
             self.advance_to(max(self._last_served.values(), default=-1) + 1)
 
+    def counts(self) -> dict[str, int]:
+        """Count each caller's open turns."""
+        return {caller: len(numbers) for caller, numbers in self._open.items()}
+
     def advance_to(self, number: int) -> None:
         if number > self.now:
             self.now = number

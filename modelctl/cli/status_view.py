@@ -73,6 +73,7 @@ class RouterView(NamedTuple):
         return {
             "on_demand": bool(saved and saved.on_demand),
             "requests_held": routed.get("requests_held"),
+            "requests_by_key": routed.get("requests_by_key"),
             "idle_stop_seconds": routed.get("idle_stop_seconds"),
         }
 
@@ -101,10 +102,15 @@ def saved_server(name: str) -> Server | None:
 
 
 def _remarks(
-    on_demand: bool, requests_held: int | None, idle_stop_seconds: float | None
+    on_demand: bool,
+    requests_held: int | None,
+    requests_by_key: dict[str, int] | None,
+    idle_stop_seconds: float | None,
 ) -> Iterator[str]:
     if on_demand:
         yield "on demand"
+    if requests_by_key:
+        yield discovery.whose(requests_by_key)
     if requests_held:
         yield f"{counted(requests_held, 'request')} held"
     if idle_stop_seconds is not None:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import time
 from collections.abc import Iterable, Mapping
 from functools import cache
@@ -81,6 +82,10 @@ class Caller:
         return self.key is not None and self.key.servers is not None
 
     @property
+    def is_among_others(self) -> bool:
+        return self._keyring.in_force
+
+    @property
     def identity(self) -> str:
         """Tell it from others who take turns. Those with no name of their own go by address."""
         is_named = self.key or self.name == access.OWNER
@@ -109,6 +114,14 @@ class Caller:
         if (opened := [entry for entry in entries if self.may_use(entry)]) or self.key:
             return opened
         raise self.refusal("this router")
+
+    def fit_to_see(self, refusal: Refusal, entries: Iterable[Entry]) -> Refusal:
+        """Withhold a cause that names a server of which it may not learn."""
+        hidden = (entry.name for entry in entries if self.is_confined and not self.may_use(entry))
+        if not any(re.search(rf"\b{re.escape(name)}(?!\w)", refusal.message) for name in hidden):
+            return refusal
+        message = "That model cannot be served now. Its owner can see why: modelctl router logs"
+        return Refusal(refusal.status, refusal.code, message, refusal.retry_after)
 
     def refusal(self, what: str) -> Refusal:
         return Refusal(401, "invalid_api_key", access.key_refusal(self._offered, what))

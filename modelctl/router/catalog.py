@@ -10,6 +10,7 @@ from modelctl.budget.policy import Profile
 from modelctl.budget.profiles import ROUTED_VARIABLE, profile_in
 from modelctl.errors import ModelctlError
 from modelctl.runtimes import runtime_named
+from modelctl.runtimes.base import Scheduling
 from modelctl.runtimes.vllm.middleware import COUNT_USAGE
 from modelctl.servers.definition import keys, store
 from modelctl.servers.definition import remote as remote_file
@@ -39,6 +40,7 @@ class Entry(NamedTuple):
     """What the router applies to its requests, where its runtime cannot."""
     remote: Remote | None = None
     """Set for a server on another machine, which has no `saved`."""
+    scheduling: Scheduling = Scheduling()
 
     @property
     def on_demand(self) -> bool:
@@ -100,7 +102,11 @@ def of_launch(launch: Launch, saved: Server | None = None) -> Entry:
     stores = runtime.stores_responses(launch.env)
     counts = COUNT_USAGE in launch.flags.get("middleware", ())
     profile = profile_in(launch.env, ROUTED_VARIABLE)
-    return Entry(launch.name, saved, models, launch.api_keys, None, stores, counts, profile)
+    scheduling = runtime.scheduling(launch.flags)
+    if launch.plan and not scheduling.slots:
+        scheduling = scheduling._replace(slots=launch.plan.request_limit)
+    entry = Entry(launch.name, saved, models, launch.api_keys, None, stores, counts, profile)
+    return entry._replace(scheduling=scheduling)
 
 
 def waking_environ(name: str) -> dict[str, str]:

@@ -4,7 +4,8 @@ import json
 import os
 import sys
 import zlib
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,9 +17,11 @@ from modelctl.plugin.gate_files import TOKEN_HEADER
 from modelctl.servers.definition.personal_keys import owner_key
 from modelctl.supervisors import proc
 from modelctl.supervisors.proc import Process
+from modelctl.wording import counted
 
 STATUS_PATH = "/modelctl/status"
 _ANSWER_SECONDS = 2.0
+_NAMED_CALLERS = 5
 _COPY_PREFIX = "router-presence-"
 
 
@@ -47,6 +50,14 @@ class RouterProcess(NamedTuple):
             return dict(json.loads(client.get(STATUS_PATH, {TOKEN_HEADER: self.token}))["servers"])
         except (ProbeError, ValueError, LookupError):
             return None
+
+
+def whose(requests_by_key: Mapping[str, int]) -> str:
+    """Say who has requests at a server, the busiest callers first."""
+    named = Counter(requests_by_key).most_common(_NAMED_CALLERS)
+    parts = [f"{counted(count, 'request')} from {caller}" for caller, count in named]
+    others = sum(requests_by_key.values()) - sum(count for _, count in named)
+    return ", ".join(parts + [f"{others:,} from others"] * bool(others))
 
 
 def folder() -> Path:

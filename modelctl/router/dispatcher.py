@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from bisect import insort
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from math import inf
@@ -16,6 +17,8 @@ from modelctl.router.backend import Backend
 from modelctl.router.callers import Keyring
 from modelctl.router.catalog import Entry
 from modelctl.router.decisions import Refuse, Release, Run
+from modelctl.router.limits import KeyLimits
+from modelctl.router.lines import Line
 from modelctl.router.metering import Meter
 from modelctl.router.pools import Affinity, Member
 from modelctl.router.settings import Settings
@@ -107,7 +110,8 @@ class Dispatcher:
         self.queue, self.uploads = Queue(), Uploads(settings.max_held_bytes)
         self.watcher = Watcher(self.states, backend_for, self._advance)
         self.meter, self.affinity = Meter(), Affinity()
-        self.keyring = Keyring()
+        self.keyring, self.limits = Keyring(), KeyLimits(self.meter.tokens_today)
+        self.lines = defaultdict[str, Line](Line)
         self._operations: set[asyncio.Task[None]] = set()
 
     async def begin(self, ticket: Ticket, on_hold: Callable[[], None]) -> None:

@@ -137,12 +137,13 @@ class Proxy:
         return {
             name: {
                 "state": states[name],
-                "requests_held": len(dispatcher.queue.of(name)),
+                "requests_held": len(dispatcher.queue.of(name)) + len(line.waiting),
+                "requests_by_key": line.turns.counts(),
                 "requests_in_flight": backend.in_flight,
                 "idle_stop_seconds": None if left == inf else round(max(left, 0), 1),
             }
             for name, backend in sorted(dispatcher.states.items())
-            for left in [idle_deadline(backend) - now]
+            for line, left in [(dispatcher.lines[name], idle_deadline(backend) - now)]
             if name in dispatcher.watcher.entries
         }
 

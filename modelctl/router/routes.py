@@ -30,10 +30,6 @@ class Route(NamedTuple):
     def addressed_to(self, serving: Entry, body: Body) -> Body:
         """Name the model as a server does. An alias, or its name, is whatever it serves by now."""
         model = serving.models[0]
-        if serving.remote and not body.is_form:  # there, no header of ours outranks a priority
-            return body.edited(["model", "priority"], lambda _: {"model": model})._replace(
-                model=model
-            )
         is_its_own = self.alias or serving.remote or self.model == serving.name
         return body.naming(model) if is_its_own and model != body.model else body
 
@@ -42,6 +38,9 @@ def route_to(
     model: str | None, caller: Caller, entries: Mapping[str, Entry], aliases: Mapping[str, Alias]
 ) -> Route:
     visible = caller.visible(entries.values())
+    if caller.is_confined:  # to it, the others and their aliases are not there
+        entries = {entry.name: entry for entry in visible}
+        aliases = {name: a for name, a in aliases.items() if entries.keys() & a.servers}
     found, alias = _named(model, entries, aliases) if model else (visible, None)
     usable = [entry.name for entry in found if caller.may_use(entry)]
     if found and not usable:

@@ -2,7 +2,7 @@
 
 import time
 from asyncio import Event
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 
 from aiohttp import web
@@ -11,7 +11,7 @@ from modelctl import access, paths
 from modelctl.budget.vendor_fields import THINKING_FIELDS, on_sglang
 from modelctl.client import HOP_BY_HOP
 from modelctl.records import record, run_log
-from modelctl.router import api, lookups, monitoring, prefixes, routes
+from modelctl.router import api, lookups, monitoring, prefixes, routes, stored_responses
 from modelctl.router.api import Body, Refusal
 from modelctl.router.backend import BackendReply, NotAdmitted, OwnHeaders, ReplyCut
 from modelctl.router.callers import Caller, cors_headers
@@ -19,6 +19,7 @@ from modelctl.router.catalog import Entry
 from modelctl.router.connections import ConnectionUse
 from modelctl.router.dispatcher import Dispatcher, Ticket
 from modelctl.router.keepalive import KeepAlive, require_stream
+from modelctl.router.lines import without_priority
 from modelctl.router.metering import Metered
 from modelctl.router.routes import Route
 from modelctl.router.state import State
@@ -74,14 +75,15 @@ class RoutedRequest:
         """Take the five steps. A request that a server turns away goes back to be admitted."""
         caller = self.authenticate()  # before a stranger may upload
         self.unsent = True
-        try:
+        with self.dispatcher.limits.counting(caller.key), ExitStack() as at_the_end:
+            at_the_end.callback(self._end_wait)
             grown = partial(self.dispatcher.uploads.grow, self)
             self.body = await api.read_body(self.request, self.settings.max_body_bytes, grown)
             route = await self.resolve(caller, self.body.model)
-            self.body = route.with_presets(self.body, self.path)
+            self.body = route.with_presets(without_priority(self.body), self.path)
             ticket = await self._ticket(caller, route)
             while True:
-                await self.admit(ticket)
+                await self.admit(caller, ticket)
                 try:
                     return await self._try(caller, route, ticket)
                 except NotAdmitted:
@@ -89,22 +91,25 @@ class RoutedRequest:
                     self.dispatcher.turned_away(ticket.server)
                 finally:
                     self.dispatcher.finish(ticket.server)
-        finally:
-            self._end_wait()
 
     async def _try(self, caller: Caller, route: Route, ticket: Ticket) -> web.StreamResponse:
-        backend = self.watcher.backend(ticket.server)
-        body = self.rewrite(caller, route, backend.serving)
-        self.unsent = False
-        with Metered(self.dispatcher.meter, caller, backend) as metered:
-            reply = await metered.send(self.request, body.data, self._headers(caller, ticket))
-            del body
-            self._end_wait()
-            try:
-                return await self.relay(reply)
-            finally:
-                if self.path == api.RESPONSES and (made := lookups.response_made(reply)):
-                    self.dispatcher.affinity.note_response(made, ticket.server)
+        """Wait for the caller's turn at a server that is up, and send the request there."""
+        backend, line = self.watcher.backend(ticket.server), self.dispatcher.lines[ticket.server]
+        async with line.turn(caller, backend, self.path, self._keep_alive) as place:
+            body = self.rewrite(caller, route, backend.serving)
+            headers = {**self._headers(caller, ticket), **place.headers}
+            self.unsent = False
+            with Metered(self.dispatcher.meter, caller, backend) as metered:
+                reply = await metered.send(self.request, body.data, headers)
+                del body
+                self._end_wait()
+                try:
+                    response = await self.relay(reply)
+                    place.served = reply.status == 200
+                    return response
+                finally:
+                    if self.path == api.RESPONSES and (made := lookups.response_made(reply)):
+                        self.dispatcher.affinity.note_response(made, ticket.server)
 
     def authenticate(self) -> Caller:
         """Find who is calling, and refuse one whose key opens nothing."""
@@ -134,26 +139,32 @@ class RoutedRequest:
             await self.watcher.catch_up(route.servers)
         return route
 
-    async def admit(self, ticket: Ticket) -> None:
+    async def admit(self, caller: Caller, ticket: Ticket) -> None:
         """Wait until the request may be sent, while its server is woken or restarted."""
         try:
             await self.dispatcher.begin(ticket, self._keep_alive)
+        except Refusal as refusal:
+            raise caller.fit_to_see(refusal, self.watcher.entries.values()) from None
         finally:
             self.server = self.use.server = ticket.server
 
     def rewrite(self, caller: Caller, route: Route, serving: Entry | None) -> Body:
         """Make the body that the server gets.
 
-        This follows admission, because a restart during the wait can change its names and keys.
+        This follows admission, because names, keys and limits can change during the wait.
         """
         if serving is None:
             raise NotAdmitted
+        caller.identify()
         if not caller.may_use(serving):
             raise caller.refusal("that model")
-        self.body = route.addressed_to(serving, self.body)
+        self.dispatcher.limits.require_tokens(caller.key)
+        body = self.body = route.addressed_to(serving, self.body)
+        if self.path == api.RESPONSES:
+            body = stored_responses.marked(body, caller, is_stored=serving.stores_responses)
         if serving.profile and self.path in api.GENERATING:
-            return self.body.edited(THINKING_FIELDS, partial(on_sglang, profile=serving.profile))
-        return self.body
+            return body.edited(THINKING_FIELDS, partial(on_sglang, profile=serving.profile))
+        return body
 
     async def relay(self, reply: BackendReply) -> web.StreamResponse:
         """Pass a reply to the client as it arrives, and close it."""
@@ -244,11 +255,12 @@ class RoutedRequest:
         raise api.not_passed_on(path)
 
     async def _find_stored(self, caller: Caller, entries: list[Entry]) -> web.StreamResponse:
+        stored_responses.require_own(caller, self.path.split("/")[3])
         servers = self._onward([entry.name for entry in entries if caller.may_use(entry)])
         asked = (self.request, servers, self.dispatcher, caller.headers)
         async with lookups.stored_response(*asked) as found:
             if found is None:
-                raise Refusal(404, "not-found", "No running server has that response.")
+                raise stored_responses.not_found()
             self.use.server, reply = found
             return await self.relay(reply)
 

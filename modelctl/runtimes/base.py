@@ -51,6 +51,17 @@ class Input(NamedTuple):
     path: str
 
 
+class Scheduling(NamedTuple):
+    """How a running server chooses among the requests that it has been sent."""
+
+    slots: int | None = None
+    """The most that it runs at once, if that is known."""
+
+    by_priority: bool = False
+    ranks_callers: bool = False
+    """Its plugin gives every request a fair priority."""
+
+
 class Rank(NamedTuple):
     """A node that serves no HTTP, and the port on which it joins its head."""
 
@@ -221,6 +232,9 @@ class Runtime(ABC):
     def flush_headers(self, flags: Flags, env: Mapping[str, str]) -> dict[str, str]:
         """What `flush_path` needs, where the API key will not do."""
         return {}
+
+    def scheduling(self, flags: Flags) -> Scheduling:
+        return Scheduling()
 
     def unplanned(self, flags: Flags) -> GpuNeeds | None:
         """Say what a launch needs of its GPUs. None where the memory plan says that."""

@@ -7,7 +7,7 @@ from scripts.reference import json_keys
 # Their keys are data, or are documented under another verb.
 FREE_FORM = {
     *("basis", "efforts", "endings", "env", "facts", "flags"),
-    *("phase_seconds", "plan", "settings", "set", "default"),
+    *("phase_seconds", "plan", "requests_by_key", "settings", "set", "default"),
 }
 
 

@@ -1,10 +1,12 @@
 """Which key opens which server."""
 
 import socket
+from pathlib import Path
 
 import pytest
 
-from tests.router.fleet import Fleet
+from modelctl.servers.definition import personal_keys, store
+from tests.router.fleet import CHAT, Fleet
 
 pytestmark = pytest.mark.slow
 
@@ -77,3 +79,26 @@ def test_without_a_key_of_its_own_it_still_asks_for_the_servers(fleet):
         assert fleet.ask("locked", headers=bearer("secret-second")).status_code == 200
     finally:
         fleet.route("--api-key", "secret-router")
+
+
+def test_a_personal_key_closes_later_launches_and_names_those_left_open(new_fleet):
+    fleet = new_fleet()
+    home = fleet.home
+    fleet.route()
+    fleet.start("early")  # the stand-in has no key check, like an earlier release's plugin
+    added = home.json("keys", "add", "al")
+    assert added["warnings"][0].endswith("modelctl restart early --wait")
+    checks = home.run("doctor", "--json", exit=7).json()["checks"]
+    assert [each["level"] for each in checks if each["check"] == "keys"] == ["problem"]
+    home.json("restart", "early")
+    assert home.json("keys", "add", "bo")["warnings"] == []
+    pid, owners = home.json("status", "early")["pid"], personal_keys.owner_key()
+    assert f"VLLM_API_KEY={owners}\0".encode() in Path(f"/proc/{pid}/environ").read_bytes()
+    assert not store.secrets_path("early").exists()
+
+    with fleet.http.stream(
+        "POST", CHAT, json={"model": "early", "chunks": 2, "gap": 600}, headers=bearer(added["key"])
+    ):
+        assert fleet.notes("early", "requests")[-1]["headers"]["authorization"].endswith(owners)
+        assert home.json("status", "early")["requests_by_key"] == {"al": 1}
+        assert "1 request from al" in home.run("stop", "early", exit=4).stderr

@@ -18,6 +18,7 @@ from modelctl.runtimes.extras import LaunchContext
 from modelctl.runtimes.install import Install, find_install
 from modelctl.runtimes.vllm import abilities
 from modelctl.runtimes.vllm.extras import launch_extras
+from modelctl.runtimes.vllm.middleware import TAKE_TURNS
 from modelctl.servers.launch.bundle import bundle_with
 from tests.budget.templates import QWEN3
 from tests.conftest import require_vllm
@@ -136,3 +137,23 @@ def test_the_bundle_asks_nothing_of_python_3_11():
         body = ast.parse(text, feature_version=(3, 10)).body if name.endswith(".py") else []
         imports = [node for node in body if isinstance(node, ast.Import | ast.ImportFrom)]
         assert not newer & {alias.name for node in imports for alias in node.names}, name
+
+
+@pytest.mark.parametrize(
+    ("launched", "has_policy", "ranks"),
+    [
+        ({}, True, True),
+        ({"flags": {"headless": True}}, True, False),
+        ({"flags": {"scheduling-policy": "fcfs"}}, False, False),
+        ({"flags": {"scheduling-policy": "priority"}}, False, False),
+        ({"flags": {"cache-aware-admission-window": 8}}, False, False),
+        ({"env": {"VLLM_USE_RUST_FRONTEND": "1"}}, False, False),
+        ({"plain": True}, False, False),
+    ],
+)
+def test_priorities_are_turned_on_only_where_modelctl_sets_them(
+    launch, launched, has_policy, ranks
+):
+    added = launch("0.36.0", "open", family="llama", **launched)
+    assert ("scheduling-policy" in added.flags) == has_policy
+    assert (TAKE_TURNS in added.appended.get("middleware", ())) == ranks

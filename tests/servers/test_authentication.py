@@ -5,9 +5,12 @@ import json
 from typing import NamedTuple
 
 import pytest
+from starlette.responses import Response
+from starlette.testclient import TestClient
 
 from modelctl.plugin import gate_files
 from modelctl.plugin.authentication import Authenticate
+from modelctl.servers import gate
 
 PAGE = "http://localhost:3000"
 CHROME = "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0.0.0"
@@ -186,3 +189,22 @@ def test_a_refusal_gives_the_flag_that_allows_the_page(ask, monkeypatch):
     assert refusal["message"].endswith("""--allowed-origins '["https://a.example"]'""")
     monkeypatch.setenv(gate_files.ORIGINS_VARIABLE, '["*"]')
     assert ask("POST /v1/completions", {"origin": "https://a.example"}).status == 200
+
+
+def test_the_owners_key_closes_a_running_server_until_it_is_emptied(tmp_path, monkeypatch):
+    gate.create(tmp_path)
+    monkeypatch.delenv("VLLM_API_KEY", raising=False)
+    monkeypatch.setenv(gate_files.FOLDER_VARIABLE, str(tmp_path))
+    client, copy = TestClient(Authenticate(Response())), tmp_path / gate_files.OWNER_KEY
+    offers = [{}, {"x-api-key": "other"}, {"x-api-key": "own"}, gate.owner_header(tmp_path)]
+
+    def statuses():
+        return [client.post("/invocations", headers=each).status_code for each in offers]
+
+    assert statuses() == [200, 200, 200, 200]
+    copy.write_text("own")
+    assert statuses() == [401, 401, 200, 200]
+    copy.unlink()
+    assert statuses() == [401, 401, 200, 200]
+    copy.write_text("")
+    assert statuses() == [200, 200, 200, 200]

@@ -12,6 +12,7 @@ from modelctl.runtimes.base import (
     Peers,
     Rank,
     Runtime,
+    Scheduling,
     ServeCommand,
     always_paths,
     maybe_paths,
@@ -161,6 +162,10 @@ class Sglang(Runtime):
             prefix_hits=metrics.total("sglang:cached_tokens_total") or 0,
             preemptions=sum(_per_replica(metrics, "sglang:num_retracted_requests_total")),
         )
+
+    def scheduling(self, flags: Flags) -> Scheduling:
+        replicas = 1 if flags.get("enable-dp-attention") else flags.get("dp-size", 1)
+        return Scheduling(replicas * flags.get("max-running-requests", 0) or None)
 
     def unplanned(self, flags: Flags) -> GpuNeeds:
         workers = flags.get("tp-size", 1) * flags.get("pp-size", 1)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import httpx
 import pytest
 
+from modelctl.servers.definition import personal_keys
 from tests.support.processes import wait_until
 
 pytestmark = pytest.mark.slow
@@ -116,3 +117,14 @@ def test_a_file_written_by_hand_starts(home, sglang, model):
 def test_a_parser_by_vllms_name_is_explained(home, line):
     failed = home.run(*line, "--device", "cpu", "--reasoning-parser", "deepseek_r1", exit=1)
     assert "modelctl restart s --reasoning-parser PARSER" in failed.stderr
+
+
+def test_a_keyless_launch_asks_for_the_owners_key_once_anyone_has_one(home, cli, start):
+    personal = cli("keys", "add", "al", "--json").json()["key"]
+    url, owners = start("--admin-api-key", "admin")["url"], personal_keys.owner_key()
+    assert [models_status(url, key) for key in ("none", personal, owners)] == [401, 401, 200]
+    assert owners not in repr([process.cmdline() for process in home.processes()])
+    cli("keys", "revoke", "al")
+    assert "modelctl restart s" in cli("keys", "reset").stderr
+    home.json("restart", "s")
+    assert models_status(url, "none") == 200

@@ -1,0 +1,51 @@
+"""A personal key's limits: its requests at once, and its tokens a day."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import date, datetime, timedelta
+
+from modelctl.router.api import Refusal
+from modelctl.servers.definition.personal_keys import PersonalKey
+from modelctl.wording import counted, duration
+
+_BUSY_SECONDS = 1.0
+
+
+class KeyLimits:
+    """Counts each key's open requests. `tokens_today` is asked by a key's name."""
+
+    def __init__(self, tokens_today: Callable[[str], int]) -> None:
+        self._tokens_today = tokens_today
+        self._open = Counter[str]()
+
+    @contextmanager
+    def counting(self, key: PersonalKey | None) -> Iterator[None]:
+        """Count a request from its first byte to its reply's last, or refuse it."""
+        if key is None:
+            yield
+            return
+        self.require_tokens(key)
+        if key.max_concurrent is not None and self._open[key.name] >= key.max_concurrent:
+            limit = counted(key.max_concurrent, "request")
+            message = f"The key of {key.name} may have {limit} at once. Try again when one ends."
+            raise Refusal(429, "rate_limit_exceeded", message, _BUSY_SECONDS)
+        self._open[key.name] += 1
+        try:
+            yield
+        finally:
+            self._open[key.name] -= 1
+
+    def require_tokens(self, key: PersonalKey | None) -> None:
+        """Refuse a key that has had the day's tokens. A request that has begun is never cut."""
+        if key is None or key.tokens_per_day is None:
+            return
+        if (used := self._tokens_today(key.name)) >= key.tokens_per_day:
+            midnight = datetime.combine(date.today() + timedelta(days=1), datetime.min.time())
+            left = midnight.timestamp() - time.time()
+            message = (
+                f"The key of {key.name} has used {used:,} of its {key.tokens_per_day:,} tokens "
+                f"a day. The next day begins in {duration(left)}."
+            )
+            raise Refusal(429, "rate_limit_exceeded", message, left)

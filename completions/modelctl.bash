@@ -31,6 +31,7 @@ _modelctl_describe() {
     lengths) argument='%servers' flags="--since --all-settings --json --help" ;;
     tune) argument='%servers %files' flags="--budgets --tolerance --scorer --max-tokens --samples --concurrency --timeout --output --save --force --fresh --json --help" ;;
     check) argument='%servers' flags="--load --timeout --json --help" ;;
+    bench) argument='%servers' flags="--users --prompt-tokens --output-tokens --max-first-token --min-speed --rounds --compare --saved --kernel --force --json --help" ;;
     install) argument='%nothing' flags="--index --emulate --list --remove --force --json --help" ;;
     doctor) argument='' flags="--executable --json --help" ;;
     completion) argument='bash zsh fish' flags="--install --help" ;;
@@ -73,7 +74,9 @@ _modelctl_value_of() {
         'explain --max-model-len' | 'explain --since' | 'lengths --since' | \
         'tune --budgets' | 'tune --tolerance' | 'tune --scorer' | \
         'tune --max-tokens' | 'tune --samples' | 'tune --concurrency' | \
-        'tune --timeout' | 'check --timeout' | 'install --index')
+        'tune --timeout' | 'check --timeout' | 'bench --users' | \
+        'bench --prompt-tokens' | 'bench --output-tokens' | 'bench --max-first-token' | \
+        'bench --min-speed' | 'bench --rounds' | 'install --index')
         value='%nothing' ;;
     'chat --profile' | 'start --profile' | 'add --profile' | \
         'restart --profile' | 'tune --save')
@@ -85,7 +88,7 @@ _modelctl_value_of() {
     'chat --runtime' | 'start --runtime' | 'add --runtime')
         value='vllm sglang' ;;
     'start --replace' | 'add --name' | 'import --name' | \
-        'explain --server')
+        'explain --server' | 'bench --compare')
         value='%servers' ;;
     'restart --model' | 'models --delete')
         value='%models %files' ;;
@@ -471,7 +474,7 @@ _modelctl() {
     fi
 
     if ((COMP_CWORD == 1)); then
-        value='chat launch start add import stop restart rollback status logs remove enable disable run router usage keys pull models plan-memory cache clear-cache profiles exec explain lengths tune check install doctor completion'
+        value='chat launch start add import stop restart rollback status logs remove enable disable run router usage keys pull models plan-memory cache clear-cache profiles exec explain lengths tune check bench install doctor completion'
         [[ $typed == -* ]] && value='--help --version'
     else
         _modelctl_describe "$verb"

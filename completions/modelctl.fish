@@ -341,6 +341,20 @@ complete -c modelctl -n '__modelctl_verb_is check' -l load -d 'End with a short 
 complete -c modelctl -n '__modelctl_verb_is check' -l timeout -x -d 'How long a probe may wait.'
 complete -c modelctl -n '__modelctl_verb_is check' -l json -d 'Print one JSON object instead of text.'
 
+complete -c modelctl -n '__modelctl_verb_is ""' -a bench -d 'Measure a running server\'s speed at rising numbers of users.'
+complete -c modelctl -n '__modelctl_verb_is bench' -n __modelctl_lacks_argument -a '(__modelctl_saved servers)'
+complete -c modelctl -n '__modelctl_verb_is bench' -l users -x -d 'Unless given, they double until a limit is missed.'
+complete -c modelctl -n '__modelctl_verb_is bench' -l prompt-tokens -x -d 'By default, its traffic\'s median.'
+complete -c modelctl -n '__modelctl_verb_is bench' -l output-tokens -x -d 'Thinking included. Likewise.'
+complete -c modelctl -n '__modelctl_verb_is bench' -l max-first-token -x -d 'The longest that a user may wait.'
+complete -c modelctl -n '__modelctl_verb_is bench' -l min-speed -x -d 'The fewest a second that a user may get.'
+complete -c modelctl -n '__modelctl_verb_is bench' -l rounds -x -d 'Requests for each user.'
+complete -c modelctl -n '__modelctl_verb_is bench' -l compare -x -a '(__modelctl_saved servers)' -d 'Repeat that server\'s last bench, and show both.'
+complete -c modelctl -n '__modelctl_verb_is bench' -l saved -d 'Show the last result, and measure nothing.'
+complete -c modelctl -n '__modelctl_verb_is bench' -l kernel -d 'Time the budget kernel beside vLLM\'s instead.'
+complete -c modelctl -n '__modelctl_verb_is bench' -l force -d 'Go on even if others use it.'
+complete -c modelctl -n '__modelctl_verb_is bench' -l json -d 'Print one JSON object instead of text.'
+
 complete -c modelctl -n '__modelctl_verb_is ""' -a install -d 'Install vLLM in a folder of modelctl\'s own, or list or remove such installs.'
 complete -c modelctl -n '__modelctl_verb_is install' -n __modelctl_lacks_argument 
 complete -c modelctl -n '__modelctl_verb_is install' -l index -x -d 'Look in this index first, as for a CUDA 12 build.'

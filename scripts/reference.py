@@ -18,7 +18,7 @@ EXITS = {
     Exit.NOT_OURS: "Refused: the endpoint is not this server's.",
     Exit.DOES_NOT_FIT: "Refused: it does not fit.",
     Exit.PROBLEM_FOUND: "`exec`, `explain`, `tune`, `check` or `doctor` found a problem, "
-    "or the answer of `chat` was cut.",
+    "the answer of `chat` was cut, or a request of `bench` failed.",
     INTERRUPTED: "Interrupted by Ctrl-C.",
 }
 

@@ -54,6 +54,7 @@ VERBS = {
         "lengths": "Show how long prompts and outputs are, and recommend a context.",
         "tune": "Find the smallest thinking budget that keeps your accuracy.",
         "check": "Prove a running server's settings, one layer at a time.",
+        "bench": "Measure a running server's speed at rising numbers of users.",
     },
     "This machine": {
         "install": "Install vLLM in a folder of modelctl's own, or list or remove such installs.",

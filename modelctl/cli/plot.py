@@ -56,6 +56,8 @@ def draw(*parts: tuple[str, str]) -> None:
     """Print one line of a plot or its legend from (text, style), in marks that the locale has."""
     console = output.console()
     marks = _IN_ASCII if console.options.ascii_only else {}
-    line = Text.assemble(*((text.translate(marks), style) for text, style in parts))
+    line = Text()
+    for text, style in parts:
+        line.append(text.translate(marks), None if console.no_color else style)
     line.rstrip()
     console.print(line, soft_wrap=True)

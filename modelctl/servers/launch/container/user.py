@@ -64,7 +64,8 @@ def way_into_root(server: Server, engine: Engine) -> list[str]:
     named = (path for path in _paths_in(server) if is_roots(path) and mount_over(server, path))
     is_mounted = any(mount.target.rstrip("/") == "/root" for mount in server.resolved_mounts)
     is_needed = not is_root_inside(engine) and not is_mounted and any(named)
-    return ["--tmpfs=/root:mode=1777"] * is_needed
+    # Not a tmpfs, which runc gives the mode of the folder that it covers.
+    return ["--mount=type=volume,target=/root,volume-nocopy=true"] * is_needed
 
 
 def written_volumes(server: Server, hub_mounts: list[Mount]) -> list[Mount]:

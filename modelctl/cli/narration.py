@@ -17,6 +17,7 @@ from modelctl.cli.layout import paragraph
 from modelctl.client import Endpoint
 from modelctl.errors import BadInput, Exit, ModelctlError
 from modelctl.memory.speed import Estimate, SpeedPlan, estimate_json
+from modelctl.router import discovery
 from modelctl.runtimes.secrets import masked, masked_command, masked_text
 from modelctl.servers.definition import store
 from modelctl.servers.definition.launch import Launch
@@ -24,7 +25,7 @@ from modelctl.servers.definition.server import Change
 from modelctl.servers.live.instance import pids_of
 from modelctl.servers.live.status import observe
 from modelctl.servers.locks import Progress
-from modelctl.servers.operations.guard import DRAIN_SECONDS, DrainOptions
+from modelctl.servers.operations.guard import DRAIN_SECONDS, DrainOptions, InUse
 from modelctl.servers.operations.reporter import Outcome
 from modelctl.wording import duration, size
 
@@ -79,8 +80,15 @@ class Narrator:
 
     @contextmanager
     def narrating(self) -> Iterator["Narrator"]:
-        with output.progress() as self.show_step:
-            yield self
+        try:
+            with output.progress() as self.show_step:
+                yield self
+        except InUse as refusal:
+            router = discovery.running()
+            routed = (router and router.report()) or {}
+            if by_key := routed.get(refusal.server, {}).get("requests_by_key"):
+                refusal.message += f" Through the router: {discovery.whose(by_key)}."
+            raise
 
     def progress(self, step: str) -> None:
         self.show_step(step)

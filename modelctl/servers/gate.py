@@ -20,9 +20,13 @@ _LOCKS = (gate_files.ADMISSION, gate_files.IN_FLIGHT)
 
 
 def create(folder: Path) -> None:
-    """Make the gate's files anew. On a full disk, those of the last invocation serve again."""
-    private_dir(folder)
-    for name, text in (dict.fromkeys(_LOCKS, "") | {gate_files.TOKEN: secrets.token_hex()}).items():
+    """Make the gate's files anew. On a full disk, those of the last invocation serve again.
+
+    The token stays, since a router takes a server that starts anew in one process for the same.
+    """
+    has_token = (private_dir(folder) / gate_files.TOKEN).exists()
+    token = {} if has_token else {gate_files.TOKEN: secrets.token_hex()}
+    for name, text in (dict.fromkeys(_LOCKS, "") | token).items():
         try:
             write_atomically(folder / name, text)
         except OSError:

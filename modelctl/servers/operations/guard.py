@@ -28,6 +28,14 @@ _POLL_SECONDS = 0.05
 _LOCK_SECONDS = 10.0
 
 
+class InUse(Busy):
+    """A server has requests. The router may know whose they are."""
+
+    def __init__(self, server: str, message: str, hint: str) -> None:
+        super().__init__(message, hint)
+        self.server = server
+
+
 @dataclass(frozen=True)
 class DrainOptions:
     """What a command may do about requests in flight: refuse, wait for them, or end them."""
@@ -233,11 +241,13 @@ class Drain:
         )
 
     def _busy(self, load: Load | None) -> Busy:
-        what = f"{self.instance.name} is busy: {_described(load)}"
+        name = self.instance.name
+        what = f"{name} is busy: {_described(load)}"
         if self.options.wait:
             message = f"{what} after {duration(self.options.timeout)}."
-            return Busy(message, "Raise --timeout, or add --force to end those requests.")
-        return Busy(f"{what}.", "Add --wait to let them finish first, or --force to end them.")
+            return InUse(name, message, "Raise --timeout, or add --force to end those requests.")
+        hint = "Add --wait to let them finish first, or --force to end them."
+        return InUse(name, f"{what}.", hint)
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from modelctl import access
+from modelctl.plugin.gate_files import TOKEN_HEADER
 from modelctl.plugin.recorder import PROBE_HEADER, logger, recorder
 from modelctl.records import usage
 from modelctl.records.endings import CUT_BY_A_LIMIT
@@ -45,9 +46,11 @@ class CountUsage:
         named = headers.get(access.CALLER_HEADER)  # `Authenticate` has dropped all but the router's
         is_probe = PROBE_HEADER.decode() in headers
         bill = None if is_probe else Bill(self._ledger, named or DIRECT, running)
+        if TOKEN_HEADER in headers:  # even a stale one, or the router would count it too
+            send = _saying_so(send)
         token = current_bill.set(bill)
         try:
-            return await self.app(scope, receive, _saying_so(send) if named else send)
+            return await self.app(scope, receive, send)
         finally:
             current_bill.reset(token)
             if bill:

@@ -59,8 +59,11 @@ def _of_the_router(dispatcher: Dispatcher, states: Mapping[str, str]) -> Iterato
     )
     yield own_family(
         "requests_held",
-        "Requests that wait in the router.",
-        [({"server": name}, len(dispatcher.queue.of(name))) for name in states],
+        "Requests that wait in the router, for their server or for their turn.",
+        [
+            ({"server": name}, len(dispatcher.queue.of(name)) + len(dispatcher.lines[name].waiting))
+            for name in states
+        ],
     )
     yield own_family(
         "requests_in_flight",

@@ -147,5 +147,9 @@ def test_only_the_router_can_name_a_key(post, headers, keys):
     assert list(post(whole, headers)[0]) == keys
 
 
+def test_a_router_whose_token_is_stale_is_still_told_not_to_count(post):
+    assert post(whole, FROM_ROUTER | {"x-modelctl-token": "stale"})[1]
+
+
 def test_a_direct_reply_gains_no_header_and_one_that_ran_nothing_is_free(post):
     assert post(lambda _engine: None, {}) == ({}, [])

@@ -44,6 +44,7 @@ def usage(served, key):
 @contextmanager
 def counted(served, key, requests):
     """Yield the key's usage for what is sent inside, and hold it to vLLM's counters."""
+    wait_until(lambda: served.json("status", NAME)["requests_running"] == 0, what="an idle engine")
     engine, before, used = counters(served), usage(served, key), Counter()
     yield used
     wait_until(lambda: (usage(served, key) - before)["requests"] >= requests, what="the ledger")

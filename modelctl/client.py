@@ -72,6 +72,10 @@ class Endpoint(NamedTuple):
         """The address that a user is shown."""
         return f"unix:{self.socket_path}" if self.socket_path else self.http_url
 
+    def shares_socket(self, other: "Endpoint") -> bool:
+        """Tell whether the two differ in TLS at most."""
+        return self._replace(tls=other.tls) == other
+
     @property
     def exposed(self) -> bool:
         """Whether other machines can reach it."""
@@ -85,6 +89,8 @@ class ProbeError(NotReady):
     """A request got no usable answer. The code is `timeout` if the server may only be slow."""
 
     code = "no-answer"
+    status: int | None = None
+    """The HTTP status, where that was what made the answer unusable."""
 
 
 class Unreachable(ProbeError):
@@ -93,8 +99,6 @@ class Unreachable(ProbeError):
 
 class Refused(ProbeError):
     """The server gave an answer that waiting will not change."""
-
-    status: int | None = None
 
 
 class Untrusted(Refused):
@@ -172,12 +176,10 @@ class Client:
         reply = self.send("GET", route, headers)
         if reply.status == 200:
             return reply.text
-        message = f"{route} answered HTTP {reply.status}"
-        if reply.status not in (401, 403, 404):
-            raise ProbeError(message)
-        refusal = Refused(message)
-        refusal.status = reply.status
-        raise refusal
+        kind = Refused if reply.status in (401, 403, 404) else ProbeError
+        error = kind(f"{route} answered HTTP {reply.status}")
+        error.status = reply.status
+        raise error
 
     def models(self) -> dict[str, dict[str, Any]]:
         """List what it serves now, by name. Adapters loaded since its start are included."""

@@ -6,18 +6,19 @@ import shutil
 import signal
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import typer
 
 from modelctl import paths
 from modelctl.cli import output, reaching
-from modelctl.client import ProbeError
+from modelctl.client import Client, ProbeError, RemoteClient
 from modelctl.errors import BadInput, ModelctlError, NotReady
 from modelctl.files import private_dir, write_atomically
-from modelctl.router import discovery
+from modelctl.router import discovery, tls
 from modelctl.servers.definition import store
 from modelctl.servers.definition.edits import Edits, StartRequest
 from modelctl.servers.definition.launch import Launch
@@ -67,7 +68,9 @@ def command(
         reached, launch = reaching.elsewhere(name, router=router), None
         state = discovery.folder() / f"for-{quote(name, safe='')}"
         served = _served(name, reached, _context_elsewhere(name, reached), state)
+    served, trusted = _verifiable(served, reached.client)
     setup = client.setup(served)
+    setup = setup.trusting(trusted, served.folder) if trusted else setup
     for file, text in setup.files.items():
         private_dir(file.parent)
         write_atomically(file, text)
@@ -90,7 +93,7 @@ def command(
         output.note(f"{name} stays running afterwards. To stop it: modelctl stop {name}")
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
-    os.execve(executable, argv, setup.environ(os.environ, reached.client.endpoint.local_host))
+    os.execve(executable, argv, setup.environ(os.environ, urlsplit(served.url).hostname or ""))
 
 
 def _split(words: list[str]) -> tuple[str, str | None, list[str]]:
@@ -155,6 +158,16 @@ def _served(name: str, reached: reaching.Reached, context: int, state: Path) -> 
     folder = state / "clients" / str(client.endpoint.port)
     url = client.endpoint.http_url + path.removesuffix("/v1/")
     return ServedModel(url, client.key or NO_KEY, reached.model, context, folder)
+
+
+def _verifiable(served: ServedModel, way: Client) -> tuple[ServedModel, Path | None]:
+    """Give an address that a client can verify, and any certificate that it must trust for that."""
+    trusted = way.ca_file if isinstance(way, RemoteClient) else None
+    if way.endpoint.tls and (router := discovery.running()) and router.endpoint == way.endpoint:
+        trusted, key = router.settings["tls_cert"], router.settings["tls_key"]
+        host = tls.certified_host(str(trusted), key, way.endpoint.local_host)
+        served = replace(served, url=way.endpoint._replace(host=host).http_url)
+    return served, Path(trusted).expanduser() if trusted else None
 
 
 def _obstacles(

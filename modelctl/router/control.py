@@ -15,7 +15,7 @@ from modelctl import paths
 from modelctl.client import Endpoint
 from modelctl.errors import BadInput, Busy, ModelctlError
 from modelctl.files import private_dir, require_space, write_atomically
-from modelctl.router import discovery
+from modelctl.router import discovery, tls
 from modelctl.router import settings as settings_file
 from modelctl.router.discovery import RouterProcess
 from modelctl.router.settings import Settings
@@ -69,6 +69,7 @@ def start(settings: Settings, progress: Progress, *, afresh: bool) -> tuple[Rout
     One with other settings or other code is replaced. It drains while the new one serves.
     """
     settings.require_key()
+    tls.context_of(settings)  # which checks its files while the old router still serves
     with _one_command_at_a_time():
         service, supervisor = RouterService(settings.endpoint), available_supervisor()
         old = service.found
@@ -109,10 +110,11 @@ def stop(timeout: float, progress: Progress, *, force: bool) -> bool:
 def enable(settings: Settings) -> list[str]:
     """Have the router started at boot, and return warnings."""
     settings.require_key()
+    tls.context_of(settings)
     with _one_command_at_a_time():
         service = RouterService(settings.endpoint)
         systemd, old = systemd_for_boot(service), service.found
-        if old and old.endpoint != settings.endpoint:
+        if old and not old.endpoint.shares_socket(settings.endpoint):
             hint = "Give the new one to: modelctl router start"
             raise BadInput(f"The router is running at another address, {old.endpoint.url}.", hint)
         _save(settings, systemd)

@@ -30,6 +30,8 @@ class Settings:
     max_held: int = 1024
     max_held_mib: int = 256
     max_body_mib: int = 64
+    tls_cert: str | None = None
+    tls_key: str | None = None
     no_api_key: bool = False
     api_key: str | None = field(default=None, repr=False)
     key_is_lost: bool = False
@@ -50,6 +52,11 @@ class Settings:
             raise BadInput("The router's limits must be at least 1.")
         if wrong := [origin for origin in origins if not _ORIGIN.fullmatch(origin)]:
             raise _not_an_origin(wrong[0])
+        if self.tls_key and not self.tls_cert:
+            raise BadInput("A TLS key needs its certificate.", "Add --tls-cert FILE")
+        for name in ("tls_cert", "tls_key"):
+            if file := getattr(self, name):  # the router runs in no folder of the user's
+                object.__setattr__(self, name, str(path().parent / Path(file).expanduser()))
         if self.api_key == "":
             message = "The API key is empty, as it is when a shell variable is not set."
             raise BadInput(message, "Give a key, or --new-api-key to have one made.")
@@ -59,7 +66,7 @@ class Settings:
 
     @property
     def endpoint(self) -> Endpoint:
-        return Endpoint(self.host, self.port)
+        return Endpoint(self.host, self.port, tls=bool(self.tls_cert))
 
     @property
     def max_wait_seconds(self) -> float:
@@ -118,7 +125,9 @@ def save(settings: Settings) -> None:
         write_atomically(secrets_path(), tomlkit.dumps({"api_key": key}))
     document = tomlkit.parse(_text())
     for name, value in values.items():
-        if document.get(name, defaults[name]) != value:
+        if value is None:
+            document.pop(name, None)
+        elif document.get(name, defaults[name]) != value:
             document[name] = value
     write_atomically(path(), keys.marked(tomlkit.dumps(document), has_key=bool(key)))
     if not key:

@@ -48,7 +48,7 @@ def leave_main_process() -> int | None:
 
 def own_socket(settings: Settings, old: RouterProcess | None) -> socket.socket:
     """Listen at the router's address, on the very socket of the router before it if possible."""
-    if old and old.endpoint == settings.endpoint and (borrowed := _borrow(old)):
+    if old and old.endpoint.shares_socket(settings.endpoint) and (borrowed := _borrow(old)):
         return borrowed
     if old and old.endpoint.port == settings.port:
         old.process.send(signal.SIGTERM)

@@ -294,7 +294,7 @@ class _Connection(asyncio.BufferedProtocol):
 
     def close(self) -> None:
         """Hang up, which the server takes as its cue to abort."""
-        self._client = None
+        self._client, self._closed = None, True
         self._transport.abort()
         if self.on_close:
             self.on_close()
@@ -337,7 +337,7 @@ class _Connection(asyncio.BufferedProtocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         framed = any(n.lower() in ("content-length", "transfer-encoding") for n, _ in self.headers)
-        self.complete |= bool(self.status) and not framed and error is None
+        self.complete |= bool(self.status) and not (framed or error or self._closed)
         self._closed = True
         self._news.set()
 

@@ -124,7 +124,7 @@ class Watcher:
         if backend.hang and not hung:
             log.warning("%s", backend.hang)
         if seen not in (before.state, State.RESERVED):
-            log.info("%s is %s", name, seen.name.lower())
+            log.info("%s is %s", name, backend.reported if watch.remote else seen.name.lower())
         self._changed()
 
     def _is_behind(self, name: str) -> bool:

@@ -22,6 +22,7 @@ STARTS = [w for w in TYPED if w[0] == "start" and w[2:] and not {"sglang", "--im
 ELSEWHERE = ("start", "add", "plan-memory", "stop", "check", "exec", "router", "import", "tune")
 ELSEWHERE += ("chat", "launch")  # They need a terminal, or a client.
 ELSEWHERE += ("install", "pull", "models")  # They download, or use the real cache of models.
+ELSEWHERE += ("alias",)  # They name a server on another machine.
 ELSEWHERE += ("keys",)  # They would close the server to the other tests.
 ON_THE_SERVER = [w for w in TYPED if w[0] not in ELSEWHERE and not {"--watch", "--vllm"} & {*w}]
 CLEAR = ["clear-cache", "qwen"]

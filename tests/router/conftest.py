@@ -4,6 +4,7 @@ from contextlib import ExitStack
 import pytest
 
 from modelctl.records import usage
+from tests.router.elsewhere import Elsewhere
 from tests.router.fleet import Fleet
 
 
@@ -25,3 +26,14 @@ def new_fleet(home):
 @pytest.fixture
 def fleet(new_fleet):
     return new_fleet()
+
+
+@pytest.fixture
+def elsewhere():
+    with ExitStack() as stack:
+
+        def make(*args, **options):
+            stack.callback((server := Elsewhere(*args, **options)).stop)
+            return server
+
+        yield make

@@ -76,9 +76,9 @@ def _unlisted(remote: Remote, error: ProbeError) -> RemoteStatus:
     if isinstance(error, Untrusted):
         hint = f"For a private CA: {_adding(remote)} --ca-file FILE"
         return status("unreachable", "untrusted", f"is not trusted: {error.message}", hint)
-    if isinstance(error, Refused) and error.status == 404 and remote.model:
+    if error.status in (404, 405, 429) and remote.model:  # it keeps no list, or is asked too often
         return RemoteStatus("ready", remote.model, is_listed=False)
-    if isinstance(error, Refused) and error.status == 404:
+    if error.status in (404, 405):
         hint = f"Check the URL, or name its model: {_adding(remote)} --model MODEL"
         return status("failed", "which-model", "has no list of models", hint)
     if isinstance(error, Refused):

@@ -5,8 +5,10 @@ Those files may name a provider and its key, so each client gets ours in a form 
 """
 
 import json
+import re
+import ssl
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +18,7 @@ NO_KEY = "modelctl-no-key"
 """Given no key, a client would refuse to start, or send the one that the user logged in with."""
 MAX_OUTPUT_TOKENS = 32_000
 _PROVIDER = "modelctl"
+_CERTIFICATE = re.compile(r"-+BEGIN CERTIFICATE-+[^-]+-+END CERTIFICATE-+")
 _PATIENCE_MS = 30 * 60 * 1000
 """A request may wait for its server to load, and then for a long prompt to be read."""
 
@@ -60,6 +63,14 @@ class ClientSetup:
         named = {word.partition("=")[0] for word in own}
         ours = [word for word in self.arguments if word.rpartition("=")[0] not in named - {""}]
         return ours + own
+
+    def trusting(self, certificates: Path, folder: Path) -> "ClientSetup":
+        """Have the client trust these too. Node adds a file to the system's, and others swap it."""
+        system, bundle = ssl.get_default_verify_paths().cafile, folder / "certificates.pem"
+        text = "\n".join(Path(file).read_text() for file in (system, certificates) if file)
+        public = "\n".join(_CERTIFICATE.findall(text))  # a key may share the file
+        env = {"NODE_EXTRA_CA_CERTS": str(certificates), "SSL_CERT_FILE": str(bundle)}
+        return replace(self, env=self.env | env, files=self.files | {bundle: public + "\n"})
 
     def environ(self, inherited: Mapping[str, str], host: str) -> dict[str, str]:
         kept = {name: value for name, value in inherited.items() if name not in self.unset}

@@ -2,6 +2,8 @@
 
 import pytest
 
+from modelctl.budget import profiles
+
 from modelctl.memory import gpus
 from modelctl.memory.gpus import Gpu
 from modelctl.servers.launch import fitting
@@ -34,6 +36,7 @@ def test_a_profile_is_a_default_and_says_so(dry_run):
     assert launch["env"]["SGLANG_MAX_THINK_TOKENS"] == "512"
     assert "--reasoning-parser qwen3 --enable-strict-thinking" in " ".join(launch["command"])
     assert any("default of 512 thinking tokens, not a ceiling" in w for w in launch["warnings"])
+    assert profiles.profile_in(launch["env"], profiles.ROUTED_VARIABLE).name == "action"
 
 
 def test_the_open_profile_leaves_sampling_alone(dry_run):

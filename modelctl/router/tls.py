@@ -1,0 +1,55 @@
+"""The router's own certificate: loading it, and the name by which a client can verify it."""
+
+import ssl
+from contextlib import suppress
+from pathlib import Path
+
+from modelctl.errors import BadInput
+from modelctl.router.settings import Settings
+
+
+def context_of(settings: Settings) -> ssl.SSLContext | None:
+    return _loaded(settings.tls_cert, settings.tls_key) if settings.tls_cert else None
+
+
+def _loaded(certificate: str, key: str | None) -> ssl.SSLContext:
+    """Load a certificate and its key, which may share its file. Raises BadInput with the cause."""
+
+    def no_passphrase() -> str:  # or OpenSSL would ask on a terminal that the router lacks
+        hint = f"Decrypt it: openssl pkey -in {key or certificate} -out plain-key.pem"
+        raise BadInput(f"The key in {key or certificate} needs a passphrase.", hint, code="bad-tls")
+
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        for file in filter(None, (certificate, key)):
+            Path(file).open("rb").close()  # OpenSSL's own error names neither
+        context.load_cert_chain(certificate, key, no_passphrase)
+    except ssl.SSLError as error:
+        if error.reason in ("KEY_VALUES_MISMATCH", "NO_CERTIFICATE_ASSIGNED"):
+            message = f"The key in {key or certificate} does not match the certificate."
+        else:
+            message = f"{certificate} must hold a PEM certificate, and {key or 'it'} its PEM key."
+        raise BadInput(message, "Give --tls-cert and --tls-key.", code="bad-tls") from None
+    except OSError as error:
+        raise BadInput(f"Cannot read {error.filename}: {error.strerror}.", code="bad-tls") from None
+    return context
+
+
+def certified_host(certificate: str, key: str | None, preferred: str) -> str:
+    """Find a host that the certificate names, which is `preferred` if it can be."""
+    trusting = ssl.create_default_context(cafile=certificate)
+    trusting.check_hostname = False
+    trusting.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
+    # Python shows a certificate's names only after a handshake, so this holds one in memory.
+    there, back = ssl.MemoryBIO(), ssl.MemoryBIO()
+    client = trusting.wrap_bio(back, there)
+    server = _loaded(certificate, key).wrap_bio(there, back, server_side=True)
+    for side in (client, server, client, server, client):
+        with suppress(ssl.SSLError):
+            side.do_handshake()
+    with suppress(ValueError):  # it has expired, as its clients will say
+        names = (client.getpeercert() or {}).get("subjectAltName", ())
+        hosts = [str(name[1]) for name in names if name[0] in ("DNS", "IP Address")]
+        choices = [preferred, "localhost", *(host for host in hosts if "*" not in host)]
+        return next((host for host in choices if host in hosts), preferred)
+    return preferred

@@ -17,7 +17,8 @@ _modelctl_describe() {
     enable) argument='%servers' flags="--json --help" ;;
     disable) argument='%servers' flags="--json --help" ;;
     run) argument='%servers' flags="--force --help" ;;
-    router) argument='start restart stop status logs enable disable run alerts dashboard' flags="--port --host --api-key --new-api-key --no-api-key --allow-origin --max-wait --max-held --max-held-mib --max-body-mib --unset --timeout --force --follow -f --lines -n --json --help" ;;
+    alias) argument='add list remove %servers %remotes' flags="--set --default --json --help" ;;
+    router) argument='start restart stop status logs enable disable run alerts dashboard' flags="--port --host --api-key --new-api-key --no-api-key --allow-origin --tls-cert --tls-key --max-wait --max-held --max-held-mib --max-body-mib --unset --timeout --force --follow -f --lines -n --json --help" ;;
     usage) argument='' flags="--by --since --csv --json --help" ;;
     keys) argument='add list revoke reset %servers' flags="--servers --max-concurrent --tokens-per-day --expires --json --help" ;;
     pull) argument='%servers %models %files' flags="--force --dry-run --json --help $_modelctl_vllm_flags" ;;
@@ -62,28 +63,30 @@ _modelctl_value_of() {
         'restart --mount' | 'restart --engine-arg' | 'restart --load-timeout' | \
         'restart --hang-timeout' | 'restart --idle-stop' | 'restart --timeout' | \
         'rollback --timeout' | 'logs --lines' | 'logs -n' | \
-        'router --port' | 'router --host' | 'router --api-key' | \
-        'router --allow-origin' | 'router --max-wait' | 'router --max-held' | \
-        'router --max-held-mib' | 'router --max-body-mib' | 'router --timeout' | \
-        'router --lines' | 'router -n' | 'usage --since' | \
-        'keys --servers' | 'keys --max-concurrent' | 'keys --tokens-per-day' | \
-        'keys --expires' | 'models --gpu-memory' | 'plan-memory --gpu-memory' | \
-        'plan-memory --gpus' | 'plan-memory --vllm-version' | 'plan-memory --users' | \
-        'plan-memory --prompt-tokens' | 'plan-memory --output-tokens' | 'clear-cache --timeout' | \
-        'profiles --budget' | 'profiles --max-tokens' | 'exec --tolerate' | \
-        'explain --max-model-len' | 'explain --since' | 'lengths --since' | \
-        'tune --budgets' | 'tune --tolerance' | 'tune --scorer' | \
-        'tune --max-tokens' | 'tune --samples' | 'tune --concurrency' | \
-        'tune --timeout' | 'check --timeout' | 'bench --users' | \
-        'bench --prompt-tokens' | 'bench --output-tokens' | 'bench --max-first-token' | \
-        'bench --min-speed' | 'bench --rounds' | 'install --index')
+        'alias --set' | 'alias --default' | 'router --port' | \
+        'router --host' | 'router --api-key' | 'router --allow-origin' | \
+        'router --max-wait' | 'router --max-held' | 'router --max-held-mib' | \
+        'router --max-body-mib' | 'router --timeout' | 'router --lines' | \
+        'router -n' | 'usage --since' | 'keys --servers' | \
+        'keys --max-concurrent' | 'keys --tokens-per-day' | 'keys --expires' | \
+        'models --gpu-memory' | 'plan-memory --gpu-memory' | 'plan-memory --gpus' | \
+        'plan-memory --vllm-version' | 'plan-memory --users' | 'plan-memory --prompt-tokens' | \
+        'plan-memory --output-tokens' | 'clear-cache --timeout' | 'profiles --budget' | \
+        'profiles --max-tokens' | 'exec --tolerate' | 'explain --max-model-len' | \
+        'explain --since' | 'lengths --since' | 'tune --budgets' | \
+        'tune --tolerance' | 'tune --scorer' | 'tune --max-tokens' | \
+        'tune --samples' | 'tune --concurrency' | 'tune --timeout' | \
+        'check --timeout' | 'bench --users' | 'bench --prompt-tokens' | \
+        'bench --output-tokens' | 'bench --max-first-token' | 'bench --min-speed' | \
+        'bench --rounds' | 'install --index')
         value='%nothing' ;;
     'chat --profile' | 'start --profile' | 'add --profile' | \
         'restart --profile' | 'tune --save')
         value='action corpus open %profiles' ;;
     'chat --executable' | 'start --executable' | 'add --executable' | \
-        'add --ca-file' | 'restart --executable' | 'exec --report' | \
-        'explain --request' | 'tune --output' | 'doctor --executable')
+        'add --ca-file' | 'restart --executable' | 'router --tls-cert' | \
+        'router --tls-key' | 'exec --report' | 'explain --request' | \
+        'tune --output' | 'doctor --executable')
         value='%files' ;;
     'chat --runtime' | 'start --runtime' | 'add --runtime')
         value='vllm sglang' ;;
@@ -93,7 +96,7 @@ _modelctl_value_of() {
     'restart --model' | 'models --delete')
         value='%models %files' ;;
     'router --unset')
-        value='api-key allow-origin' ;;
+        value='api-key allow-origin tls' ;;
     'usage --by')
         value='key server day' ;;
     'models --gpu' | 'plan-memory --gpu')
@@ -474,7 +477,7 @@ _modelctl() {
     fi
 
     if ((COMP_CWORD == 1)); then
-        value='chat launch start add import stop restart rollback status logs remove enable disable run router usage keys pull models plan-memory cache clear-cache profiles exec explain lengths tune check bench install doctor completion'
+        value='chat launch start add import stop restart rollback status logs remove enable disable run alias router usage keys pull models plan-memory cache clear-cache profiles exec explain lengths tune check bench install doctor completion'
         [[ $typed == -* ]] && value='--help --version'
     else
         _modelctl_describe "$verb"

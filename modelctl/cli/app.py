@@ -36,6 +36,7 @@ VERBS = {
         "enable": "Start a server at boot.",
         "disable": "No longer start a server at boot.",
         "run": "Run a server in the foreground, for a container or a batch job.",
+        "alias": "Give a server another name and preset fields, or pool several.",
         "router": "Serve every server at one address, and wake them on demand.",
         "usage": "Show requests and tokens by key, server or day.",
         "keys": "Give people their own keys to the router, with limits.",

@@ -1,8 +1,10 @@
 """The `router` verb and its actions."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -12,7 +14,7 @@ from modelctl.cli import options, output
 from modelctl.cli.layout import styled, table
 from modelctl.cli.status_view import STATE_COLOURS, STOPPED, RouterView
 from modelctl.errors import BadInput, NotReady
-from modelctl.router import discovery
+from modelctl.router import aliases, discovery
 from modelctl.router import settings as settings_file
 from modelctl.router.settings import Settings
 from modelctl.servers.definition import keys, store
@@ -40,12 +42,14 @@ class Action(StrEnum):
 class Unset(StrEnum):
     api_key = "api-key"
     allow_origin = "allow-origin"
+    tls = "tls"
 
 
 _SHIPPED = {Action.alerts: "alerts.yml", Action.dashboard: "dashboard.json"}
 _UNSET: dict[Unset, dict[str, Any]] = {
     Unset.api_key: {"api_key": None, "key_is_lost": False},
     Unset.allow_origin: {"allow_origins": []},
+    Unset.tls: {"tls_cert": None, "tls_key": None},
 }
 
 
@@ -71,6 +75,12 @@ def command(
     ] = False,
     allow_origin: Annotated[
         list[str] | None, _option("Let this origin's web pages in. Repeatable.", metavar="ORIGIN")
+    ] = None,
+    tls_cert: Annotated[
+        Path | None, _option("Serve HTTPS with this PEM certificate.", metavar="FILE")
+    ] = None,
+    tls_key: Annotated[
+        Path | None, _option("Its key, unless that is in the same file.", metavar="FILE")
     ] = None,
     max_wait: Annotated[
         str | None, _option("How long a request may be held. 10m unless given.", metavar="TIME")
@@ -101,6 +111,8 @@ def command(
     given |= {"max_wait": max_wait, "max_held": max_held}
     given |= {"max_held_mib": max_held_mib, "max_body_mib": max_body_mib}
     edits = {name: value for name, value in given.items() if value is not None}
+    files = {"tls_cert": tls_cert, "tls_key": tls_key}
+    edits |= {name: str(file.expanduser().absolute()) for name, file in files.items() if file}
     edits |= _key_edits(api_key or [], new=new_api_key, none=no_api_key)
     for used, which, actions in (
         (edits or unset, "Settings", ("start", "restart", "enable", "run")),
@@ -212,7 +224,10 @@ def _start(settings: Settings, *, afresh: bool, as_json: bool) -> None:
     with output.progress() as progress:
         running, changed = control.start(settings, progress, afresh=afresh)
     view = RouterView(running, running.report())
-    models = ", ".join(view.servers or ()) or "none yet. Add one: modelctl add MODEL --on-demand"
+    names = list(view.servers or ())
+    with suppress(BadInput):  # which the router's log and `alias list` tell of
+        names += aliases.load()
+    models = ", ".join(names) or "none yet. Add one: modelctl add MODEL --on-demand"
     state = "ready" if changed else "already running"
     text = f"The router is {state} at {running.endpoint.url}/v1\nModels: {models}"
     warnings = supervisor_named(running.supervisor).caveats() if changed else []

@@ -4,6 +4,7 @@ import asyncio
 import fcntl
 import logging
 import socket
+import ssl
 import struct
 import termios
 import time
@@ -48,16 +49,17 @@ class Connections:
     def __init__(self, limit: int, holds_up: Callable[[str, float], bool]) -> None:
         self._limit, self._holds_up = limit, holds_up
         self._uses: dict[object, ConnectionUse] = {}
-        self._arriving: set[asyncio.Task[object]] = set()
+        self._arriving: set[asyncio.Task[None]] = set()
         self._accepting = self._crowded = False
 
     def use_of(self, request: web.BaseRequest) -> ConnectionUse:
         use = self._uses.get(request.protocol)
         return use or self._uses.setdefault(request.protocol, ConnectionUse())
 
-    def accept(self, listener: socket.socket, http: web.Server) -> None:
+    def accept(self, listener: socket.socket, http: web.Server, tls: ssl.SSLContext | None) -> None:
         """Take connections up to the limit. Others wait in the kernel's queue."""
         self._listener, self._http, self._accepting = listener, http, True
+        self._tls = tls
         listener.setblocking(False)
         self._resume()
 
@@ -116,6 +118,13 @@ class Connections:
         if self._accepting:
             asyncio.get_running_loop().add_reader(self._listener.fileno(), self._take)
 
+    async def _greet(self, client: socket.socket) -> None:
+        patience = STALL_SECONDS if self._tls else None
+        with suppress(OSError):  # a handshake that fails is its client's to report
+            await asyncio.get_running_loop().connect_accepted_socket(
+                self._http, client, ssl=self._tls, ssl_handshake_timeout=patience
+            )
+
     def _take(self) -> None:
         loop = asyncio.get_running_loop()
         with suppress(OSError):  # such as having no descriptor left after all
@@ -124,7 +133,7 @@ class Connections:
                     client, _address = self._listener.accept()
                 except BlockingIOError:
                     return
-                task = loop.create_task(loop.connect_accepted_socket(self._http, client))
+                task = loop.create_task(self._greet(client))
                 self._arriving.add(task)
                 task.add_done_callback(self._arriving.discard)
         self._crowded = True

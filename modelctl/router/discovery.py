@@ -41,7 +41,8 @@ class RouterProcess(NamedTuple):
 
     @property
     def endpoint(self) -> Endpoint:
-        return Endpoint(self.settings["host"], self.settings["port"])
+        tls = bool(self.settings.get("tls_cert"))
+        return Endpoint(self.settings["host"], self.settings["port"], tls)
 
     def report(self) -> dict[str, Any] | None:
         """Ask what it holds, by server. None means no answer, as while it drains."""

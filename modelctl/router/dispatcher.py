@@ -149,9 +149,9 @@ class Dispatcher:
         }
 
     def has_other_way(self, ticket: Ticket) -> bool:
-        """Tell whether a request could be served at once, should its server turn it away."""
-        others = self.states_of(name for name in ticket.servers if name != ticket.server)
-        return not ticket.may_wait or "ready" in others.values()
+        """Tell whether a request should come back, if its server is not as ready as it seemed."""
+        seems_ready = self.states[ticket.server].reported == "ready"
+        return not ticket.may_wait or (len(ticket.servers) > 1 and seems_ready)
 
     def turned_away(self, name: str) -> None:
         self.states[name] = self.states[name].turned_away()

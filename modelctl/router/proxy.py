@@ -8,6 +8,7 @@ import resource
 import secrets
 import signal
 import socket
+import ssl
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -24,7 +25,7 @@ from aiohttp.http import HttpProcessingError
 from modelctl.errors import ModelctlError
 from modelctl.files import private_dir
 from modelctl.plugin.gate_files import TOKEN_HEADER
-from modelctl.router import discovery, succession
+from modelctl.router import discovery, succession, tls
 from modelctl.router.backend import Backend
 from modelctl.router.catalog import Entry
 from modelctl.router.connections import Connections
@@ -69,7 +70,11 @@ class Proxy:
         self._connections = Connections(2 * self._most_calls, dispatcher.is_held_up_by)
 
     async def serve(
-        self, listener: socket.socket, router: RouterProcess, unit_pipe: int | None
+        self,
+        listener: socket.socket,
+        context: ssl.SSLContext | None,
+        router: RouterProcess,
+        unit_pipe: int | None,
     ) -> None:
         """Serve until a signal comes or `unit_pipe` closes, and then drain."""
         loop = asyncio.get_running_loop()
@@ -82,7 +87,7 @@ class Proxy:
         self._dispatcher.meter.read()
         log.addFilter(_quotes_no_request)
         http = web.Server(self.handle, handler_cancellation=True, access_log=None, logger=log)
-        self._connections.accept(listener, http)
+        self._connections.accept(listener, http, context)
         lending = asyncio.create_task(succession.lend(listener, router))
         chores = asyncio.gather(
             self._dispatcher.watcher.run(),
@@ -126,7 +131,7 @@ class Proxy:
     def _follow_successor(self) -> None:
         """Take the next router's key and origins, so that no open connection keeps the old ones."""
         newest, own = discovery.running(), self._dispatcher.settings
-        if newest and newest.endpoint == own.endpoint:
+        if newest and newest.endpoint.shares_socket(own.endpoint):
             access = {key: newest.settings[key] for key in ("api_key", "allow_origins")}
             self._dispatcher.settings = replace(own, **access)
 
@@ -173,6 +178,7 @@ def run(settings: Settings, supervisor: str) -> None:
             host, port = listener.getsockname()[:2]
             settings = replace(settings, host=host, port=port)
         settings.require_key()
+        context = tls.context_of(settings)
         _begin_log(echo=supervisor != Detached.name)
         os.chdir("/")  # it must not keep a disk from being unmounted
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -186,7 +192,7 @@ def run(settings: Settings, supervisor: str) -> None:
         proxy = Proxy(Dispatcher(settings, _backend_for), router.token)
         listener = stack.enter_context(listener or succession.own_socket(settings, old))
         with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-            runner.run(proxy.serve(listener, router, unit_pipe))
+            runner.run(proxy.serve(listener, context, router, unit_pipe))
 
 
 def _backend_for(entry: Entry) -> Backend:

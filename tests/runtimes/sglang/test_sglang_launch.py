@@ -3,7 +3,6 @@
 import pytest
 
 from modelctl.budget import profiles
-
 from modelctl.memory import gpus
 from modelctl.memory.gpus import Gpu
 from modelctl.servers.launch import fitting

@@ -122,7 +122,11 @@ class Connections:
         patience = STALL_SECONDS if self._tls else None
         with suppress(OSError):  # a handshake that fails is its client's to report
             await asyncio.get_running_loop().connect_accepted_socket(
-                self._http, client, ssl=self._tls, ssl_handshake_timeout=patience
+                self._http,
+                client,
+                ssl=self._tls,
+                ssl_handshake_timeout=patience,
+                ssl_shutdown_timeout=patience,
             )
 
     def _take(self) -> None:

@@ -277,7 +277,8 @@ class _Connection(asyncio.BufferedProtocol):
         client = request.transport
         if client is None:
             raise ConnectionResetError
-        client.set_write_buffer_limits(0)  # the kernel's buffer is enough
+        # The kernel's buffer is enough. A TLS transport pauses at its limit, and others past it.
+        client.set_write_buffer_limits(1 if client.get_extra_info("sslcontext") else 0)
         while not self.complete or self._unsent:
             await request.writer.drain()
             if client.is_closing():

@@ -75,6 +75,7 @@ def resolved(model, may_use="abc"):
     entries = {name: Entry(name, None, [f"org/{name}", "both"], []) for name in "abc"}
     named = {"*": "c", "claude-*": "a", "claude-*-haiku": "b", "claude-x": "c", "both": "ab"}
     caller = SimpleNamespace(
+        is_confined=False,
         may_use=lambda entry: entry.name in may_use,
         visible=lambda entries: [entry for entry in entries if entry.name in may_use],
         refusal=lambda what: api.Refusal(401, "no", what),

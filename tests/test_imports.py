@@ -23,6 +23,7 @@ MAY_IMPORT = {
     **{
         package: {"servers", *UNDER_SERVERS, "modelctl_kernels.reference"} for package in ON_SERVERS
     },
+    "importing": {"servers", *UNDER_SERVERS, "router.aliases"},
     "servers": UNDER_SERVERS,
     "supervisors": set(),
     "runtimes": {"budget", "checkpoint", "plugin.gate_files"},

@@ -3,6 +3,7 @@
 The readers of Compose files, units and scripts all yield these.
 """
 
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -50,10 +51,16 @@ class Call:
     inherited: Mapping[str, str] = field(default_factory=dict)
     """Those that it has without the source's doing."""
 
+    unset: frozenset[str] = frozenset()
+    """Those that the source takes away."""
+
     environment: str | None = None
     """The activated Python environment: its folder, or the bare name of a conda one."""
 
     container: "Container | None" = None
+    runtime: str = "vllm"
+    """What it starts, once it is known to be a launch."""
+
     label: str | None = None
     left_out: tuple[str, ...] = ()
     stop: str | None = None
@@ -74,6 +81,13 @@ class Call:
     def without(self, *things: str) -> "Call":
         return replace(self, left_out=(*self.left_out, *things))
 
+    def unsetting(self, variables: Iterable[str]) -> "Call":
+        gone = frozenset(variables)
+        env, inherited = (
+            {k: each[k] for k in each if k not in gone} for each in (self.env, self.inherited)
+        )
+        return replace(self, env=env, inherited=inherited, unset=self.unset | gone)
+
     def written_as(self, text: str) -> "Call":
         """Note whether its source speaks of a key, which an unset variable may then hide."""
         found = _KEY_SPOKEN_OF.search(_COMMENT.sub("", text))
@@ -88,6 +102,17 @@ class Call:
         if all(_ANOTHER_SECRET.search(secret) for secret in secrets):
             return self
         return replace(self, key_sign="it is handed a secret that modelctl cannot read")
+
+    def absolute(self, path: str) -> str:
+        """Spell out a path as the command sees it. With any part unknown, all of it is."""
+        whole = os.path.join(self.directory, path)  # noqa: PTH118 (Path would keep a "..")
+        return first_unknown(whole) or os.path.normpath(whole)
+
+    def real_path(self, path: str) -> str:
+        """Spell out a path with its links followed, as far as they are on this machine."""
+        if first_unknown(absolute := self.absolute(path)) or self.container:
+            return absolute
+        return os.path.realpath(Path(self.directory, path))
 
     def host_path(self, path: str) -> Path | None:
         """Find a file that it names on this machine. None means that only its image has it."""
@@ -104,6 +129,10 @@ class SourceReading:
 
     left_out: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    written: dict[str, str] = field(default_factory=dict)
+    """The files that the source itself writes, by their `place_of`."""
+
+    launches: int = 0
     steps: int = 0
     unset_as: str = ""
     """What a variable that is not set is read as."""
@@ -115,11 +144,30 @@ class SourceReading:
         if self.steps > MAX_STEPS:
             raise BadInput(f"It takes over {MAX_STEPS:,} steps to read, which is the limit.")
 
+    def place_of(self, call: Call, file: str) -> str:
+        seen = call.absolute(file)
+        return seen if first_unknown(seen) else str(call.host_path(seen) or seen)
+
+    def content(self, call: Call, file: str, reader: str = "it") -> str:
+        """Give the text that a call would find in a file, which may be unknown."""
+        if first_unknown(place := self.place_of(call, file)) or place in self.written:
+            return self.written.get(place, place)
+        if not (call.host_path(file) and os.path.isfile(place)):  # noqa: PTH113 (never raises)
+            hint = "Put that file in its place, or import the launch on the machine that has it."
+            absent = unknown(f"{reader} reads {file}, which is not here", hint)
+            return "" if place == os.devnull else absent
+        try:
+            return read_source(Path(place))
+        except BadInput as error:
+            return unknown(error.message.removesuffix("."), error.hint or "Mend that file.")
+
     def pass_over(self, call: Call, line: int) -> None:
         """Note a script's command that is no launch as left out."""
         name = "a command" if first_unknown(call.program) else call.program
         place = "in the container" if call.container else f"on line {line}"
         self.left_out.append(f"{name}, {place}")
+        if call.words[:2] == ("module", "load"):
+            self.warnings.append("It loads modules. Load them too in the shell that starts it.")
         if call.container and "install" in call.words:
             self.warnings.append(
                 "The old container installed packages as it started, and the new one will not. "
@@ -207,6 +255,7 @@ class Container:
             moved=bool(self.workdir),
             env=self.file_env | self.env,
             inherited={"HOME": "/root", **preset},
+            unset=frozenset(),
             environment=None,
             container=self,
             at_boot=outer.at_boot or self.restart in ("always", "unless-stopped"),
@@ -234,7 +283,7 @@ class Container:
     def _starts_vllm(self, label: str) -> bool:
         """Guess from the image's name and arguments whether its own entry point is vLLM."""
         first = self.command[0].rpartition("/")[2] if self.command else "-"
-        if re.fullmatch(r"vllm|python[\d.]*|(ba|da|z)?sh|env|.*\.sh", first):
+        if re.fullmatch(r"vllm|sglang|python[\d.]*|(ba|da|z)?sh|env|.*\.sh", first):
             return False
         if _SERVING_IMAGE.search(self.base_image or self.image):
             return True

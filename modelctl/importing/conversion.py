@@ -4,21 +4,25 @@ import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
-from modelctl.client import Endpoint
+from modelctl.client import LOOPBACK, Endpoint
 from modelctl.errors import BadInput
-from modelctl.importing.calls import ALL_ADDRESSES, Call, Container
+from modelctl.importing.calls import ALL_ADDRESSES, Call, Container, SourceReading
 from modelctl.importing.mistakes import require_no_strays
 from modelctl.importing.surroundings import on_same_gpus, on_same_networks
-from modelctl.importing.unknown import first_unknown, require_known
+from modelctl.importing.unknown import first_unknown, reason_of, require_known
 from modelctl.runtimes import runtime_named
+from modelctl.runtimes.base import Runtime
+from modelctl.runtimes.command_line import CommandLine
 from modelctl.runtimes.secrets import is_secret
 from modelctl.servers.definition import keys
 from modelctl.servers.definition.edits import holds_relative_path
 from modelctl.servers.definition.server import SETTING_TYPES, Server, name_for
+from modelctl.servers.launch.environment import is_inherited
 
-_VLLM = runtime_named("vllm")
-_VLLMS_PORT = 8000
+_OWN_ADDRESS = {"vllm": (ALL_ADDRESSES, 8000), "sglang": (LOOPBACK, 30000)}
+_SAME_WHEN_EMPTY = re.compile(r"(?i)\w+_proxy|LD_\w+|PYTHONPATH")
 _SUPPLIED = {"--ipc", "--shm-size", "--runtime", "ipc", "shm_size", "runtime", "ShmSize="}
 
 _SYSTEM = ("/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/usr/local/sbin")
@@ -34,59 +38,89 @@ class Conversion:
     warnings: list[str]
     notes: list[str]
 
-    def server(self, name: str | None, incomplete: set[str]) -> Server:
-        call, container = self.call, self.call.container
+    @property
+    def runtime(self) -> Runtime:
+        return runtime_named(self.call.runtime)
+
+    def server(self, name: str | None, incomplete: set[str], files: SourceReading) -> Server:
+        call, container, runtime = self.call, self.call.container, self.runtime
         require_known([*call.words, *(container.source_text if container else [])])
-        require_known([*call.env, *call.env.values(), call.environment or ""])
+        require_known([*call.env, call.environment or ""])
         require_no_strays(call.words)
-        words = self._with_config_found(list(call.words[1:]))
-        model, flags, given = _VLLM.read_line(words, _VLLM.tested_flags)
+        model, flags, given = self._read_line(files)
         if model is None:
-            raise BadInput("The launch names no model.", code="no-launch")
+            hint = "Name it after the file: modelctl import FILE -- MODEL"
+            raise BadInput(
+                "The launch names no model.",
+                hint * ("--config" in call.words) or None,
+                code="no-launch",
+            )
         # What an unset variable leaves of a key is easy to guess, so it counts as no key.
         env = {
-            name: "" if name == _VLLM.key_variable and value in incomplete else value
+            name: "" if name == runtime.key_variable and value in incomplete else value
             for name, value in call.env.items()
         }
         if isinstance(given_keys := flags.get(keys.FLAG), list):
             flags[keys.FLAG] = ["" if key in incomplete else key for key in given_keys]
+        elif given_keys in incomplete:
+            del flags[keys.FLAG]
         self.call = replace(call, env=env)
         flags = {
             key: v
             for key, v in flags.items()
-            if key not in _VLLM.secret_flags or v is True or any(v)
+            if key not in runtime.secret_flags or v is True or any(v)
         }
-        port = flags.pop("port", _VLLMS_PORT)
+        host, port = _OWN_ADDRESS[runtime.name]
+        port = flags.pop("port", port)
         if "uds" not in flags and not flags.get("headless"):
-            flags["host"] = flags.get("host") or ALL_ADDRESSES
-        server = Server(name_for(model) if name is None else name, model, port=port, flags=flags)
-        server = on_same_gpus(self._with_variables(server, env), container, self.warnings)
+            flags["host"] = flags.get("host") or host
+        name = name_for(model) if name is None else name
+        server = Server(name, model, runtime.name, port=port, flags=flags)
+        server = self._from_base_gpu(self._with_variables(server, env))
+        server = on_same_gpus(server, container, self.warnings)
         server = self._in_container(server, container) if container else self._on_host(server)
-        server = self._with_key(server, sum(each.name == keys.FLAG for each in given))
-        self._describe_address(server)
-        return server
+        return self._with_key(server, sum(each.name == keys.FLAG for each in given))
 
-    def _with_config_found(self, words: list[str]) -> list[str]:
-        """Point `--config FILE` at where the file lies on this machine, so that it can be read."""
-        for index, word in enumerate(words):
-            flag = "--config=" if word.startswith("--config=") else ""
-            if flag or (index and words[index - 1] == "--config"):
-                path = self.call.host_path(word.removeprefix(flag))
-                if path is None:
-                    message = f"Its --config, {word.removeprefix(flag)}, is only in the container."
-                    raise BadInput(
-                        message, "Mount the file from this machine.", code="unknown-value"
-                    )
-                require_known([str(path)])
-                words[index] = f"{flag}{path}"
-        return words
+    def _read_line(self, files: SourceReading) -> CommandLine:
+        """Read the flags. A `--config` file may lie behind a mount, or be one that it writes."""
+        words = [each for word in self.call.words[1:] for each in re.split("(?<=^--config)=", word)]
+        if "--config" not in words[:-1]:
+            return self.runtime.read_line(words, self.runtime.tested_flags)
+        file = words[index := words.index("--config") + 1]
+        if self.call.host_path(file) is None and self.call.absolute(file) not in files.written:
+            message = f"Its --config, {file}, is only in the container."
+            raise BadInput(message, "Mount the file from this machine.", code="unknown-value")
+        require_known([text := files.content(self.call, file)])
+        with NamedTemporaryFile("w", encoding="utf-8", suffix=".yaml") as copy:
+            copy.write(text)
+            copy.flush()
+            words[index] = copy.name
+            try:
+                return self.runtime.read_line(words, self.runtime.tested_flags)
+            except BadInput as error:
+                error.message = error.message.replace(copy.name, file)
+                raise
+
+    def _from_base_gpu(self, server: Server) -> Server:
+        """Turn SGLang's own choice of GPUs into the list that modelctl places it by."""
+        flags = dict(server.flags)
+        first, step = flags.pop("base-gpu-id", None), flags.pop("gpu-id-step", None)
+        if (first, step) == (None, None) or not (needs := self.runtime.unplanned(flags)):
+            return server
+        visible = server.env.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(64)))).split(",")
+        chosen = {"CUDA_VISIBLE_DEVICES": ",".join(visible[first :: step or 1][: needs.gpus])}
+        return replace(server, flags=flags, env=server.env | chosen)
 
     def _with_variables(self, server: Server, env: dict[str, str]) -> Server:
         hidden = [value for key, value in env.items() if is_secret(key, value)]
-        hidden += [*server.flags.get("api-key", []), str(server.flags.get("hf-token", ""))]
+        hidden += [*keys.saved(server), str(server.flags.get("hf-token", ""))]
         kept: dict[str, str] = {}
         for key, value in env.items():
-            if is_secret(key, value):
+            if (mark := first_unknown(value)) and not (is_inherited(key) or is_secret(key, "")):
+                self.warnings.append(f"The variable {key} is left out: {reason_of(mark)[0]}.")
+            elif mark:
+                require_known([mark])
+            elif is_secret(key, value):
                 kept |= {key: value} if value else {}
             elif any(_contains(value, secret) for secret in hidden):
                 self.left_out.append(f"the variable {key}, which repeats a secret")
@@ -94,6 +128,11 @@ class Conversion:
                 self.left_out.append(f"the variable {key}, whose name a server's file cannot hold")
             else:
                 kept[key] = value
+        # A start copies these from its shell, unless the server's file gives them.
+        unset = sorted(filter(is_inherited, self.call.unset - env.keys() - {"HOME", "PATH"}))
+        kept |= {key: "" for key in unset if _SAME_WHEN_EMPTY.fullmatch(key)}
+        if others := ", ".join(key for key in unset if key not in kept):
+            self.warnings.append(f"It unsets {others}. Do so too in the shell that starts it.")
         return replace(server, env=kept)
 
     def _on_host(self, server: Server) -> Server:
@@ -106,8 +145,8 @@ class Conversion:
         if executable is None:
             what = f"The environment {call.environment} was not found" if call.environment else None
             (self.warnings if what else self.notes).append(
-                f"{what or 'It names no environment'}, so the first start takes the vllm on PATH. "
-                "To choose another, give that start --executable."
+                f"{what or 'It names no environment'}, so the first start takes the "
+                f"{call.runtime} on PATH. To choose another, give that start --executable."
             )
         return replace(server, executable=executable)
 
@@ -126,6 +165,13 @@ class Conversion:
                 "The old container restarts always, so it comes back at boot even if stopped. "
                 "Remove it once the new server works."
             )
+        release = re.search(r":v(\d+)\.(\d+)", container.image)
+        is_old = release and (int(release[1]), int(release[2])) <= (0, 10)
+        if is_old and "--disable-log-requests" in call.words:
+            self.warnings.append(
+                "--disable-log-requests is saved under its later name, as enable-log-requests = "
+                "false. A start gives this image the spelling that it knows."
+            )
         named = call.environment or "/" in call.words[0]
         server = replace(
             server,
@@ -139,7 +185,7 @@ class Conversion:
         if container.host_network or "host" not in server.flags:
             self.left_out += [f"the published port {text}" for text in container.ports]
             return server
-        published, others = container.published(server.port or _VLLMS_PORT)
+        published, others = container.published(server.port or 0)
         self.left_out += [f"the published port {text}" for text in others]
         flags = {key: value for key, value in server.flags.items() if key != "host"}
         if published is None or published.port is None:
@@ -154,14 +200,16 @@ class Conversion:
         """Save the launch's API key, or mark it as lost if the launch may have had one."""
         call = self.call
         if times_given > 1:
-            self.warnings.append("--api-key is given twice. As in vLLM, only the last one counts.")
+            self.warnings.append("--api-key is given twice. As before, only the last one counts.")
         found = keys.find(server, call.environ)
         if found.source is keys.Source.SHELL:
-            self.notes.append(f"Its key is the {_VLLM.key_variable} that this shell exports.")
+            self.notes.append(
+                f"Its key is the {self.runtime.key_variable} that this shell exports."
+            )
         if found.keys:
             return replace(keys.settled(server, found), key_history=None)
-        is_empty = times_given > 0 or _VLLM.key_variable in call.env
-        if not (is_empty or call.key_sign) or _VLLM.rank(server.flags):
+        is_empty = times_given > 0 or self.runtime.key_variable in call.env
+        if not (is_empty or call.key_sign) or self.runtime.rank(server.flags):
             return server
         sign = "the key is empty here" if is_empty else call.key_sign
         self.warnings.append(
@@ -170,7 +218,7 @@ class Conversion:
         )
         return keys.lost(server)
 
-    def _describe_address(self, server: Server) -> None:
+    def describe_address(self, server: Server) -> None:
         host = server.flags.get("host")
         if host is None or not Endpoint(host, 0, socket_path=server.flags.get("uds")).exposed:
             return
@@ -196,7 +244,7 @@ def _contains(value: str, secret: str) -> bool:
 
 
 def executable_of(call: Call) -> str | None:
-    """Find the `vllm` of the launch's environment. None leaves the choice to the first start.
+    """Find the runtime in the launch's environment. None leaves the choice to the first start.
 
     Links are not followed, because a virtual environment is made of them.
     """
@@ -204,21 +252,21 @@ def executable_of(call: Call) -> str | None:
     if folder is None:
         return None
     require_known([folder])
-    return os.path.normpath(Path(folder, "vllm"))
+    return os.path.normpath(Path(folder, call.runtime))
 
 
 def _bin_folder(call: Call) -> str | None:
     if "/" in call.words[0]:
         folder = str(Path(call.directory, call.words[0]).parent)
         # The system's Python keeps its packages' commands elsewhere.
-        return folder if call.program == "vllm" or folder not in _SYSTEM else None
+        return folder if call.program == call.runtime or folder not in _SYSTEM else None
     if call.environment:
         root = call.environment if "/" in call.environment else _conda_environment(call)
         return root and f"{root}/bin"
     usual = [*_SYSTEM, *call.inherited.get("PATH", "").split(":")]
     added = [folder for folder in call.env.get("PATH", "").split(":") if folder.startswith("/")]
     likely = [f for f in added if f not in usual and not any(s in f for s in ("cuda", "/snap/"))]
-    present = [folder for folder in added if os.access(f"{folder}/vllm", os.X_OK)]
+    present = [folder for folder in added if os.access(f"{folder}/{call.runtime}", os.X_OK)]
     if likely and not Path(likely[0]).exists():  # written for another machine
         return likely[0]
     return present[0] if present else None

@@ -1,12 +1,15 @@
-"""Name the cause when a source holds no launch, or one that vLLM could not have taken."""
+"""Name the cause when a source holds no launch, or one that a runtime could not have taken."""
 
+import os
 import re
 from collections.abc import Sequence
 
 from modelctl.errors import BadInput
 from modelctl.importing.calls import Call
-from modelctl.importing.unknown import first_unknown
+from modelctl.importing.unknown import require_known
+from modelctl.servers.definition.server import ENGINES
 
+_LAUNCH = re.compile(r"\b(vllm|sglang) serve\b|\bsglang\.launch_server|\.openai\.api_server")
 _STRAYS = {
     r".*\xa0--\w.*|--[\w-]+\xa0.*": (
         "The launch has a no-break space beside a flag, as text from a web page may.",
@@ -17,7 +20,7 @@ _STRAYS = {
         "Remove each \\ that does not end a line.",
     ),
     r"#(--?\w.*|\w+)?": (
-        "The launch has a # where no comment can be, so vLLM would be given it.",
+        "The launch has a # where no comment can be, so the server would be given it.",
         "Remove the comment from the command.",
     ),
     r"[12&]?>>?(&[12]|/\S+)?|\|\|?|&&?": (
@@ -47,26 +50,64 @@ def _stray(words: Sequence[str]) -> BadInput | None:
     return None
 
 
-def dead_end(call: Call) -> BadInput | None:
-    """Explain a call that may well lead to vLLM, but could not be followed."""
-    line = " ".join(call.words)
-    if first_unknown(*call.words[:1], call.directory):
-        return None
-    if call.container and "vllm" in line and (error := _stray([call.container.image])):
+def no_launch(text: str, dead_ends: list[Call]) -> BadInput:
+    """Explain a source without a launch, from the calls that could not be followed."""
+    for explain in (_hidden_launch, _unread_program):
+        if error := next(filter(None, map(explain, dead_ends)), None):
+            return error
+    if written := re.search(r"(?m)^[ \t]*(\[(Service|Container)\]|services:)$", text):
+        kind = "a Compose file" if written[1] == "services:" else "a unit"
+        return _refusal(f"It is a script that writes {kind}.", "Import that file.")
+    if unreached := re.search(rf"(?m)^[^#\n]*?({_LAUNCH.pattern})", text):
+        line = text.count("\n", 0, unreached.end()) + 1
+        return _refusal(
+            f"Line {line} speaks of a launch, but nothing that it runs here leads to one.",
+            "Set the variables or give the arguments that do: modelctl import FILE -- ARGUMENT...",
+        )
+    programs = dict.fromkeys(call.program for call in dead_ends if call.words)
+    runs = f" It runs only {', '.join([*programs][:8])}." * bool(programs)
+    return _refusal(
+        f"It holds no launch of vLLM or SGLang.{runs}",
+        "Give a script, unit, Compose file or llama-swap config that starts one, or vLLM's config.",
+    )
+
+
+def _hidden_launch(call: Call) -> BadInput | None:
+    """Explain a call that is all but sure to lead to a launch."""
+    line, image = " ".join(call.words), call.container.image if call.container else ""
+    is_engine = call.program in ENGINES and call.words[1:2] == ("run",)
+    require_known([call.program, image, *call.words * is_engine])
+    if re.search("vllm|sglang", line) and (error := _stray([image])):
         return error  # The engine took it for the image.
     if re.match(r"(\S*/)?(docker|podman)[ -]compose\b", line):
-        message, hint = "It runs Compose.", "Import the Compose file."
-    elif re.search(r"[ /]vllm serve | -m vllm\.entrypoints\.openai", line):
-        message = f"It starts vLLM through {call.program}, which import cannot follow."
-        hint = "Import a copy with just the launch."
-    elif script := next((word for word in call.words[:2] if word.endswith(".sh")), None):
-        path = call.host_path(script)
-        if first_unknown(script) or (path and path.exists()):
-            return None
-        message, hint = f"It runs {script}, which is not on this machine.", "Import that script."
-    elif call.container and "vllm" in call.container.image:
-        message = f"It does not say how {call.container.image} starts vLLM."
-        hint = "In a copy, give the container the whole command: vllm serve MODEL ..."
-    else:
-        return None
+        return _refusal("It runs Compose.", "Import the Compose file.")
+    if _LAUNCH.search(line) and call.program not in ("pkill", "pgrep", "grep"):
+        message = f"It starts the server through {call.program}, which import cannot follow."
+        return _refusal(message, "Import a copy with just the launch.")
+    if "vllm.entrypoints.api_server" in call.words:
+        message = "It runs vllm.entrypoints.api_server, a demonstration without OpenAI's API."
+        return _refusal(message, "If clients can use that API, write vllm serve in a copy.")
+    return None
+
+
+def _unread_program(call: Call) -> BadInput | None:
+    """Explain a call that runs a file, which may hold the launch."""
+    files = [word for word in call.words[:3] if word.endswith((".sh", ".py"))]
+    for file in files or [word for word in call.words[:1] if "/" in word]:
+        require_known([call.absolute(file)])
+        if (path := call.host_path(file)) is None:
+            break
+        if not os.access(path, os.F_OK):
+            hint = "Import it on the machine that has that file."
+            return _refusal(f"It runs {file}, which is not on this machine.", hint)
+        if file.endswith(".py"):
+            hint = "Import the command that this program runs."
+            return _refusal(f"It runs the Python program {file}, which import cannot read.", hint)
+    if call.container and re.search("vllm|sglang", image := call.container.image):
+        hint = "In a copy, give the container the whole command, such as: vllm serve MODEL"
+        return _refusal(f"It does not say how {image} starts its server.", hint)
+    return None
+
+
+def _refusal(message: str, hint: str) -> BadInput:
     return BadInput(message, hint, code="no-launch")

@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from modelctl import paths
 from modelctl.errors import BadInput
 from modelctl.importing.calls import Call, SourceReading, bounded, read_source
 from modelctl.importing.shell.expansion import C_ESCAPE, c_unescaped
@@ -23,6 +24,9 @@ from modelctl.importing.unknown import require_known, unknown
 Section = dict[str, list[str]]
 
 _READ = ("ExecStart", "Environment", "EnvironmentFile", "UnsetEnvironment", "WorkingDirectory")
+_DIRECTORIES = {"Runtime": "%t", "State": "%S", "Cache": "%C", "Logs": "%L", "Configuration": "%E"}
+_SYSTEMDS_FOLDERS = ("/etc", "/run", "/usr/local/lib", "/usr/lib")
+_SYSTEMDS_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 _PART = r""""((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|((?:\\.|[^\s"'\\])+)"""
 _WORD = re.compile(rf"(?:{_PART})++", re.S)
@@ -48,15 +52,18 @@ class UnitManager:
     @property
     def environ(self) -> dict[str, str]:
         """The variables that systemd itself sets. A unit sees nothing of the importing shell."""
-        if not self.is_system:
-            name = getpass.getuser()
-            return {"HOME": str(Path.home()), "USER": name, "LOGNAME": name}
-        name = self.user or "root"
+        name = self.expanded(self.user or "%u")
         try:
-            home = (pwd.getpwuid(int(name)) if name.isdecimal() else pwd.getpwnam(name)).pw_dir
+            account = pwd.getpwuid(int(name)) if name.isdecimal() else pwd.getpwnam(name)
+            home = account.pw_dir
         except (KeyError, ValueError, OverflowError):
             home = unknown(f"$HOME is the home of {name}, who has no account here")
-        return {"HOME": home, "USER": name, "LOGNAME": name}
+        own = (
+            {"HOME": home}
+            if self.is_system
+            else {"HOME": self._values["h"], "XDG_RUNTIME_DIR": self._values["t"]}
+        )
+        return own | {"USER": name, "LOGNAME": name, "PATH": _SYSTEMDS_PATH}
 
     def expanded(self, text: str) -> str:
         values = self._values
@@ -117,12 +124,12 @@ def read_service(
     sections: dict[str, Section], path: Path | None, reading: SourceReading, *, stopped_by: str
 ) -> None:
     service = sections.get("Service", {})
-    user, place = service.get("User", [None])[-1], path.parent.parts if path else ()
-    at_boot = sections.get("Install", {}).get("WantedBy", [])
-    manager = UnitManager(
-        path, "user" not in place[-1:] and bool(user or "system" in place[-1:]), user
-    )
-    as_root = manager.is_system or ("user" not in place[-1:] and "multi-user.target" in at_boot)
+    user, at_boot = service.get("User", [None])[-1], sections.get("Install", {}).get("WantedBy", [])
+    place = path.parent.name if path else ""
+    is_users = place == "user" or bool(_search_path(path, "user"))
+    is_system = not is_users and bool(user or place == "system" or _search_path(path, "system"))
+    manager = UnitManager(path, is_system, user)
+    as_root = is_system or (not is_users and "multi-user.target" in at_boot)
     systemctl = "sudo systemctl" if as_root else "systemctl --user"
     stop = f"{systemctl} {stopped_by} {shlex.quote(path.stem)}.service" if path else None
     folder = manager.expanded(service.get("WorkingDirectory", [""])[-1].removeprefix("-"))
@@ -132,11 +139,15 @@ def read_service(
         home if folder == "~" else folder or ("/" if manager.is_system else home),
         moved=bool(folder),
         env=_variables(service, manager, reading),
-        inherited=manager.environ,
+        inherited=manager.environ | _directories(service, manager),
         stop=stop,
         at_boot=bool(at_boot),
     )
-    call = _with_key_signs(call, service, manager)
+    unset = [word for line in service.get("UnsetEnvironment", []) for word in split(line)]
+    gone = [name for name, value in call.env.items() if f"{name}={value}" in unset]
+    call = _with_key_signs(
+        call.unsetting([*filter(str.isidentifier, unset), *gone]), service, manager
+    )
     for name, section in sections.items():
         read = _READ if name == "Service" else ("Description",)
         reading.left_out += [f"{key}=" for key in section if key not in read]
@@ -158,10 +169,36 @@ def _with_key_signs(call: Call, service: Section, manager: UnitManager) -> Call:
     return call.given_secrets(credentials)
 
 
+def _search_path(path: Path | None, scope: str) -> list[Path]:
+    """List the folders of the system's or the user's manager, if it is this unit that they hold."""
+    folders = [Path(folder, "systemd", scope) for folder in _SYSTEMDS_FOLDERS]
+    if scope == "user":
+        own = [paths.config_home(), Path.home() / ".local/share"]
+        folders = [own[0] / "systemd/user", *folders[:2], own[1] / "systemd/user", *folders[2:]]
+    file = path and file_of(path)
+    is_there = file and any(os.path.realpath(f / file.name) == str(file.resolve()) for f in folders)
+    return folders if is_there else []
+
+
 def _drop_ins(path: Path | None) -> list[Path]:
-    owners = [file_of(path), path] if path else []
-    files = {f.name: f for owner in owners for f in Path(f"{owner}.d").glob("*.conf")}
+    """List a unit's drop-ins in order. Of those with one name, the most particular counts."""
+    if path is None:
+        return []
+    folders = _search_path(path, "system") or _search_path(path, "user") or [path.parent]
+    owners = [folder / f"{name}{path.suffix}" for folder in folders for name in _kin(path.stem)]
+    owners += [folder / path.suffix[1:] for folder in folders if path.suffix]
+    files = {f.name: f for owner in reversed(owners) for f in Path(f"{owner}.d").glob("[!.]*.conf")}
     return [files[name] for name in sorted(files)]
+
+
+def _kin(name: str) -> Iterator[str]:
+    """Yield the names whose drop-ins a unit shares: its own, its template's and its prefixes'."""
+    yield name
+    prefix, at, instance = name.partition("@")
+    if instance:
+        yield from _kin(f"{prefix}@")
+    if shorter := prefix.removesuffix("-").rpartition("-")[0]:
+        yield from _kin(f"{shorter}-{at * bool(instance)}{instance}")
 
 
 def _sections(texts: list[str]) -> dict[str, Section]:
@@ -198,8 +235,17 @@ def _variables(service: Section, manager: UnitManager, reading: SourceReading) -
         found = sorted(glob.glob(pattern))  # noqa: PTH207
         for file in found or ([] if setting.startswith("-") else [pattern]):
             variables |= environment_file(read_source(Path(file)))
-    unset = [word for line in service.get("UnsetEnvironment", []) for word in split(line)]
-    return {k: v for k, v in variables.items() if k not in unset and f"{k}={v}" not in unset}
+    return variables
+
+
+def _directories(service: Section, manager: UnitManager) -> dict[str, str]:
+    """Give the variables, such as $CACHE_DIRECTORY, that name the folders made for a service."""
+    variables = {"CREDENTIALS_DIRECTORY": manager.expanded("%d")}
+    for kind, root in _DIRECTORIES.items():
+        names = [word for line in service.get(f"{kind}Directory", []) for word in split(line)]
+        if folders := [manager.expanded(f"{root}/{name.partition(':')[0]}") for name in names]:
+            variables[f"{kind.upper()}_DIRECTORY"] = ":".join(folders)
+    return variables
 
 
 def _command(

@@ -1,55 +1,67 @@
 """See through programs that only run another, such as `nohup`, `env`, `sudo` and `conda run`."""
 
 import os
+import re
 import shlex
 from dataclasses import replace
 from pathlib import Path
 
 from modelctl.importing.calls import Call
 from modelctl.importing.unknown import first_unknown
+from modelctl.servers.definition.server import ENGINES
 
+_UV = "--project --directory --python -p --with -w --extra --group --env-file --from --index"
 # Each with those of its options that take the next word.
 _WRAPPERS = {
-    **dict.fromkeys(("nohup", "setsid", "time", "command", "tini", "dumb-init"), ""),
-    **dict.fromkeys(("poetry run", "pipenv run", "pdm run"), ""),
+    **dict.fromkeys(("nohup", "setsid", "time", "command", "tini", "dumb-init", "unbuffer"), ""),
+    **dict.fromkeys(("poetry run", "pipenv run", "pdm run", "taskset", "chrt", "gosu"), ""),
     "exec": "-a",
     "env": "-u --unset -C --chdir",
-    "sudo": "-u --user -g --group",
+    **dict.fromkeys(("sudo", "runuser"), "-u --user -g --group"),
     "nice": "-n",
     "ionice": "-c -n",
     "stdbuf": "-i -o -e",
-    "timeout": "-k -s",
-    "taskset": "",
+    "timeout": "-k -s --signal --kill-after",
+    "flock": "-w -E",
     "numactl": "-N -m -C -i -p --cpunodebind --membind --physcpubind --interleave --preferred",
     "screen": "-S -dmS -dmLS -Logfile -t -c",
-    **dict.fromkeys(("tmux new", "tmux new-session"), "-s -ds -n -c"),
-    "uv run": "--project --directory --python -p --with --extra --group --env-file",
+    **dict.fromkeys(("tmux new", "tmux new-session", "tmux new-window"), "-s -ds -n -c -t"),
+    **dict.fromkeys(("uv run", "uvx"), f"{_UV} --package --extra-index-url --torch-backend"),
     **{f"{tool} run": "-n --name -p --prefix --cwd" for tool in ("conda", "mamba", "micromamba")},
 }
-_TAKE_AN_OPERAND = ("timeout", "taskset")
+_TAKE_AN_OPERAND = ("timeout", "taskset", "chrt", "gosu", "flock")
 _LEAVE_NO_TRACE = ("exec", "env", "time", "uv run", "conda run", "mamba run", "micromamba run")
 
 
 def unwrapped(call: Call) -> Call | None:
     """Give the call that a wrapper makes, or None if this is no wrapper."""
     name = call.program if call.program in _WRAPPERS else " ".join([call.program, *call.words[1:2]])
-    if name not in _WRAPPERS:
+    if name not in _WRAPPERS or call.words[:2] == ("command", "-v"):
         return None
-    words, env, options = list(call.words[len(name.split()) :]), dict(call.env), {}
+    words, assigned, options = list(call.words[len(name.split()) :]), {}, {}
     while words and (words[0].startswith("-") or (name in ("env", "sudo") and "=" in words[0])):
         key, equals, value = words.pop(0).partition("=")
         if not key.startswith("-"):
-            env[key] = value
+            assigned[key] = value
             continue
         if not equals and words and key in _WRAPPERS[name].split():
             value = words.pop(0)
         options[key] = value
         if name == "env" and key in ("-u", "--unset"):
-            env.pop(value, None)
+            call = call.unsetting([value])
     words = words[name in _TAKE_AN_OPERAND :]
     if name.startswith("tmux"):
         words = ["sh", "-c", words[0] if len(words) == 1 else shlex.join(words)]
-    inner = _placed(replace(call, words=tuple(words), env=env), name, options, call.words[0])
+    if name == "env" and options.keys() & {"-", "-i", "--ignore-environment"}:
+        call = call.unsetting(call.environ)
+    # An engine is given what it names with -e, whether or not sudo would let that through.
+    if name == "sudo" and not (
+        {*words[:1]} & {*ENGINES} or re.search("E|preserve", str([*options]))
+    ):
+        lost = [f"the variable {key}, which sudo does not pass on" for key in call.env]
+        call = replace(call, env={key: "" for key in call.env if first_unknown(key)}).without(*lost)
+    inner = replace(call, words=tuple(words), env={**call.env, **assigned})
+    inner = _placed(inner, name, options, call.words[0])
     return inner if name in _LEAVE_NO_TRACE else inner.without(name)
 
 
@@ -57,13 +69,14 @@ def _placed(call: Call, name: str, options: dict[str, str], program: str) -> Cal
     def given(*spellings: str) -> str | None:
         return next((options[key] for key in spellings if key in options), None)
 
-    def absolute(path: str) -> str:
-        return os.path.normpath(os.path.join(call.directory, path))  # noqa: PTH118
-
-    if folder := given("--chdir", "--directory", "--cwd", *["-C"] * (name == "env")):
-        call = replace(call, directory=absolute(folder), moved=True)
+    short = "-C" if name == "env" else "-c" if name.startswith("tmux") else ""
+    if folder := given("--chdir", "--directory", "--cwd", short):
+        call = replace(call, directory=call.absolute(folder), moved=True)
     if name == "uv run":
-        project = absolute(given("--project") or ".")
+        call = replace(
+            call, words=("python", "-m") * bool({"-m", "--module"} & {*options}) + call.words
+        )
+        project = call.absolute(given("--project") or ".")
         # Outside a project, uv runs in the environment that is active.
         in_project = "--project" in options or _is_project(project)
         if not call.environment or (in_project and "--active" not in options):
@@ -75,7 +88,7 @@ def _placed(call: Call, name: str, options: dict[str, str], program: str) -> Cal
         )
     if name.endswith(("conda run", "mamba run")):
         if prefix := given("-p", "--prefix"):
-            return replace(call, environment=absolute(prefix))
+            return replace(call, environment=call.absolute(prefix))
         root = program.rpartition("/")[0].rpartition("/")[0] if name == "conda run" else ""
         if named := given("-n", "--name"):
             return replace(call, environment=f"{root}/envs/{named}" if root else named)

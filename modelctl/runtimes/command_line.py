@@ -105,8 +105,8 @@ def _displaced(whole: Given, dotted: Given) -> str:
     raise BadInput(message, "Put that key in the JSON, or give every key with a dot.")
 
 
-def config_entries(path: Path) -> list[tuple[str, Any]]:
-    """Each setting of the file, with its value."""
+def config_entries(path: Path, text: str | None = None) -> list[tuple[str, Any]]:
+    """Each setting of the file, with its value. Give its `text` if that has been read."""
     import yaml
 
     @cache
@@ -117,7 +117,7 @@ def config_entries(path: Path) -> list[tuple[str, Any]]:
             return 1 + sum(map(expanded_size, node.value))
         return max(len(node.value), 1) if node else 0
 
-    text = read_settings(path)
+    text = read_settings(path) if text is None else text
     try:
         # A few lines of aliases can stand for gigabytes.
         if expanded_size(yaml.compose(text, yaml.SafeLoader)) > MAX_SETTINGS_BYTES:

@@ -10,7 +10,15 @@ from urllib.parse import unquote
 MASK = "********"
 
 _SECRET_VARIABLE = re.compile(
-    r"SECRET|PASSWORD|PASSWD|CREDENTIAL|(TOKEN|KEYS?|(^|_)(PASS|PAT|AUTH|HEADERS))\d*(_|$)", re.I
+    r"SECRET|PASSWORD|PASSWD|CREDENTIAL"
+    r"|((?<!TIK)TOKEN|KEYS?|(^|_)(PASS|PAT|AUTH|HEADERS))\d*(_|$)",
+    re.I,
+)
+# What only says where a secret is, or counts or switches something, as NAME=VALUE.
+_PLAIN_VARIABLE = re.compile(
+    r"\w*(PATH|FILE|DIR|APPLICATION_CREDENTIALS)=(~|\.{0,2})/[\w./-]*"
+    r"|(\w+_)?(DISABLE|ENABLE|USE|MAX|MIN|NUM|PER)_\w+=(\d{1,7}|true|false)",
+    re.I,
 )
 # Stricter, since settings speak of a model's tokens all the time: eos_token_id, max-tokens.
 _SECRET_SETTING = re.compile(
@@ -33,6 +41,8 @@ _LISTED_PAIR = re.compile(r"(?<![^,\s])(?P<name>[\w.-]+)=(?P<value>[^,]+)")
 
 
 def is_secret(variable: str, value: str) -> bool:
+    if _PLAIN_VARIABLE.fullmatch(f"{variable}={value}"):
+        return False
     return bool(_SECRET_VARIABLE.search(variable)) or masked_value(variable, value) != value
 
 

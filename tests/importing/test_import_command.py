@@ -63,3 +63,23 @@ def test_a_flag_with_a_secret_inside_is_kept_with_the_secrets(cli, home, flag, t
     result = cli("import", home.write("s.sh", f"vllm serve m --{flag} '{typed}'"))
     assert "hush" not in result.output + home.server_file("m").read_text()
     assert store.load("m").flags[flag] == value
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "is_secret"),
+    [
+        ("TIKTOKEN_ENCODINGS_BASE", "/data/enc", False),
+        ("HF_TOKEN_PATH", "/run/hf/token", False),
+        ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1", False),
+        ("MAX_TOKEN_LEN", "8192", False),
+        ("SSL_KEY_FILE", "./key.pem", False),
+        ("SSL_KEY_FILE", "hush", True),
+        ("AWS_SECRET_ACCESS_KEY", "/hush/hush", True),
+        ("USER_KEY", "1234", True),
+    ],
+)
+def test_only_a_secret_is_kept_as_one(cli, home, variable, value, is_secret):
+    file = home.write("s.sh", f"{variable}={value} vllm serve m")
+    result = cli("import", file, "--dry-run", "--json").json()
+    expected = ([variable], None) if is_secret else ([], {variable: value})
+    assert (result["secrets"], result["settings"].get("env")) == expected

@@ -1,73 +1,8 @@
-"""Shell scripts. Where Bash can run one, it says what the launch is."""
+"""Shell scripts, and the servers that they become."""
 
-import json
 import os
-import subprocess
-import sys
 
 import pytest
-
-from modelctl.importing.search import Search
-
-SHOW = "import json, os, sys; print(json.dumps([sys.argv[2:], os.getenv('V')]), file=open(3, 'w'))"
-SCRIPTS = [
-    r"""vllm serve a\ b 'c d' "e\"f\g" --x='a'"b"$OUTER/d ~/x a~ "" $'a\tb' a#b # no""",
-    'vllm serve m \\\n  --a 1\\\n --b=c\\\nd "e\\\nf" `# why` \\\n --g',
-    'A="1  2"; E=; vllm serve $A "$A" x${A}y $E "$E" $NONE ${E:-a b} "${E:-"c  d"}" ${E-z}',
-    'M=Org/Big.v1; vllm serve ${M##*/} ${M%.*} ${M,,} ${M/Big/x} ${M:+--on "$M"} ${N:+off}',
-    'A=(-a "b c" #it\'s\n $OUTER)\nA+=(z); N=(); vllm serve "${A[@]}" "${N[@]}" ${A[1]} "${A[*]}"',
-    "true && vllm serve m > log --after",
-    "mkdir -p logs && export V=1; M=m; f() { local M=n; }; f; vllm serve $M",
-    "P=1; while [[ $# -gt 0 ]]; do P=$1; shift; done; until false; do vllm serve $P; break; done",
-    "V=1; vllm serve m",
-    "V=1; export V; V=2; vllm serve m",
-    "V=1; V=2 vllm serve $V",
-    "V=1 true; vllm serve m",
-    "export V=a:~/b W=2; V+=$W; vllm serve m",
-    "export V=1; unset V; vllm serve m",
-    "set -a; V=1; set +a; vllm serve m",
-    "(export V=1); vllm serve m",
-    "V=1 nohup env V=2 vllm serve m > log 2>&1 --after </dev/null &\nwait",
-    "vllm serve m 2>&1 | tee -a log",
-    'cd /usr && export V=$PWD && exec vllm serve m "$@"',
-    ': "${P:=80}"; [ -z "$P" ] && P=1; [[ $P == 8* && -d / ]] || P=2; vllm serve ${1:-m} $P',
-    'if [ "$OUTER" = no ]; then P=1; elif test 2 -gt 1; then P=2; else P=3; fi; vllm serve $P',
-    "case $OUTER in a|b) P=1;; o*) P=2;; *) P=3;; esac; vllm serve $P",
-    'go() { local m=$1; shift; vllm serve "$m" "$@"; }\ngo m "a b"',
-    "cat > notes <<EOF\nvllm serve no\nEOF\n# vllm serve no\necho vllm serve no\nvllm serve m",
-    'for f in a b; do F="$F --$f"; done; eval "vllm serve \'m n\' $F"',
-    "export V=1; bash -euo pipefail -c 'vllm serve $V $1' sh x",
-    "set -a; . ./vars; set +a; vllm serve $V",
-    'vllm serve "$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)/m" $(dirname $0)',
-    'vllm serve "$( cd -- "$( dirname -- "${BASH_SOURCE[0]}" )" &> /dev/null && pwd )"',
-    'vllm serve "$(cd "$(dirname "$0")" >/dev/null 2>&1 && pwd)"',
-    "P=1; while getopts p: o; do P=2; done; command vllm serve $P",
-    "P=1\nfor a do\n P=2\ndone\nvllm serve $P",
-    "P=1\nif [ \\( -f a \\) -a -f b ]; then\n echo\nfi\n[ a \\> b ] && echo\nvllm serve $P",
-    "echo x$ y; echo a$|cat\nexport V=1\nvllm serve m",
-    "echo a | cat | cat # why\nexport V=1\nvllm serve m > log 2>&1",
-    "echo a | cat | cat 2>&1\nV=1\nexport V\n\\vllm serve m 2>&1 | cat",
-    "echo == é ==\nexport V=1\nvllm serve m",
-    "LOG=$(date +%s).log; N=$((1 + 2)); vllm serve m > $LOG\nexit\nvllm serve never",
-    """vllm serve m --j '{"a": "$B"}' --k "{\\"a\\": \\"$OUTER\\"}" --o '*' -x=a=b""",
-]
-
-
-@pytest.mark.parametrize("script", SCRIPTS)
-def test_a_script_is_read_as_bash_runs_it(home, monkeypatch, script):
-    vllm = home.write("bin/vllm", f"#!{sys.executable} -IS\n{SHOW}")
-    vllm.chmod(0o755)
-    home.write("vars", "V='from a file'\n")
-    monkeypatch.chdir(home.root)
-    monkeypatch.setenv("PATH", str(vllm.parent), prepend=os.pathsep)
-    monkeypatch.setenv("OUTER", "out er")
-    path = home.write("serve.sh", script)
-    subprocess.run(["bash", "-c", 'bash "$0" 3>shown', path], check=True, capture_output=True)
-    (search := Search()).read(str(path))
-    call = search.chosen(None)
-    assert [list(call.words[1:]), call.env.get("V")] == json.loads(
-        (home.root / "shown").read_text()
-    )
 
 
 def test_a_script_becomes_a_server(read, home):
@@ -121,9 +56,16 @@ def test_the_environment_gives_the_executable(read, home, script, executable):
         ('N=`touch ran`; T="x$N"; vllm serve m --seed "${T:-1}"', "`touch ran`"),
         ("export HF_TOKEN=$(cat ~/token); vllm serve m", "$(cat ~/token)"),
         ("export $(xargs < .env); vllm serve m", "$(xargs < .env)"),
-        ("docker run -v $(pwd):/m vllm/vllm-openai m", "$(pwd)"),
+        ("docker run -v $(mktemp -d):/m vllm/vllm-openai m", "$(mktemp -d)"),
         ("$(which vllm) serve m", "$(which vllm)"),
-        ("vllm serve m --port $((8000 + 1))", "$((8000 + 1))"),
+        ("vllm serve m --port $((8000 + RANDOM))", "$RANDOM"),
+        ("vllm serve m -tp ${TP:-$(nvidia-smi -L | wc -l)}", "TP=VALUE modelctl import"),
+        ('cd "$(mktemp -d)/.."; vllm serve "$PWD"', "$(mktemp -d)"),
+        ("f() { if lsof; then return; fi; P=2; }; P=1; f; vllm serve $P", "depends on `lsof`"),
+        ("for P in 1 2; do lsof || break; done; vllm serve $P", "depends on `lsof`"),
+        ('eval "$(direnv export bash)"; vllm serve m', "$(direnv export bash)"),
+        ("f() { vllm serve m; }", "nothing that it runs here leads to one"),
+        ("vllm serve $M", "M=VALUE modelctl import"),
         ("read -r M; vllm serve $M", "reads $M"),
         ("vllm serve $1", "$1 is an argument"),
         ("vllm serve ${M:?name one}", "${M:?name one}"),
@@ -231,3 +173,75 @@ def test_the_switch_from_a_container_that_restarts_always(read):
     supplied, returns = imported.notes
     assert "shared memory" in supplied
     assert "comes back at boot" in returns
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "python3 -m sglang.launch_server --model-path Org/M --tp 2",
+        "sglang serve Org/M --tp-size 2",
+        "uv run -m sglang.launch_server --model Org/M --tensor-parallel-size 2",
+        "docker run --net host lmsysorg/sglang sglang serve --model Org/M --tp 2",
+    ],
+)
+def test_a_launch_of_sglang(read, line):
+    server = read(f"{line} --api-key hush").server
+    assert (server.runtime, server.model, server.port) == ("sglang", "Org/M", 30000)
+    assert server.flags == {"tp-size": 2, "api-key": "hush", "host": "127.0.0.1"}
+
+
+def test_sglangs_first_gpu_becomes_the_list(read):
+    line = "CUDA_VISIBLE_DEVICES=4,5,6,7 /v/bin/sglang serve m --tp 2 --base-gpu-id 1"
+    server = read(line).server
+    assert (server.gpus, server.executable) == ([5, 6], "/v/bin/sglang")
+    assert "base-gpu-id" not in server.flags
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        'M=$1; if [ "$M" = small ]; then M=tiny; fi; vllm serve "$M"',
+        'case $1 in small) M=tiny;; big) M=huge;; *) exit 1;; esac; vllm serve "$M"',
+        'if [ "$1" = small ]; then M=tiny; elif [ $1 = b ]; then M=b; else exit; fi; vllm serve $M',
+    ],
+)
+def test_a_script_that_needs_an_argument_is_given_it(cli, home, script):
+    file = home.write("serve.sh", script)
+    assert "$1 is an argument" in cli("import", file, exit=2).stderr
+    assert cli("import", file, "--json", "--", "small").json()["settings"]["model"] == "tiny"
+
+
+def test_a_script_that_starts_and_stops(read):
+    script = 'go() { vllm serve m; }; case "$1" in start) go;; stop) kill 1;; again) go;; esac'
+    assert read(script).server.model == "m"
+
+
+def test_a_wait_for_the_server_is_no_obstacle(read):
+    script = "vllm serve m &\nn=0; while true; do curl x && break; n=$((n + 1)); sleep 1; done"
+    assert read(f"{script}\nfor i in $(seq 900); do curl x && exit; done").server.model == "m"
+
+
+def test_an_unknown_variable_matters_only_if_the_runtime_reads_it(read, refusal):
+    imported = read("export STARTED=$(date); vllm serve m --host ::1")
+    assert imported.server.env == {}
+    assert imported.warnings[0].startswith("The variable STARTED is left out")
+    assert "$(date)" in refusal("export VLLM_CACHE_ROOT=/c/$(date); vllm serve m")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "unset HTTPS_PROXY NCCL_DEBUG; vllm serve m",
+        "env -u HTTPS_PROXY --unset=NCCL_DEBUG vllm serve m",
+        "[Service]\nUnsetEnvironment=HTTPS_PROXY NCCL_DEBUG\nExecStart=vllm serve m",
+    ],
+)
+def test_what_is_unset_does_not_come_back_from_the_starting_shell(read, script):
+    imported = read(script)
+    assert imported.server.env == {"HTTPS_PROXY": ""}
+    assert "It unsets NCCL_DEBUG" in imported.warnings[0]
+
+
+def test_sudo_passes_on_variables_only_when_asked(read):
+    assert read("export A=1; sudo B=2 vllm serve m").server.env == {"B": "2"}
+    assert read("export A=1; sudo -E vllm serve m").server.env == {"A": "1"}

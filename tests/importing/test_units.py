@@ -1,4 +1,13 @@
+import os
+import random
+import re
+import shutil
+import subprocess
+
 import pytest
+
+from modelctl import paths
+from tests.conftest import missing
 
 UNIT = """\
 [Unit]
@@ -104,6 +113,7 @@ def test_a_launch_behind_a_shell_or_an_engine(read, home, lines, executable, ima
         ("ExecStart=sh -c 'vllm serve $(cat m)'", "$(cat m)"),
         ("ExecStart=/usr/bin/docker compose up", "Import the Compose file"),
         ("ExecStart=/absent/serve.sh", "/absent/serve.sh, which is not on this machine"),
+        ("ExecStart=/absent/serve-chat", "/absent/serve-chat, which is not on this machine"),
         ("ExecStart=vllm serve m > /var/log/v 2>&1", "no shell to read it"),
         ("ExecStart=vllm serve m # why", "where no comment can be"),
         ("Environment=P=1\nExecStart=vllm serve m --port=$P", "leaves $P as it stands"),
@@ -134,3 +144,37 @@ def test_an_assignment_that_systemd_ignores_is_left_out(read, line, kept, ignore
     imported = read(unit, "v.service")
     assert imported.server.env == kept
     assert [w.split()[0] for w in imported.warnings] == [f"Environment={n}=" for n in ignored]
+
+
+def test_the_folders_that_systemd_makes_for_a_service(read):
+    unit = "[Service]\nUser=nobody\nCacheDirectory=llm\nStateDirectory=%N\n"
+    unit += "ExecStart=vllm serve $STATE_DIRECTORY --download-dir ${CACHE_DIRECTORY}"
+    server = read(unit, "v.service").server
+    assert (server.model, server.flags["download-dir"]) == ("/var/lib/v", "/var/cache/llm")
+
+
+def test_a_linked_unit_has_the_drop_ins_of_the_folder_that_it_is_linked_into(read, home):
+    installed = paths.config_home() / "systemd/user/v.service"
+    home.write(f"{installed}.d/gpu.conf", "[Service]\nEnvironment=A=1")
+    installed.symlink_to(home.root / "app/v.service")
+    assert read("[Service]\nExecStart=vllm serve m", "v.service").server.env == {"A": "1"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
+def test_drop_ins_count_as_in_systemd(read, home, seed):
+    if not shutil.which("systemd-analyze"):
+        missing("SYSTEMD", "systemd is not installed")
+    chance, name = random.Random(seed), "llm-chat-big@a.service"
+    owners = ("llm-chat-big@a", "llm-chat-big@", "llm-chat-", "llm-chat-@a", "llm-@", "llm-", "llm")
+    for owner in [*(f"{each}.service" for each in owners), "service"]:
+        for file in chance.sample("abcdefgh", 3):
+            text = f"[Service]\nEnvironment={file.upper()}={owner} {chance.choice('XYZ')}={file}\n"
+            home.write(f"app/{owner}.d/{file}.conf", text)
+    unit = "[Service]\nExecStart=/usr/bin/env vllm serve m\n"
+    home.write("app/llm-chat-big@.service", unit)
+    environ = os.environ | {"SYSTEMD_LOG_LEVEL": "debug", "SYSTEMD_UNIT_PATH": f"{home.root}/app:"}
+    command = ["systemd-analyze", "verify", "--man=no", name]
+    dump = subprocess.run(command, env=environ, capture_output=True, text=True, check=False).stdout
+    theirs = dict(re.findall(r"(?m)^\s+Environment: (\w)=(.*)", dump))
+    assert read(unit, name).server.env == theirs != {}

@@ -16,6 +16,7 @@ class ServeSubcommand:
         parser = subparsers.add_parser("serve")
         parser.add_argument("--max-model-len", type=int)
         parser.add_argument("--enforce-eager", action=argparse.BooleanOptionalAction)
+        parser.add_argument("--disable-log-requests", action="store_true")
         parser.add_argument("--warp-drive", action=argparse.BooleanOptionalAction)
         parser.add_argument("--warp-factor", "-wf", type=int)
         parser.add_argument("--warp-mode", type=str, choices=["calm", "wild"])
@@ -82,6 +83,13 @@ def test_new_flags_are_read_saved_and_passed_on_after_one_listing(cli, add, next
 def test_what_that_release_would_reject_is_refused(add, home, line, said):
     assert said in add(line, exit=2).stderr
     assert not home.server_file("a").exists()
+
+
+def test_a_switch_is_spelled_as_that_release_knows_it(cli, add):
+    add("MODEL --disable-log-requests")
+    assert [word for word in command(cli).split() if "log-req" in word] == [
+        "--disable-log-requests"
+    ]
 
 
 def test_a_plugin_may_supply_a_parser(add, home):

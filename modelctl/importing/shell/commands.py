@@ -1,177 +1,286 @@
-"""Work out what one simple command does to a shell's state, and what a test would answer."""
+"""Carry out a script's simple commands: assignments, builtins, functions and programs."""
 
-import operator
 import os
 import re
-from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 
-from modelctl.importing.calls import Call
-from modelctl.importing.shell.expansion import Variables, split_words
-from modelctl.importing.unknown import first_unknown
+from tree_sitter import Node
 
-ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.S | re.A)
-DECLARATIONS = ("export", "declare", "typeset", "local", "readonly")
+from modelctl.errors import BadInput
+from modelctl.importing.calls import Call, bounded
+from modelctl.importing.shell.conditions import Status, calculated, holds
+from modelctl.importing.shell.expansion import ASSIGNMENT, Expander
+from modelctl.importing.shell.parsing import Word, line_of, shape_of, text_of, unreadable
+from modelctl.importing.shell.state import KEYBOARD, listed
+from modelctl.importing.shell.utilities import printed
+from modelctl.importing.unknown import as_tested, first_unknown, needs_running, reason_of, unknown
 
-_ORDERINGS = ("eq", "ne", "lt", "le", "gt", "ge")
+_DECLARATIONS = ("export", "declare", "typeset", "local", "readonly")
+_RESERVED = ("{", "}", "!", "if", "then", "elif", "else", "fi", "do", "done", "case", "esac")
+_HARMLESS = ("true", ":", "wait", "disown", "shopt", "unset")
+_RARELY_FAIL = ("mkdir", "touch", "sleep", "ulimit", "umask", "chmod", "module", "trap")
+_SHELL_SETUP = re.compile(r"(bashrc|zshrc|profile|/mamba\.sh)$|(conda|mamba|pyenv)\S* (shell|init)")
+
+
+class Jump(Exception):
+    """The script met one of the keywords that leave a loop, a function or the shell."""
+
+    KEYWORDS = ("break", "continue", "return", "exit")
+
+    def __init__(self, keyword: str, status: Status) -> None:
+        self.keyword, self.status = keyword, status
 
 
 @dataclass
-class ShellState:
-    """A shell's variables and surroundings at one point of a script."""
+class CommandRunner(Expander):
+    """The part of a shell that takes one command at a time."""
 
-    variables: Variables
-    place: Call
-    """The directory, Python environment and container that the next command would have."""
+    functions: dict[str, tuple[list[Node], str]] = field(default_factory=dict)
+    """Each one's body, and the file that it is in."""
 
-    @classmethod
-    def inside(cls, call: Call, variables: Variables) -> "ShellState":
-        variables.values |= call.environ | {"PWD": call.directory}
-        variables.exported |= call.environ.keys()
-        variables.assigned |= call.env.keys()
-        return cls(variables, call)
+    local: set[str] | None = None
+    """The variables of the function that is being followed."""
 
-    def copy(self) -> "ShellState":
-        return ShellState(self.variables.copy(), self.place)
+    substitution: str = ""
+    """The `$(...)` that is being followed."""
 
-    def call(self, words: list[str]) -> Call:
-        variables = self.variables
-        passed = variables.exported & variables.assigned
-        env = {k: v for k, v in variables.values.items() if k in passed and isinstance(v, str)}
-        if variables.hidden:
-            env[variables.hidden] = ""
-        inherited = {k: v for k, v in self.place.inherited.items() if k in variables.values}
-        return replace(self.place, words=tuple(words), env=env, inherited=inherited)
+    doubt: str = ""
+    """The mark of why the branch that is being followed may not be taken."""
 
-    def assign(self, word: str) -> str:
-        """Carry out an assignment as it was typed, and return the variable's name."""
-        parsed = ASSIGNMENT.fullmatch(word)
-        assert parsed
-        name, appends, value = parsed.groups()
-        variables = self.variables
-        old = variables.values.get(name, "") if appends else ""
-        if value.startswith("("):
-            items = [item for each in split_words(value[1:-1]) for item in variables.fields(each)]
-            variables.set(name, [*(old if isinstance(old, list) else filter(None, [old])), *items])
-        else:
-            variables.set(name, "".join(old) + variables.text(value))
-        return name
+    exit_is_final: bool = True
+    """False after a test that may fail only here and now, as of a folder, a pid file or a token."""
 
-    def declare(self, command: str, words: list[str]) -> None:
-        variables, names = self.variables, []
-        options = "".join(word for word in words if word.startswith("-"))
-        for word in words:
-            if ASSIGNMENT.fullmatch(word):
-                names.append(self.assign(word))
-                continue
-            for field in variables.fields(word):
-                name, equals, value = field.partition("=")
-                variables.hidden = first_unknown(name) or variables.hidden
-                if equals:
-                    variables.set(name, value)
-                names.append(name)
-        if command == "local":
-            variables.local = variables.local | set(names)
-        if command == "export" and "n" in options:
-            variables.exported -= set(names)
-        elif command == "export" or "x" in options:
-            variables.exported |= set(names)
-            variables.assigned |= set(names)
+    @abstractmethod
+    def run(self, text: str) -> Status:
+        """Follow a script's text in this shell."""
 
-    def run_builtin(self, words: list[str]) -> bool:
-        """Carry out a command that changes the shell, or return False for any other."""
-        variables = self.variables
-        match words:
-            case ["cd" | "pushd", *rest]:
-                target = rest[-1] if rest else variables.text("$HOME")
-                folder = os.path.normpath(os.path.join(self.place.directory, target))  # noqa: PTH118
-                self.place = replace(self.place, directory=folder, moved=True)
-                variables.values["PWD"] = folder
-            case ["unset", *names]:
-                for name in names:
-                    variables.values.pop(name, None)
-                    variables.exported.discard(name)
-            case ["set", "--", *arguments]:
-                variables.arguments = arguments
-            case ["set", *options]:
-                for option in (
-                    " ".join(options).replace("o allexport", "a").replace("o nounset", "u").split()
-                ):
-                    if option[0] in "-+" and "a" in option:
-                        variables.exports_all = option[0] == "-"
-                    if option[0] in "-+" and "u" in option:
-                        variables.strict = option[0] == "-"
-            case ["shift", *count] if "".join(count or "1").isdecimal():
-                given = variables.arguments
-                variables.arguments = given and given[int("".join(count or "1")) :]
-            case ["conda" | "mamba" | "micromamba" | "source" | ".", "activate", *_, name]:
-                self.activate(name, variables.values.get("_CONDA_ROOT"))
-            case ["source" | ".", file, *name] if file.endswith("bin/activate"):
-                root = file.removesuffix("bin/activate") or "./"
-                self.activate(name[0] if name else root, root)
-            case ["source" | ".", file] if file.endswith("/etc/profile.d/conda.sh"):
-                variables.values["_CONDA_ROOT"] = file.removesuffix("/etc/profile.d/conda.sh")
-            case ["deactivate"] | ["conda" | "mamba" | "micromamba", "deactivate"]:
-                self.place = replace(self.place, environment=None)
+    @abstractmethod
+    def statements(self, nodes: Sequence[Node]) -> Status: ...
+
+    @abstractmethod
+    def until(self, keywords: Sequence[str], action: Callable[[], Status]) -> Status:
+        """Follow commands up to their end, or up to a jump by one of these keywords."""
+
+    def simple(self, words: list[Word], node: Node, *, redirected: bool) -> Status:
+        shapes = list(map(shape_of, words))
+        count = next((i for i, shape in enumerate(shapes) if not ASSIGNMENT.match(shape)), None)
+        if count is not None and shapes[count] in _DECLARATIONS:
+            self._declare(shapes[count], words[count + 1 :])
+            return True
+        if shapes[0] in _RESERVED:  # The grammar has lost the script's nesting.
+            raise unreadable(node)
+        if shapes[0] == "[[":
+            readers = {"==": self.pattern, "=": self.pattern, "!=": self.pattern}
+            readers["=~"] = partial(self.pattern, regex=True)
+            pairs = zip(shapes, words[1:-1], strict=False)
+            return self._test([readers.get(s, self.text)(w) for s, w in pairs], node, patterns=True)
+        if shapes[0] in ("source", ".") and shapes[1:] == ["\1"] and "<(" in text_of(node):
+            return self._source(self.content(words[1]), text_of(node), [])
+        arguments = [] if count is None else self.fields(*words[count:])
+        if arguments[:1] == ["builtin"] or arguments[:2] == ["command", "cd"]:
+            del arguments[0]
+        if not arguments:
+            has_substitution = "$(" in text_of(node) or "`" in text_of(node)
+            for word in words[:count]:
+                self.assign(word)
+            return self.status if has_substitution else True
+        with self._restoring(names := set[str]()):
+            names |= {self.assign(word) for word in words[:count]}
+            self.state.exported |= names
+            if arguments[0] in self.functions:
+                # "$@" of a script that has no arguments passes that on.
+                has_none = self.state.arguments is None and text_of(node).rstrip('"}').endswith("@")
+                return self._function(arguments[0], arguments[1:] or (None if has_none else []))
+            if self.state.run_builtin(arguments):
+                return True
+            call = self.state.call(arguments).without(*["its redirections"] * redirected)
+            return self._builtin(call, node)
+
+    def content(self, word: Word) -> str:
+        """Give the text of the file that a word names, which may be a `<(...)`."""
+        match word:
+            case [Node(type="process_substitution") as node]:
+                return self.output_of(node)
+        return self._text_in(self.text(word))
+
+    def write(self, file: str, appends: bool, text: str) -> None:
+        """Note what a file would hold, since the launch may read it."""
+        place = self.reading.place_of(self.state.place, file)
+        if not (first_unknown(place) or place.startswith("/dev/")):
+            is_there = place in self.reading.written or os.access(place, os.F_OK)
+            before = self._text_in(file) if appends and is_there else ""
+            before = before if len(before) < 2**16 else needs_running(f"the log {file}")
+            self.reading.written[place] = self.doubt or bounded(before + text)
+
+    def _text_in(self, file: str) -> str:
+        return self.reading.content(self.state.place, file, self.substitution or "it")
+
+    @contextmanager
+    def _restoring(self, names: set[str]) -> Iterator[None]:
+        """Put back the variables that are in `names` by the end."""
+        before = self.state.copy()
+        try:
+            yield
+        finally:
+            self.state.restore(names, before)
+
+    def _function(self, name: str, arguments: list[str] | None) -> Status:
+        body, file = self.functions[name]
+        outer = self.state.arguments, self.local
+        self.state.arguments, self.local = arguments, {"BASH_SOURCE"}
+        try:
+            with self._restoring(self.local):
+                self.state.values["BASH_SOURCE"] = {"0": file}
+                return self.until(["return"], partial(self.statements, body))
+        finally:
+            self.state.arguments, self.local = outer
+
+    def _declare(self, command: str, words: list[Word]) -> None:
+        options = "".join(shape for shape in map(shape_of, words) if shape.startswith("-"))
+        is_local = command in ("local", "declare", "typeset") and "g" not in options
+        for word in (word for word in words if word[0] != "-" and not {*"fFp"} & {*options}):
+            parsed = ASSIGNMENT.match(shape_of(word))
+            for text in [parsed[1]] if parsed else self.fields(word):
+                name, equals, value = text.partition("=")
+                self.state.associative |= {name} if "A" in options else set()
+                if parsed:
+                    self.assign(word)
+                elif equals:
+                    self.state.put(name, value)
+                elif is_local and self.local is not None and name not in self.local:
+                    self.state.values.pop(name, None)
+                if is_local and self.local is not None:
+                    self.local.add(name)
+                if command == "export" or "x" in options:
+                    self.state.export(name, exported="n" not in options)
+                elif {*"nlu"} & {*options}:
+                    self.state.hidden = needs_running(f"`{command} {options} {name}`")
+                self.state.hidden = first_unknown(name) or self.state.hidden
+
+    def _test(self, words: list[str], node: Node, *, patterns: bool = False) -> Status:
+        self.exit_is_final = words != list(map(as_tested, words))  # It asks for an argument.
+        if words[-2:-1] == ["-v"] and words[-1].isidentifier():
+            name = words.pop()
+            words[-1:] = [
+                "-n",
+                self.state.get(name, self.state.hidden or "") or "1" * (name in self.state.values),
+            ]
+        return holds(words, self.state.place, _doubt(text_of(node), node), patterns=patterns)
+
+    def _builtin(self, call: Call, node: Node) -> Status:
+        state, read = self.state, self._text_in
+        match list(call.words):
+            case ["[", *words, "]"] | ["test", *words]:
+                return self._test(words, node)
+            case ["exit", *_] if not (self.exit_is_final or self.substitution):
+                message = (
+                    f"Here and now it would exit on line {line_of(node)}. That was passed over."
+                )
+                self.reading.warnings.append(message)
+            case ["break" | "continue", levels] if levels != "1":
+                state.hidden = _doubt(text_of(node), node)
+            case [keyword, *code] if keyword in Jump.KEYWORDS:
+                status = first_unknown(*code) or code == ["0"] if code else self.status
+                raise Jump(keyword, status)
+            case ["source" | ".", file, *_] if _SHELL_SETUP.search(file):
+                self.reading.left_out.append(f"the shell's own set-up, {file.rpartition('/')[2]}")
+            case ["source" | ".", file, *arguments]:
+                return self._source(read(file), call.absolute(file), arguments)
+            case ["eval", *words]:
+                return self._source(" ".join(words), None, [])
+            case ["let", *expressions]:
+                calculated(",".join(expressions), state)
+            case ["read" | "mapfile" | "readarray", *_]:
+                return self._read(call.program, list(call.words[1:]), node)
+            case ["printf", "-v", name, *words]:
+                text = printed(state.call(["printf", *words]), "", read)
+                state.put(name, _doubt("printf", node) if text is None else text)
+            case ["getopts", _, name]:
+                if not state.arguments:
+                    return False
+                for variable in (name, "OPTARG", "OPTIND"):
+                    state.put(variable, first_unknown(*state.arguments) or _doubt("getopts", node))
+                return state.get(name)
+            case [name, *_] if name in _HARMLESS or name == "false":
+                return name != "false"
             case _:
-                return False
+                return self._program(call, node)
         return True
 
-    def activate(self, name: str, conda_root: object) -> None:
-        if "/" not in name and conda_root and not first_unknown(str(conda_root)):
-            name = f"{conda_root}/" if name == "base" else f"{conda_root}/envs/{name}"
-        if "/" in name:
-            name = os.path.normpath(os.path.join(self.place.directory, name))  # noqa: PTH118
-            self.variables.values |= {"VIRTUAL_ENV": name, "CONDA_PREFIX": name}
-        self.place = replace(self.place, environment=name)
+    def _program(self, call: Call, node: Node) -> Status:
+        if re.match("--?[A-Za-z]", call.words[0]):
+            raise BadInput(
+                f"Line {line_of(node)} begins with a flag, which the shell would run as a command.",
+                "The line above must end in \\, with no space or comment after it.",
+            )
+        # Only the program's name is quoted, since its arguments may hold a key.
+        doubt = first_unknown(call.words[0]) or _doubt(call.program, node)
+        text = printed(call, self.state.input, self._text_in)
+        if text is not None:
+            self.state.print(text)
+            if call.program in ("echo", "printf"):
+                return True
+            return first_unknown(text) or bool(text) or call.program != "grep"
+        self.state.print(needs_running(self.substitution) if self.substitution else doubt)
+        if call.program == "tee":
+            self.write(call.words[-1], "-a" in call.words, self.state.input)
+        if self.reading.follow(call):
+            self.exit_is_final = True
+        elif not self.substitution:
+            self.reading.pass_over(call, line_of(node))
+        if call.words[0] == "exec" and call.words[1:]:
+            raise Jump("exit", doubt)
+        return call.program in _RARELY_FAIL or doubt
 
-    def merge(self, other: "ShellState", doubt: str) -> None:
-        """Join two branches, either of which may have run. Where they differ, put `doubt`."""
-        ours, theirs = self.variables, other.variables
-        for name in [*ours.values, *theirs.values]:
-            if ours.values.get(name) != theirs.values.get(name):
-                ours.values[name] = doubt
-        ours.exported |= theirs.exported
-        ours.assigned |= theirs.assigned
-        ours.hidden = ours.hidden or theirs.hidden
-        if self.place.directory != other.place.directory:
-            self.place = replace(self.place, directory=doubt, moved=True)
-        environments = {self.place.environment, other.place.environment} - {None}
-        if environments:
-            agreed = environments.pop() if len(environments) == 1 else doubt
-            self.place = replace(self.place, environment=agreed)
+    def _source(self, text: str, file: str | None, arguments: list[str]) -> Status:
+        """Follow the text of a file, or with None of an `eval`, in this shell."""
+        if text.lstrip().startswith("\0") and (mark := first_unknown(text)):
+            if not _SHELL_SETUP.search(reason := reason_of(mark)[0]):
+                self.state.hidden = mark
+                self.reading.warnings.append(f"Some of its variables may be missing: {reason}.")
+            return True
+        if file is None:
+            return self.run(text)
+        outer = self.state.arguments
+        with self._restoring({"BASH_SOURCE"}):
+            self.state.values["BASH_SOURCE"], self.state.arguments = {"0": file}, arguments or outer
+            status = self.until(["return"], partial(self.run, text))
+        self.state.arguments = outer if arguments else self.state.arguments
+        return status
+
+    def _read(self, command: str, words: list[str], node: Node) -> Status:
+        """Carry out `read` or `mapfile`."""
+        state, options = self.state, ""
+        while words and words[0].startswith("-"):
+            options += words.pop(0)
+            if options[-1] in "dpnNu" or (options[-1] == "t" and command == "read"):
+                options += "n" * bool(words and words.pop(0))  # Only `-d ''` is understood.
+        names, mark = words or ["REPLY"], first_unknown(state.input)
+        if state.input == KEYBOARD or "n" in options or (command != "read" and "t" not in options):
+            mark = unknown(f"line {line_of(node)} reads ${names[0]} as it runs")
+        if mark:
+            for name in names:
+                state.put(name, {mark: mark})
+            return mark
+        if command != "read":
+            state.put(names[0], listed(state.input.splitlines()))
+            return True
+        line, newline, state.input = state.input.partition("\0" if "d" in options else "\n")
+        line = line if "r" in options else re.sub(r"\\(.)", r"\1", line)
+        line = line.strip("".join({*state.get("IFS", " \t\n")} & {*" \t\n"}))
+        if "a" in options:
+            items = state.split(line)
+            state.put(names[0], listed(items[: None if items[-1] else -1]))
+        else:
+            items = state.split(line, len(names) - 1) if names[1:] else [line]
+            for name, item in zip(names, [*items, *[""] * len(names)], strict=False):
+                state.put(name, item)
+        return bool(newline)
 
 
-def holds(words: list[str], place: Call, *, patterns: bool = False) -> bool | None:
-    """Answer as `test`, `[` or `[[` would. None means that the answer cannot be known."""
-    for joiners, decisive in ((("||", "-o"), True), (("&&", "-a"), False)):
-        for index, word in enumerate(words[1:-1], 1):
-            if word in joiners:
-                halves = (words[:index], words[index + 1 :])
-                answers = {holds(half, place, patterns=patterns) for half in halves}
-                return (
-                    decisive if decisive in answers else None if None in answers else not decisive
-                )
-    if first_unknown(*words):
-        return None
-    match words:
-        case ["!", _, *_]:
-            return negated(holds(words[1:], place, patterns=patterns))
-        case [] | [_]:
-            return any(words)
-        case ["-n" | "-z" as test, text]:
-            return bool(text) == (test == "-n")
-        case ["-e" | "-f" | "-d" | "-r" | "-s" | "-x", name]:
-            path = place.host_path(name)
-            return bool(name) and os.access(path, os.F_OK) if path else None
-        case [left, "=" | "==" | "!=" as test, right]:
-            return (fnmatchcase(left, right) if patterns else left == right) == (test != "!=")
-        case [left, test, right] if (
-            test[1:] in _ORDERINGS and left.isdecimal() and right.isdecimal()
-        ):
-            return bool(getattr(operator, test[1:])(int(left), int(right)))
-    return None
-
-
-def negated(answer: bool | None) -> bool | None:
-    return None if answer is None else not answer
+def _doubt(shown: str, node: Node) -> str:
+    return unknown(f"it depends on `{shown}`, on line {line_of(node)}, which would have to be run")

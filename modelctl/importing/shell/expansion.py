@@ -1,288 +1,358 @@
-"""Cut a command into words, and expand them with a shell's variables.
-
-The grammar finds a script's statements, but parts words where the shell does not: at a continued
-line, for one.
-"""
+"""Expand a script's words, from their nodes in its syntax tree."""
 
 import codecs
+import fnmatch
+import glob
 import os
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
+from dataclasses import dataclass
+from itertools import islice, pairwise
 from typing import NamedTuple
 
-from modelctl.errors import BadInput
-from modelctl.importing.calls import SourceReading, bounded
-from modelctl.importing.unknown import first_unknown, needs_running, unknown
+from tree_sitter import Node
 
-Value = str | list[str]
+from modelctl.importing.calls import SourceReading, bounded
+from modelctl.importing.shell.conditions import Status, calculated, with_classes
+from modelctl.importing.shell.parsing import (
+    PLACEHOLDER,
+    Word,
+    line_of,
+    parts_of,
+    reread,
+    shape_of,
+    text_of,
+    words_of,
+)
+from modelctl.importing.shell.state import Array, ShellState, listed
+from modelctl.importing.unknown import (
+    argument,
+    as_tested,
+    first_unknown,
+    needs_running,
+    not_given,
+    reason_of,
+    to_set,
+    unknown,
+)
 
 C_ESCAPE = r"""\\(?:[abfnrtv\\'"]|[0-3][0-7]{2}|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4})"""
-PLACEHOLDER = "$(placeholder on line "
-"""How a <KEY> is spelled for the grammar. Its text is not kept, since it may be the key."""
+ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(?:\[(.*?)\])?(\+?)=", re.A)
 
-_PLAIN = re.compile(r"[\w./=,-]+")
-_NAME = re.compile(r"\$([A-Za-z_]\w*|[\d@*#?$!-])", re.A)
-_BRACED = re.compile(
-    r"\$\{([A-Za-z_]\w*|\d+|[@*])(?:\[([@*]|\d+)\])?(?:(:?[-=+?]|##?|%%?|//?|,,|\^\^)(.*))?\}",
-    re.S | re.A,
-)
-_TILDE = re.compile(r"~([\w.-]*)(?=/|:|$)")
-_RANGE = re.compile(r"\{(\d{1,3})\.\.(\d{1,3})\}")
-_PROTECTED = re.compile(r"""'[^']*'|"[^"]*"|\$\{[^}]*\}|\\.""")
-# The ways in which scripts ask for their own folder, without their quotes and braces.
-_OWN_FILE = r"(\$0|\$BASH_SOURCE(\[0\])?|\$\((readlink -f|realpath) \$(0|BASH_SOURCE(\[0\])?)\))"
-_OWN_FOLDER = re.compile(
-    rf"(\$\(cd )?\$\(dirname {_OWN_FILE}\)(?(1)(?:[^&;]|&>|>&)*(&&|;) pwd( -P)?\))"
-)
-
-_CLOSERS = {"${": "}", "$(": ")", "<(": ")", "(": ")", '"': '"', "`": "`"}
-_OPENER = re.compile(r"""\$\{|[$<]?\(|["`]""")
-_OPENER_IN_QUOTES = re.compile(r"\$[{(]|`")
-_SINGLE_QUOTED = re.compile(r"\$'(?:\\.|[^'\\])*'|'[^']*'", re.S)
-_GAP = re.compile(r"(?:[ \t\n]|\\\n|#[^\n]*)*")
-_REDIRECTION = re.compile(r"(?:\d*|&)(?:<<<|>>|[<>][&|]?)(?!\()")
+_BRACES = re.compile(r"\{(?:(\d{1,9})\.\.(\d{1,9})|[^{}]*,[^{}]*)\}")
+_UNREAD = re.compile(r"\$[\w{(\[@*]|`")
+_UNREAD_BARE = re.compile(rf"""{_UNREAD.pattern}|["']""")
+_CASES = {",,": str.lower, "^^": str.upper}
+_MAX_EDITED = 4096
+_MAX_BRACED = 1000
 
 
 class Piece(NamedTuple):
     """A stretch of an expanded word."""
 
     text: str
+    quoted: bool
     splits: bool = False
-    """Whether its spaces part words, as those of an unquoted variable do."""
+    """Whether its blanks part words, as those of an unquoted variable do."""
 
 
-_BREAK = Piece(" ", splits=True)
+_NEXT_ELEMENT = Piece(" ", quoted=True, splits=True)
 
 
 @dataclass
-class Variables:
-    """A shell's variables and arguments, with which words are expanded."""
+class Expander(ABC):
+    """The part of a shell that turns words into text."""
 
     reading: SourceReading
-    values: dict[str, Value]
-    exported: set[str]
-    assigned: set[str] = field(default_factory=set)
-    local: set[str] = field(default_factory=set)
-    arguments: list[str] | None = None
-    """None for a script that someone else would give them to."""
+    state: ShellState
+    name: str
+    """What $0 stands for."""
 
-    script: str | None = None
-    hidden: str | None = None
-    """The mark of something unreadable that may have set any variable."""
+    status: Status = True
+    """That of the last command."""
 
-    strict: bool = False
-    exports_all: bool = False
+    @abstractmethod
+    def output_of(self, substitution: Node) -> str:
+        """Follow the commands of a `$(...)`, and give what they would print."""
 
-    def copy(self) -> "Variables":
-        sets = {"exported": set(self.exported), "assigned": set(self.assigned)}
-        return replace(self, values=dict(self.values), **sets)  # type: ignore[arg-type]
+    def fields(self, *words: Word) -> list[str]:
+        """Expand the words of a command into the arguments that they become."""
+        fields: list[str] = []
+        for word in words:
+            made = list(islice(_braced(word), _MAX_BRACED))
+            if len(made) == _MAX_BRACED:
+                made = [[*unknown(f"its {{ }} stand for {_MAX_BRACED:,} words or more")]]
+            fields += [text for each in made for text in self._fields(each)]
+        return fields
 
-    def leave_function(self, outer: "Variables") -> None:
-        self.values = {name: v for name, v in self.values.items() if name not in self.local}
-        self.values |= {name: v for name, v in outer.values.items() if name in self.local}
-        self.arguments, self.local = outer.arguments, outer.local
-
-    def set(self, name: str, value: Value) -> None:
-        bounded(" ".join(_items(value)))
-        self.values[name] = value
-        self.assigned.add(name)
-        if self.exports_all:
-            self.exported.add(name)
-
-    def fields(self, word: str) -> list[str]:
-        """Expand one word of a command into the arguments that it becomes."""
-        if span := _RANGE.fullmatch(word):
-            return [str(number) for number in range(int(span[1]), int(span[2]) + 1)]
-        if {"*", "/"} <= set(_PROTECTED.sub("", word)):  # It stands for whichever files there are.
-            return [needs_running(word)]
-        fields: list[str | None] = [None]
-        for text, splits in self._pieces(word, quoted=False):
-            for index, part in enumerate(re.split("[ \t\n]+", text) if splits else [text]):
-                fields += [None] * bool(index)
-                if part or not splits:
-                    fields[-1] = bounded((fields[-1] or "") + part)
-        return [text for text in fields if text is not None]
-
-    def text(self, word: str) -> str:
+    def text(self, word: Word, *, quoted: bool = False) -> str:
         """Expand a word without splitting it, as in an assignment."""
         text = ""
-        for piece in self._pieces(word, quoted=False, assigning=True):
+        for piece in self._pieces(word, quoted=quoted, assigning=True):
             text = bounded(text + piece.text)
         return text
 
-    def _pieces(self, word: str, *, quoted: bool, assigning: bool = False) -> Iterator[Piece]:
-        start = 0
-        while start < len(word):
-            at_front = start == 0 or (assigning and word[start - 1] == ":")
-            if at_front and not quoted and (tilde := _TILDE.match(word, start)):
-                home = os.path.expanduser(tilde[0]) if tilde[1] else self.text("$HOME")  # noqa: PTH111
-                yield Piece(home)
-                start = tilde.end()
-                continue
-            if plain := _PLAIN.match(word, start):
-                yield Piece(plain[0])
-                start = plain.end()
-                continue
-            name = _NAME.match(word, start)
-            end = name.end() if name else end_of_part(word, start, quoted=quoted)
-            yield from self._part(f"${{{name[1]}}}" if name else word[start:end], quoted=quoted)
-            start = end
+    def pattern(self, word: Word, *, regex: bool = False) -> str:
+        """Expand a word into a pattern, in which what was quoted stands for itself."""
+        pieces, escape = list(self._pieces(word, quoted=False)), re.escape if regex else glob.escape
+        text = "".join(escape(piece.text) if piece.quoted else piece.text for piece in pieces)
+        if not regex and re.search(r"[@!+*?]\(", shape_of(word)):
+            return needs_running(f"the pattern {text}")
+        plain = first_unknown(as_tested("".join(piece.text for piece in pieces)))
+        return plain or (text if regex else with_classes(as_tested(text)).replace("[^", "[!"))
 
-    def _part(self, part: str, *, quoted: bool) -> Iterator[Piece]:
-        if len(part) == 1:
-            yield Piece(part, splits=part.isspace() and not quoted)
-        elif part[0] == "\\":
-            if part[1] != "\n":
-                yield Piece(part if quoted and part[1] not in '$`"\\' else part[1])
-        elif part[0] == "'":
-            yield Piece(part[1:-1])
-        elif part.startswith("$'"):
-            yield Piece(c_unescaped(part[2:-1]))
-        elif part[0] == '"':
-            if "@" not in part:  # "$@" of nothing is no word at all
-                yield Piece("")
-            yield from self._pieces(part[1:-1], quoted=True)
-        elif part.startswith(PLACEHOLDER):
-            yield Piece(unknown(f"line {part[len(PLACEHOLDER) : -1]} has a placeholder in < >"))
-        elif part == "${#}":
-            yield Piece(str(len(self.arguments or [])))
-        elif part.startswith("${"):
-            yield from self._parameter(part, quoted=quoted)
-        elif self.script and _OWN_FOLDER.fullmatch(
-            re.sub(r'["{}]|-- |(?<=\() | (?= *\))', "", part)
-        ):
-            yield Piece(self.script.rpartition("/")[0])
-        else:
-            yield Piece(needs_running(part))
+    def assign(self, word: Word) -> str:
+        """Carry out an assignment, and return the variable's name."""
+        parsed = ASSIGNMENT.match(shape_of(word))
+        assert parsed
+        name, value = parsed[1], word[parsed.end() :]
+        array = dict(self.state.values.get(name, {}))
+        match value:
+            case [Node(type="array") as node]:
+                array = array if parsed[3] else {}
+                for item in words_of(parts_of(node, node.children[0], node.children[-1])):
+                    if keyed := re.match(r"\[(.*?)\]=", shape_of(item)):
+                        key = self._key(name, item[1 : keyed.end(1)])
+                        array[key] = self.text(item[keyed.end() :])
+                    else:
+                        first = max(map(int, filter(str.isdecimal, array)), default=-1) + 1
+                        array |= {str(i): text for i, text in enumerate(self.fields(item), first)}
+            case _ if parsed[2] or parsed[3]:
+                key = self._key(name, word[slice(*parsed.span(2))]) if parsed[2] else "0"
+                array[key] = array.get(key, "") * bool(parsed[3]) + self.text(value)
+            case _:
+                array = {key: array[key] for key in array if key.isdecimal()}
+                array["0"] = self.text(value)
+        self.state.put(name, array)
+        return name
 
-    def _parameter(self, part: str, *, quoted: bool) -> Iterator[Piece]:
-        if not (parsed := _BRACED.fullmatch(part)):
-            yield Piece(needs_running(part))
-            return
-        name, index, operator, operand = parsed.groups("")
-        items = self._look_up(name, index)
-        if operator[-1:] in ("-", "=", "+", "?"):
-            is_set = bool(items) and (any(items) or operator[0] != ":")
-            if mark := first_unknown(*items) or (not items and self.hidden):
+    def _fields(self, word: Word) -> Iterator[str]:
+        fields: list[list[Piece]] = [[]]
+        for piece in self._pieces(word, quoted=False):
+            if piece is _NEXT_ELEMENT:
+                fields.append([])
+                continue
+            texts = self.state.split(piece.text) if piece.splits else [piece.text]
+            for index, text in enumerate(texts):
+                fields += [[] for _ in range(bool(index))]
+                if text or piece.quoted or 0 < index < len(texts) - 1:
+                    fields[-1].append(piece._replace(text=text))
+        for pieces in filter(None, fields):
+            text = bounded("".join(piece.text for piece in pieces))
+            if "/" in text and any("*" in piece.text for piece in pieces if not piece.quoted):
+                yield from self._files(text)
+            else:
+                yield text
+
+    def _files(self, pattern: str) -> list[str]:
+        place = self.state.place
+        if mark := first_unknown(pattern, place.absolute(pattern)):
+            return [mark]
+        found = [] if place.container else glob.glob(pattern, root_dir=place.directory)  # noqa: PTH207
+        return sorted(found) or [unknown(f"no file here matches {pattern}")]
+
+    def _pieces(self, word: Word, *, quoted: bool, assigning: bool = False) -> Iterator[Piece]:
+        unread = _UNREAD if quoted else _UNREAD_BARE
+        word = reread(word) if unread.search(shape_of(word)) and not quoted else word
+        shape, index = shape_of(word), 0
+        if unread.search(shape):
+            yield Piece(unknown("a quote or $ in it could not be read"), quoted)
+        assigned = ASSIGNMENT.match(shape)
+        after = f"|(?<=^.{{{assigned.end()}}})|(?<=:)" if assigned else "|(?<=:)" * assigning
+        tildes = re.finditer(rf"(?:^{after})~[\w.-]*(?=[/:]|$)", "" if quoted else shape)
+        homes = {found.start(): found[0] for found in tildes}
+        while index < len(word):
+            part = word[index]
+            if tilde := homes.get(index):
+                home = os.path.expanduser(tilde) if tilde[1:] else self.state.get("HOME")  # noqa: PTH111
+                yield Piece(home, quoted=True)
+            elif isinstance(part, Node):
+                yield from self._part(part, quoted=quoted)
+            elif part[1:]:
+                yield Piece(part if quoted and part[1] not in '$`"\\' else part[1], quoted=True)
+            else:
+                yield Piece(part, quoted, splits=part.isspace() and not quoted)
+            index += len(tilde or "_")
+
+    def _part(self, node: Node, *, quoted: bool) -> Iterator[Piece]:
+        source = text_of(node)
+        inside = parts_of(node, node.children[0], node.children[-1]) if node.children else []
+        match node.type:
+            case _ if source == PLACEHOLDER:
+                yield Piece(unknown(f"line {line_of(node)} has a placeholder in < >"), quoted)
+            case "string" if not node.children[-1].is_missing:
+                yield from self._pieces(inside, quoted=True) if inside else [Piece("", True)]
+            case "raw_string" if not (quoted and "$" in source):
+                yield Piece(source if quoted else source[1:-1], quoted=True)
+            case "ansi_c_string":
+                yield Piece(c_unescaped(source[2:-1]), quoted=True)
+            case _ if node.has_error:
+                yield Piece(
+                    unknown(f"{source}, on line {line_of(node)}, could not be read"), quoted
+                )
+            case "command_substitution":
+                yield Piece(self.output_of(node).rstrip("\n"), quoted, splits=not quoted)
+            case "arithmetic_expansion":
+                yield Piece(calculated(self.text(inside), self.state), quoted)
+            case "simple_expansion" | "expansion":
+                yield from self._parameter(node, quoted=quoted)
+            case _:
+                yield Piece(needs_running(source), quoted)
+
+    def _parameter(self, node: Node, *, quoted: bool) -> Iterator[Piece]:
+        """Expand `$NAME`, or `${NAME[subscript] operator operand}` with a # or ! before it."""
+        children, source = node.children[1:], text_of(node)
+        prefix = children.pop(0).type if not children[0].is_named and len(children) > 2 else ""
+        variable, subscript = children[0], None
+        if variable.type == "subscript":
+            subscript = parts_of(variable, variable.children[1], variable.children[-1])
+            variable = variable.children[0]
+        name = text_of(variable)
+        whole = name if name in ("@", "*") else shape_of(subscript or [])
+        whole = whole if whole in ("@", "*") else ""
+        operator = children[1].type if children[2:] else ""
+        operand = parts_of(node, children[1], children[-1]) if operator else []
+
+        if prefix == "!" and not whole:
+            name = "".join(self._look_up(name, subscript).values())
+            subscript = None
+        array = self._look_up(name, subscript)
+        items = [*array] if prefix == "!" and whole else [*array.values()]
+        if operator.lstrip(":") in ("-", "=", "+", "?"):
+            items = list(map(as_tested, items))
+            is_set = any(items) or (bool(items) and operator[0] != ":")
+            if mark := first_unknown(*items) or (not items and self.state.hidden):
                 items = [mark]
-            elif operator[-1] == "+" and not is_set:
-                items = [""]
-            elif operator[-1] == "?" and not is_set:
-                items = [unknown(f"{part} needs a variable that is not set")]
-            elif operator[-1] == "=" and not is_set:
-                self.set(name, (items := [self.text(operand)])[0])
             elif is_set == (operator[-1] == "+"):
-                inner = operand.replace('"', "") if quoted and '\\"' not in operand else operand
-                yield from self._pieces(inner.replace("\\}", "}"), quoted=quoted)
+                yield from self._otherwise(name, operator[-1], operand, source, quoted=quoted)
                 return
+            elif not is_set:
+                items = [""] * (not whole)
         else:
-            if not items and not {"@", "*"} & {name, index}:
-                items = [self._unset(name)]
-            items = [_edited(item, operator, self.text(operand), part) for item in items]
-        for position, item in enumerate([" ".join(items)] if "*" in (name, index) else items):
-            yield from [_BREAK] * bool(position)
-            yield Piece(item, splits=not quoted)
+            items = items if items or whole else [self._unset(name)]
+            if prefix == "#":
+                items = [first_unknown(*items) or str(len(items if whole else items[0]))]
+            elif operator == ":" and whole:
+                items = self._sliced([self.name] * (name == whole) + items, operand, source)
+            elif operator:
+                items = [self._edited(item, operator, operand, source) for item in items]
+        if whole == "*":
+            items = [self.state.get("IFS", " ")[:1].join(items)] if quoted else items
+        for position, item in enumerate(items):
+            yield from [_NEXT_ELEMENT] * bool(position)
+            yield Piece(item, quoted, splits=not quoted)
 
-    def _look_up(self, name: str, index: str) -> list[str]:
+    def _otherwise(
+        self, name: str, sign: str, operand: Word, source: str, *, quoted: bool
+    ) -> list[Piece]:
+        """Expand what `${NAME:-operand}` or its kin gives in place of the variable."""
+        operand = ["}" if part == "\\}" else part for part in operand]
+        pieces = [Piece("", quoted), *self._pieces(operand, quoted=quoted)]
+        text = _required(name, source) if sign == "?" else "".join(each.text for each in pieces)
+        if (mark := first_unknown(text)) and sign != "+" and name.isidentifier():
+            text = unknown(reason_of(mark)[0], to_set(name))
+        if sign in "=?":
+            self.state.put(name, text)
+        return (
+            [Piece(text, quoted, not quoted)] if sign in "=?" or (mark and sign == "-") else pieces
+        )
+
+    def _look_up(self, name: str, subscript: Word | None) -> Array:
+        """Find the elements that a name and subscript stand for."""
+        arguments, array = self.state.arguments or [], self.state.values.get(name, {})
         if name in ("@", "*"):
-            return self.arguments or []
-        if name.isdecimal():
-            return [self.script or "sh", *(self.arguments or [])][int(name) :][:1]
-        items = _items(self.values.get(name, []))
-        return items if index in ("@", "*") else items[int(index or 0) :][:1]
+            return listed(arguments)
+        if name == "#":
+            array = {"0": first_unknown(*arguments) or str(len(arguments))}
+        elif name == "?":
+            array = {
+                "0": self.status if isinstance(self.status, str) else str(int(not self.status))
+            }
+        elif name.isdecimal():
+            array = listed([self.name, *arguments][int(name) :][:1])
+        elif not (array or name.isidentifier()):
+            return {"0": first_unknown(name) or needs_running(f"${name}")}
+        if mark := first_unknown(*array):
+            return {mark: mark}
+        if subscript in (["@"], ["*"]):
+            is_list = name not in self.state.associative
+            return dict(sorted(array.items(), key=lambda pair: int(pair[0]))) if is_list else array
+        key = self._key(name, subscript) if subscript else "0"
+        if key.startswith("-") and name not in self.state.associative:
+            key = str(max(map(int, array), default=0) + 1 + int(key))
+        return {key: key} if first_unknown(key) else {key: array[key]} if key in array else {}
+
+    def _key(self, name: str, subscript: Word) -> str:
+        text = self.text(subscript)
+        return text if name in self.state.associative else calculated(text, self.state)
 
     def _unset(self, name: str) -> str:
         if name.isdecimal():
-            given = self.arguments is not None
-            return "" if given else unknown(f"${name} is an argument that the script is given")
-        if self.strict and not self.hidden:
-            return unknown(f"${name} is not set, and the script has `set -u`")
-        return self.hidden or self.reading.unset(name)
+            return "" if self.state.arguments is not None else not_given(int(name))
+        if self.state.hidden or "u" in self.state.options:
+            return self.state.hidden or _required(name, "`set -u`")
+        return self.reading.unset(name)
+
+    def _sliced(self, items: list[str], operand: Word, source: str) -> list[str]:
+        bounds = [calculated(text, self.state) for text in self.text(operand).split(":")]
+        if mark := first_unknown(*bounds) or (bounds[2:] and needs_running(source)):
+            return [mark]
+        return items[int(bounds[0]) :][: int(bounds[1]) if bounds[1:] else None]
+
+    def _edited(self, value: str, operator: str, operand: Word, source: str) -> str:
+        """Expand `${NAME##pattern}` and its kin."""
+        if first_unknown(value) or len(value) > _MAX_EDITED:
+            return first_unknown(value) or needs_running(source)
+        if operator == ":":
+            return "".join(self._sliced([*value], operand, source))
+        if operator in _CASES and not operand:
+            return _CASES[operator](value)
+        end = shape_of(operand).find("/", 1) if operator[0] == "/" else -1
+        pattern = self.pattern(operand[:end] if end > 0 else operand)
+        new = self.text(operand[end + 1 :]) if end > 0 else ""
+        if mark := first_unknown(pattern, new):
+            return mark
+        if operator in ("#", "##", "%", "%%"):
+            for size in range(len(value) + 1)[:: -1 if operator[1:] else 1]:
+                cut = size if operator[0] == "#" else len(value) - size
+                dropped, kept = (value[:cut], value[cut:])[:: 1 if operator[0] == "#" else -1]
+                if fnmatch.fnmatchcase(dropped, pattern):
+                    return kept
+            return value
+        if operator[0] != "/" or pattern.count("*") > 1 or "&" in new:
+            return needs_running(source)
+        regex = (
+            "^" * (operator == "/#") + fnmatch.translate(pattern)[:-2] + "$" * (operator == "/%")
+        )
+        is_idle = not pattern and operator in ("/", "//")
+        return value if is_idle else re.sub(regex, lambda _: new, value, count=operator != "//")
 
 
 def c_unescaped(text: str) -> str:
     return re.sub(C_ESCAPE, lambda each: codecs.decode(each[0], "unicode_escape").strip("\0"), text)
 
 
-def _items(value: Value) -> list[str]:
-    return value if isinstance(value, list) else [value]
+def _required(name: str, cause: str) -> str:
+    if name.isdecimal():
+        return argument(int(name))
+    return unknown(f"${name} is not set, and the script has {cause}", to_set(name))
 
 
-def _edited(value: str, operator: str, pattern: str, source: str) -> str:
-    """Expand `${NAME##pattern}` and its kin."""
-    if not operator or first_unknown(value, pattern):
-        return first_unknown(value, pattern) or value if operator else value
-    if operator in (",,", "^^"):
-        return value.lower() if operator == ",," else value.upper()
-    if operator[0] == "/":
-        simple = re.fullmatch(r"(/|[^*?\[/#%]+)(?:/(.*))?", pattern)
-        count = -1 if operator == "//" else 1
-        return value.replace(simple[1], simple[2] or "", count) if simple else needs_running(source)
-    for size in range(min(len(value), 4096) + 1)[:: -1 if len(operator) == 2 else 1]:
-        cut = size if operator[0] == "#" else len(value) - size
-        dropped, kept = (value[:cut], value[cut:])[:: 1 if operator[0] == "#" else -1]
-        if fnmatchcase(dropped, pattern):
-            return kept
-    return value
-
-
-def split_words(text: str) -> list[str]:
-    """Cut a simple command into its words as typed, without comments and redirections."""
-    words, redirected, position = [], False, 0
-    while (start := _end_of(_GAP, text, position)) < len(text):
-        if (position := _end_of(_REDIRECTION, text, start)) > start:
-            redirected = True
-            continue
-        position = end_of_part(text, start)
-        while position < len(text) and text[position] not in " \t\n<>":
-            position = end_of_part(text, position)
-        if not redirected:
-            words.append(text[start:position])
-        redirected = False
-    return words
-
-
-def end_of_first_line(text: str) -> int | None:
-    """Find where the last word before a line break ends, or None if all are one command's."""
-    position = 0
-    with suppress(BadInput):  # An open quote is reported if the command is ever read.
-        while (start := _end_of(_GAP, text, position)) < len(text):
-            if re.search(r"(?<!\\)\n|#.*\n", text[position:start]):
-                return position
-            position = end_of_part(text, start)
-            while position < len(text) and text[position] not in " \t\n":
-                position = end_of_part(text, position)
-    return None
-
-
-def end_of_part(text: str, start: int, *, quoted: bool = False) -> int:
-    """Find the end of the character, escape, quotation or substitution that begins at `start`."""
-    if text[start] == "\\":
-        return min(start + 2, len(text))
-    if not quoted and text.startswith(("'", "$'"), start):
-        if (end := _end_of(_SINGLE_QUOTED, text, start)) == start:
-            raise BadInput("A ' in it is never closed.")
-        return end
-    opener = (_OPENER_IN_QUOTES if quoted else _OPENER).match(text, start)
-    if opener is None:
-        return start + 1
-    position, closer = opener.end(), _CLOSERS[opener[0]]
-    inside_quotes = closer in '"`' or (quoted and closer == "}")
-    while position < len(text) and text[position] != closer:
-        if opener[0] == "(" and text[position] == "#" and text[position - 1] in " \t\n(":
-            position = _end_of(_GAP, text, position)
-        elif quoted and text[position] == '"':
-            position = end_of_part(text, position)
-        else:
-            position = end_of_part(text, position, quoted=inside_quotes)
-    if position == len(text):
-        raise BadInput(f"A {opener[0]} in it is never closed.")
-    return position + 1
-
-
-def _end_of(pattern: re.Pattern[str], text: str, start: int) -> int:
-    found = pattern.match(text, start)
-    return found.end() if found else start
+def _braced(word: Word) -> Iterator[Word]:
+    """Make the words that `a{b,c}` or `{1..4}` stands for."""
+    shape = shape_of(word)
+    if not (found := _BRACES.search(shape)):
+        yield word
+        return
+    start, end = found.span()
+    if found[1]:
+        first, last = int(found[1]), int(found[2])
+        width = len(found[1]) * found[1].startswith("0")
+        numbers = range(first, last + 1) or range(first, last - 1, -1)
+        choices: Iterator[Word] = ([*str(number).zfill(width)] for number in numbers)
+    else:
+        commas = [start, *(i for i in range(start, end) if shape[i] == ","), end - 1]
+        choices = (word[left + 1 : right] for left, right in pairwise(commas))
+    for choice in choices:
+        yield from _braced([*word[:start], *choice, *word[end:]])

@@ -1,230 +1,293 @@
-"""Follow a script's statements in the order in which a shell would take them."""
+"""Follow a script's statements in the order in which a shell would take them.
 
-import re
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+Where a test cannot be answered, both branches are followed, and whatever they leave different
+becomes unknown.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import partial
+from typing import NamedTuple
 
 from tree_sitter import Node
 
-from modelctl.errors import BadInput
-from modelctl.importing.calls import Call, SourceReading, read_source
-from modelctl.importing.shell.commands import ASSIGNMENT, DECLARATIONS, ShellState, holds, negated
-from modelctl.importing.shell.expansion import Variables, split_words
+from modelctl.importing.calls import Call, SourceReading
+from modelctl.importing.shell.commands import CommandRunner, Jump
+from modelctl.importing.shell.conditions import Status, calculated, negated
 from modelctl.importing.shell.parsing import (
+    Command,
+    Pipeline,
+    Word,
     chain_of,
-    command_text,
+    decoded,
     is_simple,
     line_of,
     parse,
+    parts_of,
+    redirection_of,
+    shape_of,
     text_of,
     unreadable,
+    words_of,
 )
-from modelctl.importing.unknown import first_unknown, unknown
+from modelctl.importing.shell.state import ShellState
+from modelctl.importing.unknown import as_tested, first_unknown, unknown
 
-Status = bool | None
-"""Whether a command succeeds. None when only running it would tell."""
+Action = Callable[[], Status]
 
-_HARMLESS = ("echo", "printf", "true", ":", "wait", "disown", "shopt")
-_RARELY_FAIL = ("mkdir", "touch", "sleep", "ulimit", "umask")
-_SHELL_SETUP = re.compile(r"(bashrc|zshrc|profile|/mamba\.sh)$")
+_LOOP_STEPS = 2_000
+"""A loop that has taken so many is no longer followed round by round."""
+
+_WRITES = (">", "1>", ">|", "&>", ">&", "1>&", ">>", "1>>", "&>>")
 
 
-class _Exit(Exception):
-    """The script met `exit` or `return`."""
+class _Departed(NamedTuple):
+    """A branch that may have jumped, and waits for the others where it would land."""
+
+    keyword: str
+    state: ShellState
+    doubt: str
 
 
 def read_script(
-    text: str,
-    call: Call,
-    reading: SourceReading,
-    arguments: list[str] | None,
-    path: str | None = None,
+    text: str, call: Call, reading: SourceReading, arguments: list[str] | None, name: str
 ) -> None:
-    variables = Variables(reading, {}, set(), arguments=arguments, script=path)
-    Script(reading, ShellState.inside(call.written_as(text), variables)).run(text)
+    """Search a script, whose $0 is `name`."""
+    script = Script(reading, ShellState.inside(call.written_as(text), arguments), name)
+    script.state.values["BASH_SOURCE"] = {"0": name}
+    script.until(Jump.KEYWORDS, partial(script.run, text))
 
 
 @dataclass
-class Script:
+class Script(CommandRunner):
     """Walks a script's syntax tree, and hands each program that it would run to the search."""
 
-    reading: SourceReading
-    state: ShellState
-    functions: dict[str, Node] = field(default_factory=dict)
+    departed: list[_Departed] = field(default_factory=list)
 
     def run(self, text: str) -> Status:
-        with suppress(_Exit):
-            return self._all(parse(text).named_children)
-        return True
+        return self.statements(parse(text).named_children)
 
-    def _all(self, nodes: Sequence[Node]) -> Status:
-        statuses = [self._statement(node) for node in nodes if node.type != "comment"]
-        return statuses[-1] if statuses else True
+    def statements(self, nodes: Sequence[Node]) -> Status:
+        status: Status = True
+        for node in (node for node in nodes if node.is_named and node.type != "comment"):
+            follow = partial(self._chain, chain_of(node), True)
+            in_background = node.next_sibling and node.next_sibling.type == "&"
+            status = bool(self._apart(follow)) if in_background else follow()
+        return status
 
-    def _statement(self, node: Node) -> Status:
+    def until(self, keywords: Sequence[str], action: Action) -> Status:
+        earlier, self.departed = self.departed, []
+        try:
+            status = action()
+        except Jump as jump:
+            status = jump.status
+            if jump.keyword not in keywords:
+                if not (landed := [each for each in self.departed if each.keyword in keywords]):
+                    raise
+                self.state = landed[0].state  # The run that matters is one that went on.
+        finally:
+            ours, self.departed = self.departed, earlier
+            earlier += [each for each in ours if each.keyword not in keywords]
+        for each in (each for each in ours if each.keyword in keywords):
+            self.state.merge(each.state, status := each.doubt)
+        return status
+
+    def output_of(self, substitution: Node) -> str:
+        outer, self.substitution = self.substitution, text_of(substitution)
+        self.status, output = self._apart(partial(self.statements, substitution.named_children))
+        self.substitution = outer
+        return output
+
+    def _apart(self, action: Action, given: str | None = None) -> tuple[Status, str]:
+        """Follow commands in a subshell, and give their status and output."""
+        outer = self.state
+        self.state = replace(outer.copy(), input=outer.input if given is None else given, output="")
+        status = self.until(Jump.KEYWORDS, action)
+        output, self.state = self.state.output, outer
+        return status, output
+
+    def _either(self, doubt: str, one: Action, other: Action) -> Status:
+        """Follow two branches, of which it is not known which would be taken."""
+        start, outer, ends, jumps = self.state, self.doubt, [], []
+        for action in (one, other):
+            self.state, self.doubt, self.exit_is_final = start.copy(), doubt, True
+            try:
+                ends.append((action(), self.state))
+            except Jump as jump:
+                jumps.append(jump)
+                self.departed.append(_Departed(jump.keyword, self.state, doubt))
+        self.doubt = outer
+        if not ends:
+            raise jumps[-1]
+        (status, self.state), (other_status, other_state) = ends[0], ends[-1]
+        self.state.merge(other_state, doubt)
+        return status if status == other_status else doubt
+
+    def _choose(self, status: Status, taken: Action, passed: Action) -> Status:
+        if isinstance(status, str):
+            return self._either(status, taken, passed)
+        return taken() if status else passed()
+
+    def _chain(self, chain: list[Pipeline], status: Status) -> Status:
+        for index, link in enumerate(chain):
+            if isinstance(status, str):
+                rest = partial(self._chain, chain[index:])
+                return self._either(status, partial(rest, True), partial(rest, False))
+            if status == (link.joiner == "&&"):
+                status = self._pipeline(link.commands)
+                self.status = status = negated(status) if link.negated else status
+        return status
+
+    def _pipeline(self, commands: list[Command]) -> Status:
+        if len(commands) == 1:
+            return self._command(commands[0])
+        status: Status = True
+        text = self.state.input
+        for command in commands:
+            status, text = self._apart(partial(self._command, command), text)
+        self.state.print(text)
+        return status
+
+    def _command(self, command: Command) -> Status:
         self.reading.step()
-        children = node.named_children
+        node = command.node
+        with self._redirected(command.redirections) as later_words:
+            if is_simple(node):
+                words = [*words_of(parts_of(node)), *later_words]
+                return self.simple(words, node, redirected=bool(command.redirections))
+            return self._compound(node)
+
+    @contextmanager
+    def _redirected(self, redirections: list[Node]) -> Iterator[list[Word]]:
+        """Give a command its input and keep its output. Yields the arguments among them."""
+        words, before, target, reads = [], self.state.copy(), None, False
+        for node in redirections:
+            operator, operand, later = redirection_of(node)
+            words += later
+            if operator in _WRITES:
+                target, self.state.output = (self.text(operand), ">>" in operator), ""
+            elif operator in ("<", "<<", "<<-", "<<<"):
+                self.state.input, reads = self._input(node, operator, operand), True
+        try:
+            yield words
+        finally:
+            if target:
+                self.write(*target, self.state.output)
+                self.state.output = before.output
+            self.state.input = before.input if reads else self.state.input
+
+    def _input(self, node: Node, operator: str, operand: Word) -> str:
+        if operator in ("<", "<<<"):
+            return self.content(operand) if operator == "<" else f"{self.text(operand)}\n"
+        found = {child.type: child for child in node.children}
+        if (body := found.get("heredoc_body")) is None:
+            return ""
+        if {*(found["heredoc_start"].text or b"")} & {*b"'\"\\"}:
+            text = decoded(body.text)
+        else:  # As between double quotes, but for \".
+            parts = [each for p in parts_of(body) for each in ([*p] if p == '\\"' else [p])]  # type: ignore[misc]
+            text = self.text(parts, quoted=True)
+        lines = (" " * body.start_point[1] * (operator == "<<") + text).splitlines(keepends=True)
+        return "".join(line.lstrip("\t" * (operator == "<<-")) for line in lines)
+
+    def _compound(self, node: Node) -> Status:
+        children, body = node.children, node.children_by_field_name("body")
         match node.type:
-            case _ if is_simple(node):
-                return self._command(node)
-            case "redirected_statement":
-                return self._all(node.children_by_field_name("body"))
-            case "list":
-                return self._chain(chain_of(node), True, node)
-            case "negated_command":
-                return negated(self._all(children))
             case "if_statement":
                 return self._if([node, *(n for n in children if n.type.endswith("_clause"))])
             case "case_statement":
-                return self._case(node, [n for n in children if n.type == "case_item"])
-            case "for_statement":
-                return self._for(node)
-            case "while_statement" | "c_style_for_statement":
-                return self._loop(node)
+                subject = as_tested(self.text(parts_of(children[1])))
+                return self._case(subject, [n for n in children if n.type == "case_item"])
+            case "for_statement" if children[0].type == "for":
+                return self._for(node, body)
+            case "while_statement":
+                condition = partial(self.statements, children[1:-1])
+                is_until = children[0].type == "until"
+                return self._loop(node, (lambda: negated(condition())) if is_until else condition)
+            case "c_style_for_statement":
+                closing = next(child for child in children if child.type == "))")
+                first, test, step = self.text(parts_of(node, children[1], closing)).split(";", 2)
+                calculated(first, self.state)
+                return self._loop(node, partial(self._nonzero, test.strip() or "1"), step)
+            case "compound_statement" if children[0].type == "((":
+                return self._nonzero(self.text(parts_of(node, children[0], children[-1])))
+            case "compound_statement" | "do_group":
+                return self.statements(children)
+            case "subshell":
+                status, output = self._apart(partial(self.statements, children))
+                self.state.print(output)
+                return status
             case "function_definition":
-                self.functions[text_of(children[0])] = node.children_by_field_name("body")[0]
+                self.functions[text_of(node.named_children[0])] = (
+                    body,
+                    self.state.get("BASH_SOURCE"),
+                )
                 return True
-            case "subshell" | "pipeline":
-                outer, self.state = self.state, self.state.copy()
-                with suppress(_Exit):
-                    self._all(children)
-                self.state = outer
-                return None
-            case "compound_statement" | "do_group" if not text_of(node).startswith("(("):
-                return self._all(children)
-            case "ERROR":
-                raise unreadable(node)
-        return None
+            case "file_redirect":  # as in $(<file)
+                self.state.print(self.state.input if self.substitution else "")
+                return True
+        raise unreadable(node)
 
-    def _chain(self, links: list[tuple[str, Node]], status: Status, last: Node) -> Status:
-        for index, (joiner, node) in enumerate(links):
-            if status is None:
-                rest = partial(self._chain, links[index:], last=last)
-                return self._maybe(last, partial(rest, True), partial(rest, False))
-            if status == (joiner == "&&"):
-                status, last = self._guarded([node]), node
-        return status
+    def _nonzero(self, expression: str) -> Status:
+        return first_unknown(number := calculated(expression, self.state)) or number != "0"
 
     def _if(self, clauses: list[Node]) -> Status:
         if not clauses:
             return True
         parts = [n for n in clauses[0].children if not n.type.endswith("_clause")]
         then = next((index for index, n in enumerate(parts) if n.type == "then"), 0)
-        condition, body = ([n for n in half if n.is_named] for half in (parts[:then], parts[then:]))
-        taken, passed = partial(self._guarded, body), partial(self._if, clauses[1:])
-        status = self._all(condition)
-        if status is None:
-            return self._maybe(condition[-1], taken, passed)
-        return taken() if status else passed()
+        taken, passed = partial(self.statements, parts[then:]), partial(self._if, clauses[1:])
+        return self._choose(self.statements(parts[:then]), taken, passed)
 
-    def _case(self, node: Node, items: list[Node]) -> Status:
+    def _case(self, subject: str, items: list[Node]) -> Status:
         if not items:
             return True
-        subject, patterns = node.named_children[0], items[0].children_by_field_name("value")
-        value, *wanted = (self.state.variables.text(text_of(n)) for n in [subject, *patterns])
-        taken = partial(self._guarded, items[0].named_children[len(patterns) :])
-        passed = partial(self._case, node, items[1:])
-        if first_unknown(value):
-            return self._maybe(subject, taken, passed)
-        return taken() if any(fnmatchcase(value, pattern) for pattern in wanted) else passed()
+        item, self.exit_is_final = items[0], True
+        patterns = [self.pattern(parts_of(n)) for n in item.children_by_field_name("value")]
+        fits = any(fnmatchcase(subject, pattern) for pattern in patterns)
+        matches = "*" in patterns or first_unknown(subject, *patterns) or fits
+        if matches and item.child_by_field_name("fallthrough"):
+            raise unreadable(item)
+        taken = partial(self.statements, item.named_children[len(patterns) :])
+        return self._choose(matches, taken, partial(self._case, subject, items[1:]))
 
-    def _for(self, node: Node) -> Status:
-        variable, *values, body = node.named_children
-        for item in self._expanded([text_of(n) for n in values if n.type != "comment"]):
-            self.state.variables.set(text_of(variable), item)
-            self._statement(body)
-        return None
+    def _for(self, node: Node, body: list[Node]) -> Status:
+        name, keyword = text_of(node.children[1]), node.children[2]
+        items = list(self.state.arguments or [])
+        if keyword.type == "in":
+            listed = parts_of(node, keyword, body[0])
+            items = self.fields(*words_of(listed[: (shape_of(listed) + ";").index(";")]))
 
-    def _loop(self, node: Node) -> Status:
-        """Follow a loop. How often it goes round is not known, so neither is what it sets."""
-        *condition, body = node.named_children
-        keyword = node.children[0].type
-        if keyword != "for" and self._all(condition) == (keyword == "until"):
-            return True
-        return self._maybe(node, partial(self._statement, body), lambda: True)
-
-    def _function(self, body: Node, arguments: list[str]) -> None:
-        outer = self.state.variables.copy()
-        self.state.variables.arguments, self.state.variables.local = arguments, set()
-        self._guarded([body])
-        self.state.variables.leave_function(outer)
-
-    def _guarded(self, nodes: list[Node]) -> Status:
-        """Follow a branch and go on past its exit, which may only be a check of another machine."""
-        with suppress(_Exit):
-            return self._all(nodes)
-        return True
-
-    def _maybe(self, cause: Node, one: Callable[[], Status], other: Callable[[], Status]) -> Status:
-        before, statuses = self.state.copy(), set()
-        with suppress(_Exit):
-            statuses.add(one())
-        after, self.state = self.state, before
-        statuses.add(other())
-        # Only the program's name is quoted, since its arguments may hold a key.
-        shown = text_of(cause) if cause.type == "test_command" else text_of(cause).split()[0]
-        reason = f"it depends on `{shown}`, on line {line_of(cause)}, which would have to be run"
-        self.state.merge(after, unknown(reason))
-        return statuses.pop() if len(statuses) == 1 else None
-
-    def _command(self, node: Node) -> Status:
-        words, state = split_words(command_text(node)), self.state
-        if words[:1] == ["[["]:
-            return holds(list(map(state.variables.text, words[1:-1])), state.place, patterns=True)
-        if words and words[0] in DECLARATIONS:
-            state.declare(words[0], words[1:])
-            return True
-        count = next((i for i, word in enumerate(words) if not ASSIGNMENT.fullmatch(word)), None)
-        arguments = [] if count is None else self._expanded(words[count:])
-        own = state.copy() if arguments else state
-        assigned = [own.assign(word) for word in words[:count]]
-        if not arguments or state.run_builtin(arguments):
-            return True
-        own.variables.exported |= set(assigned)
-        redirected = ["its redirections"] * (command_text(node) != text_of(node))
-        return self._program(own.call(arguments).without(*redirected), line_of(node))
-
-    def _program(self, call: Call, line: int) -> Status:
-        match list(call.words):
-            case [name, *arguments] if name in self.functions:
-                self._function(self.functions[name], arguments)
-            case ["exit" | "return", *_]:
-                raise _Exit
-            case ["[", *words, "]"] | ["test", *words]:
-                return holds(words, call)
-            case ["source" | ".", file, *_]:
-                return self._source(call, file)
-            case ["read" | "mapfile" | "readarray", *names] | ["printf", "-v", *names]:
-                for name in filter(str.isidentifier, names):
-                    self.state.variables.set(name, unknown(f"line {line} reads ${name} as it runs"))
-            case ["getopts", _, _] if not self.state.variables.arguments:
+        def has_next() -> Status:
+            if mark := first_unknown(*items[:1]):  # It may stand for any number of them.
+                self.state.put(name, mark)
+                return mark
+            if not items:
                 return False
-            case ["eval", *words] if not first_unknown(*words):
-                return self.run(" ".join(words))
-            case [name, *_] if name in _HARMLESS or name == "false":
-                return name != "false"
-            case [name, *_] if re.match("--?[A-Za-z]", name):
-                raise BadInput(
-                    f"Line {line} begins with a flag, and the shell would run it as a command.",
-                    "The line above must end in \\, with no space or comment after it.",
-                )
-            case _ if not self.reading.follow(call):
-                self.reading.pass_over(call, line)
-        return True if call.program in _RARELY_FAIL else None
+            self.state.put(name, items.pop(0))
+            return True
 
-    def _source(self, call: Call, file: str) -> Status:
-        mark = first_unknown(file)
-        path = None if mark else call.host_path(file)
-        if _SHELL_SETUP.search(file):
-            self.reading.left_out.append(f"the shell's own set-up, {file.rpartition('/')[2]}")
-        elif path and path.is_file():
-            return self.run(read_source(path))
-        else:
-            self.state.variables.hidden = mark or unknown(f"it reads {file}, which is not here")
-        return True
+        return self._loop(node, has_next, variable=name)
 
-    def _expanded(self, words: list[str]) -> list[str]:
-        return [field for word in words for field in self.state.variables.fields(word)]
+    def _loop(self, node: Node, condition: Action, step: str = "", variable: str = "") -> Status:
+        def one_round() -> Status:
+            self.until(["continue"], partial(self.statements, node.children_by_field_name("body")))
+            calculated(step, self.state)
+            return condition()
+
+        def rounds() -> Status:
+            start, status = self.reading.steps, condition()
+            while status is True and self.reading.steps - start < _LOOP_STEPS:
+                status = one_round()
+            if status is True:
+                status = unknown(f"it depends on how often the loop on line {line_of(node)} runs")
+            before = None
+            while isinstance(status, str) and before != self.state:
+                self.state.values |= {variable: {status: status}} if variable else {}
+                before = self.state.copy()
+                self._either(status, one_round, lambda: True)
+            return status or True
+
+        return self.until(["break"], rounds)

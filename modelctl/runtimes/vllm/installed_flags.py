@@ -55,7 +55,7 @@ def check(flags: Flags, install: Install, environ: Mapping[str, str]) -> list[st
     known = install.flags
     if known is None:
         return [_unchecked(name, install) for name in flags if name not in FLAGS.by_name]
-    for name, value in flags.items():
+    for name, value in respelled(flags, known).items():
         flag, _ = known.look_up(dashed(name))
         if flag.kind != "unknown":
             _check_value(flag, value)
@@ -67,6 +67,19 @@ def check(flags: Flags, install: Install, environ: Mapping[str, str]) -> list[st
             raise BadInput(message, hint, code="unknown-flag")
     _check_parsers(flags, install, known, environ)
     return []
+
+
+def respelled(flags: Flags, known: KnownFlags) -> Flags:
+    """Give a switch as its opposite, where an earlier release has only that.
+
+    So `enable-log-requests = false` is --disable-log-requests, as it may well have been typed.
+    """
+    result = dict(flags)
+    for name in flags.keys() & FLAGS.by_name.keys() - known.by_name.keys():
+        opposites = {each.removeprefix("--") for each in FLAGS.by_name[name].negations}
+        for opposite in opposites & known.by_name.keys():
+            result[opposite] = not result.pop(name)
+    return result
 
 
 def _unchecked(name: str, install: Install) -> str:

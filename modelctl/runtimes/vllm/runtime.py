@@ -91,6 +91,7 @@ class Vllm(Runtime):
             secret_env["HF_TOKEN"] = public.pop("hf-token")
         public, secret = self.split_secrets(public)
         known = install.flags or FLAGS
+        public = installed_flags.respelled(public, known)
         words, config = arguments.to_words(public, known), arguments.to_config(secret, known)
         argv = [str(install.executable), "serve", model, *words]
         return ServeCommand(argv, secret_env, {}).with_config(config, private_dir)

@@ -1,0 +1,59 @@
+"""Tell what kind of source a text is, and take off what a page or a terminal put around it."""
+
+import re
+from enum import Enum
+from pathlib import Path
+
+from modelctl.errors import BadInput
+from modelctl.runtimes import runtime_named
+
+_UNIT = re.compile(r"^[ \t]*\[(Service|Container)\][ \t]*$", re.M)
+_KEY = re.compile(r"""^[{ \t]*["']?-{0,2}([\w.-]+)["']? *:(?!\S)""", re.M)
+_YAML = re.compile(r"""(?:[ \t]*(?:#.*|---|\{)?\n)*[{ ]*["']?[\w.-]+["']? *:\s""")
+_EXPANDED_HEREDOC = re.compile(r"(?m)^[ \t]*(?:sudo )?(?:cat|tee)\b.*<<-? *\w")
+
+_FENCE = re.compile(r"(?m)^[ \t]*```[\w-]*[ \t]*$")
+# As in `$ `, `(env) me@box:~/llm$ ` and `[root@box ~]# `. A bare # begins a comment.
+_PROMPT = re.compile(
+    r"(?m)^(?:\([\w.-]+\) )*(?:[ \t]*\$|(?:[\w.-]+@[\w.-]+:[^$#\n]*|\[\S+@[^]\n]+\])[$#]) "
+)
+
+
+class Format(Enum):
+    SCRIPT = "a script"
+    UNIT = "a unit"
+    COMPOSE = "a Compose file"
+    LLAMA_SWAP = "a llama-swap config"
+    VLLM = "a config of vLLM"
+    SGLANG = "a config of SGLang"
+
+
+def format_of(text: str, path: Path | None) -> Format:
+    is_yaml = _YAML.match(text) or (path and path.suffix in (".yml", ".yaml"))
+    if not is_yaml:
+        unit = None if text.startswith("#!") else _UNIT.search(text)
+        is_unit = unit and not _EXPANDED_HEREDOC.search(text, 0, unit.start())
+        return Format.UNIT if is_unit else Format.SCRIPT
+    keys = {key.replace("_", "-") for key in _KEY.findall(text)}
+    if "models" in keys and "services" not in keys and re.search(r"""\bcmd["']? *:""", text):
+        return Format.LLAMA_SWAP
+    if {"apiVersion", "kind"} <= keys:
+        hint = "Import its container as a line: docker run IMAGE ARGUMENT..."
+        raise BadInput("It is a Kubernetes manifest, which import does not read.", hint)
+    vllm, sglang = (keys & runtime_named(n).tested_flags.by_name.keys() for n in ("vllm", "sglang"))
+    if keys & {"services", "include", "image"} or not vllm | sglang:
+        return Format.COMPOSE
+    return Format.SGLANG if "model-path" in keys or len(sglang) > len(vllm) else Format.VLLM
+
+
+def without_fences(text: str) -> str:
+    """Drop a page's code fences. The text around them is blanked, so that line numbers hold."""
+    parts = _FENCE.split(text)
+    if parts[0].strip():
+        return text
+    return "".join(part if i % 2 else "\n" * part.count("\n") for i, part in enumerate(parts))
+
+
+def without_prompts(text: str) -> str:
+    typed, prompts = _PROMPT.subn("", text)
+    return typed.replace("\\\n> ", "\\\n") if prompts and not text.startswith("#!") else text

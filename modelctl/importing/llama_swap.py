@@ -1,0 +1,102 @@
+"""Read each model of a llama-swap config as the call that llama-swap would make for it."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from modelctl.errors import BadInput
+from modelctl.importing.calls import Call, SourceReading, bounded
+from modelctl.importing.unknown import require_known, to_set, unknown
+from modelctl.runtimes.command_line import config_entries
+from modelctl.runtimes.flags import as_word
+
+_MACRO = re.compile(r"\$\{([\w-]+|env\.\w+)\}", re.A)
+_READ = ("models", "macros", "globalTTL", "startPort")
+# The router needs no useModelName: it calls each model by the name that its server serves.
+_READ_OF_A_MODEL = ("cmd", "env", "macros", "aliases", "ttl", "useModelName", "proxy")
+_ANY_PORT = "5800"
+
+
+class SwappedModel(NamedTuple):
+    """What llama-swap does for a model besides starting it."""
+
+    aliases: list[str]
+    idle_seconds: int
+    """0 is for ever."""
+
+
+def read_llama_swap(
+    text: str, path: Path | None, here: Call, reading: SourceReading
+) -> dict[str, SwappedModel]:
+    """Search every model's command, and describe those that are launches."""
+    config = dict(config_entries(path or Path("The input"), text))
+    reading.left_out += [key for key in config if key not in _READ]
+    if config.get("apiKeys"):
+        reading.warnings.append(
+            "llama-swap's apiKeys are not imported. Give the router a key, or each person one: "
+            "see `modelctl router start --help`."
+        )
+    found = {}
+    for key, settings in _typed(config, "models", dict).items():
+        name, model = str(key), _typed({key: settings}, key, dict)
+        macros = _typed(config, "macros", dict) | _typed(model, "macros", dict)
+        values = {str(macro): as_word(value) for macro, value in macros.items()}
+        values |= {f"env.{variable}": value for variable, value in here.inherited.items()}
+        values |= {"PORT": _ANY_PORT, "MODEL_ID": name}
+        call = _call(name, model, values, here)
+        if reading.follow(call):
+            found[name] = _swapped(model, values, config)
+        else:
+            reading.left_out.append(f"the model {name}, which runs {call.program or 'nothing'}")
+            if re.search("vllm|sglang", " ".join(call.words)):
+                require_known(call.words)
+                reading.warnings.append(f"The command of {name} could not be followed to a launch.")
+    return found
+
+
+def _call(name: str, model: dict[Any, Any], macros: Mapping[str, str], here: Call) -> Call:
+    line = _expanded(_typed(model, "cmd", str), macros)
+    try:  # No shell reads it.
+        words = shlex.split(re.sub(r"\\[ \t]*$", " ", line, flags=re.M))
+    except ValueError:
+        raise BadInput(f"The command of {name} has a quote that is never closed.") from None
+    pairs = [_expanded(str(entry), macros).partition("=") for entry in _typed(model, "env", list)]
+    call = replace(here, words=tuple(words), env={k: value for k, _, value in pairs}, label=name)
+    rest = (f"{key} of {name}" for key in model if key not in _READ_OF_A_MODEL)
+    return call.written_as(line).without(*rest)
+
+
+def _swapped(
+    model: dict[Any, Any], macros: Mapping[str, str], config: dict[str, Any]
+) -> SwappedModel:
+    aliases = [_expanded(str(alias), macros) for alias in _typed(model, "aliases", list)]
+    require_known(aliases)
+    has_own = model.get("ttl") not in (None, -1)
+    seconds = _typed(model, "ttl", int) if has_own else _typed(config, "globalTTL", int)
+    return SwappedModel(aliases, max(seconds, 0))
+
+
+def _expanded(text: str, macros: Mapping[str, str]) -> str:
+    """Fill in macros, which may hold others, and drop the lines that are comments."""
+
+    def value_of(found: re.Match[str]) -> str:
+        name = found[1]
+        if name in macros:
+            others = {key: value for key, value in macros.items() if key != name}
+            return macros[name] if name.startswith("env.") else _expanded(macros[name], others)
+        if name.startswith("env."):
+            return unknown(f"the config needs ${name[4:]}, which is not set", to_set(name[4:]))
+        return unknown(f"the macro {found[0]} is not defined", "Define it under macros.")
+
+    return bounded(_MACRO.sub(value_of, re.sub(r"(?m)^[ \t]*#.*", "", text)))
+
+
+def _typed(table: Mapping[Any, Any], key: Any, kind: type) -> Any:
+    value = kind() if table.get(key) is None else table[key]
+    if type(value) is not kind:
+        expected = {dict: "a mapping", list: "a list", str: "text", int: "a number of seconds"}
+        raise BadInput(f"In a llama-swap config, {key} must be {expected[kind]}.")
+    return value

@@ -92,11 +92,40 @@ def write_inspect_eval(path: Path, endings: Iterator[str]) -> None:
             archive.writestr(f"samples/{number}_epoch_1.json", samples[ending])
 
 
+def write_claude_code(path: Path, endings: Iterator[str]) -> None:
+    """A request, then a line for each block of its reply."""
+    reasons = {"eos": "end_turn", "stop-string": "stop_sequence", "tool-call": "tool_use"}
+    asked = {"type": "api-request", "sessionId": "s", "id": "r"}
+    lines = {}
+    for ending in MIX:
+        usage = exchange(ending)["response"]["usage"]
+        message = {
+            "id": "chatcmpl-NUMBER",
+            "stop_reason": reasons.get(ending, "max_tokens"),
+            "stop_sequence": "Question:",
+            "usage": {
+                "input_tokens": usage["prompt_tokens"],
+                "output_tokens": usage["completion_tokens"],
+            },
+        }
+        last: dict[str, Any] = {"type": "text", "text": SENTENCE}
+        if ending == "tool-call":
+            last = {"type": "tool_use", "name": "add", "input": {"a": 8, "b": 9}}
+        entry = {"type": "assistant", "sessionId": "s", "uuid": "NUMBER", "requestRef": "r"}
+        blocks = [{"type": "thinking", "thinking": SENTENCE * 20}, last]
+        entries: list[dict[str, Any]] = [asked | {"params": {"max_tokens": MAX_TOKENS}}]
+        entries += [entry | {"message": message | {"content": [block]}} for block in blocks]
+        lines[ending] = "".join(f"{json.dumps(each)}\n" for each in entries)
+    with path.open("w") as file:
+        file.writelines(lines[each].replace("NUMBER", str(n)) for n, each in enumerate(endings))
+
+
 FORMATS = {
     "JSON Lines": write_lines,
     "gzip": write_gzip,
     "Inspect JSON": write_inspect_json,
     "Inspect .eval": write_inspect_eval,
+    "Claude Code": write_claude_code,
 }
 
 

@@ -109,7 +109,9 @@ class ClaudeCodeTranscript:
         self._by_id: dict[tuple[Thread, str], _Reply] = {}
         self._latest: dict[Thread, _Reply] = {}
         """The reply that a remark would be about."""
-        self._request: tuple[object, SentRequest] | None = None
+        self._params: Json = {}
+        self._request: SentRequest | None = None
+        self._asked_as: object = None
         self._running = self._replied = False
 
     @staticmethod
@@ -133,7 +135,9 @@ class ClaudeCodeTranscript:
             case "stream_event", _:
                 self._event(line, thread, mapping(entry.get("event")))
             case "api-request", _:
-                self._request = entry.get("id"), _request(mapping(entry.get("params")))
+                if (params := mapping(entry.get("params"))) != self._params:
+                    self._params, self._request = params, _request(params)
+                self._asked_as = entry.get("id")
             case "system", "init":
                 self._running = True
             case "system", "api_error" | "api_retry":
@@ -166,8 +170,8 @@ class ClaudeCodeTranscript:
             return reply
         reply = self._by_id[thread, name] = self._begin(line, thread)
         reply.asked_as = asked_as
-        if self._request and self._request[0] == asked_as:
-            reply.request = self._request[1]
+        if asked_as == self._asked_as:
+            reply.request = self._request
         if "sessionId" in entry and "uuid" in entry:
             reply.identity = hash(repr((entry["uuid"], entry.get("timestamp"), name)))
         return reply

@@ -79,27 +79,23 @@ def _answer_too_short(case: ChoiceFacts) -> Symptom | None:
         return Symptom(ChoiceFlag.OUTPUT_LOST, evidence, LOST_FIX)
     thinking = choice.reasoning_tokens or 0
     counted = (choice.output_tokens or 0) - thinking
-    if counted <= len(choice.content) + MARKUP_TOKENS or (hidden and not thinking):
-        return None
-    ran_on_the_server = choice.calls_answered or any(
-        c.kind == "built-in" for c in choice.tool_calls
-    )
-    if choice.withholds or choice.has_media or ran_on_the_server:
-        return None
     uncounted = "" if thinking else choice.reasoning
+    characters = len(uncounted) + len(choice.content)
+    if counted <= characters + MARKUP_TOKENS or (hidden and not thinking):
+        return None
+    built_in = any(call.kind == "built-in" for call in choice.tool_calls)
+    if choice.withholds or choice.has_media or choice.calls_answered or built_in:
+        return None
     room = most_tokens_in_answer(choice) + most_tokens_in(uncounted + _unreported_stop(case))
     if counted <= room + MARKUP_TOKENS:
         return None
-    calls = "".join(f"{call.name}{call.arguments}" for call in choice.tool_calls)
-    evidence = (
-        f"{len(uncounted + choice.content + calls):,} characters cannot be {counted:,} tokens"
-    )
+    characters += sum(len(f"{call.name}{call.arguments}") for call in choice.tool_calls)
+    evidence = f"{characters:,} characters cannot be {counted:,} tokens"
     if thinking:
         return Symptom(ChoiceFlag.OUTPUT_LOST, f"{evidence}, not counting the reasoning", LOST_FIX)
-    unless = (
-        "" if case.request or uncounted else " If the request hid its reasoning, pass --request."
-    )
-    return Symptom(ChoiceFlag.OUTPUT_LOST, evidence, LOST_FIX + unless)
+    unless = " If the request hid its reasoning, pass --request."
+    fix = LOST_FIX if case.request or uncounted else LOST_FIX + unless
+    return Symptom(ChoiceFlag.OUTPUT_LOST, evidence, fix)
 
 
 def _unreported_stop(case: ChoiceFacts) -> str:

@@ -89,6 +89,34 @@ def test_the_other_apis(served, case):
     assert report["endings"] == recorded["endings"] == {ending: 2}
 
 
+@pytest.mark.parametrize(
+    ("path", "settings"),
+    [
+        (CHAT, {}),
+        (CHAT, {"stream": True, "stream_options": {"include_usage": True}}),
+        (RESPONSES, {}),
+    ],
+)
+def test_hidden_reasoning_is_not_lost_output(served, path, settings):
+    script = f"<think>{'z' * 100}</think>ok"
+    captured = served.say(script, path, include_reasoning=False, **settings).content
+    report = served.explain(captured)
+    assert b"zzz" not in captured
+    assert (report["endings"], report["problems"]) == ({"eos": 1}, 0)
+
+
+def test_an_answer_that_the_parser_mostly_drops(served):
+    script = f"{THINK}It opens with <tool_call>{'z' * 100}"
+    assert served.explain(served.say(script, tools=TOOLS).content)["flags"] == {"output-lost": 1}
+
+
+def test_a_server_alone_gives_its_record_with_no_terminal(served):
+    since = after_a_pause()
+    served.say(THINK + "ok")
+    served.rows(since, 1)
+    assert served.home.json("explain", "--server", NAME, exit=None)["server"] == NAME
+
+
 def test_each_of_several_choices_is_recorded(served):
     since = after_a_pause()
     report = served.explain(served.say(LONG, n=3, stop=["z"]).content)

@@ -12,7 +12,7 @@ import typer
 from modelctl.cli import options, output
 from modelctl.cli.layout import table
 from modelctl.errors import BadInput
-from modelctl.router import discovery
+from modelctl.router import aliases, discovery
 from modelctl.servers.definition import personal_keys, store
 from modelctl.servers.definition.keys import new_key
 from modelctl.servers.definition.personal_keys import PersonalKey
@@ -41,7 +41,7 @@ def command(
     ] = None,
     servers: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAMES", help="Open only these, parted by commas. Repeatable."),
+        typer.Option(metavar="NAMES", help="Open only these, or these aliases' servers: a,b"),
     ] = None,
     max_concurrent: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="The most requests at once.")
@@ -98,7 +98,7 @@ def _add(key: PersonalKey, secret: str, *, as_json: bool) -> None:
             raise BadInput(f"There is already a key named {key.name}.", hint, code="key-exists")
         keys[key.name] = key
     router = discovery.running()
-    where = f" to {router.endpoint.url}/v1" if router else ""
+    where = f" for {router.endpoint.url}/v1" if router else ""
     lines = [f"The key of {key.name}{where}, which is shown only now:", f"  {secret}"]
     if is_first:
         lines.append(f"Everyone now needs a key. Your own is in {personal_keys.owner_key_path()}")
@@ -188,8 +188,14 @@ def _servers_in(given: list[str]) -> list[str]:
     if not all(map(NAME.fullmatch, names)):
         hint = "Give servers' names, such as: --servers qwen,llama"
         raise BadInput(f"--servers cannot be {','.join(given)[:200]!r}.", hint, code="usage")
-    remote = store.remote_names()
-    return [name if name in remote else store.resolve_name(name) for name in dict.fromkeys(names)]
+    known, aliased = {*store.names(), *store.remote_names()}, aliases.load()
+    servers = []
+    for name in names:
+        if name in known:
+            servers.append(name)
+        else:
+            servers += aliased[name].servers if name in aliased else [store.resolve_name(name)]
+    return list(dict.fromkeys(servers))
 
 
 def _expiry(word: str, now: float) -> float:

@@ -73,7 +73,7 @@ class _OwnersSecrets:
     """What the gate's folder holds to prove that a request is the owner's or the router's."""
 
     def __init__(self, folder: str | None) -> None:
-        self.tokens = [Path(folder, gate_files.TOKEN).read_text()] if folder else []
+        self.tokens = Path(folder, gate_files.TOKEN).read_text().split() if folder else []
         self._file = Path(folder, gate_files.OWNER_KEY) if folder else None
         self._keys: list[str] = []
 

@@ -54,7 +54,7 @@ class TakeTurns:
             try:
                 async with aclosing(run(*args, **kwargs | {"priority": turns[-1].number})) as each:
                     async for output in each:
-                        served = output.finished
+                        served = True
                         yield output
             finally:
                 for turn in reversed(turns):

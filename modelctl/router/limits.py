@@ -1,16 +1,20 @@
 """A personal key's limits: its requests at once, and its tokens a day."""
 
+import asyncio
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from datetime import date, datetime, timedelta
+from math import inf
 
 from modelctl.router.api import Refusal
 from modelctl.servers.definition.personal_keys import PersonalKey
 from modelctl.wording import counted, duration
 
 _BUSY_SECONDS = 1.0
+_GRACE_SECONDS = 0.05
+"""A client that has read a stream's last event can ask again before its hang-up is seen."""
 
 
 class KeyLimits:
@@ -20,15 +24,18 @@ class KeyLimits:
         self._tokens_today = tokens_today
         self._open = Counter[str]()
 
-    @contextmanager
-    def counting(self, key: PersonalKey | None) -> Iterator[None]:
+    @asynccontextmanager
+    async def counting(self, key: PersonalKey | None) -> AsyncIterator[None]:
         """Count a request from its first byte to its reply's last, or refuse it."""
         if key is None:
             yield
             return
         self.require_tokens(key)
-        if key.max_concurrent is not None and self._open[key.name] >= key.max_concurrent:
-            limit = counted(key.max_concurrent, "request")
+        most = inf if key.max_concurrent is None else key.max_concurrent
+        if self._open[key.name] >= most:
+            await asyncio.sleep(_GRACE_SECONDS)
+        if self._open[key.name] >= most:
+            limit = counted(int(most), "request")
             message = f"The key of {key.name} may have {limit} at once. Try again when one ends."
             raise Refusal(429, "rate_limit_exceeded", message, _BUSY_SECONDS)
         self._open[key.name] += 1

@@ -2,7 +2,7 @@
 
 import time
 from asyncio import Event
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
 
 from aiohttp import web
@@ -56,7 +56,10 @@ class RoutedRequest:
                 message = "The router has as many requests as its limit of open files allows."
                 raise Refusal(503, "too-many-open", message, api.RETRY_AFTER_SECONDS)
             if request.method == "POST" and self.path in api.INFERENCE:
-                return await self._infer()
+                caller = self.authenticate()  # before a stranger may upload
+                self.unsent = True
+                async with self.dispatcher.limits.counting(caller.key):
+                    return await self._infer(caller)
             return await self._answer_other()
         except Refusal as refusal:
             status, shape = refusal.status, access.api_of(self.path, request.headers)
@@ -71,12 +74,9 @@ class RoutedRequest:
             if self.run and self.unsent:
                 self._report_to_run(self.run, status)
 
-    async def _infer(self) -> web.StreamResponse:
-        """Take the five steps. A request that a server turns away goes back to be admitted."""
-        caller = self.authenticate()  # before a stranger may upload
-        self.unsent = True
-        with self.dispatcher.limits.counting(caller.key), ExitStack() as at_the_end:
-            at_the_end.callback(self._end_wait)
+    async def _infer(self, caller: Caller) -> web.StreamResponse:
+        """Take the other four steps. A request that a server turns away is admitted again."""
+        try:
             grown = partial(self.dispatcher.uploads.grow, self)
             self.body = await api.read_body(self.request, self.settings.max_body_bytes, grown)
             route = await self.resolve(caller, self.body.model)
@@ -91,6 +91,8 @@ class RoutedRequest:
                     self.dispatcher.turned_away(ticket.server)
                 finally:
                     self.dispatcher.finish(ticket.server)
+        finally:
+            self._end_wait()
 
     async def _try(self, caller: Caller, route: Route, ticket: Ticket) -> web.StreamResponse:
         """Wait for the caller's turn at a server that is up, and send the request there."""
@@ -104,10 +106,9 @@ class RoutedRequest:
                 del body
                 self._end_wait()
                 try:
-                    response = await self.relay(reply)
-                    place.served = reply.status == 200
-                    return response
+                    return await self.relay(reply)
                 finally:
+                    place.served = reply.status == 200 and any(reply.excerpt())
                     if self.path == api.RESPONSES and (made := lookups.response_made(reply)):
                         self.dispatcher.affinity.note_response(made, ticket.server)
 

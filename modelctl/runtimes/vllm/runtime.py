@@ -13,6 +13,7 @@ from modelctl.runtimes.base import (
     Peers,
     Rank,
     Runtime,
+    Scheduling,
     ServeCommand,
     always_paths,
     maybe_paths,
@@ -127,6 +128,14 @@ class Vllm(Runtime):
 
     def offloads_prefixes(self, flags: Flags) -> bool:
         return bool(flags.get("kv-transfer-config") or flags.get("kv-offloading-size"))
+
+    def scheduling(self, flags: Flags) -> Scheduling:
+        each = flags.get("max-num-active-seqs") or flags.get("max-num-seqs")
+        return Scheduling(
+            slots=each and each * flags.get("data-parallel-size", 1),
+            by_priority=flags.get("scheduling-policy") == "priority",
+            ranks_callers=middleware.TAKE_TURNS in flags.get("middleware", ()),
+        )
 
     def rank(self, flags: Flags) -> Rank | None:
         if not flags.get("headless"):

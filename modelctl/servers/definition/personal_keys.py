@@ -19,6 +19,7 @@ from modelctl.files import private_dir, write_atomically
 from modelctl.plugin.gate_files import OWNER_KEY
 from modelctl.servers.definition import store
 from modelctl.servers.definition.keys import new_key
+from modelctl.supervisors.processes import running_names
 
 FORMAT = 1
 
@@ -128,8 +129,10 @@ def _owner_key_or_new() -> str:
 
 def _give_to_servers(key: str) -> None:
     """Write the copies, also for other hosts that share this home."""
-    for record in paths.host_state_dir().parent.glob("*/servers/*/launch.json"):
-        give_to(record.parents[2] / "gates" / record.parent.name, key)
+    own = map(paths.gate_dir, running_names())
+    for gate in {*own, *paths.host_state_dir().parent.glob("*/gates/*")}:
+        with suppress(OSError):  # `keys add` finds a port that stays open by asking it
+            give_to(gate, key)
 
 
 def give_to(gate: Path, key: str) -> None:

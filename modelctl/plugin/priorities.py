@@ -9,6 +9,7 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from contextvars import ContextVar
 from functools import wraps
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -43,8 +44,9 @@ class TakeTurns:
     def _wrap(self, state: Any) -> None:
         self._engine = engine = getattr(state, "engine_client", None)
         for method in ("generate", "encode"):
-            if hasattr(engine, method):
-                setattr(engine, method, self._in_turn(getattr(engine, method)))
+            run = getattr(engine, method, None)
+            if run and "priority" in signature(run).parameters:
+                setattr(engine, method, self._in_turn(run))
 
     def _in_turn(self, run: Callable[..., Outputs]) -> Callable[..., Outputs]:
         @wraps(run)

@@ -223,17 +223,12 @@ def _may_be_running(name: str) -> bool:
 def _thinking_time(speed: SpeedPlan, profile: Profile, usual: int | None) -> str:
     """Put the budget of a request that asks for none in seconds, and the largest on offer."""
     largest = profile.ceiling or max(profile.efforts.values(), default=0)
-    budgets = {
-        "the usual budget": usual,
-        "the largest": largest if largest > (usual or 0) else None,
-    }
-    spans = {f"{n:,} tokens ({label})": n for label, n in budgets.items() if n} or {
-        "1,000 tokens": 1000
-    }
+    named = {max(largest, usual or 0): "the largest budget", usual or 0: "the usual budget"}
+    spans = {n: f"{named[n]} of {n:,} tokens" for n in sorted(named) if n}
     times = [
         f"{took.as_time()} for {span}"
-        for span, n in spans.items()
-        if (took := speed.seconds_for(n))
+        for tokens, span in (spans or {1000: "every 1,000 tokens"}).items()
+        if (took := speed.seconds_for(tokens))
     ]
     if not times:
         return f"A budget's seconds are not known. {speed.unknown_reason}"

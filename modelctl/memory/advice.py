@@ -15,7 +15,7 @@ from modelctl.memory.parallel import Indivisible, read_parallel
 from modelctl.memory.plan import FitVerdict, QuantizedFit, Suggestion
 from modelctl.memory.quantization import PUBLISHED
 from modelctl.memory.savings import FlagChange, Saving, joined
-from modelctl.memory.speed import Speed, rough
+from modelctl.memory.speed import Estimate, Speed, rough
 from modelctl.memory.speed.serving import SpeedModel
 from modelctl.memory.verdict import judge, likely_fits
 
@@ -61,6 +61,7 @@ class AdviceSearch:
         self.gpus = gpus
         self.is_reasoning = is_reasoning
         self._tried: dict[str, Allocation] = {"[]": start}
+        self._speed_model = SpeedModel(start)
         settings = start.settings
         self.mild = _applicable(savings.within_free_memory(start), savings.smaller_steps(start))
         self.gentle = _applicable(savings.smaller_steps(start, gently=True))
@@ -255,15 +256,26 @@ class AdviceSearch:
     def _suggestion(self, option: FlagChange) -> Suggestion:
         allocation = self._with(option.flags)
         tokens = allocation.tokens_in(allocation.blocks)
-        before, after = self._speed(self.start), self._speed(allocation)
-        cost = joined([option, FlagChange({}, _speed_cost(option, before, after))]).cost
-        verdict, context = judge(allocation)[0], allocation.context
-        return Suggestion(option.flags, cost, verdict, tokens, context, after and after.each)
+        cost = "; ".join(filter(None, [option.cost, *self._speed_costs(option)]))
+        verdict, speed = judge(allocation)[0], self._speed(allocation)
+        each = speed and speed.each
+        return Suggestion(option.flags, cost, verdict, tokens, allocation.context, each)
 
-    def _speed(self, allocation: Allocation) -> Speed | None:
-        """Give one user's speed, at the same lengths for every change so that they compare."""
+    def _speed_costs(self, option: FlagChange) -> Iterator[str]:
+        """Say what a change does to one user's speed, and to the total of those asked about."""
+        for users in sorted({1, self.start.settings.conditions.workload.users}):
+            before, after = (self._speed(a, users) for a in (self.start, self._with(option.flags)))
+            if before and after and users == 1:
+                yield f"one user gets {_compared(before.each, after.each)}"
+            elif before and after:
+                yield f"{users:,} users share {_compared(before.total, after.total)}"
+            elif users == 1 and not SLOWING.isdisjoint(option.flags):
+                yield "fewer tokens a second, by an amount that is not known"
+
+    def _speed(self, allocation: Allocation, users: int = 1) -> Speed | None:
+        """Give a speed at the same lengths for every change, so that they compare."""
         workload = self.start.settings.conditions.workload.within(self.start.context)
-        return SpeedModel(allocation).at(workload._replace(users=1), beside=SpeedModel(self.start))
+        return SpeedModel(allocation).at(workload._replace(users=users), beside=self._speed_model)
 
     def _with(self, flags: dict[str, Any]) -> Allocation:
         if (key := str(sorted(flags.items()))) not in self._tried:
@@ -290,15 +302,10 @@ class AdviceSearch:
                 yield FlagChange(flags, f"{parallel.workers * times} GPUs")
 
 
-def _speed_cost(option: FlagChange, before: Speed | None, after: Speed | None) -> str:
-    if not (before and after):
-        slows = not SLOWING.isdisjoint(option.flags)
-        return "fewer tokens a second, by an amount that is not known" if slows else ""
-    gain = after.each.likely - before.each.likely
-    if abs(gain) < 0.01 * before.each.likely:
-        return f"one user still gets {after.each} tokens a second"
+def _compared(before: Estimate, after: Estimate) -> str:
+    gain = after.likely - before.likely
     change = f"about {rough(abs(gain))} {'more' if gain > 0 else 'fewer'}"
-    return f"one user gets {after.each} tokens a second, {change}"
+    return f"{after} tokens a second, {'as before' if abs(gain) < before.likely / 100 else change}"
 
 
 def _applicable(*groups: Iterable[Saving]) -> list[Saving]:

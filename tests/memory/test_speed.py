@@ -157,6 +157,7 @@ def test_every_kind_of_model_has_ranges_whatever_the_verdict(speed, name):
         ("--emulate", None, "emulator"),
         ("--spec-method ngram --spec-tokens 3", "h100", r"acceptance.*Without the draft.* to "),
         ("-tp 2 --nnodes 2", "h100", "network"),
+        ("-tp 16", "h100", "network"),
     ],
 )
 def test_what_cannot_be_known_has_a_reason_and_no_figure(speed, flags, gpu, why):
@@ -244,6 +245,12 @@ def test_each_piece_of_advice_has_the_speed_of_the_launch_that_it_makes(plan, sp
     assert offloading["cost"].endswith(f"{rough(planned['speed'][EACH] - offloading[EACH])} fewer")
     narrow, narrower = (each[EACH] for each in planned["quantizations"])
     assert planned["speed"][EACH] < narrow < narrower
+
+
+def test_advice_that_limits_the_batch_costs_many_users_and_not_one(plan):
+    planned = plan(configs.THINKING, "--users 64 --prompt-tokens 10 --output-tokens 100", gpu="l4")
+    [cost] = (each["cost"] for each in planned["changes"] if each["flags"].endswith("-seqs 8"))
+    assert re.search(r"as before; 64 users share .* tokens a second, about \d+ fewer$", cost)
 
 
 def test_the_text(cli, folder):

@@ -135,6 +135,7 @@ class SpeedPlan(NamedTuple):
     def seconds_for(self, tokens: int) -> Estimate | None:
         """Time the writing of so many tokens, for one user."""
         speed = self.at(self.workload._replace(users=1, output_tokens=max(1, tokens)))
+        speed = speed or self.alone  # A speed that was only measured is known at its own lengths.
         if speed is None:
             return None
         likely, low, high = speed.each

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from modelctl.memory.allocation import Allocation
 from modelctl.memory.cards import is_part_of_a_card
+from modelctl.memory.model.feedforward import Experts
 from modelctl.memory.speed import Bound, Cause, Estimate, Speed, SpeedPlan, Workload
 from modelctl.memory.speed.benched import Benches
 from modelctl.memory.speed.hardware import CardSpeed, card_speed
@@ -18,7 +19,7 @@ from modelctl.wording import counted
 FITTED = Efficiency()
 DOUBT = {
     "bandwidth": (1.16, 0.77),
-    "link": (1.25, 0.6),
+    "link": (1.5, 0.7),
     "arithmetic": (1.25, 0.8),
     "expert_spread": (0.97, 1.02),
     "kernel": (0.72, 1.45),
@@ -31,6 +32,7 @@ DOUBT = {
 """What a constant is multiplied by at the quick end of a range, and at the slow end."""
 PACING = 0.2
 """Among N users, when their requests arrive moves the first token by N to this power."""
+USUAL_NODE = 8
 
 
 class Timing(NamedTuple):
@@ -92,12 +94,13 @@ class SpeedModel:
         # Requests are at different points of their answers, so more run than could end together.
         running = min(users, self._most_users(prompt + output // 2)[0])
         busiest = workload._replace(users=ceil_div(running, self.settings.parallel.data))
-        timers = (StepTimer(self.settings, self._work, self._card, e) for e in _ends(efficiency))
+        timers = [StepTimer(self.settings, self._work, self._card, e) for e in _ends(efficiency)]
         timings = [_serve(timer, busiest) for timer in timers]
         turns = [each.first_token + (output - 1) * each.token for each in timings]
         pacing = (1, busiest.users**-PACING, busiest.users**PACING)
+        soonest = _serve(timers[1], workload._replace(users=1)).first_token
         starts = [
-            each.first_token * paced + (users / running - 1) * turn
+            max(soonest, each.first_token * paced) + (users / running - 1) * turn
             for each, paced, turn in zip(timings, pacing, turns, strict=True)
         ]
         return Speed(
@@ -132,9 +135,11 @@ class SpeedModel:
     @property
     def _spans_nodes(self) -> bool:
         """Whether one layer's GPUs talk over a network."""
-        settings = self.settings
-        nodes = settings.flags.count("nnodes", default=1)
-        return nodes > 1 and settings.parallel.tensor > settings.parallel.local_workers
+        settings, parallel = self.settings, self.settings.parallel
+        talking = parallel.tensor * (parallel.data if settings.model.has(Experts) else 1)
+        if settings.flags.count("nnodes", default=1) > 1:
+            return talking > parallel.local_workers
+        return talking > USUAL_NODE and not settings.gpu.uuid
 
     @cached_property
     def _work(self) -> StepWork:
@@ -144,7 +149,7 @@ class SpeedModel:
         if self.settings.emulated:
             return "The emulator runs on the CPU, whose speed modelctl does not predict."
         if self._spans_nodes:
-            return "Tensor parallelism between nodes waits for a network of unknown speed."
+            return "A layer that is split between nodes waits for a network of unknown speed."
         if not self._card:
             gpu = next(w.gpu for w in self.allocation.workers if not card_speed(w.gpu))
             if gpu.capability == (0, 0) and not gpu.uuid:
@@ -173,7 +178,7 @@ class SpeedModel:
         if settings.graphs.largest == 0:
             yield "Without CUDA graphs, the speed also depends on the CPU's."
         if settings.offloaded_bytes:
-            yield "Offloaded weights are taken to come at the card's full PCIe rate."
+            yield "The card is taken to have all its PCIe lanes for the offloaded weights."
         if settings.lora_slots:
             yield "A request that uses a LoRA adapter is slower than this."
         if settings.quantization.method.startswith("bitsandbytes"):

@@ -26,9 +26,9 @@ class Efficiency(NamedTuple):
 
     bandwidth: float = 0.82
     """The share of the memory's peak that is reached. The next two are a link's and the cores'."""
-    link: float = 0.65
-    arithmetic: float = 0.67
-    expert_arithmetic: float = 0.4
+    link: float = 0.45
+    arithmetic: float = 0.7
+    expert_arithmetic: float = 0.41
     """The share of that which experts reach, with their small matrices."""
     expert_spread: float = 0.83
     """N tokens favour the same experts, and touch as many as N to this power would at random."""
@@ -36,11 +36,11 @@ class Efficiency(NamedTuple):
     """Among N users, a prompt is read along with or behind N to this power, itself included."""
     kernel: float = 4.1e-6
     """The seconds that any kernel takes on the GPU, besides its work."""
-    launch: float = 55e-6
+    launch: float = 54e-6
     """The seconds that the CPU takes to launch one, outside a CUDA graph."""
-    nvlink: float = 9e-6
+    nvlink: float = 8.7e-6
     """The seconds that an all-reduce between two GPUs takes, besides its bytes."""
-    pcie: float = 25e-6
+    pcie: float = 24e-6
     sequence: float = 10e-6
     """The seconds to schedule, sample and send each request's token."""
     request: float = 0.018
@@ -80,7 +80,8 @@ class StepTimer(NamedTuple):
         routed = max(1, tokens) * settings.sharding.data  # Replicas share their experts.
         touched = 1 - (1 - work.chosen_share) ** routed**efficiency.expert_spread
         experts = work.experts.bytes * touched
-        offloaded = min(1, settings.offloaded_bytes / (work.dense.bytes + work.experts.bytes))
+        in_ram = settings.offloaded_bytes * settings.parallel.pipeline
+        offloaded = min(1, in_ram / (work.dense.bytes + work.experts.bytes))
         run(work.dense.bytes * (1 - offloaded), work.dense.flops * tokens)
         run(experts * (1 - offloaded), work.experts.flops * routed / efficiency.expert_arithmetic)
         run(work.head.bytes, work.head.flops * step.requests)

@@ -75,7 +75,7 @@ def test_a_budget_is_given_in_seconds_for_the_launch_that_runs(cli, seven_b, sta
     words = ["--name", "a", "--port", free_port(), "--profile", "action"]
     words += ["--reasoning-parser", "qwen3"]
     told = cli("start", seven_b, *words, "--dry-run", exit=0).stdout
-    assert "s for 512 tokens (the usual budget), and" in " ".join(told.split())
+    assert "s for the usual budget of 512 tokens, and" in " ".join(told.split())
     started = cli("start", seven_b, *words, "--json", exit=0).json()
     each = started["plan"]["speed"]["tokens_per_second_each"]
     assert started["budget_seconds"] == pytest.approx(512 / each, rel=0.01)

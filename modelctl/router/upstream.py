@@ -6,6 +6,7 @@ each, as an HTTP client library must, would double what a token costs.
 
 import asyncio
 import socket
+import ssl
 import time
 from collections import deque
 from collections.abc import Callable
@@ -52,6 +53,9 @@ _LINK_OPTIONS = [
 
 _READ_BUFFER = memoryview(bytearray(2**15))
 """Shared, since each read is parsed at once. A slow client costs at most one read."""
+
+_TLS_READ_BUFFER = memoryview(bytearray(2**19))
+"""Takes all that one read of the wire can bring, so that nothing waits undecrypted."""
 
 
 class Upstream:
@@ -195,14 +199,14 @@ async def _connect(client: Client, seconds: float) -> "_Connection":
         host, tls = endpoint.local_host, client.tls_context() if endpoint.tls else None
         async with asyncio.timeout(seconds):
             if path := endpoint.socket_path:
-                made = await loop.create_unix_connection(
-                    _Connection, path, ssl=tls, server_hostname=host if tls else None
-                )
+                _, connection = await loop.create_unix_connection(_Connection, path)
             else:
-                made = await loop.create_connection(_Connection, host, endpoint.port, ssl=tls)
+                _, connection = await loop.create_connection(_Connection, host, endpoint.port)
+            if tls:
+                await connection.start_tls(tls, host)
     except (OSError, Untrusted):
         raise NotAdmitted from None
-    return made[1]
+    return connection
 
 
 async def _exchange(
@@ -230,6 +234,7 @@ class _Connection(asyncio.BufferedProtocol):
         self.headers: list[tuple[str, str]] = []
         self.complete = False
         self.heard_at = 0.0
+        self._buffer = _READ_BUFFER
         self.on_close: Callable[[], None] | None = None
         self._unsent: list[bytes] = []
         self._first, self._latest = b"", deque[bytes]()
@@ -241,10 +246,19 @@ class _Connection(asyncio.BufferedProtocol):
     def is_open(self) -> bool:
         return not self._transport.is_closing()
 
+    async def start_tls(self, context: ssl.SSLContext, host: str) -> None:
+        """Lay TLS over the wire, which stays the one to pause.
+
+        A paused TLS transport goes on reading, and drops what it holds when the server hangs up.
+        """
+        self._buffer, loop = _TLS_READ_BUFFER, asyncio.get_running_loop()
+        secured = await loop.start_tls(self._wire, self, context, server_hostname=host)
+        self._transport = secured or self._wire  # which has closed, as `send` will find
+
     def watch_link(self) -> None:
         with suppress(OSError, AttributeError):  # it has closed already, as `send` will find
             for option in _LINK_OPTIONS:
-                self._transport.get_extra_info("socket").setsockopt(*option)
+                self._wire.get_extra_info("socket").setsockopt(*option)
 
     def send(self, head: bytes, body: bytes | bytearray) -> None:
         if not self.is_open():
@@ -258,7 +272,7 @@ class _Connection(asyncio.BufferedProtocol):
     async def read_body(self) -> bytes:
         """Read a short body, or the beginning of a long one. It can still be relayed."""
         while not self.complete and sum(map(len, self._unsent)) < _SHORT_BYTES:
-            self._transport.resume_reading()
+            self._wire.resume_reading()
             await self._next_news()
         return b"".join(self._unsent)
 
@@ -284,7 +298,7 @@ class _Connection(asyncio.BufferedProtocol):
             if client.is_closing():
                 raise ConnectionResetError
             self._client = client
-            self._transport.resume_reading()
+            self._wire.resume_reading()
             self._pass_on()
             if not self.complete:
                 await self._next_news()
@@ -316,21 +330,21 @@ class _Connection(asyncio.BufferedProtocol):
             if not client.get_write_buffer_size():
                 return
         self._client = None
-        self._transport.pause_reading()
+        self._wire.pause_reading()
         self._news.set()
 
     # What the event loop calls
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
+        self._transport = self._wire = cast(asyncio.Transport, transport)
 
     def get_buffer(self, _wanted: int) -> memoryview:
-        return _READ_BUFFER
+        return self._buffer
 
     def buffer_updated(self, count: int) -> None:
         had_head = self.status
         try:
-            self._parser.feed_data(_READ_BUFFER[:count])
+            self._parser.feed_data(self._buffer[:count])
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             return self._transport.abort()
         # Nothing is passed on or paused for the read that brings the headers.

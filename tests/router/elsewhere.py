@@ -64,7 +64,7 @@ class Handler(BaseHTTPRequestHandler):
             choice = {"index": 0, "delta": {"content": server.name}, "finish_reason": "stop"}
             return self.reply({"choices": [choice]}, frame="data: %s\n\ndata: [DONE]\n\n")
         server.responses.add(made := f"resp_{server.name}{len(server.requests)}")
-        return self.reply({"id": made, "by": server.name})
+        return self.reply({"id": made, "by": server.name, "text": "x" * body.get("size", 0)})
 
     def reply(self, document, status=200, frame="%s"):
         body = (frame % json.dumps(document)).encode()

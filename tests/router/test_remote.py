@@ -90,10 +90,12 @@ def test_it_is_verified_and_gets_its_own_key_and_nothing_of_the_clients(
     assert seen["headers"]["authorization"] == "Bearer sesame"
     assert "ours" not in str(seen["headers"])
     assert "modelctl" not in str(seen["headers"])
+    for size in (10**5, 10**7):  # it hangs up as soon as it has written
+        assert len(fleet.ask("far", headers=private, size=size).json()["text"]) == size
     add(far.url, "far", "--ca-file", other[0], "--force")
     refusal = fleet.ask("far", headers=private)
     assert (refusal.status_code, refusal.json()["error"]["code"]) == (503, "untrusted")
-    assert len(far.requests) == 1
+    assert len(far.requests) == 3
 
 
 @pytest.mark.slow

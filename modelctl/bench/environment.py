@@ -1,6 +1,7 @@
 """Run a program beside a server, with its vLLM: in its Python environment, or in its image."""
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -85,11 +86,21 @@ class VllmEnvironment:
                 while not _ends_within(child, LOOK_SECONDS):
                     look()
             finally:
-                _end(child)
+                self._end(child)
         said = self.redact((scratch / "output").read_bytes()).decode(errors="replace")
         if child.returncode:
             raise ModelctlError(f"{title} failed: {last_words(said)}", code="bench-failed")
         return said
+
+    def _end(self, child: subprocess.Popen[bytes]) -> None:
+        """End the whole group, as `vllm` may be a wrapper. A container needs its lifeline."""
+        assert child.stdin
+        with child:
+            if self.container:
+                child.stdin.close()
+                _ends_within(child, END_SECONDS)
+            if child.returncode is None:
+                os.killpg(child.pid, signal.SIGKILL)
 
 
 @contextmanager
@@ -102,11 +113,3 @@ def _ends_within(child: subprocess.Popen[bytes], seconds: float) -> bool:
     with suppress(subprocess.TimeoutExpired):
         child.wait(seconds)
     return child.returncode is not None
-
-
-def _end(child: subprocess.Popen[bytes]) -> None:
-    assert child.stdin
-    child.stdin.close()
-    if not _ends_within(child, END_SECONDS):
-        child.kill()
-        child.wait()

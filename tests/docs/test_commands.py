@@ -23,6 +23,7 @@ ELSEWHERE = ("start", "add", "plan-memory", "stop", "check", "exec", "router", "
 ELSEWHERE += ("chat", "launch")  # They need a terminal, or a client.
 ELSEWHERE += ("install", "pull", "models")  # They download, or use the real cache of models.
 ELSEWHERE += ("alias",)  # They name a server on another machine.
+ELSEWHERE += ("bench",)  # It takes minutes on a CPU.
 ELSEWHERE += ("keys",)  # They would close the server to the other tests.
 ON_THE_SERVER = [w for w in TYPED if w[0] not in ELSEWHERE and not {"--watch", "--vllm"} & {*w}]
 CLEAR = ["clear-cache", "qwen"]

@@ -220,6 +220,9 @@ class Container:
     """The variables that were named without a value."""
 
     mounts: list[Mount] = field(default_factory=list)
+    copied: list[Mount] = field(default_factory=list)
+    """The files of this machine that its Dockerfile puts into the image."""
+
     ports: list[str] = field(default_factory=list)
     """As -p takes them."""
 
@@ -262,7 +265,7 @@ class Container:
         )
 
     def host_path(self, seen: Path) -> Path | None:
-        for mount in sorted(self.mounts, key=lambda mount: -len(mount.target)):
+        for mount in (*sorted(self.mounts, key=lambda mount: -len(mount.target)), *self.copied):
             if seen.is_relative_to(mount.target):
                 return None if mount.is_volume else mount.source / seen.relative_to(mount.target)
         return None

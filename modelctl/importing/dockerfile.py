@@ -3,14 +3,19 @@
 import json
 import re
 import shlex
+from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 from modelctl.importing.calls import Container
+from modelctl.servers.definition.mounts import Mount
 
-_INSTRUCTION = re.compile(r"(?im)^[ \t]*(FROM(?!.* import )|ENTRYPOINT|CMD|ENV|WORKDIR)[ \t]+(.*)")
+_INSTRUCTION = re.compile(
+    r"(?im)^[ \t]*(FROM(?!.* import )|ENTRYPOINT|CMD|ENV|WORKDIR|COPY)[ \t]+(.*)"
+)
 
 
-def take_dockerfile(container: Container, text: str, target: str | None) -> None:
+def take_dockerfile(container: Container, text: str, context: Path, target: str | None) -> None:
     """Give a container the entry point, command and variables of the stage that is built."""
     stages: dict[str, list[tuple[str, str]]] = {}
     stage: list[tuple[str, str]] = []
@@ -27,12 +32,24 @@ def take_dockerfile(container: Container, text: str, target: str | None) -> None
                 container.base_image = rest
             case "ENTRYPOINT":
                 container.entrypoint = _command(rest)
+                container.engine_args = ["--entrypoint="]  # It would start a server of its own.
             case "CMD":
                 container.command = _command(rest)
             case "WORKDIR" if rest.startswith("/") and "$" not in rest:
                 container.workdir = rest
             case "ENV":
                 container.file_env |= _plain_variables(rest)
+            case "COPY" if "--from" not in rest:
+                container.copied[:0] = _copies(rest, context, container.workdir)
+
+
+def _copies(text: str, context: Path, workdir: str | None) -> Iterator[Mount]:
+    """Say where the build's files are in the image, so that a script among them can be read."""
+    *sources, place = [word for word in text.split() if not word.startswith("--")] or [""]
+    inside = Path(workdir or "/vllm-workspace", place)
+    for source in (context / name for name in sources):
+        into_folder = source.is_file() and (place.endswith(("/", ".")) or len(sources) > 1)
+        yield Mount(str(source), str(inside / source.name if into_folder else inside))
 
 
 def _command(text: str) -> list[str]:

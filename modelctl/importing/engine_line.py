@@ -190,7 +190,8 @@ def _take_secret(container: Container, text: str) -> bool:
     if (variable := fields.get("target", secret)) == _KEY:
         container.env[_KEY] = os.environ.get(_KEY) or unknown(
             f"the old launch had {_KEY} from Podman's secret {secret}, and this one would have "
-            f"none. Export {_KEY} with that value, and import again"
+            "none",
+            f"Export {_KEY} with that value, and import again.",
         )
     else:
         container.warnings.append(

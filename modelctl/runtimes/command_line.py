@@ -105,8 +105,8 @@ def _displaced(whole: Given, dotted: Given) -> str:
     raise BadInput(message, "Put that key in the JSON, or give every key with a dot.")
 
 
-def config_entries(path: Path, text: str | None = None) -> list[tuple[str, Any]]:
-    """Each setting of the file, with its value. Give its `text` if that has been read."""
+def require_small_yaml(text: str, origin: object) -> None:
+    """Refuse a few lines of aliases that stand for gigabytes. Raises PyYAML's errors too."""
     import yaml
 
     @cache
@@ -117,11 +117,17 @@ def config_entries(path: Path, text: str | None = None) -> list[tuple[str, Any]]
             return 1 + sum(map(expanded_size, node.value))
         return max(len(node.value), 1) if node else 0
 
+    if expanded_size(yaml.compose(text, yaml.SafeLoader)) > MAX_SETTINGS_BYTES:
+        raise BadInput(f"The aliases (*name) of {origin} stand for too much text.")
+
+
+def config_entries(path: Path, text: str | None = None) -> list[tuple[str, Any]]:
+    """Each setting of the file, with its value. Give its `text` if that has been read."""
+    import yaml
+
     text = read_settings(path) if text is None else text
     try:
-        # A few lines of aliases can stand for gigabytes.
-        if expanded_size(yaml.compose(text, yaml.SafeLoader)) > MAX_SETTINGS_BYTES:
-            raise BadInput(f"The aliases (*name) of {path} stand for too much text.")
+        require_small_yaml(text, path)
         table = yaml.safe_load(text) or {}
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1

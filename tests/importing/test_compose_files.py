@@ -171,6 +171,22 @@ def test_it_joins_only_the_networks_that_it_shared(read, rest, joining):
     assert (server.port, server.engine_args) == (82, joining + ["--expose=81"] * bool(joining))
 
 
+def test_a_neighbour_that_cannot_be_kept_is_named(read):
+    text = service("command: m") + "  ui: {image: ui}\nnetworks: {default: {internal: true}}"
+    imported = read(text, "c.yml")
+    assert not imported.server.engine_args and "ui will no longer reach s" in imported.warnings[0]
+
+
+def test_a_script_and_a_secret_that_the_build_and_compose_put_in(read, home):
+    home.write("app/Dockerfile", 'FROM cuda\nWORKDIR /app\nCOPY go.sh .\nENTRYPOINT ["./go.sh"]')
+    home.write("app/go.sh", 'vllm serve m --api-key "$(cat /run/secrets/key)"')
+    home.write("app/key", "hush\n")
+    text = "services: {s: {build: ., secrets: [key]}}\nsecrets: {key: {file: key}}"
+    server = read(text, "c.yml").server
+    assert (server.model, server.flags["api-key"]) == ("m", ["hush"])
+    assert "--entrypoint=" in server.engine_args
+
+
 def test_what_listened_on_its_own_loopback_stays_closed_to_neighbours(read):
     imported = read(service("command: m --host 127.0.0.1") + "  ui: {image: ui}", "c.yml")
     assert not imported.server.engine_args and "stays off the network" in imported.warnings[0]
@@ -227,6 +243,11 @@ def test_one_of_several_services_is_chosen(read, refusal):
     assert read(text, "c.yml", "t").server.model == "n"
 
 
+BOMB = "services:\na0: &a0 {k: v}\n" + "".join(
+    f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(40)
+)
+
+
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
@@ -244,6 +265,7 @@ def test_one_of_several_services_is_chosen(read, refusal):
         (service("command: [--model m, --seed 1]"), "as one word"),
         ("services: {s: {image: nvcr.io/nvidia/vllm:25.09}}", "does not say how"),
         ("services:\n\ts: {}", "cannot start any token"),
+        pytest.param(BOMB, "too much text", id="aliases"),
     ],
 )
 def test_a_mistake_is_named(refusal, text, complaint):
@@ -262,7 +284,8 @@ def test_a_mistake_is_named(refusal, text, complaint):
 )
 def test_a_neighbour_is_neither_a_launch_nor_an_obstacle(read, other):
     imported = read(
-        service("command: m") + f"  vllm-front: {other}".replace("\\n", "\n   "), "c.yml"
+        service("command: m", "user: $UID") + f"  vllm-front: {other}".replace("\\n", "\n   "),
+        "c.yml",
     )
     assert imported.left_out == ["the service vllm-front"]
 

@@ -11,13 +11,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from modelctl.errors import BadInput
 from modelctl.importing.calls import read_source
+from modelctl.runtimes.command_line import require_small_yaml
 from modelctl.runtimes.secrets import masked_text
 
 Table = dict[str, Any]
 
 SECONDS = 10
+CANNOT_READ = "Compose cannot read it: "
 
 # In Compose's order of preference.
 _MAIN_FILES = ("compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml")
@@ -25,6 +29,8 @@ _OVERRIDE_FILE = re.compile(r"(docker-)?compose\.override\.ya?ml")
 _NO_FETCHING = {"COMPOSE_EXPERIMENTAL_GIT_REMOTE": "0", "COMPOSE_EXPERIMENTAL_OCI_REMOTE": "0"}
 _UNSET = re.compile(r'The \\?"(\w+)\\?" variable is not set')
 _REQUIRED = re.compile(r"required variable (\w+) is missing a value")
+_NO_ENV_FILE = re.compile("env file .* not found")
+_STAND_IN = "1000"  # It passes for a port, a size or a name.
 _FREE_TEXT = ("command", "entrypoint", "environment")
 # Compose quotes what it cannot parse, which may be a secret.
 _QUOTED_LINE = re.compile(
@@ -36,14 +42,16 @@ class Project:
     """The project that a Compose file belongs to, as `docker compose config` gives it."""
 
     def __init__(self, text: str, path: Path | None, unset_as: str) -> None:
+        with suppress(yaml.YAMLError):  # Compose is the judge of that.
+            require_small_yaml(text, path or "the input")
         self.folder = path.parent if path else Path.cwd()
         self.program = _find_compose()
         self.files = [path] if path else []
         self.unset: set[str] = set()
-        self.lacking: dict[str, str] = {}
-        """Variables without which Compose refuses the whole project, and what it then says."""
+        self.lacking: set[str] = set()
+        """Variables without which Compose refuses the whole project."""
 
-        self._variables: dict[str, str] = {}
+        self._marked: dict[str, str] = {}
         self._text = text
         if not re.search(r"""(?m)^[{ \t]*["']?(services|include)["']? *:""", text):
             self._text = "services:\n" + re.sub(r"(?m)^", " ", text)  # out of a larger file
@@ -51,7 +59,7 @@ class Project:
         self._choice = self._choice_of(path) if path and is_as_saved else ["--file=-"]
         self.model = self._resolved()
         if unset_as:
-            self._variables |= dict.fromkeys(self.unset - self._structural(), unset_as)
+            self._marked = dict.fromkeys(self.unset - self._structural(), unset_as)
             self.model = self._resolved()
 
     @cached_property
@@ -84,20 +92,28 @@ class Project:
     def _resolved(self) -> Table:
         """Resolve the project, though a service that is not vLLM's lacks a file or a variable."""
         options: list[str] = []
-        first = None
         while True:
             try:
-                return self._config(*options)
+                model = self._config(*options)
+                break
             except BadInput as error:
-                first = first or error
-                needed = set(_REQUIRED.findall(error.message)) or self.unset & self._structural()
-                if re.search("env file .* not found", error.message) and not options:
-                    options.append("--no-env-resolution")
-                elif needed := needed - self.lacking.keys():
-                    self.lacking |= dict.fromkeys(needed, error.message)
-                    self._variables |= dict.fromkeys(needed, "1000")  # a port, a size or a name
+                needed = set(_REQUIRED.findall(error.message))
+                needed = needed or (self.unset and self.unset & self._structural())
+                if _NO_ENV_FILE.search(error.message) and not options:
+                    options = ["--no-env-resolution"]
+                    if options[0] not in self._run("config", "--help").stdout:
+                        raise
+                elif needed <= self.lacking:
+                    raise
                 else:
-                    raise (first if "unknown flag" in error.message else error) from None
+                    self.lacking |= needed
+        for name in sorted(self.lacking):  # Compose does not say which of them it missed.
+            self.lacking.remove(name)
+            try:
+                model = self._config(*options)
+            except BadInput:
+                self.lacking.add(name)
+        return model
 
     def _structural(self) -> set[str]:
         """List the variables in ports, volumes and the like, where Compose checks the value."""
@@ -107,7 +123,7 @@ class Project:
     def _config(self, *options: str, instead: str | None = None) -> Table:
         choice = ["--file=-"] if instead else self._choice
         words = [*choice, "--profile=*", "config", "--format=json", "--no-consistency", *options]
-        done = _run([*self.program, *words], self.folder, self._variables, instead or self._text)
+        done = self._run(*words, text=instead or self._text)
         self.unset.update(_UNSET.findall(done.stderr))
         if done.returncode:
             raise _refusal(done.stderr)
@@ -115,6 +131,10 @@ class Project:
             return dict(json.loads(done.stdout.replace("$$", "$")))  # It escapes each $ again.
         except ValueError:
             raise _refusal(done.stderr) from None
+
+    def _run(self, *words: str, text: str = "") -> subprocess.CompletedProcess[str]:
+        variables = self._marked | dict.fromkeys(self.lacking, _STAND_IN)
+        return _run([*self.program, *words], self.folder, variables, text)
 
 
 def variables_in(text: str) -> set[str]:
@@ -151,6 +171,7 @@ def _run(
             env=env,
             input=text,
             capture_output=True,
+            encoding="utf-8",
             errors="replace",
             timeout=SECONDS,
         )
@@ -167,6 +188,10 @@ def _refusal(output: str) -> BadInput:
             "it includes a remote file, and import fetches nothing",
             "Include a local copy.",
         )
-    elif "env file" in said and "not found" in said:
-        hint = "Put that file there. A project often has an example of it to copy."
-    return BadInput(f"Compose cannot read it: {said.rstrip('.')}.", hint)
+    elif missing := _NO_ENV_FILE.search(said):
+        said, hint = missing[0], "Put that file there. A project often has an example to copy."
+    elif "project name" in said:
+        hint = "Export COMPOSE_PROJECT_NAME with the name that the project runs under."
+    elif re.search(r"(command|entrypoint)\.\d+ must be a string", said):
+        hint = "Put quotes round each number in that list."
+    return BadInput(f"{CANNOT_READ}{said.rstrip('.')}.", hint)

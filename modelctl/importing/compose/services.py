@@ -9,7 +9,7 @@ from typing import Any
 
 from modelctl.errors import BadInput
 from modelctl.importing.calls import Call, Container, SourceReading, first_gpus, read_source
-from modelctl.importing.compose.project import Project, Table, variables_in
+from modelctl.importing.compose.project import CANNOT_READ, Project, Table, variables_in
 from modelctl.importing.dockerfile import take_dockerfile
 from modelctl.importing.engine_line import shared_address, take_option
 from modelctl.importing.unknown import unknown
@@ -23,7 +23,7 @@ _OPTIONS |= {"extra_hosts": "add-host", "sysctls": "sysctl", "ulimits": "ulimit"
 _OPTIONS |= {"environment": "env", "ports": "publish"}
 _READ_APART = {
     *("image", "build", "command", "entrypoint", "env_file", "volumes", "networks", "deploy"),
-    "gpus",
+    *("gpus", "configs", "secrets"),
 }
 
 
@@ -56,7 +56,7 @@ class ComposeService:
             return self.reading.follow(self._call())
         except BadInput:
             identity = [self.keys.get(key) for key in ("image", "entrypoint", "command")]
-            if re.search(r"(?i)vllm(?!\w*:\d{4})|--model", str(identity)):
+            if re.search(r"(?i)(vllm|sglang)(?!\w*:\d{4})|--model", str(identity)):
                 raise
             return False
 
@@ -65,7 +65,7 @@ class ComposeService:
         self._take_env_files()
         self._check_variables()
         self._take_image()
-        self.outer = self.outer.given_secrets(map(str, keys.get("secrets", [])))
+        self.outer = self.outer.given_secrets(each["source"] for each in keys.get("secrets", []))
         for key, value in keys.items():
             if key not in _READ_APART and not key.startswith("x-"):
                 option = _OPTIONS.get(key, key.replace("_", "-"))
@@ -73,6 +73,7 @@ class ComposeService:
                     self._take(option, word, key)
         for volume in keys.get("volumes", []):
             self._take_volume(volume)
+        self._take_files()
         self._take_resources()
         self._take_networks()
         return container.call(self.outer)
@@ -84,22 +85,20 @@ class ComposeService:
     def _take_image(self) -> None:
         keys, container, build = self.keys, self.container, self.keys.get("build")
         built = f"{self.project.model['name']}-{self.name}"
-        container.image = keys.get("image") or (built if build else unknown(self._no_image()))
+        container.image = keys.get("image") or (built if build else self._no_image())
         container.source_text.append(container.image)
         if build:
             file = Path(build["context"], build.get("dockerfile", ""))
             text = build.get("dockerfile_inline") or (read_source(file) if file.is_file() else "")
-            take_dockerfile(container, text, build.get("target"))
+            take_dockerfile(container, text, Path(build["context"]), build.get("target"))
         if "entrypoint" in keys:
             container.entrypoint, container.command = _words(keys["entrypoint"]), []
         if "command" in keys:
             container.command = _words(keys["command"])
 
     def _no_image(self) -> str:
-        return (
-            f"{self.name} has no image. If this file only adds to another, "
-            "name both in COMPOSE_FILE, with a colon between"
-        )
+        hint = "Give it one. If this file adds to another, export COMPOSE_FILE=OTHER:THIS."
+        return unknown(f"{self.name} has no image", hint)
 
     def _take_env_files(self) -> None:
         """Note what its files of variables say of a key, and resolve them if that is still due."""
@@ -113,16 +112,17 @@ class ComposeService:
             try:
                 self.keys["environment"] = self.project.environment_of(self.keys)
             except BadInput as error:
-                self.container.source_text.append(unknown(f"{error.message} {error.hint}"[:-1]))
+                reason = error.message.removesuffix(".").removeprefix(CANNOT_READ)
+                self.container.source_text.append(unknown(reason, str(error.hint)))
 
     def _check_variables(self) -> None:
         project, source = self.project, self.project.source_of(self.name)
         self.outer = self.outer.written_as(source)
         elsewhere = variables_in("".join(map(project.source_of, self.others)))
-        for name in sorted(variables_in(source) & project.lacking.keys()):
-            reason = f"it needs ${name}, which is not set. Export it, or put it in .env"
-            self.container.source_text.append(unknown(reason))
-        for name in sorted(project.unset - (elsewhere - variables_in(source))):
+        for name in sorted(variables_in(source) & project.lacking):
+            hint = f"Export {name}, or put it in {project.folder / '.env'}."
+            self.container.source_text.append(unknown(f"it needs ${name}, which is not set", hint))
+        for name in sorted(project.unset - project.lacking - (elsewhere - variables_in(source))):
             self.reading.unset(name)
 
     def _take_volume(self, volume: Table) -> None:
@@ -141,6 +141,17 @@ class ComposeService:
                 options += [f"subpath={below}"] if below else []
         self.container.mounts.append(Mount(source, target, ",".join(options)))
 
+    def _take_files(self) -> None:
+        """Mount its configs and secrets, which Compose also mounts if they are files."""
+        for kind, folder in ("configs", "/"), ("secrets", "/run/secrets"):
+            for entry in self.keys.get(kind, []):
+                name = entry["source"]
+                if file := self.project.model.get(kind, {}).get(name, {}).get("file"):
+                    target = Path(folder, entry.get("target") or name)
+                    self.container.mounts.append(Mount(file, str(target), "ro"))
+                else:
+                    self.outer = self.outer.without(f"{kind}.{name}")
+
     def _take_resources(self) -> None:
         deploy = {key: value for key, value in self.keys.get("deploy", {}).items() if value}
         resources = deploy.pop("resources", {})
@@ -158,27 +169,44 @@ class ComposeService:
 
     def _take_networks(self) -> None:
         """Keep the networks that another service is on, or that another project may be."""
-        container, declared = self.container, self.project.model.get("networks", {})
-        container.names = [
-            self.name,
-            *filter(None, map(self.keys.get, ("container_name", "hostname"))),
-        ]
+        container, model, publishes = self.container, self.project.model, False
+        others = map(self.keys.get, ("container_name", "hostname"))
+        container.names = [self.name, *filter(None, others)]
         for key, attached in self.keys.get("networks", {}).items():
-            network, settings = declared.get(key) or {}, dict(attached or {})
-            sharers = [name for name in self.others if self._is_neighbour(name, key)]
-            is_own = network.get("name", "").startswith(f"{self.project.model['name']}_")
-            if sharers or network.get("external") or (network and not is_own):
-                container.networks.append(network.get("name", key))
+            network, settings = model.get("networks", {}).get(key) or {}, dict(attached or {})
+            name = network.get("name", f"{model['name']}_{key}")
+            sharers = [other for other in self.others if self._is_neighbour(other, key)]
+            if sharers or network.get("external") or name != f"{model['name']}_{key}":
+                container.networks.append(name)
                 container.neighbours += [n for n in sharers if n not in container.neighbours]
                 container.names += settings.pop("aliases", [])
+                publishes |= not network.get("internal")
                 self.outer = self.outer.without(*(f"networks.{key}.{each}" for each in settings))
         container.upkeep = (
             f"Take {self.name} out of the Compose file and of any depends_on, "
             "or `up` will start the old one beside it."
         )
+        if container.networks and not publishes:
+            container.warnings.append(
+                f"{', '.join(container.neighbours) or 'Other containers'} will no longer reach "
+                f"{self.name} by name, nor it them, since no port can be published from an "
+                "internal network. Put them also on one that is not internal, and import again."
+            )
+            container.networks = []
+        container.warnings += self._cut_off()
+
+    def _cut_off(self) -> Iterator[str]:
+        """Warn of the neighbours for which a shared network is not enough."""
         for name, other in self.others.items():
             if other.get("network_mode") == f"service:{self.name}":
-                container.warnings.append(shared_address(name))
+                yield shared_address(name)
+            if name in self.container.neighbours and "prometheus" in other.get("image", ""):
+                yield f"If it has an API key, give that to {name} too, for /metrics now needs it."
+        if any(label.startswith(("traefik.", "caddy")) for label in self.keys.get("labels", {})):
+            yield (
+                "Its labels are left out, so a proxy that went by them will not find it. "
+                "Add each to engine_args, as --label=NAME=VALUE."
+            )
 
     def _is_neighbour(self, name: str, network: str) -> bool:
         """Any service on the network may call it, from a mounted file too. Its twins would say."""

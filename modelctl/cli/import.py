@@ -53,9 +53,6 @@ def command(
         "commands": imported.commands,
     }
 
-    if not imported.server.on_demand:
-        del result["servers"], result["aliases"]
-
     def render() -> None:
         for server, shown in zip(imported.servers, servers, strict=True):
             output.say(f"{'Would write' if dry_run else 'Wrote'} {shown['file']}:\n")

@@ -1,5 +1,5 @@
-"""Read an existing launch of vLLM, from a Compose file, a unit or a script, into a server.
+"""Read an existing launch, from a script, a unit, a Compose file or a config, into a server.
 
 Each source yields `Call`s. `search` follows them through wrappers, shells and container engines
-until they reach vLLM, and `conversion` turns the chosen one into a `Server`. Nothing is run.
+until they reach a runtime, and `conversion` turns the one chosen into a `Server`. Nothing is run.
 """

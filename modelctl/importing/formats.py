@@ -29,7 +29,7 @@ class Format(Enum):
 
 
 def format_of(text: str, path: Path | None) -> Format:
-    is_yaml = _YAML.match(text) or (path and path.suffix in (".yml", ".yaml"))
+    is_yaml = _YAML.match(text) or (text.strip() and path and path.suffix in (".yml", ".yaml"))
     if not is_yaml:
         unit = None if text.startswith("#!") else _UNIT.search(text)
         is_unit = unit and not _EXPANDED_HEREDOC.search(text, 0, unit.start())
@@ -46,9 +46,9 @@ def format_of(text: str, path: Path | None) -> Format:
     return Format.SGLANG if "model-path" in keys or len(sglang) > len(vllm) else Format.VLLM
 
 
-def without_fences(text: str) -> str:
-    """Drop a page's code fences. The text around them is blanked, so that line numbers hold."""
-    parts = _FENCE.split(text)
+def unframed(text: str) -> str:
+    """Drop colours and code fences. The text around fences is blanked, so line numbers hold."""
+    parts = _FENCE.split(text := re.sub("\x1b\\[[0-9;]*m", "", text))
     if parts[0].strip():
         return text
     return "".join(part if i % 2 else "\n" * part.count("\n") for i, part in enumerate(parts))

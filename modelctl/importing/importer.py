@@ -1,6 +1,5 @@
 """Carry out `import`, from a file to saved servers."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -8,8 +7,8 @@ from dataclasses import dataclass, replace
 from modelctl.errors import BadInput
 from modelctl.importing.conversion import Conversion
 from modelctl.importing.llama_swap import SwappedModel
+from modelctl.importing.mistakes import add_likely_causes
 from modelctl.importing.search import Search
-from modelctl.importing.unknown import to_set
 from modelctl.router import aliases
 from modelctl.router.aliases import Alias
 from modelctl.servers import locks
@@ -48,10 +47,7 @@ def read_launch(
         search.read(file, arguments)
         return _converted(search, name, label)
     except BadInput as error:
-        # An empty variable is the likely cause of a flag with no value.
-        error.message = " ".join([error.message, *dict.fromkeys(search.reading.warnings)])
-        if unset := re.search(r"\$(\w+) is not set, so", error.message):
-            error.hint = error.hint or to_set(unset[1])
+        add_likely_causes(error, search.text, search.reading.warnings)
         raise
 
 

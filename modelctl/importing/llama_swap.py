@@ -43,7 +43,9 @@ def read_llama_swap(
     for key, settings in _typed(config, "models", dict).items():
         name, model = str(key), _typed({key: settings}, key, dict)
         macros = _typed(config, "macros", dict) | _typed(model, "macros", dict)
-        values = {str(macro): as_word(value) for macro, value in macros.items()}
+        values = {
+            str(macro): as_word(value) for macro, value in macros.items() if value is not None
+        }
         values |= {f"env.{variable}": value for variable, value in here.inherited.items()}
         values |= {"PORT": _ANY_PORT, "MODEL_ID": name}
         call = _call(name, model, values, here)
@@ -97,6 +99,11 @@ def _expanded(text: str, macros: Mapping[str, str]) -> str:
 def _typed(table: Mapping[Any, Any], key: Any, kind: type) -> Any:
     value = kind() if table.get(key) is None else table[key]
     if type(value) is not kind:
-        expected = {dict: "a mapping", list: "a list", str: "text", int: "a number of seconds"}
+        expected = {
+            dict: "a mapping",
+            list: "a list",
+            str: "text",
+            int: "a number of seconds, without quotes",
+        }
         raise BadInput(f"In a llama-swap config, {key} must be {expected[kind]}.")
     return value

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from modelctl.errors import BadInput
 from modelctl.importing.calls import Call
-from modelctl.importing.unknown import require_known
+from modelctl.importing.unknown import require_known, to_set
 from modelctl.servers.definition.server import ENGINES
 
 _LAUNCH = re.compile(r"\b(vllm|sglang) serve\b|\bsglang\.launch_server|\.openai\.api_server")
@@ -50,6 +50,18 @@ def _stray(words: Sequence[str]) -> BadInput | None:
     return None
 
 
+def add_likely_causes(error: BadInput, text: str, warnings: list[str]) -> None:
+    """Add what may lie behind an error, as an empty variable does behind a flag with no value."""
+    if error.code == "unknown-value":
+        return
+    if (space := re.search(r"(?m)^[^#\n]*\xa0", text)) and "no-break" not in error.message:
+        error.message += f" Line {_line_of(space)} has a no-break space, as a web page may."
+        error.hint = "Type a plain space in its place."
+    error.message = " ".join([error.message, *dict.fromkeys(warnings)])
+    if unset := re.search(r"\$(\w+) is not set, so", error.message):
+        error.hint = error.hint or to_set(unset[1])
+
+
 def no_launch(text: str, dead_ends: list[Call]) -> BadInput:
     """Explain a source without a launch, from the calls that could not be followed."""
     for explain in (_hidden_launch, _unread_program):
@@ -59,9 +71,8 @@ def no_launch(text: str, dead_ends: list[Call]) -> BadInput:
         kind = "a Compose file" if written[1] == "services:" else "a unit"
         return _refusal(f"It is a script that writes {kind}.", "Import that file.")
     if unreached := re.search(rf"(?m)^[^#\n]*?({_LAUNCH.pattern})", text):
-        line = text.count("\n", 0, unreached.end()) + 1
         return _refusal(
-            f"Line {line} speaks of a launch, but nothing that it runs here leads to one.",
+            f"Line {_line_of(unreached)} has a launch, but nothing that it runs here leads to one.",
             "Set the variables or give the arguments that do: modelctl import FILE -- ARGUMENT...",
         )
     programs = dict.fromkeys(call.program for call in dead_ends if call.words)
@@ -107,6 +118,10 @@ def _unread_program(call: Call) -> BadInput | None:
         hint = "In a copy, give the container the whole command, such as: vllm serve MODEL"
         return _refusal(f"It does not say how {image} starts its server.", hint)
     return None
+
+
+def _line_of(found: re.Match[str]) -> int:
+    return found.string.count("\n", 0, found.end()) + 1
 
 
 def _refusal(message: str, hint: str) -> BadInput:

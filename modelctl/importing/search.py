@@ -11,7 +11,7 @@ from modelctl.errors import BadInput
 from modelctl.importing import mistakes
 from modelctl.importing.calls import Call, SourceReading, read_source
 from modelctl.importing.engine_line import container_call
-from modelctl.importing.formats import Format, format_of, without_fences, without_prompts
+from modelctl.importing.formats import Format, format_of, unframed, without_prompts
 from modelctl.importing.llama_swap import SwappedModel, read_llama_swap
 from modelctl.importing.shell.script import read_script
 from modelctl.importing.unit import file_of, read_unit
@@ -41,14 +41,15 @@ class Search:
         self.swapped: dict[str, SwappedModel] = {}
         """What llama-swap knew of each launch, by its label."""
 
+        self.text = ""
         self._found: list[Call] = []
         self._dead_ends: list[Call] = []
 
     def read(self, file: str, arguments: Sequence[str] = ()) -> None:
         """Search a file, or standard input for `-`. The arguments are those that it is run with."""
         path = None if file == "-" else Path(file).absolute()
-        text = without_fences(read_source(file_of(path) if path else Path("/dev/stdin")))
-        self._source = text, path, list(arguments)
+        self.text = unframed(read_source(file_of(path) if path else Path("/dev/stdin")))
+        self._source = self.text, path, list(arguments)
         try:
             self._read(*self._source)
         except RecursionError:
@@ -57,7 +58,7 @@ class Search:
     def chosen(self, label: str | None) -> list[Call]:
         """Give the one launch that is meant, or all of a llama-swap config's."""
         if not self._found:
-            raise mistakes.no_launch(self._source[0], self._dead_ends)
+            raise mistakes.no_launch(self.text, self._dead_ends)
         labels = [call.label for call in self._found]
         launches = {
             call.label if call.label and labels.count(call.label) == 1 else str(number): call

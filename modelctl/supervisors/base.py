@@ -129,8 +129,8 @@ class Detached(Supervisor):
 
     def caveats(self) -> list[str]:
         return [
-            "There is no systemd user manager here, so it comes back after a crash but not a boot. "
-            "Logging out ends it too, where logind has KillUserProcesses=yes."
+            "No systemd user manager answers here, so it comes back after a crash but not a boot. "
+            f"Logging out ends it too, where logind has KillUserProcesses=yes. {bus_hint()}".strip()
         ]
 
     def start(self, service: Service) -> None:
@@ -188,3 +188,11 @@ def detach(
     )
     process.returncode = 0  # or Popen would warn that nobody waits for it
     return process.pid
+
+
+def bus_hint() -> str:
+    """Say what to install if a user manager runs but has no bus, as it may on Debian."""
+    folder = paths.xdg_runtime_dir()
+    if os.access(folder / "systemd/private", os.F_OK) and not os.access(folder / "bus", os.F_OK):
+        return "One runs without its bus: install dbus-user-session, and log in again."
+    return ""

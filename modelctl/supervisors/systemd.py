@@ -17,6 +17,7 @@ from modelctl.supervisors.base import (
     Service,
     Supervisor,
     SupervisorState,
+    bus_hint,
 )
 from modelctl.supervisors.units import BusError, Units, call, properties_of
 
@@ -145,8 +146,9 @@ def systemd_for_boot(service: Service) -> Systemd:
     """Return the only supervisor that starts anything at boot, or say what to do without it."""
     if not Systemd().reachable():
         raise ModelctlError(
-            "Starting at boot needs a systemd user manager, and there is none here.",
-            f"Have this machine's own start-up call `modelctl {' '.join(service.command)}`.",
+            "Starting at boot needs a systemd user manager, and none answers here.",
+            bus_hint()
+            or f"Have this machine's own start-up call `modelctl {' '.join(service.command)}`.",
             code="no-systemd",
         )
     return Systemd()

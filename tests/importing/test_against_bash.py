@@ -93,6 +93,8 @@ SCRIPTS = [
     "[ $NONE = a ] && A=1; [ $NONE -gt 0 ] && A=2; [[ -v OUTER ]] && A+=3; vllm serve $A",
     "builtin cd lib; mapfile -t A < <(printf '%s\\n' a 'b c'); vllm serve \"${A[@]}\" ${#A}",
     "vllm serve $(grep ^W= .env | cut -d= -f2- | head -n 1) $(echo a/b | cut -d '/' -f 2)",
+    "if ! { false || [ a = b ]; }; then A=1; fi; ! ((A > 1)) && vllm serve $A 'a ! { b'",
+    ". ./absent 2>/dev/null; source absent || A=1; vllm serve $A",
     "if [ a = a ]; then vllm serve m; exit 0; fi; vllm serve never",
     "if [ a = a ]; then exec vllm serve m; fi; vllm serve never",
     "N=$(vllm serve m); n=0; until [ $n -ge 5000 ]; do n=$((n + 1000)); date; done",

@@ -11,6 +11,7 @@ import pytest
         "[root@box ~]# CUDA_VISIBLE_DEVICES=1 vllm serve m \\\n> --port 81",
         "```sh\nexport CUDA_VISIBLE_DEVICES=1\n```\nIt's then:\n```\nvllm serve m --port 81\n```",
         "CUDA_VISIBLE_DEVICES=1 vllm serve m --port 81 \\\n> log",
+        "\x1b[32mCUDA_VISIBLE_DEVICES=1\x1b[0m vllm serve m --port 81",
         "```yaml\n  llm:\n    image: vllm/vllm-openai\n    command: m\n    ports: [81:8000]\n"
         "    environment: [CUDA_VISIBLE_DEVICES=1]\n```\n",
         "cat > u <<'END'\n[Service]\nEnvironment=CUDA_VISIBLE_DEVICES=1\n"
@@ -30,6 +31,9 @@ def test_what_surrounds_a_pasted_launch_changes_nothing(read, text):
         ("vllm serve m \\\n  --port <port>\necho", "line 2 has a placeholder"),
         ("export HF_TOKEN=<your token>\nvllm serve m", "line 1 has a placeholder"),
         ("docker run -e HF_TOKEN=<hush> -p 81:8000 vllm/vllm-openai m", "has a placeholder"),
+        ("model:\xa0m\nport: 81", "Line 1 has a no-break space"),
+        ("vllm\xa0serve m", "Line 1 has a no-break space"),
+        ("apiVersion: apps/v1\nkind: Deployment\n", "Kubernetes"),
         ("vllm serve m --served-model-name q \\ --port 81", "middle of a line"),
         ("docker run --rm \\ --gpus all \\ vllm/vllm-openai m", "middle of a line"),
         ("[Service]\nExecStart=vllm serve m --served-model-name q #short", "no comment can be"),

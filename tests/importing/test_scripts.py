@@ -216,6 +216,18 @@ def test_a_script_that_starts_and_stops(read):
     assert read(script).server.model == "m"
 
 
+@pytest.mark.parametrize(
+    "first",
+    [
+        "ask() { read -r A; case $A in y) ;; *) ask;; esac; }; ask",
+        '[ "$EUID" = -1 ] || exec sudo "$0" "$@"',
+        '[ -n "$1" ] || { nohup "$0" detached & exit; }',
+    ],
+)
+def test_a_script_that_starts_over(read, first):
+    assert read(f"{first}\nvllm serve m").server.model == "m"
+
+
 def test_a_wait_for_the_server_is_no_obstacle(read):
     script = "vllm serve m &\nn=0; while true; do curl x && break; n=$((n + 1)); sleep 1; done"
     assert read(f"{script}\nfor i in $(seq 900); do curl x && exit; done").server.model == "m"

@@ -45,6 +45,9 @@ class CommandRunner(Expander):
     local: set[str] | None = None
     """The variables of the function that is being followed."""
 
+    calls: tuple[str, ...] = ()
+    """The functions that are being followed."""
+
     substitution: str = ""
     """The `$(...)` that is being followed."""
 
@@ -111,10 +114,14 @@ class CommandRunner(Expander):
         """Note what a file would hold, since the launch may read it."""
         place = self.reading.place_of(self.state.place, file)
         if not (first_unknown(place) or place.startswith("/dev/")):
-            is_there = place in self.reading.written or os.access(place, os.F_OK)
-            before = self._text_in(file) if appends and is_there else ""
+            before = self._text_in(file) if appends and not self._is_absent(file) else ""
             before = before if len(before) < 2**16 else needs_running(f"the log {file}")
             self.reading.written[place] = self.doubt or bounded(before + text)
+
+    def _is_absent(self, file: str) -> bool:
+        place = self.reading.place_of(self.state.place, file)
+        is_known = self.state.place.host_path(file) and not first_unknown(place)
+        return bool(is_known) and not (place in self.reading.written or os.access(place, os.F_OK))
 
     def _text_in(self, file: str) -> str:
         return self.reading.content(self.state.place, file, self.substitution or "it")
@@ -129,15 +136,18 @@ class CommandRunner(Expander):
             self.state.restore(names, before)
 
     def _function(self, name: str, arguments: list[str] | None) -> Status:
+        if name in self.calls and self.doubt:  # It may try again, as after a wrong answer.
+            raise Jump("exit", self.doubt)
         body, file = self.functions[name]
-        outer = self.state.arguments, self.local
+        outer = self.state.arguments, self.local, self.calls
         self.state.arguments, self.local = arguments, {"BASH_SOURCE"}
+        self.calls += (name,)
         try:
             with self._restoring(self.local):
                 self.state.values["BASH_SOURCE"] = {"0": file}
                 return self.until(["return"], partial(self.statements, body))
         finally:
-            self.state.arguments, self.local = outer
+            self.state.arguments, self.local, self.calls = outer
 
     def _declare(self, command: str, words: list[Word]) -> None:
         options = "".join(shape for shape in map(shape_of, words) if shape.startswith("-"))
@@ -188,6 +198,9 @@ class CommandRunner(Expander):
                 raise Jump(keyword, status)
             case ["source" | ".", file, *_] if _SHELL_SETUP.search(file):
                 self.reading.left_out.append(f"the shell's own set-up, {file.rpartition('/')[2]}")
+            case ["source" | ".", file, *_] if _may_fail(node) and self._is_absent(file):
+                state.place = state.place.missing(file)
+                return False
             case ["source" | ".", file, *arguments]:
                 return self._source(read(file), call.absolute(file), arguments)
             case ["eval", *words]:
@@ -228,6 +241,8 @@ class CommandRunner(Expander):
         self.state.print(needs_running(self.substitution) if self.substitution else doubt)
         if call.program == "tee":
             self.write(call.words[-1], "-a" in call.words, self.state.input)
+        if self.name in call.words and {"sudo", "exec"} & {*call.words}:
+            return doubt  # It starts over, as another user or in another shell.
         if self.reading.follow(call):
             self.exit_is_final = True
         elif not self.substitution:
@@ -280,6 +295,11 @@ class CommandRunner(Expander):
             for name, item in zip(names, [*items, *[""] * len(names)], strict=False):
                 state.put(name, item)
         return bool(newline)
+
+
+def _may_fail(command: Node) -> bool:
+    """Say whether the script expects that a command may fail: it has `|| ...` or `2> ...`."""
+    return bool(command.next_sibling and text_of(command.next_sibling).startswith(("||", "2>")))
 
 
 def _doubt(shown: str, node: Node) -> str:

@@ -35,6 +35,7 @@ _RESPELLINGS = {
     "\0": "\ue001",  # of an unknown value's mark
     r"(\$\{\w+:?[-=+])\{": "\\1\ue002",  # JSON as a default
     r"(?<!\\)\\\}": "\ue003",
+    r"(?<!\S)!(?= +(\{\s|\(\())": "\ue004 |",  # before a compound command
     r"(?m)^([ \t]*for \w+) do\b": r"\1; do",
     r"(?<!\S)\[ ((?:[^][\n]* )?(?:\\[(<>]|~) [^][\n]*) \](?=[\s;])": r"test \1",
 }
@@ -47,7 +48,7 @@ _BRACKETED = re.compile(rb"<\w[^<>\n;|&\"']*(?<! )>")
 _MAX_PASSES = 16
 _VARIABLE = re.compile(rb"\$([A-Za-z_]\w*|\d)")
 # Text that trips the grammar is parsed as private-use characters, and read back as it was.
-_STAND_INS = {"\ue001": "\0", "\ue002": "{", "\ue003": "\\}"}
+_STAND_INS = {"\ue001": "\0", "\ue002": "{", "\ue003": "\\}", "\ue004": "!"}
 
 
 @dataclass
@@ -97,7 +98,7 @@ def chain_of(node: Node) -> list[Pipeline]:
     for token in _tokens(node):
         if token.type in ("&&", "||"):
             chain.append(Pipeline(token.type))
-        elif token.type == "!":
+        elif text_of(token) == "!":
             chain[-1].negated = True
         elif token.type in _REDIRECTIONS:
             chain[-1].commands = chain[-1].commands or [Command(token)]
@@ -164,7 +165,7 @@ def text_of(node: Node) -> str:
 
 
 def decoded(source: bytes | None) -> str:
-    return (source or b"").decode().translate(str.maketrans(_STAND_INS))
+    return (source or b"").decode().replace("\ue004 |", "!").translate(str.maketrans(_STAND_INS))
 
 
 def line_of(node: Node) -> int:
@@ -232,8 +233,6 @@ def _misread(node: Node, source: bytes) -> Iterator[tuple[int, int, bytes]]:
             and node.parent.type == "simple_expansion"
         ):
             yield *name.span(), b"${%s}" % name[1]
-    elif node.type == "subshell" and text.startswith(b"((") and text.endswith(b"))"):
-        yield base, node.end_byte, b"( %s )" % text  # It is arithmetic, after a !.
     elif node.type in ("command", "declaration_command", "unset_command", "file_redirect"):
         bare = bytearray(text)
         for inner in _inner_parts(node):

@@ -32,7 +32,7 @@ from modelctl.importing.shell.parsing import (
     unreadable,
     words_of,
 )
-from modelctl.importing.shell.state import ShellState
+from modelctl.importing.shell.state import KEYBOARD, ShellState
 from modelctl.importing.unknown import as_tested, first_unknown, unknown
 
 Action = Callable[[], Status]
@@ -200,7 +200,7 @@ class Script(CommandRunner):
             case "case_statement":
                 subject = as_tested(self.text(parts_of(children[1])))
                 return self._case(subject, [n for n in children if n.type == "case_item"])
-            case "for_statement" if children[0].type == "for":
+            case "for_statement":
                 return self._for(node, body)
             case "while_statement":
                 condition = partial(self.statements, children[1:-1])
@@ -256,7 +256,9 @@ class Script(CommandRunner):
     def _for(self, node: Node, body: list[Node]) -> Status:
         name, keyword = text_of(node.children[1]), node.children[2]
         items = list(self.state.arguments or [])
-        if keyword.type == "in":
+        if node.children[0].type == "select":
+            items = [KEYBOARD]
+        elif keyword.type == "in":
             listed = parts_of(node, keyword, body[0])
             items = self.fields(*words_of(listed[: (shape_of(listed) + ";").index(";")]))
 

@@ -29,6 +29,7 @@ from modelctl.servers.launch.runtime_check import too_old
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.live.status import observe_all
 from modelctl.servers.locks import Progress
+from modelctl.supervisors.base import bus_hint
 from modelctl.supervisors.engine import find_engine
 from modelctl.supervisors.systemd import Systemd, linger_command, lingering
 from modelctl.wording import counted, size
@@ -105,7 +106,8 @@ def _hangs(running: list[str]) -> Iterator[Finding]:
 def _user_manager() -> Iterator[Finding]:
     if not Systemd().reachable():
         detail = "None answers, so servers run detached and do not start at boot."
-        yield Finding("user manager", "warning", detail, "On a systemd machine, log in over SSH.")
+        hint = bus_hint() or "On a systemd machine, log in over SSH."
+        yield Finding("user manager", "warning", detail, hint)
         return
     yield Finding("user manager", "ok", "systemd answers on the user bus.")
     if lingering():

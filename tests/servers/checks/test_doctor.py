@@ -45,6 +45,12 @@ def test_each_problem_is_found(doctor, home, stand_in, nvml, monkeypatch):
     assert found["exposure"]["fix"] == "modelctl add open --new-api-key"
 
 
+def test_a_user_manager_without_its_bus(doctor, home, stand_in):
+    assert "SSH" in doctor()["user manager"]["fix"]
+    home.write(f"{home.env['XDG_RUNTIME_DIR']}/systemd/private", "")
+    assert "dbus-user-session" in doctor()["user manager"]["fix"]
+
+
 @pytest.mark.systemd
 @pytest.mark.parametrize("lingering", [True, False])
 def test_lingering(doctor, systemd_home, stand_in, monkeypatch, tmp_path, lingering):

@@ -7,7 +7,7 @@ _modelctl_describe() {
     launch) argument='claude codex opencode aider open-webui openai anthropic %servers %remotes' flags="--print --router --help" ;;
     start) argument='%servers %models %files' flags="--name --port --profile --gpus --env --unset --no-api-key --emulate --no-emulate --executable --vllm --plain --no-plain --image --engine --mount --engine-arg --load-timeout --hang-timeout --on-demand --no-on-demand --idle-stop --fit --new-api-key --runtime --replace --timeout --no-wait --force --yes --dry-run --json --help $_modelctl_vllm_flags" ;;
     add) argument='%servers %models %files' flags="--name --port --profile --gpus --env --unset --no-api-key --emulate --no-emulate --executable --vllm --plain --no-plain --image --engine --mount --engine-arg --load-timeout --hang-timeout --on-demand --no-on-demand --idle-stop --fit --new-api-key --runtime --remote --ca-file --force --yes --dry-run --json --help $_modelctl_vllm_flags" ;;
-    import) argument='%files' flags="--name --launch --dry-run --json --help" ;;
+    import) argument='%files %nothing' flags="--name --launch --dry-run --json --help" ;;
     stop) argument='%servers' flags="--all --wait --timeout --force --dry-run --json --help" ;;
     restart) argument='%servers' flags="--all --model --port --profile --gpus --env --unset --no-api-key --emulate --no-emulate --executable --vllm --plain --no-plain --image --engine --mount --engine-arg --load-timeout --hang-timeout --on-demand --no-on-demand --idle-stop --fit --new-api-key --wait --timeout --force --yes --dry-run --json --help $_modelctl_vllm_flags" ;;
     rollback) argument='%servers' flags="--wait --timeout --force --yes --dry-run --json --help" ;;

@@ -136,9 +136,9 @@ complete -c modelctl -n '__modelctl_verb_is add' -l dry-run -d 'Show the checks 
 complete -c modelctl -n '__modelctl_verb_is add' -l json -d 'Print one JSON object instead of text.'
 
 complete -c modelctl -n '__modelctl_verb_is ""' -a import -d 'Write a server\'s file from a Compose file, a unit or a script.'
-complete -c modelctl -n '__modelctl_verb_is import' -F
+complete -c modelctl -n '__modelctl_verb_is import' -n __modelctl_lacks_argument -F
 complete -c modelctl -n '__modelctl_verb_is import' -l name -x -a '(__modelctl_saved servers)' -d 'By default taken from the model.'
-complete -c modelctl -n '__modelctl_verb_is import' -l launch -x -d 'Of several launches, the service or the number.'
+complete -c modelctl -n '__modelctl_verb_is import' -l launch -x -d 'Of several launches, its name or its number.'
 complete -c modelctl -n '__modelctl_verb_is import' -l dry-run -d 'Print the server\'s file, and write nothing.'
 complete -c modelctl -n '__modelctl_verb_is import' -l json -d 'Print one JSON object instead of text.'
 
@@ -253,7 +253,7 @@ complete -c modelctl -n '__modelctl_verb_is usage' -l json -d 'Print one JSON ob
 
 complete -c modelctl -n '__modelctl_verb_is ""' -a keys -d 'Give people their own keys to the router, with limits.'
 complete -c modelctl -n '__modelctl_verb_is keys' -n __modelctl_lacks_argument -a 'add list revoke reset (__modelctl_saved servers)'
-complete -c modelctl -n '__modelctl_verb_is keys' -l servers -x -d 'Open only these, parted by commas. Repeatable.'
+complete -c modelctl -n '__modelctl_verb_is keys' -l servers -x -d 'Open only these, or these aliases\' servers: a,b'
 complete -c modelctl -n '__modelctl_verb_is keys' -l max-concurrent -x -d 'The most requests at once.'
 complete -c modelctl -n '__modelctl_verb_is keys' -l tokens-per-day -x -d 'The most prompt and output tokens a day.'
 complete -c modelctl -n '__modelctl_verb_is keys' -l expires -x -d 'Its last day, or a span: 2027-06-30, 30d.'

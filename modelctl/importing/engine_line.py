@@ -37,7 +37,7 @@ _TAKEN = {
     *("env", "env-file", "volume", "mount", "publish", "network", "net", "gpus", "entrypoint"),
     *("workdir", "network-alias", "net-alias", "secret", *_CARRIED),
 }
-_KEY = "VLLM_API_KEY"
+KEY = "VLLM_API_KEY"
 
 
 def container_call(call: Call) -> Call | None:
@@ -56,7 +56,7 @@ def container_call(call: Call) -> Call | None:
         if name == "secret" and (_fields(value).get("type") != "env" or "target" not in value):
             call = call.given_secrets([value])
         if name == "env-host" and value != "false":
-            container.file_env |= _variables([_KEY], call)
+            container.file_env |= _variables([KEY], call)
         if name == "pod":
             container.warnings.append(shared_address(f"the pod {value.removeprefix('new:')}"))
         if name == "env-file" and not first_unknown(value, call.directory):
@@ -157,8 +157,8 @@ def _variables(lines: list[str], outer: Call) -> dict[str, str]:
             variables[name] = environ[name]
         elif re.fullmatch(r"\w+\*", name):  # Podman copies all that begin so
             variables |= {key: environ[key] for key in environ if key.startswith(name[:-1])}
-            if _KEY.startswith(name[:-1]):
-                variables.setdefault(_KEY, "")
+            if KEY.startswith(name[:-1]):
+                variables.setdefault(KEY, "")
         elif re.fullmatch(r"\w+", name) and (hidden := first_unknown(*environ)):
             variables[name] = hidden
     return variables
@@ -187,11 +187,10 @@ def _take_secret(container: Container, text: str) -> bool:
     secret = fields.get("source") or text.partition(",")[0]
     if fields.get("type") != "env":
         return False
-    if (variable := fields.get("target", secret)) == _KEY:
-        container.env[_KEY] = os.environ.get(_KEY) or unknown(
-            f"the old launch had {_KEY} from Podman's secret {secret}, and this one would have "
-            "none",
-            f"Export {_KEY} with that value, and import again.",
+    if (variable := fields.get("target", secret)) == KEY:
+        container.env[KEY] = os.environ.get(KEY) or unknown(
+            f"the old launch had {KEY} from Podman's secret {secret}, and this one would have none",
+            f"Export {KEY} with that value, and import again.",
         )
     else:
         container.warnings.append(

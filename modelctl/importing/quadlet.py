@@ -22,6 +22,10 @@ _THE_LAST |= {"EnvironmentHost": "env-host"}
 _READ_APART = ("Image", "Exec", "PodmanArgs", "ContainerName", "Pod", "Network", "Volume")
 _READ = {*_ONE_A_LINE, *_ONE_A_WORD, *_THE_LAST, *_READ_APART}
 _READ |= {"Mount", "AddDevice", "EnvironmentFile"}
+_PLACES = {
+    "user": r"(\.config|/run/user/\d+)/containers/systemd/|/containers/systemd/users/",
+    "system": r"/(etc|run|usr/share)/containers/systemd/",
+}
 _NAMED_BY = {".volume": "VolumeName", ".network": "NetworkName", ".pod": "PodName"}
 _NAMED_BY |= {".image": "ImageTag", ".build": "ImageTag", ".container": "ContainerName"}
 
@@ -36,7 +40,13 @@ def read_quadlet(text: str, path: Path | None, reading: SourceReading) -> None:
     reading.left_out += [f"{key}=" for key in quadlet.keys if key not in _READ]
     line = " ".join(json.dumps(word, ensure_ascii=False) for word in quadlet.podman_run())
     sections.setdefault("Service", {})["ExecStart"] = [line]
-    read_service(sections, path, reading, stopped_by="stop")
+    place = next((name for name, folder in _PLACES.items() if re.search(folder, str(path))), "")
+    read_service(sections, path, reading, stopped_by="stop", place=place)
+    if "Install" in sections:
+        reading.warnings.append(
+            "A quadlet cannot be disabled, and comes back at boot. Move its file away once the new "
+            "server works."
+        )
 
 
 @dataclass

@@ -121,11 +121,17 @@ def sections_of(text: str, path: Path | None) -> dict[str, Section]:
 
 
 def read_service(
-    sections: dict[str, Section], path: Path | None, reading: SourceReading, *, stopped_by: str
+    sections: dict[str, Section],
+    path: Path | None,
+    reading: SourceReading,
+    *,
+    stopped_by: str,
+    place: str = "",
 ) -> None:
+    """Follow a service's commands. `place` is "user" or "system", where its folder does not say."""
     service = sections.get("Service", {})
     user, at_boot = service.get("User", [None])[-1], sections.get("Install", {}).get("WantedBy", [])
-    place = path.parent.name if path else ""
+    place = place or (path.parent.name if path else "")
     is_users = place == "user" or bool(_search_path(path, "user"))
     is_system = not is_users and bool(user or place == "system" or _search_path(path, "system"))
     manager = UnitManager(path, is_system, user)

@@ -6,6 +6,12 @@ from modelctl.errors import BadInput
 from modelctl.importing.importer import read_launch
 
 
+@pytest.fixture(autouse=True)
+def compose_where_a_case_is_a_service(request):
+    if "image: " in str(getattr(getattr(request.node, "callspec", None), "params", "")):
+        request.getfixturevalue("compose")
+
+
 @pytest.fixture
 def read(home, monkeypatch):
     """Import text as a file of the given name, from the folder `app` of the home."""

@@ -17,6 +17,8 @@ REFERRED_TO = {
     "web.network": "[Network]\nNetworkName=front",
     "vllm.image": "[Image]\nImage=docker.io/vllm/vllm-openai:v1",
     "mine.build": "[Build]\nImageTag=localhost/vllm-openai:mine\nSetWorkingDirectory=unit",
+    "container.d/all.conf": "[Container]\nEnvironment=SHARED=1",
+    "llm.container.d/own.conf": "[Container]\nEnvironment=OWN=1",
     "one.env": "FROM_FILE=1\nA=file",
 }
 LINES = [
@@ -91,3 +93,13 @@ def test_a_key_in_podmans_store_must_be_supplied(read, refusal, monkeypatch):
     assert "had VLLM_API_KEY from Podman's secret door" in refusal(KEY, "llm.container")
     monkeypatch.setenv("VLLM_API_KEY", "hush")
     assert read(KEY, "llm.container").server.env == {"VLLM_API_KEY": "hush"}
+
+
+@pytest.mark.parametrize(
+    ("folder", "stop"), [("etc", "sudo systemctl"), (".config", "systemctl --user")]
+)
+def test_its_folder_says_whose_it_is(read, home, folder, stop):
+    text = START + "Volume=%h/c:/c\n[Install]\nWantedBy=multi-user.target default.target"
+    imported = read(text, f"{folder}/containers/systemd/llm.container")
+    assert imported.server.mounts == [f"{'/root' if folder == 'etc' else home.root}/c:/c"]
+    assert imported.commands[0] == f"{stop} stop llm.service"

@@ -52,10 +52,10 @@ class Project:
         """Variables without which Compose refuses the whole project."""
 
         self._marked: dict[str, str] = {}
-        self._text = text
+        self.text = text
         if not re.search(r"""(?m)^[{ \t]*["']?(services|include)["']? *:""", text):
-            self._text = "services:\n" + re.sub(r"(?m)^", " ", text)  # out of a larger file
-        is_as_saved = path and path.is_file() and read_source(path) == self._text
+            self.text = "services:\n" + re.sub(r"(?m)^", " ", text)  # out of a larger file
+        is_as_saved = path and path.is_file() and read_source(path) == self.text
         self._choice = self._choice_of(path) if path and is_as_saved else ["--file=-"]
         self.model = self._resolved()
         if unset_as:
@@ -70,7 +70,7 @@ class Project:
         return {}
 
     def source_of(self, service: str) -> str:
-        return json.dumps(self.written[service]) if service in self.written else self._text
+        return json.dumps(self.written[service]) if service in self.written else self.text
 
     def environment_of(self, service: Table) -> Table:
         """Resolve the env files of one service, where those of the project could not all be."""
@@ -123,7 +123,7 @@ class Project:
     def _config(self, *options: str, instead: str | None = None) -> Table:
         choice = ["--file=-"] if instead else self._choice
         words = [*choice, "--profile=*", "config", "--format=json", "--no-consistency", *options]
-        done = self._run(*words, text=instead or self._text)
+        done = self._run(*words, text=instead or self.text)
         self.unset.update(_UNSET.findall(done.stderr))
         if done.returncode:
             raise _refusal(done.stderr)

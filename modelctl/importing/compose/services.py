@@ -11,7 +11,7 @@ from modelctl.errors import BadInput
 from modelctl.importing.calls import Call, Container, SourceReading, first_gpus, read_source
 from modelctl.importing.compose.project import CANNOT_READ, Project, Table, variables_in
 from modelctl.importing.dockerfile import take_dockerfile
-from modelctl.importing.engine_line import shared_address, take_option
+from modelctl.importing.engine_line import KEY, shared_address, take_option
 from modelctl.importing.unknown import unknown
 from modelctl.servers.definition.mounts import Mount
 from modelctl.servers.definition.server import gpu_list
@@ -119,6 +119,8 @@ class ComposeService:
         project, source = self.project, self.project.source_of(self.name)
         self.outer = self.outer.written_as(source)
         elsewhere = variables_in("".join(map(project.source_of, self.others)))
+        if KEY not in json.dumps(project.written) and re.search(rf"{KEY}\b(?!=)", project.text):
+            self.outer = self.outer.written_as(project.text)  # Older releases drop a bare name.
         for name in sorted(variables_in(source) & project.lacking):
             hint = f"Export {name}, or put it in {project.folder / '.env'}."
             self.container.source_text.append(unknown(f"it needs ${name}, which is not set", hint))

@@ -63,9 +63,12 @@ def way_into_root(server: Server, engine: Engine) -> list[str]:
     """Cover the image's closed /root with an open one, if the launch names a mount beneath it."""
     named = (path for path in _paths_in(server) if is_roots(path) and mount_over(server, path))
     is_mounted = any(mount.target.rstrip("/") == "/root" for mount in server.resolved_mounts)
-    is_needed = not is_root_inside(engine) and not is_mounted and any(named)
+    if is_root_inside(engine) or is_mounted or not any(named):
+        return []
     # Not a tmpfs, which runc gives the mode of the folder that it covers.
-    return ["--mount=type=volume,target=/root,volume-nocopy=true"] * is_needed
+    if engine.is_podman:  # whose nocopy needs a name
+        return ["--volume=modelctl-root:/root:nocopy"]
+    return ["--mount=type=volume,target=/root,volume-nocopy=true"]
 
 
 def written_volumes(server: Server, hub_mounts: list[Mount]) -> list[Mount]:

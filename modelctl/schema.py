@@ -88,6 +88,8 @@ def restore(kind: type[_Record], stored: object) -> _Record:
 
 
 def _restored(value: object, annotation: Any, key: str) -> Any:
+    if type(value) in _options(annotation):  # as most are, and a store may hold thousands
+        return value
     for option in _options(annotation):
         if value is not None and _is_record(option):
             return restore(option, value)
@@ -112,6 +114,7 @@ def _is_a(value: Any, option: Any) -> bool:
     return option is Any or type(value) is option or (option is float and type(value) is int)
 
 
+@cache
 def _options(annotation: Any) -> list[Any]:
     """The plain types that an annotation allows."""
     origin, parts = get_origin(annotation), get_args(annotation)
@@ -131,6 +134,7 @@ def _wording(annotation: Any) -> str:
     return _WORDING[origin or annotation]
 
 
+@cache
 def _is_record(option: Any) -> bool:
     return hasattr(option, "__dataclass_fields__") or hasattr(option, "_fields")
 

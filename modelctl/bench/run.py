@@ -80,8 +80,8 @@ class Bench:
                 raise
             interrupted = ModelctlError("It was interrupted before its end.", code="interrupted")
             self.stopped_by = reason if isinstance(reason, ModelctlError) else interrupted
-        if reason := self.plan.unknown_reason:
-            self.notes.append(f"The plan has no range for it. {reason}")
+        if why := self.plan.unknown_reason:
+            self.notes.append(f"The plan has no range for it. {why}")
         result = BenchResult(self.launch.name, time.time(), self.settings, *lengths, self.steps)
         if any(step.completed for step in self.steps):
             self._save(result._replace(digest=self.plan.digest))

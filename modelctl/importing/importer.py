@@ -83,7 +83,8 @@ def _converted(search: Search, name: str | None, label: str | None) -> Imported:
     if name and calls[1:]:
         hint = f"Leave it out, or import one model: --launch {calls[0].label}"
         raise BadInput(f"--name names one server, and it holds {len(calls)}.", hint, code="usage")
-    left_out, warnings, servers, names = [*reading.left_out], [*reading.warnings], [], []
+    left_out, warnings, servers = [*reading.left_out], [*reading.warnings], []
+    names: list[Alias] = []
     notes: list[str] = []
     for call in calls:
         left_out += call.left_out

@@ -18,6 +18,7 @@ _READ = ("models", "macros", "globalTTL", "startPort")
 # The router needs no useModelName: it calls each model by the name that its server serves.
 _READ_OF_A_MODEL = ("cmd", "env", "macros", "aliases", "ttl", "useModelName", "proxy")
 _ANY_PORT = "5800"
+_MAX_NESTING = 16
 
 
 class SwappedModel(NamedTuple):
@@ -52,6 +53,7 @@ def read_llama_swap(
         if reading.follow(call):
             found[name] = _swapped(model, values, config)
         else:
+            require_known([call.program])
             reading.left_out.append(f"the model {name}, which runs {call.program or 'nothing'}")
             if re.search("vllm|sglang", " ".join(call.words)):
                 require_known(call.words)
@@ -84,16 +86,15 @@ def _swapped(
 def _expanded(text: str, macros: Mapping[str, str]) -> str:
     """Fill in macros, which may hold others, and drop the lines that are comments."""
 
-    def value_of(found: re.Match[str]) -> str:
-        name = found[1]
-        if name in macros:
-            others = {key: value for key, value in macros.items() if key != name}
-            return macros[name] if name.startswith("env.") else _expanded(macros[name], others)
-        if name.startswith("env."):
-            return unknown(f"the config needs ${name[4:]}, which is not set", to_set(name[4:]))
+    def undefined(found: re.Match[str]) -> str:
+        if variable := found[1].partition("env.")[2]:
+            return unknown(f"the config needs ${variable}, which is not set", to_set(variable))
         return unknown(f"the macro {found[0]} is not defined", "Define it under macros.")
 
-    return bounded(_MACRO.sub(value_of, re.sub(r"(?m)^[ \t]*#.*", "", text)))
+    for _ in range(_MAX_NESTING):
+        text = re.sub(r"(?m)^[ \t]*#.*", "", text)
+        text = bounded(_MACRO.sub(lambda found: macros.get(found[1], found[0]), text))
+    return _MACRO.sub(undefined, text)
 
 
 def _typed(table: Mapping[Any, Any], key: Any, kind: type) -> Any:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 
 from modelctl.errors import BadInput
-from modelctl.importing.calls import Call
-from modelctl.importing.unknown import require_known, to_set
+from modelctl.importing.calls import Call, read_source
+from modelctl.importing.unknown import GIVE_ARGUMENTS, require_known, to_set
 from modelctl.servers.definition.server import ENGINES
 
 _LAUNCH = re.compile(r"\b(vllm|sglang) serve\b|\bsglang\.launch_server|\.openai\.api_server")
@@ -60,6 +60,8 @@ def add_likely_causes(error: BadInput, text: str, warnings: list[str]) -> None:
     error.message = " ".join([error.message, *dict.fromkeys(warnings)])
     if unset := re.search(r"\$(\w+) is not set, so", error.message):
         error.hint = error.hint or to_set(unset[1])
+    elif "model" in error.message and re.search(r"\$\d is not given|would exit", error.message):
+        error.hint = GIVE_ARGUMENTS
 
 
 def no_launch(text: str, dead_ends: list[Call]) -> BadInput:
@@ -111,7 +113,9 @@ def _unread_program(call: Call) -> BadInput | None:
         if not os.access(path, os.F_OK):
             hint = "Import it on the machine that has that file."
             return _refusal(f"It runs {file}, which is not on this machine.", hint)
-        if file.endswith(".py"):
+        if file.endswith(".sh"):
+            read_source(path)  # It says why, if it cannot.
+        elif file.endswith(".py"):
             hint = "Import the command that this program runs."
             return _refusal(f"It runs the Python program {file}, which import cannot read.", hint)
     if call.container and re.search("vllm|sglang", image := call.container.image):

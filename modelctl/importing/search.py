@@ -109,7 +109,7 @@ class Search:
                 name = str(path or unknown("it asks for its own file", "Import it by its name."))
                 read_script(without_prompts(text), here, self.reading, arguments or None, name)
                 if not (self._found or arguments):  # It may launch only if it is told to.
-                    self.reading.warnings.clear()
+                    self.reading.warnings, self.reading.written = [], {}
                     read_script(without_prompts(text), here, self.reading, [argument(1)], name)
 
     def _follow(self, call: Call) -> bool:
@@ -118,12 +118,21 @@ class Search:
             self._found += [] if launch in self._found else [launch]
             self.reading.launches += 1
             return True
-        if inner := unwrapped(call) or container_call(call):
+        if inner := unwrapped(call) or container_call(call) or self._typed_in_tmux(call):
             return self._follow(inner)
         before = self.reading.launches
         if not self._follow_script(call):
             self._dead_ends.append(call)
         return self.reading.launches > before
+
+    def _typed_in_tmux(self, call: Call) -> Call | None:
+        """Give the shell that has been sent this line and the earlier ones, as if in one go."""
+        match call.words:
+            case ["tmux", "send-keys", "-t", pane, line, "C-m" | "Enter" | "ENTER"]:
+                typed = self.reading.written
+                lines = typed[f"tmux {pane}"] = f"{typed.get(f'tmux {pane}', '')}{line}\n"
+                return replace(call, words=("sh", "-c", lines)).without("tmux")
+        return None
 
     def _follow_script(self, call: Call) -> bool:
         """Search the script that a call runs, and say whether there is one."""

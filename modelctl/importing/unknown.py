@@ -11,6 +11,7 @@ from modelctl.errors import BadInput
 from modelctl.runtimes.secrets import masked_text
 
 IN_A_COPY = "Write the value in its place, in a copy of the file, and import the copy."
+GIVE_ARGUMENTS = "Give the script's arguments after the file: modelctl import FILE -- ARGUMENT..."
 
 _MARK = re.compile("\0(-?)([0-9a-f]*)\0")  # No file that we accept holds a NUL.
 
@@ -28,8 +29,7 @@ def to_set(variable: str) -> str:
 
 
 def argument(number: int) -> str:
-    hint = "Give the script's arguments after the file: modelctl import FILE -- ARGUMENT..."
-    return unknown(f"${number} is an argument that the script is given", hint)
+    return unknown(f"${number} is an argument that the script is given", GIVE_ARGUMENTS)
 
 
 def not_given(number: int) -> str:

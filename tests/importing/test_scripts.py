@@ -66,6 +66,7 @@ def test_the_environment_gives_the_executable(read, home, script, executable):
         ('eval "$(direnv export bash)"; vllm serve m', "$(direnv export bash)"),
         ("f() { vllm serve m; }", "nothing that it runs here leads to one"),
         ("vllm serve $M", "M=VALUE modelctl import"),
+        ('M=${1:-}; [ -n "$M" ] || exit 1; vllm serve "$M"', "$1 is not given"),
         ("read -r M; vllm serve $M", "reads $M"),
         ("vllm serve $1", "$1 is an argument"),
         ("vllm serve ${M:?name one}", "${M:?name one}"),
@@ -257,3 +258,26 @@ def test_what_is_unset_does_not_come_back_from_the_starting_shell(read, script):
 def test_sudo_passes_on_variables_only_when_asked(read):
     assert read("export A=1; sudo B=2 vllm serve m").server.env == {"B": "2"}
     assert read("export A=1; sudo -E vllm serve m").server.env == {"A": "1"}
+
+
+def test_lines_that_are_typed_into_tmux(read):
+    script = "tmux new -d -s a\ntmux send-keys -t a 'export A=1' C-m\n"
+    server = read(f"{script}tmux send-keys -t a 'vllm serve m' Enter").server
+    assert (server.model, server.env) == ("m", {"A": "1"})
+
+
+def test_a_file_that_lies_beside_the_script_but_not_here_is_named(read, home):
+    home.write("app/llm/.env", "M=large")
+    imported = read("[ -f .env ] && . .env; vllm serve ${M:-small}", "llm/serve.sh")
+    assert imported.server.model == "small"
+    assert imported.warnings[0].startswith("It finds no .env in this folder")
+
+
+def test_a_models_profile_is_not_the_shells(read, home):
+    home.write("app/large.profile", "M=large")
+    assert read(". ~/.profile; . ./large.profile; vllm serve ${M:-small}").server.model == "large"
+
+
+def test_a_container_whose_name_is_unknown_has_no_command_to_stop_it(read):
+    imported = read("docker run --name llm-$(date +%s) vllm/vllm-openai m")
+    assert imported.commands == ["modelctl start m"]

@@ -23,7 +23,8 @@ _DECLARATIONS = ("export", "declare", "typeset", "local", "readonly")
 _RESERVED = ("{", "}", "!", "if", "then", "elif", "else", "fi", "do", "done", "case", "esac")
 _HARMLESS = ("true", ":", "wait", "disown", "shopt", "unset")
 _RARELY_FAIL = ("mkdir", "touch", "sleep", "ulimit", "umask", "chmod", "module", "trap")
-_SHELL_SETUP = re.compile(r"(bashrc|zshrc|profile|/mamba\.sh)$|(conda|mamba|pyenv)\S* (shell|init)")
+_SHELL_SETUP = re.compile(r"(bashrc|zshrc|/\.(bash_|z)?profile|/etc/profile|/mamba\.sh)$")
+_SETUP_HOOK = re.compile(r"(conda|mamba|pyenv|brew|CONDA_EXE|MAMBA_EXE)\S* ['\"]?(shell|init)")
 
 
 class Jump(Exception):
@@ -173,12 +174,15 @@ class CommandRunner(Expander):
 
     def _test(self, words: list[str], node: Node, *, patterns: bool = False) -> Status:
         self.exit_is_final = words != list(map(as_tested, words))  # It asks for an argument.
-        if words[-2:-1] == ["-v"] and words[-1].isidentifier():
-            name = words.pop()
-            words[-1:] = [
-                "-n",
-                self.state.get(name, self.state.hidden or "") or "1" * (name in self.state.values),
-            ]
+        match words:
+            case [*before, "-v", name] if name.isidentifier():
+                is_set = "1" if name in self.state.values else self.state.hidden or ""
+                words = [*before, "-n", first_unknown(self.state.get(name)) or is_set]
+            case [*_, "-f" | "-e", file] if self._is_absent(file) and not self.state.place.moved:
+                beside = self.state.place.absolute(f"{self.name}/../{file}")
+                if not (first_unknown(beside) or self._is_absent(beside)):
+                    hint = "If it is run from its own folder, import it from there."
+                    self.reading.warnings.append(f"It finds no {file} in this folder. {hint}")
         return holds(words, self.state.place, _doubt(text_of(node), node), patterns=patterns)
 
     def _builtin(self, call: Call, node: Node) -> Status:
@@ -187,14 +191,12 @@ class CommandRunner(Expander):
             case ["[", *words, "]"] | ["test", *words]:
                 return self._test(words, node)
             case ["exit", *_] if not (self.exit_is_final or self.substitution):
-                message = (
-                    f"Here and now it would exit on line {line_of(node)}. That was passed over."
-                )
+                message = f"Here it would exit on line {line_of(node)}, which was passed over."
                 self.reading.warnings.append(message)
             case ["break" | "continue", levels] if levels != "1":
                 state.hidden = _doubt(text_of(node), node)
             case [keyword, *code] if keyword in Jump.KEYWORDS:
-                status = first_unknown(*code) or code == ["0"] if code else self.status
+                status = (first_unknown(*code) or code == ["0"]) if code else self.status
                 raise Jump(keyword, status)
             case ["source" | ".", file, *_] if _SHELL_SETUP.search(file):
                 self.reading.left_out.append(f"the shell's own set-up, {file.rpartition('/')[2]}")
@@ -254,7 +256,7 @@ class CommandRunner(Expander):
     def _source(self, text: str, file: str | None, arguments: list[str]) -> Status:
         """Follow the text of a file, or with None of an `eval`, in this shell."""
         if text.lstrip().startswith("\0") and (mark := first_unknown(text)):
-            if not _SHELL_SETUP.search(reason := reason_of(mark)[0]):
+            if not _SETUP_HOOK.search(reason := reason_of(mark)[0]):
                 self.state.hidden = mark
                 self.reading.warnings.append(f"Some of its variables may be missing: {reason}.")
             return True

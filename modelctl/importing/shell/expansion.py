@@ -188,9 +188,7 @@ class Expander(ABC):
             case "ansi_c_string":
                 yield Piece(c_unescaped(source[2:-1]), quoted=True)
             case _ if node.has_error:
-                yield Piece(
-                    unknown(f"{source}, on line {line_of(node)}, could not be read"), quoted
-                )
+                yield Piece(unknown(f"line {line_of(node)} cannot be read as shell"), quoted)
             case "command_substitution":
                 yield Piece(self.output_of(node).rstrip("\n"), quoted, splits=not quoted)
             case "arithmetic_expansion":
@@ -252,11 +250,12 @@ class Expander(ABC):
         text = _required(name, source) if sign == "?" else "".join(each.text for each in pieces)
         if (mark := first_unknown(text)) and sign != "+" and name.isidentifier():
             text = unknown(reason_of(mark)[0], to_set(name))
+        if name.isdecimal() and self.state.arguments is None and not text:
+            self.reading.warnings.append(f"${name} is not given, so it was read as empty.")
         if sign in "=?":
             self.state.put(name, text)
-        return (
-            [Piece(text, quoted, not quoted)] if sign in "=?" or (mark and sign == "-") else pieces
-        )
+        is_whole = sign in "=?" or (mark and sign == "-")
+        return [Piece(text, quoted, splits=not quoted)] if is_whole else pieces
 
     def _look_up(self, name: str, subscript: Word | None) -> Array:
         """Find the elements that a name and subscript stand for."""
@@ -266,9 +265,7 @@ class Expander(ABC):
         if name == "#":
             array = {"0": first_unknown(*arguments) or str(len(arguments))}
         elif name == "?":
-            array = {
-                "0": self.status if isinstance(self.status, str) else str(int(not self.status))
-            }
+            array = {"0": first_unknown(str(self.status)) or str(int(not self.status))}
         elif name.isdecimal():
             array = listed([self.name, *arguments][int(name) :][:1])
         elif not (array or name.isidentifier()):
@@ -322,9 +319,8 @@ class Expander(ABC):
             return value
         if operator[0] != "/" or pattern.count("*") > 1 or "&" in new:
             return needs_running(source)
-        regex = (
-            "^" * (operator == "/#") + fnmatch.translate(pattern)[:-2] + "$" * (operator == "/%")
-        )
+        regex = fnmatch.translate(pattern)[:-2]  # without the anchor at its end
+        regex = {"/#": f"^{regex}", "/%": f"{regex}$"}.get(operator, regex)
         is_idle = not pattern and operator in ("/", "//")
         return value if is_idle else re.sub(regex, lambda _: new, value, count=operator != "//")
 

@@ -22,7 +22,7 @@ def command(
     ] = "",
     arguments: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[-- ARGUMENT...]", help="Those that the script is run with."),
+        typer.Argument(metavar="[ARGUMENT]...", help="The script's own. Put them last, after --."),
     ] = None,
     name: server_line.Name = None,
     launch: Annotated[

@@ -11,6 +11,7 @@ from modelctl.importing.mistakes import add_likely_causes
 from modelctl.importing.search import Search
 from modelctl.router import aliases
 from modelctl.router.aliases import Alias
+from modelctl.runtimes.vllm.arguments import adapter_name
 from modelctl.servers import locks
 from modelctl.servers.definition import store
 from modelctl.servers.definition.server import NAME, Server, name_for
@@ -90,8 +91,8 @@ def _converted(search: Search, name: str | None, label: str | None) -> Imported:
         left_out += call.left_out
         conversion = Conversion(call, left_out, warnings, notes)
         if model := search.swapped.get(called := call.label or ""):
-            own = name or (called if NAME.fullmatch(called) else name_for(called))
-            server = _on_demand(conversion.server(own, incomplete, reading), model)
+            own = name or (called if NAME.fullmatch(called) else name_for(called.replace("/", "-")))
+            server = _on_demand(conversion.server(own, incomplete, reading), model, warnings)
             names += _aliases([called, *model.aliases], own, warnings)
         else:
             conversion.describe_address(server := conversion.server(name, incomplete, reading))
@@ -123,7 +124,12 @@ def _aliases(names: list[str], server: str, warnings: list[str]) -> Iterator[Ali
             warnings.append(f"{error.message} Its clients must ask for {server}.")
 
 
-def _on_demand(server: Server, model: SwappedModel) -> Server:
+def _on_demand(server: Server, model: SwappedModel, warnings: list[str]) -> Server:
+    if model.upstream_name in map(adapter_name, server.flags.get("lora-modules", [])):
+        warnings.append(
+            f"llama-swap sent the requests for {server.name} to the adapter {model.upstream_name}. "
+            "The router sends them to its base model, so have clients ask for the adapter by name."
+        )
     minutes, seconds = divmod(model.idle_seconds, 60)
     idle = f"{model.idle_seconds}s" if seconds else f"{minutes}m" if minutes else None
     flags = {flag: value for flag, value in server.flags.items() if flag != "host"}

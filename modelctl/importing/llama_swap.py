@@ -15,7 +15,6 @@ from modelctl.runtimes.flags import as_word
 
 _MACRO = re.compile(r"\$\{([\w-]+|env\.\w+)\}", re.A)
 _READ = ("models", "macros", "globalTTL", "startPort")
-# The router needs no useModelName: it calls each model by the name that its server serves.
 _READ_OF_A_MODEL = ("cmd", "env", "macros", "aliases", "ttl", "useModelName", "proxy")
 _ANY_PORT = "5800"
 _MAX_NESTING = 16
@@ -27,6 +26,9 @@ class SwappedModel(NamedTuple):
     aliases: list[str]
     idle_seconds: int
     """0 is for ever."""
+
+    upstream_name: str
+    """The name that requests are given before they reach the server."""
 
 
 def read_llama_swap(
@@ -77,10 +79,11 @@ def _swapped(
     model: dict[Any, Any], macros: Mapping[str, str], config: dict[str, Any]
 ) -> SwappedModel:
     aliases = [_expanded(str(alias), macros) for alias in _typed(model, "aliases", list)]
-    require_known(aliases)
+    upstream_name = _expanded(str(model.get("useModelName") or "${MODEL_ID}"), macros)
+    require_known([*aliases, upstream_name])
     has_own = model.get("ttl") not in (None, -1)
     seconds = _typed(model, "ttl", int) if has_own else _typed(config, "globalTTL", int)
-    return SwappedModel(aliases, max(seconds, 0))
+    return SwappedModel(aliases, max(seconds, 0), upstream_name)
 
 
 def _expanded(text: str, macros: Mapping[str, str]) -> str:

@@ -47,7 +47,7 @@ def test_llama_swaps_models_become_servers_on_demand(cli, swap):
     result = cli("import", swap, "--json").json()
     big, vision, always = (store.load(each["name"]) for each in result["servers"])
     assert [(s.name, s.on_demand, s.idle_stop, s.port) for s in (big, vision, always)] == [
-        ("big", True, "10m", None),
+        ("org-big", True, "10m", None),
         ("vision", True, "90s", None),
         ("always", True, None, None),
     ]
@@ -55,13 +55,18 @@ def test_llama_swaps_models_become_servers_on_demand(cli, swap):
     assert (big.gpus, big.executable, big.env["HF_TOKEN"]) == ([1], "/opt/v/bin/vllm", "hush-hush")
     assert (vision.image, vision.gpus, always.runtime) == ("vllm/vllm-openai", [0], "sglang")
     assert {name: alias.servers for name, alias in aliases.load().items()} == {
-        "org/Big": ["big"],
+        "org/Big": ["org-big"],
         "gpt-4-vision": ["vision"],
         "gpt-4.1": ["vision"],
     }
     left_out = {"the model llama, which runs llama-server", "cmdStop of vision"}
     assert left_out < set(result["left_out"])
     assert "hush" not in str(result)
+
+
+def test_requests_that_went_to_an_adapter_are_named(read):
+    text = "models:\n  a:\n    cmd: vllm serve m --lora-modules sql=/sql\n    useModelName: sql"
+    assert "to the adapter sql" in read(text, "config.yaml").warnings[0]
 
 
 def test_one_of_its_models_can_be_chosen_and_named(cli, swap):
@@ -94,7 +99,7 @@ def test_a_failed_write_takes_back_the_earlier_ones(cli, swap, monkeypatch):
     monkeypatch.setattr(aliases, "write_atomically", full)
     cli("import", swap, exit=1)
     assert store.names() == []
-    assert not store.secrets_path("big").exists()
+    assert not store.secrets_path("org-big").exists()
 
 
 @pytest.mark.parametrize("file", ["chat.yaml", "pasted"])

@@ -81,7 +81,6 @@ class ImageTarget:
             *(f"--name={container}", f"--label={containers.LABEL}={container}"),
             *options.gpu_options(launch, self.engine),
             *([f"--workdir={launch.directory}"] if self._uses_relative_paths() else []),
-            *user.way_into_root(self.server, self.engine),
             *options.volume_options(mounts),
             *options.env_options(inside),
             *self.image.running([*lifeline, *command], self._engine_args),
@@ -107,22 +106,22 @@ class ImageTarget:
 
     def _take_over_volumes(self, progress: Progress) -> None:
         """Give the user what an earlier container wrote as root, which can still use it."""
-        if not (volumes := user.written_volumes(self.server, self._hub_mounts)):
+        supplied = [*self._hub_mounts, *user.way_into_root(self.server, self.engine)]
+        if not (volumes := user.written_volumes(self.server, supplied)):
             return
-        names = ", ".join(volume.source for volume in volumes)
-        progress(f"Checking the volume {names}")
+        progress("Checking its volumes")
         code = [str(self.install.python), "-I", "-c", user.HAND_OVER, str(os.getuid())]
         as_root = ["--user=0:0", "--cap-add=CHOWN", "--cap-add=DAC_OVERRIDE"]
         done = self._run_inside([*code, *(v.target for v in volumes)], *volumes, more=as_root)
+        changed = set(done.stdout.split())
+        self._of_volumes += [
+            f"The container runs as you, so what root owned in the volume {v.source} is now yours."
+            for v in volumes
+            if v.target in changed and v.options != "nocopy"
+        ]
         if done.returncode:
-            self._of_volumes.append(
-                f"The container runs as you, and may be unable to write to the volume {names}: "
-                f"{last_words(done.stderr)}"
-            )
-        elif done.stdout:
-            self._of_volumes.append(
-                f"The container runs as you, so what root owned in the volume {names} is now yours."
-            )
+            said = last_words(done.stderr)
+            self._of_volumes.append(f"It runs as you, and may not write to its volumes: {said}")
 
     def _run_options(self) -> list[str]:
         given = {word.partition("=")[0] for word in self.server.engine_args}
@@ -178,6 +177,7 @@ class ImageTarget:
         return [
             *(Mount(str(path), str(path)) for path in written if path),
             *self._hub_mounts,
+            *user.way_into_root(self.server, self.engine),
             *(Mount(path, path, "ro") for path in unchanged if path),
             *(mount for path in read for mount in options.read_only(str(directory / path))),
         ]

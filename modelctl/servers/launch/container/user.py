@@ -16,16 +16,17 @@ HAND_OVER = """
 import os, sys
 user, *volumes = sys.argv[1:]
 for volume in volumes:
-    if not os.listdir(volume):  # An engine gives an empty one back to root at each start.
-        open(os.path.join(volume, ".modelctl"), "w").close()
     for folder, _, files in os.walk(volume):
         for path in (folder, *(os.path.join(folder, file) for file in files)):
             found = os.lstat(path)
             if found.st_uid == 0 and not found.st_mode & 0o4000:
                 os.lchown(path, int(user), -1)
-                print(end=".")
+                print(volume)
+    if not os.listdir(volume):  # An engine gives an empty one back to root at each start.
+        os.mkdir(os.path.join(volume, ".modelctl"))
+        os.chown(os.path.join(volume, ".modelctl"), int(user), -1)
 """
-"""Run as root in a container, this gives a user what root owns in some volumes, at a dot each."""
+"""Run as root in a container, this gives a user what root owns in volumes, and names those."""
 
 
 def is_root_inside(engine: Engine) -> bool:
@@ -59,23 +60,22 @@ def user_variables(server: Server, engine: Engine) -> dict[str, str]:
     return {name: value for name, value in given.items() if name not in server.env}
 
 
-def way_into_root(server: Server, engine: Engine) -> list[str]:
+def way_into_root(server: Server, engine: Engine) -> list[Mount]:
     """Cover the image's closed /root with an open one, if the launch names a mount beneath it."""
     named = (path for path in _paths_in(server) if is_roots(path) and mount_over(server, path))
     is_mounted = any(mount.target.rstrip("/") == "/root" for mount in server.resolved_mounts)
     if is_root_inside(engine) or is_mounted or not any(named):
         return []
     # Not a tmpfs, which runc gives the mode of the folder that it covers.
-    if engine.is_podman:  # whose nocopy needs a name
-        return ["--volume=modelctl-root:/root:nocopy"]
-    return ["--mount=type=volume,target=/root,volume-nocopy=true"]
+    return [Mount(f"modelctl-root-{os.getuid()}", "/root", "nocopy")]
 
 
-def written_volumes(server: Server, hub_mounts: list[Mount]) -> list[Mount]:
-    """List the named volumes that hold its caches and downloads."""
+def written_volumes(server: Server, supplied: list[Mount]) -> list[Mount]:
+    """List the volumes that it writes to, each at a place where no other mount lies within it."""
     folders = [*server.env.values(), str(server.flags.get("download-dir", ""))]
-    mounts = [*hub_mounts, *filter(None, (volume_over(server, folder) for folder in folders))]
-    return list({m.source: m for m in mounts if m.is_volume and not m.is_read_only}.values())
+    mounts = [*supplied, *filter(None, (volume_over(server, folder) for folder in folders))]
+    written = {(m.source, m.options) for m in mounts if m.is_volume and not m.is_read_only}
+    return [Mount(name, f"/handed/{n}", rest) for n, (name, rest) in enumerate(sorted(written))]
 
 
 def user_warnings(engine: Engine, mounts: list[Mount]) -> list[str]:

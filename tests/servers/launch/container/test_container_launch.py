@@ -122,7 +122,7 @@ def test_a_user_can_reach_what_is_mounted_under_root(start, model, monkeypatch):
     monkeypatch.setattr(os, "getuid", lambda: 4321)
     mounts = ("--mount", f"{model}:/root/m", "--mount", "part:/p:ro,subpath=a")
     command = start("--emulate", "--engine", "docker", *mounts, model="/root/m")["command"]
-    assert "--mount=type=volume,target=/root,volume-nocopy=true" in command
+    assert "--volume=modelctl-root-4321:/root:nocopy" in command
     assert "--mount=type=volume,source=part,target=/p,volume-subpath=a,readonly" in command
 
 

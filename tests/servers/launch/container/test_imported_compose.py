@@ -19,6 +19,8 @@ from tests.support.processes import free_port, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("compose")]
 
+CACHE = "/root/.cache/huggingface"
+
 
 def test_it_answers_on_the_published_port_under_the_models_old_name(podman_in, model):
     podman, port = podman_in(), free_port()
@@ -93,9 +95,11 @@ def test_a_user_who_is_not_root_gets_the_cache_that_root_filled(
     # The image is read into a folder that the real user makes.
     monkeypatch.setattr(tempfile, "mkdtemp", partial(open_folder, tempfile.mkdtemp))
     words = (model, "--name", "s", "--image", IMAGE, "--engine", "podman", "--emulate")
-    words += tuple(mount_options("hub:/root/.cache/huggingface"))
+    words += ("--env", f"VLLM_CACHE_ROOT={CACHE}/vllm")
+    words += tuple(mount_options(f"hub:{CACHE}", f"{model}:{CACHE}/within"))
     cli("add", *words)
     ImageTarget(store.load("s"), os.environ, print, pull=True)  # the first step of a real start
+    assert (model / "config.json").stat().st_uid == 0  # the host's files are left alone
 
     launch = cli("start", "s", "--dry-run", "--json").json()
     kept = ("--user=", "--volume=hub:", *(f"--volume={mount}" for mount in SYSTEM_MOUNTS))

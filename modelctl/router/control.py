@@ -69,7 +69,7 @@ def start(settings: Settings, progress: Progress, *, afresh: bool) -> tuple[Rout
     One with other settings or other code is replaced. It drains while the new one serves.
     """
     settings.require_key()
-    tls.context_of(settings)  # which checks its files while the old router still serves
+    tls.require_usable(settings)  # while the old router still serves
     with _one_command_at_a_time():
         service, supervisor = RouterService(settings.endpoint), available_supervisor()
         old = service.found
@@ -110,7 +110,7 @@ def stop(timeout: float, progress: Progress, *, force: bool) -> bool:
 def enable(settings: Settings) -> list[str]:
     """Have the router started at boot, and return warnings."""
     settings.require_key()
-    tls.context_of(settings)
+    tls.require_usable(settings)
     with _one_command_at_a_time():
         service = RouterService(settings.endpoint)
         systemd, old = systemd_for_boot(service), service.found

@@ -49,7 +49,8 @@ def state_of(backend: BackendState, now: float, *, yielding: bool) -> str:
     if backend.state in UP and (yielding or not backend.serves):
         return "draining"
     if backend.reported:
-        is_waking = backend.reported == "asleep" and backend.in_flight
+        was_sent_to = backend.in_flight or backend.last_used > backend.seen_at
+        is_waking = backend.reported == "asleep" and was_sent_to
         return "starting" if is_waking else backend.reported
     if backend.state in UP:
         return "ready"

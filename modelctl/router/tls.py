@@ -1,4 +1,4 @@
-"""The router's own certificate: loading it, and the name by which a client can verify it."""
+"""The router's own certificate: loading and checking it, and the hosts that it names."""
 
 import ssl
 from contextlib import suppress
@@ -6,6 +6,9 @@ from pathlib import Path
 
 from modelctl.errors import BadInput
 from modelctl.router.settings import Settings
+
+_OUT_OF_DATE = (9, 10)
+"""OpenSSL's codes for a certificate that is not valid yet, and one that has expired."""
 
 
 def context_of(settings: Settings) -> ssl.SSLContext | None:
@@ -35,21 +38,34 @@ def _loaded(certificate: str, key: str | None) -> ssl.SSLContext:
     return context
 
 
+def require_usable(settings: Settings) -> None:
+    """Refuse files that a router could not load, or a certificate that no client would take."""
+    if context_of(settings) and settings.tls_cert:
+        try:
+            _hosts_named(settings.tls_cert, settings.tls_key)
+        except ssl.SSLError as error:
+            if getattr(error, "verify_code", None) in _OUT_OF_DATE:
+                message = f"{settings.tls_cert} has expired, or is not valid yet."
+                raise BadInput(message, "Give another with --tls-cert.", code="bad-tls") from None
+
+
 def certified_host(certificate: str, key: str | None, preferred: str) -> str:
     """Find a host that the certificate names, which is `preferred` if it can be."""
-    trusting = ssl.create_default_context(cafile=certificate)
-    trusting.check_hostname = False
-    trusting.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
-    # Python shows a certificate's names only after a handshake, so this holds one in memory.
-    there, back = ssl.MemoryBIO(), ssl.MemoryBIO()
-    client = trusting.wrap_bio(back, there)
-    server = _loaded(certificate, key).wrap_bio(there, back, server_side=True)
-    for side in (client, server, client, server, client):
-        with suppress(ssl.SSLError):
-            side.do_handshake()
-    with suppress(ValueError):  # it has expired, as its clients will say
-        names = (client.getpeercert() or {}).get("subjectAltName", ())
-        hosts = [str(name[1]) for name in names if name[0] in ("DNS", "IP Address")]
+    with suppress(ssl.SSLError):
+        hosts = _hosts_named(certificate, key)
         choices = [preferred, "localhost", *(host for host in hosts if "*" not in host)]
         return next((host for host in choices if host in hosts), preferred)
     return preferred
+
+
+def _hosts_named(certificate: str, key: str | None) -> list[str]:
+    """Hold a handshake in memory, since only then does Python read a certificate."""
+    serving, trusting = _loaded(certificate, key), ssl.create_default_context(cafile=certificate)
+    trusting.check_hostname, trusting.verify_flags = False, ssl.VERIFY_X509_PARTIAL_CHAIN
+    there, back = ssl.MemoryBIO(), ssl.MemoryBIO()
+    client, server = trusting.wrap_bio(back, there), serving.wrap_bio(there, back, server_side=True)
+    for side in (client, server, client, server, client):
+        with suppress(ssl.SSLWantReadError):
+            side.do_handshake()
+    names = (client.getpeercert() or {}).get("subjectAltName", ())
+    return [str(name[1]) for name in names if name[0] in ("DNS", "IP Address")]

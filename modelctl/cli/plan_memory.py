@@ -136,6 +136,7 @@ def _server_named(target: str | None) -> str | None:
         return None
     from modelctl.servers.definition import store
 
+    store.refuse_remote(target)
     names = store.names()
     if target is None and not names:
         raise BadInput("Name a model to plan.", "For example: modelctl plan-memory Qwen/Qwen3-8B")

@@ -130,7 +130,7 @@ def _name_and_file(words: list[str]) -> tuple[str | None, Path]:
 
 
 def _names_only_a_server(word: str) -> bool:
-    return word in store.names() and not Path(word).exists()
+    return word in (*store.names(), *store.remote_names()) and not Path(word).exists()
 
 
 def _budgets(text: str | None) -> list[int] | None:

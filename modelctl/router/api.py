@@ -110,9 +110,9 @@ class Body(NamedTuple):
     """Where a form has its model."""
     is_form: bool = False
 
-    def read(self, kind: type[_T]) -> _T:
+    def read(self, decoder: "msgspec.json.Decoder[_T]") -> _T:
         """Read the fields that a struct names. Any that is `Raw` takes no memory."""
-        return _leniently(self.data, msgspec.json.Decoder(kind))[0]
+        return _leniently(self.data, decoder)[0]
 
     def edited(
         self, names: Collection[str], edit: Callable[[dict[str, Any]], dict[str, Any]]

@@ -83,8 +83,10 @@ class Line:
             place.priority = min(turn.number, _LARGEST_PRIORITY)
         self._follow(backend, serving.scheduling)
         insort(self.waiting, place, key=lambda each: each.number)
-        # Not at once, so that those whom a wake lets go together are all in line by then.
-        asyncio.get_running_loop().call_soon(self._call_next)
+        if serving.scheduling.ranks_callers:
+            self._call_next()
+        else:  # not at once, so that those whom a wake lets go together are all in line by then
+            asyncio.get_running_loop().call_soon(self._call_next)
         try:
             if self._sent + len(self.waiting) > min(self._most, self._window):
                 on_hold()

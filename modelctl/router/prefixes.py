@@ -61,6 +61,7 @@ def _first(count: int) -> "msgspec.json.Decoder[Any]":
     return msgspec.json.Decoder(msgspec.defstruct("_First", fields, array_like=True))
 
 
+_PROMPT = msgspec.json.Decoder(_Prompt)
 _FIRST_MESSAGES, _FIRST_BLOCKS = _first(_MESSAGES), _first(_BLOCKS)
 
 
@@ -75,7 +76,7 @@ class Thread(NamedTuple):
 def thread_of(body: Body, pool: str, route: str) -> Thread:
     if body.is_form:
         return Thread([])
-    prompt, marks = body.read(_Prompt), []
+    prompt, marks = body.read(_PROMPT), []
     checksum, length = crc32(pool.encode()), 0
     with suppress(msgspec.DecodeError):  # the server will say what is wrong with it
         for piece, may_be_shared in _pieces(prompt, is_plain=route == "/v1/completions"):

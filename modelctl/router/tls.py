@@ -31,7 +31,8 @@ def _loaded(certificate: str, key: str | None) -> ssl.SSLContext:
         if error.reason in ("KEY_VALUES_MISMATCH", "NO_CERTIFICATE_ASSIGNED"):
             message = f"The key in {key or certificate} does not match the certificate."
         else:
-            message = f"{certificate} must hold a PEM certificate, and {key or 'it'} its PEM key."
+            keyed = f"and {key} its key" if key else "and also its key"
+            message = f"{certificate} must hold a PEM certificate, {keyed}."
         raise BadInput(message, "Give --tls-cert and --tls-key.", code="bad-tls") from None
     except OSError as error:
         raise BadInput(f"Cannot read {error.filename}: {error.strerror}.", code="bad-tls") from None

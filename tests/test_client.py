@@ -100,3 +100,14 @@ def test_probes_and_sessions_reach_a_route_under_a_root_path(root, path):
     for request in probes[0], requests[0]:
         assert request.split()[1] == path
         assert "\r\nAuthorization: Bearer clé\r\n".encode() in request
+
+
+def test_an_open_session_takes_up_a_key_that_comes_later():
+    keys = [None]
+    with (
+        answering([HELLO]) as (endpoint, requests),
+        Client(endpoint, later_key=lambda: keys[-1]).http(30) as http,
+    ):
+        keys.append("new")
+        http.get("/health")
+    assert b"\r\nAuthorization: Bearer new\r\n" in requests[0]

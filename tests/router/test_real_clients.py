@@ -1,5 +1,8 @@
 """The official clients through the router, which wakes real vLLM for them."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
 import pytest
 
 from tests.support.processes import free_port, wait_until
@@ -14,7 +17,7 @@ KEY = {"api_key": "router-key", "max_retries": 0}
 def routed(module_home, tiny_model):
     home = module_home()
     flags = ("--on-demand", "--emulate", "--api-key", "server-key", "--port", free_port())
-    home.run("add", tiny_model, "--name", "tiny", *flags)
+    home.run("add", tiny_model, "--name", "tiny", "--max-num-seqs", 2, *flags)
     return home, home.json("router", "start", "--port", free_port(), "--api-key", "router-key")[
         "url"
     ]
@@ -62,3 +65,24 @@ def test_vllm_aborts_when_the_client_hangs_up(routed, openai_client):
         wait_until(running)
     wait_until(lambda: running() == 0, what="the abort")
     assert routed[0].json("status", "tiny")["abandoned"] == 1
+
+
+def test_a_newcomer_takes_the_next_slot_from_a_flood_that_claims_priority(routed, openai_client):
+    home = routed[0]
+    flooder, newcomer = (
+        openai_client.with_options(api_key=home.json("keys", "add", name)["key"], timeout=60)
+        for name in ("flood", "newcomer")
+    )
+    claims = {"ignore_eos": True, "priority": -9}
+    endless = HELLO | {"max_tokens": 8000, "extra_body": claims, "stream": True}
+    with ThreadPoolExecutor() as background, ExitStack() as streams:
+        flood = []
+        for number in range(10):
+            flood.append(streams.enter_context(flooder.chat.completions.create(**endless)))
+            if number < 2:
+                next(flood[-1])  # it has a slot
+        answer = background.submit(newcomer.chat.completions.create, **HELLO)
+        wait_until(lambda: home.json("status", "tiny")["requests_waiting"] == 9, what="the queue")
+        assert home.json("status", "tiny")["requests_by_key"] == {"flood": 10, "newcomer": 1}
+        flood[0].close()
+        assert answer.result().usage.completion_tokens == 5

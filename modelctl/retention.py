@@ -48,6 +48,9 @@ IMAGE_COPIES = Retention(most=5, days=90)
 RUN_LOGS = Retention(most=1000, days=7)
 """A run deletes its own log as it ends, unless it is killed."""
 
+TUNING_BYTES = 2**30
+"""What a server's tuning store may hold, unless the latest run alone needs more."""
+
 
 def _delete(entry: Path) -> None:
     if entry.is_symlink() or not entry.is_dir():

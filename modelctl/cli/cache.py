@@ -95,7 +95,10 @@ def _files_of(name: str) -> list[KeptFiles]:
             (file for folder in folders for file in folder.glob(f"{name}.toml.bak*")),
             f"the latest {store.BACKUPS}",
         ),
-        "tuning work": (state.glob("tuning-*"), "until `tune --fresh`"),
+        "tuning work": (
+            state.glob("tuning-*"),
+            f"{size(retention.TUNING_BYTES)}, or the latest run if that is more",
+        ),
         "bundles (shared)": ([paths.bundles_dir()], f"those in use, and {retention.SPARE_BUNDLES}"),
         "flag tables (shared)": ([paths.flag_tables_dir()], str(retention.FLAG_TABLES)),
         "image copies (shared)": (

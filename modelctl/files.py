@@ -9,6 +9,7 @@ from modelctl.errors import BadInput
 from modelctl.wording import size
 
 MAX_SETTINGS_BYTES = 2**20
+_MFD_CLOEXEC = 1
 _SPARE_BYTES = 64 * 2**10
 """For the small files of a start, and the beginning of its log."""
 
@@ -64,14 +65,17 @@ def require_space(path: Path) -> None:
         pass
 
 
-def open_deleted(text: str, prefix: str) -> int:
-    """A descriptor of a file that holds `text`, and that has no name for anyone to delete."""
-    import tempfile
+def open_in_memory(text: str, label: str) -> int:
+    """Open a file that holds `text`, needs no disk and cannot be deleted. /proc shows its label."""
+    import ctypes
 
-    with tempfile.NamedTemporaryFile("w", prefix=prefix) as file:
-        file.write(text)
-        file.flush()
-        return os.dup(file.fileno())
+    # conda-forge's Python is built without os.memfd_create.
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(label.encode(), _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    with os.fdopen(descriptor, "wb", closefd=False) as file:
+        file.write(text.encode())
+    return descriptor
 
 
 def private_dir(path: Path) -> Path:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from modelctl import paths
 from modelctl.client import Client, Endpoint, ProbeError
-from modelctl.files import private_dir, write_atomically
+from modelctl.files import open_in_memory, private_dir, write_atomically
 from modelctl.plugin.gate_files import TOKEN_HEADER
 from modelctl.servers.definition.personal_keys import owner_key
 from modelctl.supervisors import proc
@@ -104,7 +104,7 @@ def client() -> Client | None:
 def announce(router: RouterProcess) -> None:
     """Write the file, and keep a copy in memory, which outlasts a deletion and needs no disk."""
     text = json.dumps(router._asdict())
-    os.write(os.memfd_create(_copy_name()), text.encode())
+    open_in_memory(text, _copy_name())
     try:
         private_dir(folder())
         write_atomically(_file(), text)

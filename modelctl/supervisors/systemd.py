@@ -12,6 +12,7 @@ from modelctl.errors import ModelctlError
 from modelctl.files import write_atomically
 from modelctl.supervisors import processes, units
 from modelctl.supervisors.base import (
+    GAVE_UP,
     OUT_OF_RAM,
     ServerService,
     Service,
@@ -22,10 +23,7 @@ from modelctl.supervisors.base import (
 from modelctl.supervisors.units import BusError, Units, call, properties_of
 
 LINGER_DIR = Path("/var/lib/systemd/linger")
-_RESULTS = {
-    "start-limit-hit": "It crashed so often that systemd reached its start limit and gave up.",
-    "oom-kill": OUT_OF_RAM,
-}
+_RESULTS = {"start-limit-hit": GAVE_UP, "oom-kill": OUT_OF_RAM}
 
 
 class Systemd(Supervisor):
@@ -105,7 +103,7 @@ class Systemd(Supervisor):
         if unit["ActiveState"] == "failed":
             # With Restart=always only the start limit ends in `failed`, whatever Result says.
             gave_up = unit["NRestarts"] >= unit["StartLimitBurst"]
-            return SupervisorState("failed", _RESULTS["start-limit-hit"] if gave_up else detail)
+            return SupervisorState("failed", GAVE_UP if gave_up else detail)
         if unit["SubState"].startswith("auto-restart"):
             return SupervisorState("restarting", detail)
         if unit["Job"][0]:

@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from modelctl.files import open_deleted
+from modelctl.files import open_in_memory
 from modelctl.servers.definition.launch import (
     BadRecord,
     Launch,
@@ -59,11 +59,11 @@ def mend(name: str) -> None:
 def hold_copy(launch: Launch) -> None:
     """Leave a copy open in this process, for the runtime to inherit. It has no name to delete."""
     with suppress(OSError):
-        os.set_inheritable(open_deleted(launch.as_text(), _COPY_PREFIX), True)
+        os.set_inheritable(open_in_memory(launch.as_text(), _COPY_PREFIX), True)
 
 
 def _copy_in(group: ProcessGroup | None) -> Launch | None:
     with suppress(BadRecord, OSError):
-        if group and (copy := proc.open_file(group.pids(), f"/{_COPY_PREFIX}")):
+        if group and (copy := proc.open_file(group.pids(), _COPY_PREFIX)):
             return read_record(copy)
     return None

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from modelctl import paths
 from modelctl.errors import BadInput, ModelctlError
-from modelctl.files import open_deleted, write_atomically
+from modelctl.files import open_in_memory, write_atomically
 from modelctl.plugin.gate_files import RERUN_VARIABLE
 from modelctl.runtimes.base import SECRET_FLAGS_FILE, ServeCommand
 from modelctl.servers import gate
@@ -136,7 +136,7 @@ def _way_back(launch: Launch, starts: Starts) -> dict[str, str]:
             "env": os.environ | starts.as_environment() | {SUPERVISOR_VARIABLE: Foreground.name},
             "output": output,
         }
-        note = open_deleted(json.dumps(rerun), "modelctl-rerun-")
+        note = open_in_memory(json.dumps(rerun), "modelctl-rerun")
         for descriptor in (*output, note):
             os.set_inheritable(descriptor, True)
         return {RERUN_VARIABLE: f"/proc/{os.getpid()}/fd/{note}"}

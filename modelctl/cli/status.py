@@ -90,7 +90,7 @@ def _as_json(status: Status) -> dict[str, Any]:
         "kv_cache_tokens": load and load.kv_tokens,
         "planned_kv_cache_tokens": status.plan and status.plan.kv_cache_tokens,
         "gpus": [gpu._asdict() for gpu in status.gpus],
-        "host_ram_bytes": status.ram_bytes(),
+        "host_ram_bytes": status.ram_bytes,
         **{
             key: getattr(cuts, key, None)
             for key in ("finished", "cut_by_context", "cut_by_max_tokens", "abandoned", "rejected")
@@ -173,7 +173,7 @@ def _details(status: Status) -> Iterator[tuple[str, str]]:
     for gpu in status.gpus:
         own = f", {size(gpu.own_bytes)} by this server" if gpu.own_bytes else ""
         yield f"GPU {gpu.number}", f"{size(gpu.used_bytes)} of {size(gpu.total_bytes)} used{own}"
-    if held := status.ram_bytes():
+    if held := status.ram_bytes:
         yield "Host RAM", size(held)
     if kernel := status.kernel:
         yield (

@@ -9,7 +9,13 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+CGROUPS = Path("/sys/fs/cgroup")
+
 _POLL_SECONDS = 0.02
+_FREEZERS = {
+    "freezer": [("freezer", "freezer.state", "FROZEN")],  # version 1
+    "": [(tree, "cgroup.events", "frozen 1") for tree in ("", "unified")],
+}
 
 
 class Process(NamedTuple):
@@ -52,6 +58,11 @@ class Usage(NamedTuple):
     """Of its main thread alone."""
 
     stopped: bool = False
+    swapped_in: int = 0
+    """The pages that its threads have had to fetch from a disk."""
+
+    awake: bool = False
+    """Its main thread runs, or waits only for a core or a disk."""
 
 
 def usage(pid: int) -> Usage | None:
@@ -59,7 +70,21 @@ def usage(pid: int) -> Usage | None:
     if not (whole and main):
         return None
     seconds = (int(whole[11]) + int(whole[12])) / os.sysconf("SC_CLK_TCK")
-    return Usage(seconds, int(main[7]) + int(main[9]), whole[0] == b"T")
+    faults, state = int(main[7]) + int(main[9]), whole[0]
+    return Usage(seconds, faults, state == b"T", int(whole[9]), state in (b"R", b"D"))
+
+
+def is_paused(pid: int) -> bool:
+    """Tell whether a debugger holds it, or its cgroup is frozen, as by `docker pause`."""
+    if _stat(pid)[:1] == [b"t"]:
+        return True
+    for line in os.fsdecode(read(pid, "cgroup")).splitlines():
+        _, controller, group = line.split(":", 2)
+        for tree, file, sign in _FREEZERS.get(controller, ()):
+            with suppress(OSError):
+                if sign in (CGROUPS / tree / group.lstrip("/") / file).read_text():
+                    return True
+    return False
 
 
 def catches(pid: int, number: signal.Signals) -> bool:

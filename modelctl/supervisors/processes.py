@@ -84,6 +84,9 @@ class ProcessGroup(NamedTuple):
         return members
 
 
+Members = dict[ProcessGroup, set[int]]
+
+
 def group_of(server: str) -> ProcessGroup | None:
     """Find the processes of the server's last invocation, alive or not. A stop forgets them."""
     leader = remembered(server)
@@ -95,11 +98,11 @@ def group_of(server: str) -> ProcessGroup | None:
     return ProcessGroup(leader) if leader else None
 
 
-def members_of(wanted: Iterable[ProcessGroup]) -> set[int]:
-    """List the living processes of several groups, with one reading of /proc."""
-    groups = list(wanted)
+def members_of(servers: Iterable[str]) -> Members:
+    """List the living processes of each of several servers, with one reading of /proc."""
+    groups = list(filter(None, map(group_of, servers)))
     young = _started_since(min(group.leader.start_ticks for group in groups)) if groups else []
-    return {member.pid for group in groups for member in group._among(young)}
+    return {group: {member.pid for member in group._among(young)} for group in groups}
 
 
 def running_names() -> set[str]:

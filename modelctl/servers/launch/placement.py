@@ -233,7 +233,7 @@ def _still_to_take(coming: list[Claim], gpu: Gpu) -> int:
 
 
 def pids_of_all(names: Iterable[str]) -> set[int]:
-    return processes.members_of(filter(None, map(processes.group_of, names)))
+    return set().union(*processes.members_of(names).values())
 
 
 def once_freed(

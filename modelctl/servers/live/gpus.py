@@ -23,9 +23,8 @@ class GpuUse(NamedTuple):
     own_bytes: int
 
 
-def use_by(instance: Instance) -> list[GpuUse]:
+def use_by(instance: Instance, pids: Collection[int]) -> list[GpuUse]:
     """Measure how full each of a server's GPUs is, and how much of that is its own."""
-    pids = instance.pids() if instance.launch.gpus else set()
     return [
         GpuUse(gpu.index, gpu.name, gpu.total_bytes, gpu.total_bytes - gpu.free_bytes, own)
         for gpu in _read(instance.launch.gpus)

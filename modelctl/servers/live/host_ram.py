@@ -13,8 +13,8 @@ from modelctl.files import write_atomically
 from modelctl.servers.definition.launch import Launch
 from modelctl.supervisors import proc
 from modelctl.supervisors.base import OUT_OF_RAM
+from modelctl.supervisors.proc import CGROUPS
 
-CGROUPS = Path("/sys/fs/cgroup")
 OUTLIVED_SECONDS = 360
 """An engine waits five minutes for a worker that has been killed."""
 

@@ -41,11 +41,18 @@ def listens_inside(pid: int, port: int) -> bool:
         for descriptor in Path(f"/proc/{pid}/fd").iterdir():
             with suppress(OSError):
                 files.add(str(descriptor.readlink()))
-    rows = map(str.split, proc.read(pid, "net/tcp").decode().splitlines())
-    return any(
-        row[1].endswith(f":{port:04X}") and row[3] == _LISTEN and f"socket:[{row[9]}]" in files
-        for row in rows
-    )
+    return any(f"socket:[{row[9]}]" in files for row in _listening_rows(pid, port))
+
+
+def unaccepted(pid: int, port: int) -> int:
+    """Count the connections that wait to be accepted at a port of this process's network."""
+    return sum(int(row[4].partition(":")[2], 16) for row in _listening_rows(pid, port))
+
+
+def _listening_rows(pid: int, port: int) -> list[list[str]]:
+    tables = proc.read(pid, "net/tcp") + proc.read(pid, "net/tcp6")
+    rows = map(str.split, tables.decode().splitlines())
+    return [row for row in rows if row[1].endswith(f":{port:04X}") and row[3] == _LISTEN]
 
 
 def connected_to(pids: Collection[int], port: int) -> bool:

@@ -1,4 +1,6 @@
-"""The rule that tells a hang from slowness: for how long an engine has had work and not advanced.
+"""The rule that tells a hang from slowness: for how long a server has had work and not advanced.
+
+`Stall` follows its engine, and `Silence` a front end that answers nothing and so hides the engine.
 
 Only time in which that was seen counts. So a machine that was suspended, or a server that was
 stopped whole, has not stalled. In doubt the clock stands, since a false restart is the worst case.
@@ -22,7 +24,7 @@ BUSY_PATIENCE = 10
 _PROMPT_SECONDS = 1.0
 """A loop that runs no step answers within this."""
 
-_PING_SECONDS = 60.0
+_PING_SECONDS, _KNOCK_SECONDS = 60.0, 86_400.0
 _SILENT_CORES, _TURNING_CORES = 0.05, 0.8
 
 Verdict = Literal["fine", "unknown", "busy", "stuck"]
@@ -30,39 +32,54 @@ _Loop = Literal["silent", "turning", "stepping", "asleep"]
 
 
 class Stall:
-    """Follows one engine from look to look."""
+    """Follows one server from look to look."""
 
     def __init__(self, instance: Instance, interval: float) -> None:
-        self.seconds = 0.0
         self.load: Load | None = None
         self.requests = 0
-        """How many were waiting for the engine at the last look."""
+        """How many were waiting at the last look."""
+
+        self.is_silent = False
+        """Whether its front end gave the last look no answer."""
 
         self._instance, self._interval = instance, interval
         self._began = self._looked = time.monotonic()
+        self._engine_seconds = self._silent_seconds = 0.0
         self._vitals: Vitals | None = None
         self._answer: Callable[[float | None], EngineState | None] | None = None
         self._clients: set[object] = set()
         self._owed = False
+        self._silence = Silence(instance, self._lasting_connections)
+
+    @property
+    def seconds(self) -> float:
+        return self._silent_seconds if self.is_silent else self._engine_seconds
 
     def look(self) -> Verdict:
         verdict, now = self._judge(), time.monotonic()
         seen = min(now - self._looked, 2 * self._interval + _PROMPT_SECONDS)
         self._looked = now
-        if verdict == "fine":
-            self.seconds, self._owed = 0.0, False
-        elif verdict != "unknown":
-            self.seconds += seen / (BUSY_PATIENCE if verdict == "busy" else 1)
+        if self.is_silent:
+            self._silent_seconds = _counted(self._silent_seconds, verdict, seen)
+        else:
+            self._engine_seconds = _counted(self._engine_seconds, verdict, seen)
+            self._silent_seconds, self._owed = 0.0, self._owed and verdict != "fine"
+            self._silence.end()
         return verdict
 
     def _judge(self) -> Verdict:
-        instance, earlier = self._instance, self.load
+        instance, earlier, client = self._instance, self.load, self._instance.launch.client
+        was_silent, self.is_silent = self.is_silent, False
         try:
-            metrics = instance.metrics(instance.launch.client)
+            metrics = instance.metrics(client.within(_PROMPT_SECONDS) if was_silent else client)
         except Refused:  # it was launched without metrics
             self.load = None
-        except ProbeError:
-            return "unknown"  # the front end does not answer
+        except ProbeError as error:
+            if error.code != "timeout" or self._silence.is_broken():
+                return "unknown"
+            verdict = self._silence.judge()
+            self.is_silent, self.requests = True, self._silence.clients
+            return verdict
         else:
             self.load = instance.launch.runtime.load(metrics)
         counted = self.load.running + self.load.waiting if self.load else 0
@@ -116,6 +133,60 @@ class Stall:
         endpoint = self._instance.launch.endpoint
         earlier, self._clients = self._clients, sockets.clients(endpoint) if endpoint else set()
         return len(earlier & self._clients)
+
+
+class Silence:
+    """Follows a front end whose metrics do not come in time."""
+
+    def __init__(self, instance: Instance, count_clients: Callable[[], int]) -> None:
+        self.clients = 0
+        """The most that it has kept waiting. One that gives up was still not served."""
+
+        self._instance, self._count_clients = instance, count_clients
+        self._vitals: Vitals | None = None
+        self._answer: Callable[[float | None], object] | None = None
+
+    def is_broken(self) -> bool:
+        """Keep one question open, so that any answer is heard, however late it comes."""
+        if self._answer is None:
+            launch = self._instance.launch
+            client = launch.client.within(_KNOCK_SECONDS)
+            self._answer = in_background(lambda: client.send("GET", launch.runtime.health_path))
+        try:
+            with suppress(ProbeError):  # a refusal or a hang-up is no silence either
+                self._answer(0)
+        except Empty:
+            return False
+        self._answer = None
+        return True
+
+    def end(self) -> None:
+        self.clients, self._vitals = 0, None
+
+    def judge(self) -> Verdict:
+        instance, earlier = self._instance, self._vitals
+        self._vitals = vitals = Vitals.of_front_end(instance)
+        self.clients = max(self.clients, self._count_clients())
+        endpoint = instance.launch.endpoint
+        if not (earlier and vitals and endpoint):
+            return "unknown"
+        connects = instance.launch.client.within(_PROMPT_SECONDS).accepts()
+        port = instance.inner_port or endpoint.port
+        if not (connects or any(sockets.unaccepted(each.pid, port) for each in vitals.usage)):
+            return "unknown"  # the probes do not reach it, as behind a firewall
+        # With a full queue, a Unix socket or a network of its own, its clients cannot be seen.
+        is_awaited = self.clients or not connects or endpoint.socket_path or instance.inner_port
+        activity = vitals.since(earlier, serving_for=0)
+        if not is_awaited or activity.advancing or activity.swapping:
+            return "fine"
+        return "busy" if activity.awake or activity.cores >= _SILENT_CORES else "stuck"
+
+
+def _counted(seconds: float, verdict: Verdict, seen: float) -> float:
+    """Move a clock on by the time that a look has covered."""
+    if verdict == "fine":
+        return 0.0
+    return seconds + seen * {"unknown": 0, "busy": 1 / BUSY_PATIENCE, "stuck": 1}[verdict]
 
 
 def _advanced(earlier: Load | None, load: Load | None) -> bool:

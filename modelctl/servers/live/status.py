@@ -21,6 +21,7 @@ from modelctl.servers.live.incidents import Incident
 from modelctl.servers.live.instance import EngineState, Instance, Unrecorded
 from modelctl.supervisors import ServerService, processes, supervisor_named
 from modelctl.supervisors.base import GAVE_UP
+from modelctl.supervisors.processes import Members
 from modelctl.wording import counted, duration
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class Depth(Enum):
     PORT = auto()
     """It answers its health route, and serves its model."""
     ENGINE = auto()
-    """Its engine works too. This adds its phase, load, GPUs, pending changes and warnings."""
+    """Its engine works too. This adds its phase, load, memory, pending changes and warnings."""
 
 
 class Kernel(NamedTuple):
@@ -71,6 +72,7 @@ class Status:
     incident: Incident | None = None
     metrics: Metrics | None = None
     gpus: list[GpuUse] = field(default_factory=list)
+    ram_bytes: int | None = None
     truncation: "Truncation | None" = None
     kernel: Kernel | None = None
     problem: Problem | None = None
@@ -97,10 +99,6 @@ class Status:
     def plan(self) -> PlanSummary | None:
         return self.launch.plan if self.launch else None
 
-    def ram_bytes(self) -> int | None:
-        """Measure the host RAM that it holds. This reads all of /proc, so it is done on request."""
-        return host_ram.used_by(self.instance.pids()) if self.instance else None
-
     def require_ready(self, verb: str) -> Launch:
         """Return the launch of a server that is ready, or refuse the verb that needs it."""
         if self.state != "ready" or self.launch is None:
@@ -115,11 +113,13 @@ def observe(
     *,
     timeout: float = STATUS_SECONDS,
     known: Instance | None = None,
+    members: Members | None = None,
 ) -> Status:
     """Find what a server is doing, looking no deeper than the caller needs.
 
     `known` is an instance that an earlier look found ready. While it lives, `Depth.PORT` only
-    connects to it, which is cheap enough to repeat every second.
+    connects to it, which is cheap enough to repeat every second. `members` saves reading all
+    of /proc again for each of several servers.
     """
     status = _find(name, known, depth)
     if instance := status.instance:
@@ -130,7 +130,7 @@ def observe(
         elif depth is Depth.ENGINE and instance.launch.endpoint:
             _check_engine(status, instance, timeout)
     if depth is Depth.ENGINE:
-        _add_details(status)
+        _add_details(status, members or {})
     return status
 
 
@@ -139,17 +139,18 @@ def observe_all(names: list[str]) -> list[Status]:
 
     One that cannot be inspected is shown as failed.
     """
+    members = processes.members_of(names)
     if len(names) < 2:
-        return [_status_or_error(name) for name in names]
+        return [_status_or_error(name, members) for name in names]
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(min(len(names), 64)) as pool:
-        return list(pool.map(_status_or_error, names))
+        return list(pool.map(lambda name: _status_or_error(name, members), names))
 
 
-def _status_or_error(name: str) -> Status:
+def _status_or_error(name: str, members: Members) -> Status:
     try:
-        return observe(name, Depth.ENGINE)
+        return observe(name, Depth.ENGINE, members=members)
     except ModelctlError as error:
         return Status(name, "failed", problem=error.problem)
     except OSError as error:  # such as a log that a restart moved away this instant
@@ -233,15 +234,19 @@ def _check_engine(status: Status, instance: Instance, timeout: float) -> None:
     client = launch.client.within(timeout)
     engine_state = in_background(lambda: instance.engine_state(timeout))  # within the same timeout
     _check_model(status, launch, client)
-    if status.problem:
+    restart = f"modelctl restart {launch.name} --force"
+    stalled = incidents.stalled_seconds(launch.name)
+    if status.probe_error:
+        if stalled and status.probe_error.code == "timeout":
+            cause = f"It answers nothing, and has kept clients waiting for {duration(stalled)}."
+            status.problem = Problem("hung", cause, f"The watchdog will restart it. Or: {restart}")
         return
     try:
         status.metrics = instance.metrics(client)
         status.load = launch.runtime.load(status.metrics)
     except ProbeError as error:
         status.warnings.append(f"The load is unknown: {error.message}.")
-    restart = f"modelctl restart {launch.name} --force"
-    stalled, status.stuck = incidents.stalled_seconds(launch.name), status.load and 0
+    status.stuck = status.load and 0
     match "hung" if stalled else _unless_computing(instance, engine_state, timeout):
         case "hung":
             counted_there = status.load.running + status.load.waiting if status.load else 0
@@ -276,13 +281,14 @@ def _unless_computing(
     return "working" if activity.advancing or on_gpus else "hung"
 
 
-def _add_details(status: Status) -> None:
+def _add_details(status: Status, members: Members) -> None:
     """Add what a reader wants besides the state."""
     name = status.name
     status.incident = incidents.last(name)
     if instance := status.instance:
         status.phase = instance.phase() if status.state == "starting" else None
-        status.gpus = gpus.use_by(instance)
+        pids = members.get(instance.group) or instance.pids()
+        status.gpus, status.ram_bytes = gpus.use_by(instance, pids), host_ram.used_by(pids)
         status.kernel = _kernel_report(instance)
         _count_cut_responses(status, instance.launch)
         if not record.is_on_disk(name):

@@ -1,13 +1,12 @@
-"""What the kernel and the driver show of an engine that is inside one step, and so says nothing.
+"""What the kernel and the driver show of an engine or a front end that says nothing.
 
 CPU time proves nothing, since a hung CUDA or NCCL call spins. But a spin touches no new memory,
 starts no compiler and moves no data through the GPU's memory.
 """
 
 import os
-import re
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from modelctl.servers.live.instance import Instance
@@ -16,56 +15,87 @@ from modelctl.supervisors.proc import Process, Usage
 
 _NEW_PAGES_A_SECOND = 200
 _COMPILER_CORES = 0.2
-_NO_ENGINE = re.compile(rb"APIServer|/log_filter\.py")
+_FRONT_END, _LOG_FILTER = b"APIServer", b"/log_filter.py"
 
 
 class Activity(NamedTuple):
-    """What an engine's processes did between two readings."""
+    """What some processes did between two readings."""
 
     advancing: bool
     """They took fresh memory, or ran a compiler."""
 
     cores: float
     stopped: bool
+    swapping: bool
+    awake: bool
 
 
 class Vitals(NamedTuple):
-    """One reading of the processes behind a server's front end."""
+    """One reading of a server's engine, or of its front end."""
 
     time: float
     usage: dict[Process, Usage]
 
     @classmethod
     def of(cls, instance: Instance) -> "Vitals":
-        found = {each: proc.usage(each.pid) for each in engine_processes(instance)}
+        return cls._read(engine_processes(instance))
+
+    @classmethod
+    def of_front_end(cls, instance: Instance) -> "Vitals | None":
+        """Read its front end. None means that someone has paused the server, or it has ended."""
+        members = instance.group.members()
+        front = cls._read(_front_end(instance, members))
+        rest = cls._read(members - front.usage.keys())
+        paused = any(proc.is_paused(each.pid) for each in front.usage)
+        return None if paused or (front.stopped and rest.stopped) or not front.usage else front
+
+    @classmethod
+    def _read(cls, processes: Iterable[Process]) -> "Vitals":
+        found = {each: proc.usage(each.pid) for each in processes}
         return cls(time.monotonic(), {each: used for each, used in found.items() if used})
+
+    @property
+    def stopped(self) -> bool:
+        return any(used.stopped for used in self.usage.values())
 
     def since(self, earlier: "Vitals", *, serving_for: float) -> Activity:
         """Compare two readings. A process that is younger than `serving_for` is a compiler."""
-        pages = cpu = compiling = 0.0
+        pages = swapped = cpu = compiling = 0.0
         for process, used in self.usage.items():
             before = earlier.usage.get(process, Usage())
             cpu += used.cpu_seconds - before.cpu_seconds
+            swapped += used.swapped_in - before.swapped_in
             if process.uptime < serving_for:
                 compiling += used.cpu_seconds - before.cpu_seconds
             else:
                 pages += used.page_faults - before.page_faults
         span = max(self.time - earlier.time, 1 / os.sysconf("SC_CLK_TCK"))
         advancing = pages / span >= _NEW_PAGES_A_SECOND or compiling / span >= _COMPILER_CORES
-        return Activity(advancing, cpu / span, any(used.stopped for used in self.usage.values()))
+        awake = any(used.awake for used in self.usage.values())
+        return Activity(advancing, cpu / span, self.stopped, swapped > 0, awake)
 
 
 def engine_processes(instance: Instance) -> list[Process]:
     """List its processes but the front end, which grows as requests pile up before a hang."""
-    members = sorted(filter(None, map(Process.of, instance.pids())), key=lambda p: p.start_ticks)
+    members = instance.group.members()
+    rest = members - {*_front_end(instance, members), instance.group.leader}
+    return [each for each in _by_age(rest) if _LOG_FILTER not in proc.read(each.pid, "cmdline")]
+
+
+def front_end_processes(instance: Instance) -> list[Process]:
+    """List the processes that answer its HTTP."""
+    return _front_end(instance, instance.group.members())
+
+
+def _front_end(instance: Instance, members: set[Process]) -> list[Process]:
+    ordered = _by_age(members)
     # A forked worker holds the socket too, so it is the oldest.
-    front = next((p for p in members if instance.holds_port({p.pid})), None)
-    return [
-        member
-        for member in members
-        if member not in (front, instance.group.leader)
-        and not _NO_ENGINE.search(proc.read(member.pid, "cmdline"))
-    ]
+    owner = next((each for each in ordered if instance.holds_port({each.pid})), None)
+    return [p for p in ordered if p == owner or _FRONT_END in proc.read(p.pid, "cmdline")]
+
+
+def _by_age(processes: Iterable[Process]) -> list[Process]:
+    return sorted(processes, key=lambda process: (process.start_ticks, process.pid))
 
 
 def gpus_are_working(uuids: Collection[str], pids: Collection[int]) -> bool | None:

@@ -13,7 +13,7 @@ from modelctl.plugin.gate_files import STACKS_SIGNAL
 from modelctl.servers.live import logfile
 from modelctl.servers.live.instance import Instance
 from modelctl.servers.live.stall import Stall
-from modelctl.servers.live.vitals import engine_processes
+from modelctl.servers.live.vitals import engine_processes, front_end_processes
 from modelctl.supervisors import proc
 from modelctl.supervisors.proc import Process
 
@@ -25,15 +25,16 @@ _STACKS_SECONDS = 10.0
 
 def save(instance: Instance, stall: Stall, cause: str) -> Path | None:
     """Write a report, and drop all but the newest few. None if the disk refuses it."""
-    launch, engine = instance.launch, engine_processes(instance)
+    launch, front = instance.launch, front_end_processes(instance) if stall.is_silent else []
+    hung = front + engine_processes(instance)
     load = stall.load._asdict() if stall.load else {}
     sections = {
         "Hang": f"{launch.name}: {cause}\n{launch.runtime.title} {launch.runtime_version}, "
         f"{launch.server.model}",
         "Load": "\n".join(f"{k}: {v}" for k, v in ({"stuck": stall.requests} | load).items()),
-        "Processes": "\n".join(map(_described, engine)),
+        "Processes": "\n".join(map(_described, hung)),
         "The log's end": logfile.tail(launch.name),
-        "Stacks": _stacks(launch.name, engine) or "None could be had. Install py-spy to get them.",
+        "Stacks": _stacks(launch.name, hung) or "None could be had. Install py-spy to get them.",
     }
     redact = logfile.redactor(launch)
     text = "".join(
@@ -58,12 +59,12 @@ def _described(process: Process) -> str:
     return ", ".join(filter(None, [f"pid {process.pid}", *facts, waits_in]))
 
 
-def _stacks(name: str, engine: list[Process]) -> str:
+def _stacks(name: str, hung: list[Process]) -> str:
     """Collect each process's stacks: functions and lines, and never the values of variables."""
     found, deadline = [], time.monotonic() + _STACKS_SECONDS
-    for process in engine:
+    for process in hung:
         if time.monotonic() < deadline and (dump := _own_dump(name, process) or _spied(process)):
-            found.append(f"-- pid {process.pid}\n{dump[: _SECTION_CHARACTERS // len(engine)]}")
+            found.append(f"-- pid {process.pid}\n{dump[: _SECTION_CHARACTERS // len(hung)]}")
     return "\n".join(found)
 
 

@@ -134,7 +134,8 @@ class Watchdog:
     def _end_hang(self, stall: Stall) -> None:
         instance, folder = self._instance, self._instance.launch.gate
         stuck = counted(max(stall.requests, 1), "request")
-        cause = f"Its engine made no progress for {duration(stall.seconds)}, with {stuck} stuck."
+        fault = "API process answered nothing" if stall.is_silent else "engine made no progress"
+        cause = f"Its {fault} for {duration(stall.seconds)}, with {stuck} stuck."
         final = self._is_last()
         told, doomed = time.monotonic(), instance.group.members()
         if folder:  # first, since a stopped engine goes on while its stacks are taken
@@ -204,7 +205,8 @@ class Watchdog:
     def _is_wanted(self) -> bool:
         """Tell whether it has served, and no command has stopped or replaced it since."""
         is_ours = processes.remembered(self._name) == self._remembered
-        return is_ours and self._service.restart_mark.is_set()
+        # The mark alone is not enough: a stop may clear it just before `run` sets it.
+        return is_ours and self._service.restart_mark.is_set() and not self._is_stopping()
 
     def _lives_for(self, seconds: float) -> bool:
         deadline, main = time.monotonic() + seconds, self._instance.main_process()

@@ -7,8 +7,9 @@ import pytest
 
 from modelctl.client import Client, Endpoint, WrongModel
 from modelctl.servers.live.instance import Instance
-from modelctl.servers.live.status import Depth, observe
+from modelctl.servers.live.status import Depth, observe, observe_all
 from modelctl.servers.responses.history import settings_in_effect
+from modelctl.supervisors import processes
 from tests.cli.stand_in import launch_at, stand_in
 from tests.support.processes import free_port
 
@@ -24,6 +25,15 @@ def test_only_the_deepest_look_reads_the_load(process):
     assert {(each.state, each.pid) for each in found} == {("ready", process.pid)}
     assert [each.context for each in found] == [None, 8192, 8192]
     assert [each.load and each.load.running for each in found] == [None, None, 0]
+
+
+def test_several_servers_are_measured_with_one_reading_of_proc(home, process, monkeypatch):
+    read, readings = processes._started_since, []
+    monkeypatch.setattr(processes, "_started_since", lambda t: readings.append(t) or read(t))
+    with stand_in(home, "two"):
+        readings.clear()
+        assert all(status.ram_bytes for status in observe_all(["one", "two"]))
+    assert len(readings) == 1
 
 
 def test_a_wrong_model_shows_at_the_port_and_a_known_instance_is_not_asked_again(home, process):

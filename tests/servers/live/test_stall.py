@@ -6,12 +6,13 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from modelctl.client import ProbeError
+from modelctl.client import Endpoint, ProbeError, Refused
 from modelctl.errors import BadInput
 from modelctl.runtimes.metrics import Load
 from modelctl.servers.definition.server import Server
 from modelctl.servers.live import stall, vitals
 from modelctl.servers.live.stall import Stall
+from modelctl.supervisors import proc
 from modelctl.supervisors.proc import Usage
 
 INTERVAL, LOOKS = 5, 20
@@ -27,7 +28,7 @@ class Engine:
 
     running = at_gate = 1
     tokens = cache = cores = pages = compiling = answers_after = 0
-    loop, gpu, stopped, front_end, counts_every_step = None, None, False, True, True
+    loop, gpu, stopped, counts_every_step = None, None, False, True
 
     def __init__(self, **behaviour):
         vars(self).update(behaviour)
@@ -36,8 +37,6 @@ class Engine:
         self.launch = SimpleNamespace(runtime=runtime, client=None, gpus=[], endpoint=None)
 
     def metrics(self, _client):
-        if not self.front_end:
-            raise ProbeError("/metrics did not answer", code="timeout")
         return Load(self.running, 0, self.cache * self.now, generated_tokens=self.tokens * self.now)
 
     def waiting_at_gate(self):
@@ -60,12 +59,43 @@ class Engine:
         )
 
 
+class FrontEnd(Engine):
+    """By default it is deadlocked, with one client. `loop` is its health route's answer."""
+
+    error = ProbeError("/metrics did not answer", code="timeout")
+    clients, connects, queued, swaps, awake, paused = 1, True, 0, 0, False, False
+    endpoint, inner_port = Endpoint("127.0.0.1", 1), None
+
+    def __init__(self, **behaviour):
+        super().__init__(**behaviour)
+        self.launch.endpoint, self.launch.client = self.endpoint, self
+
+    def within(self, _seconds):
+        return self
+
+    def accepts(self):
+        return self.connects
+
+    def metrics(self, client):
+        if self.error:
+            raise self.error
+        return super().metrics(client)
+
+    def own_vitals(self, _instance):
+        cpu, pages, swaps = (rate * self.now for rate in (self.cores, self.pages, self.swaps))
+        used = Usage(cpu, pages, self.stopped, swaps, self.awake)
+        return None if self.paused else vitals.Vitals(self.now, {self.core: used})
+
+
 @pytest.fixture
 def watch(monkeypatch):
     def begin(engine):
         monkeypatch.setattr(stall, "time", SimpleNamespace(monotonic=lambda: engine.now))
         monkeypatch.setattr(stall, "in_background", engine.ask)
-        monkeypatch.setattr(stall, "Vitals", SimpleNamespace(of=engine.vitals))
+        readings = SimpleNamespace(of=engine.vitals, of_front_end=lambda _: engine.own_vitals(_))
+        monkeypatch.setattr(stall, "Vitals", readings)
+        monkeypatch.setattr(stall.sockets, "clients", lambda _: set(range(engine.clients)))
+        monkeypatch.setattr(stall.sockets, "unaccepted", lambda *_: engine.queued)
         monkeypatch.setattr(stall, "gpus_are_working", lambda *_: engine.gpu)
         watched = Stall(engine, INTERVAL)
 
@@ -99,7 +129,6 @@ CASES = {
     "asleep": ({"loop": "asleep"}, 0),
     "waiting for a tool or a download": ({"loop": "working", "running": 0}, 0),
     "held up by its reader": ({"loop": "working", "at_gate": 0}, 0),
-    "stopped whole": ({"front_end": False}, 0),
     "with gauges that lag": ({"loop": "working", "counts_every_step": False}, 0),
 }
 
@@ -110,9 +139,73 @@ def test_how_long_it_has_stalled(watch, case):
     assert watch(Engine(**behaviour))(LOOKS) == pytest.approx(seconds, abs=INTERVAL / 10)
 
 
-def test_the_time_that_a_machine_was_suspended_does_not_count(watch):
-    after = watch(Engine())
+SILENCES = {
+    "deadlocked": ({}, STUCK),
+    "stopped alone": ({"stopped": True}, STUCK),
+    "with its queue full": ({"clients": 0, "connects": None, "queued": 2049}, STUCK),
+    "on a Unix socket": ({"clients": 0, "endpoint": Endpoint("", 1, socket_path="/s")}, STUCK),
+    "in a network of its own": ({"clients": 0, "inner_port": 8000}, STUCK),
+    "spinning": ({"cores": 1}, STUCK / 10),
+    "starved of CPU": ({"awake": True}, STUCK / 10),
+    "tokenising": ({"cores": 1, "pages": 5000}, 0),
+    "swapping": ({"swaps": 1}, 0),
+    "with no client": ({"clients": 0}, 0),
+    "stopped whole, or paused": ({"paused": True}, 0),
+    "slow with its metrics alone": ({"loop": "working"}, 0),
+    "behind a firewall": ({"connects": None}, 0),
+    "no longer listening": ({"connects": False}, 0),
+    "with another key": ({"error": Refused("401"), "at_gate": None, "loop": "working"}, 0),
+    "failing its probes": ({"error": ProbeError("/metrics answered HTTP 500")}, 0),
+}
+
+
+@pytest.mark.parametrize("case", SILENCES)
+def test_how_long_a_front_end_has_been_silent(watch, case):
+    behaviour, seconds = SILENCES[case]
+    assert watch(FrontEnd(**behaviour))(LOOKS) == pytest.approx(seconds, abs=INTERVAL / 10)
+
+
+def test_any_answer_ends_a_silence_however_late_it_comes(watch):
+    after = watch(FrontEnd(loop="working", answers_after=6 * INTERVAL))
+    assert max(after(1) for _ in range(LOOKS)) == 5 * INTERVAL
+
+
+def test_a_silence_outlasts_its_clients_and_is_not_held_against_the_engine(watch):
+    after = watch(front := FrontEnd())
+    after(2)
+    front.clients = 0
+    assert after(2) == 15
+    front.error = None
+    assert after(1) == 0
+
+
+def test_a_server_that_is_continued_starts_with_no_debt(watch):
+    after = watch(front := FrontEnd(paused=True))
+    after(LOOKS)
+    front.paused = False
+    assert after(1) == 0
+
+
+@pytest.mark.parametrize("frozen", [Engine, FrontEnd])
+def test_the_time_that_a_machine_was_suspended_does_not_count(watch, frozen):
+    after = watch(frozen())
     assert after(3) == 10 and after(1, gap=86_400) < 25
+
+
+@pytest.mark.parametrize(
+    ("line", "file", "thawed", "frozen"),
+    [
+        ("0::/a", "a/cgroup.events", "populated 1\nfrozen 0", "populated 1\nfrozen 1"),
+        ("0::/a", "unified/a/cgroup.events", "frozen 0", "frozen 1"),
+        ("6:freezer:/a", "freezer/a/freezer.state", "THAWED", "FROZEN"),
+    ],
+)
+def test_a_frozen_cgroup_is_a_pause(home, monkeypatch, line, file, thawed, frozen):
+    monkeypatch.setattr(proc, "CGROUPS", home.root)
+    monkeypatch.setattr(proc, "read", lambda _, name: line.encode() * (name == "cgroup"))
+    for text in (thawed, frozen):
+        home.write(file, text)
+        assert proc.is_paused(1) == (text == frozen)
 
 
 def test_a_silent_engine_still_owes_the_request_of_a_client_that_left(watch):

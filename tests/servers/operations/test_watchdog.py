@@ -1,4 +1,4 @@
-"""A stand-in whose engine is frozen, under each supervisor and in the foreground."""
+"""A stand-in whose engine or front end is frozen, under each supervisor and in the foreground."""
 
 import signal
 from pathlib import Path
@@ -6,7 +6,14 @@ from pathlib import Path
 import httpx
 import pytest
 
+from modelctl.files import write_atomically
+from modelctl.servers import locks
+from modelctl.servers.live import incidents
+from modelctl.servers.live.instance import Instance
 from modelctl.servers.live.status import Depth, observe
+from modelctl.servers.live.vitals import Vitals
+from modelctl.servers.operations import lifecycle
+from tests.servers.operations.served import frozen
 from tests.support.processes import is_alive, wait_until
 
 pytestmark = pytest.mark.slow
@@ -16,7 +23,12 @@ SECRET = "hush-hush-token"
 
 def complete(server, **body):
     url = f"http://127.0.0.1:{server.port}/v1/completions"
-    return httpx.post(url, json={"max_tokens": 1} | body, timeout=30)
+    return httpx.post(url, json={"max_tokens": 1} | body, timeout=120)
+
+
+def no_restart(server):
+    """Keep a detached server down, as a command that is at work on it does."""
+    return locks.server(server.name, 60, print)
 
 
 def freeze(server):
@@ -36,13 +48,29 @@ def test_a_hang_is_reported_answered_and_healed(supervised, pool):
     assert (reply.status_code, reply.json()["error"]["code"]) == (503, "hung")
     wait_until(lambda: not is_alive(engine), what="the engine to be ended")
     server.mood("stalled").unlink()
-    waiting = server.until(phase="restarting")
-    assert waiting["problem"]["code"] == "hung"
+    wait_until(lambda: server.status()["pid"] != pid, what="the server to be ended")
     back = server.until(state="ready")
     assert back["pid"] != pid and complete(server).status_code == 200
     assert back["last_incident"]["kind"] == "hang"
     report = Path(back["last_incident"]["report"]).read_text()
     assert "last words" in report and "stuck: 1" in report and SECRET not in report
+
+
+def test_a_frozen_front_end_is_healed_and_a_server_stopped_whole_is_told_from_it(server, pool):
+    pid = server.start("--hang-timeout", "1s")["pid"]
+    front, engine, instance = server.family()[0], server.engine(), Instance.of(server.name)
+    with no_restart(server):
+        with frozen(engine):
+            front.suspend()
+            wait_until(lambda: Vitals.of_front_end(instance) is None, what="it to count as paused")
+        reply = pool.submit(complete, server)
+        waiting = server.until(phase="restarting")
+    assert waiting["problem"]["code"] == "hung"
+    assert isinstance(reply.exception(), httpx.TransportError)
+    assert "API process answered nothing" in waiting["last_incident"]["cause"]
+    report = Path(waiting["last_incident"]["report"]).read_text()
+    assert f"pid {pid}, vllm, T (stopped)" in report
+    assert server.until(state="ready")["pid"] != pid and complete(server).status_code == 200
 
 
 def test_a_foreground_server_starts_anew_in_its_own_process(server):
@@ -59,7 +87,7 @@ def test_a_foreground_server_starts_anew_in_its_own_process(server):
     assert run.communicate(timeout=30)[0].count("Uvicorn running") == 2
 
 
-def test_with_never_a_hang_is_only_named_and_a_stop_after_a_crash_holds(server, pool, monkeypatch):
+def test_with_never_a_hang_is_only_named_and_a_stop_after_a_crash_holds(server, pool):
     server.start("--hang-timeout", "never")
     engine = freeze(server)
     pool.submit(complete, server)
@@ -68,25 +96,23 @@ def test_with_never_a_hang_is_only_named_and_a_stop_after_a_crash_holds(server, 
     doctor = server.home.json("doctor", "--executable", "/nowhere/vllm", exit=7)
     [hang] = [check for check in doctor["checks"] if check["check"] == "hang"]
     assert hang["level"] == "problem" and hang["detail"].startswith("s hangs.")
-    engine.kill()
-    assert server.until(phase="restarting")["problem"]
-    for variable, value in server.home.env.items():
-        monkeypatch.setenv(variable, value)
-    polled = observe(server.name, Depth.PORT)  # as by the router, which must not read the log
-    assert (polled.phase, polled.problem) == ("restarting", None)
-    server.do("stop")
-    wait_until(lambda: not server.home.processes(), what="the watchdog to leave", timeout=3)
+    with no_restart(server):
+        engine.kill()
+        assert server.until(phase="restarting")["problem"]
+        polled = observe(server.name, Depth.PORT)  # as by the router, which must not read the log
+        assert (polled.phase, polled.problem) == ("restarting", None)
+        lifecycle.halt(server.name, print)
+    wait_until(lambda: not server.home.processes(), what="the watchdog to leave")
     assert server.status()["state"] == "stopped"
 
 
 def test_a_restart_whose_load_never_ends_is_tried_again(server):
     server.start("--seed", "1", "--load-timeout", "1h")
     record = server.state / "launch.json"
-    record.write_text(record.read_text().replace('"1h"', '"1s"'))
+    write_atomically(record, record.read_text().replace('"1h"', '"1s"'))
     loading = server.mood("loading-1")
     server.engine().kill()
-    log = server.state / "server.log"
-    wait_until(lambda: log.exists() and "watchdog ends it" in log.read_text(), what="its end")
-    record.write_text(record.read_text().replace('"1s"', '"1h"'))
+    wait_until(lambda: getattr(incidents.last(server.name), "hangs", 0), what="its end")
+    write_atomically(record, record.read_text().replace('"1s"', '"1h"'))
     loading.unlink()
     assert server.until(state="ready")["last_incident"]["code"] == "load-timeout"

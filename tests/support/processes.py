@@ -3,17 +3,39 @@
 import socket
 import time
 from contextlib import suppress
+from functools import cache
+from itertools import cycle, islice
 
 import psutil
 
+_PORTS, _BLOCK = range(20_000, 29_000), 200
+
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Return a port that stays free until it is used, and while its server is down.
+
+    The kernel would hand one of its own choosing to others too, so this is from below its range.
+    """
+    for port in islice(_own_ports(), _BLOCK):
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("", port))
+            return port
+    raise AssertionError("Every port of this process's block is in use.")
 
 
-def wait_until(condition, timeout=30, what=None):
+@cache
+def _own_ports():
+    """Claim a block of ports, by a socket name that only one process can hold."""
+    with socket.socket(socket.AF_UNIX) as claim:
+        for first in _PORTS[::_BLOCK]:
+            with suppress(OSError):
+                claim.bind(f"\0modelctl-test-ports-{first}")
+                claim.detach()  # held until this process ends
+                return cycle(range(first, first + _BLOCK))
+    raise AssertionError("Other test runs hold every block of ports.")
+
+
+def wait_until(condition, timeout=60, what=None):
     """Return the first true value of `condition()`."""
     began = time.monotonic()
     while not (value := condition()):

@@ -1,6 +1,7 @@
 """A real server, as its owner and its clients see it."""
 
 import json
+import shutil
 import urllib.error
 import urllib.request
 from contextlib import contextmanager
@@ -20,6 +21,11 @@ def frozen(process):
         yield
     finally:
         process.resume()
+
+
+def delete(folder):
+    """Delete a folder in which a watchdog may be making a file."""
+    wait_until(lambda: shutil.rmtree(folder, ignore_errors=True) or not folder.exists())
 
 
 class Served:

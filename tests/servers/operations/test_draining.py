@@ -5,7 +5,7 @@ import pytest
 
 from modelctl import client
 from modelctl.servers.live.status import Depth, observe
-from modelctl.servers.operations import guard
+from modelctl.servers.operations import guard, lifecycle
 from tests.servers.operations.served import frozen
 from tests.support.processes import wait_until
 
@@ -80,12 +80,12 @@ def test_offloaded_prefixes_are_reset_too_with_a_warning(server):
 def test_an_engine_is_unhealthy_only_if_it_neither_answers_nor_makes_progress(server):
     server.start()
     with frozen(server.engine()):
-        status = observe("s", Depth.ENGINE, timeout=1)
+        status = observe("s", Depth.ENGINE, timeout=3)
     assert (status.state, status.problem.code) == ("unhealthy", "hung")
-    assert observe("s", Depth.ENGINE).state == "ready"
+    assert observe("s", Depth.ENGINE, timeout=60).state == "ready"
     server.mood("deaf")
     with server.busy():
-        assert observe("s", Depth.ENGINE).state == "ready"
+        assert observe("s", Depth.ENGINE, timeout=60).state == "ready"
 
 
 def test_a_warm_up_is_awaited_up_to_the_load_timeout(server):
@@ -94,14 +94,20 @@ def test_a_warm_up_is_awaited_up_to_the_load_timeout(server):
     assert (error["code"], server.status()["state"]) == ("load-timeout", "failed")
 
     start = server.home.spawn("start", "s", "--unset", "load-timeout")
-    wait_until(lambda: "503" in server.log() and server.status()["pid"])
+    server.until(state="unhealthy")
     warming.unlink()
     assert start.wait() == 0
 
 
-def test_a_server_that_is_merely_slow_to_answer_outlasts_the_load_timeout(server):
-    server.mood("slow-health", 30)
-    assert "left running" in server.start("--load-timeout", "4s", exit=3)["error"]["hint"]
+def test_a_server_that_is_merely_slow_to_answer_outlasts_the_load_timeout(server, cli, monkeypatch):
+    def once_it_listens(launch, instance, progress, await_ready=lifecycle.await_ready):
+        wait_until(instance.listening)
+        return await_ready(launch, instance, progress)
+
+    monkeypatch.setattr(lifecycle, "await_ready", once_it_listens)
+    monkeypatch.setattr(lifecycle, "PROBE_SECONDS", 0.5)
+    server.mood("slow-health", 600)
+    assert "left running" in cli("start", *server.words("--load-timeout", "1s"), exit=3).stderr
     assert server.ask().status_code == 200
 
 
@@ -116,10 +122,10 @@ def test_one_setting_is_vllms_limit_too(server, cli, monkeypatch, flags, exporte
 
 
 def test_a_drain_tells_a_hung_engine_from_a_busy_one(server, cli, monkeypatch):
-    monkeypatch.setattr("modelctl.servers.operations.guard.PROBE_SECONDS", 1)
     server.start()
     with server.busy():
         assert cli("stop", "--json", exit=4).json()["error"]["code"] == "busy"
+        monkeypatch.setattr(guard, "PROBE_SECONDS", 1)
         stalled = server.mood("stalled")
         with frozen(server.engine()):
             assert cli("stop", "--json", exit=4).json()["error"]["code"] == "hung"

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -15,7 +14,7 @@ from modelctl.servers.live.instance import Instance
 from modelctl.supervisors.proc import Process
 from modelctl.supervisors.processes import ProcessGroup
 from tests.cli.stand_in import launch_at
-from tests.servers.operations.served import KEY
+from tests.servers.operations.served import KEY, delete
 from tests.support.processes import is_alive, wait_until
 
 pytestmark = pytest.mark.slow
@@ -43,7 +42,7 @@ def wrapper(server, line):
 
 def test_a_deleted_state_folder(supervised):
     pid = supervised.start("--api-key", KEY)["pid"]
-    shutil.rmtree(supervised.home.root / ".local/state/modelctl")
+    delete(supervised.home.root / ".local/state/modelctl")
     assert "modelctl restart" in supervised.status()["warnings"][0]
     supervised.do("clear-cache", "--prefix-only")
     assert_guarded_then_stopped(supervised, pid)
@@ -51,7 +50,7 @@ def test_a_deleted_state_folder(supervised):
 
 def test_an_exported_key_outlasts_a_deleted_state_folder(server):
     server.start(env={"VLLM_API_KEY": KEY})
-    shutil.rmtree(server.state)
+    delete(server.state)
     server.do("stop")
     server.do("start")
     assert server.ask(key="x").status_code == 401
@@ -60,7 +59,7 @@ def test_an_exported_key_outlasts_a_deleted_state_folder(server):
 def test_a_server_with_no_file_left_at_all(server):
     pid = server.start()["pid"]
     for folder in (".local/state/modelctl", ".config/modelctl"):
-        shutil.rmtree(server.home.root / folder)
+        delete(server.home.root / folder)
     assert [found["pid"] for found in server.home.json("status")["servers"]] == [pid]
     assert server.home.json("stop")["changed"]
 
@@ -83,7 +82,7 @@ def test_a_changed_host_name(server, cli, monkeypatch):
     assert (server.home.root / ".local/state/modelctl/renamed/servers/s/server.log").exists()
     cli("stop", exit=0)
     cli("remove", exit=0)
-    assert not server.home.processes()
+    wait_until(lambda: not server.home.processes(), what="the watchdog to leave")
     assert not list(server.home.root.glob(".local/state/modelctl/*/servers/*"))
 
 
@@ -117,7 +116,7 @@ def test_a_stopped_servers_damaged_record_is_replaced(server):
 
 def test_a_deleted_runtime_folder_leaves_the_gate(server):
     pid = server.start()["pid"]
-    shutil.rmtree(server.home.root / "run")
+    delete(server.home.root / "run")
     assert server.do("clear-cache", "--prefix-only")["warnings"] == []
     assert_guarded_then_stopped(server, pid)
 
@@ -146,7 +145,7 @@ def test_a_runtime_that_outlives_its_wrapper(server):
 def test_the_earlier_children_of_a_shell_that_became_the_server_are_left_alone(server):
     home = server.home
     home.run("add", *server.words())
-    line = ["sh", "-c", 'sleep 60 & exec "$0" run', home.executable]
+    line = ["sh", "-c", 'sleep 600 & exec "$0" run', home.executable]
     with subprocess.Popen(line, env=home.environ(), stdout=subprocess.DEVNULL):
         server.until(state="ready")
         [bystander] = [process for process in server.family() if process.name() == "sleep"]

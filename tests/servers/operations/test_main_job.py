@@ -1,7 +1,6 @@
 """One real server. Every test but the last leaves it ready. Supervisors vary on the stand-in."""
 
 import json
-import shutil
 from concurrent.futures import wait
 from threading import Event
 
@@ -9,7 +8,7 @@ import httpx
 import pytest
 
 from tests.cli.json_keys import assert_documented
-from tests.servers.operations.served import KEY, OTHER_KEY, Served, frozen
+from tests.servers.operations.served import KEY, OTHER_KEY, Served, delete, frozen
 from tests.support.processes import is_alive, wait_until
 
 pytestmark = pytest.mark.vllm
@@ -206,7 +205,7 @@ def test_a_killed_api_server_leaves_no_worker_and_restarts_with_changes(served):
 def test_a_stop_under_a_root_path_with_no_state_drains_and_remove_leaves_nothing(served):
     home, family = served.home, served.family()
     http = httpx.Client(base_url=served.url, headers=HEADERS, trust_env=False, timeout=60)
-    shutil.rmtree(home.root / ".local/state/modelctl")
+    delete(home.root / ".local/state/modelctl")
     with http:
         body = {"input": "Hi", "background": True, "max_output_tokens": 3500, "ignore_eos": True}
         background = f"/v1/responses/{http.post('/v1/responses', json=body).json()['id']}"

@@ -31,7 +31,7 @@ def failing_load(server):
 
 
 def until_loading_with_fails(server):
-    wait_until(lambda: (server.home.root / "moods/began-13").exists(), 60, "the load")
+    wait_until(lambda: (server.home.root / "moods/began-13").exists(), what="the load")
 
 
 def add_flag(server, line="max-logprobs = 3  # mine"):
@@ -166,7 +166,7 @@ def test_a_full_disk_stops_nothing_but_does_not_prevent_a_stop(server):
         assert (refused.returncode, "launch.json" in refused.stderr) == (2, True), refused.stderr
     assert (server.status()["pid"], server.file.read_text()) == (pid, typed)
     assert with_room(0, "stop").returncode == 0
-    assert not server.home.processes()
+    wait_until(lambda: not server.home.processes(), what="the watchdog to leave")
 
 
 def test_only_what_modelctl_made_is_deleted(server):

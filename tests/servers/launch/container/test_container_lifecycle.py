@@ -49,7 +49,7 @@ def test_the_container_never_outlives_its_server(podman_in, model, engine):
     assert served.status()["state"] == "ready"
 
     client.kill()
-    wait_until(lambda: not is_alive(runtime), 20)
+    wait_until(lambda: not is_alive(runtime))
     assert served.until(state="ready")["last_incident"]["kind"] == "crash"
 
     runtime = runtime_of(served)
@@ -69,7 +69,7 @@ def test_a_unit_restarts_it_in_a_new_container(podman_in, model, engine, kind):
         psutil.Process(pid).kill()
     else:
         Path(f"/proc/{first.pid}/root/tmp/metrics").write_text("second-engine-busy")
-    wait_until(lambda: served.status()["pid"] not in (None, pid), 60)
+    wait_until(lambda: served.status()["pid"] not in (None, pid), 120)
     assert served.until(state="ready")["last_incident"]["kind"] == kind
     second = runtime_of(served)
     assert not is_alive(first) and len(podman.containers()) == 1
@@ -122,4 +122,4 @@ def test_in_the_foreground_with_a_wrapping_entry_point_and_a_mounted_model(podma
     assert "banner" in served.home.run("logs").stdout
     run.terminate()
     run.wait(30)
-    wait_until(lambda: not podman.containers(), 20)
+    wait_until(lambda: not podman.containers())

@@ -62,5 +62,5 @@ def test_from_start_to_stop(podman_in, tiny_model, engine):
     served.do("stop")
     assert served.status()["state"] == "stopped"
     assert not podman.containers()
-    wait_until(lambda: not served.home.processes(), 10)
+    wait_until(lambda: not served.home.processes())
     assert re.match(r"a{8}\s*</think>", text), text

@@ -5,6 +5,7 @@
 
 Each release runs on this environment's torch. Its own render server, which is the API server
 without an engine, gets the flags that `start` would add and shows each request's budget.
+0.19.1 also needs the packages gguf and diskcache.
 """
 
 import os

@@ -110,6 +110,7 @@ class Watchdog:
         """Return once the invocation has ended."""
         launch = self._instance.launch
         timeout = launch.server.hang_seconds if launch.endpoint else None
+        # A hang is ended up to three looks late, and a silent front end up to half a minute.
         interval = min(max(timeout / 10, 0.25), 5.0) if timeout else 60.0
         stall = Stall(self._instance, interval)
         kills = host_ram.KillCount(self._name)

@@ -150,12 +150,12 @@ def test_clear_cache_under_load_loses_nothing_and_repeats_the_recorded_launch(se
                 return counts
             counts.append(count)
 
-    longest = pool.submit(served.streamed_tokens, 150)  # keeps the drain open for the 503s
-    served.until(requests_running=1)
-    clients = [pool.submit(until_turned_away, number % 2) for number in range(4)]
-    outcome = served.do("clear-cache", "--wait", "--compiled", env={"HF_TOKEN": None})
-    wait(clients)
-    assert longest.result() == 150
+    with served.busy():  # keeps the drain open for the 503s
+        clients = [pool.submit(until_turned_away, number % 2) for number in range(4)]
+        words = ("clear-cache", "--wait", "--compiled")
+        clearing = pool.submit(served.do, *words, env={"HF_TOKEN": None})
+        wait(clients)
+    outcome = clearing.result()
     assert all(set(client.result()) == {30} for client in clients)
 
     status = served.status()

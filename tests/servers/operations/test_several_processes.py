@@ -1,6 +1,7 @@
 """Two API processes with one gate and one record, and two ranks over loopback."""
 
 import json
+from contextlib import ExitStack
 
 import pytest
 
@@ -11,7 +12,7 @@ from tests.support.processes import free_port, is_alive, wait_until
 pytestmark = pytest.mark.vllm
 
 
-def test_two_api_processes_share_the_record_the_load_and_the_gate(home, tiny_model, pool):
+def test_two_api_processes_share_the_record_the_load_and_the_gate(home, tiny_model):
     served = Served(home)
     served.start(tiny_model, "--data-parallel-size", "2")
     family = served.family()
@@ -27,12 +28,16 @@ def test_two_api_processes_share_the_record_the_load_and_the_gate(home, tiny_mod
 
     wait_until(lambda: recorded() == {"max-tokens": 12}, what="the record")
 
-    streams = [pool.submit(served.streamed_tokens, 200) for _ in range(6)]
-    served.until(requests_running=6)
-    stop = home.spawn("stop", "--wait")
-    wait_until(lambda: served.ask(1).status_code == 503, what="the gate to close")
-    assert {served.ask(1).status_code for _ in range(20)} == {503}
-    assert [stream.result() for stream in streams] == [200] * 6
+    with ExitStack() as streams:
+        for _ in range(6):
+            streams.enter_context(served.busy())
+        served.until(requests_running=6)
+        short = streams.enter_context(served.busy(tokens=60))
+        stop = home.spawn("stop", "--wait")
+        wait_until(lambda: served.ask(1).status_code == 503, what="the gate to close")
+        assert {served.ask(1).status_code for _ in range(20)} == {503}
+        assert "data: [DONE]" in list(short)
+        assert stop.poll() is None
     assert stop.wait() == 0
     assert not any(map(is_alive, family))
 

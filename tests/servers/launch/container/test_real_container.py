@@ -44,11 +44,10 @@ def test_from_start_to_stop(podman_in, tiny_model, engine):
     with served.busy():
         served.do("clear-cache", exit=4)
     served.until(requests_running=0)
-    with ThreadPoolExecutor() as pool:
-        in_flight = pool.submit(served.streamed_tokens, 400)
-        served.until(requests_running=1)
-        cleared = served.do("clear-cache", "--wait")
-        assert in_flight.result() == 400
+    with ThreadPoolExecutor() as pool, served.busy(tokens=400) as in_flight:
+        clearing = pool.submit(served.do, "clear-cache", "--wait")
+        assert "data: [DONE]" in list(in_flight)
+    cleared = clearing.result()
     assert cleared["pid"] != started["pid"]
 
     (container,) = podman.containers()

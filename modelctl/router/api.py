@@ -5,6 +5,7 @@ import json
 import math
 import re
 import secrets
+import time
 from collections.abc import Callable, Collection
 from email.message import Message
 from itertools import count
@@ -89,11 +90,11 @@ class Refusal(Exception):
 class _Asked(msgspec.Struct):
     """All that the router reads of a JSON body. The rest is checked, and takes no memory."""
 
-    model: msgspec.Raw = msgspec.Raw(b"null")
+    model: str | None = None
     stream: msgspec.Raw = msgspec.Raw()
 
 
-_ASKED = msgspec.json.Decoder(_Asked)
+_ASKED, _TRUE = msgspec.json.Decoder(_Asked), msgspec.Raw(b"true")
 
 
 class _FieldName(str):
@@ -150,20 +151,20 @@ class Body(NamedTuple):
             return self.edited(["model"], lambda _: {"model": model})._replace(model=model)
         renamed = b"".join([memoryview(data)[:start], field, memoryview(data)[end:]])
         span = self.span and (start, start + len(field))
-        return self._replace(data=renamed, model=model, span=span)
+        return Body(renamed, model, self.streams, span, self.is_form)
 
 
 async def read_body(request: web.BaseRequest, limit: int, grown: Callable[[int], None]) -> Body:
     """Read and parse a body. `grown` is told its size as it comes, and may refuse it."""
-    data, content, loop = bytearray(), request.content, asyncio.get_running_loop()
+    data, content = bytearray(), request.content
     too_large = (request.content_length or 0) > limit
     if not too_large and request.headers.get("Expect", "").lower() == "100-continue":
         await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-    deadline = loop.time() + LONGEST_UPLOAD_SECONDS
+    deadline = time.monotonic() + LONGEST_UPLOAD_SECONDS
     try:
         while not too_large and not content.at_eof():
             if not (part := content.read_nowait()):
-                async with asyncio.timeout_at(min(deadline, loop.time() + SILENT_UPLOAD_SECONDS)):
+                async with asyncio.timeout(min(deadline - time.monotonic(), SILENT_UPLOAD_SECONDS)):
                     part = await content.readany()
             data += part
             too_large = len(data) > limit
@@ -183,8 +184,7 @@ async def read_body(request: web.BaseRequest, limit: int, grown: Callable[[int],
 def with_one_v1(request: web.BaseRequest) -> web.BaseRequest:
     """Mend the path of a client whose base URL lacks /v1, or has one that the client also adds."""
     whole = request.rel_url.raw_path
-    path = run_log.split(whole)[1]
-    if path in INFERENCE:
+    if whole in INFERENCE or (path := run_log.split(whole)[1]) in INFERENCE:
         return request
     mended = path[3:] if path.startswith("/v1/v1/") else f"/v1{path}"
     if mended not in INFERENCE and not f"{mended}/".startswith((f"{MODELS}/", f"{RESPONSES}/")):
@@ -211,13 +211,13 @@ def _parse(data: bytearray, content_type: str) -> Body:
         if (encoding := json.detect_encoding(data)) != "utf-8":  # as with a byte-order mark
             data = bytearray(data.decode(encoding), "utf-8")
         asked, disguised = _leniently(data, _ASKED)
-        named = _restored(asked.model, disguised)
-        model = json.loads(named) if named.startswith(b'"') else None
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        if str(error).endswith("`$.model`"):
+            raise Refusal(400, "bad-request", "The request's model must be a string.") from None
         raise _unreadable(error) from None
-    if model is None and named != b"null":
-        raise Refusal(400, "bad-request", "The request's model must be a string.")
-    return Body(data, model, asked.stream == msgspec.Raw(b"true"))
+    if disguised and asked.model:
+        asked.model = _restored(asked.model.encode(), disguised).decode()
+    return Body(data, asked.model, asked.stream == _TRUE)
 
 
 def _leniently(data: bytes | bytearray, decoder: "msgspec.json.Decoder[_T]") -> tuple[_T, bool]:

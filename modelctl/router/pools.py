@@ -116,4 +116,4 @@ class Affinity:
             self._keepers.popitem(last=False)
 
     def _deepest(self, marks: Sequence[int]) -> int | None:
-        return next((mark for mark in reversed(marks) if mark in self._prefixes), None)
+        return next(filter(self._prefixes.__contains__, reversed(marks)), None)

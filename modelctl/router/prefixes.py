@@ -83,7 +83,7 @@ def thread_of(body: Body, pool: str, route: str) -> Thread:
             checksum, length = crc32(piece, checksum), length + len(piece)
             if not may_be_shared or length >= _WORTH_FOLLOWING_BYTES:
                 marks.append(length << 32 | checksum)
-    previous = _RESPONSE_ID.fullmatch(prompt.previous_response_id)
+    previous = prompt.previous_response_id and _RESPONSE_ID.fullmatch(prompt.previous_response_id)
     return Thread(marks, previous[1].decode() if previous else None)
 
 
@@ -96,22 +96,21 @@ def _pieces(prompt: _Prompt, *, is_plain: bool) -> Iterator[tuple[memoryview | b
                 return
             yield text[start:end], False
         return
-    yield from ((piece, True) for piece in _texts(prompt.system or prompt.instructions))
     turns = prompt.messages or prompt.input
-    for message in _parts(turns, _FIRST_MESSAGES) or [_Part(content=turns)]:
-        is_system = message.role in _SYSTEM_ROLES
-        yield from ((piece, is_system) for piece in _texts(message.content or message.output))
-
-
-def _texts(content: Raw) -> Iterator[memoryview]:
-    blocks = _parts(content, _FIRST_BLOCKS) or [_Part(text=content)]
-    for block in blocks:
-        text = memoryview(block.text or block.image_url or block.source or block.content)
-        if bytes(text[: len(_CHANGING)]) != _CHANGING:
-            yield from filter(None, (text[:_DOCUMENT_BYTES], text[_DOCUMENT_BYTES:]))
+    messages = _parts(turns, _FIRST_MESSAGES) or [_Part(content=turns)]
+    if system := prompt.system or prompt.instructions:
+        messages.insert(0, _Part(_SYSTEM_ROLES[0], system))
+    for message in messages:
+        content, is_system = message.content or message.output, message.role in _SYSTEM_ROLES
+        for block in _parts(content, _FIRST_BLOCKS) or [_Part(text=content)]:
+            text = memoryview(block.text or block.image_url or block.source or block.content)
+            if text and text[: len(_CHANGING)] != _CHANGING:
+                yield text[:_DOCUMENT_BYTES], is_system
+                if len(text) > _DOCUMENT_BYTES:
+                    yield text[_DOCUMENT_BYTES:], is_system
 
 
 def _parts(array: Raw, reader: "msgspec.json.Decoder[Any]") -> list[_Part]:
-    if bytes(memoryview(array)[:1]) != b"[":
+    if memoryview(array)[:1] != b"[":
         return []
-    return [part for part in msgspec.structs.astuple(reader.decode(array)) if part]
+    return [*filter(None, msgspec.structs.astuple(reader.decode(array)))]

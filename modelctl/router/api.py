@@ -90,7 +90,7 @@ class Refusal(Exception):
 class _Asked(msgspec.Struct):
     """All that the router reads of a JSON body. The rest is checked, and takes no memory."""
 
-    model: str | None = None
+    model: msgspec.Raw = msgspec.Raw(b"null")
     stream: msgspec.Raw = msgspec.Raw()
 
 
@@ -211,13 +211,14 @@ def _parse(data: bytearray, content_type: str) -> Body:
         if (encoding := json.detect_encoding(data)) != "utf-8":  # as with a byte-order mark
             data = bytearray(data.decode(encoding), "utf-8")
         asked, disguised = _leniently(data, _ASKED)
+        named = _restored(asked.model, disguised)
+        decode = json.loads if disguised else msgspec.json.decode
+        model = decode(named) if named.startswith(b'"') else None
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        if str(error).endswith("`$.model`"):
-            raise Refusal(400, "bad-request", "The request's model must be a string.") from None
         raise _unreadable(error) from None
-    if disguised and asked.model:
-        asked.model = _restored(asked.model.encode(), disguised).decode()
-    return Body(data, asked.model, asked.stream == _TRUE)
+    if model is None and named != b"null":
+        raise Refusal(400, "bad-request", "The request's model must be a string.")
+    return Body(data, model, asked.stream == _TRUE)
 
 
 def _leniently(data: bytes | bytearray, decoder: "msgspec.json.Decoder[_T]") -> tuple[_T, bool]:

@@ -42,7 +42,7 @@ def command(
 ) -> None:
     """Show state, load and memory. It exits 0 whatever the state: scripts read --json."""
     names, elsewhere = store.names(), store.remote_names()
-    if name in elsewhere and not watch:
+    if name in elsewhere:
         names, elsewhere = [], [name]
     elif name is not None:
         names, elsewhere = [store.resolve_name(name)], []
@@ -51,7 +51,7 @@ def command(
             raise BadInput("--watch draws a screen, so it cannot go with --json.")
         from modelctl.cli.status_watch import watch_servers
 
-        return watch_servers(None if name is None else names[0])
+        return watch_servers(name and [*names, *elsewhere][0])
 
     asking = in_background(lambda: remotes.observe_remotes(elsewhere))
     # A lone server that cannot be inspected is an error. One of several is shown as failed.

@@ -5,9 +5,10 @@ import signal
 import sys
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from queue import Empty
 from typing import NamedTuple
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
@@ -16,6 +17,8 @@ from rich.table import Table
 from rich.text import Text
 
 from modelctl.cli import output, status_view
+from modelctl.cli.remotes import SeenRemote, observe_remotes
+from modelctl.client import in_background
 from modelctl.errors import BadInput
 from modelctl.servers.definition import store
 from modelctl.servers.live.status import Status, observe_all
@@ -76,15 +79,31 @@ def watch_servers(name: str | None) -> None:
         raise BadInput("--watch needs a terminal.", "For a script: modelctl status --json")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the screen is given back
     rates: dict[str, Throughput] = {}
+    remotes = _latest_remotes(name)
     # Live draws from its own thread, so a resize is followed even while a probe hangs.
     with suppress(KeyboardInterrupt), Live(console=output.console(), screen=True) as live:
         live.update(Text("Asking the servers…"), refresh=True)
         while True:
-            statuses = observe_all([name] if name else store.names())
+            asked = [name] if name else store.names()
+            statuses = observe_all([each for each in asked if each not in store.remote_names()])
             for status in statuses:
                 rates.setdefault(status.name, Throughput()).add(status, time.monotonic())
-            live.update(Screen([(status, rates[status.name]) for status in statuses]), refresh=True)
+            watched = [(status, rates[status.name]) for status in statuses]
+            live.update(Screen(watched, next(remotes)), refresh=True)
             time.sleep(POLL_SECONDS)
+
+
+def _latest_remotes(name: str | None) -> Iterator[list[SeenRemote]]:
+    """Yield what the remote servers last said. After their first answer, none holds up the rest."""
+
+    def observe() -> list[SeenRemote]:
+        return observe_remotes([each for each in store.remote_names() if name in (None, each)])
+
+    seen, asking = observe(), in_background(observe)
+    while True:
+        yield seen
+        with suppress(Empty):
+            seen, asking = asking(0), in_background(observe)
 
 
 @dataclass(frozen=True)
@@ -104,23 +123,24 @@ class Bar:
 
 
 class Screen:
-    """A block for each server while they all fit, and otherwise a line for each."""
+    """A block for each server while they all fit, and otherwise a line, as for each remote one."""
 
-    def __init__(self, servers: list[Watched]) -> None:
-        self.servers = servers
+    def __init__(self, servers: list[Watched], remotes: Sequence[SeenRemote] = ()) -> None:
+        self.servers, self.remotes = servers, remotes
         self.taken = time.strftime("%H:%M:%S")
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         yield Text(f"modelctl status at {self.taken}. Ctrl-C quits.\n", "dim", no_wrap=True)
         blocks = Group(*(_block(*each, options.max_width) for each in self.servers))
         height = len(console.render_lines(blocks, options.reset_height()))
-        room = console.height - 2
-        if not self.servers:
+        room = console.height - 2 - len(self.remotes)
+        if not (self.servers or self.remotes):
             yield Text(status_view.NO_SERVERS)
-        elif len(self.servers) == 1 or height <= room:
+        elif len(self.servers) <= 1 or height <= room:
             yield blocks
         else:
             yield from _lines(self.servers, room)
+        yield from map(_remote_line, self.remotes)
 
 
 def _block(status: Status, rates: Throughput, width: int) -> Group:
@@ -201,6 +221,13 @@ def _lines(servers: list[Watched], room: int) -> RenderResult:
     yield table
     if hidden := len(servers) - len(shown):
         yield Text(f"and {hidden} more, which need a taller window", "dim")
+
+
+def _remote_line(remote: SeenRemote) -> Text:
+    name, url, status = remote
+    state = (status.state, status_view.STATE_COLOURS.get(status.state, ""))
+    facts = ("  ".join(filter(None, ["remote", url, status.model])), "dim")
+    return Text.assemble((name, "bold"), "  ", state, "  ", facts, no_wrap=True)
 
 
 def _state(status: Status) -> Text:

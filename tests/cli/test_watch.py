@@ -6,11 +6,12 @@ import psutil
 import pytest
 from rich.console import Console
 
-from modelctl.cli.status_watch import Screen, Throughput
+from modelctl.cli.status_watch import Screen, Throughput, _latest_remotes
 from modelctl.runtimes.metrics import Load
 from modelctl.servers.live.status import GpuUse, Status
 from tests.cli.stand_in import MODEL, stand_in
 from tests.cli.terminal import in_terminal, row
+from tests.support.processes import free_port
 
 BUSY = """
 vllm:num_requests_running 3
@@ -45,10 +46,10 @@ def test_rates_follow_the_counters_and_begin_again_after_a_restart():
     assert rates.peak == 20
 
 
-def drawn(statuses, width=80, height=24):
+def drawn(statuses, width=80, height=24, remotes=()):
     console = Console(width=width, height=height, color_system=None)
     with console.capture() as capture:
-        console.print(Screen([(status, Throughput()) for status in statuses]))
+        console.print(Screen([(status, Throughput()) for status in statuses], remotes))
     return capture.get()
 
 
@@ -62,6 +63,14 @@ def test_servers_that_do_not_fit_are_counted():
     screen = drawn([Status(f"server-{number}") for number in range(30)])
     assert len(screen.splitlines()) == 24
     assert f"and {30 - screen.count('server-')} more" in screen
+
+
+def test_a_remote_server_has_a_line(cli):
+    url = f"http://127.0.0.1:{free_port()}/v1"
+    cli("add", "--remote", url, "--name", "far", "--model", "org/m", exit=0)
+    shown = drawn([], remotes=next(_latest_remotes(None)))
+    assert shown.splitlines()[2:] == [f"far  unreachable  remote  {url}  org/m"]
+    assert next(_latest_remotes("another")) == []
 
 
 def test_it_needs_a_terminal(cli):

@@ -28,6 +28,7 @@ OWNER_KEY = "owner-key"
 """Once it holds a key, the server asks for one. Only emptying it, not its loss, undoes that."""
 
 TURN = "turn"
+"""Where service stands. It exists only once the plugin has begun to rank the server's callers."""
 
 TURNED_AWAY = "The server is finishing its requests before it restarts or stops. Try again."
 """The message of the gate's 503, by which the router knows that a request was not admitted."""

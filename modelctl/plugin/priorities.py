@@ -31,7 +31,7 @@ class TakeTurns:
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
         self._turns, self._engine = Turns(), None
-        self._shared = _SharedNumber(Path(os.environ[gate_files.FOLDER_VARIABLE], gate_files.TURN))
+        self._shared = _SharedNumber()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "lifespan":
@@ -43,10 +43,12 @@ class TakeTurns:
 
     def _wrap(self, state: Any) -> None:
         self._engine = engine = getattr(state, "engine_client", None)
-        for method in ("generate", "encode"):
-            run = getattr(engine, method, None)
-            if run and "priority" in signature(run).parameters:
-                setattr(engine, method, self._in_turn(run))
+        found = {name: getattr(engine, name, None) for name in ("generate", "encode")}
+        ranked = {n: run for n, run in found.items() if run and _takes_priority(run)}
+        for name, run in ranked.items():
+            setattr(engine, name, self._in_turn(run))
+        if ranked:
+            self._shared.open()
 
     def _in_turn(self, run: Callable[..., Outputs]) -> Callable[..., Outputs]:
         @wraps(run)
@@ -71,11 +73,19 @@ class TakeTurns:
         return [self._turns.take(_caller.get()) for _ in range(choices)]
 
 
+def _takes_priority(run: Callable[..., Outputs]) -> bool:
+    return "priority" in signature(run).parameters
+
+
 class _SharedNumber:
     """Where service stands, in a file, so that a server's API processes number alike."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self) -> None:
         self._file = -1
+
+    def open(self) -> None:
+        """Make the file, which also tells the router that it need not hold requests back."""
+        path = Path(os.environ[gate_files.FOLDER_VARIABLE], gate_files.TURN)
         with suppress(OSError):
             self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
 

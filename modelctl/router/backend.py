@@ -27,6 +27,9 @@ class BackendReply(Protocol):
 
     status: int
     headers: list[tuple[str, str]]
+    length: int
+    events: int
+    """The bytes of its body so far, and the events among them if it is a stream."""
 
     async def read_body(self) -> bytes:
         """Read the whole of a short body, or the beginning of a long one."""

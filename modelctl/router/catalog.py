@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from modelctl import paths
@@ -12,6 +13,7 @@ from modelctl.errors import ModelctlError
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.base import Scheduling
 from modelctl.runtimes.vllm.middleware import COUNT_USAGE
+from modelctl.servers import gate
 from modelctl.servers.definition import keys, store
 from modelctl.servers.definition import remote as remote_file
 from modelctl.servers.definition.launch import Launch
@@ -105,6 +107,8 @@ def of_launch(launch: Launch, saved: Server | None = None) -> Entry:
     scheduling = runtime.scheduling(launch.flags)
     if launch.plan and not scheduling.slots:
         scheduling = scheduling._replace(slots=launch.plan.request_limit)
+    if launch.gate and gate.ranks_callers(Path(launch.gate)):
+        scheduling = scheduling._replace(ranks_callers=True)
     entry = Entry(launch.name, saved, models, launch.api_keys, None, stores, counts, profile)
     return entry._replace(scheduling=scheduling)
 

@@ -4,10 +4,11 @@ import asyncio
 import logging
 import time
 from bisect import insort
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from math import inf
+from operator import countOf
 
 from modelctl.errors import DoesNotFit, ModelctlError, NotReady
 from modelctl.plugin.gate_files import TURNED_AWAY
@@ -39,6 +40,7 @@ class Ticket:
     servers: list[str]
     """Those that may still take it."""
     size: int
+    caller: str = ""
     marks: Sequence[int] = ()
     """Those of its prompt's prefixes, in a pool."""
     may_wait: bool = True
@@ -49,6 +51,7 @@ class Ticket:
     """None lets it go."""
 
 
+_FULL = "too-many-held"
 _PASSED_OVER = Refusal(503, "passed-over", "Another member of the pool can serve sooner.")
 
 
@@ -73,14 +76,22 @@ class Queue:
         self.tickets = [ticket for ticket in self.tickets if not ticket.outcome.done()]
         return len(settled)
 
-    def check_limits(self, settings: Settings) -> None:
-        if len(self.tickets) > settings.max_held:
+    def shed(self, settings: Settings) -> Ticket | None:
+        """Past a limit, refuse the latest request of whoever has the most here, and return it."""
+        is_too_many = len(self.tickets) > settings.max_held
+        if is_too_many:
             limit = counted(settings.max_held, "request")
         elif sum(ticket.size for ticket in self.tickets) > settings.max_held_bytes:
             limit = f"{size(settings.max_held_bytes)} of requests"
         else:
-            return
-        raise _full(limit)
+            return None
+        shares = Counter[str]()
+        for ticket in self.tickets:
+            shares[ticket.caller] += 1 if is_too_many else ticket.size
+        refused = max(reversed(self.tickets), key=lambda ticket: shares[ticket.caller])
+        refused.outcome.set_result(_full(limit))
+        self.tickets.remove(refused)
+        return refused
 
 
 class Uploads:
@@ -89,16 +100,19 @@ class Uploads:
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._sizes: dict[object, int] = {}
+        self._senders: dict[object, str] = {}
 
-    def grow(self, owner: object, length: int) -> None:
-        """Count a body, and refuse it if that passes the limit. One alone is always taken."""
+    def grow(self, body: object, sender: str, length: int) -> None:
+        """Count a body, and refuse it past the limit. A sender's only one is always taken."""
         if length > _SMALL_BYTES:
-            self._sizes[owner] = length
-            if len(self._sizes) > 1 and sum(self._sizes.values()) > self._limit:
+            self._sizes[body], self._senders[body] = length, sender
+            is_full = sum(self._sizes.values()) > self._limit
+            if is_full and countOf(self._senders.values(), sender) > 1:
                 raise _full(f"{size(self._limit)} of requests")
 
-    def release(self, owner: object) -> None:
-        self._sizes.pop(owner, None)
+    def release(self, body: object) -> None:
+        if self._sizes.pop(body, None):
+            del self._senders[body]
 
 
 class Dispatcher:
@@ -133,7 +147,7 @@ class Dispatcher:
             if refusal is not _PASSED_OVER:
                 first_refusal = first_refusal or refusal
                 ticket.servers = [other for other in ticket.servers if other != name]
-                if not ticket.servers:
+                if not ticket.servers or refusal.code == _FULL:
                     raise first_refusal
         if len(ticket.servers) > 1:
             self.affinity.note(ticket.marks, name)
@@ -195,9 +209,11 @@ class Dispatcher:
         self.queue.add(ticket)
         self._note_queue(name)
         self._advance()
+        while refused := self.queue.shed(self.settings):
+            self._note_queue(refused.server)
+            self._advance()
         try:
             if not ticket.outcome.done():
-                self.queue.check_limits(self.settings)
                 self.watcher.hurry(name)
                 on_hold()
                 remaining = ticket.arrived + self.settings.max_wait_seconds - time.monotonic()
@@ -305,7 +321,7 @@ class Dispatcher:
 
 def _full(limit: str) -> Refusal:
     message = f"The router holds no more than {limit}, and is full."
-    return Refusal(503, "too-many-held", message, RETRY_AFTER_SECONDS)
+    return Refusal(503, _FULL, message, RETRY_AFTER_SECONDS)
 
 
 def _described(run: Run) -> str:

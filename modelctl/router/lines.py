@@ -15,11 +15,15 @@ from modelctl import access
 from modelctl.router.api import Body
 from modelctl.router.backend import Backend
 from modelctl.router.callers import Caller
-from modelctl.runtimes.base import Scheduling
+from modelctl.router.catalog import Entry
 from modelctl.runtimes.metrics import Load
 from modelctl.turns import Turns
 
-MEASURE_SECONDS = 0.5
+FIRST_WINDOW = 3
+"""Where people share a server, it is sent only so many until its gauges have been read."""
+
+MEASURE_SECONDS, QUICK_SECONDS = 0.5, 0.04
+"""How often its gauges are read, and how often while it runs all that it is sent."""
 
 _LARGEST_PRIORITY = 2**31 - 1
 _SKIP_THE_ENGINE = frozenset({"/tokenize", "/detokenize", "/v1/messages/count_tokens"})
@@ -52,11 +56,9 @@ def enough_for(running: int) -> int:
     return running + max(1, running // 8)
 
 
-def next_window(window: float, load: Load, *, is_holding: bool) -> float:
-    """Follow what a server really runs at once, which its cache can keep far below its slots."""
-    if load.waiting:
-        return enough_for(max(load.running, 1))
-    return 2 * window if is_holding and window < 2**20 else window
+def running_of(load: Load, sent: int) -> int:
+    """Count what a server with a queue runs. Behind a balancer, gauges show only one replica."""
+    return max(load.running, sent - load.waiting, 1)
 
 
 class Line:
@@ -66,7 +68,10 @@ class Line:
         self.waiting: list[Place] = []
         self.turns, self._sent = Turns(), 0
         self._most = self._window = inf
+        """How many may be sent: by the server's settings, and by its gauges."""
+        self._serving: Entry | None = None
         self._measuring: asyncio.Task[None] | None = None
+        self._is_measured = False
 
     @asynccontextmanager
     async def turn(
@@ -81,14 +86,14 @@ class Line:
         place = Place(turn.number)
         if serving.scheduling.by_priority:
             place.priority = min(turn.number, _LARGEST_PRIORITY)
-        self._follow(backend, serving.scheduling)
         insort(self.waiting, place, key=lambda each: each.number)
+        self._follow(backend, serving, caller)
         if serving.scheduling.ranks_callers:
             self._call_next()
         else:  # not at once, so that those whom a wake lets go together are all in line by then
             asyncio.get_running_loop().call_soon(self._call_next)
         try:
-            if self._sent + len(self.waiting) > min(self._most, self._window):
+            if self._sent + len(self.waiting) > self._limit:
                 on_hold()
             await place.called.wait()
             yield place
@@ -100,24 +105,52 @@ class Line:
             self.turns.end(turn, served=place.served)
             self._call_next()
 
+    @property
+    def _limit(self) -> float:
+        return min(self._most, self._window)
+
     def _call_next(self) -> None:
-        while self.waiting and self._sent < min(self._most, self._window):
+        while self.waiting and self._sent < self._limit:
             self._sent += 1
             self.waiting.pop(0).called.set()
 
-    def _follow(self, backend: Backend, scheduling: Scheduling) -> None:
+    def _follow(self, backend: Backend, serving: Entry, caller: Caller) -> None:
         """Fit the line to its server, which may have been restarted with other settings."""
-        slots = None if scheduling.ranks_callers else scheduling.slots
-        self._most = enough_for(slots) if slots else inf
-        if self._measuring and (scheduling.ranks_callers or not self._sent):
-            self._measuring.cancel()
-            self._measuring, self._window = None, inf
-        if self._sent and not (scheduling.ranks_callers or self._measuring):
+        scheduling = serving.scheduling
+        if serving is not self._serving:
+            if self._measuring:
+                self._measuring.cancel()
+            self._serving, self._measuring, self._is_measured = serving, None, False
+            slots = None if scheduling.ranks_callers else scheduling.slots
+            self._most, self._window = enough_for(slots) if slots else inf, inf
+        if scheduling.ranks_callers:
+            return
+        if caller.is_among_others and not self._is_measured:
+            self._window = FIRST_WINDOW  # what has been sent cannot be called back
+        if self._is_crowded() and (self._measuring is None or self._measuring.done()):
             self._measuring = asyncio.create_task(self._measure(backend))
 
+    def _is_crowded(self) -> bool:
+        return self._sent + len(self.waiting) > min(FIRST_WINDOW, self._window)
+
     async def _measure(self, backend: Backend) -> None:
-        while self._sent:
-            await asyncio.sleep(MEASURE_SECONDS)
-            load, holding = await backend.load(), bool(self.waiting)
-            self._window = next_window(self._window, load, is_holding=holding) if load else inf
+        """Keep the window at what the server really runs, which can be far below its slots.
+
+        It doubles only at the second reading without a queue, since one may fall between requests.
+        """
+        had_room, pause = False, QUICK_SECONDS
+        while self._is_crowded():
+            await asyncio.sleep(pause)
+            sent, load = self._sent, await backend.load()
+            has_room = load is not None and not load.waiting
+            is_held_back = bool(self.waiting) and self._window < self._most
+            if load is None:
+                self._window = inf
+            elif load.waiting:
+                self._window = enough_for(running_of(load, sent))
+            elif had_room and is_held_back:
+                self._window *= 2
+            had_room, self._is_measured = has_room, True
+            runs_all = load is not None and load.running >= sent  # if not, its gauges may lag
+            pause = QUICK_SECONDS if has_room and is_held_back and runs_all else MEASURE_SECONDS
             self._call_next()

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import date, datetime, time
 from pathlib import Path
@@ -11,11 +12,11 @@ from aiohttp import web
 
 from modelctl.client import PROBE_HEADER
 from modelctl.records import usage
-from modelctl.records.usage import COUNTED_HEADER, Ledger, UnreadableLedger
+from modelctl.records.usage import COUNTED_HEADER, Ledger, UnreadableLedger, Usage
 from modelctl.router import discovery
 from modelctl.router.backend import Backend, BackendReply, NotAdmitted, OwnHeaders
 from modelctl.router.callers import Caller
-from modelctl.router.reported_usage import figures_in
+from modelctl.router.reported_usage import estimated_output, estimated_prompt, figures_in
 from modelctl.servers.responses import ledgers
 
 READ_SECONDS = 1.0
@@ -31,6 +32,8 @@ class Meter:
 
     def __init__(self) -> None:
         self.ledger = Ledger(discovery.folder(), log)
+        self.estimates = Ledger(discovery.folder() / "estimates", log)
+        """Guesses at the tokens that replies did not tell. Only daily limits go by them."""
         self.not_counting: set[str] = set()
         """Servers whose last reply did not say that they count it, whatever their launch says."""
         self._read: dict[Path, tuple[object, Counter[str]]] = {}
@@ -49,7 +52,7 @@ class Meter:
         """Read again the ledgers that have changed. One that cannot be read keeps its figures."""
         midnight = int(datetime.combine(date.today(), time.min).timestamp())
         read = {}
-        for file in ledgers.files():
+        for file in [*ledgers.files(), self.estimates.path]:
             version, tokens = self._read.get(file, (None, Counter()))
             with suppress(OSError, UnreadableLedger):
                 if (latest := (midnight, file.stat().st_mtime_ns)) != version:
@@ -64,7 +67,7 @@ class Metered:
     def __init__(self, meter: Meter, caller: Caller, backend: Backend) -> None:
         self._meter, self._caller, self._backend = meter, caller, backend
         self._reply: BackendReply | None = None
-        self._is_usage = False
+        self._is_usage, self._estimated_prompt = False, 0
         self._may_count = bool(backend.serving and backend.serving.counts_usage)
 
     async def send(
@@ -74,14 +77,14 @@ class Metered:
         self._is_usage = not (is_probe or request.path.endswith(_RUN_NO_MODEL))
         if not self._may_count:  # a compressed reply would hide its usage
             headers = {**headers, "Accept-Encoding": "identity"}
-        reply = self._reply = await self._backend.send(request, body, headers)
-        others = [header for header in reply.headers if header[0].lower() != _COUNTED]
-        if len(others) < len(reply.headers):
-            self._meter.not_counting.discard(self._backend.name)
-        elif reply.status < 400:
-            self._meter.not_counting.add(self._backend.name)
-        reply.headers = others
-        return reply
+        try:
+            reply = self._reply = await self._backend.send(request, body, headers)
+            self._note_who_counts(reply)
+            return reply
+        finally:  # also if its client hangs up first. The body is not kept.
+            is_form = request.content_type == "multipart/form-data"
+            if self._has_daily_limit and not (self._server_counts or is_form):
+                self._estimated_prompt = estimated_prompt(body)
 
     def __enter__(self) -> "Metered":
         return self
@@ -89,10 +92,33 @@ class Metered:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         meter, server, reply = self._meter, self._backend.name, self._reply
         was_refused = reply.status >= 400 if reply else kind is NotAdmitted
-        is_counted = self._may_count and server not in meter.not_counting
-        if self._is_usage and not (was_refused or is_counted):
+        if self._is_usage and not (was_refused or self._server_counts):
             figures = figures_in(*reply.excerpt()) if reply else {}
             meter.ledger.add(self._caller.name, server, usage.of_request(figures))
+            if self._has_daily_limit and (untold := self._estimates(figures)):
+                meter.estimates.add(self._caller.name, server, untold)
+
+    @property
+    def _server_counts(self) -> bool:
+        return self._may_count and self._backend.name not in self._meter.not_counting
+
+    @property
+    def _has_daily_limit(self) -> bool:
+        return bool(self._caller.key and self._caller.key.tokens_per_day)
+
+    def _note_who_counts(self, reply: BackendReply) -> None:
+        """Take out the header by which a server says that it counts, and remember if it came."""
+        others = [header for header in reply.headers if header[0].lower() != _COUNTED]
+        if len(others) < len(reply.headers):
+            self._meter.not_counting.discard(self._backend.name)
+        elif reply.status < 400:
+            self._meter.not_counting.add(self._backend.name)
+        reply.headers = others
+
+    def _estimates(self, figures: Mapping[str, int | None]) -> Usage:
+        output = estimated_output(self._reply.length, self._reply.events) if self._reply else 0
+        guesses = {"prompt_tokens": self._estimated_prompt, "output_tokens": output}
+        return Counter({name: n for name, n in guesses.items() if figures.get(name) is None})
 
 
 def _tokens_since(file: Path, since: int) -> Counter[str]:

@@ -13,7 +13,8 @@ from modelctl.router.backend import BackendReply, NotAdmitted, OwnHeaders
 from modelctl.router.catalog import Entry
 from modelctl.router.state import State
 from modelctl.router.upstream import CONNECT_SECONDS, RemoteUpstream
-from modelctl.servers.live.remote import ANSWER_SECONDS, RemoteStatus, observe_remote
+from modelctl.runtimes.metrics import Load
+from modelctl.servers.live.remote import ANSWER_SECONDS, RemoteStatus, observe_remote, remote_load
 
 QUIET_SECONDS = 8.0
 """With requests there and no byte from it for this long, its engine is asked whether it turns."""
@@ -41,7 +42,7 @@ class RemoteBackend:
         self._upstream = RemoteUpstream(self.name, self._remote.client)
         self._context: int | None = None
         self._looked_at, self._answered_at = 0.0, time.monotonic()
-        self._round_trip = 0.0
+        self._round_trip, self._is_routed = 0.0, False
 
     async def look(self) -> tuple[State, ModelctlError | None]:
         await asyncio.sleep(self._looked_at + _SHORTEST_PAUSE_SECONDS - time.monotonic())
@@ -56,7 +57,7 @@ class RemoteBackend:
         is_hung = status.state == "hung" or await self._has_stalled(status)
         self.hang = f"{self.name} seems hung." if is_hung else None
         self.reported = "hung" if is_hung else status.state
-        self._context = status.context or self._context
+        self._context, self._is_routed = status.context or self._context, status.is_routed
         model = status.model or (self.serving and self.serving.models[0])
         if status.state == "unreachable" or not model:
             self.serving = None
@@ -66,8 +67,9 @@ class RemoteBackend:
             self.serving = self._entry._replace(models=[model])
         return State.READY, None
 
-    async def load(self) -> None:
-        return None
+    async def load(self) -> Load | None:
+        routed_as = self.serving.models[0] if self.serving and self._is_routed else None
+        return await asyncio.to_thread(remote_load, self._remote, routed_as)
 
     async def context(self, entry: Entry) -> int | None:
         return self._context

@@ -1,4 +1,4 @@
-"""Reading the usage that a reply reports, from its beginning and end, in any API's shape."""
+"""Reading the usage that a reply reports, in any API's shape, and estimating what it does not."""
 
 import json
 import re
@@ -12,6 +12,10 @@ _RESPONSE = re.compile(r'"object":\s*"response"')
 _RESPONSE_WAS_CUT = re.compile(r'"reason":\s*"max_output_tokens"')
 _LATER_CHOICE = re.compile(r'"index":\s*[1-9]\d*,\s*"(?:delta|message|text)"')
 _MOST_TOKENS = 2**40
+
+_MEDIA = re.compile(rb'[,"][A-Za-z0-9+/]{4096,}')
+_TOKEN_BYTES, _EVENT_BYTES, _MEDIA_TOKENS = 4, 256, 1000
+"""Roughly: a token's text, a streamed event without its text, and an image or a sound."""
 
 
 def figures_in(beginning: bytes, end: bytes) -> dict[str, int | None]:
@@ -44,6 +48,16 @@ def figures_in(beginning: bytes, end: bytes) -> dict[str, int | None]:
         "output_tokens": output,
         "cut_answers": nothing if cut is None else cut,
     }
+
+
+def estimated_prompt(body: bytes | bytearray) -> int:
+    text, media = _MEDIA.subn(b"", body)
+    return len(text) // _TOKEN_BYTES + media * _MEDIA_TOKENS
+
+
+def estimated_output(length: int, events: int) -> int:
+    """Estimate a reply's tokens. An event has one, unless the server has joined several."""
+    return max(events, (length - events * _EVENT_BYTES) // _TOKEN_BYTES)
 
 
 def _counts(text: str) -> dict[str, int]:

@@ -77,7 +77,7 @@ class RoutedRequest:
     async def _infer(self, caller: Caller) -> web.StreamResponse:
         """Take the other four steps. A request that a server turns away is admitted again."""
         try:
-            grown = partial(self.dispatcher.uploads.grow, self)
+            grown = partial(self.dispatcher.uploads.grow, self, caller.name)
             self.body = await api.read_body(self.request, self.settings.max_body_bytes, grown)
             route = await self.resolve(caller, self.body.model)
             self.body = route.with_presets(without_priority(self.body), self.path)
@@ -217,7 +217,7 @@ class RoutedRequest:
 
     async def _ticket(self, caller: Caller, route: Route) -> Ticket:
         may_wait = self.request.headers.get(api.PREFER) != api.NO_WAIT
-        ticket = Ticket(route.servers, len(self.body.data), may_wait=may_wait)
+        ticket = Ticket(route.servers, len(self.body.data), caller.identity, may_wait=may_wait)
         if route.alias and len(route.servers) > 1:
             ticket.marks, earlier = prefixes.thread_of(self.body, route.alias.name, self.path)
             if earlier:

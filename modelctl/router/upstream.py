@@ -230,7 +230,7 @@ class _Connection(asyncio.BufferedProtocol):
     """A connection that carries one request, and is then its `BackendReply`."""
 
     def __init__(self) -> None:
-        self.status = 0
+        self.status = self.length = self.events = 0
         self.headers: list[tuple[str, str]] = []
         self.complete = False
         self.heard_at = 0.0
@@ -371,6 +371,8 @@ class _Connection(asyncio.BufferedProtocol):
         self.heard_at = time.monotonic()
         self._unsent.append(data)
         self._latest.append(data)
+        self.length += len(data)
+        self.events += data.count(b"data:")
         self._first = self._first or data
 
     def on_message_complete(self) -> None:

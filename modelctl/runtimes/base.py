@@ -59,7 +59,7 @@ class Scheduling(NamedTuple):
 
     by_priority: bool = False
     ranks_callers: bool = False
-    """Its plugin gives every request a fair priority."""
+    """Its plugin gives every request a fair priority. No flag proves that, so its gate tells."""
 
 
 class Rank(NamedTuple):

@@ -25,6 +25,7 @@ def create(folder: Path) -> None:
     The token stays, since a router takes a server that starts anew in one process for the same.
     """
     has_token = (private_dir(folder) / gate_files.TOKEN).exists()
+    (folder / gate_files.TURN).unlink(missing_ok=True)
     token = {} if has_token else {gate_files.TOKEN: secrets.token_hex()}
     for name, text in (dict.fromkeys(_LOCKS, "") | token).items():
         try:
@@ -39,6 +40,11 @@ def create(folder: Path) -> None:
 def exists(folder: Path, pids: Collection[int] = ()) -> bool:
     """Tell whether the gate's locks can be reached, in their folder or through these processes."""
     return all(_file(folder, name, pids).exists() for name in _LOCKS)
+
+
+def ranks_callers(folder: Path) -> bool:
+    """Tell whether the server's plugin has shown that it gives every request a fair priority."""
+    return (folder / gate_files.TURN).exists()
 
 
 def declare_hung(folder: Path, *, rerun: bool = False) -> None:

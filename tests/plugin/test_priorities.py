@@ -80,3 +80,12 @@ def test_a_servers_api_processes_number_alike():
         return await second.ask()
 
     assert asyncio.run(run()) == 5
+
+
+def test_the_router_is_told_only_once_this_launch_ranks(tmp_path):
+    server = ApiProcess()
+    assert not gate.ranks_callers(tmp_path)
+    asyncio.run(server.ask())
+    assert gate.ranks_callers(tmp_path)
+    gate.create(tmp_path)
+    assert not gate.ranks_callers(tmp_path)

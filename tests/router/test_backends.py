@@ -27,6 +27,7 @@ class Echo:
 
     def __init__(self, body):
         self.status, self.headers, self.body = 200, [("Content-Type", "application/json")], body
+        self.length, self.events = len(body), 0
 
     async def relay(self, request, response):
         await response.write(self.body)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from modelctl.router.reported_usage import figures_in
+from modelctl.router.reported_usage import estimated_output, estimated_prompt, figures_in
 
 DETAILED = {
     "prompt_tokens": 30,
@@ -63,3 +63,11 @@ def test_figures(case):
 
 def test_a_reply_that_was_cut_within_its_usage():
     assert tuple(figures_in(b'\xff{"usage": {"prompt_tokens": 3', b"").values()) == UNKNOWN
+
+
+def test_estimates_go_by_text_and_not_by_an_images_bytes_or_an_events_frame():
+    image = json.dumps({"url": "data:image/png;base64," + "iVBO" * 10**5}).encode()
+    assert estimated_prompt(b"word" * 500) == 500
+    assert 1000 < estimated_prompt(image) < 1020
+    assert estimated_output(length=100 * 230, events=100) == 100
+    assert estimated_output(length=2 * 256 + 4000, events=2) == 1000

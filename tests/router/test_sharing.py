@@ -3,16 +3,15 @@
 import asyncio
 import json
 from contextlib import asynccontextmanager
-from math import inf
 
 import pytest
 from aiohttp.test_utils import RawTestServer
 from aiohttp.test_utils import TestClient as HttpClient
 
 from modelctl.errors import ModelctlError
-from modelctl.router import aliases
+from modelctl.router import aliases, lines
 from modelctl.router.dispatcher import Dispatcher
-from modelctl.router.lines import next_window
+from modelctl.router.lines import running_of
 from modelctl.router.proxy import Proxy
 from modelctl.router.settings import Settings
 from modelctl.runtimes.base import Scheduling
@@ -57,7 +56,7 @@ class Router:
     def __init__(self, settings):
         self.mine, self.hidden = Stepped("mine"), Stepped("hidden")
         self.dispatcher = Dispatcher(settings, lambda e: getattr(self, e.name).for_entry(e))
-        self.dispatcher.meter.ledger.add = lambda *_: None
+        self.dispatcher.meter.ledger.add = self.dispatcher.meter.estimates.add = lambda *_: None
         self.http = HttpClient(RawTestServer(Proxy(self.dispatcher, "token").handle))
 
     async def ask(self, key, model="mine", route=CHAT, headers=(), **fields):
@@ -113,7 +112,8 @@ def revoke(name):
 
 
 @pytest.fixture(autouse=True)
-def servers(home):
+def servers(home, monkeypatch):
+    monkeypatch.setattr(lines, "MEASURE_SECONDS", 0.01)
     store.save(Server("mine", "org/shared", on_demand=True))
     store.save(Server("hidden", "org/secret", on_demand=True))
 
@@ -287,9 +287,53 @@ async def test_those_held_for_a_wake_are_sent_by_turn(router):
     assert [said["X-Modelctl-Caller"] for said, _ in router.mine.seen[:3]] == ["al", "bo", "al"]
 
 
+@in_a_loop
+async def test_a_server_of_unknown_size_is_filled_by_its_gauges_and_no_further(router):
+    async def gauges():
+        await until(lambda: line.turns.counts().get("al", 0) >= 30 or len(server.seen) > 3)
+        return Load(running := min(len(server.unanswered), 5), len(server.unanswered) - running)
+
+    give("al")
+    give("bo")
+    server, line = router.mine, router.dispatcher.lines["mine"]
+    server.load = gauges
+    asked = [router.later("al", slow=True) for _ in range(30)]
+    await until(lambda: len(line.waiting) == 24 and len(server.unanswered) == 6)
+    asked.append(router.later("bo", slow=True))
+    await until(lambda: len(line.waiting) == 25)
+    server.finish_one()
+    await until(lambda: len(server.seen) > 6)
+    assert server.seen[6][0]["X-Modelctl-Caller"] == "bo"
+    server.load = Stepped("silent").load  # with no gauges to go by, nothing is held back
+    await until(lambda: len(server.unanswered) == 30)
+    for _ in range(30):
+        server.finish_one()
+    assert set(await asyncio.gather(*asked)) == {200}
+
+
+def test_one_replicas_gauges_do_not_starve_the_others():
+    assert running_of(Load(running=16, waiting=4), sent=200) == 196
+
+
 @pytest.mark.parametrize(
-    ("window", "running", "waiting", "is_holding", "then"),
-    [(inf, 16, 100, False, 18), (18, 18, 0, True, 36), (18, 3, 0, False, 18), (9, 0, 5, True, 2)],
+    ("limit", "prompt"),
+    [({"max_held": 3}, ""), ({"max_held_mib": 1}, "x" * 300_000)],
+    ids=["requests", "bytes"],
 )
-def test_the_window_follows_what_a_server_really_runs(window, running, waiting, is_holding, then):
-    assert next_window(window, Load(running, waiting), is_holding=is_holding) == then
+def test_a_flood_that_fills_the_router_makes_way_for_a_newcomer(limit, prompt):
+    async def run():
+        async with routing(**limit) as router:
+            router.mine.may_wake.clear()
+            asked = []
+            for _ in range(3):
+                asked.append(router.later("al", prompt=prompt))
+                await until(lambda: len(router.dispatcher.queue.tickets) == len(asked))
+            assert await router.status("al", prompt=prompt) == 503
+            asked.append(router.later("bo", prompt=prompt))
+            await asyncio.wait(asked, return_when=asyncio.FIRST_COMPLETED)
+            router.mine.may_wake.set()
+            return await asyncio.gather(*asked)
+
+    give("al")
+    give("bo")
+    assert asyncio.run(run()) == [200, 200, 503, 200]

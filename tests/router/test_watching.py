@@ -4,10 +4,12 @@ import json
 import os
 import re
 import signal
+from functools import partial
 
 import pytest
 
 from modelctl import paths
+from modelctl.router.metering import Meter
 from modelctl.runtimes.metrics import Metrics
 from modelctl.servers.live import incidents
 from modelctl.supervisors.proc import Process
@@ -18,6 +20,7 @@ from tests.support.processes import wait_until
 
 pytestmark = pytest.mark.slow
 
+PEOPLE = (["alice"], ["bob", "--servers", "asleep"], ["carol"], ["dan", "--tokens-per-day", 100])
 USED = json.dumps({"usage": {"prompt_tokens": 30, "completion_tokens": 9}})
 
 
@@ -26,8 +29,7 @@ def fleet(module_home):
     with Fleet(module_home()) as fleet:
         fleet.add("asleep", "--on-demand")
         fleet.keys = {
-            name: fleet.home.json("keys", "add", name, *limits)["key"]
-            for name, *limits in (["alice"], ["bob", "--servers", "asleep"], ["carol"])
+            name: fleet.home.json("keys", "add", name, *limits)["key"] for name, *limits in PEOPLE
         } | {"router": "router-key"}
         fleet.start("a")
         fleet.route("--api-key", "router-key")
@@ -52,11 +54,12 @@ def values(text, name):
     return {(*s.labels.values(),): s.value for s in Metrics(text).samples if s.name == name}
 
 
-def test_the_router_counts_from_replies_what_no_recorder_does(fleet, cli):
-    def row():
-        return next((r for r in cli("usage", "--json").json()["rows"] if r["key"] == "alice"), {})
+def row_of(cli, key):
+    return next((row for row in cli("usage", "--json").json()["rows"] if row["key"] == key), {})
 
-    alice = by(fleet, "alice")
+
+def test_the_router_counts_from_replies_what_no_recorder_does(fleet, cli):
+    alice, row = by(fleet, "alice"), partial(row_of, cli, "alice")
     fleet.ask("a", headers=alice, status=400, reply=USED)
     fleet.ask("a", headers=alice, route="/tokenize", reply=USED)
     claims = {"X-Modelctl-Caller": "bob", "X-Modelctl-Probe": "1"}
@@ -70,6 +73,17 @@ def test_the_router_counts_from_replies_what_no_recorder_does(fleet, cli):
     figures = ("requests", "prompt_tokens", "output_tokens", "without_output_tokens")
     assert [row()[figure] for figure in figures] == [4, 90, 27, 1]
     assert row()["cached_tokens"] is None
+
+
+def test_tokens_that_no_reply_tells_still_count_towards_the_day(fleet, cli):
+    dan = by(fleet, "dan")
+    assert fleet.ask("a", headers=dan, chunks=100).status_code == 200
+    wait_until(lambda: fleet.ask("a", headers=dan, route="/tokenize").status_code == 429)
+    meter = Meter()  # as after a restart
+    meter.read()
+    assert 100 < meter.tokens_today("dan") < 120
+    wait_until(lambda: row_of(cli, "dan"))
+    assert row_of(cli, "dan")["output_tokens"] is None
 
 
 def test_the_owner_sees_everything_and_a_person_only_their_own(fleet, require):

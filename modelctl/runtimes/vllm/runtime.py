@@ -134,7 +134,6 @@ class Vllm(Runtime):
         return Scheduling(
             slots=each and each * flags.get("data-parallel-size", 1),
             by_priority=flags.get("scheduling-policy") == "priority",
-            ranks_callers=middleware.TAKE_TURNS in flags.get("middleware", ()),
         )
 
     def rank(self, flags: Flags) -> Rank | None:

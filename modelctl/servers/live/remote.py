@@ -1,14 +1,17 @@
-"""The state of a server on another machine, as its list of models shows it."""
+"""The state of a server on another machine, as its list of models and its gauges show it."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from modelctl.client import ProbeError, Refused, Untrusted
 from modelctl.errors import Problem
+from modelctl.runtimes import RUNTIMES, runtime_named
+from modelctl.runtimes.metrics import Load, Metrics
 from modelctl.servers.definition.remote import Remote
 
 ANSWER_SECONDS = 3.0
-_CONNECT_SECONDS = 1.0
+_CONNECT_SECONDS = _GAUGE_SECONDS = 1.0
 STATES = ("ready", "starting", "asleep", "draining", "hung", "failed", "stopped", "unreachable")
 """What a router says of a model. A request is best sent to one whose state comes first."""
 
@@ -44,6 +47,19 @@ def observe_remote(remote: Remote) -> RemoteStatus:
     return RemoteStatus(
         item["state"] if is_routed else "ready", model, context_in(item), None, is_routed
     )
+
+
+def remote_load(remote: Remote, routed_as: str | None) -> Load | None:
+    """Read a remote server's gauges, if it shows any. A router labels its own with `routed_as`."""
+    with suppress(ProbeError, ValueError):
+        lines = remote.client.within(_GAUGE_SECONDS).get("/metrics").splitlines()
+        label = f'server="{routed_as}"' if routed_as else ""
+        metrics = Metrics("\n".join(line for line in lines if label in line))
+        for name in RUNTIMES:
+            if load := runtime_named(name).load(metrics):
+                held = int(metrics.total("modelctl_requests_held") or 0)
+                return load._replace(waiting=load.waiting + held)
+    return None
 
 
 def context_in(item: Mapping[str, Any]) -> int | None:

@@ -3,9 +3,11 @@
 The readers of Compose files, units and scripts all yield these.
 """
 
+import json
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +26,7 @@ _KEY_SPOKEN_OF = re.compile(r"(?<!unset )(?<!-u )\bVLLM_API_KEY|--api[-_]key")
 _ANOTHER_SECRET = re.compile(r"(?i)(?<![a-z])(hf|hugging|ssl|tls|ssh|aws|s3|wandb)")
 
 ALL_ADDRESSES = "0.0.0.0"
+SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
 
 _PUBLISHED = re.compile(r"(?:(?:\[?(.*?)\]?:)?(?:(\d+)(?:-\d+)?)?:)?(\d+)(?:-(\d+))?(?:/(\w+))?")
 _SERVING_IMAGE = re.compile(r"vllm-(openai|cpu)")
@@ -31,7 +34,8 @@ _OTHER_IMAGE = re.compile(
     r"litellm|llama.?cpp|ollama|sglang|text-(generation|embeddings)|router|proxy|gateway|exporter"
 )
 _ANY_SERVERS_FLAGS = {"model", "host", "port", "api-key", "config", "seed", "dtype", "revision"}
-_SET_BY_THE_IMAGE = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
+_MOUNT_IT = "Mount the file from this machine."
+_BRING_IT = "Put that file in its place, or import the launch on the machine that has it."
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,9 @@ class Call:
     container: "Container | None" = None
     runtime: str = "vllm"
     """What it starts, once it is known to be a launch."""
+
+    config: str = ""
+    """The text that its --config file has at that moment."""
 
     label: str | None = None
     left_out: tuple[str, ...] = ()
@@ -152,9 +159,10 @@ class SourceReading:
         """Give the text that a call would find in a file, which may be unknown."""
         if first_unknown(place := self.place_of(call, file)) or place in self.written:
             return self.written.get(place, place)
-        if not (call.host_path(file) and os.path.isfile(place)):  # noqa: PTH113 (never raises)
-            hint = "Put that file in its place, or import the launch on the machine that has it."
-            absent = unknown(f"{reader} reads {file}, which is not here", hint)
+        if not call.host_path(file) and place != os.devnull:
+            return unknown(f"{reader} reads {file}, which is only in the container", _MOUNT_IT)
+        if not os.path.isfile(place):  # noqa: PTH113 (never raises)
+            absent = unknown(f"{reader} reads {file}, which is not here", _BRING_IT)
             return "" if place == os.devnull else absent
         try:
             return read_source(Path(place))
@@ -216,6 +224,9 @@ class Container:
     command: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     file_env: dict[str, str] = field(default_factory=dict)
+    set_by_image: list[str] = field(default_factory=lambda: [*SEARCH_PATHS])
+    """The variables whose values only its image knows."""
+
     passed_on: list[str] = field(default_factory=list)
     """The variables that were named without a value."""
 
@@ -250,7 +261,7 @@ class Container:
         entrypoint = self.entrypoint
         if entrypoint is None:
             entrypoint = ["vllm", "serve"] if self._starts_vllm(outer.label or "") else []
-        preset = {name: unknown(f"only the image knows its ${name}") for name in _SET_BY_THE_IMAGE}
+        preset = {name: unknown(f"only the image knows its ${name}") for name in self.set_by_image}
         return replace(
             outer,
             words=(*entrypoint, *self.command),
@@ -299,6 +310,14 @@ class Container:
         if "vllm" in f"{self.image} {label}".lower():
             return names_model and 2 * len(known) > len(flags)
         return names_model and len(known) == len(flags) and bool(known - _ANY_SERVERS_FLAGS)
+
+
+def json_list(text: str, otherwise: list[str]) -> list[str]:
+    """Read a command that is written as a JSON list, as a Dockerfile and Podman allow."""
+    with suppress(ValueError):
+        if isinstance(words := json.loads(text), list):
+            return list(map(str, words))
+    return otherwise
 
 
 def first_gpus(count: str) -> list[int | str] | None:

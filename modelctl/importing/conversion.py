@@ -8,7 +8,7 @@ from tempfile import NamedTemporaryFile
 
 from modelctl.client import LOOPBACK, Endpoint
 from modelctl.errors import BadInput
-from modelctl.importing.calls import ALL_ADDRESSES, Call, Container, SourceReading
+from modelctl.importing.calls import ALL_ADDRESSES, SEARCH_PATHS, Call, Container
 from modelctl.importing.mistakes import require_no_strays
 from modelctl.importing.surroundings import on_same_gpus, on_same_networks
 from modelctl.importing.unknown import first_unknown, reason_of, require_known
@@ -42,12 +42,12 @@ class Conversion:
     def runtime(self) -> Runtime:
         return runtime_named(self.call.runtime)
 
-    def server(self, name: str | None, incomplete: set[str], files: SourceReading) -> Server:
+    def server(self, name: str | None, incomplete: set[str]) -> Server:
         call, container, runtime = self.call, self.call.container, self.runtime
         require_known([*call.words, *(container.source_text if container else [])])
-        require_known([*call.env, call.environment or ""])
+        require_known([*call.env, call.environment or "", call.config])
         require_no_strays(call.words)
-        model, flags, given = self._read_line(files)
+        model, flags, given = self._read_line()
         if model is None:
             hint = "Name it after the file: modelctl import FILE -- MODEL"
             raise BadInput(
@@ -81,18 +81,14 @@ class Conversion:
         server = self._in_container(server, container) if container else self._on_host(server)
         return self._with_key(server, sum(each.name == keys.FLAG for each in given))
 
-    def _read_line(self, files: SourceReading) -> CommandLine:
-        """Read the flags. A `--config` file may lie behind a mount, or be one that it writes."""
-        words = [each for word in self.call.words[1:] for each in re.split("(?<=^--config)=", word)]
+    def _read_line(self) -> CommandLine:
+        """Read the flags, with those of its --config."""
+        words = list(self.call.words[1:])
         if "--config" not in words[:-1]:
             return self.runtime.read_line(words, self.runtime.tested_flags)
         file = words[index := words.index("--config") + 1]
-        if self.call.host_path(file) is None and self.call.absolute(file) not in files.written:
-            message = f"Its --config, {file}, is only in the container."
-            raise BadInput(message, "Mount the file from this machine.", code="unknown-value")
-        require_known([text := files.content(self.call, file)])
         with NamedTemporaryFile("w", encoding="utf-8", suffix=".yaml") as copy:
-            copy.write(text)
+            copy.write(self.call.config)
             copy.flush()
             words[index] = copy.name
             try:
@@ -116,10 +112,11 @@ class Conversion:
         hidden += [*keys.saved(server), str(server.flags.get("hf-token", ""))]
         kept: dict[str, str] = {}
         for key, value in env.items():
-            if (mark := first_unknown(value)) and not (is_inherited(key) or is_secret(key, "")):
+            if mark := first_unknown(value):
+                has_another = self.call.container and key in SEARCH_PATHS  # the image's own
+                if (is_inherited(key) or is_secret(key, "")) and not has_another:
+                    require_known([mark])
                 self.warnings.append(f"The variable {key} is left out: {reason_of(mark)[0]}.")
-            elif mark:
-                require_known([mark])
             elif is_secret(key, value):
                 kept |= {key: value} if value else {}
             elif any(_contains(value, secret) for secret in hidden):

@@ -1,24 +1,25 @@
 """Read what a Dockerfile says of how its image starts."""
 
-import json
 import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from string import Template
+from typing import Any
 
-from modelctl.importing.calls import Container
+from modelctl.importing.calls import Container, json_list
 from modelctl.servers.definition.mounts import Mount
 
 _INSTRUCTION = re.compile(
-    r"(?im)^[ \t]*(FROM(?!.* import )|ENTRYPOINT|CMD|ENV|WORKDIR|COPY)[ \t]+(.*)"
+    r"(?im)^[ \t]*(FROM(?!.* import )|ENTRYPOINT|CMD|ARG|ENV|WORKDIR|COPY)[ \t]+(.*)"
 )
 
 
-def take_dockerfile(container: Container, text: str, context: Path, target: str | None) -> None:
+def take_dockerfile(container: Container, text: str, build: dict[str, Any]) -> None:
     """Give a container the entry point, command and variables of the stage that is built."""
     stages: dict[str, list[tuple[str, str]]] = {}
-    stage: list[tuple[str, str]] = []
+    stage = opening = list[tuple[str, str]]()
     text = re.sub(r"\\[ \t]*\n", "", re.sub(r"(?m)^[ \t]*#.*\n", "", text))
     for keyword, rest in _INSTRUCTION.findall(text):
         if keyword.upper() == "FROM":
@@ -26,10 +27,12 @@ def take_dockerfile(container: Container, text: str, context: Path, target: str 
             stage = stages[words[-1]] = [*stages.get(words[0], [("FROM", words[0])])]
         else:
             stage.append((keyword.upper(), rest.strip()))
-    for keyword, rest in stages.get(target or "", stage):
+    given = {name: value for name, value in build.get("args", {}).items() if value is not None}
+    arguments: dict[str, str] = {}
+    for keyword, rest in [*opening, *stages.get(build.get("target", ""), stage)]:
         match keyword:
             case "FROM":
-                container.base_image = rest
+                container.base_image = Template(rest).safe_substitute(arguments)
             case "ENTRYPOINT":
                 container.entrypoint = _command(rest)
                 container.engine_args = ["--entrypoint="]  # It would start a server of its own.
@@ -37,10 +40,12 @@ def take_dockerfile(container: Container, text: str, context: Path, target: str 
                 container.command = _command(rest)
             case "WORKDIR" if rest.startswith("/") and "$" not in rest:
                 container.workdir = rest
+            case "ARG":
+                arguments |= (dict(_assignments(rest)) if "=" in rest else {}) | given
             case "ENV":
-                container.file_env |= _plain_variables(rest)
+                _take_variables(container, rest, arguments | container.file_env)
             case "COPY" if "--from" not in rest:
-                container.copied[:0] = _copies(rest, context, container.workdir)
+                container.copied[:0] = _copies(rest, Path(build["context"]), container.workdir)
 
 
 def _copies(text: str, context: Path, workdir: str | None) -> Iterator[Mount]:
@@ -53,16 +58,20 @@ def _copies(text: str, context: Path, workdir: str | None) -> Iterator[Mount]:
 
 
 def _command(text: str) -> list[str]:
-    with suppress(ValueError):
-        if isinstance(words := json.loads(text), list):
-            return list(map(str, words))
-    return ["/bin/sh", "-c", text]
+    return json_list(text, otherwise=["/bin/sh", "-c", text])
 
 
-def _plain_variables(text: str) -> dict[str, str]:
-    """Read those that refer to no other. The image supplies the rest by itself."""
+def _take_variables(container: Container, text: str, known: dict[str, str]) -> None:
+    for name, written in _assignments(text):
+        if "$" in (value := Template(written).safe_substitute(known)):
+            container.set_by_image.append(name)
+            container.file_env.pop(name, None)
+        else:
+            container.file_env[name] = value
+
+
+def _assignments(text: str) -> Iterator[tuple[str, str]]:
     with suppress(ValueError, IndexError):
         words = shlex.split(text)
         pairs = words if "=" in words[0] else [f"{words[0]}={' '.join(words[1:])}"]
-        return dict(pair.partition("=")[::2] for pair in pairs if "$" not in pair)
-    return {}
+        yield from (pair.partition("=")[::2] for pair in pairs)

@@ -1,17 +1,15 @@
 """Read the options of `docker run` and `podman run`."""
 
 import csv
-import json
 import os
 import re
 import shlex
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from modelctl.errors import BadInput
-from modelctl.importing.calls import Call, Container, first_gpus, read_source
+from modelctl.importing.calls import Call, Container, first_gpus, json_list, read_source
 from modelctl.importing.unknown import first_unknown, unknown
 from modelctl.servers.definition.mounts import Mount
 from modelctl.servers.definition.server import ENGINES, gpu_list
@@ -104,7 +102,7 @@ def take_option(container: Container, name: str, value: str, outer: Call) -> boo
             if (device := value.partition("=")[2]) != "all":
                 container.gpus = [*(container.gpus or []), *gpu_list(device)]
         case "entrypoint":
-            container.entrypoint = _entrypoint(value)
+            container.entrypoint = json_list(value, otherwise=[value] if value else [])
         case "workdir":
             container.workdir = value
         case "privileged":
@@ -218,10 +216,3 @@ def _requested_gpus(text: str) -> list[int | str] | None:
     if listed := re.search(r"device=([\w:,/-]+?)(?:,\w+=|[\"']|$)", text):
         return None if listed[1] == "all" else gpu_list(listed[1])
     return first_gpus(_fields(text).get("count", text.partition(",")[0]))
-
-
-def _entrypoint(text: str) -> list[str]:
-    with suppress(ValueError):  # Podman takes a JSON list too.
-        if isinstance(words := json.loads(text), list):
-            return list(map(str, words))
-    return [text] if text else []

@@ -92,10 +92,10 @@ def _converted(search: Search, name: str | None, label: str | None) -> Imported:
         conversion = Conversion(call, left_out, warnings, notes)
         if model := search.swapped.get(called := call.label or ""):
             own = name or (called if NAME.fullmatch(called) else name_for(called.replace("/", "-")))
-            server = _on_demand(conversion.server(own, incomplete, reading), model, warnings)
+            server = _on_demand(conversion.server(own, incomplete), model, warnings)
             names += _aliases([called, *model.aliases], own, warnings)
         else:
-            conversion.describe_address(server := conversion.server(name, incomplete, reading))
+            conversion.describe_address(server := conversion.server(name, incomplete))
         servers.append(server)
     commands = [call.stop, f"modelctl start {server.name}"]
     commands += [f"modelctl enable {server.name}"] * call.at_boot

@@ -57,10 +57,12 @@ def add_likely_causes(error: BadInput, text: str, warnings: list[str]) -> None:
     if (space := re.search(r"(?m)^[^#\n]*\xa0", text)) and "no-break" not in error.message:
         error.message += f" Line {_line_of(space)} has a no-break space, as a web page may."
         error.hint = "Type a plain space in its place."
+    is_about_model = "model" in error.message
     error.message = " ".join([error.message, *dict.fromkeys(warnings)])
-    if unset := re.search(r"\$(\w+) is not set, so", error.message):
-        error.hint = error.hint or to_set(unset[1])
-    elif "model" in error.message and re.search(r"\$\d is not given|would exit", error.message):
+    if unset := re.findall(r"\$(\w+) is not set, so", error.message):
+        models = [to_set(name) for name in unset if is_about_model and "MODEL" in name]
+        error.hint = models[0] if models else error.hint or to_set(unset[0])
+    elif is_about_model and re.search(r"\$\d is not given|would exit", error.message):
         error.hint = GIVE_ARGUMENTS
 
 

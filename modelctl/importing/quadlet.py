@@ -7,11 +7,12 @@ is not run here because the Podman of Debian 12 and Ubuntu 22.04 has none.
 import json
 import re
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from modelctl.errors import BadInput
 from modelctl.importing.calls import SourceReading, read_source
-from modelctl.importing.unit import Section, read_service, sections_of, split
+from modelctl.importing.unit import Section, read_unit, sections_of, split, words_in
 
 _ONE_A_LINE = {"PublishPort": "publish", "Ulimit": "ulimit", "AddHost": "add-host", "DNS": "dns"}
 _ONE_A_LINE |= {"NetworkAlias": "network-alias", "Tmpfs": "tmpfs", "GroupAdd": "group-add"}
@@ -30,18 +31,13 @@ _NAMED_BY = {".volume": "VolumeName", ".network": "NetworkName", ".pod": "PodNam
 _NAMED_BY |= {".image": "ImageTag", ".build": "ImageTag", ".container": "ContainerName"}
 
 
-def is_quadlet(text: str) -> bool:
-    return bool(re.search(r"(?m)^[ \t]*\[Container\][ \t]*$", text))
-
-
-def read_quadlet(text: str, path: Path | None, reading: SourceReading) -> None:
-    sections = sections_of(text, path)
+def read_quadlet(sections: dict[str, Section], path: Path | None, reading: SourceReading) -> None:
     quadlet = Quadlet(sections.pop("Container", {}), path)
     reading.left_out += [f"{key}=" for key in quadlet.keys if key not in _READ]
     line = " ".join(json.dumps(word, ensure_ascii=False) for word in quadlet.podman_run())
     sections.setdefault("Service", {})["ExecStart"] = [line]
     place = next((name for name, folder in _PLACES.items() if re.search(folder, str(path))), "")
-    read_service(sections, path, reading, stopped_by="stop", place=place)
+    read_unit(sections, path, reading, stopped_by="stop", place=place)
     if "Install" in sections:
         reading.warnings.append(
             "A quadlet cannot be disabled, and comes back at boot. Move its file away once the new "
@@ -59,24 +55,27 @@ class Quadlet:
     def podman_run(self) -> list[str]:
         if not (images := _lines(self.keys, "Image")):
             raise BadInput("The quadlet has no Image=.")
+        words = partial(words_in, self.keys)
         unnamed = "systemd-%p_%i" if self.path and "@" in self.path.name else "systemd-%N"
         options = [("network-alias", _lines(self.keys, "ContainerName", unnamed)[-1])]
         for key, option in _ONE_A_LINE.items():
             options += [(option, line) for line in _lines(self.keys, key)]
         for key, option in _ONE_A_WORD.items():
-            options += [(option, word) for word in self._words(key)]
+            options += [(option, word) for word in words(key)]
         for key, option in _THE_LAST.items():
             options += [(option, line) for line in _lines(self.keys, key)[-1:]]
-        options += [("env-file", self._absolute(file)) for file in self._words("EnvironmentFile")]
+        options += [("env-file", self._absolute(file)) for file in words("EnvironmentFile")]
         options += [("volume", self._volume(line)) for line in _lines(self.keys, "Volume")]
-        options += [("mount", self._mount(word)) for word in self._words("Mount")]
-        for device in self._words("AddDevice"):  # After a -, it is added only if it is there.
+        options += [("mount", self._mount(word)) for word in words("Mount")]
+        for device in words_in(
+            self.keys, "AddDevice"
+        ):  # After a -, it is added only if it is there.
             if not device.startswith("-") or Path(device[1:].partition(":")[0]).exists():
                 options.append(("device", device.removeprefix("-")))
         return [
             *("podman", "run", *(f"--{name}={value}" for name, value in options)),
             *self._network_options(),
-            *self._words("PodmanArgs"),
+            *words("PodmanArgs"),
             self._name_of(images[-1]),
             *split(self.keys.get("Exec", [""])[-1]),
         ]
@@ -127,9 +126,6 @@ class Quadlet:
     def _absolute(self, name: str) -> str:
         folder = self.path.parent if self.path else Path.cwd()
         return name if name.startswith("%") else str(folder / name)
-
-    def _words(self, key: str) -> list[str]:
-        return [word for line in self.keys.get(key, []) for word in split(line)]
 
 
 def _lines(keys: Section, key: str, *default: str) -> list[str]:

@@ -10,11 +10,13 @@ from pathlib import Path
 from modelctl.errors import BadInput
 from modelctl.importing import mistakes
 from modelctl.importing.calls import Call, SourceReading, read_source
+from modelctl.importing.compose.services import read_compose
 from modelctl.importing.engine_line import container_call
 from modelctl.importing.formats import Format, format_of, unframed, without_prompts
 from modelctl.importing.llama_swap import SwappedModel, read_llama_swap
+from modelctl.importing.quadlet import read_quadlet
 from modelctl.importing.shell.script import read_script
-from modelctl.importing.unit import file_of, read_unit
+from modelctl.importing.unit import file_of, read_unit, sections_of
 from modelctl.importing.unknown import argument, unknown
 from modelctl.importing.wrappers import unwrapped
 
@@ -87,15 +89,14 @@ class Search:
         return {each.replace(_GAP, "") for each in values if _GAP in each}
 
     def _read(self, text: str, path: Path | None, arguments: list[str]) -> None:
-        from modelctl.importing.compose.services import read_compose
-        from modelctl.importing.quadlet import is_quadlet, read_quadlet
-
         here, kind = Call((), str(Path.cwd()), inherited=os.environ), format_of(text, path)
         if arguments and kind not in (Format.SCRIPT, Format.VLLM, Format.SGLANG):
             raise BadInput(f"It is {kind.value}, which takes no arguments.", code="usage")
         match kind:
             case Format.UNIT:
-                (read_quadlet if is_quadlet(text) else read_unit)(text, path, self.reading)
+                sections = sections_of(text, path)
+                read = read_quadlet if "Container" in sections else read_unit
+                read(sections, path, self.reading)
             case Format.COMPOSE:
                 read_compose(text, path, here, self.reading)
             case Format.LLAMA_SWAP:
@@ -115,6 +116,7 @@ class Search:
     def _follow(self, call: Call) -> bool:
         self.reading.step()
         if launch := _launch_in(call):
+            launch = self._with_config(launch)
             self._found += [] if launch in self._found else [launch]
             self.reading.launches += 1
             return True
@@ -124,6 +126,14 @@ class Search:
         if not self._follow_script(call):
             self._dead_ends.append(call)
         return self.reading.launches > before
+
+    def _with_config(self, launch: Call) -> Call:
+        """Read its --config now, since a script may write that file again for the next launch."""
+        words = [each for word in launch.words for each in re.split("(?<=^--config)=", word)]
+        if "--config" not in words[:-1]:
+            return launch
+        file = words[words.index("--config") + 1]
+        return replace(launch, words=tuple(words), config=self.reading.content(launch, file))
 
     def _typed_in_tmux(self, call: Call) -> Call | None:
         """Give the shell that has been sent this line and the earlier ones, as if in one go."""

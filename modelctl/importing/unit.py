@@ -10,9 +10,9 @@ import pwd
 import re
 import shlex
 import socket
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from modelctl import paths
@@ -32,6 +32,7 @@ _PART = r""""((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|((?:\\.|[^\s"'\\])+)"""
 _WORD = re.compile(rf"(?:{_PART})++", re.S)
 _REFERENCE = re.compile(r"\$(?:\$|\{([^}:]*)\})")
 _SHELLS_OWN = re.compile(r"(?:--[\w-]+=\$(?!\{\w+\})|\$(?=\{\w+:))\{?([A-Z_]+)\S*")
+_BAD_SPECIFIER = re.compile("%[0-9ekxzFKOQXZ]")  # such as the %40 of a password in a URL
 _FILE_ENTRY = re.compile(
     r"""[#;][^\n]*
     |([^\s=][^=\n]*?)[ \t]*=[ \t]*((?:(?:'[^']*'|"(?:\\.|[^"\\])*")[ \t]*)*)((?:\\.|[^\\\n])*)
@@ -111,21 +112,24 @@ def file_of(path: Path) -> Path:
     return template if template.exists() and not path.exists() else path
 
 
-def read_unit(text: str, path: Path | None, reading: SourceReading) -> None:
-    read_service(sections_of(text, path), path, reading, stopped_by="disable --now")
-
-
 def sections_of(text: str, path: Path | None) -> dict[str, Section]:
     """Parse a unit's text together with its drop-ins."""
-    return _sections([text, *map(read_source, _drop_ins(path))])
+    sections: dict[str, Section] = {}
+    for each in (text, *map(read_source, _drop_ins(path))):
+        for section, name, value in _directives(each):
+            if value:
+                sections.setdefault(section, {}).setdefault(name, []).append(value)
+            else:  # An empty value resets the list.
+                sections.get(section, {}).pop(name, None)
+    return sections
 
 
-def read_service(
+def read_unit(
     sections: dict[str, Section],
     path: Path | None,
     reading: SourceReading,
     *,
-    stopped_by: str,
+    stopped_by: str = "disable --now",
     place: str = "",
 ) -> None:
     """Follow a service's commands. `place` is "user" or "system", where its folder does not say."""
@@ -144,35 +148,19 @@ def read_service(
         (),
         home if folder == "~" else folder or ("/" if manager.is_system else home),
         moved=bool(folder),
-        env=_variables(service, manager, reading),
         inherited=manager.environ | _directories(service, manager),
         stop=stop,
         at_boot=bool(at_boot),
     )
-    unset = [word for line in service.get("UnsetEnvironment", []) for word in split(line)]
-    gone = [name for name, value in call.env.items() if f"{name}={value}" in unset]
-    call = _with_key_signs(
-        call.unsetting([*filter(str.isidentifier, unset), *gone]), service, manager
-    )
+    lines = [line for key in service if key != "UnsetEnvironment" for line in service[key]]
+    call = _with_variables(call.written_as("\n".join(lines)), service, manager, reading)
+    call = call.given_secrets(v for key in service if "Credential" in key for v in service[key])
     for name, section in sections.items():
         read = _READ if name == "Service" else ("Description",)
         reading.left_out += [f"{key}=" for key in section if key not in read]
     for line in service.get("ExecStart", []):
-        for command in filter(None, commands(line)):
+        for command in filter(None, _commands(line)):
             reading.follow(replace(call, words=tuple(_command(command, manager, call, reading))))
-
-
-def _with_key_signs(call: Call, service: Section, manager: UnitManager) -> Call:
-    """Note the ways in which systemd may give it a key that cannot be read from here."""
-    lines = [
-        line for key, values in service.items() if key != "UnsetEnvironment" for line in values
-    ]
-    credentials = [line for key in service if "Credential" in key for line in service[key]]
-    call = call.written_as("\n".join(lines))
-    for setting in service.get("EnvironmentFile", []):
-        if not glob.glob(pattern := manager.expanded(setting.removeprefix("-"))):  # noqa: PTH207
-            call = call.missing(pattern)
-    return call.given_secrets(credentials)
 
 
 def _search_path(path: Path | None, scope: str) -> list[Path]:
@@ -207,48 +195,43 @@ def _kin(name: str) -> Iterator[str]:
         yield from _kin(f"{shorter}-{at * bool(instance)}{instance}")
 
 
-def _sections(texts: list[str]) -> dict[str, Section]:
-    sections: dict[str, Section] = {}
-    for section, name, value in (each for text in texts for each in directives(text)):
-        if value:
-            sections.setdefault(section, {}).setdefault(name, []).append(value)
-        else:  # An empty value resets the list.
-            sections.get(section, {}).pop(name, None)
-    return sections
-
-
 def _assignments(service: Section, manager: UnitManager, reading: SourceReading) -> Iterator[str]:
-    def ignore(word: str, cause: str) -> None:
-        if named := re.match(r"\w+=", word):
-            reading.warnings.append(f"Environment={named[0]} is left out, as by systemd: {cause}.")
-
+    """Yield the words of Environment=, but for those that systemd would ignore."""
     for line in service.get("Environment", []):
-        counted, ignored = assignments(line)
-        for word in ignored:
-            ignore(word, "its line has a \\ that should be \\\\")
-        for word in counted:
-            if has_bad_specifier(word):
-                ignore(word, "it has a % that should be %%")
-            else:
+        spoiled = ""  # An unknown escape spoils the rest of its line.
+        for typed, word in zip(_WORD.finditer(line), split(line), strict=True):
+            if "\\" in re.sub(rf"{C_ESCAPE}|\\s", "", typed[0]):
+                spoiled = "its line has a \\ that should be \\\\"
+            has_stray = _BAD_SPECIFIER.search(word.replace("%%", ""))
+            if not (cause := spoiled or (has_stray and "it has a % that should be %%")):
                 yield manager.expanded(word)
+            elif named := re.match(r"\w+=", word):
+                message = f"Environment={named[0]} is left out, as by systemd: {cause}."
+                reading.warnings.append(message)
 
 
-def _variables(service: Section, manager: UnitManager, reading: SourceReading) -> dict[str, str]:
+def _with_variables(
+    call: Call, service: Section, manager: UnitManager, reading: SourceReading
+) -> Call:
     pairs = (word.partition("=") for word in _assignments(service, manager, reading))
-    variables = {name: value for name, equals, value in pairs if equals and name.isidentifier()}
+    env = {name: value for name, equals, value in pairs if equals and name.isidentifier()}
     for setting in service.get("EnvironmentFile", []):  # These win, wherever they stand.
         require_known([pattern := manager.expanded(setting.removeprefix("-"))])
-        found = sorted(glob.glob(pattern))  # noqa: PTH207
-        for file in found or ([] if setting.startswith("-") else [pattern]):
-            variables |= environment_file(read_source(Path(file)))
-    return variables
+        if not (found := sorted(glob.glob(pattern))):  # noqa: PTH207
+            require_known([] if setting.startswith("-") else [reading.content(call, pattern)])
+            call = call.missing(pattern)
+        for file in found:
+            env |= _environment_file(read_source(Path(file)))
+    unset = words_in(service, "UnsetEnvironment")
+    gone = [name for name, value in env.items() if f"{name}={value}" in unset]
+    return replace(call, env=env).unsetting([*filter(str.isidentifier, unset), *gone])
 
 
 def _directories(service: Section, manager: UnitManager) -> dict[str, str]:
     """Give the variables, such as $CACHE_DIRECTORY, that name the folders made for a service."""
     variables = {"CREDENTIALS_DIRECTORY": manager.expanded("%d")}
     for kind, root in _DIRECTORIES.items():
-        names = [word for line in service.get(f"{kind}Directory", []) for word in split(line)]
+        names = words_in(service, f"{kind}Directory")
         if folders := [manager.expanded(f"{root}/{name.partition(':')[0]}") for name in names]:
             variables[f"{kind.upper()}_DIRECTORY"] = ":".join(folders)
     return variables
@@ -262,20 +245,15 @@ def _command(
     prefixes = first.removesuffix(program)
     arguments = arguments["@" in prefixes :]
     if ":" not in prefixes:
-        arguments = substituted(arguments, call.environ, reading)
+        arguments = _substituted(arguments, call.environ, reading)
     return [program, *arguments]
-
-
-def has_bad_specifier(text: str) -> bool:
-    """Say whether systemd would reject a % in it, such as the %40 of a password in a URL."""
-    return bool(re.search(r"%[0-9ekxzFKOQXZ]", text.replace("%%", "")))
 
 
 def _plain(escaped: str) -> str:
     return re.sub(r"-|\\x([0-9a-f]{2})", lambda e: chr(int(e[1], 16)) if e[1] else "/", escaped)
 
 
-def directives(text: str) -> Iterator[tuple[str, str, str]]:
+def _directives(text: str) -> Iterator[tuple[str, str, str]]:
     """Yield the section, name and value of each directive."""
     section = pending = ""
     for number, line in enumerate([*text.split("\n"), ""], 1):
@@ -299,13 +277,14 @@ def split(value: str) -> list[str]:
     """Split a value into words, without their quotes and escapes."""
     if _WORD.sub("", value).strip():
         raise BadInput("A quote in the unit is never closed.")
-    return [
-        "".join(_unescaped("".join(part)) for part in re.findall(_PART, word[0], re.S))
-        for word in _WORD.finditer(value)
-    ]
+    return [_unquoted(word[0], _unescaped) for word in _WORD.finditer(value)]
 
 
-def commands(value: str) -> list[list[str]]:
+def words_in(section: Section, key: str) -> list[str]:
+    return [word for line in section.get(key, []) for word in split(line)]
+
+
+def _commands(value: str) -> list[list[str]]:
     """Split an Exec line into commands. A bare ; parts them, and a lone \\; is a semicolon."""
     found: list[list[str]] = [[]]
     for typed, word in zip(_WORD.finditer(value), split(value), strict=True):
@@ -316,16 +295,7 @@ def commands(value: str) -> list[list[str]]:
     return found
 
 
-def assignments(value: str) -> tuple[list[str], list[str]]:
-    """Split an Environment line into the words that count and those from an unknown escape on."""
-    words = split(value)
-    for index, typed in enumerate(_WORD.finditer(value)):
-        if "\\" in re.sub(rf"{C_ESCAPE}|\\s", "", typed[0]):
-            return words[:index], words[index:]
-    return words, []
-
-
-def substituted(words: list[str], environ: Mapping[str, str], reading: SourceReading) -> list[str]:
+def _substituted(words: list[str], environ: Mapping[str, str], reading: SourceReading) -> list[str]:
     """Fill in variables. `${NAME}` stays one word, and `$NAME` as a whole word is split."""
 
     def value_of(name: str) -> str:
@@ -338,7 +308,7 @@ def substituted(words: list[str], environ: Mapping[str, str], reading: SourceRea
     for word in words:
         if word.startswith("$") and word[1:2] not in ("{", "$"):
             parts = _WORD.finditer(value_of(word[1:]))
-            result += [re.sub(r"\\(.)", r"\1", _unquoted(part[0])) for part in parts]
+            result += [_unquoted(part[0], partial(re.sub, r"\\(.)", r"\1")) for part in parts]
         else:
             result.append(_REFERENCE.sub(replacement, word))
             if kept := _SHELLS_OWN.fullmatch(word):
@@ -350,7 +320,7 @@ def substituted(words: list[str], environ: Mapping[str, str], reading: SourceRea
     return result
 
 
-def environment_file(text: str) -> dict[str, str]:
+def _environment_file(text: str) -> dict[str, str]:
     """Read an EnvironmentFile. Nothing is expanded, and a # after a value is part of the value."""
     variables = {}
     for name, quoted, bare in _FILE_ENTRY.findall(
@@ -365,8 +335,8 @@ def environment_file(text: str) -> dict[str, str]:
     return variables
 
 
-def _unquoted(word: str) -> str:
-    return "".join("".join(part) for part in re.findall(_PART, word, re.S))
+def _unquoted(word: str, unescaped: Callable[[str], str]) -> str:
+    return "".join(unescaped("".join(part)) for part in re.findall(_PART, word, re.S))
 
 
 def _unescaped(text: str) -> str:

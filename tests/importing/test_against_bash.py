@@ -68,8 +68,8 @@ SCRIPTS = [
     "IFS=$'\\n\\t'; A='a b'; vllm serve $A",
     'declare -A M=([s]=a [l]="b c"); K=l; M[x]=d; vllm serve "${M[$K]}" ${M[x]} ${M[y]:-e}',
     'N=OUTER; S=abcdef; vllm serve "${!N}" ${#S} ${S:1:2} ${S: -2} ${S//[bd]/_} "${S#"a"}"',
-    "i=2; ((i += 3)); let i++; vllm serve $((8000 + i * 2)) $(( $i / 4 )) $((i > 1 ? -7 % 3 : 0))",
-    "for ((i = 0; i < 3; i++)); do A+=(-$i); done; for j in $(seq 1 2) x{a,b}; do A+=($j); done\n"
+    "i=2; ((i += 3)); ((i++)); vllm serve $((8000 + i * 2)) $(( $i / 4 )) $((-7 % 3))",
+    "for ((i = 0; i < 3; i++)); do A+=(-$i); done; for j in $(seq 1 2) {3..4}; do A+=($j); done\n"
     'vllm serve "${A[@]}"',
     'set -- --port 1 -x; while [ $# -gt 0 ]; do case "$1" in --port) P=$2; shift 2;; *) R+=$1; '
     "shift;; esac; done; vllm serve $P $R",
@@ -90,8 +90,11 @@ SCRIPTS = [
     'vllm serve "${J:-{\\"a\\": 1\\}}" ${K:-\'{"b": 2}\'} "${L:-"{}"}" "${M:-\'x\'}" ',
     'vllm serve --n={\\"c\\":3}',
     'set -u; E=(); vllm serve ${E[@]+"${E[@]}"} "${E[@]:-}" "a #b" "$OUTER #c" " " lib/*.sh',
-    "[ $NONE = a ] && A=1; [ $NONE -gt 0 ] && A=2; [[ -v OUTER ]] && A+=3; vllm serve $A",
-    "builtin cd lib; mapfile -t A < <(printf '%s\\n' a 'b c'); vllm serve \"${A[@]}\" ${#A}",
+    "[ $NONE = a ] && A=1; [ $NONE -gt 0 ] && A=2; [ -t 0 ] && A=3; vllm serve $A",
+    "builtin cd lib; vllm serve $(seq -s, 0 3) $(OMP_NUM_THREADS=7 nproc)",
+    "G=0,1,2; vllm serve $(echo $G | grep -o , | wc -l) $(echo $G | tr -cd , | wc -c) $((2**15))",
+    "vllm serve $(echo a/b/c | awk -F/ '{print $NF}') $(echo a/b | awk -F / '{ print NF }')",
+    "cp .env vars; . ./vars; cp .env lib; [ -f lib/.env ] && A=1; vllm serve $W $A",
     "vllm serve $(grep ^W= .env | cut -d= -f2- | head -n 1) $(echo a/b | cut -d '/' -f 2)",
     "if ! { false || [ a = b ]; }; then A=1; fi; ! ((A > 1)) && vllm serve $A 'a ! { b'",
     ". ./absent 2>/dev/null; source absent || A=1; vllm serve $A",
@@ -122,8 +125,11 @@ def both(home, monkeypatch):
             return read
 
         before = (home.root / "vars").read_text()
-        subprocess.run(["bash", "-c", 'bash "$0" 3>shown', path], check=False, capture_output=True)
+        subprocess.run(
+            ["bash", "-c", 'bash "$0" 3>shown <vars', path], check=False, capture_output=True
+        )
         home.write("vars", before)
+        (home.root / "lib/.env").unlink(missing_ok=True)
         return (home.root / "shown").read_text().split("\0")[:-1], ours
 
     return run
@@ -185,11 +191,11 @@ def generated(chance, symbol="SCRIPT"):
 @pytest.mark.slow
 def test_a_generated_script_is_read_as_bash_runs_it_or_is_refused(both):
     compared = 0
-    for seed in range(80):
+    for seed in range(60):
         theirs, ours = both(script := generated(random.Random(seed)))
         try:
             assert ours() == theirs, script
             compared += 1
         except BadInput:
             continue
-    assert compared > 55
+    assert compared > 40

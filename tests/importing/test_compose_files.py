@@ -141,6 +141,20 @@ def test_a_built_image_starts_as_its_dockerfile_says(read, home, dockerfile, lin
     assert (server.image, server.model, server.flags) == ("app-s", "m", {"seed": 1})
 
 
+def test_a_builds_arguments_reach_its_variables(read, refusal, home):
+    text = "services: {s: {image: vllm-mine, build: {context: ., args: {A: big}}}}"
+    ending = "ENV M=${A}\nCMD vllm serve ${M:-small}"
+    home.write("app/Dockerfile", f"FROM cuda\nARG A=middle\n{ending}")
+    assert read(text, "c.yml").server.model == "big"
+    home.write("app/Dockerfile", f"FROM cuda\n{ending}")
+    assert "only the image knows its $M" in refusal(text, "c.yml")
+
+
+def test_a_config_that_the_file_holds(read):
+    text = service("command: --config /c", "configs: [c]") + "configs: {c: {content: 'model: m'}}"
+    assert read(text, "c.yml").server.model == "m"
+
+
 @pytest.mark.parametrize("line", ['KEY="hush-hush', "hush-hush!="])
 def test_a_broken_env_file_is_named_and_not_quoted(refusal, home, line):
     home.write("app/.env", line)

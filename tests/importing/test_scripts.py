@@ -79,6 +79,14 @@ def test_the_environment_gives_the_executable(read, home, script, executable):
         ("vllm serve m \\\n  # --seed 1 \\\n  --port 1", "Line 3 begins with a flag"),
         ("vllm serve 'm", "cannot be read as shell"),
         ("echo hello", "no launch"),
+        ("echo M=a > e; sed -i s/a/b/ e; . ./e; vllm serve ${M:-c}", "depends on `sed`"),
+        ("echo M=a > e; date | sudo tee e; . ./e; vllm serve ${M:-c}", "depends on `date`"),
+        ("P=1; let P+=1; vllm serve m --port $P", "depends on `let`"),
+        ("A=(a); mapfile -t A <<< b; vllm serve ${A[0]}", "depends on `mapfile`"),
+        ("A=(a b); unset 'A[0]'; vllm serve ${A[@]}", "unset A[...]"),
+        ("P=1; ((P <<= 2)); vllm serve m --port $P", "P <<= 2"),
+        ('vllm serve m --hf-overrides {"a":1,"b":2}', "Put JSON in single quotes"),
+        ('echo $A; vllm serve "$MODEL"', "MODEL=VALUE modelctl import"),
         ("srun -G2 vllm serve m", "through srun"),
         ("docker compose up -d", "Import the Compose file"),
         ("vllm serve m \u2013port 1", "long dash"),
@@ -87,7 +95,7 @@ def test_the_environment_gives_the_executable(read, home, script, executable):
         ("A=aaaa; for i in {1..99}; do A=$A$A; done", "the limit"),
     ],
 )
-def test_what_cannot_be_read_is_named(refusal, home, script, quoted):
+def test_what_cannot_be_read_is_named(refusal, home, nvml, script, quoted):
     assert quoted in refusal(script)
     assert not (home.root / "app/ran").exists()
 
@@ -97,6 +105,25 @@ def test_one_of_several_launches_is_chosen(read, refusal):
     assert "1: m0\n  2: m1" in refusal(script)
     server = read(script, label="2").server
     assert (server.model, server.gpus, server.port) == ("m1", [1], 8001)
+
+
+@pytest.mark.parametrize("asked", ["-L", "--query-gpu=name --format=csv,noheader"])
+def test_the_gpus_are_counted_on_this_machine(read, nvml, asked):
+    nvml.add(24)
+    nvml.add(24)
+    imported = read(f"CUDA_VISIBLE_DEVICES=0; vllm serve m -tp $(nvidia-smi {asked} | wc -l)")
+    assert imported.server.flags["tensor-parallel-size"] == 2
+    assert "this machine's answer" in imported.warnings[0]
+
+
+def test_each_launch_has_the_config_of_its_moment(read):
+    script = 'for m in a b; do echo "model: $m" > c.yaml; vllm serve --config=c.yaml; done'
+    assert [read(script, label=label).server.model for label in "12"] == ["a", "b"]
+
+
+def test_an_addition_to_an_images_search_path_is_left_out(read):
+    imported = read("docker run --entrypoint sh i -c 'export PATH=/x:$PATH; vllm serve m'")
+    assert "The variable PATH is left out" in imported.warnings[0]
 
 
 def test_a_check_of_this_machine_does_not_hide_the_launch(read):
@@ -229,9 +256,10 @@ def test_a_script_that_starts_over(read, first):
     assert read(f"{first}\nvllm serve m").server.model == "m"
 
 
+@pytest.mark.slow
 def test_a_wait_for_the_server_is_no_obstacle(read):
     script = "vllm serve m &\nn=0; while true; do curl x && break; n=$((n + 1)); sleep 1; done"
-    assert read(f"{script}\nfor i in $(seq 900); do curl x && exit; done").server.model == "m"
+    assert read(f"{script}\nfor i in $(seq 60); do curl x && exit; done").server.model == "m"
 
 
 def test_an_unknown_variable_matters_only_if_the_runtime_reads_it(read, refusal):

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +45,7 @@ class Project:
         with suppress(yaml.YAMLError):  # Compose is the judge of that.
             require_small_yaml(text, path or "the input")
         self.folder = path.parent if path else Path.cwd()
-        self.program = _find_compose()
+        self.program = _find_compose(os.environ.get("PATH"))
         self.files = [path] if path else []
         self.unset: set[str] = set()
         self.lacking: set[str] = set()
@@ -141,9 +141,10 @@ def variables_in(text: str) -> set[str]:
     return set(re.findall(r"\$\{?(\w+)", text))
 
 
-def _find_compose() -> list[str]:
+@cache
+def _find_compose(search_path: str | None) -> list[str]:
     for program in ("docker", "compose"), ("docker-compose",):
-        if shutil.which(program[0]):
+        if shutil.which(program[0], path=search_path):
             done = _run([*program, "version", "--short"], Path("/"), {}, "")
             if done.returncode == 0 and not done.stdout.startswith("1."):
                 return list(program)

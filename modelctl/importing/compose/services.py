@@ -90,7 +90,7 @@ class ComposeService:
         if build:
             file = Path(build["context"], build.get("dockerfile", ""))
             text = build.get("dockerfile_inline") or (read_source(file) if file.is_file() else "")
-            take_dockerfile(container, text, Path(build["context"]), build.get("target"))
+            take_dockerfile(container, text, build)
         if "entrypoint" in keys:
             container.entrypoint, container.command = _words(keys["entrypoint"]), []
         if "command" in keys:
@@ -148,11 +148,14 @@ class ComposeService:
         for kind, folder in ("configs", "/"), ("secrets", "/run/secrets"):
             for entry in self.keys.get(kind, []):
                 name = entry["source"]
-                if file := self.project.model.get(kind, {}).get(name, {}).get("file"):
-                    target = Path(folder, entry.get("target") or name)
-                    self.container.mounts.append(Mount(file, str(target), "ro"))
+                declared = self.project.model.get(kind, {}).get(name, {})
+                target = str(Path(folder, entry.get("target") or name))
+                if "file" in declared:
+                    self.container.mounts.append(Mount(declared["file"], target, "ro"))
                 else:
                     self.outer = self.outer.without(f"{kind}.{name}")
+                    absent = unknown(f"it reads {target}, which Compose fills as it starts")
+                    self.reading.written[target] = declared.get("content") or absent
 
     def _take_resources(self) -> None:
         deploy = {key: value for key, value in self.keys.get("deploy", {}).items() if value}

@@ -7,23 +7,26 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 
 from tree_sitter import Node
 
 from modelctl.errors import BadInput
 from modelctl.importing.calls import Call, bounded
-from modelctl.importing.shell.conditions import Status, calculated, holds
+from modelctl.importing.shell.conditions import Status, holds
 from modelctl.importing.shell.expansion import ASSIGNMENT, Expander
 from modelctl.importing.shell.parsing import Word, line_of, shape_of, text_of, unreadable
-from modelctl.importing.shell.state import KEYBOARD, listed
+from modelctl.importing.shell.state import KEYBOARD, listed, marked
 from modelctl.importing.shell.utilities import printed
 from modelctl.importing.unknown import as_tested, first_unknown, needs_running, reason_of, unknown
+from modelctl.importing.wrappers import unwrapped
 
 _DECLARATIONS = ("export", "declare", "typeset", "local", "readonly")
 _RESERVED = ("{", "}", "!", "if", "then", "elif", "else", "fi", "do", "done", "case", "esac")
 _HARMLESS = ("true", ":", "wait", "disown", "shopt", "unset")
 _RARELY_FAIL = ("mkdir", "touch", "sleep", "ulimit", "umask", "chmod", "module", "trap")
 _SHELL_SETUP = re.compile(r"(bashrc|zshrc|/\.(bash_|z)?profile|/etc/profile|/mamba\.sh)$")
+_IN_PLACE = re.compile(r"-[a-zA-Z]*i|--in-?place")
 _SETUP_HOOK = re.compile(r"(conda|mamba|pyenv|brew|CONDA_EXE|MAMBA_EXE)\S* ['\"]?(shell|init)")
 
 
@@ -174,19 +177,23 @@ class CommandRunner(Expander):
 
     def _test(self, words: list[str], node: Node, *, patterns: bool = False) -> Status:
         self.exit_is_final = words != list(map(as_tested, words))  # It asks for an argument.
-        match words:
-            case [*before, "-v", name] if name.isidentifier():
-                is_set = "1" if name in self.state.values else self.state.hidden or ""
-                words = [*before, "-n", first_unknown(self.state.get(name)) or is_set]
-            case [*_, "-f" | "-e", file] if self._is_absent(file) and not self.state.place.moved:
-                beside = self.state.place.absolute(f"{self.name}/../{file}")
+        place = self.state.place
+        for index, (test, file) in enumerate(pairwise(words)):
+            if test in ("-e", "-f") and self.reading.place_of(place, file) in self.reading.written:
+                words[index] = "-n"  # which holds, as the script has made that file
+            elif (
+                test in ("-e", "-f")
+                and self._is_absent(file)
+                and not (place.moved or place.container)
+            ):
+                beside = place.absolute(f"{self.name}/../{file}")
                 if not (first_unknown(beside) or self._is_absent(beside)):
                     hint = "If it is run from its own folder, import it from there."
                     self.reading.warnings.append(f"It finds no {file} in this folder. {hint}")
-        return holds(words, self.state.place, _doubt(text_of(node), node), patterns=patterns)
+        return holds(words, place, _doubt(text_of(node), node), patterns=patterns)
 
     def _builtin(self, call: Call, node: Node) -> Status:
-        state, read = self.state, self._text_in
+        state = self.state
         match list(call.words):
             case ["[", *words, "]"] | ["test", *words]:
                 return self._test(words, node)
@@ -204,22 +211,21 @@ class CommandRunner(Expander):
                 state.place = state.place.missing(file)
                 return False
             case ["source" | ".", file, *arguments]:
-                return self._source(read(file), call.absolute(file), arguments)
+                return self._source(self._text_in(file), call.absolute(file), arguments)
             case ["eval", *words]:
                 return self._source(" ".join(words), None, [])
-            case ["let", *expressions]:
-                calculated(",".join(expressions), state)
-            case ["read" | "mapfile" | "readarray", *_]:
-                return self._read(call.program, list(call.words[1:]), node)
+            case ["read", *words]:
+                return self._read(words, node)
             case ["printf", "-v", name, *words]:
-                text = printed(state.call(["printf", *words]), "", read)
+                text = printed(state.call(["printf", *words]), "", self._text_in)
                 state.put(name, _doubt("printf", node) if text is None else text)
-            case ["getopts", _, name]:
-                if not state.arguments:
-                    return False
-                for variable in (name, "OPTARG", "OPTIND"):
-                    state.put(variable, first_unknown(*state.arguments) or _doubt("getopts", node))
-                return state.get(name)
+            case ["getopts", *_] if not state.arguments:
+                return False
+            case ["getopts" | "let" | "mapfile" | "readarray", *words]:
+                mark = first_unknown(*words, *state.arguments or []) or _doubt(call.program, node)
+                for name in [*re.findall(r"[A-Za-z_]\w*", " ".join(words)), "OPTARG", "OPTIND"]:
+                    state.put(name, marked(mark))  # Any of them may have been assigned.
+                return mark
             case [name, *_] if name in _HARMLESS or name == "false":
                 return name != "false"
             case _:
@@ -237,12 +243,15 @@ class CommandRunner(Expander):
         text = printed(call, self.state.input, self._text_in)
         if text is not None:
             self.state.print(text)
+            if call.program in ("nproc", "nvidia-smi"):
+                self.reading.warnings.append(
+                    f"It asks {call.program}, and this machine's answer is now a fixed value."
+                )
             if call.program in ("echo", "printf"):
                 return True
             return first_unknown(text) or bool(text) or call.program != "grep"
         self.state.print(needs_running(self.substitution) if self.substitution else doubt)
-        if call.program == "tee":
-            self.write(call.words[-1], "-a" in call.words, self.state.input)
+        self._note_changed_file(call, doubt)
         if self.name in call.words and {"sudo", "exec"} & {*call.words}:
             return doubt  # It starts over, as another user or in another shell.
         if self.reading.follow(call):
@@ -252,6 +261,20 @@ class CommandRunner(Expander):
         if call.words[0] == "exec" and call.words[1:]:
             raise Jump("exit", doubt)
         return call.program in _RARELY_FAIL or doubt
+
+    def _note_changed_file(self, call: Call, doubt: str) -> None:
+        """Keep a later `source` or `--config` from reading what a program has since replaced."""
+        call = unwrapped(call) or call
+        match [call.program, *call.words[1:]]:
+            case ["tee", *options, file]:
+                self.write(file, "-a" in options, self.state.input)
+            case ["cp" | "mv" | "ln" | "install", *options, old, new] if not first_unknown(old):
+                if os.path.isdir(self.reading.place_of(call, new)):  # noqa: PTH112 (never raises)
+                    new = f"{new}/{old.rpartition('/')[2]}"
+                is_plain = call.program != "ln" and options in ([], ["-f"])
+                self.write(new, False, self._text_in(old) if is_plain else doubt)
+            case ["sed" | "yq" | "perl", *words] if any(map(_IN_PLACE.match, words)):
+                self.write(words[-1], False, doubt)
 
     def _source(self, text: str, file: str | None, arguments: list[str]) -> Status:
         """Follow the text of a file, or with None of an `eval`, in this shell."""
@@ -269,23 +292,20 @@ class CommandRunner(Expander):
         self.state.arguments = outer if arguments else self.state.arguments
         return status
 
-    def _read(self, command: str, words: list[str], node: Node) -> Status:
-        """Carry out `read` or `mapfile`."""
+    def _read(self, words: list[str], node: Node) -> Status:
+        """Carry out `read`."""
         state, options = self.state, ""
         while words and words[0].startswith("-"):
             options += words.pop(0)
-            if options[-1] in "dpnNu" or (options[-1] == "t" and command == "read"):
+            if options[-1] in "dpnNtu":
                 options += "n" * bool(words and words.pop(0))  # Only `-d ''` is understood.
         names, mark = words or ["REPLY"], first_unknown(state.input)
-        if state.input == KEYBOARD or "n" in options or (command != "read" and "t" not in options):
+        if state.input == KEYBOARD or "n" in options:
             mark = unknown(f"line {line_of(node)} reads ${names[0]} as it runs")
         if mark:
             for name in names:
-                state.put(name, {mark: mark})
+                state.put(name, marked(mark))
             return mark
-        if command != "read":
-            state.put(names[0], listed(state.input.splitlines()))
-            return True
         line, newline, state.input = state.input.partition("\0" if "d" in options else "\n")
         line = line if "r" in options else re.sub(r"\\(.)", r"\1", line)
         line = line.strip("".join({*state.get("IFS", " \t\n")} & {*" \t\n"}))

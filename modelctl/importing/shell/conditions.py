@@ -22,7 +22,7 @@ _CLASSES |= {"alpha": "A-Za-z", "alnum": "0-9A-Za-z"}
 
 _FILE_TESTS: dict[str, Callable[[str], bool]] = {
     **{"-e": os.path.exists, "-f": os.path.isfile, "-d": os.path.isdir},
-    **dict.fromkeys(("-L", "-h"), os.path.islink),
+    "-L": os.path.islink,
     "-s": lambda path: os.path.isfile(path) and os.path.getsize(path) > 0,  # noqa: PTH113, PTH202
     "-r": lambda path: os.access(path, os.R_OK),
     "-w": lambda path: os.access(path, os.W_OK),
@@ -35,7 +35,6 @@ _OPERATORS: dict[str, Callable[[int, int], int]] = {
     "/": lambda a, b: abs(a) // abs(b) * (1 if a * b >= 0 else -1),
     "%": lambda a, b: abs(a) % abs(b) * (1 if a >= 0 else -1),
     "**": lambda a, b: a ** range(64)[b],
-    "<<": lambda a, b: a << range(64)[b],
 }
 
 
@@ -64,6 +63,8 @@ def holds(words: list[str], place: Call, doubt: str, *, patterns: bool = False) 
             return any(words)
         case ["-n" | "-z" as test, text]:
             return bool(text) == (test == "-n")
+        case ["-t", _]:  # A server has no terminal.
+            return False
         case [test, name] if test in _FILE_TESTS and (path := place.host_path(name)):
             return first_unknown(str(path)) or (bool(name) and _FILE_TESTS[test](str(path)))
         case [left, "=" | "==" | "!=" as test, right]:
@@ -77,10 +78,8 @@ def holds(words: list[str], place: Call, doubt: str, *, patterns: bool = False) 
                 return bool(_OPERATORS[_ORDERINGS[test]](*numbers))
             except ValueError:
                 return doubt if patterns else False
-        case ["=" | "==" | "!=", _]:  # An unquoted variable was empty, which is an error.
-            return False
-        case [test, _] if test in _ORDERINGS:
-            return False
+        case [test, _] if test in ("=", "==", "!=", *_ORDERINGS):
+            return False  # An unquoted variable was empty, which is an error.
     return doubt
 
 
@@ -103,7 +102,7 @@ def calculated(expression: str, state: ShellState) -> str:
         if not root.has_error:
             return [str(_number(each, state)) for each in root.children[0].named_children][-1]
     mark = first_unknown(*map(state.get, names)) or needs_running(f"$(({expression}))")
-    for name in names if re.search(r"(?<![=!<>])=(?!=)|\+\+|--", expression) else []:
+    for name in names if re.search(r"(?<![=!<>])=(?!=)|<<=|>>=|\+\+|--", expression) else []:
         state.put(name, mark)  # It may have been assigned.
     return mark
 
@@ -122,27 +121,20 @@ def _number(node: Node, state: ShellState) -> int:
             text = text_of(node)
             text = state.get(text, state.hidden or "") if text.isidentifier() else text
             return int(text.strip() or "0", 0)
-        case ["(", None, ")"] | ["+", None]:
+        case ["(", None, ")"]:
             return value(operands[0])
         case ["-", None]:
             return -value(operands[0])
-        case ["!", None]:
-            return int(not value(operands[0]))
         case ["++" | "--" as step, None]:
             return assigned(operands[0], value(operands[0]) + int(f"{step[0]}1"))
         case [None, "++" | "--" as step]:
             assigned(operands[0], (before := value(operands[0])) + int(f"{step[0]}1"))
             return before
-        case [None, "?", None, ":", None]:
-            return value(operands[1 if value(operands[0]) else 2])
-        case [None, "&&" | "||" as joiner, None]:
-            return int((all if joiner == "&&" else any)(map(value, operands)))
         case [None, "=", None]:
             return assigned(operands[0], value(operands[1]))
-        case [None, "+=" | "-=" | "*=" | "/=" as sign, None]:
+        case [None, "+=" | "-=" as sign, None]:
             return assigned(operands[0], _OPERATORS[sign[0]](*map(value, operands)))
-        case [None, str(sign), None] if (
-            abs(number := _OPERATORS[sign](*map(value, operands))) < 2**63
-        ):
-            return int(number)
+        case [None, str(sign), None]:
+            if abs(number := _OPERATORS[sign](*map(value, operands))) < 2**63:
+                return int(number)
     raise ValueError(node.type)

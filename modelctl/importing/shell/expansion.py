@@ -8,7 +8,6 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice, pairwise
 from typing import NamedTuple
 
 from tree_sitter import Node
@@ -25,7 +24,7 @@ from modelctl.importing.shell.parsing import (
     text_of,
     words_of,
 )
-from modelctl.importing.shell.state import Array, ShellState, listed
+from modelctl.importing.shell.state import Array, ShellState, listed, marked
 from modelctl.importing.unknown import (
     argument,
     as_tested,
@@ -40,12 +39,16 @@ from modelctl.importing.unknown import (
 C_ESCAPE = r"""\\(?:[abfnrtv\\'"]|[0-3][0-7]{2}|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4})"""
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(?:\[(.*?)\])?(\+?)=", re.A)
 
-_BRACES = re.compile(r"\{(?:(\d{1,9})\.\.(\d{1,9})|[^{}]*,[^{}]*)\}")
+_BRACES = re.compile(r"\{[^{}]*(,|\.\.)[^{}]*\}")
+_RANGE = re.compile(r"\{(0|[1-9]\d{0,2})\.\.([1-9]\d{0,2})\}")
 _UNREAD = re.compile(r"\$[\w{(\[@*]|`")
 _UNREAD_BARE = re.compile(rf"""{_UNREAD.pattern}|["']""")
 _CASES = {",,": str.lower, "^^": str.upper}
 _MAX_EDITED = 4096
-_MAX_BRACED = 1000
+_BARE_BRACES = unknown(
+    "it has { } outside quotes, of which the shell makes several words",
+    "Put JSON in single quotes, or write out the words.",
+)
 
 
 class Piece(NamedTuple):
@@ -78,13 +81,7 @@ class Expander(ABC):
 
     def fields(self, *words: Word) -> list[str]:
         """Expand the words of a command into the arguments that they become."""
-        fields: list[str] = []
-        for word in words:
-            made = list(islice(_braced(word), _MAX_BRACED))
-            if len(made) == _MAX_BRACED:
-                made = [[*unknown(f"its {{ }} stand for {_MAX_BRACED:,} words or more")]]
-            fields += [text for each in made for text in self._fields(each)]
-        return fields
+        return [text for word in words for text in self._fields(word)]
 
     def text(self, word: Word, *, quoted: bool = False) -> str:
         """Expand a word without splitting it, as in an assignment."""
@@ -128,6 +125,9 @@ class Expander(ABC):
         return name
 
     def _fields(self, word: Word) -> Iterator[str]:
+        if _BRACES.search(shape := shape_of(word)):
+            yield from _counted(shape) or [_BARE_BRACES]
+            return
         fields: list[list[Piece]] = [[]]
         for piece in self._pieces(word, quoted=False):
             if piece is _NEXT_ELEMENT:
@@ -213,8 +213,7 @@ class Expander(ABC):
         operand = parts_of(node, children[1], children[-1]) if operator else []
 
         if prefix == "!" and not whole:
-            name = "".join(self._look_up(name, subscript).values())
-            subscript = None
+            name, subscript = "".join(self._look_up(name, subscript).values()), None
         array = self._look_up(name, subscript)
         items = [*array] if prefix == "!" and whole else [*array.values()]
         if operator.lstrip(":") in ("-", "=", "+", "?"):
@@ -271,14 +270,14 @@ class Expander(ABC):
         elif not (array or name.isidentifier()):
             return {"0": first_unknown(name) or needs_running(f"${name}")}
         if mark := first_unknown(*array):
-            return {mark: mark}
+            return marked(mark)
         if subscript in (["@"], ["*"]):
             is_list = name not in self.state.associative
             return dict(sorted(array.items(), key=lambda pair: int(pair[0]))) if is_list else array
         key = self._key(name, subscript) if subscript else "0"
         if key.startswith("-") and name not in self.state.associative:
             key = str(max(map(int, array), default=0) + 1 + int(key))
-        return {key: key} if first_unknown(key) else {key: array[key]} if key in array else {}
+        return marked(key) if first_unknown(key) else {key: array[key]} if key in array else {}
 
     def _key(self, name: str, subscript: Word) -> str:
         text = self.text(subscript)
@@ -317,12 +316,10 @@ class Expander(ABC):
                 if fnmatch.fnmatchcase(dropped, pattern):
                     return kept
             return value
-        if operator[0] != "/" or pattern.count("*") > 1 or "&" in new:
+        if operator not in ("/", "//") or not pattern or pattern.count("*") > 1 or "&" in new:
             return needs_running(source)
         regex = fnmatch.translate(pattern)[:-2]  # without the anchor at its end
-        regex = {"/#": f"^{regex}", "/%": f"{regex}$"}.get(operator, regex)
-        is_idle = not pattern and operator in ("/", "//")
-        return value if is_idle else re.sub(regex, lambda _: new, value, count=operator != "//")
+        return re.sub(regex, lambda _: new, value, count=operator == "/")
 
 
 def c_unescaped(text: str) -> str:
@@ -335,20 +332,7 @@ def _required(name: str, cause: str) -> str:
     return unknown(f"${name} is not set, and the script has {cause}", to_set(name))
 
 
-def _braced(word: Word) -> Iterator[Word]:
-    """Make the words that `a{b,c}` or `{1..4}` stands for."""
-    shape = shape_of(word)
-    if not (found := _BRACES.search(shape)):
-        yield word
-        return
-    start, end = found.span()
-    if found[1]:
-        first, last = int(found[1]), int(found[2])
-        width = len(found[1]) * found[1].startswith("0")
-        numbers = range(first, last + 1) or range(first, last - 1, -1)
-        choices: Iterator[Word] = ([*str(number).zfill(width)] for number in numbers)
-    else:
-        commas = [start, *(i for i in range(start, end) if shape[i] == ","), end - 1]
-        choices = (word[left + 1 : right] for left, right in pairwise(commas))
-    for choice in choices:
-        yield from _braced([*word[:start], *choice, *word[end:]])
+def _counted(shape: str) -> list[str]:
+    """List the numbers that a word such as `{1..4}` stands for."""
+    ends = _RANGE.fullmatch(shape)
+    return list(map(str, range(int(ends[1]), int(ends[2]) + 1))) if ends else []

@@ -32,7 +32,7 @@ from modelctl.importing.shell.parsing import (
     unreadable,
     words_of,
 )
-from modelctl.importing.shell.state import KEYBOARD, ShellState
+from modelctl.importing.shell.state import KEYBOARD, ShellState, marked
 from modelctl.importing.unknown import as_tested, first_unknown, unknown
 
 Action = Callable[[], Status]
@@ -220,10 +220,8 @@ class Script(CommandRunner):
                 self.state.print(output)
                 return status
             case "function_definition":
-                self.functions[text_of(node.named_children[0])] = (
-                    body,
-                    self.state.get("BASH_SOURCE"),
-                )
+                name = text_of(node.named_children[0])
+                self.functions[name] = body, self.state.get("BASH_SOURCE")
                 return True
             case "file_redirect":  # as in $(<file)
                 self.state.print(self.state.input if self.substitution else "")
@@ -287,7 +285,7 @@ class Script(CommandRunner):
                 status = unknown(f"it depends on how often the loop on line {line_of(node)} runs")
             before = None
             while isinstance(status, str) and before != self.state:
-                self.state.values |= {variable: {status: status}} if variable else {}
+                self.state.values |= {variable: marked(status)} if variable else {}
                 before = self.state.copy()
                 self._either(status, one_round, lambda: True)
             return status or True

@@ -108,7 +108,7 @@ class ShellState:
 
         for name in [*self.values, *other.values]:
             if self.values.get(name) != other.values.get(name):
-                self.values[name] = {doubt: doubt}
+                self.values[name] = marked(doubt)
         if self.arguments != other.arguments:
             self.arguments = [doubt]
         self.exported |= other.exported
@@ -137,9 +137,8 @@ class ShellState:
                 self._enter(last)
             case ["unset", *names] if "-f" not in names:
                 self.hidden = self.hidden or first_unknown(*names)
-                for name, bracket, key in (each.removesuffix("]").partition("[") for each in names):
-                    others = {k: v for k, v in self.values.get(name, {}).items() if k != key}
-                    self.put(name, others if bracket else None)
+                for name, bracket, _ in (each.partition("[") for each in names):
+                    self.put(name, marked(needs_running(f"unset {name}[...]")) if bracket else None)
             case ["set", *options]:
                 self._set(options)
             case ["shift", *count] if (number := "".join(count) or "1").isdecimal():
@@ -193,6 +192,11 @@ class ShellState:
             name = self.place.absolute(name)
             self.values |= {"VIRTUAL_ENV": {"0": name}, "CONDA_PREFIX": {"0": name}}
         self.place = replace(self.place, environment=name)
+
+
+def marked(mark: str) -> Array:
+    """Make a variable of which not even the subscripts are known."""
+    return {mark: mark}
 
 
 def listed(items: list[str]) -> Array:

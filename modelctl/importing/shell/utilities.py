@@ -16,8 +16,13 @@ from modelctl.importing.calls import Call
 from modelctl.importing.shell.conditions import with_classes
 from modelctl.importing.shell.expansion import c_unescaped
 from modelctl.importing.unknown import first_unknown
+from modelctl.memory.gpus import visible_gpus
 
 _FORMAT = re.compile("%[sdq%]")
+_LAST_FIELD = re.compile(r"-F([,/:])\{print(\$?)NF\}")
+_GPU_LINES = dict.fromkeys(("-L", "--list-gpus"), "GPU {0.index}: {0.name} (UUID: {0.uuid})") | {
+    f"--query-gpu={field} --format=csv,noheader": f"{{0.{field}}}" for field in ("name", "index")
+}
 
 
 def printed(call: Call, given: str, read: Callable[[str], str]) -> str | None:
@@ -57,11 +62,19 @@ def _answer(words: list[str], call: Call) -> str | None:
         case ["basename", path, *suffix] if not path.startswith("-"):
             name = path.rstrip("/").rpartition("/")[2] or path[:1]
             return name.removesuffix("".join(suffix)) or name
+        case ["seq", "-s,", *numbers] | ["seq", "-s", ",", *numbers]:
+            return (lines := _answer(["seq", *numbers], call)) and lines.replace("\n", ",")
         case ["seq", *numbers] if len(numbers) in (1, 2):
             first, last = map(int, ["1", *numbers][-2:])
             return "\n".join(map(str, range(first, last + 1))) if 0 <= last - first < 1000 else None
         case _ if call.container:
             return None
+        case ["nproc", "--all"]:
+            return str(os.cpu_count())
+        case ["nproc"]:
+            return call.environ.get("OMP_NUM_THREADS") or str(len(os.sched_getaffinity(0)))
+        case ["nvidia-smi", *options] if line := _GPU_LINES.get(" ".join(options)):
+            return "\n".join(line.format(gpu) for gpu in visible_gpus({})) or None
         case ["git", *folder, "rev-parse", "--show-toplevel"] if folder[:-1] in ([], ["-C"]):
             start = Path(call.real_path(folder[-1] if folder else "."))
             return next(
@@ -81,8 +94,9 @@ def _answer(words: list[str], call: Call) -> str | None:
 def _filtered(words: list[str], text: str) -> str | None:
     lines = text.removesuffix("\n").split("\n") if text else []
     match words:
-        case ["wc", "-l" | "-w" as unit]:
-            return _lines([text.count("\n") if unit == "-l" else len(text.split())])
+        case ["wc", unit]:
+            counts = {"-l": text.count("\n"), "-w": len(text.split()), "-c": len(text.encode())}
+            return _lines([counts[unit]])
         case ["head" | "tail" as end, *count] if "".join(count) in ("-1", "-n1"):
             return _lines(lines[:1] if end == "head" else lines[-1:])
         case ["cut", *options] if cut := re.fullmatch(r"-d(.)-f([1-9])(-?)", "".join(options)):
@@ -92,11 +106,16 @@ def _filtered(words: list[str], text: str) -> str | None:
             return _lines([" ".join(shlex.split(text))])
         case ["tr", "-d", dropped]:
             return text.translate(str.maketrans("", "", _characters(dropped)))
+        case ["tr", "-cd" | "-dc", ","]:
+            return "," * text.count(",")
+        case ["grep", "-o", ","]:
+            return ",\n" * text.count(",")
         case ["tr", old, new] if new and not old.startswith("-"):
             old, new = _characters(old), _characters(new)
             return text.translate(str.maketrans(old, new.ljust(len(old), new[-1])[: len(old)]))
-        case ["awk", *option, "{print NF}" | "{ print NF }"] if "".join(option) == "-F,":
-            return _lines(line.count(",") + bool(line) for line in lines)
+        case ["awk", *options] if awk := _LAST_FIELD.fullmatch("".join(options).replace(" ", "")):
+            rows = [line.split(awk[1]) if line else [] for line in lines]
+            return _lines("".join(row[-1:]) if awk[2] else len(row) for row in rows)
         case ["grep", *options, pattern] if (letters := {*"".join(options)}) <= {*"-vE"}:
             if "E" in letters or not re.search(r"[(){}|+?<>]", pattern):
                 search = re.compile(with_classes(pattern)).search

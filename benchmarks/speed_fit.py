@@ -40,7 +40,7 @@ OUTLIER = 0.15
 """The error, as a logarithm, past which a measurement counts for less and less."""
 PULL = 0.025
 """How firmly a constant that no measurement settles stays where the fit began."""
-GUESS = Efficiency(0.85, 0.65, 0.7, 0.6, 0.8, 0.4, 4e-6, 40e-6, 8e-6, 30e-6, 10e-6, 0.015)
+GUESS = Efficiency(0.85, 0.65, 0.7, 0.6, 32, 0.8, 0.4, 4e-6, 40e-6, 8e-6, 30e-6, 10e-6, 0.015)
 """Round figures to begin from. Today's constants would carry every source into every fit."""
 
 

@@ -5,7 +5,6 @@ This does without Rich, which takes longer to import than a plan takes to make.
 
 import re
 import shutil
-import textwrap
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -19,7 +18,7 @@ WIDEST = 100
 NO_BREAK = "\N{NO-BREAK SPACE}"
 VERDICT_COLOURS = {"fits": "green", "tight": "yellow", "does-not-fit": "red", "unknown": "yellow"}
 BOUNDS: dict[Bound | None, str] = {
-    "bandwidth": "memory bandwidth",
+    "bandwidth": "bandwidth",
     "arithmetic": "arithmetic",
     "link": "the link between GPUs",
     "offload": "PCIe bandwidth",
@@ -189,7 +188,7 @@ def _speed_table(speed: SpeedPlan) -> str:
         f"{alone.each} tokens a second for one user, with {counted(prompt, 'token')} of prompt "
         f"and {output:,} of output"
     )
-    headings = ("Users", "Tokens/s each", "In total", "First token", "Bound by")
+    headings = ("  Users", "Tokens/s each", "In total", "First token", "Bound by")
     body = [
         (
             f"{s.users:,}",
@@ -203,8 +202,8 @@ def _speed_table(speed: SpeedPlan) -> str:
     rows = figures(headings, body, spare=[2])
     limit = "The cache is full" if speed.full == "cache" else "--max-num-seqs is reached"
     full = f"{limit} at {counted(speed.most_users or 0, 'user')}, and more must take turns."
-    notes = _wrapped(" ".join([full, *speed.notes]), lead="  ")
-    return "\n".join([_wrapped(headline, lead=label), textwrap.indent(rows, "  "), notes])
+    notes = _wrapped(" ".join([full, *speed.notes] if speed.most_users else speed.notes), lead="  ")
+    return "\n".join([_wrapped(headline, lead=label), rows, notes])
 
 
 def _show_changes(plan: Plan) -> None:

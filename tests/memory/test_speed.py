@@ -18,6 +18,7 @@ EACH, TOTAL, FIRST = "tokens_per_second_each", "tokens_per_second_total", "first
 LAYERS = 10 * 4096 * (5120 + 4096 + 3 * 16384)
 """The values in the layers of DENSE."""
 LONG = "--users 16 --prompt-tokens 12000 --output-tokens 4000"
+PIECEWISE = '--compilation-config {"cudagraph_mode":"PIECEWISE"}'
 FITTED = Efficiency()
 
 
@@ -57,6 +58,8 @@ def test_offloaded_weights_cross_pcie_at_every_step(speed):
         ((DENSE, LONG, "h100"), (DENSE, f"{LONG} --kv-cache-dtype fp8", "h100"), EACH, 1.15),
         ((DENSE, LONG, "h100"), (WINDOWED, LONG, "h100"), EACH, 1.3),
         ((DENSE, "--enforce-eager", "h200"), (DENSE, "", "h200"), EACH, 2),
+        ((DENSE, f"-tp 8 {PIECEWISE}", "h200"), (DENSE, "-tp 8", "h200"), EACH, 1.3),
+        ((EXPERTS, "-tp 4 -ep", "l4"), (EXPERTS, "-tp 4", "l4"), EACH, 1.1),
         ((LARGE, "", "h100"), (LARGE, "-tp 2", "h100"), EACH, 1.4),
         ((LARGE, "--users 64", "h100"), (LARGE, "--users 64 -dp 4", "h100"), TOTAL, 1.4),
         ((DENSE, "--users 32 --prompt-tokens 4000 --output-tokens 100", "l4"),
@@ -78,6 +81,30 @@ def test_fp8_multiplies_quicker_only_where_the_card_and_the_kernel_can(speed, gp
         for more in ("", f"--quantization fp8 {flags}")
     )
     assert plain / narrow == pytest.approx(gain, rel=0.25)
+
+
+def test_unpacking_weights_holds_back_only_the_cards_with_quick_memory(speed):
+    def gain(gpu):
+        packed = speed(LARGE | {"quantization_config": AWQ}, gpu=gpu)
+        return packed[EACH] / speed(LARGE, gpu=gpu)[EACH]
+
+    assert gain("h200") < 0.75 * gain("rtx4090")
+
+
+def test_users_who_queue_for_their_prompts_do_not_slow_the_answers(speed):
+    flags = "--prompt-tokens 3000 --output-tokens 16 --users"
+    some, many = (speed(DENSE, flags, users, gpu="h200") for users in (100, 800))
+    assert many[TOTAL] == pytest.approx(some[TOTAL], rel=0.03)
+    assert many[FIRST] > 8 * some[FIRST]
+
+
+def test_a_cache_that_holds_no_request_serves_no_table_of_users(speed):
+    planned = speed(LARGE, "--users 3", gpu="rtx3060")
+    assert (planned["most_users"], [row["users"] for row in planned["by_users"]]) == (0, [1, 3])
+
+
+def test_a_figure_has_two_digits():
+    assert [rough(n) for n in (0.996, 9.96, 0.0123, 12345)] == ["1.0", "10", "0.012", "12,000"]
 
 
 def test_a_batch_reads_more_experts_and_the_same_dense_weights(speed):
@@ -118,6 +145,8 @@ def test_pipeline_stages_serve_more_users_and_no_one_quicker(speed):
     one, two = (speed(LARGE, f"-pp {n} --users 64", gpu="h100") for n in (1, 2))
     assert two["by_users"][0][EACH] == pytest.approx(one["by_users"][0][EACH], rel=0.01)
     assert two[TOTAL] > 1.2 * one[TOTAL]
+    one, two = (speed(LARGE, f"-pp {n} --prompt-tokens 30000", gpu="a100") for n in (1, 2))
+    assert two[FIRST] == pytest.approx(one[FIRST] / 2, rel=0.1)
 
 
 def test_the_table_ends_where_the_cache_is_full_and_more_users_wait(plan):
@@ -158,6 +187,8 @@ def test_every_kind_of_model_has_ranges_whatever_the_verdict(speed, name):
         ("--spec-method ngram --spec-tokens 3", "h100", r"acceptance.*Without the draft.* to "),
         ("-tp 2 --nnodes 2", "h100", "network"),
         ("-tp 16", "h100", "network"),
+        ("--quantization bitsandbytes", "h100", "kernels of bitsandbytes"),
+        ("--quantization gguf", "h100", "kernels of gguf"),
     ],
 )
 def test_what_cannot_be_known_has_a_reason_and_no_figure(speed, flags, gpu, why):
@@ -256,7 +287,7 @@ def test_advice_that_limits_the_batch_costs_many_users_and_not_one(plan):
 def test_the_text(cli, folder):
     printed = cli("plan-memory", folder(DENSE), "--gpu", "l4", "--users", 3, exit=0).stdout
     assert re.search(r"Speed +\d+ to \d+ tokens a second for one user", printed)
-    assert re.search(r"\n +3 +\d+ to \d+ +\d+ to \d+ +\d+ to \d+ ms +memory bandwidth\n", printed)
+    assert re.search(r"\n +3 +\d+ to \d+ +\d+ to \d+ +\d+ to \d+ ms +bandwidth\n", printed)
 
 
 @pytest.fixture

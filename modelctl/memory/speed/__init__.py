@@ -53,8 +53,9 @@ class Estimate(NamedTuple):
 
 def rough(figure: float) -> str:
     """Write a figure with two significant digits, which is all that an estimate has."""
-    places = 1 - floor(log10(figure)) if figure else 0
-    return f"{round(figure, places):,.{max(0, places)}f}"
+    rounded = float(f"{figure:.2g}")
+    places = 1 - floor(log10(rounded)) if rounded else 0
+    return f"{rounded:,.{max(0, places)}f}"
 
 
 def estimate_json(name: str, estimate: Estimate | None) -> dict[str, Any]:

@@ -17,10 +17,17 @@ class CardSpeed(NamedTuple):
     """The generation that, with 16 lanes, is as quick as its slot."""
     nvlink: float = 0
     """In GB/s each way, for a card that always has it. A bridge is an option, and is left out."""
-    halved: bool = False
-    """A GeForce sums in 32 bits at half its tensor cores' rate, and so comes close to its peak."""
+    flops_per_cycle: int = 1024
+    """What the tensor cores of one multiprocessor do."""
+
+    @property
+    def cycles(self) -> float:
+        """The cycles a second of all its multiprocessors together."""
+        return self.teraflops * 1e12 / self.flops_per_cycle
 
 
+HALVED = 512
+"""A GeForce sums in 32 bits at half its tensor cores' rate, and so comes close to its peak."""
 GEFORCE = {
     "2060": (336, 26, 3),
     "2060 Super": (448, 29, 3),
@@ -86,24 +93,24 @@ OTHERS = {
     "RTX PRO 6000 Server Edition": CardSpeed(1597, 468, 5),
     "T4, Tesla T4": CardSpeed(320, 65, 3),
     "A10": CardSpeed(600, 125),
-    "A10G": CardSpeed(600, 70),
-    "A30": CardSpeed(933, 165),
+    "A10G": CardSpeed(600, 70, 4, 0, HALVED),
+    "A30": CardSpeed(933, 165, 4, 0, 2048),
     "A40": CardSpeed(696, 150),
     "L4": CardSpeed(300, 121),
-    "L20": CardSpeed(864, 120),
-    "L40": CardSpeed(864, 181),
+    "L20": CardSpeed(864, 120, 4, 0, HALVED),
+    "L40": CardSpeed(864, 181, 4, 0, HALVED),
     "L40S": CardSpeed(864, 362),
-    "A100 40GB, A100-SXM4-40GB": CardSpeed(1555, 312, 4, 300),
-    "A100 80GB, A100-SXM4-80GB": CardSpeed(2039, 312, 4, 300),
-    "A100-PCIE-40GB": CardSpeed(1555, 312),
-    "A100 80GB PCIe": CardSpeed(1935, 312),
-    "H100 80GB, H100 80GB HBM3": CardSpeed(3350, 989, 5, 450),
-    "H100 PCIe": CardSpeed(2000, 756, 5),
-    "H100 NVL": CardSpeed(3900, 835, 5),
+    "A100 40GB, A100-SXM4-40GB": CardSpeed(1555, 312, 4, 300, 2048),
+    "A100 80GB, A100-SXM4-80GB": CardSpeed(2039, 312, 4, 300, 2048),
+    "A100-PCIE-40GB": CardSpeed(1555, 312, 4, 0, 2048),
+    "A100 80GB PCIe": CardSpeed(1935, 312, 4, 0, 2048),
+    "H100 80GB, H100 80GB HBM3": CardSpeed(3350, 989, 5, 450, 4096),
+    "H100 PCIe": CardSpeed(2000, 756, 5, 0, 4096),
+    "H100 NVL": CardSpeed(3900, 835, 5, 0, 4096),
     "H20": CardSpeed(4000, 148, 5, 450),
-    "H200": CardSpeed(4800, 989, 5, 450),
-    "H200 NVL": CardSpeed(4800, 835, 5),
-    "B200": CardSpeed(7700, 2250, 5, 900),
+    "H200": CardSpeed(4800, 989, 5, 450, 4096),
+    "H200 NVL": CardSpeed(4800, 835, 5, 0, 4096),
+    "B200": CardSpeed(7700, 2250, 5, 900, 8192),
     "DGX Spark, GB10": CardSpeed(273, 125),
 }
 
@@ -115,5 +122,5 @@ def card_speed(gpu: Gpu) -> CardSpeed | None:
     return next(filter(None, (_SPEEDS.get(card_key(name)) for name in names)), None)
 
 
-_SPEEDS = {card_key(name): CardSpeed(*figures, halved=True) for name, figures in GEFORCE.items()}
+_SPEEDS = {card_key(name): CardSpeed(*figures, 0, HALVED) for name, figures in GEFORCE.items()}
 _SPEEDS |= {card_key(name): speed for names, speed in OTHERS.items() for name in names.split(",")}

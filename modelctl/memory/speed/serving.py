@@ -21,7 +21,8 @@ DOUBT = {
     "bandwidth": (1.16, 0.77),
     "link": (1.5, 0.7),
     "arithmetic": (1.25, 0.8),
-    "expert_spread": (0.97, 1.02),
+    "unpacking": (1.3, 0.8),
+    "expert_spread": (0.94, 1.04),
     "kernel": (0.72, 1.45),
     "launch": (0.65, 1.5),
     "nvlink": (0.8, 1.3),
@@ -53,11 +54,12 @@ class SpeedModel:
 
     def plan(self, asked: Workload) -> SpeedPlan:
         workload = asked.within(self.allocation.context)
-        if self.benches.speeds and self._card is None and asked == Workload(asked.users):
+        if self.benches.speeds and self._obstacle and asked == Workload(asked.users):
             benched = self.benches.speeds[-1].workload._replace(users=asked.users)
             workload = benched if sum(benched[1:]) <= self.allocation.context else workload
-        most, full = self._most_users(workload.prompt_tokens + workload.output_tokens)
-        notes = tuple(self._notes(workload))
+        length = workload.prompt_tokens + workload.output_tokens
+        most, full = self._most_users(length) if self._held(length) else (0, "cache")
+        notes = tuple(self._notes(length))
         plan = SpeedPlan(workload, self.at, self._unknown_reason(workload), most, full, notes)
         plan = plan._replace(estimated=self._undrafted, digest=self.benches.digest)
         return self._with_benches(plan) if self.benches.speeds else plan
@@ -87,7 +89,7 @@ class SpeedModel:
 
     def estimate(self, workload: Workload, efficiency: Efficiency = FITTED) -> Speed | None:
         """Estimate the speed from the card and the model alone, without any draft."""
-        if self._card is None:
+        if self._obstacle:
             return None
         users, prompt, output = workload
         most, full = self._most_users(prompt + output)
@@ -117,20 +119,21 @@ class SpeedModel:
 
         A cache that holds none is taken for a launch that has yet to be made to fit.
         """
-        allocation, replicas = self.allocation, self.settings.parallel.data
-        held = (allocation.blocks - 1) // allocation.layout.request_blocks(length, decoding=True)
+        held, replicas = self._held(length), self.settings.parallel.data
         if 0 < held <= self.settings.batch.sequences:
             return held * replicas, "cache"
         return self.settings.batch.sequences * replicas, "max-num-seqs"
 
+    def _held(self, length: int) -> int:
+        """Count the requests of a length that one replica's cache holds."""
+        blocks = self.allocation.layout.request_blocks(length, decoding=True)
+        return max(0, self.allocation.blocks - 1) // blocks
+
     @cached_property
-    def _card(self) -> CardSpeed | None:
+    def _card(self) -> CardSpeed:
         """The figures of the slowest card, for which the others wait."""
-        cards = [card_speed(worker.gpu) for worker in self.allocation.workers]
-        known = [card for card in cards if card]
-        if self.settings.emulated or self._spans_nodes or len(known) < len(cards):
-            return None
-        return min(known)._replace(nvlink=min(card.nvlink for card in known))
+        cards = [card for worker in self.allocation.workers if (card := card_speed(worker.gpu))]
+        return min(cards)._replace(nvlink=min(card.nvlink for card in cards))
 
     @property
     def _spans_nodes(self) -> bool:
@@ -145,44 +148,49 @@ class SpeedModel:
     def _work(self) -> StepWork:
         return StepWork(self.settings)
 
-    def _unknown_reason(self, workload: Workload) -> str | None:
+    @cached_property
+    def _obstacle(self) -> str | None:
+        """Why no speed can be estimated, even without a draft."""
+        quantization = self.settings.quantization
         if self.settings.emulated:
             return "The emulator runs on the CPU, whose speed modelctl does not predict."
         if self._spans_nodes:
             return "A layer that is split between nodes waits for a network of unknown speed."
-        if not self._card:
-            gpu = next(w.gpu for w in self.allocation.workers if not card_speed(w.gpu))
+        if gpu := next((w.gpu for w in self.allocation.workers if not card_speed(w.gpu)), None):
             if gpu.capability == (0, 0) and not gpu.uuid:
                 return "A card's size does not tell its speed. Name the card with --gpu."
             return f"modelctl does not know the bandwidth and arithmetic of the {gpu.name}."
+        if not quantization.known or quantization.method.startswith("bitsandbytes"):
+            return f"modelctl does not know how quick the kernels of {quantization.method} are."
+        return None
+
+    def _unknown_reason(self, workload: Workload) -> str | None:
         plain = self.settings.speculation.method and self.estimate(workload._replace(users=1))
         if plain:
             return (
                 "It depends on the draft's acceptance, which only a run on your own prompts shows. "
                 f"Without the draft, one user would get {plain.each} tokens a second."
             )
-        return None
+        return self._obstacle
 
-    def _notes(self, workload: Workload) -> Iterator[str]:
-        if not (card := self._card) or self.settings.speculation.method:
+    def _notes(self, length: int) -> Iterator[str]:
+        if self._obstacle or self.settings.speculation.method:
             return
-        settings, length = self.settings, workload.prompt_tokens + workload.output_tokens
-        if self.allocation.blocks <= self.allocation.layout.request_blocks(length, decoding=True):
+        settings = self.settings
+        if not self._held(length):
             yield "The cache does not hold one such request. This is the speed if it had room."
         if settings.unknown_reason:
             yield "The speed leaves out what the memory's figures leave out."
         if is_part_of_a_card(settings.gpu):
             yield "This is the whole card's speed. A MIG slice gets only its share."
-        if settings.parallel.tensor > 1 and not card.nvlink:
+        if settings.parallel.tensor > 1 and not self._card.nvlink:
             yield "The GPUs are taken to talk over 16 lanes of PCIe."
-        if settings.graphs.largest == 0:
-            yield "Without CUDA graphs, the speed also depends on the CPU's."
+        if not settings.graphs.whole_model:
+            yield "Without full CUDA graphs, the speed also depends on the CPU's."
         if settings.offloaded_bytes:
             yield "The card is taken to have all its PCIe lanes for the offloaded weights."
         if settings.lora_slots:
             yield "A request that uses a LoRA adapter is slower than this."
-        if settings.quantization.method.startswith("bitsandbytes"):
-            yield "The kernels of bitsandbytes are slower than this."
         if settings.conditions.shared:
             yield "This is the speed while the GPU's other servers are idle."
 
@@ -191,24 +199,28 @@ def _serve(timer: StepTimer, workload: Workload) -> Timing:
     """Follow one replica's users, whose prompts are read in the steps of the others' answers."""
     settings, efficiency = timer.settings, timer.efficiency
     users, prompt, output = workload
-    batch = max(1, users / settings.parallel.pipeline)  # Each stage works on a batch of its own.
+    stages = settings.parallel.pipeline
+    batch = max(1, users / stages)  # Each stage works on a batch of its own.
     context = prompt + output / 2
-    room = max(1, settings.batch.tokens - batch)
     ahead = batch**efficiency.crowding
+    # Where prompts fill every step, only so many are answered, and the rest queue to be read.
+    answered = min(batch, ahead + settings.batch.tokens * output / (prompt + output))
+    room = max(1, settings.batch.tokens - answered)
 
-    # The other prompts interrupt an answer. What its steps have no room for delays its start.
-    arriving = (batch - ahead) * prompt / output
+    # The others' prompts interrupt an answer.
+    arriving = (answered - ahead) * prompt / output
     chunk = min(room, max(arriving, prompt / ceil(prompt / room)))
     interrupted = min(1, arriving / chunk)
-    plain = timer.seconds(Step(batch, context))
-    mixed = timer.seconds(Step(batch, context, chunk, prompt))
+    plain = timer.seconds(Step(answered, context))
+    mixed = timer.seconds(Step(answered, context, chunk, prompt))
     token = {c: (1 - interrupted) * plain[c] + interrupted * mixed[c] for c in CAUSES}
 
-    before = ahead * prompt + max(0, arriving - room) * output
+    before = (ahead + batch - answered) * prompt
     steps = ceil(before / room)
-    reading = timer.seconds(Step(batch - ahead, context, before / steps, prompt))
+    reading = timer.seconds(Step(answered - ahead, context, before / steps, prompt))
+    overlapped = max(0, 1 - room / before) * (1 - 1 / stages)  # Stages read different chunks.
     under_way = sum(token.values()) * (1 - 1 / batch)
-    first_token = efficiency.request + under_way + steps * sum(reading.values())
+    first_token = efficiency.request + under_way + steps * sum(reading.values()) * (1 - overlapped)
     return Timing(sum(token.values()), first_token, max(token, key=token.__getitem__))
 
 

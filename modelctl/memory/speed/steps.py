@@ -1,11 +1,11 @@
 """Time one step of the engine, as the sum of what it waits for."""
 
-from math import hypot
+from math import hypot, log, sqrt
 from typing import NamedTuple, get_args
 
 from modelctl.memory.settings import MemorySettings
 from modelctl.memory.speed import Cause
-from modelctl.memory.speed.hardware import CardSpeed
+from modelctl.memory.speed.hardware import HALVED, CardSpeed
 from modelctl.memory.speed.work import StepWork
 
 CAUSES: tuple[Cause, ...] = get_args(Cause)
@@ -26,19 +26,21 @@ class Efficiency(NamedTuple):
 
     bandwidth: float = 0.82
     """The share of the memory's peak that is reached. The next two are a link's and the cores'."""
-    link: float = 0.45
-    arithmetic: float = 0.7
-    expert_arithmetic: float = 0.41
+    link: float = 0.46
+    arithmetic: float = 0.69
+    expert_arithmetic: float = 0.42
     """The share of that which experts reach, with their small matrices."""
+    unpacking: float = 23
+    """The quantised values that a multiprocessor widens to 16 bits in a cycle."""
     expert_spread: float = 0.83
     """N tokens favour the same experts, and touch as many as N to this power would at random."""
     crowding: float = 0.41
     """Among N users, a prompt is read along with or behind N to this power, itself included."""
-    kernel: float = 4.1e-6
+    kernel: float = 4.0e-6
     """The seconds that any kernel takes on the GPU, besides its work."""
-    launch: float = 54e-6
+    launch: float = 51e-6
     """The seconds that the CPU takes to launch one, outside a CUDA graph."""
-    nvlink: float = 8.7e-6
+    nvlink: float = 7.9e-6
     """The seconds that an all-reduce between two GPUs takes, besides its bytes."""
     pcie: float = 24e-6
     sequence: float = 10e-6
@@ -66,25 +68,29 @@ class StepTimer(NamedTuple):
     def seconds(self, step: Step) -> dict[Cause, float]:
         """Time a step through every layer, by cause."""
         settings, work, card, efficiency = self
-        bandwidth = card.bandwidth * 1e9 * efficiency.bandwidth
-        share = min(1, efficiency.arithmetic * (HALVED_GAIN if card.halved else 1))
-        spent = dict.fromkeys(CAUSES, 0.0)
-
-        def run(size: float, flops: float) -> None:
-            reading, multiplying = size / bandwidth, flops / (card.teraflops * 1e12 * share)
-            # They overlap, though least well where they take equally long.
-            cause: Cause = "bandwidth" if reading >= multiplying else "arithmetic"
-            spent[cause] += hypot(reading, multiplying)
-
         tokens = step.requests + step.prompt_tokens
         routed = max(1, tokens) * settings.sharding.data  # Replicas share their experts.
-        touched = 1 - (1 - work.chosen_share) ** routed**efficiency.expert_spread
-        experts = work.experts.bytes * touched
+        touched = self._touched_experts(routed)
         in_ram = settings.offloaded_bytes * settings.parallel.pipeline
         offloaded = min(1, in_ram / (work.dense.bytes + work.experts.bytes))
-        run(work.dense.bytes * (1 - offloaded), work.dense.flops * tokens)
-        run(experts * (1 - offloaded), work.experts.flops * routed / efficiency.expert_arithmetic)
-        run(work.head.bytes, work.head.flops * step.requests)
+
+        bandwidth = card.bandwidth * 1e9 * efficiency.bandwidth
+        gain = HALVED_GAIN if card.flops_per_cycle == HALVED else 1
+        arithmetic = card.teraflops * 1e12 * min(1, efficiency.arithmetic * gain)
+        spent = dict.fromkeys(CAUSES, 0.0)
+
+        def run(size: float, flops: float, packed: float = 0) -> None:
+            reading = size / bandwidth
+            computing = hypot(flops / arithmetic, packed / (card.cycles * efficiency.unpacking))
+            # They overlap, though least well where they take equally long.
+            cause: Cause = "bandwidth" if reading >= computing else "arithmetic"
+            spent[cause] += hypot(reading, computing)
+
+        dense, experts, head = work.dense, work.experts, work.head
+        expert_flops = experts.flops * routed / efficiency.expert_arithmetic
+        run(dense.bytes * (1 - offloaded), dense.flops * tokens, dense.packed)
+        run(experts.bytes * touched * (1 - offloaded), expert_flops, experts.packed * touched)
+        run(head.bytes, head.flops * step.requests, head.packed)
         run(work.activation_bytes * tokens + 2 * work.state_bytes * step.requests, 0)
         for lookback in work.lookbacks:
             seen = step.requests * min(step.context, lookback.reach)
@@ -92,13 +98,31 @@ class StepTimer(NamedTuple):
             reach = min(step.prompt_length, lookback.reach)
             pairs = step.prompt_tokens * reach * (1 - reach / step.prompt_length / 2)
             run(0, pairs * lookback.prompt_flops)
-        spent["offload"] = (work.dense.bytes + experts) * offloaded / self._pcie
+        spent["offload"] = (dense.bytes + experts.bytes * touched) * offloaded / self._pcie
         spent["link"] = self._link_seconds(tokens)
         kernels = work.kernels * (1 if settings.compiles else UNFUSED)
         spent["overhead"] = kernels * efficiency.kernel + step.requests * efficiency.sequence
-        if tokens > settings.graphs.largest:  # The GPU may then wait for the CPU.
-            spent["overhead"] += max(0, work.kernels * efficiency.launch - sum(spent.values()))
+        # The GPU waits for the CPU, if that takes longer over its launches.
+        spent["overhead"] += max(0, self._launches(step) * efficiency.launch - sum(spent.values()))
         return spent
+
+    def _touched_experts(self, tokens: float) -> float:
+        """Find the share of its experts that the busiest GPU reads."""
+        settings, work, _, efficiency = self
+        share: float = 1 - (1 - work.chosen_share) ** tokens**efficiency.expert_spread
+        if not settings.sharding.whole_experts:
+            return share
+        # Whole experts fall unevenly. The most among N GPUs is about root ln N deviations up.
+        gpus = settings.sharding.tensor * settings.sharding.data
+        deviation = sqrt(share * (1 - share) * gpus / work.expert_count)
+        return min(1, share + sqrt(log(gpus)) * deviation)
+
+    def _launches(self, step: Step) -> int:
+        """Count the kernels that no CUDA graph holds."""
+        graphs = self.settings.graphs
+        if step.requests + step.prompt_tokens > graphs.largest:
+            return self.work.kernels
+        return 0 if graphs.whole_model and not step.prompt_tokens else self.work.mixer_kernels
 
     @property
     def _pcie(self) -> float:

@@ -19,8 +19,8 @@ from modelctl.memory.weights import LoadSettings, multiplied_tensors
 FLOAT32_RATE = 1 / 8
 """Without the tensor cores."""
 MIXERS = (Attention, LatentAttention, CompressedAttention, Recurrent)
-OTHER_KERNELS: dict[tuple[type[LayerPart], ...], int] = {MIXERS: 3, (Experts,): 4, (Mlp,): 1}
-"""Those that have no weights: positions, the cache and attention; routing; the activation."""
+# The kernels that have no weights: positions, the cache and attention; routing; the activation.
+MIXER_KERNELS, EXPERT_KERNELS, MLP_KERNELS = 3, 4, 1
 
 
 class Matrices(NamedTuple):
@@ -29,6 +29,8 @@ class Matrices(NamedTuple):
     bytes: float
     flops: float
     """For each token, as the 16-bit operations that would take as long."""
+    packed: float
+    """The values in a format that the card cannot multiply, which every step unpacks."""
 
 
 class Lookback(NamedTuple):
@@ -62,7 +64,8 @@ class StepWork:
         def matrices(role: str) -> Matrices:
             own = {kind: sums for kind, sums in weights.items() if kind.role == role}
             flops = (2 * own[kind]["values"] * kind.used / _rate(settings, kind) for kind in own)
-            return Matrices(sum(sums["bytes"] for sums in own.values()), sum(flops))
+            packed = (own[k]["values"] for k in own if k.scheme and _rate(settings, k) <= 1)
+            return Matrices(sum(sums["bytes"] for sums in own.values()), sum(flops), sum(packed))
 
         def layers_of(*kinds: type[LayerPart]) -> int:
             return sum(count for part, count in parts if isinstance(part, kinds))
@@ -70,6 +73,7 @@ class StepWork:
         self.dense, self.experts, self.head = map(matrices, ("dense", "experts", "head"))
         self.chosen_share = min(kind.used for kind in weights)
         """The share of a layer's experts that one token takes."""
+        self.expert_count = max((p.count for p, _ in parts if isinstance(p, Experts)), default=1)
         self.lookbacks = [
             Lookback(each.reach, *(count * figure for figure in each[1:]))
             for part, count in parts
@@ -87,11 +91,15 @@ class StepWork:
         """For each token, between the matrices."""
         self.expert_layers = layers_of(Experts)
         self.all_reduces = layers_of(*MIXERS, Mlp, Experts)
+        self.mixer_kernels = MIXER_KERNELS * layers_of(*MIXERS)
+        """Those that a piecewise CUDA graph leaves out."""
+        others = EXPERT_KERNELS * self.expert_layers + MLP_KERNELS * layers_of(Mlp)
         # Each tensor has a kernel, and arithmetic in 8 or 4 bits another to narrow its input.
-        self.kernels = sum(
+        multiplying = sum(
             sums["tensors"] * (2 if _rate(settings, kind) > 1 else 1)
             for kind, sums in weights.items()
-        ) + sum(count * layers_of(*kinds) for kinds, count in OTHER_KERNELS.items())
+        )
+        self.kernels = multiplying + self.mixer_kernels + others
 
 
 @lru_cache(maxsize=16)  # Most advice leaves the weights alone.

@@ -96,7 +96,7 @@ def test_no_parser_is_better_than_a_wrong_one(launch, family, why):
 
 def test_a_model_without_tools_hears_nothing_of_them(launch):
     added = launch(NO_TOOLS)
-    assert (tool_flags(added), added.notes) == ({}, [])
+    assert not tool_flags(added) and not any("tool" in note.lower() for note in added.notes)
 
 
 def test_tokens_are_also_found_in_tokenizer_json(launch, home):

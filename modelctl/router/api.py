@@ -40,6 +40,9 @@ RETRY_AFTER_SECONDS = 10.0
 PREFER, NO_WAIT = "Prefer", "wait=0"
 """With this header (RFC 7240) a request is turned away, not held: it has somewhere else to go."""
 
+NOT_RUN = "X-Modelctl-Not-Run"
+"""Marks this router's own 503s, so that one in front of it may send the request elsewhere."""
+
 VIA = f"1.1 router-{secrets.token_hex(8)}"
 """Added to what goes to another machine, so that this router knows a request that comes back."""
 
@@ -82,9 +85,10 @@ class Refusal(Exception):
 
     @property
     def headers(self) -> dict[str, str]:
+        headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {NOT_RUN: "1"}}.get(self.status, {})
         if self.retry_after is not None:
-            return {"Retry-After": str(math.ceil(self.retry_after))}
-        return {"WWW-Authenticate": "Bearer"} if self.status == 401 else {}
+            headers["Retry-After"] = str(math.ceil(self.retry_after))
+        return headers
 
 
 class _Asked(msgspec.Struct):

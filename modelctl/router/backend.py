@@ -1,17 +1,22 @@
 """What the router needs of anything that answers requests, whether it runs here or not."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Protocol
 
 from aiohttp import web
 
 from modelctl.errors import ModelctlError
+from modelctl.router.api import NOT_RUN
 from modelctl.router.catalog import Entry
 from modelctl.router.state import State
 from modelctl.runtimes.metrics import Load
 
 OwnHeaders = Mapping[str, str | None]
 """What the router says of a request, in place of the client's copies. None only drops those."""
+
+_QUEUE_IS_FULL = (b"Please try again later or on a different instance", b"request queue is full")
+"""What vLLM and SGLang say in a 503 for a request that they have not taken."""
 
 
 class NotAdmitted(Exception):
@@ -42,6 +47,18 @@ class BackendReply(Protocol):
 
     def close(self) -> None:
         """Let go of it, and abort the request if that still runs."""
+
+
+async def was_declined(reply: BackendReply) -> bool:
+    """Tell whether a reply proves that its request did not run. A gateway's 503 proves nothing."""
+    if reply.status != 503:
+        return reply.status in (401, 429)
+    if any(name.lower() == NOT_RUN.lower() for name, _ in reply.headers):
+        return True
+    with suppress(ReplyCut):
+        body = await reply.read_body()
+        return any(words in body for words in _QUEUE_IS_FULL)
+    return False
 
 
 class Backend(Protocol):

@@ -149,7 +149,7 @@ class Dispatcher:
                 ticket.servers = [other for other in ticket.servers if other != name]
                 if not ticket.servers or refusal.code == _FULL:
                     raise first_refusal
-        if len(ticket.servers) > 1:
+        if ticket.marks or len(ticket.servers) > 1:
             self.affinity.note(ticket.marks, name)
 
     def states_of(self, names: Iterable[str]) -> dict[str, str]:
@@ -161,6 +161,20 @@ class Dispatcher:
             for name in names
             if name in self.states
         }
+
+    def watches_any(self, names: Iterable[str]) -> bool:
+        """Tell whether one of these servers is ready or waited for, and so is often looked at."""
+        for name in names:
+            if (state := self.states[name]).state is State.READY or state.waiting_since is not None:
+                return True
+        return False
+
+    def skip(self, ticket: Ticket) -> bool:
+        """Rule out a request's server if another of its pool is ready, and tell whether one is."""
+        others = [name for name in ticket.servers if name != ticket.server]
+        if is_ready := "ready" in self.states_of(others).values():
+            ticket.servers = others
+        return is_ready
 
     def has_other_way(self, ticket: Ticket) -> bool:
         """Tell whether a request should come back, if its server is not as ready as it seemed."""
@@ -183,11 +197,15 @@ class Dispatcher:
             raise Refusal(404, "model_not_found", "That server has been removed.")
         if len(ticket.servers) == 1:
             return ticket.servers[0]
+        home = self.affinity.home(ticket.marks)
+        is_free = home in ticket.servers and self._load(home) < pools.BUSIER_MARGIN
+        if home and is_free and self.states_of([home])[home] == "ready":  # none can be better
+            return home
         members = [
             Member(name, state, self._load(name), self.affinity.newcomers(name))
             for name, state in self.states_of(ticket.servers).items()
         ]
-        return pools.choose(members, self.affinity.home(ticket.marks))
+        return pools.choose(members, home)
 
     def _load(self, name: str) -> int:
         return self.states[name].in_flight + len(self.queue.of(name))

@@ -6,10 +6,9 @@ of arrival, so it is sent only as many as keep it full, and the rest wait here b
 
 import asyncio
 from bisect import insort
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from math import inf
+from operator import attrgetter
 
 from modelctl import access
 from modelctl.router.api import Body
@@ -17,7 +16,7 @@ from modelctl.router.backend import Backend
 from modelctl.router.callers import Caller
 from modelctl.router.catalog import Entry
 from modelctl.runtimes.metrics import Load
-from modelctl.turns import Turns
+from modelctl.turns import TakenTurn, Turns
 
 FIRST_WINDOW = 3
 """Where people share a server, it is sent only so many until its gauges have been read."""
@@ -33,7 +32,9 @@ _SKIP_THE_ENGINE = frozenset({"/tokenize", "/detokenize", "/v1/messages/count_to
 class Place:
     """A request's place in a line."""
 
-    number: int = 0
+    turn: TakenTurn | None = None
+    """None for a request that never reaches the engine."""
+
     priority: int | None = None
     """What to tell its server, if that schedules by priority."""
 
@@ -73,37 +74,33 @@ class Line:
         self._measuring: asyncio.Task[None] | None = None
         self._is_measured = False
 
-    @asynccontextmanager
-    async def turn(
-        self, caller: Caller, backend: Backend, path: str, on_hold: Callable[[], None]
-    ) -> AsyncIterator[Place]:
-        """Wait for a request's turn, and keep it for the block."""
+    def join(self, caller: Caller, backend: Backend, path: str, *, was_held: bool) -> Place:
+        """Give a request its place. It is sent once that is `called`, and then has to `leave`."""
         serving = backend.serving
         if serving is None or path in _SKIP_THE_ENGINE:
-            yield Place()
-            return
-        turn = self.turns.take(caller.identity)
-        place = Place(turn.number)
+            (place := Place()).called.set()
+            return place
+        place = Place(turn := self.turns.take(caller.identity))
         if serving.scheduling.by_priority:
             place.priority = min(turn.number, _LARGEST_PRIORITY)
-        insort(self.waiting, place, key=lambda each: each.number)
+        insort(self.waiting, place, key=attrgetter("turn.number"))
         self._follow(backend, serving, caller)
-        if serving.scheduling.ranks_callers:
-            self._call_next()
-        else:  # not at once, so that those whom a wake lets go together are all in line by then
+        if was_held and not serving.scheduling.ranks_callers:
+            # Not at once, so that those whom a wake lets go together are all in line by then.
             asyncio.get_running_loop().call_soon(self._call_next)
-        try:
-            if self._sent + len(self.waiting) > self._limit:
-                on_hold()
-            await place.called.wait()
-            yield place
-        finally:
-            if place.called.is_set():
-                self._sent -= 1
-            else:
-                self.waiting.remove(place)
-            self.turns.end(turn, served=place.served)
+        else:
             self._call_next()
+        return place
+
+    def leave(self, place: Place) -> None:
+        if place.turn is None:
+            return
+        if place.called.is_set():
+            self._sent -= 1
+        else:
+            self.waiting.remove(place)
+        self.turns.end(place.turn, served=place.served)
+        self._call_next()
 
     @property
     def _limit(self) -> float:

@@ -111,6 +111,6 @@ def _pieces(prompt: _Prompt, *, is_plain: bool) -> Iterator[tuple[memoryview | b
 
 
 def _parts(array: Raw, reader: "msgspec.json.Decoder[Any]") -> list[_Part]:
-    if memoryview(array)[:1] != b"[":
+    if bytes(memoryview(array)[:1]) != b"[":
         return []
     return [*filter(None, msgspec.structs.astuple(reader.decode(array)))]

@@ -25,17 +25,20 @@ from aiohttp.http import HttpProcessingError
 from modelctl.errors import ModelctlError
 from modelctl.files import private_dir
 from modelctl.plugin.gate_files import TOKEN_HEADER
-from modelctl.router import discovery, succession, tls
+from modelctl.router import api, discovery, queries, succession, tls
+from modelctl.router.api import Refusal
 from modelctl.router.backend import Backend
+from modelctl.router.callers import cors_headers
 from modelctl.router.catalog import Entry
 from modelctl.router.connections import Connections
 from modelctl.router.decisions import idle_deadline
 from modelctl.router.discovery import STATUS_PATH, RouterProcess
 from modelctl.router.dispatcher import Dispatcher
+from modelctl.router.exchange import ClientExchange
 from modelctl.router.local import LocalBackend
 from modelctl.router.remote import RemoteBackend
 from modelctl.router.settings import Settings
-from modelctl.router.steps import RoutedRequest
+from modelctl.router.steps import Inference
 from modelctl.servers.definition import store
 from modelctl.servers.locks import try_lock
 from modelctl.supervisors.base import Detached, Foreground
@@ -122,11 +125,23 @@ class Proxy:
                     return web.json_response({"servers": self._report()})
             if self._draining.is_set():
                 self._follow_successor()
-            routed = RoutedRequest(request, self._dispatcher, self._draining, use)
-            return await routed.answer(overloaded=self._open_calls > self._most_calls)
+            return await self._answer(ClientExchange(request, use, self._draining))
         finally:
             self._open_calls -= 1
             use.busy, use.since = False, time.monotonic()
+
+    async def _answer(self, exchange: ClientExchange) -> web.StreamResponse:
+        request, overloaded = exchange.request, self._open_calls > self._most_calls
+        try:
+            exchange.cors = cors_headers(request.method, request.headers, self._dispatcher.settings)
+            if overloaded and exchange.path != api.HEALTH:
+                message = "The router has as many requests as its limit of open files allows."
+                raise Refusal(503, "too-many-open", message, api.RETRY_AFTER_SECONDS)
+            if request.method == "POST" and exchange.path in api.INFERENCE:
+                return await Inference(exchange, self._dispatcher).answer()
+            return await queries.answer(exchange, self._dispatcher)
+        except Refusal as refusal:
+            return await exchange.refuse(refusal, hang_up=overloaded or refusal.status == 408)
 
     def _follow_successor(self) -> None:
         """Take the next router's key and origins, so that no open connection keeps the old ones."""

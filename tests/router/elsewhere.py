@@ -25,6 +25,8 @@ class Elsewhere(ThreadingHTTPServer):
         self.name, self.key, self.base = name, key, base
         self.models = [{"id": model, "max_model_len": 4096} for model in models]
         self.requests, self.responses, self.engine = [], set(), 200
+        self.error = None
+        """The status, message and headers with which it answers every POST."""
         self.may_answer = threading.Event()
         self.may_answer.set()
         self.url = f"{'https://localhost' if tls else 'http://127.0.0.1'}:{self.server_port}{base}"
@@ -60,16 +62,21 @@ class Handler(BaseHTTPRequestHandler):
         body, headers = json.loads(text), {k.lower(): v for k, v in self.headers.items()}
         server.requests.append({"path": self.path, "headers": headers, "body": body, "text": text})
         server.may_answer.wait()
+        if server.error:
+            status, message, headers = server.error
+            return self.reply({"error": {"message": message}}, status, headers=headers)
         if body.get("stream"):
             choice = {"index": 0, "delta": {"content": server.name}, "finish_reason": "stop"}
             return self.reply({"choices": [choice]}, frame="data: %s\n\ndata: [DONE]\n\n")
         server.responses.add(made := f"resp_{server.name}{len(server.requests)}")
         return self.reply({"id": made, "by": server.name, "text": "x" * body.get("size", 0)})
 
-    def reply(self, document, status=200, frame="%s"):
+    def reply(self, document, status=200, frame="%s", headers=()):
         body = (frame % json.dumps(document)).encode()
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
+        for header in headers:
+            self.send_header(*header)
         self.end_headers()
         self.wfile.write(body)
 

@@ -8,6 +8,7 @@ from aiohttp.test_utils import make_mocked_request
 from modelctl import paths
 from modelctl.router import aliases, catalog
 from modelctl.router import remote as remote_backend
+from modelctl.router.api import Refusal
 from modelctl.servers.definition import remote
 from tests.cli.json_keys import assert_documented
 from tests.router.elsewhere import certificate
@@ -118,6 +119,24 @@ def test_a_pool_of_them(fleet, home, cli, add, elsewhere):
     for earlier in [*made, *made[::-1], {"id": "resp_older", "by": "b"}]:
         asked = {"input": "x", "previous_response_id": earlier["id"]}
         assert fleet.ask("lab", route="/v1/responses", **asked).json()["by"] == earlier["by"]
+
+    own_refusal = Refusal(503, "stopped", "").headers.items()
+    for *error, status in [
+        (429, "Slow down.", (), 200),
+        (503, "It is stopped.", own_refusal, 200),
+        (503, "The request queue is full.", (), 200),
+        (503, "Reset before headers.", [("Retry-After", "1")], 503),
+        (500, "The request queue is full.", (), 500),
+    ]:
+        a.error = None
+        prompts = (f"{error} {number}" for number in range(9))
+        at_a = next(p for p in prompts if fleet.ask("lab", input=p).json()["by"] == "a")
+        a.error, before = error, len(b.requests)
+        assert fleet.ask("lab", input=at_a).status_code == status
+        assert len(b.requests) - before == (status == 200)
+    a.error = b.error = (429, "Slow down.", [("Retry-After", "7")])
+    assert fleet.ask("lab", input="z").headers["Retry-After"] == "7"
+    b.error = None
 
     a.stop()
     assert [fleet.ask("lab", input=text).json()["by"] for text in "xyz"] == ["b"] * 3

@@ -142,7 +142,7 @@ class Bill:
 
     def _figures(self, state: Any, params: Any) -> dict[str, int]:
         """Count as vLLM does: each choice has a prompt, which counts once it has all been read."""
-        output, pools = state.stats.num_generation_tokens, params is None
+        output, pools = _output_tokens(state), params is None
         was_read = not state.is_prefilling if pools else output > 0
         row = self.rows.pop((state.external_req_id, state.request_index), None)
         figures = {
@@ -161,6 +161,13 @@ class Bill:
             prompt, tokens = state.prompt_token_ids or (), state.detokenizer.output_token_ids
             figures["thinking_tokens"] = reader.read_choice(params, prompt, tokens).tokens
         return figures
+
+
+def _output_tokens(state: Any) -> int:
+    """Count what a sequence has made. With --disable-log-stats, only its detokenizer knows."""
+    if state.stats:
+        return int(state.stats.num_generation_tokens)
+    return len(state.detokenizer.output_token_ids) if state.detokenizer else 0
 
 
 @cache

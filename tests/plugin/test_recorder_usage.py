@@ -113,6 +113,13 @@ def searched(engine):
     engine.end("a-beam-0", 1)
 
 
+def without_log_stats(engine):
+    engine.begin("a")
+    state = engine.request_states["a"]
+    engine.end("a", 7)
+    state.stats, state.detokenizer = None, SimpleNamespace(output_token_ids=[1] * 7)
+
+
 def of_another_release(engine):
     engine.begin("a")
     del engine.request_states.pop("a").stats
@@ -127,6 +134,7 @@ def of_another_release(engine):
         (in_the_background, [1, 60, 32, None, 14, 0]),
         (embedded, [1, 30, 16, 0, 0, 0]),
         (searched, [1, 30, 16, None, 1, None]),
+        (without_log_stats, [1, 30, 16, None, 7, 0]),
         (of_another_release, [1, None, None, None, None, None]),
     ],
 )

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
 from modelctl.errors import BadInput
 from modelctl.files import read_settings
@@ -159,11 +158,12 @@ class SourceReading:
         """Give the text that a call would find in a file, which may be unknown."""
         if first_unknown(place := self.place_of(call, file)) or place in self.written:
             return self.written.get(place, place)
-        if not call.host_path(file) and place != os.devnull:
+        if place == os.devnull:
+            return ""
+        if not call.host_path(file):
             return unknown(f"{reader} reads {file}, which is only in the container", _MOUNT_IT)
         if not os.path.isfile(place):  # noqa: PTH113 (never raises)
-            absent = unknown(f"{reader} reads {file}, which is not here", _BRING_IT)
-            return "" if place == os.devnull else absent
+            return unknown(f"{reader} reads {file}, which is not here", _BRING_IT)
         try:
             return read_source(Path(place))
         except BadInput as error:
@@ -201,14 +201,6 @@ def bounded(value: str) -> str:
     if len(value) > MAX_CHARACTERS:
         raise BadInput(f"A value in it grows past {MAX_CHARACTERS:,} characters, the limit.")
     return value
-
-
-class Published(NamedTuple):
-    """The address on this machine at which a container's port is reached."""
-
-    host: str
-    port: int | None
-    """None when the engine picks one."""
 
 
 @dataclass
@@ -281,18 +273,16 @@ class Container:
                 return None if mount.is_volume else mount.source / seen.relative_to(mount.target)
         return None
 
-    def published(self, port: int) -> tuple[Published | None, list[str]]:
-        """Find where clients reach a port of the container, and list the other publications."""
+    def published(self, port: int) -> tuple[str, str, int | None] | None:
+        """Find a port's publication, with its host and port. That is None if the engine picks."""
         for text in self.ports:
             if not (parsed := _PUBLISHED.fullmatch(text)):
                 raise BadInput(f"{text!r} is not a port to publish.")
             host, outer, first, last, protocol = parsed.groups()
             if int(first) <= port <= int(last or first) and protocol in (None, "tcp"):
-                found = Published(
-                    host or ALL_ADDRESSES, int(outer) + port - int(first) if outer else None
-                )
-                return found, [other for other in self.ports if other != text]
-        return None, self.ports
+                shifted = int(outer) + port - int(first) if outer else None
+                return text, host or ALL_ADDRESSES, shifted
+        return None
 
     def _starts_vllm(self, label: str) -> bool:
         """Guess from the image's name and arguments whether its own entry point is vLLM."""

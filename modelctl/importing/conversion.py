@@ -179,19 +179,18 @@ class Conversion:
             engine_args=[*container.engine_args, *[f"--workdir={call.directory}"] * call.moved],
         )
         server = on_same_networks(server, container, self.warnings)
-        if container.host_network or "host" not in server.flags:
-            self.left_out += [f"the published port {text}" for text in container.ports]
+        is_mapped = "host" in server.flags and not container.host_network
+        text, host, port = (is_mapped and container.published(server.port or 0)) or ("", "", None)
+        self.left_out += [f"the published port {each}" for each in container.ports if each != text]
+        if not is_mapped:
             return server
-        published, others = container.published(server.port or 0)
-        self.left_out += [f"the published port {text}" for text in others]
-        flags = {key: value for key, value in server.flags.items() if key != "host"}
-        if published is None or published.port is None:
+        if port is None:
             self.warnings.append("It published no fixed port, so the first start picks a free one.")
-        if published is None:
-            return replace(server, port=None, flags=flags)
-        # On the container's own loopback nothing reached it, and an import must not open it up.
-        host = published.host if Endpoint(server.flags["host"], 0).exposed else "127.0.0.1"
-        return replace(server, port=published.port, flags=flags | {"host": host})
+        flags = dict(server.flags)
+        inner = flags.pop("host")
+        if host:  # On the container's own loopback nothing reached it, so that stays closed.
+            flags["host"] = host if Endpoint(inner, 0).exposed else LOOPBACK
+        return replace(server, port=port, flags=flags)
 
     def _with_key(self, server: Server, times_given: int) -> Server:
         """Save the launch's API key, or mark it as lost if the launch may have had one."""

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from modelctl.errors import BadInput
-from modelctl.importing.calls import Call, Container, first_gpus, json_list, read_source
+from modelctl.importing.calls import Call, Container, SourceReading, first_gpus, json_list
 from modelctl.importing.unknown import first_unknown, unknown
 from modelctl.servers.definition.mounts import Mount
 from modelctl.servers.definition.server import ENGINES, gpu_list
@@ -32,35 +32,40 @@ _CARRIED = {
 """Those that go into `engine_args`. modelctl settles the rest itself, or they have no meaning."""
 
 _TAKEN = {
-    *("env", "env-file", "volume", "mount", "publish", "network", "net", "gpus", "entrypoint"),
+    *("env", "volume", "mount", "publish", "network", "net", "gpus", "entrypoint"),
     *("workdir", "network-alias", "net-alias", "secret", *_CARRIED),
 }
 KEY = "VLLM_API_KEY"
 
 
-def container_call(call: Call) -> Call | None:
+def container_call(call: Call, reading: SourceReading) -> Call | None:
     """Give the call that an engine's `run` makes in its container, or None for another command."""
     words = list(call.words[1:])
     words = words[1:] if words[:1] == ["container"] else words
     if call.program not in ENGINES or words[:1] not in (["run"], ["create"]):
         return None
-    container = Container(engine=call.program)
+    container = Container(engine=(engine := call.program))
     del words[0]
     for name, value in _options(words):
-        if name == "name" and not first_unknown(value):
-            container.names.append(value)
-            sudo = ["sudo"] * ("sudo" in call.left_out)
-            call = replace(call, stop=call.stop or shlex.join([*sudo, call.program, "stop", value]))
-        if name == "secret" and (_fields(value).get("type") != "env" or "target" not in value):
-            call = call.given_secrets([value])
-        if name == "env-host" and value != "false":
-            container.file_env |= _variables([KEY], call)
-        if name == "pod":
-            container.warnings.append(shared_address(f"the pod {value.removeprefix('new:')}"))
-        if name == "env-file" and not first_unknown(value, call.directory):
-            call = call.written_as(read_source(Path(call.directory, value)))
-        if name == "restart":
-            container.restart = value
+        match name:
+            case "env-file":
+                text = reading.content(call, value)
+                container.source_text.append(text)
+                container.file_env |= _variables([line.lstrip() for line in text.split("\n")], call)
+                call = call.written_as(text)
+                continue
+            case "name" if not first_unknown(value):
+                container.names.append(value)
+                stop = shlex.join([*["sudo"] * ("sudo" in call.left_out), engine, "stop", value])
+                call = replace(call, stop=call.stop or stop)
+            case "secret" if _fields(value).get("type") != "env" or "target" not in value:
+                call = call.given_secrets([value])
+            case "env-host" if value != "false":
+                container.file_env |= _variables([KEY], call)
+            case "pod":
+                container.warnings.append(shared_address(f"the pod {value.removeprefix('new:')}"))
+            case "restart":
+                container.restart = value
         if not take_option(container, name, value, call):
             call = call.without(f"--{name}")
     if not words:
@@ -81,9 +86,6 @@ def take_option(container: Container, name: str, value: str, outer: Call) -> boo
         case "env":
             container.env |= _variables([value], outer)
             container.passed_on += [value] * value.isidentifier()
-        case "env-file":
-            lines = read_source(Path(outer.directory, value)).split("\n")
-            container.file_env |= _variables([line.lstrip() for line in lines], outer)
         case "volume" if ":" in value:
             container.mounts.append(Mount.parse(value).resolved(Path(outer.directory)))
         case "mount":

@@ -120,7 +120,8 @@ class Search:
             self._found += [] if launch in self._found else [launch]
             self.reading.launches += 1
             return True
-        if inner := unwrapped(call) or container_call(call) or self._typed_in_tmux(call):
+        inner = unwrapped(call) or container_call(call, self.reading) or self._typed_in_tmux(call)
+        if inner:
             return self._follow(inner)
         before = self.reading.launches
         if not self._follow_script(call):

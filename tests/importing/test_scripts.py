@@ -79,6 +79,7 @@ def test_the_environment_gives_the_executable(read, home, script, executable):
         ("vllm serve m \\\n  # --seed 1 \\\n  --port 1", "Line 3 begins with a flag"),
         ("vllm serve 'm", "cannot be read as shell"),
         ("echo hello", "no launch"),
+        ("docker run --env-file absent vllm/vllm-openai m", "reads absent, which is not here"),
         ("echo M=a > e; sed -i s/a/b/ e; . ./e; vllm serve ${M:-c}", "depends on `sed`"),
         ("echo M=a > e; date | sudo tee e; . ./e; vllm serve ${M:-c}", "depends on `date`"),
         ("P=1; let P+=1; vllm serve m --port $P", "depends on `let`"),
@@ -119,6 +120,12 @@ def test_the_gpus_are_counted_on_this_machine(read, nvml, asked):
 def test_each_launch_has_the_config_of_its_moment(read):
     script = 'for m in a b; do echo "model: $m" > c.yaml; vllm serve --config=c.yaml; done'
     assert [read(script, label=label).server.model for label in "12"] == ["a", "b"]
+
+
+def test_an_env_file_is_read_as_the_script_wrote_it(read, home):
+    home.write("app/e", "A=old")
+    script = "docker run --env-file absent redis; echo A=new > e\n"
+    assert read(f"{script}docker run --env-file e vllm/vllm-openai m").server.env == {"A": "new"}
 
 
 def test_an_addition_to_an_images_search_path_is_left_out(read):

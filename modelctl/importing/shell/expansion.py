@@ -19,7 +19,6 @@ from modelctl.importing.shell.parsing import (
     Word,
     line_of,
     parts_of,
-    reread,
     shape_of,
     text_of,
     words_of,
@@ -153,10 +152,8 @@ class Expander(ABC):
         return sorted(found) or [unknown(f"no file here matches {pattern}")]
 
     def _pieces(self, word: Word, *, quoted: bool, assigning: bool = False) -> Iterator[Piece]:
-        unread = _UNREAD if quoted else _UNREAD_BARE
-        word = reread(word) if unread.search(shape_of(word)) and not quoted else word
         shape, index = shape_of(word), 0
-        if unread.search(shape):
+        if (_UNREAD if quoted else _UNREAD_BARE).search(shape):  # The grammar took it for text.
             yield Piece(unknown("a quote or $ in it could not be read"), quoted)
         assigned = ASSIGNMENT.match(shape)
         after = f"|(?<=^.{{{assigned.end()}}})|(?<=:)" if assigned else "|(?<=:)" * assigning

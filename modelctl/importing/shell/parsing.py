@@ -133,14 +133,6 @@ def words_of(parts: Word) -> list[Word]:
     return list(filter(None, words))
 
 
-def reread(word: Word) -> Word:
-    """Parse a word by itself. In a pattern, the grammar may take quotes and `$` for plain text."""
-    text = "".join(part if isinstance(part, str) else text_of(part) for part in word)
-    command = tree_of(f"x {text}".encode()).children[0]
-    is_whole = command.type == "command" and text_of(command)[2:] == text and not command.has_error
-    return parts_of(command)[2:] if is_whole else word
-
-
 def shape_of(word: Word) -> str:
     """Give a word's bare characters, which alone can be syntax, with a \\1 for each other part."""
     return "".join(part if isinstance(part, str) and len(part) == 1 else "\1" for part in word)

@@ -353,7 +353,7 @@ complete -c modelctl -n '__modelctl_verb_is ""' -a bench -d 'Measure a running s
 complete -c modelctl -n '__modelctl_verb_is bench' -n __modelctl_lacks_argument -a '(__modelctl_saved servers)'
 complete -c modelctl -n '__modelctl_verb_is bench' -l users -x -d 'Unless given, they double until a limit is missed.'
 complete -c modelctl -n '__modelctl_verb_is bench' -l prompt-tokens -x -d 'By default, its traffic\'s median.'
-complete -c modelctl -n '__modelctl_verb_is bench' -l output-tokens -x -d 'Thinking included. Likewise.'
+complete -c modelctl -n '__modelctl_verb_is bench' -l output-tokens -x -d 'With thinking. By default, its traffic\'s median.'
 complete -c modelctl -n '__modelctl_verb_is bench' -l max-first-token -x -d 'The longest that a user may wait.'
 complete -c modelctl -n '__modelctl_verb_is bench' -l min-speed -x -d 'The fewest a second that a user may get.'
 complete -c modelctl -n '__modelctl_verb_is bench' -l rounds -x -d 'Requests for each user.'

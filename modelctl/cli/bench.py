@@ -1,6 +1,7 @@
 """The `bench` verb, which measures a running server, or the budget kernel."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated
 
 import typer
@@ -31,7 +32,7 @@ def command(
     ] = None,
     output_tokens: Annotated[
         int | None,
-        typer.Option(min=2, max=LONGEST, help="Thinking included. Likewise."),
+        typer.Option(min=2, max=LONGEST, help="With thinking. By default, its traffic's median."),
     ] = None,
     max_first_token: Annotated[
         float, typer.Option(metavar="SECONDS", help="The longest that a user may wait.")
@@ -64,16 +65,20 @@ def command(
         raise BadInput("--max-first-token must be above 0, and --min-speed at least 0.")
     limits = LatencyLimits(max_first_token, min_speed)
     options = BenchOptions(limits, _users(users), prompt_tokens, output_tokens, rounds, force)
-    if (kernel or saved) and any(
-        (users, prompt_tokens, output_tokens, kernel and (saved or compare))
-    ):
-        message = f"{'--kernel' if kernel else '--saved'} sends no load, so it takes none of these."
-        raise BadInput(message, "See `modelctl bench --help`.", code="usage")
+    load = {"--users": users, "--prompt-tokens": prompt_tokens, "--output-tokens": output_tokens}
     if kernel:
+        _refuse_beside("--kernel", {**load, "--saved": saved, "--compare": compare})
         return _time_kernel(name and store.resolve_name(name), force=force, as_json=as_json)
     if saved:
+        _refuse_beside("--saved", load)
         return _show_saved(name or store.resolve_name(None), compare, limits, as_json=as_json)
     return _measure(store.resolve_name(name), options, compare, as_json=as_json)
+
+
+def _refuse_beside(option: str, others: Mapping[str, object]) -> None:
+    if given := " or ".join(name for name, value in others.items() if value):
+        message = f"{option} sends no load to a server, so it cannot go with {given}."
+        raise BadInput(message, "Leave one of them out.", code="usage")
 
 
 def _users(text: str | None) -> list[int] | None:
@@ -81,10 +86,7 @@ def _users(text: str | None) -> list[int] | None:
         return None
     words = text.replace(",", " ").split()
     counts = {int(word) if re.fullmatch(r"[1-9][0-9]{0,8}", word) else 0 for word in words}
-    if (
-        not 0 < len(counts) <= benches.MOST_STEPS
-        or not 0 < min(counts) <= max(counts) <= MOST_USERS
-    ):
+    if not (0 < len(counts) <= benches.MOST_STEPS and all(0 < n <= MOST_USERS for n in counts)):
         hint = f"Give up to {benches.MOST_STEPS} numbers from 1 to {MOST_USERS}, as in 1,8,32."
         raise BadInput(f"--users cannot be {text!r}.", hint)
     return sorted(counts)
@@ -107,11 +109,11 @@ def _measure(name: str, options: BenchOptions, compare: str | None, *, as_json: 
 
 def _show_saved(name: str, compare: str | None, limits: LatencyLimits, *, as_json: bool) -> int:
     earlier, damage = benches.load()
-    if damage:
+    if damage and all(each.name != name for each in earlier):
         raise ModelctlError(damage[0], f"modelctl bench {name}", code="bad-record")
     result = results.latest(earlier, name)
     other = results.to_compare(earlier, compare, name, result.settings) if compare else None
-    report = BenchReport(result, limits, other, [], [])
+    report = BenchReport(result, limits, other, [], damage)
     _report(report.beside_earlier(earlier), None, as_json=as_json)
     return Exit.DONE
 

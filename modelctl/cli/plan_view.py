@@ -224,7 +224,7 @@ def _outcome(change: Suggestion) -> str:
 
 def _show_quantizations(plan: Plan) -> None:
     say("")
-    say("A quantised checkpoint of this model would fit, and run on this card:")
+    say(_wrapped("A quantised checkpoint of this model would fit, and run on this card:"))
     for each in plan.quantizations:
         fit = (
             f"about {size(each.weights_bytes)} of weights, "

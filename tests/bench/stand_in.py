@@ -8,9 +8,7 @@ import json
 import os
 import sys
 import time
-from http.server import BaseHTTPRequestHandler
 from pathlib import Path
-from socketserver import ThreadingTCPServer, ThreadingUnixStreamServer
 
 MOODS = Path(os.environ["STAND_IN"])
 
@@ -28,25 +26,30 @@ def set_mood(name, text):
     (MOODS / "draft").replace(MOODS / name)
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
+def answer(path):
+    if "metrics" not in path:
         served = {"id": option("--served-model-name", sys.argv[2]), "max_model_len": 2048}
-        metrics = (
-            f"vllm:num_requests_running {mood('running', 0)}\nvllm:num_requests_waiting 0\n"
-            f"vllm:generation_tokens_total {mood('generated', 0)}\n"
-            f'vllm:cache_config_info{{kv_cache_size_tokens="{mood("cache", 10**6)}"}} 1\n'
-        )
-        self.send_response(200)
-        self.end_headers()
-        self.wfile.write(
-            (metrics if "metrics" in self.path else json.dumps({"data": [served]})).encode()
-        )
-
-    def log_message(self, *_):
-        pass
+        return json.dumps({"data": [served]})
+    return (
+        f"vllm:num_requests_running {mood('running', 0)}\nvllm:num_requests_waiting 0\n"
+        f"vllm:generation_tokens_total {mood('generated', 0)}\n"
+        f'vllm:cache_config_info{{kv_cache_size_tokens="{mood("cache", 10**6)}"}} 1\n'
+    )
 
 
 def serve():
+    from http.server import BaseHTTPRequestHandler  # slow, and `bench` starts often
+    from socketserver import ThreadingTCPServer, ThreadingUnixStreamServer
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(answer(self.path).encode())
+
+        def log_message(self, *_):
+            pass
+
     ThreadingTCPServer.allow_reuse_address = True
     if path := option("--uds"):
         ThreadingUnixStreamServer(path, Handler).serve_forever()
@@ -98,4 +101,5 @@ def bench():
         Path(option("--result-dir"), option("--result-filename")).write_text(json.dumps(figures))
 
 
-(bench if sys.argv[1] == "bench" else serve)()
+if __name__ == "__main__":
+    (bench if sys.argv[1] == "bench" else serve)()

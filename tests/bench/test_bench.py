@@ -1,17 +1,22 @@
 """`bench` against one stand-in server, which these tests share."""
 
+import io
 import json
+import runpy
 import signal
+import sys
 import time
+from contextlib import redirect_stdout
 
 import psutil
 import pytest
 
+from modelctl.bench.environment import VllmEnvironment
 from modelctl.records import record
 from modelctl.servers.launch import benches
 from modelctl.servers.live import record as launches
 from modelctl.servers.live import truncation
-from tests.bench.conftest import Bed
+from tests.bench.conftest import SCRIPT, Bed
 from tests.cli.json_keys import assert_documented
 from tests.conftest import move_into
 from tests.support.processes import is_alive, wait_until
@@ -39,8 +44,24 @@ def home(bed, monkeypatch):
 
 
 @pytest.fixture
-def bench(cli):
+def spawning(cli):
+    """Runs `bench`, whose generator is a process of its own."""
     return lambda words="", exit=0: cli("bench", "--json", *words.split(), exit=exit).json()
+
+
+@pytest.fixture
+def bench(spawning, bed, monkeypatch):
+    """Runs `bench` with its generator in this process, which is much quicker."""
+
+    def run(_self, _title, command, *_):
+        monkeypatch.setattr(sys, "argv", command)
+        with redirect_stdout(io.StringIO()) as said:
+            runpy.run_path(SCRIPT)["bench"]()
+        return said.getvalue()
+
+    monkeypatch.setenv("STAND_IN", str(bed.moods))
+    monkeypatch.setattr(VllmEnvironment, "run", run)
+    return spawning
 
 
 def users(result):
@@ -69,9 +90,9 @@ def test_they_stop_where_the_cache_is_full(bench, bed):
     )
 
 
-def test_what_the_generator_is_told(bench, bed, monkeypatch):
+def test_what_the_generator_is_told(spawning, bed, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "for-openai")
-    result, call = bench("--users 2,1"), bed.calls()[0]
+    result, call = spawning("--users 2,1"), bed.calls()[0]
     assert call["env"]["OPENAI_API_KEY"] == KEY not in json.dumps([call["words"], result])
     assert KEY not in benches.path().read_text()
     assert "bundles" not in call["env"]["PYTHONPATH"] and "--ignore-eos" in call["words"]
@@ -123,11 +144,11 @@ def test_a_busy_server_is_refused_unless_forced(bench, bed):
 
 
 @pytest.mark.parametrize("event", ["crowd", "visitor"])
-def test_it_makes_way_for_others_who_arrive(bench, bed, event):
+def test_it_makes_way_for_others_who_arrive(spawning, bed, event):
     bed.mood("at-2", event)
-    result = bench(exit=4)
+    result = spawning(exit=4)
     assert (users(result), result["stopped"]["code"]) == ([1], "busy")
-    assert users(bench("--saved")) == [1]
+    assert users(spawning("--saved")) == [1]
 
 
 def test_failures_are_counted_and_miss_the_limits(bench, bed):
@@ -140,11 +161,11 @@ def test_failures_are_counted_and_miss_the_limits(bench, bed):
 
 
 @pytest.mark.parametrize(("event", "said"), [("crash", "is no tokenizer"), ("silent", "no result")])
-def test_a_generator_that_fails_is_quoted_without_the_key(bench, bed, event, said):
+def test_a_generator_that_fails_is_quoted_without_the_key(spawning, bed, event, said):
     bed.mood("at-1", event)
-    message = bench(exit=1)["error"]["message"]
+    message = spawning(exit=1)["error"]["message"]
     assert said in message and KEY not in message
-    assert bench("--saved", exit=3)["error"]["code"] == "no-record"
+    assert spawning("--saved", exit=3)["error"]["code"] == "no-record"
 
 
 def test_outputs_that_the_server_shortens_are_reported(bench, bed):
@@ -156,7 +177,7 @@ def test_outputs_that_the_server_shortens_are_reported(bench, bed):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_an_interruption_leaves_nothing_running(bed, how):
-    bed.mood("at-2", "hold")
+    bed.mood("at-2" if how == signal.SIGINT else "at-1", "hold")
     command = bed.home.spawn("bench", env={"TMPDIR": bed.home.root})
     wait_until((bed.moods / "pid").exists, 60)
     generator = psutil.Process(int((bed.moods / "pid").read_text()))
@@ -168,7 +189,7 @@ def test_an_interruption_leaves_nothing_running(bed, how):
 
 
 @pytest.mark.parametrize("columns", [40, 100])
-def test_the_text_fits_its_terminal(cli, monkeypatch, columns):
+def test_the_text_fits_its_terminal(cli, bench, monkeypatch, columns):
     monkeypatch.setenv("COLUMNS", str(columns))
     lines = cli("bench", "--users", "1,2,8", exit=0).stdout.splitlines()
     assert max(map(len, lines)) <= columns
@@ -185,6 +206,18 @@ def test_a_damaged_store_is_named_and_replaced(bench, damage):
     assert "is damaged" in bench("--saved", exit=1)["error"]["message"]
     assert "is damaged" in bench("--users 2")["warnings"][0]
     assert users(bench("--saved")) == [2]
+
+
+def test_a_damaged_result_costs_no_other_and_its_file_is_kept(bench):
+    for count in (1, 2):
+        bench(f"--users {count}")
+    damaged = benches.path().read_text().replace('"users": 1', '"users": "x"')
+    benches.path().write_text(damaged)
+    shown = bench("--saved")
+    assert users(shown) == [2] and "some saved speeds are ignored" in shown["warnings"][0]
+    bench("--users 3")
+    assert [result.steps[0].users for result in benches.load()[0]] == [2, 3]
+    assert benches.path().with_suffix(".damaged").read_text() == damaged
 
 
 def test_the_store_keeps_only_the_latest(bench, monkeypatch):

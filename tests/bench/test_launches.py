@@ -13,61 +13,51 @@ from tests.support.processes import free_port
 pytestmark = pytest.mark.slow
 
 
-def test_a_launch_is_compared_with_the_one_before(cli, bed):
+def test_a_result_informs_later_plans_and_is_compared_with_the_next_launch(cli, bed, nvml):
     def bench(words):
         return cli("bench", "s", "--json", *words.split(), exit=0).json()
 
-    cli("start", *bed.words("--emulate"), exit=0)
-    assert bench("--users 1,4 --output-tokens 64")["compared"] is None
-    cli("restart", "s", "--max-num-seqs", "7", exit=0)
-    bed.mood("speed", 60)
-    assert "--compare s" in bench("--users 1")["notes"][-1]
-
-    repeated = bench("--compare s")
-    assert (repeated["output_tokens"], repeated["users_served"]) == (64, 1)
-    assert repeated["compared"]["users_served"] == 4
-    assert repeated["compared"]["changes"] == [
-        {"setting": "--max-num-seqs", "before": None, "after": "7"}
-    ]
-    cli("stop", "s", exit=0)
-    assert "4 -50% -50% +0%" in " ".join(cli("bench", "--saved", exit=0).stdout.split())
-    assert "bench needs it ready" in cli("bench", exit=3).stderr
-
-
-def test_the_plans_range_is_beside_it_and_later_plans_use_it(cli, bed, nvml):
     def planned():
-        load = ["--users", 2, "--prompt-tokens", 1024, "--output-tokens", 256]
+        load = ["--users", 4, "--prompt-tokens", 1024, "--output-tokens", 64]
         return cli("plan-memory", "s", *load, "--json", exit=0).json()["speed"]
 
     nvml.add(24)
     nvml.name = "NVIDIA GeForce RTX 4090"
     cli("start", *bed.words(), exit=0)
-    before = planned()
-    assert "░" in cli("bench", "--users", "1,2", exit=0).stdout
-    step = cli("bench", "--saved", "--json", exit=0).json()["steps"][1]
-    assert step["planned_each_range"] == pytest.approx(before["tokens_per_second_each_range"], 1e-3)
-    after = planned()
-    assert (after["measured"], after["tokens_per_second_each"]) == (True, pytest.approx(60, 1e-3))
+    before, first, after = planned(), bench("--users 4 --output-tokens 64"), planned()
+    expected = pytest.approx(before["tokens_per_second_each_range"], 1e-3)
+    assert (first["steps"][0]["planned_each_range"], first["compared"]) == (expected, None)
+    assert (after["measured"], after["tokens_per_second_each"]) == (True, pytest.approx(30, 1e-3))
+
+    cli("restart", "s", "--max-num-seqs", "7", exit=0)
+    bed.mood("speed", 60)
+    assert any("--compare s" in note for note in bench("--users 1")["notes"])
+    repeated = bench("--compare s")
+    assert (repeated["output_tokens"], repeated["users_served"]) == (64, 0)
+    assert repeated["compared"]["users_served"] == 4
+    assert repeated["compared"]["changes"] == [
+        {"setting": "--max-num-seqs", "before": None, "after": "7"}
+    ]
+    cli("stop", "s", exit=0)
+    shown = " ".join(cli("bench", "--saved", exit=0).stdout.split())
+    assert "4 -50% -50% +0%" in shown and "░ planned" in shown
+    assert "bench needs it ready" in cli("bench", exit=3).stderr
 
 
-def test_a_unix_socket_is_reached_with_no_port_and_no_key_of_the_users(cli, bed, monkeypatch):
-    cli("start", *bed.words("--emulate", "--uds", bed.home.root / "s.sock"), exit=0)
-    monkeypatch.setenv("OPENAI_API_KEY", "for-openai")
-    bed.mood("reach")
-    cli("bench", "--users", "1", exit=0)
-    assert str(bed.model.parent) in (bed.moods / "reached").read_text()
-    assert bed.calls()[0]["env"]["OPENAI_API_KEY"] == ""
-
-
-def test_a_pinned_revisions_tokenizer_is_taken_from_the_cache(cli, bed, monkeypatch):
+def test_the_generator_gets_a_socket_a_pinned_tokenizer_and_no_other_key(cli, bed, monkeypatch):
     commit, cache = "c" * 40, bed.home.root / "hub/models--org--model"
     bed.home.write(cache / "refs/v2", commit)
     (cache / "snapshots").mkdir()
     bed.model.parent.rename(snapshot := cache / "snapshots" / commit)
     monkeypatch.setenv("HF_HUB_CACHE", str(cache.parent))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    cli("start", *bed.words("--emulate", "--revision", "v2", model="org/model"), exit=0)
+    flags = ["--emulate", "--revision", "v2", "--uds", bed.home.root / "s.sock"]
+    cli("start", *bed.words(*flags, model="org/model"), exit=0)
+    monkeypatch.setenv("OPENAI_API_KEY", "for-openai")
+    bed.mood("reach")
     cli("bench", "--users", "1", exit=0)
+    assert "org/model" in (bed.moods / "reached").read_text()
+    assert bed.calls()[0]["env"]["OPENAI_API_KEY"] == ""
     assert (bed.given("--tokenizer"), bed.given("--model")) == ([str(snapshot)], ["org/model"])
 
 

@@ -41,7 +41,7 @@ class RampStep:
 
 def refuse_if_busy(launch: Launch, way_out: str = "leave out --load") -> None:
     time.sleep(GAUGE_LAG_SECONDS)
-    load, hint = _scrape(launch), f"A ramp would slow other requests. Wait, or {way_out}."
+    load, hint = _scrape(launch), f"The test load would slow other requests. Wait, or {way_out}."
     if load is None:
         raise Busy(f"{launch.name}'s load is unknown.", hint, code="load-unknown")
     if requests := load.running + load.waiting:

@@ -1,6 +1,8 @@
 """What `bench` measured on this host, kept for comparisons and for later plans."""
 
 import json
+import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +13,8 @@ from modelctl.memory.speed import BenchedSpeed, Workload
 
 MOST_KEPT = 50
 MOST_STEPS = 16
-LARGEST_FIGURE = 1e12
+LARGEST_FIGURE = 1e11
+_DAMAGE = (BadInput, ValueError, TypeError, KeyError, RecursionError)
 
 
 class BenchStep(NamedTuple):
@@ -59,17 +62,26 @@ def path() -> Path:
 
 
 def load() -> tuple[list[BenchResult], list[str]]:
-    """Read the results, oldest first, with a warning if the store is damaged."""
+    """Read the results that are whole, oldest first, with a warning if any is not."""
     if not path().exists():
         return [], []
-    try:
-        return list(map(_restored, json.loads(read_settings(path()))["results"])), []
-    except (BadInput, ValueError, TypeError, KeyError, RecursionError):
-        return [], [f"{path()} is damaged, so saved speeds are ignored. `bench` replaces it."]
+    results = []
+    with suppress(*_DAMAGE):
+        stored = json.loads(read_settings(path()))["results"]
+        for each in stored:
+            with suppress(*_DAMAGE):
+                results.append(_restored(each))
+        if len(results) == len(stored):
+            return results, []
+    ignored = "some saved speeds are ignored" if results else "saved speeds are ignored"
+    return results, [f"{path()} is damaged, so {ignored}. `bench` sets it aside."]
 
 
 def add(new: BenchResult) -> None:
-    results = [*load()[0], new][-MOST_KEPT:]
+    earlier, damage = load()
+    if damage:
+        shutil.copy(path(), path().with_suffix(".damaged"))
+    results = [*earlier, new][-MOST_KEPT:]
     stored = [r._asdict() | {"steps": [step._asdict() for step in r.steps]} for r in results]
     write_atomically(path(), json.dumps({"results": stored}))
 

@@ -27,7 +27,7 @@ _ONLY_REPLIES = (
     "stream_options.include_usage."
 )
 _WHY_UNKNOWN = {
-    "cached_tokens": "Their replies did not say, and modelctl's recorder did not run there.",
+    "cached_tokens": "Only their replies could be read, and those did not say.",
     "thinking_tokens": "That needs a reasoning parser with known markers, or a reply that says.",
     "cut_answers": "Their replies did not show how each choice ended, or they were beam searches.",
 }

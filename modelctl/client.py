@@ -278,8 +278,9 @@ class Client:
         except (OSError, HTTPException, ValueError) as error:
             if why := getattr(error, "verify_message", None):
                 raise Untrusted(why.rstrip(".")) from None
-            # Only the kind: the error's text can quote the key.
-            raise ProbeError(f"{route} could not be read ({type(error).__name__})") from None
+            # Only the kind, or the system's own words: the error's text can quote the key.
+            why = getattr(error, "strerror", None) or type(error).__name__
+            raise ProbeError(f"{route} could not be read ({why})") from None
         reply = ProbeReply(response.status, body.decode(errors="replace"))
         if reply.status == 503 and TURNED_AWAY in reply.text:  # which says nothing of the engine
             raise ProbeError(f"{route} was turned away by the gate", code="draining")

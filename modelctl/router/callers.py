@@ -26,11 +26,16 @@ class Keyring:
         self.in_force = False
         self.owner: list[str] = []
         self._by_hash: dict[str, PersonalKey] = {}
+        self._found: dict[str, PersonalKey] = {}
+        """Those that have been offered, so that each is hashed only once."""
         self._files = str(personal_keys.path()), str(personal_keys.owner_key_path())
         self._stamps: list[object] = []
 
     def find(self, offered: Iterable[str]) -> PersonalKey | None:
-        return next(filter(None, map(self._by_hash.get, map(digest, offered))), None)
+        for text in offered:
+            if key := self._found.get(text) or self._by_hash.get(digest(text)):
+                return self._found.setdefault(text, key)
+        return None
 
     def refresh(self) -> None:
         if (stamps := [*map(_stamp, self._files)]) == self._stamps:
@@ -41,6 +46,7 @@ class Keyring:
             log.error("%s", error.message)
             keys = []
         self._stamps, self._by_hash = stamps, {key.sha256: key for key in keys or ()}
+        self._found.clear()
         self.owner = list(filter(None, [personal_keys.owner_key()]))
         has_vanished = self.in_force and stamps[0] is None  # `keys reset` leaves a file
         self.in_force = keys is not None or has_vanished

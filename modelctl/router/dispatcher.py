@@ -186,7 +186,8 @@ class Dispatcher:
 
     def finish(self, name: str) -> None:
         self.states[name] = self.states[name].answered(time.monotonic())
-        self._advance()
+        if self.queue.tickets:  # only they can be waiting for a request to end
+            self._advance()
 
     def is_held_up_by(self, name: str, seconds: float) -> bool:
         return decisions.is_held_up_by(name, seconds, self.states)

@@ -48,7 +48,7 @@ class Place:
 
 def without_priority(body: Body) -> Body:
     """Take out a priority that the client claims, be its name spelled with escapes."""
-    may_claim = any(text in body.data for text in (b'"priority"', rb"\u006", rb"\u007"))
+    may_claim = b'"priority"' in body.data or rb"\u006" in body.data or rb"\u007" in body.data
     return body.edited(["priority"], lambda _: {}) if may_claim else body
 
 

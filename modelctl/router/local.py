@@ -6,9 +6,9 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -160,8 +160,11 @@ class LocalBackend:
         if self._proven is None:
             raise NotAdmitted
         instance, upstream, proof = self._proven
-        with _through_gate(instance.launch):
+        in_flight = _pass_gate(instance.launch)
+        try:
             return await upstream.send(request, body, {**headers, **proof})
+        finally:
+            _release(in_flight)
 
     def _use(self, instance: Instance | None) -> None:
         self.serving = self._proven = None
@@ -242,9 +245,8 @@ def _without_process(status: Status) -> State:
     return State.STOPPED
 
 
-@contextmanager
-def _through_gate(launch: Launch) -> Iterator[None]:
-    """Pass a server's gate before sending to it, so that no drain can overtake the request.
+def _pass_gate(launch: Launch) -> int | None:
+    """Pass a server's gate before sending to it. Until `_release`, no drain overtakes the request.
 
     The server's own half of the gate sees a request only once it has read it. One that was still
     in a socket's queue when the server stopped would be reset, and nobody could say if it had run.
@@ -253,21 +255,23 @@ def _through_gate(launch: Launch) -> Iterator[None]:
     # With no gate, a drain ends only if requests stop coming for the whole command.
     if in_flight is None and locks.is_changing(launch.name):
         raise NotAdmitted
-    try:
-        if in_flight is not None and os.fstat(in_flight).st_size:  # the watchdog's verdict
-            raise NotAdmitted
-        yield
-    finally:
-        if in_flight is not None:
-            os.close(in_flight)
+    if in_flight is not None and os.fstat(in_flight).st_size:  # the watchdog's verdict
+        os.close(in_flight)
+        raise NotAdmitted
+    return in_flight
+
+
+def _release(in_flight: int | None) -> None:
+    if in_flight is not None:
+        os.close(in_flight)
 
 
 def _gate_is_open(launch: Launch) -> bool:
     try:
-        with _through_gate(launch):
-            return True
+        _release(_pass_gate(launch))
     except NotAdmitted:
         return False
+    return True
 
 
 def _enter(folder: str) -> int | None:

@@ -77,14 +77,11 @@ class Metered:
         self._is_usage = not (is_probe or request.path.endswith(_RUN_NO_MODEL))
         if not self._may_count:  # a compressed reply would hide its usage
             headers = {**headers, "Accept-Encoding": "identity"}
-        try:
-            reply = self._reply = await self._backend.send(request, body, headers)
-            self._note_who_counts(reply)
-            return reply
-        finally:  # also if its client hangs up first. The body is not kept.
-            is_form = request.content_type == "multipart/form-data"
-            if self._has_daily_limit and not (self._server_counts or is_form):
-                self._estimated_prompt = estimated_prompt(body)
+        if self._has_daily_limit and not self._server_counts:  # while the server is at work
+            asyncio.get_running_loop().call_soon(self._estimate_prompt, request, body)
+        reply = self._reply = await self._backend.send(request, body, headers)
+        self._note_who_counts(reply)
+        return reply
 
     def __enter__(self) -> "Metered":
         return self
@@ -114,6 +111,10 @@ class Metered:
         elif reply.status < 400:
             self._meter.not_counting.add(self._backend.name)
         reply.headers = others
+
+    def _estimate_prompt(self, request: web.BaseRequest, body: bytes | bytearray) -> None:
+        if request.content_type != "multipart/form-data":
+            self._estimated_prompt = estimated_prompt(body)
 
     def _estimates(self, figures: Mapping[str, int | None]) -> Usage:
         output = estimated_output(self._reply.length, self._reply.events) if self._reply else 0

@@ -88,7 +88,7 @@ class Upstream:
     def _head(self, request: web.BaseRequest, length: int, headers: OwnHeaders) -> bytes:
         asked = request.rel_url.raw_path_qs
         path = self._client.path(asked if self._follows_runs else run_log.split(asked)[1])
-        passed = [f"{name}: {value}" for name, value in _passed_on(request, headers)]
+        passed = map(": ".join, _passed_on(request, headers))
         return _head(request.method, path, [*self._own_headers, *passed], length)
 
     def _spare(self) -> "_Connection | None":
@@ -237,7 +237,7 @@ class _Connection(asyncio.BufferedProtocol):
         self._buffer = _READ_BUFFER
         self.on_close: Callable[[], None] | None = None
         self._unsent: list[bytes] = []
-        self._first, self._latest = b"", deque[bytes]()
+        self._first, self._latest = b"", deque[bytes](maxlen=_KEPT_READS)
         self._parser = httptools.HttpResponseParser(self)
         self._news = asyncio.Event()
         self._closed = self._chunked = False
@@ -360,11 +360,11 @@ class _Connection(asyncio.BufferedProtocol):
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self.headers.append((name.decode("latin-1"), value.decode(errors="replace")))
+        if value.startswith(b"text/event-stream"):
+            self._latest = deque(maxlen=_KEPT_EVENTS)
 
     def on_headers_complete(self) -> None:
         self.status = self._parser.get_status_code()
-        streams = any(value.startswith("text/event-stream") for _, value in self.headers)
-        self._latest = deque(maxlen=_KEPT_EVENTS if streams else _KEPT_READS)
         self._news.set()
 
     def on_body(self, data: bytes) -> None:

@@ -21,7 +21,9 @@ class Fleet:
     def __init__(self, home, room_for="all", script=STAND_IN):
         self.home, self.port = home, free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
+        # A request on a kept connection could cross the hang-up of a router that was replaced.
+        fresh = httpx.Limits(max_keepalive_connections=0)
+        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False, limits=fresh)
         self.background = ThreadPoolExecutor(32)
         home.env["MODELCTL_EMULATED_MEMORY"] = ROOM_FOR[room_for]
         home.env["HF_HUB_OFFLINE"] = "1"  # Its adapters are only names.

@@ -123,7 +123,11 @@ def forget_server(server: str) -> list[str]:
 
 
 def _check_fields(fields: schema.Table) -> None:
-    for name in fields:
+    for name, value in fields.items():
+        if "-" in name:  # as in a flag. A server would ignore it.
+            raise BadInput(f"No request has the field {name}.", f"Write {name.replace('-', '_')}")
+        if re.fullmatch(r"max_(\w+_)?tokens", name) and not (type(value) is int and value > 0):
+            raise BadInput(f"{name} must be a whole number of tokens.")
         if name in _NOT_PRESET:
             raise BadInput(f"An alias cannot give {name}, since {_NOT_PRESET[name]}.")
     if (effort := fields.get("reasoning_effort", EFFORTS[0])) not in EFFORTS:

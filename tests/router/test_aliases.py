@@ -47,6 +47,8 @@ def test_an_alias_is_saved_listed_replaced_and_removed(cli, home, servers):
         ("alias add x lab", "Name its servers instead: a b"),
         ("alias add x a --set model=other", "cannot give model"),
         ("alias add x a --set reasoning_effort=lo", "Did you mean low"),
+        ("alias add x a --set reasoning-effort=low", "Write reasoning_effort"),
+        ("alias add x a --default max_output_tokens=4k", "whole number"),
         ("alias add x a --set stop=[END]", "not valid JSON"),
         ("alias add x a --set stop=null", "no null"),
         ("alias add x a --set seed", "not FIELD=VALUE"),

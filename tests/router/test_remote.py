@@ -6,6 +6,7 @@ import pytest
 from aiohttp.test_utils import make_mocked_request
 
 from modelctl import paths
+from modelctl.files import write_atomically
 from modelctl.router import aliases, catalog
 from modelctl.router import remote as remote_backend
 from modelctl.router.api import Refusal
@@ -16,9 +17,10 @@ from tests.router.fleet import CHAT
 from tests.support.processes import free_port, wait_until
 
 
-def await_states(fleet, **states):
+def await_states(fleet, headers=None, **states):
     def listed():
-        return {each["id"]: each["state"] for each in fleet.http.get("/v1/models").json()["data"]}
+        models = fleet.http.get("/v1/models", headers=headers).json()["data"]
+        return {each["id"]: each["state"] for each in models}
 
     wait_until(lambda: states.items() <= listed().items(), what=f"the states {states}")
 
@@ -66,6 +68,7 @@ def test_a_mistake_is_refused_and_a_server_that_is_away_is_saved(cli, add, elsew
         assert "sesame" not in refusal
     assert remote.find("far") is None
     add(far.url, "far", *key, "--model", "two")
+    assert "plain HTTP" in add(far.url.replace("http", "https"), "far").stderr
     assert "cannot be reached" in add(f"http://127.0.0.1:{free_port()}", "far").stderr
     assert remote.load("far").api_key is None  # it was another host's
     assert cli("status", "far", "--json").json()["state"] == "unreachable"
@@ -94,13 +97,14 @@ def test_it_is_verified_and_gets_its_own_key_and_nothing_of_the_clients(
     for size in (10**5, 10**7):  # it hangs up as soon as it has written
         assert len(fleet.ask("far", headers=private, size=size).json()["text"]) == size
     add(far.url, "far", "--ca-file", other[0], "--force")
+    await_states(fleet, private, far="unreachable")
     refusal = fleet.ask("far", headers=private)
     assert (refusal.status_code, refusal.json()["error"]["code"]) == (503, "untrusted")
     assert len(far.requests) == 3
 
 
 @pytest.mark.slow
-def test_a_pool_of_them(fleet, home, cli, add, elsewhere):
+def test_a_pool_of_them(fleet, cli, add, elsewhere):
     a, b = members = elsewhere("a"), elsewhere("b")
     b.models[0]["max_model_len"] = 2048
     for member in members:
@@ -111,7 +115,7 @@ def test_a_pool_of_them(fleet, home, cli, add, elsewhere):
     listed = fleet.http.get("/v1/models", headers={"anthropic-version": "1"}).json()["data"]
     assert [each["max_input_tokens"] for each in listed] == [4096, 2048, 2048]
 
-    home.write(aliases.path(), '[lab]\nservers = ["a", ')  # the last whole file stays in force
+    write_atomically(aliases.path(), '[lab]\nservers = ["a", ')  # the last whole one stays
     made = [fleet.ask("lab", route="/v1/responses", input=text).json() for text in "xy"]
     assert {each["by"] for each in made} == {"a", "b"}
     assert a.requests[0]["body"]["reasoning"] == {"effort": "low"}

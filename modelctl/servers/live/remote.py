@@ -104,6 +104,9 @@ def _unlisted(remote: Remote, error: ProbeError) -> RemoteStatus:
         return RemoteStatus("draining", remote.model)
     if error.code == "timeout" and remote.client.within(_CONNECT_SECONDS).accepts():
         return status("hung", "hung", f"takes connections, but {error.message}", None)
+    if "[SSL" in error.message:
+        hint = "If it serves plain HTTP, begin its address with http://"
+        return status("unreachable", "unreachable", "does not answer in TLS", hint)
     hint = "Check that it runs, and listens beyond its own loopback."
     return status("unreachable", "unreachable", f"cannot be reached: {error.message}", hint)
 

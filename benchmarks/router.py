@@ -15,7 +15,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from statistics import median
 from unittest.mock import patch
 
@@ -63,9 +62,8 @@ async def stream(way: Way, **order: object) -> None:
 
 
 def cpu_seconds(pid: int) -> float:
-    """Of all its threads, to the nanosecond."""
-    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
-    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+    """Read a process's CPU clock, which also counts the threads that have ended."""
+    return time.clock_gettime(~pid << 3 | 2)  # as clock_getcpuclockid names it
 
 
 async def chunk_cost(way: Way, streams: int, chunks: int = 200) -> float:

@@ -5,6 +5,7 @@ of arrival, so it is sent only as many as keep it full, and the rest wait here b
 """
 
 import asyncio
+import time
 from bisect import insort
 from dataclasses import dataclass, field
 from math import inf
@@ -23,6 +24,9 @@ FIRST_WINDOW = 3
 
 MEASURE_SECONDS, QUICK_SECONDS = 0.5, 0.04
 """How often its gauges are read, and how often while it runs all that it is sent."""
+
+STEADY_SECONDS = 3.0
+"""How often they are read while nobody waits, and it has no more than it was seen to run."""
 
 _LARGEST_PRIORITY = 2**31 - 1
 _SKIP_THE_ENGINE = frozenset({"/tokenize", "/detokenize", "/v1/messages/count_tokens"})
@@ -135,10 +139,14 @@ class Line:
 
         It doubles only at the second reading without a queue, since one may fall between requests.
         """
-        had_room, pause = False, QUICK_SECONDS
+        had_room, pause, ran, read_at = False, QUICK_SECONDS, 0, -inf
         while self._is_crowded():
             await asyncio.sleep(pause)
+            is_steady = had_room and not self.waiting and self._sent <= ran
+            if is_steady and time.monotonic() - read_at < STEADY_SECONDS:
+                continue
             sent, load = self._sent, await backend.load()
+            ran, read_at = load.running if load else 0, time.monotonic()
             has_room = load is not None and not load.waiting
             is_held_back = bool(self.waiting) and self._window < self._most
             if load is None:

@@ -141,6 +141,7 @@ class RemoteUpstream:
         ]
         self._open: dict[_Connection, float] = {}
         """Those that carry a request, with when it was sent, earliest first."""
+        self._closed_bytes = self._heard_bytes = 0
         self._heard_at = 0.0
 
     async def send(
@@ -165,9 +166,10 @@ class RemoteUpstream:
 
     def silence(self) -> float:
         """Tell for how long it has had requests, and sent no part of any reply's body."""
-        now = time.monotonic()
-        heard = (connection.heard_at for connection in self._open)
-        return now - max(next(iter(self._open.values()), now), self._heard_at, *heard)
+        now, heard = time.monotonic(), self._closed_bytes + sum(c.length for c in self._open)
+        if heard > self._heard_bytes:  # found out here, since reading the clock costs each token
+            self._heard_bytes, self._heard_at = heard, now
+        return now - max(next(iter(self._open.values()), now), self._heard_at)
 
     @property
     def is_streaming(self) -> bool:
@@ -178,8 +180,8 @@ class RemoteUpstream:
             connection.close()
 
     def _forget(self, connection: "_Connection") -> None:
-        self._heard_at = max(self._heard_at, connection.heard_at)
-        self._open.pop(connection, None)
+        if self._open.pop(connection, None):
+            self._closed_bytes += connection.length
 
 
 def _passed_on(request: web.BaseRequest, headers: OwnHeaders) -> list[tuple[str, str]]:
@@ -233,7 +235,6 @@ class _Connection(asyncio.BufferedProtocol):
         self.status = self.length = self.events = 0
         self.headers: list[tuple[str, str]] = []
         self.complete = False
-        self.heard_at = 0.0
         self._buffer = _READ_BUFFER
         self.on_close: Callable[[], None] | None = None
         self._unsent: list[bytes] = []
@@ -368,7 +369,6 @@ class _Connection(asyncio.BufferedProtocol):
         self._news.set()
 
     def on_body(self, data: bytes) -> None:
-        self.heard_at = time.monotonic()
         self._unsent.append(data)
         self._latest.append(data)
         self.length += len(data)

@@ -201,7 +201,7 @@ class Watcher:
         earlier_adapters, watch.adapters = watch.adapters, await watch.backend.adapters()
         if watch.adapters != earlier_adapters:
             self._read_entry(name)
-        if self._states[name].may_be_stopped:
+        if self._states[name].may_be_stopped and not self._states[name].in_flight:
             began = time.monotonic()
             earlier, load = watch.load, await watch.backend.load()
             watch.load = load

@@ -21,6 +21,10 @@ ON_REQUEST = pytest.mark.skipif(
 )
 
 
+def is_engine(process):
+    return "EngineCor" in process.name()
+
+
 def budgeted_text(served):
     """What a model that would say "a" for ever says within a budget of 8."""
     steering = {"prompt": "<think>", "logit_bias": {ord("a"): 100}, "skip_special_tokens": False}
@@ -49,11 +53,16 @@ def test_from_start_to_stop(podman_in, tiny_model, engine):
         assert "data: [DONE]" in list(in_flight)
     cleared = clearing.result()
     assert cleared["pid"] != started["pid"]
+    assert served.ask().is_success, served.home.run("logs", served.name).output
 
-    (container,) = podman.containers()
-    init = psutil.Process(int(podman("inspect", "--format={{.State.Pid}}", container)))
-    family = [init, *init.children(recursive=True)]
-    next(process for process in family if "EngineCor" in process.name()).kill()
+    def whole_family():
+        (container,) = podman.containers()
+        init = psutil.Process(int(podman("inspect", "--format={{.State.Pid}}", container)))
+        family = [init, *init.children(recursive=True)]
+        return any(map(is_engine, family)) and family
+
+    family = wait_until(whole_family)
+    next(filter(is_engine, family)).kill()
     wait_until(lambda: not any(map(is_alive, family)), 120)
     wait_until(lambda: served.status()["pid"] not in (None, cleared["pid"]), 60)
     wait_until(podman.containers, 60)

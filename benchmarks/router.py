@@ -23,6 +23,7 @@ import uvloop
 
 from benchmarks import rivals
 from benchmarks.rivals import Way
+from modelctl.plugin import gate_files
 from modelctl.servers.definition import personal_keys
 from modelctl.servers.definition.personal_keys import PersonalKey, digest
 from tests.router.fleet import CHAT, Fleet
@@ -32,7 +33,6 @@ from tests.support.processes import wait_until
 POOL = "pool"
 KEYS = 1000
 ROUNDS = 5
-BURST = 10
 DONE = b"[DONE]"
 CHUNK = {
     "id": "chatcmpl-" + "0" * 32,
@@ -105,12 +105,11 @@ def first_bytes(ways: dict[str, Way], count: int = 1000) -> dict[str, float]:
 def open_streams(way: Way, count: int, **order: object) -> Iterator[None]:
     """Streams whose clients read nothing after the first bytes."""
     with ExitStack() as stack:
-        for _ in range(0, count, BURST):
-            opened = (socket.create_connection(("127.0.0.1", way.port), 60) for _ in range(BURST))
-            clients = list(map(stack.enter_context, opened))
-            for client in clients:
-                client.sendall(request(way, **order))
-            assert all(client.recv(12) == b"HTTP/1.1 200" for client in clients)
+        opened = (socket.create_connection(("127.0.0.1", way.port), 120) for _ in range(count))
+        clients = list(map(stack.enter_context, opened))
+        for client in clients:
+            client.sendall(request(way, **order))
+        assert all(client.recv(12) == b"HTTP/1.1 200" for client in clients)
         yield
 
 
@@ -120,7 +119,7 @@ def megabytes(way: Way, after: float) -> float:
 
 
 def memory_with_streams(way: Way) -> float:
-    with open_streams(way, 1000, chunks=10_000, gap=10):
+    with open_streams(way, 1000, chunks=10_000, gap=2):
         return megabytes(way, 3)
 
 
@@ -159,13 +158,13 @@ def compare(direct: Way, ways: dict[str, Way]) -> Iterator[tuple[str, bool]]:
     yield f"Added to the first byte, ms: {listed(added, 2)}", added["router"] < limit
 
     for streams in (4, 64):
-        # LiteLLM would take minutes over 64 streams.
+        # LiteLLM would take minutes over 64 streams, as over 1,000 below.
         kept = {name: way for name, way in ways.items() if streams == 4 or name != "LiteLLM"}
         costs = chunk_costs(kept, streams)
         limit = min(2.5 * costs["proxyd"], costs["vllm-router"])
         yield f"CPU for a chunk, {streams} streams, µs: {listed(costs, 1)}", costs["router"] < limit
 
-    used = {name: memory_with_streams(way) for name, way in ways.items() if name != "proxyd"}
+    used = {name: memory_with_streams(ways[name]) for name in ("router", "vllm-router")}
     limit = min(150, used["vllm-router"] / 2)
     yield f"Memory with 1,000 open streams, MB: {listed(used, 0)}", used["router"] < limit
 
@@ -175,6 +174,8 @@ def measure(fleet: Fleet) -> Iterator[tuple[str, bool]]:
     flags = ("--on-demand", "--served-model-name", "org/a", "--max-num-seqs", 1024)
     flags += ("--hang-timeout", "never")  # a stand-in counts no token until its reply ends
     urls = [fleet.start(name, *flags)["url"] for name in "ab"]
+    for gate in fleet.home.root.glob(".local/state/modelctl/*/gates/*"):
+        (gate / gate_files.TURN).touch()  # as a real server does, or its gauges would be polled
     fleet.home.run("alias", "add", POOL, "a", "b")
     key = give_keys(fleet)
     router = Way(fleet.port, fleet.route()["pid"], key)

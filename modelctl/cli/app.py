@@ -172,6 +172,8 @@ def _run(verb: str, words: list[str]) -> int | None:
     if not words:
         # With nothing to parse, Typer would still import Pydantic, and double the start-up time.
         return _function_of(verb)()
+    if [verb, *words] == ["router", "run"]:  # which would hold Pydantic's megabytes for months
+        return _function_of(verb)("run")
     try:
         status: int | None = command_of(verb).main(words, f"modelctl {verb}", standalone_mode=False)
     except typer.TyperException as error:

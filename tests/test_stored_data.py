@@ -25,6 +25,8 @@ from tests.support.environments import change_vllm_version
 from tests.support.processes import free_port
 from tests.tuning.conftest import server, write_rows  # noqa: F401 (fixtures)
 
+pytestmark = pytest.mark.slow
+
 STORED = Path(__file__).with_name("stored")
 FIRST, SECOND = "22cc17e", "e270988"
 ENDINGS = {

@@ -27,6 +27,8 @@ from modelctl.servers.launch import placement, planning
 from tests.memory.configs import DENSE
 from tests.support.hub import mock_hub
 
+pytestmark = pytest.mark.slow
+
 COMMIT = "c" * 40
 HEADER = json.dumps({"w": {"dtype": "U8", "data_offsets": [0, 300_000]}}).encode()
 SHARD = len(HEADER).to_bytes(8, "little") + HEADER + bytes(range(250)) * 1200

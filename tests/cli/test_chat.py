@@ -22,6 +22,8 @@ from modelctl.servers.responses.conversation import Conversation, Delta
 from tests.cli.chat_server import served
 from tests.cli.stand_in import MODEL
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def pipe(monkeypatch):

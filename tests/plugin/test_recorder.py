@@ -17,6 +17,8 @@ from modelctl.records import record, run_log
 from modelctl.records.record import Row
 from tests.support.processes import wait_until
 
+pytestmark = pytest.mark.slow
+
 RUN = "0123456789abcdef"
 ROUTE = "/v1/completions"
 PATH = run_log.prefix(RUN) + ROUTE

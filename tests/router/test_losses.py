@@ -13,6 +13,8 @@ from modelctl.router import discovery, room, settings
 from modelctl.servers.definition import store
 from modelctl.supervisors.proc import Process
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_router_is_found_without_its_state_and_only_from_its_own_home(fleet, cli, monkeypatch):
     pid = fleet.route()["pid"]

@@ -14,6 +14,8 @@ from modelctl.runtimes.reasoning import read_setup
 from modelctl.runtimes.vllm.budgeting import PROCESSOR, VENDOR_FIELDS, budgeting
 from tests.budget.templates import ALWAYS_OPENS, DEEPSEEK, INSTRUCT, PICKY, QWEN3, SHAPES
 
+pytestmark = pytest.mark.slow
+
 MARKERS = {"reasoning-config": {"reasoning_start_str": "[", "reasoning_end_str": "]"}}
 INTERFACE = "v1/worker/gpu/sample/logits_processor/interface.py"
 VLLM_0_35 = {

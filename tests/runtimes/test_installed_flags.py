@@ -4,6 +4,8 @@ import pytest
 
 from tests.servers.conftest import model, stand_in  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 PACKAGES = "env/lib/python3/site-packages"
 SERVE = """
 import argparse, os

@@ -13,6 +13,8 @@ from modelctl.supervisors import processes
 from tests.cli.stand_in import launch_at, stand_in
 from tests.support.processes import free_port
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def process(home):

@@ -22,6 +22,8 @@ from modelctl.servers.responses.runs import Destination, HarnessRun
 from tests.servers.responses.mocks import in_part, mock, whole
 from tests.support.processes import free_port
 
+pytestmark = pytest.mark.slow
+
 SERVERS_KEY, ROUTERS_KEY, GRADERS_KEY = "the-servers-key", "the-routers-key", "the-graders-key"
 CHAT = "/v1/chat/completions"
 

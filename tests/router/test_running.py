@@ -65,6 +65,8 @@ def test_under_systemd_its_own_restart_refuses_nobody(systemd_home, new_fleet):
     try:
         wait_until(lambda: fleet.notes(name, "requests"), what="traffic")
         systemd.systemctl("restart", unit)
+        # systemctl returns before it serves, and `start` could take it for the one that it made.
+        wait_until(lambda: fleet.home.json("router", "status")["pid"] not in (None, first["pid"]))
         second = fleet.route("--max-wait", "5m")
     finally:
         done.set()

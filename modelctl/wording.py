@@ -1,6 +1,7 @@
 """Sizes, durations and counts as people read and write them."""
 
 import re
+import time
 from collections.abc import Iterable
 
 from modelctl.errors import BadInput
@@ -59,3 +60,8 @@ def did_you_mean(word: str, known: Iterable[str]) -> str | None:
 
     close = get_close_matches(word, list(known), n=1)
     return f"Did you mean {close[0]}?" if close else None
+
+
+def utc_time(when: float) -> str:
+    """Write a time as JSON output gives it, such as 2027-06-30T18:00:00Z."""
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(when))

@@ -18,7 +18,7 @@ from modelctl.servers.definition.keys import new_key
 from modelctl.servers.definition.personal_keys import PersonalKey
 from modelctl.servers.definition.server import NAME
 from modelctl.servers.live import ports
-from modelctl.wording import did_you_mean, parse_duration
+from modelctl.wording import did_you_mean, parse_duration, utc_time
 
 _LAST_MOMENT = 2**37
 """A time in the year 6325, which every date function can still show."""
@@ -158,7 +158,7 @@ def _report(result: dict[str, Any], text: str, warnings: list[str], *, as_json: 
 
 def _described(key: PersonalKey) -> dict[str, Any]:
     def written(when: float | None) -> str | None:
-        return None if when is None else time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(when))
+        return None if when is None else utc_time(when)
 
     shown = {field: value for field, value in key._asdict().items() if field != "sha256"}
     times = {"created": written(key.created), "expires": written(key.expires)}

@@ -22,7 +22,7 @@ from modelctl.errors import BadInput
 from modelctl.servers.definition import store
 from modelctl.servers.live.incidents import Incident
 from modelctl.servers.live.status import Depth, Kernel, Status, observe, observe_all
-from modelctl.wording import duration, size
+from modelctl.wording import duration, size, utc_time
 
 _KEEPERS = {
     "systemd": "under systemd",
@@ -113,7 +113,7 @@ def _remote_json(remote: SeenRemote) -> dict[str, Any]:
 
 
 def _incident_json(incident: Incident) -> dict[str, Any]:
-    when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(incident.time))
+    when = utc_time(incident.time)
     keys = ("kind", "code", "cause", "report")
     return {"time": when} | {key: getattr(incident, key) for key in keys}
 

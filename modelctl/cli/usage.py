@@ -17,7 +17,7 @@ from modelctl.errors import BadInput, Exit
 from modelctl.records import usage
 from modelctl.records.usage import COLUMNS, FIGURES, GROUPS, Usage
 from modelctl.servers.responses import ledgers
-from modelctl.wording import counted
+from modelctl.wording import counted, utc_time
 
 Groups = Mapping[tuple[str, ...], Usage]
 
@@ -69,7 +69,7 @@ def command(
         for problem in problems:
             output.warn(f"{problem} Its requests are left out.")
 
-    began = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(start)) if start else None
+    began = utc_time(start) if start else None
     result = {"since": began, "rows": rows, "notes": notes, "warnings": problems}
     output.report(result, render, as_json=as_json)
     return Exit.FAILED if problems else Exit.DONE

@@ -99,9 +99,10 @@ class _Relay:
         if request.headers.get("Expect", "").lower() == "100-continue":
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         body = await request.content.read()
-        if grader and (model := _model_in(body)) and await self._is_for(grader, model):
+        model = _model_in(body) if grader else None
+        if grader and model and await self._is_for(grader, model):
             return await self._to_grader(request, body, grader, route, model)
-        return await self._to_server(request, body, route)
+        return await self._to_server(request, body, route, model)
 
     async def _is_for(self, grader: Grader, model: str) -> bool:
         if not (self._server_has_answered and grader.takes(model, self._server.models)):
@@ -115,7 +116,7 @@ class _Relay:
         return not self._listed[model]
 
     async def _to_server(
-        self, request: web.BaseRequest, body: bytes, route: str
+        self, request: web.BaseRequest, body: bytes, route: str, model: str | None
     ) -> web.StreamResponse:
         client, headers = self._server.client, _without(request.headers, _NOT_SENT | _KEY_HEADERS)
         # Other users can read `{url}` off the command line, so the address alone opens nothing.
@@ -133,6 +134,8 @@ class _Relay:
                 run_log.end(self._run.path, [Row(time.time(), Ending.ERROR)])
             return _error(502, f"{self._run.name} did not answer: {type(error).__name__}.")
         self._server_has_answered |= request.method == "POST" and reply.ok
+        if model and reply.ok:  # The router lists no name that only fits an alias's pattern.
+            self._listed[model] = True
         return await _pass_reply(request, reply)
 
     async def _to_grader(

@@ -139,6 +139,14 @@ def test_what_may_be_the_evaluation_stays_here(monkeypatch, models):
     assert (len(at_server), at_grader) == (2, [])
 
 
+def test_a_name_that_the_server_has_answered_to_is_no_graders(graded):
+    """As with an alias `gpt-*`, which the router serves and cannot list."""
+    _, seen, server = graded
+    with relay_to(server) as (run, _, env):
+        ask_in_turn(env, "gpt-5", "gpt-5", "judge", "gpt-5")
+    assert (len(seen), [model for model, _ in run.sent_elsewhere]) == (1, ["judge"])
+
+
 def test_a_model_that_nobody_serves_is_no_pass(monkeypatch):
     with mock(whole) as (server, _):
         monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{free_port()}/v1")

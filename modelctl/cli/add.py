@@ -48,7 +48,7 @@ def command(
         return remotes.add(described, force=force, dry_run=dry_run, as_json=as_json)
     if ca_file is not None:
         raise BadInput("--ca-file goes with --remote.", code="usage")
-    request = server_line.request_from(words or [], name, runtime, settings)
+    request = server_line.request_from("add", words or [], name, runtime, settings)
     narrator = Narrator(as_json, dry_run)
     add = partial(starting.add, force=force, dry_run=dry_run)
     yes = yes or bool(settings.vllm)

@@ -12,6 +12,7 @@ from modelctl.bench.results import BenchReport, LatencyLimits
 from modelctl.bench.run import MOST_USERS, SHORTEST, Bench, BenchOptions
 from modelctl.cli import bench_view, output
 from modelctl.cli.app import INTERRUPTED
+from modelctl.cli.names import refuse_if_elsewhere, server_named
 from modelctl.cli.options import Json, Name
 from modelctl.errors import BadInput, Exit, ModelctlError
 from modelctl.servers.definition import store
@@ -66,13 +67,15 @@ def command(
     limits = LatencyLimits(max_first_token, min_speed)
     options = BenchOptions(limits, _users(users), prompt_tokens, output_tokens, rounds, force)
     load = {"--users": users, "--prompt-tokens": prompt_tokens, "--output-tokens": output_tokens}
+    refuse_if_elsewhere(compare, "bench SERVER --compare NAME")
     if kernel:
         _refuse_beside("--kernel", {**load, "--saved": saved, "--compare": compare})
-        return _time_kernel(name and store.resolve_name(name), force=force, as_json=as_json)
+        return _time_kernel(name and server_named(name, "bench NAME"), force=force, as_json=as_json)
     if saved:
         _refuse_beside("--saved", load)
+        refuse_if_elsewhere(name, "bench NAME --saved")
         return _show_saved(name or store.resolve_name(None), compare, limits, as_json=as_json)
-    return _measure(store.resolve_name(name), options, compare, as_json=as_json)
+    return _measure(server_named(name, "bench NAME"), options, compare, as_json=as_json)
 
 
 def _refuse_beside(option: str, others: Mapping[str, object]) -> None:

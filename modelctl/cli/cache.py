@@ -8,6 +8,7 @@ from typing import NamedTuple
 from modelctl import paths, retention
 from modelctl.cli import options, output
 from modelctl.cli.layout import rows, styled, table
+from modelctl.cli.names import server_named
 from modelctl.records import record, run_log
 from modelctl.servers.definition import store
 from modelctl.servers.definition.launch import PlanSummary
@@ -38,7 +39,7 @@ class KeptFiles(NamedTuple):
 
 def command(name: options.Name = None, as_json: options.Json = False) -> None:
     """Show what a server holds, what clears each part, and the bounds of its files."""
-    status = observe(store.resolve_name(name), Depth.ENGINE)
+    status = observe(server_named(name, "cache NAME"), Depth.ENGINE)
     caches, files = _caches_of(status), _files_of(status.name)
     result = {"name": status.name, "state": status.state, "caches": [c._asdict() for c in caches]}
     result["files"] = [each._asdict() for each in files]

@@ -13,6 +13,7 @@ import typer
 
 from modelctl.budget.policy import EFFORTS
 from modelctl.cli import chat_view, options, output, reaching, server_line
+from modelctl.cli.names import server_named
 from modelctl.cli.settings import ServerOptions, with_settings
 from modelctl.errors import BadInput, Exit, ModelctlError
 from modelctl.records.endings import Ending
@@ -77,7 +78,7 @@ def command(
         raise BadInput("There are no servers, so name a model.", "modelctl chat Qwen/Qwen3-8B")
     elif not (target or name or words):
         words = [reaching.default_server()]
-    request = server_line.request_from(words, name, runtime, settings)
+    request = server_line.request_from("chat", words, name, runtime, settings)
     yes = yes or bool(settings.vllm)
     try:
         launch = reaching.made_ready(request, yes=yes, force=force, new_key=new_api_key)
@@ -142,7 +143,7 @@ def _server_for(model: str) -> str | None:
             if _serves(status := observe(name), model) and status.rank is None:
                 found.append((not status.active, name != name_for(model), name))
     if not found and names and "/" not in model and not Path(model).exists():
-        store.resolve_name(model)
+        server_named(model, "chat NAME")
     return min(found)[-1] if found else None
 
 

@@ -7,12 +7,12 @@ from rich.table import Table
 from rich.text import Text
 
 from modelctl.cli import output
+from modelctl.cli.names import server_named
 from modelctl.cli.options import Json, Name
 from modelctl.errors import Exit
 from modelctl.servers.checks.probe import LayerOutcome, LayerResult
 from modelctl.servers.checks.ramp import RampStep
 from modelctl.servers.checks.run import CheckReport, check
-from modelctl.servers.definition import store
 
 COLOURS = {
     LayerResult.PASSED: "green",
@@ -41,7 +41,7 @@ def command(
     Stops at the first layer that fails, and exits 7.
     A probe that the model is too weak to follow is inconclusive, not a pass.
     """
-    name = store.resolve_name(name)
+    name = server_named(name, "check NAME")
     with output.progress() as announce:
         report = check(name, load=load, timeout=timeout, announce=announce)
     output.report(report.as_json(), lambda: _show(report), as_json=as_json)

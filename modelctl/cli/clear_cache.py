@@ -3,9 +3,9 @@ from typing import Annotated
 import typer
 
 from modelctl.cli import options
+from modelctl.cli.names import server_named
 from modelctl.cli.narration import Narrator, drain_options
 from modelctl.errors import BadInput
-from modelctl.servers.definition import store
 from modelctl.servers.operations import clearing
 
 
@@ -30,7 +30,7 @@ def command(
     """
     if prefix_only and compiled:
         raise BadInput("--compiled needs a restart, and --prefix-only rules one out.")
-    name = store.resolve_name(name)
+    name = server_named(name, "clear-cache NAME")
     drain = drain_options(force, wait, timeout, dry_run)
     with Narrator(as_json, dry_run).narrating() as narrator:
         if prefix_only:

@@ -1,12 +1,12 @@
 from modelctl.cli import options, output
-from modelctl.servers.definition import store
+from modelctl.cli.names import server_named
 from modelctl.supervisors import ServerService
 from modelctl.supervisors.systemd import systemd_for_boot
 
 
 def command(name: options.Name = None, as_json: options.Json = False) -> None:
     """No longer start a server at boot. If it is running, it keeps running."""
-    name = store.resolve_name(name)
+    name = server_named(name, "disable NAME")
     service = ServerService(name)
     systemd_for_boot(service).disable(service)
     result = {"name": name, "enabled": False}

@@ -1,7 +1,8 @@
 from modelctl.cli import options, output
+from modelctl.cli.names import server_named
 from modelctl.cli.status_view import saved_server
 from modelctl.errors import NotReady
-from modelctl.servers.definition import keys, store
+from modelctl.servers.definition import keys
 from modelctl.servers.live import record
 from modelctl.supervisors import ServerService
 from modelctl.supervisors.systemd import systemd_for_boot
@@ -9,7 +10,7 @@ from modelctl.supervisors.systemd import systemd_for_boot
 
 def command(name: options.Name = None, as_json: options.Json = False) -> None:
     """Start a server at boot, as it was last launched."""
-    name = store.resolve_name(name)
+    name = server_named(name, "enable NAME")
     service = ServerService(name)
     systemd = systemd_for_boot(service)
     if (launch := record.read(name)) is None:

@@ -9,6 +9,7 @@ import typer
 from rich.text import Text
 
 from modelctl.cli import output, reaching
+from modelctl.cli.names import server_named
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.records.endings import TOLERATED_SHARE, share
 from modelctl.router import catalog, discovery
@@ -56,7 +57,7 @@ def command(
     tolerated = _share(tolerate or "0")
     if report:  # An earlier pass must not outlive this run, nor a wrong path be found after it.
         _save(report, "")
-    with _open_run(store.resolve_name(name), router=router) as run:
+    with _open_run(server_named(name, "exec NAME --router -- COMMAND"), router=router) as run:
         harness = Harness(argv, run.destination.lasting_keys)
         with relaying(run, harness) as url:
             status = run_harness(harness.argv(url), harness.environ(url), _EarlyWarning(run).check)

@@ -88,6 +88,10 @@ def command(
             "--since and --all-settings read a server's record, so they take no file or limit."
         )
         raise BadInput(message, "Use --server NAME --since TIME on its own.", code="usage")
+    if server is not None:
+        from modelctl.cli.names import server_named
+
+        server = server_named(server, "explain --server NAME")
     server_alone = server and not (files or request or max_model_len)
     if asks_for_record or (server_alone and not _has_input()):
         return _explain_record(server, since, all_settings=all_settings, as_json=as_json)

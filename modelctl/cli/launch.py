@@ -15,11 +15,11 @@ import typer
 
 from modelctl import paths
 from modelctl.cli import output, reaching
+from modelctl.cli.names import server_named
 from modelctl.client import Client, ProbeError, RemoteClient
 from modelctl.errors import BadInput, ModelctlError, NotReady
 from modelctl.files import private_dir, write_atomically
 from modelctl.router import discovery, tls
-from modelctl.servers.definition import store
 from modelctl.servers.definition.edits import Edits, StartRequest
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live.remote import context_in
@@ -59,7 +59,7 @@ def command(
     program, name, arguments = _split(words or [])
     client, name = CLIENTS[program], name or reaching.default_server()
     is_here = not reaching.is_elsewhere(name)
-    name = store.resolve_name(name) if is_here else name
+    name = server_named(name, f"launch {program} NAME") if is_here else name
     executable = None if only_print else _executable(program, client)
     if is_here:
         reached, launch = _reach(name, router=router, may_start=not only_print)

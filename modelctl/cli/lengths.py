@@ -7,6 +7,7 @@ from rich.text import Text
 
 from modelctl.cli import output
 from modelctl.cli.layout import paragraph
+from modelctl.cli.names import server_named
 from modelctl.cli.options import Json, Name
 from modelctl.cli.period import AllSettings, Since, parse_time
 from modelctl.records.endings import Ending
@@ -29,6 +30,7 @@ def command(
     Reads the server's own record, under its current settings.
     A response that was cut, or a thought that a budget ended, counts only as a lower bound.
     """
+    name = server_named(name, "lengths NAME")
     sizing = size_context(read_history(name, parse_time(since), all_settings=all_settings))
     output.report(sizing.as_json(), lambda: _show_sizing(sizing), as_json=as_json)
 

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from modelctl.cli import options
+from modelctl.cli.names import server_named
 from modelctl.errors import BadInput, NotReady
-from modelctl.servers.definition import store
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live import logfile, record
 
@@ -28,7 +28,7 @@ def command(
     ] = False,
 ) -> None:
     """Print the log of a server's last start. Under systemd the journal has them all."""
-    name = store.resolve_name(name)
+    name = server_named(name, "logs NAME")
     if follow and previous:
         raise BadInput("The previous log no longer grows, so it cannot be followed.")
     path = logfile.path_of(name, previous=previous)

@@ -14,6 +14,7 @@ from modelctl.budget.policy import Ask, Profile, resolve
 from modelctl.budget.profiles import profile_in
 from modelctl.cli import output
 from modelctl.cli.layout import paragraph
+from modelctl.cli.names import server_named
 from modelctl.client import Endpoint
 from modelctl.errors import BadInput, Exit, ModelctlError
 from modelctl.memory.speed import Estimate, SpeedPlan, estimate_json
@@ -184,16 +185,17 @@ def for_each(
     every: bool,
     act: Callable[[str, Narrator], None],
     *,
+    verb: str,
     as_json: bool,
     dry_run: bool,
 ) -> Exit:
     """Act on the named servers in turn, or on every one that runs. One failure stops no other."""
     if every and names:
         raise BadInput("--all takes no names.", "Give one or the other.", code="usage")
+    chosen = [server_named(name, f"{verb} NAME") for name in dict.fromkeys(names)]
     if not every and len(names) < 2:
-        act(store.resolve_name(names[0] if names else None), Narrator(as_json, dry_run))
+        act(chosen[0] if chosen else store.resolve_name(None), Narrator(as_json, dry_run))
         return Exit.DONE
-    chosen = [store.resolve_name(name) for name in dict.fromkeys(names)]
     if every:
         chosen = [name for name in store.names() if _may_be_running(name)]
     results: list[dict[str, Any]] = []

@@ -134,9 +134,10 @@ def _server_named(target: str | None) -> str | None:
     """Find the server that is meant. As for `start`, it comes before a folder of that name."""
     if target and "/" in target:
         return None
+    from modelctl.cli.names import refuse_if_elsewhere
     from modelctl.servers.definition import store
 
-    store.refuse_remote(target)
+    refuse_if_elsewhere(target, "plan-memory NAME")
     names = store.names()
     if target is None and not names:
         raise BadInput("Name a model to plan.", "For example: modelctl plan-memory Qwen/Qwen3-8B")

@@ -10,6 +10,7 @@ from modelctl.budget.policy import EFFORTS, Ask, BudgetStep, Profile, steps
 from modelctl.budget.profiles import DEFAULT_PROFILE, load_profile, profile_files, profile_in
 from modelctl.cli import output
 from modelctl.cli.layout import figures
+from modelctl.cli.names import refuse_if_elsewhere
 from modelctl.cli.options import Json
 from modelctl.errors import BadInput
 from modelctl.memory.speed import SpeedPlan, estimate_json
@@ -70,6 +71,8 @@ def command(
 def _named(name: str) -> tuple[list[Profile], dict[str, SpeedPlan]]:
     """Find a profile with every server's speed, or else a server's profile with its own."""
     servers = store.names()
+    if name not in profile_files():
+        refuse_if_elsewhere(name, "profiles NAME")
     if name in profile_files() or name not in servers:
         profile = load_profile(name)
     else:

@@ -40,7 +40,7 @@ def command(
     """
     if not words:
         raise BadInput("Name a model or a server.", "For example: modelctl pull Qwen/Qwen3-8B")
-    request = server_line.request_from(words, None, None, ServerOptions())
+    request = server_line.request_from("pull", words, None, None, ServerOptions())
     model = request.edits.scalars.get("model")
     # A server that happens to have the model's name has no say.
     server = edited(

@@ -6,9 +6,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from modelctl.cli import output
+from modelctl.cli.names import alias_named
 from modelctl.client import Client, session_errors
-from modelctl.errors import BadInput, ModelctlError, NotReady
-from modelctl.router import aliases, catalog, discovery
+from modelctl.errors import ModelctlError, NotReady
+from modelctl.router import catalog, discovery
 from modelctl.servers.definition import remote, store
 from modelctl.servers.definition.edits import StartRequest
 from modelctl.servers.definition.launch import Launch
@@ -37,11 +38,7 @@ def default_server() -> str:
 
 def is_elsewhere(name: str | None) -> bool:
     """Tell whether a name is a remote server's or an alias, so that there is nothing to start."""
-    with suppress(BadInput):  # A broken file of aliases is no obstacle to a server.
-        return name not in store.names() and (
-            name in store.remote_names() or name in aliases.load()
-        )
-    return False
+    return bool(name and (name in store.remote_names() or alias_named(name)))
 
 
 def elsewhere(name: str, *, router: bool = False) -> Reached:

@@ -1,4 +1,7 @@
+import shlex
+
 from modelctl.cli import options
+from modelctl.cli.names import alias_named, described
 from modelctl.cli.narration import Narrator
 from modelctl.errors import BadInput
 from modelctl.router import aliases
@@ -11,6 +14,9 @@ def command(name: options.Name = None, as_json: options.Json = False) -> None:
 
     A remote server is only forgotten. Either kind leaves its aliases and pools.
     """
+    if name and (alias := alias_named(name)):
+        hint = f"modelctl alias remove {shlex.quote(name)}"
+        raise BadInput(f"{name} is {described(alias)}, and no server.", hint, code="alias")
     name = store.resolve_name(name, or_remote=True)
     with Narrator(as_json).narrating() as narrator:
         if name in store.remote_names():

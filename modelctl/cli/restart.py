@@ -61,6 +61,7 @@ def command(
         names,
         every,
         lambda name, narrator: restart([name, *flags], narrator),
+        verb="restart",
         as_json=as_json,
         dry_run=dry_run,
     )

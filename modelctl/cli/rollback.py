@@ -2,8 +2,8 @@ from functools import partial
 
 from modelctl.cli import options
 from modelctl.cli.install import offering
+from modelctl.cli.names import server_named
 from modelctl.cli.narration import Narrator, drain_options
-from modelctl.servers.definition import store
 from modelctl.servers.operations import starting
 
 
@@ -20,7 +20,7 @@ def command(
 
     Its file goes back too, but its API key stays. A second rollback undoes the first.
     """
-    name, drain = store.resolve_name(name), drain_options(force, wait, timeout, dry_run)
+    name, drain = server_named(name, "rollback NAME"), drain_options(force, wait, timeout, dry_run)
     with Narrator(as_json, dry_run).narrating() as narrator:
         outcome = offering(partial(starting.roll_back, name, narrator, drain), narrator, yes=yes)
     narrator.report_start(outcome)

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from modelctl.cli import options
+from modelctl.cli.names import server_named
 from modelctl.supervisors.base import SUPERVISOR_VARIABLE
 
 
@@ -17,7 +18,6 @@ def command(
 
     It builds the command from the server's file, and replaces itself with the runtime.
     """
-    from modelctl.servers.definition import store
     from modelctl.servers.operations import runner
 
     if name and (supervisor := os.environ.get(SUPERVISOR_VARIABLE)):
@@ -26,4 +26,4 @@ def command(
     from modelctl.cli.narration import Narrator
     from modelctl.servers.operations import starting
 
-    starting.run_in_foreground(store.resolve_name(name), Narrator(as_json=False), force=force)
+    starting.run_in_foreground(server_named(name, "run NAME"), Narrator(as_json=False), force=force)

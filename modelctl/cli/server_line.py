@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from modelctl.cli import clashes
+from modelctl.cli.names import refuse_if_elsewhere, server_named
 from modelctl.cli.runtime_line import first_saved, install_for, read
 from modelctl.cli.settings import ServerOptions
 from modelctl.errors import BadInput
@@ -32,9 +33,9 @@ RuntimeName = Annotated[
 
 
 def request_from(
-    words: list[str], name: str | None, runtime: str | None, settings: ServerOptions
+    verb: str, words: list[str], name: str | None, runtime: str | None, settings: ServerOptions
 ) -> StartRequest:
-    """Read what a line of `start` or `add` asks for."""
+    """Read what a line of `start`, `add`, `chat` or `pull` asks for."""
     if runtime not in (None, *RUNTIMES):
         raise BadInput(f"--runtime must be {' or '.join(RUNTIMES)}.")
     runtime = runtime or _pasted_runtime(words)
@@ -45,7 +46,7 @@ def request_from(
     find = partial(install_for, parser, likely, settings.edits({}))
     target, flags = read(words, parser, find, named=name in store.names())
     require_loadable(target or "", parser.name, flags)
-    name, model = _name_and_model(target, name)
+    name, model = _name_and_model(verb, target, name)
     aliases.refuse_as_server(name)
     clashes.check(settings, flags, first_saved([name]))
     return StartRequest(name, settings.edits(flags, model=model, runtime=parser.name))
@@ -56,7 +57,7 @@ def changes_from(words: list[str], model: str | None, settings: ServerOptions) -
     saved = first_saved([*words[:1], *reversed(words), *store.names()[:1]])
     parser = runtime_named(saved.runtime if saved else RUNTIMES[0])
     target, flags = read(words, parser, partial(install_for, parser, saved, settings.edits({})))
-    name = store.resolve_name(target)
+    name = server_named(target, "restart NAME")
     _require_vllm(settings, parser.name)
     clashes.check(settings, flags, first_saved([name]))
     return StartRequest(name, settings.edits(flags, model=model))
@@ -75,12 +76,12 @@ def _pasted_runtime(words: list[str]) -> str | None:
     return program if program in RUNTIMES else None
 
 
-def _name_and_model(target: str | None, name: str | None) -> tuple[str, str | None]:
+def _name_and_model(verb: str, target: str | None, name: str | None) -> tuple[str, str | None]:
     known = store.names()
     if target is None:
-        return store.resolve_name(name), None
-    if name in (None, target):
-        store.refuse_remote(target)
+        return server_named(name, f"{verb} NAME"), None
+    if name in (None, target) and "/" not in target:  # an alias may take a Hub id for its name
+        refuse_if_elsewhere(target, f"{verb} NAME")
     if target in known and name in (None, target):
         return target, None
     if "/" not in target and not Path(target).exists() and did_you_mean(target, known):

@@ -5,6 +5,7 @@ import typer
 
 from modelctl.cli import options, output, server_line
 from modelctl.cli.key_choice import carry_out
+from modelctl.cli.names import server_named
 from modelctl.cli.narration import Narrator, drain_options
 from modelctl.cli.settings import ServerOptions, with_settings
 from modelctl.errors import BadInput
@@ -45,7 +46,7 @@ def command(
     """
     if (no_wait and replace) or (timeout is not None and not replace):
         raise BadInput("--timeout goes with --replace, and --no-wait does not.")
-    request = server_line.request_from(words or [], name, runtime, settings)
+    request = server_line.request_from("start", words or [], name, runtime, settings)
     narrator = Narrator(as_json, dry_run)
     outcome = start_server(
         request,
@@ -74,7 +75,8 @@ def start_server(
     """Start a server, after asking for any vLLM or API key that it lacks."""
     if replacing:
         drain = drain_options(force, True, timeout, narrator.dry_run)
-        launch = partial(starting.swap, old_name=store.resolve_name(replacing), drain=drain)
+        old_name = server_named(replacing, f"start {request.name} --replace NAME")
+        launch = partial(starting.swap, old_name=old_name, drain=drain)
     else:
         launch = partial(starting.start, force=force, dry_run=narrator.dry_run, wait=wait)
     more = bool(replacing or force or not wait)

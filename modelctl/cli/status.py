@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from modelctl.cli import options, output, remotes
+from modelctl.cli import names, options, output, remotes
 from modelctl.cli.layout import rows, styled, table
 from modelctl.cli.remotes import SeenRemote
 from modelctl.cli.status_view import (
@@ -33,7 +33,7 @@ _KEEPERS = {
 
 def command(
     name: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="One server. By default, all of them.")
+        str | None, typer.Argument(metavar="[NAME]", help="A server or an alias. By default, all.")
     ] = None,
     watch: Annotated[
         bool, typer.Option("--watch", "-w", help="Keep a live view on the screen until Ctrl-C.")
@@ -41,27 +41,33 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Show state, load and memory. It exits 0 whatever the state: scripts read --json."""
-    names, elsewhere = store.names(), store.remote_names()
-    if name in elsewhere:
-        names, elsewhere = [], [name]
-    elif name is not None:
-        names, elsewhere = [store.resolve_name(name)], []
+    chosen = None if name is None else _meant_by(name)
     if watch:
         if as_json:
             raise BadInput("--watch draws a screen, so it cannot go with --json.")
         from modelctl.cli.status_watch import watch_servers
 
-        return watch_servers(name and [*names, *elsewhere][0])
+        return watch_servers(chosen)
 
+    elsewhere = [each for each in store.remote_names() if chosen is None or each in chosen]
+    here = [each for each in chosen or store.names() if each not in elsewhere]
     asking = in_background(lambda: remotes.observe_remotes(elsewhere))
     # A lone server that cannot be inspected is an error. One of several is shown as failed.
-    statuses = [observe(names[0], Depth.ENGINE)] if len(names) == 1 else observe_all(names)
+    statuses = [observe(here[0], Depth.ENGINE)] if len(here) == 1 else observe_all(here)
     router, others = RouterView.now(), asking(None)
     described = [*map(_as_json, statuses), *map(_remote_json, others)]
     described = [each | router.server_json(each["name"]) for each in described]
-    shown = {"servers": described} if name is None else described[0]
+    shown = described[0] if chosen and len(chosen) == 1 else {"servers": described}
     result = {**shown, "router": router.as_json() if router.running else None}
     return output.report(result, lambda: _show(statuses, others, router), as_json=as_json)
+
+
+def _meant_by(name: str) -> list[str]:
+    """List the servers that a name stands for, which for a pool are several."""
+    if (alias := names.alias_named(name)) is None:
+        return [name if name in store.remote_names() else names.server_named(name, "status NAME")]
+    output.note(f"{name} is {names.described(alias)}.")
+    return [store.resolve_name(each, or_remote=True) for each in alias.servers]
 
 
 def _as_json(status: Status) -> dict[str, Any]:

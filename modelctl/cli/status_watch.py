@@ -73,18 +73,18 @@ Watched = tuple[Status, Throughput]
 Row = tuple[str, RenderableType, str]
 
 
-def watch_servers(name: str | None) -> None:
-    """Follow one server or, with no name, all of them, including any created meanwhile."""
+def watch_servers(names: list[str] | None) -> None:
+    """Follow these servers or, with no names, all of them, including any created meanwhile."""
     if not sys.stdout.isatty():
         raise BadInput("--watch needs a terminal.", "For a script: modelctl status --json")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the screen is given back
     rates: dict[str, Throughput] = {}
-    remotes = _latest_remotes(name)
+    remotes = _latest_remotes(names)
     # Live draws from its own thread, so a resize is followed even while a probe hangs.
     with suppress(KeyboardInterrupt), Live(console=output.console(), screen=True) as live:
         live.update(Text("Asking the servers…"), refresh=True)
         while True:
-            asked = [name] if name else store.names()
+            asked = names or store.names()
             statuses = observe_all([each for each in asked if each not in store.remote_names()])
             for status in statuses:
                 rates.setdefault(status.name, Throughput()).add(status, time.monotonic())
@@ -93,11 +93,13 @@ def watch_servers(name: str | None) -> None:
             time.sleep(POLL_SECONDS)
 
 
-def _latest_remotes(name: str | None) -> Iterator[list[SeenRemote]]:
+def _latest_remotes(names: list[str] | None) -> Iterator[list[SeenRemote]]:
     """Yield what the remote servers last said. After their first answer, none holds up the rest."""
 
     def observe() -> list[SeenRemote]:
-        return observe_remotes([each for each in store.remote_names() if name in (None, each)])
+        return observe_remotes(
+            [each for each in store.remote_names() if not names or each in names]
+        )
 
     seen, asking = observe(), in_background(observe)
     while True:

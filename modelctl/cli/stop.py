@@ -27,7 +27,7 @@ def command(
 ) -> Exit:
     """Stop a server, unless it is busy. Its file stays, so `start NAME` brings it back."""
     stop = partial(_stop, drain=drain_options(force, wait, timeout, dry_run))
-    return for_each(names or [], every, stop, as_json=as_json, dry_run=dry_run)
+    return for_each(names or [], every, stop, verb="stop", as_json=as_json, dry_run=dry_run)
 
 
 def _stop(name: str, narrator: Narrator, drain: DrainOptions) -> None:

@@ -11,8 +11,10 @@ import typer
 
 from modelctl.cli import output
 from modelctl.cli.layout import figures, paragraph
+from modelctl.cli.names import server_named
 from modelctl.cli.options import Json
 from modelctl.cli.plot import Plot
+from modelctl.cli.reaching import is_elsewhere
 from modelctl.errors import BadInput, Exit
 from modelctl.memory.speed import Estimate, estimate_json
 from modelctl.servers.definition import store
@@ -89,7 +91,7 @@ def command(
         _check_writable(results, file)
     if save is not None:
         profile_path(save, overwrite=force)
-    server = tuned_server(store.resolve_name(name))
+    server = tuned_server(server_named(name, "tune NAME FILE"))
     try:
         with output.progress() as announce:
             record = asyncio.run(run(server, prompts, scoring, options, announce))
@@ -130,7 +132,7 @@ def _name_and_file(words: list[str]) -> tuple[str | None, Path]:
 
 
 def _names_only_a_server(word: str) -> bool:
-    return word in (*store.names(), *store.remote_names()) and not Path(word).exists()
+    return (word in store.names() or is_elsewhere(word)) and not Path(word).exists()
 
 
 def _budgets(text: str | None) -> list[int] | None:

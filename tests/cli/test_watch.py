@@ -70,7 +70,7 @@ def test_a_remote_server_has_a_line(cli):
     cli("add", "--remote", url, "--name", "far", "--model", "org/m", exit=0)
     shown = drawn([], remotes=next(_latest_remotes(None)))
     assert shown.splitlines()[2:] == [f"far  unreachable  remote  {url}  org/m"]
-    assert next(_latest_remotes("another")) == []
+    assert next(_latest_remotes(["another"])) == []
 
 
 def test_it_needs_a_terminal(cli):

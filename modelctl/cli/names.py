@@ -1,0 +1,60 @@
+"""Finding the server that a verb is to act on, and saying what a name is if it is an alias."""
+
+from contextlib import suppress
+
+from modelctl.errors import BadInput
+from modelctl.router import aliases
+from modelctl.router.aliases import Alias
+from modelctl.servers.definition import store
+from modelctl.wording import did_you_mean
+
+
+def server_named(name: str | None, command: str) -> str:
+    """Resolve a server's name. `command` is the line to offer, with NAME in the server's place."""
+    try:
+        return store.resolve_name(name)
+    except BadInput:
+        if name and (alias := alias_named(name) or _pattern_for(name)):
+            raise _refusal(name, alias, command) from None
+        raise
+
+
+def refuse_if_elsewhere(name: str | None, command: str) -> None:
+    """Refuse an alias or a remote server, where any other word could be a model or a file."""
+    store.refuse_remote(name)
+    if name and (alias := alias_named(name)):
+        raise _refusal(name, alias, command)
+
+
+def alias_named(name: str) -> Alias | None:
+    """Find the alias of this name, unless a server hides it."""
+    return None if name in _servers() else _aliases().get(name)
+
+
+def described(alias: Alias) -> str:
+    return f"an alias of {'the pool ' * (len(alias.servers) > 1)}{', '.join(alias.servers)}"
+
+
+def _pattern_for(name: str) -> Alias | None:
+    """Find the pattern that a name fits. A mistyped server's name would fit a wide one too."""
+    servers = _servers()
+    is_a_servers = name in servers or did_you_mean(name, servers)
+    return None if is_a_servers else aliases.matching(name, _aliases())
+
+
+def _refusal(name: str, alias: Alias, command: str) -> BadInput:
+    what = "is" if name == alias.name else f"fits {alias.name},"
+    message = f"{name} {what} {described(alias)}, and this command needs a server of this machine."
+    lines = [command.replace("NAME", each) for each in alias.servers if each in store.names()]
+    hint = "\n".join(f"modelctl {line}" for line in lines or ["alias list"])
+    return BadInput(message, hint, code="alias")
+
+
+def _servers() -> list[str]:
+    return [*store.names(), *store.remote_names()]
+
+
+def _aliases() -> dict[str, Alias]:
+    with suppress(BadInput):  # A broken file of aliases is no obstacle to a server.
+        return aliases.load()
+    return {}

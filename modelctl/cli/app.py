@@ -169,11 +169,10 @@ def _run(verb: str, words: list[str]) -> int | None:
         raise BadInput(f"There is no command {verb!r}.", hint, code="usage")
     if verb != "run" and "--dry-run" not in words:
         _protect_older_secrets()
-    if not words:
-        # With nothing to parse, Typer would still import Pydantic, and double the start-up time.
-        return _function_of(verb)()
-    if [verb, *words] == ["router", "run"]:  # which would hold Pydantic's megabytes for months
-        return _function_of(verb)("run")
+    if not words or [verb, *words] == ["router", "run"]:
+        # With nothing to parse, Typer would still import Pydantic. That doubles a command's
+        # start-up time, and a router would hold its megabytes for months.
+        return _function_of(verb)(*words)
     try:
         status: int | None = command_of(verb).main(words, f"modelctl {verb}", standalone_mode=False)
     except typer.TyperException as error:

@@ -25,7 +25,7 @@ from modelctl.servers.locks import Progress
 from modelctl.supervisors import available_supervisor, supervisor_named
 from modelctl.supervisors.base import Foreground, Service, Supervisor
 from modelctl.supervisors.engine import is_client_variable
-from modelctl.supervisors.proc import Process
+from modelctl.supervisors.proc import Process, parent_of
 from modelctl.supervisors.processes import ProcessGroup
 from modelctl.supervisors.systemd import Systemd, systemd_for_boot
 from modelctl.wording import duration
@@ -92,9 +92,11 @@ def start(settings: Settings, progress: Progress, *, afresh: bool) -> tuple[Rout
         if not keeps_socket:
             _release_address(service, supervisor)
         supervisor.prepare(service)
-        earlier = discovery.all_running()
         supervisor.start(service)
-        return _await_listening(service, supervisor, earlier), True
+        new = _await_listening(service, supervisor)
+        if old:
+            _await_release(old)  # until then it may answer, with its own settings
+        return new, True
 
 
 def stop(timeout: float, progress: Progress, *, force: bool) -> bool:
@@ -167,13 +169,18 @@ def _release_address(service: RouterService, supervisor: Supervisor) -> None:
         Systemd().ask_to_stop(service)
     if old and isinstance(supervisor, Systemd):
         old.process.send(signal.SIGTERM)
-        deadline = time.monotonic() + RELEASE_SECONDS
-        while old.process.pid in sockets.listeners(old.endpoint):
-            if time.monotonic() > deadline:
-                old.process.send(signal.SIGKILL)  # it is frozen
-                old.process.wait(RELEASE_SECONDS)
-                return
-            time.sleep(_POLL_SECONDS)
+        _await_release(old)
+
+
+def _await_release(old: RouterProcess) -> None:
+    """Wait until a router that has been told to drain takes no more connections."""
+    deadline = time.monotonic() + RELEASE_SECONDS
+    while sockets.listens([old.process.pid], old.endpoint):
+        if time.monotonic() > deadline:
+            old.process.send(signal.SIGKILL)  # it is frozen
+            old.process.wait(RELEASE_SECONDS)
+            return
+        time.sleep(_POLL_SECONDS)
 
 
 def _drain(service: RouterService, timeout: float, progress: Progress) -> None:
@@ -191,15 +198,16 @@ def _drain(service: RouterService, timeout: float, progress: Progress) -> None:
         time.sleep(_POLL_SECONDS)
 
 
-def _await_listening(
-    service: RouterService, supervisor: Supervisor, earlier: list[RouterProcess]
-) -> RouterProcess:
-    """Wait for a new router, which need not be the supervisor's main process."""
+def _await_listening(service: RouterService, supervisor: Supervisor) -> RouterProcess:
+    """Wait for the router that runs under the supervisor's new main process.
+
+    One that was still starting when its main process was ended also appears, and then drains.
+    """
     deadline = time.monotonic() + _START_SECONDS
     while (state := supervisor.state_of(service)).state == "spawning":
         if state.pid is None:  # the unit is still stopping, within its own limit
             deadline = time.monotonic() + _START_SECONDS
-        elif (found := discovery.running()) and found not in earlier:
+        elif (found := discovery.running()) and _runs_under(state.pid, found.process.pid):
             return found
         elif time.monotonic() > deadline:
             break
@@ -207,6 +215,12 @@ def _await_listening(
     journal = "journalctl --user -u 'modelctl-router*'"
     hint = journal if isinstance(supervisor, Systemd) else "modelctl router logs"
     raise ModelctlError("The router failed to start.", hint)
+
+
+def _runs_under(main: int, pid: int | None) -> bool:
+    while pid and pid != main:
+        pid = parent_of(pid)
+    return pid == main
 
 
 def _forget_if_unused(service: RouterService, supervisor: Supervisor) -> None:

@@ -118,13 +118,13 @@ class Proxy:
         use.busy = True
         self._open_calls += 1
         try:
-            if request.rel_url.raw_path == STATUS_PATH:
+            if self._draining.is_set():
+                self._follow_successor()
+            elif request.rel_url.raw_path == STATUS_PATH:
                 offered = request.headers.get(TOKEN_HEADER, "").encode(errors="surrogateescape")
                 if hmac.compare_digest(offered, self._token):
                     await self._dispatcher.watcher.catch_up(store.remote_names())
                     return web.json_response({"servers": self._report()})
-            if self._draining.is_set():
-                self._follow_successor()
             return await self._answer(ClientExchange(request, use, self._draining))
         finally:
             self._open_calls -= 1

@@ -205,9 +205,7 @@ class Watcher:
             began = time.monotonic()
             earlier, load = watch.load, await watch.backend.load()
             watch.load = load
-            idle = (
-                load is not None and load == (earlier or load) and not load.running + load.waiting
-            )
+            idle = load is not None and load == earlier and not load.running + load.waiting
             now = began if idle else time.monotonic()
             self._states[name] = self._states[name].measured(idle=idle, now=now)
             self._changed()

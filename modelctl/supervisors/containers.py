@@ -1,4 +1,4 @@
-"""A server's container. Its processes carry the server's mark, so they are found like any."""
+"""A server's container. What runs inside carries the server's mark, so it is found like any."""
 
 import hashlib
 import os

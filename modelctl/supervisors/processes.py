@@ -17,6 +17,12 @@ from modelctl.supervisors.proc import Process
 STATE_VARIABLE = "MODELCTL_STATE_DIR"
 """In a server's environment: its state folder, which tells its name and whose server it is."""
 
+CLIENT_VARIABLE = "MODELCTL_ENGINE_CLIENT"
+"""In the environment of a container engine's client, and not in the container's.
+
+The helpers that inherit it are the engine's. Other containers share some, such as its DNS server.
+"""
+
 _RECORDER_VARIABLE = "MODELCTL_RECORD_DIR"  # the same, in servers that earlier releases launched
 _MARK = "MODELCTL_INVOCATION"
 _SUPERVISED = "MODELCTL_SUPERVISED"
@@ -75,6 +81,8 @@ class ProcessGroup(NamedTuple):
     def _among(self, processes: list[tuple[Process, bytes, int | None]]) -> set[Process]:
         members, parents = set(), set()
         for process, environ, parent in processes:
+            if self._is_helper(process.pid, environ):
+                continue
             marked = ProcessGroup.marked_in(environ) == self
             descends = parent in parents
             if marked or descends or process == self.leader:
@@ -82,6 +90,9 @@ class ProcessGroup(NamedTuple):
             if descends or (marked and proc.variable(environ, _SUPERVISED)):
                 parents.add(process.pid)
         return members
+
+    def _is_helper(self, pid: int, environ: bytes) -> bool:
+        return pid != self.leader.pid and bool(proc.variable(environ, CLIENT_VARIABLE))
 
 
 Members = dict[ProcessGroup, set[int]]
@@ -173,7 +184,8 @@ def _scan(root: Path) -> list[tuple[Path, ProcessGroup]]:
     found = set()
     for pid in proc.all_pids():
         environ = proc.read(pid, "environ")
-        if (group := ProcessGroup.marked_in(environ)) and proc.is_own(pid):
+        group = ProcessGroup.marked_in(environ)
+        if group and not group._is_helper(pid, environ) and proc.is_own(pid):
             named = (proc.variable(environ, name) for name in (STATE_VARIABLE, _RECORDER_VARIABLE))
             folder = Path(next(filter(None, named), ""))
             if folder.parent.parent.parent.resolve() == root.resolve():

@@ -9,6 +9,7 @@ from modelctl import paths
 from modelctl.supervisors import ServerService, processes
 from modelctl.supervisors.base import Detached
 from modelctl.supervisors.proc import Process
+from tests.support.processes import wait_until
 
 
 @pytest.fixture
@@ -50,6 +51,18 @@ def test_a_stop_kills_what_ignores_it_and_its_orphans_only(sleeper):
     Detached().stop(ServerService("q"), timeout=0.05)
     assert (main.poll(), worker.poll(), stranger.poll()) == (-9, -9, None)
     assert Detached().state_of(ServerService("q")).state == "stopped"
+
+
+def test_what_an_engines_client_leaves_running_is_not_the_servers(sleeper):
+    client = sleeper()
+    processes.remember("q", client.pid)
+    inside = os.environ | processes.group_of("q").mark(supervised=True)
+    inside |= {processes.STATE_VARIABLE: str(paths.state_dir("q"))}
+    runtime, dns = sleeper(env=inside), sleeper(env=inside | {processes.CLIENT_VARIABLE: "1"})
+    assert processes.group_of("q").pids() == {client.pid, runtime.pid}
+    Detached().stop(ServerService("q"), timeout=0.05)
+    assert (runtime.wait(), dns.poll()) == (-9, None)
+    wait_until(lambda: not processes.running_names())  # a scan is kept for a moment
 
 
 def test_a_python_whose_posix_spawn_has_no_setsid_still_detaches(home, monkeypatch):

@@ -103,7 +103,10 @@ def exec_runtime(launch: Launch, *, echo: bool) -> NoReturn:
     host_ram.KillCount(launch.name).note()
     env = _environ(launch) | {processes.STATE_VARIABLE: str(state_dir)} | way_back
     env |= ProcessGroup(process).mark(supervised=launch.supervisor != Foreground.name)
-    argv = _client_command(launch, command.argv, env) if launch.server.image else command.argv
+    argv = command.argv
+    if launch.server.image:
+        argv = _client_command(launch, argv, env)
+        env[processes.CLIENT_VARIABLE] = "1"
     os.chdir(launch.directory)
     os.execve(argv[0], argv, env)
 

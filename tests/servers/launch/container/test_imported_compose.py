@@ -62,23 +62,29 @@ def test_it_and_a_neighbour_find_each_other_by_name(podman_in, model):
     assert "no network ai_default" in str(podman.home.json(*start, "--dry-run")["warnings"])
 
     podman("network", "create", "ai_default")
+    podman.home.run(*start)  # As the first on the network, it has Podman start the DNS server.
     mounts = [f"--volume={mount}" for mount in SYSTEM_MOUNTS]
     chat = ("--name=chat", "--network=ai_default", f"--entrypoint={PYTHON}", *mounts, IMAGE)
     podman("run", "--detach", *chat, "-m", "http.server", "81")
-    podman.home.run(*start)
 
     def calls(container, url):
         code = f"import urllib.request as r; print(r.build_opener(r.ProxyHandler({{}})).open({url!r}).status)"  # noqa: E501
         return podman("exec", container, PYTHON, "-c", code) == "200"
 
     (own,) = set(podman.containers()) - {"chat"}
+    wait_until(lambda: ":0051" in podman("exec", "chat", "cat", "/proc/net/tcp", "/proc/net/tcp6"))
     assert calls("chat", "http://llm:8000/v1/models")
-    wait_until(lambda: "0051" in podman("exec", "chat", "cat", "/proc/net/tcp", "/proc/net/tcp6"))
     assert calls(own, "http://chat:81/")
     assert podman("port", own) == f"8000/tcp -> 127.0.0.1:{served.port}"
     assert served.status()["state"] == "ready"
     served.do("clear-cache")
     assert calls("chat", "http://llm:8000/v1/models")
+    served.do("stop")
+    assert "aardvark-dns" in {process.name() for process in podman.home.processes()}
+
+    # It then ends by itself. Killed, it would leave its pid in a file that every store shares.
+    podman.close()
+    wait_until(lambda: not podman.home.processes())
 
 
 def test_a_user_who_is_not_root_gets_the_cache_that_root_filled(

@@ -11,10 +11,11 @@ from modelctl.errors import BadInput
 from modelctl.importing.calls import ALL_ADDRESSES, SEARCH_PATHS, Call, Container
 from modelctl.importing.mistakes import require_no_strays
 from modelctl.importing.surroundings import on_same_gpus, on_same_networks
-from modelctl.importing.unknown import first_unknown, reason_of, require_known
+from modelctl.importing.unknown import IN_A_COPY, first_unknown, reason_of, require_known
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.base import Runtime
 from modelctl.runtimes.command_line import CommandLine
+from modelctl.runtimes.flags import Flags
 from modelctl.runtimes.secrets import is_secret
 from modelctl.servers.definition import keys
 from modelctl.servers.definition.edits import holds_relative_path
@@ -23,6 +24,7 @@ from modelctl.servers.launch.environment import is_inherited
 
 _OWN_ADDRESS = {"vllm": (ALL_ADDRESSES, 8000), "sglang": (LOOPBACK, 30000)}
 _SAME_WHEN_EMPTY = re.compile(r"(?i)\w+_proxy|LD_\w+|PYTHONPATH")
+_PLACEHOLDER = re.compile(r"(?:\w{2}[-_])?<[\w -]+>")
 _SUPPLIED = {"--ipc", "--shm-size", "--runtime", "ipc", "shm_size", "runtime", "ShmSize="}
 
 _SYSTEM = ("/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/usr/local/sbin")
@@ -55,21 +57,9 @@ class Conversion:
                 hint * ("--config" in call.words) or None,
                 code="no-launch",
             )
-        # What an unset variable leaves of a key is easy to guess, so it counts as no key.
-        env = {
-            name: "" if name == runtime.key_variable and value in incomplete else value
-            for name, value in call.env.items()
-        }
-        if isinstance(given_keys := flags.get(keys.FLAG), list):
-            flags[keys.FLAG] = ["" if key in incomplete else key for key in given_keys]
-        elif given_keys in incomplete:
-            del flags[keys.FLAG]
-        self.call = replace(call, env=env)
-        flags = {
-            key: v
-            for key, v in flags.items()
-            if key not in runtime.secret_flags or v is True or any(v)
-        }
+        flags, env = self._without_false_secrets(flags, incomplete)
+        if _PLACEHOLDER.search(model):
+            raise BadInput("Its model is a placeholder in < >.", IN_A_COPY, code="unknown-value")
         host, port = _OWN_ADDRESS[runtime.name]
         port = flags.pop("port", port)
         if "uds" not in flags and not flags.get("headless"):
@@ -96,6 +86,30 @@ class Conversion:
             except BadInput as error:
                 error.message = error.message.replace(copy.name, file)
                 raise
+
+    def _without_false_secrets(
+        self, flags: Flags, incomplete: set[str]
+    ) -> tuple[Flags, dict[str, str]]:
+        """Drop a placeholder, and what an unset variable leaves of a key. Anyone can guess both."""
+
+        def is_real(name: str, value: str) -> bool:
+            if is_placeholder := _PLACEHOLDER.fullmatch(value):
+                self.warnings.append(f"{name} is a placeholder in < >, so it was left out.")
+            is_key = name in (f"--{keys.FLAG}", self.runtime.key_variable)
+            return bool(value) and not (is_placeholder or (is_key and value in incomplete))
+
+        flags = dict(flags)
+        for flag in [flag for flag in flags if flag in self.runtime.secret_flags]:
+            if isinstance(value := flags.pop(flag), list):
+                value = [each for each in value if is_real(f"--{flag}", each)]
+            if value and (not isinstance(value, str) or is_real(f"--{flag}", value)):
+                flags[flag] = value
+        env = {
+            name: "" if is_secret(name, "") and not is_real(name, value) else value
+            for name, value in self.call.env.items()
+        }
+        self.call = replace(self.call, env=env)
+        return flags, env
 
     def _from_base_gpu(self, server: Server) -> Server:
         """Turn SGLang's own choice of GPUs into the list that modelctl places it by."""

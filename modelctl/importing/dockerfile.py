@@ -8,12 +8,28 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from modelctl.importing.calls import Container, json_list
+from modelctl.importing.calls import Call, Container, json_list
+from modelctl.importing.unknown import unknown
 from modelctl.servers.definition.mounts import Mount
+from modelctl.servers.definition.server import name_for
 
 _INSTRUCTION = re.compile(
     r"(?im)^[ \t]*(FROM(?!.* import )|ENTRYPOINT|CMD|ARG|ENV|WORKDIR|COPY)[ \t]+(.*)"
 )
+
+
+def dockerfile_call(text: str, path: Path | None, arguments: list[str], here: Call) -> Call:
+    """Give the call that a Dockerfile's image makes, if it is run with these arguments."""
+    file = path or Path(here.directory, "Dockerfile")
+    container = Container(f"localhost/{name_for(file.parent.name)}", host_network=True)
+    take_dockerfile(container, text, {"context": file.parent})
+    container.command = arguments or container.command
+    build = ["docker", "build", "-t", container.image, "-f", str(file), str(file.parent)]
+    container.warnings.append(
+        "A Dockerfile does not say how it was run, so add any ports, mounts and variables that "
+        f"`docker run` gave it. Nor does it name its image. Build that first: {shlex.join(build)}"
+    )
+    return container.call(here.written_as(text))
 
 
 def take_dockerfile(container: Container, text: str, build: dict[str, Any]) -> None:
@@ -30,22 +46,23 @@ def take_dockerfile(container: Container, text: str, build: dict[str, Any]) -> N
     given = {name: value for name, value in build.get("args", {}).items() if value is not None}
     arguments: dict[str, str] = {}
     for keyword, rest in [*opening, *stages.get(build.get("target", ""), stage)]:
+        filled = Template(rest).safe_substitute(known := arguments | container.file_env)
         match keyword:
             case "FROM":
-                container.base_image = Template(rest).safe_substitute(arguments)
+                container.base_image = filled
             case "ENTRYPOINT":
                 container.entrypoint = _command(rest)
                 container.engine_args = ["--entrypoint="]  # It would start a server of its own.
             case "CMD":
                 container.command = _command(rest)
-            case "WORKDIR" if rest.startswith("/") and "$" not in rest:
-                container.workdir = rest
+            case "WORKDIR" if filled.startswith("/") and "$" not in filled:
+                container.workdir = filled
             case "ARG":
                 arguments |= (dict(_assignments(rest)) if "=" in rest else {}) | given
             case "ENV":
-                _take_variables(container, rest, arguments | container.file_env)
+                _take_variables(container, rest, known)
             case "COPY" if "--from" not in rest:
-                container.copied[:0] = _copies(rest, Path(build["context"]), container.workdir)
+                container.copied[:0] = _copies(filled, Path(build["context"]), container.workdir)
 
 
 def _copies(text: str, context: Path, workdir: str | None) -> Iterator[Mount]:
@@ -58,7 +75,12 @@ def _copies(text: str, context: Path, workdir: str | None) -> Iterator[Mount]:
 
 
 def _command(text: str) -> list[str]:
-    return json_list(text, otherwise=["/bin/sh", "-c", text])
+    unexpanded = unknown(
+        "its Dockerfile has a variable in a [list], where Docker does not expand it",
+        "Write the value in its place, or the command without brackets.",
+    )
+    words = json_list(text, otherwise=["/bin/sh", "-c", text])
+    return [unexpanded if re.fullmatch(r"(--[\w-]+=)?\$\S+", word) else word for word in words]
 
 
 def _take_variables(container: Container, text: str, known: dict[str, str]) -> None:

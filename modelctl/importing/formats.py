@@ -10,9 +10,11 @@ from modelctl.runtimes import runtime_named
 _UNIT = re.compile(r"^[ \t]*\[(Service|Container)\][ \t]*$", re.M)
 _KEY = re.compile(r"""^[{ \t]*["']?-{0,2}([\w.-]+)["']? *:(?!\S)""", re.M)
 _YAML = re.compile(r"""(?:[ \t]*(?:#.*|---|\{)?\n)*[{ ]*["']?[\w.-]+["']? *:\s""")
+_DOCKERFILE = re.compile(r"(?:[ \t]*(?:#.*|ARG .*)?\n)*[ \t]*FROM\s")
 _EXPANDED_HEREDOC = re.compile(r"(?m)^[ \t]*(?:sudo )?(?:cat|tee)\b.*<<-? *\w")
 
-_FENCE = re.compile(r"(?m)^[ \t]*```[\w-]*[ \t]*$")
+_FENCE = re.compile(r"(?m)^[ \t]*```([\w-]*)[ \t]*$")
+_NO_LAUNCH = ("python", "py", "json", "javascript", "js", "mermaid")
 # As in `$ `, `(env) me@box:~/llm$ ` and `[root@box ~]# `. A bare # begins a comment.
 _PROMPT = re.compile(
     r"(?m)^(?:\([\w.-]+\) )*(?:[ \t]*\$|(?:[\w.-]+@[\w.-]+:[^$#\n]*|\[\S+@[^]\n]+\])[$#]) "
@@ -23,12 +25,15 @@ class Format(Enum):
     SCRIPT = "a script"
     UNIT = "a unit"
     COMPOSE = "a Compose file"
+    DOCKERFILE = "a Dockerfile"
     LLAMA_SWAP = "a llama-swap config"
     VLLM = "a config of vLLM"
     SGLANG = "a config of SGLang"
 
 
 def format_of(text: str, path: Path | None) -> Format:
+    if _DOCKERFILE.match(text):
+        return Format.DOCKERFILE
     is_yaml = _YAML.match(text) or (text.strip() and path and path.suffix in (".yml", ".yaml"))
     if not is_yaml:
         unit = None if text.startswith("#!") else _UNIT.search(text)
@@ -46,12 +51,16 @@ def format_of(text: str, path: Path | None) -> Format:
     return Format.SGLANG if "model-path" in keys or len(sglang) > len(vllm) else Format.VLLM
 
 
-def unframed(text: str) -> str:
+def unframed(text: str, path: Path | None) -> str:
     """Drop colours and code fences. The text around fences is blanked, so line numbers hold."""
-    parts = _FENCE.split(text := re.sub("\x1b\\[[0-9;]*m", "", text))
-    if parts[0].strip():
+    before, *rest = _FENCE.split(text := re.sub("\x1b\\[[0-9;]*m", "", text))
+    if not rest or (before.strip() and not (path and path.suffix == ".md")):
         return text
-    return "".join(part if i % 2 else "\n" * part.count("\n") for i, part in enumerate(parts))
+    kept = "\n" * before.count("\n")
+    for index, (language, part) in enumerate(zip(rest[::2], rest[1::2], strict=True)):
+        is_code = index % 2 == 0 and language not in _NO_LAUNCH
+        kept += part if is_code else "\n" * part.count("\n")
+    return kept
 
 
 def without_prompts(text: str) -> str:

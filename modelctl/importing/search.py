@@ -11,6 +11,7 @@ from modelctl.errors import BadInput
 from modelctl.importing import mistakes
 from modelctl.importing.calls import Call, SourceReading, read_source
 from modelctl.importing.compose.services import read_compose
+from modelctl.importing.dockerfile import dockerfile_call
 from modelctl.importing.engine_line import container_call
 from modelctl.importing.formats import Format, format_of, unframed, without_prompts
 from modelctl.importing.llama_swap import SwappedModel, read_llama_swap
@@ -18,7 +19,7 @@ from modelctl.importing.quadlet import read_quadlet
 from modelctl.importing.shell.script import read_script
 from modelctl.importing.unit import file_of, read_unit, sections_of
 from modelctl.importing.unknown import argument, unknown
-from modelctl.importing.wrappers import unwrapped
+from modelctl.importing.wrappers import as_slurm_job, unwrapped
 
 _SHELL = re.compile(r"(ba|da|z)?sh")
 _SHEBANG = re.compile(r"#!.*\b(ba|da|z)?sh\b")
@@ -50,7 +51,7 @@ class Search:
     def read(self, file: str, arguments: Sequence[str] = ()) -> None:
         """Search a file, or standard input for `-`. The arguments are those that it is run with."""
         path = None if file == "-" else Path(file).absolute()
-        self.text = unframed(read_source(file_of(path) if path else Path("/dev/stdin")))
+        self.text = unframed(read_source(file_of(path) if path else Path("/dev/stdin")), path)
         self._source = self.text, path, list(arguments)
         try:
             self._read(*self._source)
@@ -90,7 +91,7 @@ class Search:
 
     def _read(self, text: str, path: Path | None, arguments: list[str]) -> None:
         here, kind = Call((), str(Path.cwd()), inherited=os.environ), format_of(text, path)
-        if arguments and kind not in (Format.SCRIPT, Format.VLLM, Format.SGLANG):
+        if arguments and kind in (Format.UNIT, Format.COMPOSE, Format.LLAMA_SWAP):
             raise BadInput(f"It is {kind.value}, which takes no arguments.", code="usage")
         match kind:
             case Format.UNIT:
@@ -99,6 +100,8 @@ class Search:
                 read(sections, path, self.reading)
             case Format.COMPOSE:
                 read_compose(text, path, here, self.reading)
+            case Format.DOCKERFILE:
+                self._follow(dockerfile_call(text, path, arguments, here))
             case Format.LLAMA_SWAP:
                 self.swapped = read_llama_swap(text, path, here, self.reading)
             case Format.VLLM | Format.SGLANG:
@@ -108,10 +111,11 @@ class Search:
                 self._follow(replace(here, words=words))
             case Format.SCRIPT:
                 name = str(path or unknown("it asks for its own file", "Import it by its name."))
-                read_script(without_prompts(text), here, self.reading, arguments or None, name)
+                text, here = without_prompts(text), as_slurm_job(here, text)
+                read_script(text, here, self.reading, arguments or None, name)
                 if not (self._found or arguments):  # It may launch only if it is told to.
                     self.reading.warnings, self.reading.written = [], {}
-                    read_script(without_prompts(text), here, self.reading, [argument(1)], name)
+                    read_script(text, here, self.reading, [argument(1)], name)
 
     def _follow(self, call: Call) -> bool:
         self.reading.step()

@@ -11,6 +11,7 @@ from modelctl.importing.unknown import first_unknown
 from modelctl.servers.definition.server import ENGINES
 
 _UV = "--project --directory --python -p --with -w --extra --group --env-file --from --index"
+_SRUN = "--nodes --ntasks --cpus-per-task --gpus --gres --mem --partition --time --nodelist --chdir"
 # Each with those of its options that take the next word.
 _WRAPPERS = {
     **dict.fromkeys(("nohup", "setsid", "time", "command", "tini", "dumb-init", "unbuffer"), ""),
@@ -24,6 +25,7 @@ _WRAPPERS = {
     "timeout": "-k -s --signal --kill-after",
     "flock": "-w -E",
     "numactl": "-N -m -C -i -p --cpunodebind --membind --physcpubind --interleave --preferred",
+    "srun": f"-N -n -c -G -p -t -w -A -J -o -e {_SRUN}",
     "screen": "-S -dmS -dmLS -Logfile -t -c",
     **dict.fromkeys(("tmux new", "tmux new-session", "tmux new-window"), "-s -ds -n -c -t"),
     **dict.fromkeys(("uv run", "uvx"), f"{_UV} --package --extra-index-url --torch-backend"),
@@ -31,6 +33,14 @@ _WRAPPERS = {
 }
 _TAKE_AN_OPERAND = ("timeout", "taskset", "chrt", "gosu", "flock")
 _LEAVE_NO_TRACE = ("exec", "env", "time", "uv run", "conda run", "mamba run", "micromamba run")
+_SLURM_COUNTS = {
+    "--gpus|-G": "SLURM_GPUS SLURM_GPUS_ON_NODE",
+    "--gpus-per-task": "SLURM_GPUS_PER_TASK SLURM_GPUS_ON_NODE",
+    "--gpus-per-node": "SLURM_GPUS_PER_NODE SLURM_GPUS_ON_NODE",
+    "--gres[= ]gpu:": "SLURM_GPUS_ON_NODE",
+    "--cpus-per-task|-c": "SLURM_CPUS_PER_TASK",
+    "--nodes|-N": "SLURM_NNODES SLURM_JOB_NUM_NODES",
+}
 
 
 def unwrapped(call: Call) -> Call | None:
@@ -49,6 +59,8 @@ def unwrapped(call: Call) -> Call | None:
         options[key] = value
         if name == "env" and key in ("-u", "--unset"):
             call = call.unsetting([value])
+    if name == "srun" and re.search("--(container|environment|uenv)", " ".join(options)):
+        return None  # Slurm would run it in an image.
     words = words[name in _TAKE_AN_OPERAND :]
     if name.startswith("tmux"):
         words = ["sh", "-c", words[0] if len(words) == 1 else shlex.join(words)]
@@ -65,6 +77,19 @@ def unwrapped(call: Call) -> Call | None:
     return inner if name in _LEAVE_NO_TRACE else inner.without(name)
 
 
+def as_slurm_job(call: Call, script: str) -> Call:
+    """Give a job's script the variables that follow from its #SBATCH lines."""
+    if not (asked := " ".join(re.findall(r"(?m)^#SBATCH([^#\n]*)", script))):
+        return call
+    given = {"SLURM_SUBMIT_DIR": call.directory}
+    for option, variables in _SLURM_COUNTS.items():
+        for count in re.findall(rf"\s(?:{option})[= ]*(?:[\w.-]+:)*(\d{{1,3}})(?!\S)", asked):
+            given |= dict.fromkeys(variables.split(), count)
+    if count := given.get("SLURM_GPUS_ON_NODE"):
+        given["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(int(count))))
+    return replace(call, inherited={**given, **call.inherited})
+
+
 def _placed(call: Call, name: str, options: dict[str, str], program: str) -> Call:
     def given(*spellings: str) -> str | None:
         return next((options[key] for key in spellings if key in options), None)
@@ -79,7 +104,9 @@ def _placed(call: Call, name: str, options: dict[str, str], program: str) -> Cal
         project = call.absolute(given("--project") or ".")
         # Outside a project, uv runs in the environment that is active.
         in_project = "--project" in options or _is_project(project)
-        if not call.environment or (in_project and "--active" not in options):
+        if re.match("vllm|sglang", given("--with", "-w") or ""):
+            call = replace(call, environment=None)  # uv makes one for that run alone.
+        elif not call.environment or (in_project and "--active" not in options):
             call = replace(call, environment=f"{project}/.venv")
         if env_file := given("--env-file"):
             call = call.missing(env_file)

@@ -1,9 +1,22 @@
+import os
 import textwrap
 
 import pytest
 
 from modelctl.errors import BadInput
 from modelctl.importing.importer import read_launch
+from tests.support.home import variables
+
+NEEDED = ("PATH", "TMPDIR", "PYTEST_", "PYTHON", "MODELCTL_")
+
+
+@pytest.fixture(autouse=True)
+def nothing_of_this_machine(home, nvml, monkeypatch):
+    """A launch may read any variable, such as $PORT or $MODEL, and the cards that are here."""
+    for name in os.environ.keys() - variables(home.root).keys():
+        if not name.startswith(NEEDED):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("LC_ALL", "C.UTF-8")  # Without it, Bash counts bytes.
 
 
 @pytest.fixture(autouse=True)

@@ -43,6 +43,14 @@ SCRIPTS = [
     'vllm serve "$( cd -- "$( dirname -- "${BASH_SOURCE[0]}" )" &> /dev/null && pwd )"',
     'vllm serve "$(cd "$(dirname "$0")" >/dev/null 2>&1 && pwd)"',
     "P=1; while getopts p: o; do P=2; done; command vllm serve $P",
+    "set -- -v -p 81 m; while getopts :vp:q: o; do case $o in p) P=$OPTARG;; v) A=1;; esac; done\n"
+    'shift $((OPTIND - 1)); vllm serve $P $A "$@"',
+    "M=Qwen3; echo $M | grep -qi 'llama\\|qwen' && A=1; grep -q ^X= .env && A=2\n"
+    "vllm serve $A $(grep -q W .env && echo y) $(echo 'a+b' | grep 'a+')",
+    "expr 1 - 1 || A=1; vllm serve $A $(expr 8000 + 1) $(expr 2 \\* 3)",
+    "vllm serve $(echo a/b/c | sed 's/\\//-/g') $(echo a/b.c | sed 's|.*/||' | sed s/[.]/_/)",
+    "vllm serve $(echo ' a  b' | awk '{print $2}') $(grep W .env | awk -F= '{print $2}')",
+    "export $(sed 's/#.*//' .env | xargs); vllm serve $W $(tail -n 1 .env) $(uname -s) $(uname -m)",
     "P=1\nfor a do\n P=2\ndone\nvllm serve $P",
     "P=1\nif [ \\( -f a \\) -a -f b ]; then\n echo\nfi\n[ a \\> b ] && echo\nvllm serve $P",
     "echo x$ y; echo a$|cat\nexport V=1\nvllm serve m",

@@ -29,6 +29,8 @@ def imported(cli, home, monkeypatch):
         "KEY=sk-${TEAM_KEY}; vllm serve m --api-key=$KEY",
         COMPOSE.format("environment: {VLLM_API_KEY: 'sk-${TEAM_KEY}'}"),
         "[Service]\nExecStart=/bin/vllm serve m --api-key sk-${TEAM_KEY}",
+        "vllm serve m --api-key '<your key>'",
+        RUN.format('-e "VLLM_API_KEY=sk-<KEY>"'),
         "uv run --env-file .env vllm serve m",
         *map(RUN.format, ["-e VLLM_API_KEY", "--env-file passed.env", "--secret llm,type=env"]),
         COMPOSE.format("environment: [VLLM_API_KEY]"),

@@ -47,6 +47,17 @@ def test_a_paste_that_would_be_misread_is_refused(refusal, text, cause):
     assert "hush" not in message
 
 
+def test_a_placeholder_in_quotes_is_not_saved_as_a_token(read):
+    imported = read('docker run --env "HF_TOKEN=<secret>" vllm/vllm-openai m')
+    assert imported.server.env == {}
+    assert imported.warnings[0].startswith("HF_TOKEN is a placeholder")
+
+
+def test_the_code_of_a_markdown_page(read):
+    page = "# It's ours\n```sh\nvllm serve m\n```\nThen:\n```python\nprint(reply)\n```\n"
+    assert read(page, "README.md").server.model == "m"
+
+
 def test_brackets_that_are_no_placeholder_of_the_launch_do_no_harm(read):
     script = "echo usage: <model> port\nvllm serve m --served-model-name '<a>' \"x <b>\" <in >out"
     assert read(script).server.flags["served-model-name"] == ["<a>", "x <b>"]

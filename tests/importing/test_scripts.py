@@ -39,6 +39,7 @@ def test_a_script_becomes_a_server(read, home):
         ("uv run --directory /srv vllm serve m", "/srv/.venv"),
         (". /opt/v/bin/activate; uv run vllm serve m", "/opt/v"),
         (". /opt/v/bin/activate; uv run --project /srv vllm serve m", "/srv/.venv"),
+        ("uv run --with vllm==0.11.0 vllm serve m", None),
         ("tmux new -d -s llm '. ~/v/bin/activate && vllm serve m'", "~/v"),
         ("$ sudo -u llm taskset -c 0-7 /opt/v/bin/vllm serve m", "/opt/v"),
     ],
@@ -57,7 +58,7 @@ def test_the_environment_gives_the_executable(read, home, script, executable):
         ("export HF_TOKEN=$(cat ~/token); vllm serve m", "$(cat ~/token)"),
         ("export $(xargs < .env); vllm serve m", "$(xargs < .env)"),
         ("docker run -v $(mktemp -d):/m vllm/vllm-openai m", "$(mktemp -d)"),
-        ("$(which vllm) serve m", "$(which vllm)"),
+        ("PATH=/absent; $(which vllm) serve m", "$(which vllm)"),
         ("vllm serve m --port $((8000 + RANDOM))", "$RANDOM"),
         ("vllm serve m -tp ${TP:-$(nvidia-smi -L | wc -l)}", "TP=VALUE modelctl import"),
         ('cd "$(mktemp -d)/.."; vllm serve "$PWD"', "$(mktemp -d)"),
@@ -88,7 +89,10 @@ def test_the_environment_gives_the_executable(read, home, script, executable):
         ("P=1; ((P <<= 2)); vllm serve m --port $P", "P <<= 2"),
         ('vllm serve m --hf-overrides {"a":1,"b":2}', "Put JSON in single quotes"),
         ('echo $A; vllm serve "$MODEL"', "MODEL=VALUE modelctl import"),
-        ("srun -G2 vllm serve m", "through srun"),
+        ("srun --container-image=i vllm serve m", "through srun"),
+        ("set -- -vp1; while getopts vp: o; do P=$OPTARG; done; vllm serve $P", "`getopts`"),
+        ("vllm serve '<your model>'", "placeholder"),
+        ('FROM vllm/vllm-openai\nCMD ["--model", "$M"]', "Docker does not expand it"),
         ("docker compose up -d", "Import the Compose file"),
         ("vllm serve m \u2013port 1", "long dash"),
         ("grep a$|cat; P=2\nvllm serve m --port ${P:-1}", "cannot be read as shell"),
@@ -96,7 +100,7 @@ def test_the_environment_gives_the_executable(read, home, script, executable):
         ("A=aaaa; for i in {1..99}; do A=$A$A; done", "the limit"),
     ],
 )
-def test_what_cannot_be_read_is_named(refusal, home, nvml, script, quoted):
+def test_what_cannot_be_read_is_named(refusal, home, script, quoted):
     assert quoted in refusal(script)
     assert not (home.root / "app/ran").exists()
 
@@ -115,6 +119,43 @@ def test_the_gpus_are_counted_on_this_machine(read, nvml, asked):
     imported = read(f"CUDA_VISIBLE_DEVICES=0; vllm serve m -tp $(nvidia-smi {asked} | wc -l)")
     assert imported.server.flags["tensor-parallel-size"] == 2
     assert "this machine's answer" in imported.warnings[0]
+
+
+@pytest.mark.parametrize("asked", ["--gres=gpu:a100:4", "--gpus-per-node=4", "-G 4"])
+def test_a_slurm_job_has_what_it_asks_for(read, home, asked):
+    server = read(
+        f"""\
+        #SBATCH {asked}
+        ##SBATCH --gres=gpu:8
+        #SBATCH --cpus-per-task=16  # of 64
+        cd $SLURM_SUBMIT_DIR
+        export OMP_NUM_THREADS=$SLURM_CPUS_PER_TASK
+        srun -n 1 vllm serve m -tp ${{SLURM_GPUS_ON_NODE:-1}}
+        """
+    ).server
+    assert (server.flags["tensor-parallel-size"], server.gpus) == (4, None)
+    assert (server.directory, server.env) == (f"{home.root}/app", {"OMP_NUM_THREADS": "16"})
+
+
+def test_an_unset_variable_in_arithmetic_is_named(read):
+    imported = read("vllm serve m --port $((8000 + JOB % 100))")
+    assert imported.warnings[0] == "$JOB is not set, so it was read as empty."
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        'CMD ["--model", "m", "--port", "81"]',
+        "ENV M=m\nENTRYPOINT vllm serve $M \\\n --port ${PORT:-81}",
+        'ENV TOP=/top\nWORKDIR $TOP/app\nCOPY . ${TOP}/app\nCMD ["bash", "go.sh"]',
+    ],
+)
+def test_a_dockerfile_by_itself(read, home, ending):
+    home.write("app/go.sh", "vllm serve m --port 81")
+    imported = read(f"# Ours\nARG V=latest\nFROM vllm/vllm-openai:$V\n{ending}", "Dockerfile")
+    server = imported.server
+    assert (server.model, server.port, server.image) == ("m", 81, "localhost/app")
+    assert "docker build -t localhost/app" in imported.warnings[0]
 
 
 def test_each_launch_has_the_config_of_its_moment(read):
@@ -310,7 +351,8 @@ def test_a_file_that_lies_beside_the_script_but_not_here_is_named(read, home):
 
 def test_a_models_profile_is_not_the_shells(read, home):
     home.write("app/large.profile", "M=large")
-    assert read(". ~/.profile; . ./large.profile; vllm serve ${M:-small}").server.model == "large"
+    script = ". ~/.profile; . ~/.local/bin/env; . ./large.profile; vllm serve ${M:-small}"
+    assert read(script).server.model == "large"
 
 
 def test_a_container_whose_name_is_unknown_has_no_command_to_stop_it(read):

@@ -25,8 +25,13 @@ _DECLARATIONS = ("export", "declare", "typeset", "local", "readonly")
 _RESERVED = ("{", "}", "!", "if", "then", "elif", "else", "fi", "do", "done", "case", "esac")
 _HARMLESS = ("true", ":", "wait", "disown", "shopt", "unset")
 _RARELY_FAIL = ("mkdir", "touch", "sleep", "ulimit", "umask", "chmod", "module", "trap")
-_SHELL_SETUP = re.compile(r"(bashrc|zshrc|/\.(bash_|z)?profile|/etc/profile|/mamba\.sh)$")
+_SHELL_SETUP = re.compile(
+    r"(bashrc|zshrc|/\.(bash_|z)?profile|/etc/profile(\.d/(modules|lmod)\.sh)?|/mamba\.sh"
+    r"|/\.(local/bin|cargo)/env)$"  # uv's installer writes these
+)
 _IN_PLACE = re.compile(r"-[a-zA-Z]*i|--in-?place")
+_QUIET = re.compile(r"-\w*q")
+_ON_FAILURE = {"grep": "", "expr": "0\n"}  # What each prints when its status is 1.
 _SETUP_HOOK = re.compile(r"(conda|mamba|pyenv|brew|CONDA_EXE|MAMBA_EXE)\S* ['\"]?(shell|init)")
 
 
@@ -219,8 +224,8 @@ class CommandRunner(Expander):
             case ["printf", "-v", name, *words]:
                 text = printed(state.call(["printf", *words]), "", self._text_in)
                 state.put(name, _doubt("printf", node) if text is None else text)
-            case ["getopts", *_] if not state.arguments:
-                return False
+            case ["getopts", letters, name] if (taken := self._getopts(letters, name)) is not None:
+                return taken
             case ["getopts" | "let" | "mapfile" | "readarray", *words]:
                 mark = first_unknown(*words, *state.arguments or []) or _doubt(call.program, node)
                 for name in [*re.findall(r"[A-Za-z_]\w*", " ".join(words)), "OPTARG", "OPTIND"]:
@@ -242,14 +247,16 @@ class CommandRunner(Expander):
         doubt = first_unknown(call.words[0]) or _doubt(call.program, node)
         text = printed(call, self.state.input, self._text_in)
         if text is not None:
-            self.state.print(text)
+            is_test = call.program == "grep" and any(map(_QUIET.match, call.words))
+            self.exit_is_final &= not is_test
+            self.state.print("" if is_test else text)
             if call.program in ("nproc", "nvidia-smi"):
                 self.reading.warnings.append(
                     f"It asks {call.program}, and this machine's answer is now a fixed value."
                 )
             if call.program in ("echo", "printf"):
                 return True
-            return first_unknown(text) or bool(text) or call.program != "grep"
+            return first_unknown(text) or text != _ON_FAILURE.get(call.program)
         self.state.print(needs_running(self.substitution) if self.substitution else doubt)
         self._note_changed_file(call, doubt)
         if self.name in call.words and {"sudo", "exec"} & {*call.words}:
@@ -291,6 +298,22 @@ class CommandRunner(Expander):
             status = self.until(["return"], partial(self.run, text))
         self.state.arguments = outer if arguments else self.state.arguments
         return status
+
+    def _getopts(self, letters: str, name: str) -> bool | None:
+        """Take the next option. None is for one that is not plainly `-x` or `-x VALUE`."""
+        state, index = self.state, self.state.get("OPTIND", "1")
+        if not index.isdecimal() or first_unknown(*state.arguments or []):
+            return None
+        option, *rest = (state.arguments or [])[int(index) - 1 :] or [""]
+        if not re.match("-.", option):
+            return False
+        takes_value = f"{option[1]}:" in letters
+        if not re.fullmatch(r"-\w", option) or option[1] not in letters or len(rest) < takes_value:
+            return None
+        state.put(name, option[1])
+        state.put("OPTARG", rest[0] if takes_value else None)
+        state.put("OPTIND", str(int(index) + 1 + takes_value))
+        return True
 
     def _read(self, words: list[str], node: Node) -> Status:
         """Carry out `read`."""

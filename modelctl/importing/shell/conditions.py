@@ -29,7 +29,7 @@ _FILE_TESTS: dict[str, Callable[[str], bool]] = {
     "-x": lambda path: os.access(path, os.X_OK),
 }
 _ORDERINGS = {"-eq": "==", "-ne": "!=", "-lt": "<", "-le": "<=", "-gt": ">", "-ge": ">="}
-_OPERATORS: dict[str, Callable[[int, int], int]] = {
+OPERATORS: dict[str, Callable[[int, int], int]] = {
     **{"+": operator.add, "-": operator.sub, "*": operator.mul, "==": operator.eq},
     **{"!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
     "/": lambda a, b: abs(a) // abs(b) * (1 if a * b >= 0 else -1),
@@ -75,7 +75,7 @@ def holds(words: list[str], place: Call, doubt: str, *, patterns: bool = False) 
         case [left, test, right] if test in _ORDERINGS:
             try:
                 numbers = (int(each or "0" * patterns) for each in (left, right))
-                return bool(_OPERATORS[_ORDERINGS[test]](*numbers))
+                return bool(OPERATORS[_ORDERINGS[test]](*numbers))
             except ValueError:
                 return doubt if patterns else False
         case [test, _] if test in ("=", "==", "!=", *_ORDERINGS):
@@ -133,8 +133,8 @@ def _number(node: Node, state: ShellState) -> int:
         case [None, "=", None]:
             return assigned(operands[0], value(operands[1]))
         case [None, "+=" | "-=" as sign, None]:
-            return assigned(operands[0], _OPERATORS[sign[0]](*map(value, operands)))
+            return assigned(operands[0], OPERATORS[sign[0]](*map(value, operands)))
         case [None, str(sign), None]:
-            if abs(number := _OPERATORS[sign](*map(value, operands))) < 2**63:
+            if abs(number := OPERATORS[sign](*map(value, operands))) < 2**63:
                 return int(number)
     raise ValueError(node.type)

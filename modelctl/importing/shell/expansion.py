@@ -189,7 +189,11 @@ class Expander(ABC):
             case "command_substitution":
                 yield Piece(self.output_of(node).rstrip("\n"), quoted, splits=not quoted)
             case "arithmetic_expansion":
-                yield Piece(calculated(self.text(inside), self.state), quoted)
+                number = calculated(expression := self.text(inside), self.state)
+                for name in re.findall(r"\b[A-Za-z_]\w*", expression):
+                    if not (name in self.state.values or first_unknown(number)):
+                        self.reading.unset(name)
+                yield Piece(number, quoted)
             case "simple_expansion" | "expansion":
                 yield from self._parameter(node, quoted=quoted)
             case _:

@@ -52,7 +52,7 @@ class ShellState:
         user = unknown("it depends on who runs it") if call.container else str(os.getuid())
         given = {name: needs_running(f"${name}") for name in _SET_AS_IT_RUNS}
         given |= {"UID": user, "EUID": user, "OSTYPE": "linux-gnu", "BASH_VERSION": "5"}
-        given |= environ | {"PWD": call.directory, "IFS": " \t\n"}
+        given |= environ | {"PWD": call.directory, "IFS": " \t\n", "OPTIND": "1"}
         values = {name: {first_unknown(value) or "0": value} for name, value in given.items()}
         return cls(call, arguments, values, frozenset(environ), frozenset(call.env))
 

@@ -13,13 +13,15 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 
 from modelctl.importing.calls import Call
-from modelctl.importing.shell.conditions import with_classes
+from modelctl.importing.shell.conditions import OPERATORS, with_classes
 from modelctl.importing.shell.expansion import c_unescaped
 from modelctl.importing.unknown import first_unknown
 from modelctl.memory.gpus import visible_gpus
 
 _FORMAT = re.compile("%[sdq%]")
-_LAST_FIELD = re.compile(r"-F([,/:])\{print(\$?)NF\}")
+_AWK_FIELD = re.compile(r"(?:-F([,/:=]))?\{print(NF|\$NF|\$[1-9])\}")
+_SED_SWAP = re.compile(r"s([/|#])((?:\\.|(?!\1)[^\\])+)\1((?:(?!\1)[^\\&])*)\1(g?)")
+_TAKE_A_FILE = ("grep", "sed", "awk", "cut", "head", "tail")
 _GPU_LINES = dict.fromkeys(("-L", "--list-gpus"), "GPU {0.index}: {0.name} (UUID: {0.uuid})") | {
     f"--query-gpu={field} --format=csv,noheader": f"{{0.{field}}}" for field in ("name", "index")
 }
@@ -39,11 +41,11 @@ def printed(call: Call, given: str, read: Callable[[str], str]) -> str | None:
             return _formatted(form, rest)
         case ["cat", *files] if not any(file.startswith("-") for file in files):
             return "".join(map(read, files)) if files else given
-        case ["grep", *_, pattern, file] if not pattern.startswith("-"):
-            words, given = words[:-1], read(file)
     with suppress(KeyError, ValueError, re.error):
         if (line := _answer([word for word in words if word != "--"], call)) is not None:
             return first_unknown(*words) or f"{line}\n"
+        if _filtered(words, "") is None and words[0] in _TAKE_A_FILE:
+            words, given = words[:-1], read(words[-1])
         if (kept := _filtered(words, given)) is not None:
             return first_unknown(*words, given) or kept
     return None
@@ -67,8 +69,14 @@ def _answer(words: list[str], call: Call) -> str | None:
         case ["seq", *numbers] if len(numbers) in (1, 2):
             first, last = map(int, ["1", *numbers][-2:])
             return "\n".join(map(str, range(first, last + 1))) if 0 <= last - first < 1000 else None
+        case ["expr", left, "+" | "-" | "*" as sign, right]:
+            return str(OPERATORS[sign](int(left), int(right)))
+        case ["uname"] | ["uname", "-s"]:
+            return "Linux"
         case _ if call.container:
             return None
+        case ["uname", "-m"]:
+            return os.uname().machine
         case ["nproc", "--all"]:
             return str(os.cpu_count())
         case ["nproc"]:
@@ -113,14 +121,29 @@ def _filtered(words: list[str], text: str) -> str | None:
         case ["tr", old, new] if new and not old.startswith("-"):
             old, new = _characters(old), _characters(new)
             return text.translate(str.maketrans(old, new.ljust(len(old), new[-1])[: len(old)]))
-        case ["awk", *options] if awk := _LAST_FIELD.fullmatch("".join(options).replace(" ", "")):
+        case ["awk", *options] if awk := _AWK_FIELD.fullmatch("".join(options).replace(" ", "")):
             rows = [line.split(awk[1]) if line else [] for line in lines]
-            return _lines("".join(row[-1:]) if awk[2] else len(row) for row in rows)
-        case ["grep", *options, pattern] if (letters := {*"".join(options)}) <= {*"-vE"}:
-            if "E" in letters or not re.search(r"[(){}|+?<>]", pattern):
-                search = re.compile(with_classes(pattern)).search
+            field = slice(-1, None) if "NF" in awk[2] else slice(int(awk[2][1]) - 1, int(awk[2][1]))
+            return _lines(len(row) if awk[2] == "NF" else "".join(row[field]) for row in rows)
+        case ["sed", script] if swap := _SED_SWAP.fullmatch(script):
+            sought = _regex(swap[2].replace(f"\\{swap[1]}", f"[{swap[1]}]"), "")
+            return _lines(sought.sub(swap[3], line, count=not swap[4]) for line in lines)
+        case ["grep", *options, pattern] if not pattern.startswith("-"):
+            if re.fullmatch("(-[vEiq]+)*", letters := "".join(options)):
+                search = _regex(pattern, letters).search
                 return _lines(line for line in lines if bool(search(line)) != ("v" in letters))
     return None
+
+
+def _regex(pattern: str, options: str) -> re.Pattern[str]:
+    """Compile a POSIX pattern, which is a basic one unless the options have E."""
+    if re.search(r"\\[<>d]", pattern):
+        raise ValueError(pattern)  # Python gives these another meaning.
+    if "E" not in options:  # There it is the backslash that makes these special.
+        swapped = {f"\\{sign}": sign for sign in "(){}|+?"}
+        swapped |= {sign: escaped for escaped, sign in swapped.items()}
+        pattern = re.sub(r"\\?.", lambda found: swapped.get(found[0], found[0]), pattern)
+    return re.compile(with_classes(pattern), re.I * ("i" in options))
 
 
 def _formatted(form: str, words: list[str]) -> str | None:

@@ -25,6 +25,7 @@ from modelctl.servers.launch.environment import is_inherited
 _OWN_ADDRESS = {"vllm": (ALL_ADDRESSES, 8000), "sglang": (LOOPBACK, 30000)}
 _SAME_WHEN_EMPTY = re.compile(r"(?i)\w+_proxy|LD_\w+|PYTHONPATH")
 _PLACEHOLDER = re.compile(r"(?:\w{2}[-_])?<[\w -]+>")
+_NAME_THE_MODEL = "Name it after the file: modelctl import FILE -- MODEL"
 _SUPPLIED = {"--ipc", "--shm-size", "--runtime", "ipc", "shm_size", "runtime", "ShmSize="}
 
 _SYSTEM = ("/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/usr/local/sbin")
@@ -51,12 +52,8 @@ class Conversion:
         require_no_strays(call.words)
         model, flags, given = self._read_line()
         if model is None:
-            hint = "Name it after the file: modelctl import FILE -- MODEL"
-            raise BadInput(
-                "The launch names no model.",
-                hint * ("--config" in call.words) or None,
-                code="no-launch",
-            )
+            hint = _NAME_THE_MODEL if "--config" in call.words else None
+            raise BadInput("The launch names no model.", hint, code="no-launch")
         flags, env = self._without_false_secrets(flags, incomplete)
         if _PLACEHOLDER.search(model):
             raise BadInput("Its model is a placeholder in < >.", IN_A_COPY, code="unknown-value")
@@ -152,7 +149,7 @@ class Conversion:
         if relative or (call.moved and not first_unknown(call.directory)):
             require_known([call.directory])
             server = replace(server, directory=call.directory)
-        executable = executable_of(call)
+        executable = _executable_of(call)
         if executable is None:
             what = f"The environment {call.environment} was not found" if call.environment else None
             (self.warnings if what else self.notes).append(
@@ -188,7 +185,7 @@ class Conversion:
             server,
             image=container.image,
             engine=container.engine,
-            executable=executable_of(call) if named else None,
+            executable=_executable_of(call) if named else None,
             mounts=list(map(str, container.mounts)),
             engine_args=[*container.engine_args, *[f"--workdir={call.directory}"] * call.moved],
         )
@@ -253,16 +250,13 @@ def _contains(value: str, secret: str) -> bool:
     return secret in (value if len(secret) >= 8 else re.split(r"""[\s='"]+""", value))
 
 
-def executable_of(call: Call) -> str | None:
+def _executable_of(call: Call) -> str | None:
     """Find the runtime in the launch's environment. None leaves the choice to the first start.
 
     Links are not followed, because a virtual environment is made of them.
     """
-    folder = _bin_folder(call)
-    if folder is None:
-        return None
-    require_known([folder])
-    return os.path.normpath(Path(folder, call.runtime))
+    require_known([folder := _bin_folder(call) or ""])
+    return os.path.normpath(Path(folder, call.runtime)) if folder else None
 
 
 def _bin_folder(call: Call) -> str | None:

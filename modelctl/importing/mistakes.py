@@ -23,8 +23,8 @@ _STRAYS = {
         "The launch has a # where no comment can be, so the server would be given it.",
         "Remove the comment from the command.",
     ),
-    r"[12&]?>>?(&[12]|/\S+)?|\|\|?|&&?": (
-        "The launch has a redirection, | or &, and no shell to read it.",
+    r"[12&]?>>?(&[12]|/\S+)?|\|\|?|&&?|\\?;": (
+        "The launch has a redirection, |, & or ;, and no shell to read it.",
         "Remove it from the command: modelctl keeps the log itself.",
     ),
     r"--[\w-]+ .*": (
@@ -39,15 +39,9 @@ _STRAYS = {
 
 
 def require_no_strays(words: Sequence[str]) -> None:
-    if error := _stray(words):
-        raise error
-
-
-def _stray(words: Sequence[str]) -> BadInput | None:
     for pattern, (message, hint) in _STRAYS.items():
         if any(re.fullmatch(pattern, word) for word in words):
-            return BadInput(message, hint)
-    return None
+            raise BadInput(message, hint)
 
 
 def add_likely_causes(error: BadInput, text: str, warnings: list[str]) -> None:
@@ -92,8 +86,8 @@ def _hidden_launch(call: Call) -> BadInput | None:
     line, image = " ".join(call.words), call.container.image if call.container else ""
     is_engine = call.program in ENGINES and call.words[1:2] == ("run",)
     require_known([call.program, image, *call.words * is_engine])
-    if re.search("vllm|sglang", line) and (error := _stray([image])):
-        return error  # The engine took it for the image.
+    if re.search("vllm|sglang", line):
+        require_no_strays([image])  # The engine would take one for the image.
     if re.match(r"(\S*/)?(docker|podman)[ -]compose\b", line):
         return _refusal("It runs Compose.", "Import the Compose file.")
     if _LAUNCH.search(line) and call.program not in ("pkill", "pgrep", "grep"):

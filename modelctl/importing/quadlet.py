@@ -67,9 +67,7 @@ class Quadlet:
         options += [("env-file", self._absolute(file)) for file in words("EnvironmentFile")]
         options += [("volume", self._volume(line)) for line in _lines(self.keys, "Volume")]
         options += [("mount", self._mount(word)) for word in words("Mount")]
-        for device in words_in(
-            self.keys, "AddDevice"
-        ):  # After a -, it is added only if it is there.
+        for device in words("AddDevice"):  # After a -, it is added only if it is there.
             if not device.startswith("-") or Path(device[1:].partition(":")[0]).exists():
                 options.append(("device", device.removeprefix("-")))
         return [

@@ -59,23 +59,17 @@ class UnitManager:
             home = account.pw_dir
         except (KeyError, ValueError, OverflowError):
             home = unknown(f"$HOME is the home of {name}, who has no account here")
-        own = (
-            {"HOME": home}
-            if self.is_system
-            else {"HOME": self._values["h"], "XDG_RUNTIME_DIR": self._values["t"]}
-        )
-        return own | {"USER": name, "LOGNAME": name, "PATH": _SYSTEMDS_PATH}
+        own = {"HOME": home, "USER": name, "LOGNAME": name, "PATH": _SYSTEMDS_PATH}
+        if not self.is_system:
+            own |= {"HOME": self._values["h"], "XDG_RUNTIME_DIR": self._values["t"]}
+        return own
 
     def expanded(self, text: str) -> str:
-        values = self._values
-        missing = "%{} has a value only when systemd runs the unit"
-        return re.sub(
-            "%([%A-Za-z0-9])",
-            lambda found: (
-                values[found[1]] if found[1] in values else unknown(missing.format(found[1]))
-            ),
-            text,
-        )
+        def value_of(found: re.Match[str]) -> str:
+            missing = unknown(f"{found[0]} has a value only when systemd runs the unit")
+            return self._values.get(found[1], missing)
+
+        return re.sub("%([%A-Za-z0-9])", value_of, text)
 
     @cached_property
     def _values(self) -> dict[str, str]:
@@ -85,21 +79,15 @@ class UnitManager:
             values |= {"h": "/root", "u": "root", "U": "0", "g": "root", "G": "0", "t": "/run"}
             values |= {"E": "/etc", "C": "/var/cache", "S": "/var/lib", "L": "/var/log"}
         else:
-            home, uid, env = Path.home(), os.getuid(), os.environ
+            home, uid = Path.home(), os.getuid()
+            cache, state = paths.xdg("XDG_CACHE_HOME", ".cache"), paths.state_home()
             values |= {"h": str(home), "u": getpass.getuser(), "U": str(uid), "G": str(os.getgid())}
-            values["t"] = env.get("XDG_RUNTIME_DIR", f"/run/user/{uid}")
-            values["E"] = env.get("XDG_CONFIG_HOME", f"{home}/.config")
-            values["C"] = env.get("XDG_CACHE_HOME", f"{home}/.cache")
-            values["S"] = env.get("XDG_STATE_HOME", f"{home}/.local/state")
-            values["L"] = f"{values['S']}/log"
+            values |= {"t": str(paths.xdg_runtime_dir()), "E": str(paths.config_home())}
+            values |= {"C": str(cache), "S": str(state), "L": f"{state}/log"}
         if self.path:
             prefix, at, instance = self.path.stem.partition("@")
-            values |= {"n": self.path.name, "N": self.path.stem, "p": prefix, "P": _plain(prefix)}
-            values |= {
-                "j": prefix.rpartition("-")[2],
-                "y": str(self.path),
-                "Y": str(self.path.parent),
-            }
+            values |= {"n": self.path.name, "N": self.path.stem, "p": prefix}
+            values |= {"j": prefix.rpartition("-")[2], "Y": str(self.path.parent)}
             if at and not instance:
                 instance = unknown(f"%i needs an instance, as in {prefix}@NAME{self.path.suffix}")
             values |= {"i": instance, "I": _plain(instance), "f": f"/{_plain(instance or prefix)}"}
@@ -159,8 +147,7 @@ def read_unit(
         read = _READ if name == "Service" else ("Description",)
         reading.left_out += [f"{key}=" for key in section if key not in read]
     for line in service.get("ExecStart", []):
-        for command in filter(None, _commands(line)):
-            reading.follow(replace(call, words=tuple(_command(command, manager, call, reading))))
+        reading.follow(replace(call, words=tuple(_command(line, manager, call, reading))))
 
 
 def _search_path(path: Path | None, scope: str) -> list[Path]:
@@ -237,10 +224,8 @@ def _directories(service: Section, manager: UnitManager) -> dict[str, str]:
     return variables
 
 
-def _command(
-    words: list[str], manager: UnitManager, call: Call, reading: SourceReading
-) -> list[str]:
-    first, *arguments = map(manager.expanded, words)
+def _command(line: str, manager: UnitManager, call: Call, reading: SourceReading) -> list[str]:
+    first, *arguments = map(manager.expanded, split(line) or [""])
     program = first.lstrip("@-:+!")
     prefixes = first.removesuffix(program)
     arguments = arguments["@" in prefixes :]
@@ -282,17 +267,6 @@ def split(value: str) -> list[str]:
 
 def words_in(section: Section, key: str) -> list[str]:
     return [word for line in section.get(key, []) for word in split(line)]
-
-
-def _commands(value: str) -> list[list[str]]:
-    """Split an Exec line into commands. A bare ; parts them, and a lone \\; is a semicolon."""
-    found: list[list[str]] = [[]]
-    for typed, word in zip(_WORD.finditer(value), split(value), strict=True):
-        if typed[0] == ";":
-            found.append([])
-        else:
-            found[-1].append(";" if typed[0] == "\\;" else word)
-    return found
 
 
 def _substituted(words: list[str], environ: Mapping[str, str], reading: SourceReading) -> list[str]:

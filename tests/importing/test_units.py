@@ -115,6 +115,7 @@ def test_a_launch_behind_a_shell_or_an_engine(read, home, lines, executable, ima
         ("ExecStart=/absent/serve.sh", "/absent/serve.sh, which is not on this machine"),
         ("ExecStart=/absent/serve-chat", "/absent/serve-chat, which is not on this machine"),
         ("ExecStart=vllm serve m > /var/log/v 2>&1", "no shell to read it"),
+        ("ExecStart=vllm serve m --served-model-name a ; /bin/true", "no shell to read it"),
         ("ExecStart=vllm serve m # why", "where no comment can be"),
         ("Environment=P=1\nExecStart=vllm serve m --port=$P", "leaves $P as it stands"),
         ("ExecStart=vllm serve m --port ${P:-1}", "with no default"),
@@ -122,13 +123,6 @@ def test_a_launch_behind_a_shell_or_an_engine(read, home, lines, executable, ima
 )
 def test_a_mistake_is_named(refusal, lines, complaint):
     assert complaint in refusal(f"[Service]\n{lines}", "v.service")
-
-
-def test_semicolons(read):
-    line = 'ExecStart=/bin/echo "a" ; vllm serve m --served-model-name \\; ";" a;b'
-    assert read(f"[Service]\n{line}", "v.service").server.flags["served-model-name"] == [
-        *(";", ";", "a;b")
-    ]
 
 
 @pytest.mark.parametrize(

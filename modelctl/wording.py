@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Iterable
+from datetime import date, datetime
 
 from modelctl.errors import BadInput
 
@@ -60,6 +61,11 @@ def did_you_mean(word: str, known: Iterable[str]) -> str | None:
 
     close = get_close_matches(word, list(known), n=1)
     return f"Did you mean {close[0]}?" if close else None
+
+
+def midnight(day: date) -> int:
+    """Find when a day begins in local time, in seconds since the epoch."""
+    return int(datetime(day.year, day.month, day.day).timestamp())
 
 
 def utc_time(when: float) -> str:

@@ -5,12 +5,12 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
 from math import inf
 
 from modelctl.router.api import Refusal
 from modelctl.servers.definition.personal_keys import PersonalKey
-from modelctl.wording import counted, duration
+from modelctl.wording import counted, duration, midnight
 
 _BUSY_SECONDS = 1.0
 _GRACE_SECONDS = 0.05
@@ -49,8 +49,8 @@ class KeyLimits:
         if key is None or key.tokens_per_day is None:
             return
         if (used := self._tokens_today(key.name)) >= key.tokens_per_day:
-            midnight = datetime.combine(date.today() + timedelta(days=1), datetime.min.time())
-            left = midnight.timestamp() - time.time()
+            now = time.time()
+            left = midnight(date.fromtimestamp(now) + timedelta(days=1)) - now
             message = (
                 f"The key of {key.name} has used {used:,} of its {key.tokens_per_day:,} tokens "
                 f"a day. The next day begins in {duration(left)}."

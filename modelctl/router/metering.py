@@ -5,7 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import date, datetime, time
+from datetime import date
 from pathlib import Path
 
 from aiohttp import web
@@ -18,6 +18,7 @@ from modelctl.router.backend import Backend, BackendReply, NotAdmitted, OwnHeade
 from modelctl.router.callers import Caller
 from modelctl.router.reported_usage import estimated_output, estimated_prompt, figures_in
 from modelctl.servers.responses import ledgers
+from modelctl.wording import midnight
 
 READ_SECONDS = 1.0
 
@@ -50,13 +51,13 @@ class Meter:
 
     def read(self) -> None:
         """Read again the ledgers that have changed. One that cannot be read keeps its figures."""
-        midnight = int(datetime.combine(date.today(), time.min).timestamp())
+        today = midnight(date.today())
         read = {}
         for file in [*ledgers.files(), self.estimates.path]:
             version, tokens = self._read.get(file, (None, Counter()))
             with suppress(OSError, UnreadableLedger):
-                if (latest := (midnight, file.stat().st_mtime_ns)) != version:
-                    version, tokens = latest, _tokens_since(file, midnight)
+                if (latest := (today, file.stat().st_mtime_ns)) != version:
+                    version, tokens = latest, _tokens_since(file, today)
             read[file] = version, tokens
         self._read = read
 

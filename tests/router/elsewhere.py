@@ -20,6 +20,8 @@ def certificate(folder, names="DNS:localhost"):
 class Elsewhere(ThreadingHTTPServer):
     """It lists `models`, keeps each POST in `requests`, and answers with its own name."""
 
+    request_queue_size = 128  # past it a connection waits a second, and a pool goes elsewhere
+
     def __init__(self, name, models=("org/far",), key=None, tls=None, base="/v1"):
         super().__init__(("127.0.0.1", 0), Handler)
         self.name, self.key, self.base = name, key, base

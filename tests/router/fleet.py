@@ -1,6 +1,7 @@
 """A router in a test's home, before stand-in servers that real modelctl commands manage."""
 
 import json
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -52,6 +53,13 @@ class Fleet:
     def ask_later(self, model, **order):
         return self.background.submit(self.ask, model, **order)
 
+    def begin_request(self, body, length=None):
+        """Send a body, or the beginning of one, and return the connection."""
+        client = socket.create_connection(("127.0.0.1", self.port), 60)
+        head = f"POST {CHAT} HTTP/1.1\r\nHost: x\r\nContent-Length: {length or len(body)}\r\n\r\n"
+        client.sendall((head + body).encode())
+        return client
+
     def hold(self, model, **order):
         """Send a request, and return its future once the router holds it."""
         before = self.held(model)
@@ -76,14 +84,29 @@ class Fleet:
     def notes(self, name, kind):
         """What the stand-in has listed: starts, listens, requests or hang-ups."""
         file = self.folder(name) / kind
-        return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
+        *lines, _unfinished = (file.read_text() if file.exists() else "").split("\n")
+        return [json.loads(line) for line in lines]
 
-    @contextmanager
     def loading(self, name):
         """Inside, a start of this server does not finish."""
-        (self.folder(name) / "loading").touch()
-        yield
-        (self.folder(name) / "loading").unlink()
+        return self._marked(name, "loading")
+
+    def stalling(self, name):
+        """Inside, a stream that was asked for with `stalls` does not end."""
+        return self._marked(name, "stalling")
+
+    def busy(self, name):
+        """Inside, this server has made a token between any two readings of its metrics."""
+        return self._marked(name, "busy")
+
+    @contextmanager
+    def _marked(self, name, mark):
+        (file := self.folder(name) / mark).parent.mkdir(parents=True, exist_ok=True)
+        file.touch()
+        try:
+            yield
+        finally:
+            file.unlink()
 
     def __enter__(self):
         return self

@@ -1,7 +1,7 @@
 """A `vllm` command that streams on order, behind the real gate and vLLM's own HTTP server.
 
-A request's JSON says how to answer it. Files in $STAND_IN stall or fail a start, and list starts,
-requests and hang-ups.
+A request's JSON says how to answer it. Files in $STAND_IN stall or fail a start, stall a reply or
+keep it busy, and list starts, requests and hang-ups.
 """
 
 import asyncio
@@ -44,6 +44,7 @@ async def app(scope, receive, send):
     path = get_route_path(scope | {"root_path": flag("--root-path", "")})
     if scope["method"] == "GET":
         if path == "/metrics":
+            counts["tokens"] += (FOLDER / "busy").exists()
             return await reply(
                 f"vllm:num_requests_running {counts['running']}\nvllm:num_requests_waiting 0\n"
                 f"vllm:generation_tokens_total {counts['tokens']}\n"
@@ -80,6 +81,8 @@ async def app(scope, receive, send):
             await asyncio.sleep(order.get("gap", 0))
             if order.get("die") == "midway":
                 os._exit(1)
+        while order.get("stalls") and (FOLDER / "stalling").exists():
+            await asyncio.sleep(0.02)
         return await write(b"data: [DONE]\n\n")
 
     counts["running"] += 1

@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import signal
-import socket
 import threading
 import tracemalloc
 from unittest.mock import Mock
@@ -21,19 +20,12 @@ from tests.router.fleet import CHAT
 from tests.support.processes import free_port, wait_until
 
 
-def begin_request(fleet, body, length=None):
-    client = socket.create_connection(("127.0.0.1", fleet.port), 30)
-    head = f"POST {CHAT} HTTP/1.1\r\nHost: x\r\nContent-Length: {length or len(body)}\r\n\r\n"
-    client.sendall((head + body).encode())
-    return client
-
-
 @pytest.mark.slow
 def test_a_reader_that_takes_nothing_is_cut_off_for_an_eviction_which_a_full_disk_prevents(fleet):
     pid, port = fleet.route()["pid"], free_port()
     for name in "ab":
         fleet.add(name, "--on-demand", port=port)
-    with begin_request(fleet, json.dumps({"model": "a", "chunks": 999, "size": 2**16})) as stalled:
+    with fleet.begin_request(json.dumps({"model": "a", "chunks": 999, "size": 2**16})) as stalled:
         assert stalled.recv(12) == b"HTTP/1.1 200"
         assert fleet.ask("b").status_code == 200
     assert "Cut off a client of a" in discovery.log_file().read_text()
@@ -45,12 +37,16 @@ def test_a_reader_that_takes_nothing_is_cut_off_for_an_eviction_which_a_full_dis
 
 def restart_beside_an_unfinished_request(fleet):
     first, done = fleet.route(), threading.Event()
+    body = '{"model":' + " " * 50_000 + '""}'
+    unsent = iter(body.encode())
 
     def client():
         while not done.wait(0.01):
-            fleet.http.get("/health", headers={"Connection": "close"}).raise_for_status()
+            unfinished.sendall(bytes([next(unsent)]))  # a silent upload would be given up
+            fleet.http.get("/health").raise_for_status()
 
-    with begin_request(fleet, '{"model":', length=12) as unfinished:
+    with fleet.begin_request("", length=len(body)) as unfinished:
+        fleet.http.get("/health")  # connections are taken in order, so the old router has it
         asking = fleet.background.submit(client)
         try:
             second = fleet.home.json("router", "restart")
@@ -58,7 +54,7 @@ def restart_beside_an_unfinished_request(fleet):
             done.set()
         asking.result()
         assert (second["state"], second["pid"] != first["pid"]) == ("ready", True)
-        unfinished.sendall(b'""}')
+        unfinished.sendall(bytes(unsent))
         assert unfinished.recv(12) == b"HTTP/1.1 400"  # the old router's answer
     return second["pid"]
 
@@ -97,7 +93,7 @@ def test_unfinished_uploads_count_against_the_limit_and_crowd_out_no_small_reque
 
     def crowds_out_a_large_request():
         # If the second body overtakes the first, it is the first that is refused.
-        with begin_request(fleet, " " * 900_000, length=10**6):
+        with fleet.begin_request(" " * 900_000, length=10**6):
             replies = [fleet.ask("a", prompt="x" * size) for size in (1, 200_000, 1)]
             return [reply.status_code for reply in replies] == [200, 503, 200]
 
@@ -142,16 +138,19 @@ def test_an_upload_that_pauses_or_lasts_too_long_is_refused(monkeypatch, limit):
 
 @pytest.mark.slow
 def test_a_hanging_server_is_named_and_its_requests_wait(fleet):
-    fleet.route("--max-wait", "4s")
     port = free_port()
     fleet.add("b", "--on-demand", port=port)
-    fleet.add("a", "--on-demand", "--plain", verb="start", port=port)
-    with begin_request(fleet, '{"model": "a", "delay": 999}'):
+    unwatched = ("--hang-timeout", "never")  # a watchdog would take back the test's note
+    fleet.add("a", "--on-demand", "--plain", *unwatched, verb="start", port=port)
+    fleet.route("--max-wait", "2s")
+    wait_until(lambda: fleet.report()["a"]["state"] == "ready", what="the router to see a")
+    with fleet.begin_request('{"model": "a", "delay": 999}'):
         wait_until(lambda: fleet.notes("a", "requests"), what="the request")
         incidents.note_stall("a", 40)
         wait_until(lambda: "a seems hung" in discovery.log_file().read_text(), what="the log")
-        for refused in [fleet.ask_later("a"), fleet.ask_later("b")]:
-            assert "a seems hung" in refused.result().text
+        assert "a seems hung" in fleet.ask("a").text
+        wait_until(lambda: "a seems hung" in fleet.ask("b").text, what="the plan for b")
+        fleet.route("--max-wait", "10m")
         held = fleet.hold("a")
         incidents.note_stall("a", None)
         assert held.result().status_code == 200

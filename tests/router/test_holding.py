@@ -6,7 +6,6 @@ import threading
 import httpx
 import pytest
 
-from tests.router.fleet import CHAT
 from tests.support.processes import wait_until
 
 pytestmark = pytest.mark.slow
@@ -43,8 +42,9 @@ def test_many_requests_cause_one_start_and_go_out_in_order(fleet):
     fleet.add("a", "--on-demand")
     with fleet.loading("a"):
         held = [fleet.hold("a", number=number) for number in range(12)]
-        with pytest.raises(httpx.ReadTimeout):
-            fleet.http.post(CHAT, json={"model": "a", "number": "gave up"}, timeout=0.3)
+        with fleet.begin_request('{"model": "a", "number": "gave up"}'):
+            wait_until(lambda: fleet.held("a") == 13, what="one more")
+        wait_until(lambda: fleet.held("a") == 12, what="its hang-up")
         assert fleet.home.json("status", "a")["requests_held"] == 12
     assert {each.result().status_code for each in held} == {200}
     assert [each["body"]["number"] for each in fleet.notes("a", "requests")] == list(range(12))
@@ -91,17 +91,17 @@ def test_a_request_that_may_have_run_is_never_sent_again(fleet):
 
 
 def test_past_each_limit_the_reply_is_a_503_with_retry_after(fleet):
-    fleet.route("--max-wait", "3s", "--max-held", 2, "--max-held-mib", 1)
-    fleet.add("a", "--on-demand")
+    fleet.route("--max-held", 2, "--max-held-mib", 1)
+    fleet.add("a")
     with fleet.loading("a"):
+        fleet.home.run("start", "a", "--no-wait")
         first = fleet.hold("a", prompt="x" * 600_000)
         too_large = fleet.ask("a", prompt="x" * 600_000)
-        fleet.hold("a")
+        second = fleet.hold("a")
         too_many = fleet.ask("a")
-        for reply, limit in (
-            (too_large, "1 MiB"),
-            (too_many, "2 requests"),
-            (first.result(), "3s"),
-        ):
-            assert (reply.status_code, reply.headers["Retry-After"]) == (503, "10")
-            assert limit in reply.text
+        fleet.route("--max-wait", "1s")  # the old router goes on holding those two
+        too_late = fleet.ask("a")
+    assert [first.result().status_code, second.result().status_code] == [200, 200]
+    for reply, limit in ((too_large, "1 MiB"), (too_many, "2 requests"), (too_late, "1s")):
+        assert (reply.status_code, reply.headers["Retry-After"]) == (503, "10")
+        assert limit in reply.text

@@ -64,7 +64,7 @@ def test_vllm_aborts_when_the_client_hangs_up(routed, openai_client):
     with openai_client.chat.completions.create(**HELLO | endless):
         wait_until(running)
     wait_until(lambda: running() == 0, what="the abort")
-    assert routed[0].json("status", "tiny")["abandoned"] == 1
+    assert wait_until(lambda: routed[0].json("status", "tiny")["abandoned"], what="its record") == 1
 
 
 def test_a_newcomer_takes_the_next_slot_from_a_flood_that_claims_priority(routed, openai_client):

@@ -156,6 +156,7 @@ def test_another_router_wakes_its_own_server_and_two_that_name_each_other_do_not
     there.route()
     here.route()
     spare = elsewhere("spare")
+    wait_until(lambda: there.http.get("/models/sleepy").json()["max_model_len"], what="its context")
     add(f"{there.url}/v1", "far")
     add(spare.url, "spare")
     cli("alias", "add", "lab", "far", "spare", exit=0)

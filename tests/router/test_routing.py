@@ -4,7 +4,6 @@ import gzip
 import socket
 import time
 
-import httpx
 import pytest
 
 from modelctl.records import run_log
@@ -26,6 +25,12 @@ def fleet(module_home):
         fleet.start("a", *names)
         fleet.add("asleep", "--on-demand", "--served-model-name", "shared")
         fleet.add("off")
+
+        def knows_each_context():
+            return all(each["max_model_len"] for each in fleet.http.get("/models").json()["data"])
+
+        fleet.ask("a").raise_for_status()  # so the router has seen it up
+        wait_until(knows_each_context)  # a list waits only so long for the first reading
         yield fleet
         assert not fleet.notes("asleep", "starts")
 
@@ -90,8 +95,8 @@ def test_a_chunk_does_not_wait_for_the_next_and_a_hang_up_reaches_the_server(fle
     before = len(fleet.notes("a", "hang-ups"))
     with fleet.http.stream("POST", CHAT, json={"model": "a", "chunks": 2, "gap": 600}) as reply:
         assert next(reply.iter_raw()) == b"data: 0\n\n"
-    with pytest.raises(httpx.ReadTimeout):
-        fleet.http.post(CHAT, json={"model": "a", "delay": 600}, timeout=1)
+    with fleet.begin_request('{"model": "a", "delay": 600}'):
+        wait_until(lambda: last_request(fleet)["body"].get("delay"), what="the request")
     wait_until(lambda: len(fleet.notes("a", "hang-ups")) == before + 2, what="both hang-ups")
     assert fleet.report()["a"]["requests_in_flight"] == 0
 

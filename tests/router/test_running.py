@@ -7,12 +7,16 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import psutil
 import pytest
 
+from modelctl.router import control, discovery
 from modelctl.router.settings import Settings
+from modelctl.supervisors.base import SupervisorState
+from modelctl.supervisors.proc import Process
 from tests.cli.json_keys import assert_documented
 from tests.support.processes import is_alive, wait_until
 
@@ -30,9 +34,10 @@ def test_stop_drains_and_a_killed_router_leaves_its_servers_to_the_next(fleet):
     wait_until(lambda: fleet.home.json("router", "status")["state"] == "ready", what="its return")
     assert fleet.home.json("router", "status")["pid"] != started["pid"]
     assert "is started again" in fleet.home.run("router", "logs").stdout
-    long = fleet.ask_later("a", chunks=15, gap=0.2)
-    wait_until(lambda: len(fleet.notes("a", "requests")) == 2, what="the long request")
-    assert fleet.home.run("router", "stop", "--timeout", 0, exit=4)
+    with fleet.stalling("a"):
+        long = fleet.ask_later("a", chunks=1, stalls=True)
+        wait_until(lambda: len(fleet.notes("a", "requests")) == 2, what="the long request")
+        assert "still draining" in fleet.home.run("router", "stop", "--timeout", 0, exit=4).stderr
     fleet.home.run("router", "stop")
 
     assert long.result().text.endswith("[DONE]\n\n")
@@ -65,7 +70,7 @@ def test_under_systemd_its_own_restart_refuses_nobody(systemd_home, new_fleet):
     try:
         wait_until(lambda: fleet.notes(name, "requests"), what="traffic")
         systemd.systemctl("restart", unit)
-        # systemctl returns before it serves, and `start` could take it for the one that it made.
+        # systemctl returns before its router serves, and each of the two is to take requests.
         wait_until(lambda: fleet.home.json("router", "status")["pid"] not in (None, first["pid"]))
         second = fleet.route("--max-wait", "5m")
     finally:
@@ -86,6 +91,14 @@ def test_under_systemd_its_own_restart_refuses_nobody(systemd_home, new_fleet):
     with pytest.raises(httpx.ConnectError):
         httpx.get(fleet.url, trust_env=False)
     assert not systemd.systemctl("cat", unit, check=False)
+
+
+def test_a_router_that_has_lost_its_main_process_is_not_taken_for_the_new_one(monkeypatch):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+        doomed, new = (SimpleNamespace(process=Process.of(p)) for p in (os.getppid(), child.pid))
+        monkeypatch.setattr(discovery, "running", iter([doomed, new]).__next__)
+        unit = SimpleNamespace(state_of=lambda _: SupervisorState("spawning", pid=os.getpid()))
+        assert control._await_listening(None, unit) is new
 
 
 @pytest.mark.parametrize(

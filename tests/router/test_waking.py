@@ -2,10 +2,8 @@
 
 import time
 
-import httpx
 import pytest
 
-from tests.router.fleet import CHAT
 from tests.support.processes import free_port, wait_until
 
 pytestmark = pytest.mark.slow
@@ -20,9 +18,11 @@ def test_the_least_recently_used_makes_room_and_no_request_is_cut(new_fleet):
         fleet.ask(name).raise_for_status()
     assert fleet.states() == {"a": "ready", "b": "ready", "c": "stopped"}
 
-    long = fleet.ask_later("a", chunks=20, gap=0.2)
-    fleet.ask("c").raise_for_status()
-    assert fleet.states() == {"a": "ready", "b": "stopped", "c": "ready"}
+    with fleet.stalling("a"):
+        long = fleet.ask_later("a", chunks=1, stalls=True)
+        wait_until(lambda: len(fleet.notes("a", "requests")) == 3, what="the long request")
+        fleet.ask("c").raise_for_status()
+        assert fleet.states() == {"a": "ready", "b": "stopped", "c": "ready"}
     assert long.result().text.endswith("[DONE]\n\n")
 
 
@@ -57,14 +57,14 @@ def test_servers_that_share_a_port_take_turns(fleet):
 
 
 def test_idle_time_counts_requests_that_go_straight_to_the_server(fleet):
-    url = fleet.start("a", "--on-demand", "--idle-stop", "3s")["url"]
-    fleet.route()
-    with httpx.Client(base_url=url, trust_env=False) as direct:
-        for _ in range(10):
-            direct.post(CHAT, json={}).raise_for_status()
-            time.sleep(0.5)
-    assert 0 < fleet.report()["a"]["idle_stop_seconds"] <= 3
+    fleet.start("a", "--on-demand", "--idle-stop", "1s")
+    with fleet.busy("a"):
+        fleet.route()
+        wait_until(lambda: fleet.report()["a"]["state"] == "ready", what="the router to see it")
+        time.sleep(3)  # nothing is to happen, however long this takes
+        assert 0 <= fleet.report()["a"]["idle_stop_seconds"] <= 1
     wait_until(lambda: fleet.states() == {"a": "stopped"}, what="the idle stop")
 
+    fleet.home.run("add", "a", "--idle-stop", "1h")
     assert fleet.ask("a").status_code == 200
     assert "next request" in fleet.home.run("stop", "a").output

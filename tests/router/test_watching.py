@@ -4,12 +4,13 @@ import json
 import os
 import re
 import signal
+import time
 from functools import partial
 
 import pytest
 
 from modelctl import paths
-from modelctl.router.metering import Meter
+from modelctl.router import metering
 from modelctl.runtimes.metrics import Metrics
 from modelctl.servers.live import incidents
 from modelctl.supervisors.proc import Process
@@ -27,6 +28,7 @@ USED = json.dumps({"usage": {"prompt_tokens": 30, "completion_tokens": 9}})
 @pytest.fixture(scope="module")
 def fleet(module_home):
     with Fleet(module_home()) as fleet:
+        fleet.home.env["TZ"] = f"NOON{time.gmtime().tm_hour - 12}"  # so that no day ends meanwhile
         fleet.add("asleep", "--on-demand")
         fleet.keys = {
             name: fleet.home.json("keys", "add", name, *limits)["key"] for name, *limits in PEOPLE
@@ -75,11 +77,12 @@ def test_the_router_counts_from_replies_what_no_recorder_does(fleet, cli):
     assert row()["cached_tokens"] is None
 
 
-def test_tokens_that_no_reply_tells_still_count_towards_the_day(fleet, cli):
+def test_tokens_that_no_reply_tells_still_count_towards_the_day(fleet, cli, monkeypatch):
     dan = by(fleet, "dan")
     assert fleet.ask("a", headers=dan, chunks=100).status_code == 200
     wait_until(lambda: fleet.ask("a", headers=dan, route="/tokenize").status_code == 429)
-    meter = Meter()  # as after a restart
+    monkeypatch.setattr(metering, "midnight", lambda _: 0)  # this process is in another zone
+    meter = metering.Meter()  # as after a restart
     meter.read()
     assert 100 < meter.tokens_today("dan") < 120
     wait_until(lambda: row_of(cli, "dan"))
@@ -93,7 +96,7 @@ def test_the_owner_sees_everything_and_a_person_only_their_own(fleet, require):
         incidents.save("asleep", incident._replace(kind=kind))
     output = "modelctl_usage_output_tokens_total"
     wait_until(lambda: values(scrape(fleet), output).get(("carol", "a")) == 9)
-    text = scrape(fleet)
+    text = wait_until(lambda: "vllm:" in (text := scrape(fleet)) and text, what="a's own series")
     states = values(text, "modelctl_server_state")
     assert {state for state in states if states[state]} == {("a", "ready"), ("asleep", "asleep")}
     assert values(text, "modelctl_server_hangs_total") == {("a",): 0, ("asleep",): 2}

@@ -208,6 +208,8 @@ class Conversion:
         call = self.call
         if times_given > 1:
             self.warnings.append("--api-key is given twice. As before, only the last one counts.")
+        if mark := first_unknown(call.environ.get(self.runtime.key_variable or "", "")):
+            call = replace(call, inherited={}, key_sign=reason_of(mark)[0])
         found = keys.find(server, call.environ)
         if found.source is keys.Source.SHELL:
             self.notes.append(

@@ -8,6 +8,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from modelctl.errors import BadInput
 from modelctl.importing.calls import Call, Container, json_list
 from modelctl.importing.unknown import unknown
 from modelctl.servers.definition.mounts import Mount
@@ -24,6 +25,9 @@ def dockerfile_call(text: str, path: Path | None, arguments: list[str], here: Ca
     container = Container(f"localhost/{name_for(file.parent.name)}", host_network=True)
     take_dockerfile(container, text, {"context": file.parent})
     container.command = arguments or container.command
+    if not (container.command or container.entrypoint):
+        hint = "Give what `docker run` has after the image: modelctl import FILE -- ARGUMENT..."
+        raise BadInput("The Dockerfile has no CMD or ENTRYPOINT.", hint, code="no-launch")
     build = ["docker", "build", "-t", container.image, "-f", str(file), str(file.parent)]
     container.warnings.append(
         "A Dockerfile does not say how it was run, so add any ports, mounts and variables that "

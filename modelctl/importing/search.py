@@ -111,7 +111,7 @@ class Search:
                 self._follow(replace(here, words=words))
             case Format.SCRIPT:
                 name = str(path or unknown("it asks for its own file", "Import it by its name."))
-                text, here = without_prompts(text), as_slurm_job(here, text)
+                text, here = without_prompts(text), as_slurm_job(here, text, self.reading.warnings)
                 read_script(text, here, self.reading, arguments or None, name)
                 if not (self._found or arguments):  # It may launch only if it is told to.
                     self.reading.warnings, self.reading.written = [], {}

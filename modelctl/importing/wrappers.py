@@ -6,6 +6,7 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
+from modelctl.errors import BadInput
 from modelctl.importing.calls import Call
 from modelctl.importing.unknown import first_unknown
 from modelctl.servers.definition.server import ENGINES
@@ -33,6 +34,7 @@ _WRAPPERS = {
 }
 _TAKE_AN_OPERAND = ("timeout", "taskset", "chrt", "gosu", "flock")
 _LEAVE_NO_TRACE = ("exec", "env", "time", "uv run", "conda run", "mamba run", "micromamba run")
+_IN_AN_IMAGE = re.compile("--(container|environment|uenv)")  # options of Slurm
 _SLURM_COUNTS = {
     "--gpus|-G": "SLURM_GPUS SLURM_GPUS_ON_NODE",
     "--gpus-per-task": "SLURM_GPUS_PER_TASK SLURM_GPUS_ON_NODE",
@@ -59,8 +61,8 @@ def unwrapped(call: Call) -> Call | None:
         options[key] = value
         if name == "env" and key in ("-u", "--unset"):
             call = call.unsetting([value])
-    if name == "srun" and re.search("--(container|environment|uenv)", " ".join(options)):
-        return None  # Slurm would run it in an image.
+    if name == "srun" and _IN_AN_IMAGE.search(" ".join(options)):
+        return None
     words = words[name in _TAKE_AN_OPERAND :]
     if name.startswith("tmux"):
         words = ["sh", "-c", words[0] if len(words) == 1 else shlex.join(words)]
@@ -77,16 +79,21 @@ def unwrapped(call: Call) -> Call | None:
     return inner if name in _LEAVE_NO_TRACE else inner.without(name)
 
 
-def as_slurm_job(call: Call, script: str) -> Call:
+def as_slurm_job(call: Call, script: str, warnings: list[str]) -> Call:
     """Give a job's script the variables that follow from its #SBATCH lines."""
     if not (asked := " ".join(re.findall(r"(?m)^#SBATCH([^#\n]*)", script))):
         return call
+    if _IN_AN_IMAGE.search(asked):
+        message = "Slurm runs this job in an image, which import cannot follow."
+        raise BadInput(message, "Import a copy with just the launch.", code="no-launch")
     given = {"SLURM_SUBMIT_DIR": call.directory}
     for option, variables in _SLURM_COUNTS.items():
         for count in re.findall(rf"\s(?:{option})[= ]*(?:[\w.-]+:)*(\d{{1,3}})(?!\S)", asked):
             given |= dict.fromkeys(variables.split(), count)
     if count := given.get("SLURM_GPUS_ON_NODE"):
         given["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(int(count))))
+    if given.get("SLURM_NNODES", "1") != "1":
+        warnings.append("The job has several nodes, and this is one. Check its rank and its GPUs.")
     return replace(call, inherited={**given, **call.inherited})
 
 

@@ -31,6 +31,7 @@ def imported(cli, home, monkeypatch):
         "[Service]\nExecStart=/bin/vllm serve m --api-key sk-${TEAM_KEY}",
         "vllm serve m --api-key '<your key>'",
         RUN.format('-e "VLLM_API_KEY=sk-<KEY>"'),
+        "FROM vllm/vllm-openai\nARG KEY\nENV VLLM_API_KEY=$KEY\nCMD vllm serve m",
         "uv run --env-file .env vllm serve m",
         *map(RUN.format, ["-e VLLM_API_KEY", "--env-file passed.env", "--secret llm,type=env"]),
         COMPOSE.format("environment: [VLLM_API_KEY]"),

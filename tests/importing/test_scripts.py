@@ -91,6 +91,8 @@ def test_the_environment_gives_the_executable(read, home, script, executable):
         ('echo $A; vllm serve "$MODEL"', "MODEL=VALUE modelctl import"),
         ("srun --container-image=i vllm serve m", "through srun"),
         ("set -- -vp1; while getopts vp: o; do P=$OPTARG; done; vllm serve $P", "`getopts`"),
+        ("#SBATCH --container-image=i\nvllm serve m", "in an image"),
+        ("FROM vllm/vllm-openai\nRUN pip install x", "import FILE -- ARGUMENT"),
         ("vllm serve '<your model>'", "placeholder"),
         ('FROM vllm/vllm-openai\nCMD ["--model", "$M"]', "Docker does not expand it"),
         ("docker compose up -d", "Import the Compose file"),
@@ -135,6 +137,10 @@ def test_a_slurm_job_has_what_it_asks_for(read, home, asked):
     ).server
     assert (server.flags["tensor-parallel-size"], server.gpus) == (4, None)
     assert (server.directory, server.env) == (f"{home.root}/app", {"OMP_NUM_THREADS": "16"})
+
+
+def test_a_job_on_several_nodes_is_not_taken_for_one(read):
+    assert "several nodes" in read("#SBATCH -N 2\nsrun vllm serve m").warnings[0]
 
 
 def test_an_unset_variable_in_arithmetic_is_named(read):

@@ -1,7 +1,6 @@
 """The `install` verb, and the offer that other verbs make when a launch finds no vLLM."""
 
 import signal
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, TypeVar
@@ -92,7 +91,7 @@ def offering(attempt: Callable[[], _Result], narrator: Narrator, *, yes: bool) -
             raise
         version = missing.version or DEFAULT_VERSION
         build = installing.choose_build(emulate=missing.emulate)
-        can_ask = not narrator.as_json and sys.stdin.isatty() and sys.stderr.isatty()
+        can_ask = not narrator.as_json and output.can_ask()
         if yes or can_ask:
             narrator.progress("Checking the model")
             missing.check_launch(version)
@@ -105,11 +104,8 @@ def offering(attempt: Callable[[], _Result], narrator: Narrator, *, yes: bool) -
 
 
 def _agrees(missing: NotInstalled, version: str, build: Build) -> bool:
-    question = f"Install vLLM {version}? It takes up to {size(build.needed_bytes)}. [Y/n] "
-    with output.paused(), suppress(EOFError):
-        print(missing.message, question, sep="\n", end="", file=sys.stderr, flush=True)
-        return input().strip().lower() in ("", "y", "yes")
-    return False
+    question = f"Install vLLM {version}? It takes up to {size(build.needed_bytes)}."
+    return output.agrees(f"{missing.message}\n{question}")
 
 
 def _install(version: str, build: Build, narrator: Narrator) -> bool:

@@ -49,7 +49,7 @@ def carry_out(
     except KeyNeeded as refusal:
         is_bare = not (has_other_options or narrator.dry_run or request.edits.changes_settings)
         refusal.offer(f"modelctl {verb} {request.name}" if is_bare else None)
-        if narrator.as_json or narrator.dry_run or not (sys.stdin.isatty() and sys.stderr.isatty()):
+        if narrator.as_json or narrator.dry_run or not output.can_ask():
             raise
         try:
             way = _ask(refusal)

@@ -11,7 +11,7 @@ import typer
 
 from modelctl.cli import options, output
 from modelctl.cli.layout import table
-from modelctl.errors import BadInput
+from modelctl.errors import BadInput, ModelctlError
 from modelctl.router import aliases, discovery
 from modelctl.servers.definition import personal_keys, store
 from modelctl.servers.definition.keys import new_key
@@ -102,8 +102,33 @@ def _add(key: PersonalKey, secret: str, *, as_json: bool) -> None:
     lines = [f"The key of {key.name}{where}, which is shown only now:", f"  {secret}"]
     if is_first:
         lines.append(f"Everyone now needs a key. Your own is in {personal_keys.owner_key_path()}")
+    if not as_json:
+        output.say("\n".join(lines))  # before any restart, which may be interrupted
+        for name in ports.answering_anyone() if output.can_ask() else ():
+            _offer_to_close(name)
     warnings = [*_router_warnings(router), *map(str, ports.left_open())]
-    _report(_described(key) | {"key": secret}, "\n".join(lines), warnings, as_json=as_json)
+    _report(_described(key) | {"key": secret}, None, warnings, as_json=as_json)
+
+
+def _offer_to_close(name: str) -> None:
+    """Repeat a launch, which then takes the owner's key. With no gate it could lose a request."""
+    question = (
+        f"{name} cannot take up a key while it runs, so its own port is still open.\n"
+        "Restart it, once its requests have finished?"
+    )
+    if not output.agrees(question):
+        return
+    from modelctl.cli.narration import Narrator
+    from modelctl.servers.operations.clearing import clear_all
+    from modelctl.servers.operations.guard import DrainOptions
+
+    try:
+        with Narrator(as_json=False).narrating() as narrator:
+            clear_all(name, DrainOptions(wait=True), narrator, compiled=False)
+    except ModelctlError as error:
+        output.warn(str(error.problem))
+    else:
+        output.say(f"Restarted {name}.")
 
 
 def _router_warnings(router: discovery.RouterProcess | None) -> Iterator[str]:
@@ -150,8 +175,14 @@ def _reset(*, as_json: bool) -> None:
     _report({}, "No personal key is needed any more.", warnings, as_json=as_json)
 
 
-def _report(result: dict[str, Any], text: str, warnings: list[str], *, as_json: bool) -> None:
-    output.report(result | {"warnings": warnings}, lambda: output.say(text), as_json=as_json)
+def _report(
+    result: dict[str, Any], text: str | None, warnings: list[str], *, as_json: bool
+) -> None:
+    def render() -> None:
+        if text:
+            output.say(text)
+
+    output.report(result | {"warnings": warnings}, render, as_json=as_json)
     for warning in warnings:
         output.warn(warning)
 

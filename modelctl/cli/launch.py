@@ -85,7 +85,7 @@ def command(
     if executable is None:
         output.say(_script(client, setup, argv))
         return
-    if obstacles and sys.stdin.isatty() and sys.stderr.isatty():  # The client may clear the screen.
+    if obstacles and output.can_ask():  # The client may clear the screen.
         print("Press Enter to go on, or Ctrl-C to stop. ", end="", file=sys.stderr, flush=True)
         with suppress(EOFError):
             input()

@@ -4,7 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -46,6 +46,18 @@ def note(message: str) -> None:
 
 def warn(message: str) -> None:
     _labelled("warning", "yellow", message)
+
+
+def can_ask() -> bool:
+    return bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def agrees(question: str) -> bool:
+    """Ask a question to which Enter says yes."""
+    with paused(), suppress(EOFError):
+        print(f"{question} [Y/n] ", end="", file=sys.stderr, flush=True)
+        return input().strip().lower() in ("", "y", "yes")
+    return False
 
 
 def report_error(error: ModelctlError, *, as_json: bool) -> None:

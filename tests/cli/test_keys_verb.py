@@ -1,14 +1,18 @@
-"""`modelctl keys`, with no server running."""
+"""`modelctl keys`, and what it does about a server that is running."""
 
+import io
+import sys
 from datetime import date, datetime, timedelta
 
 import pytest
 
+from modelctl.cli import output
 from modelctl.router.settings import Settings
 from modelctl.servers.definition import personal_keys, store
 from modelctl.servers.definition.keys import KeyNeeded
 from modelctl.servers.definition.server import Server
 from tests.cli.json_keys import assert_documented
+from tests.servers.operations.stand_in import StandIn
 
 
 def test_a_key_is_shown_once_and_stored_only_as_a_hash(cli, home):
@@ -88,3 +92,18 @@ def test_a_lost_owners_key_is_made_anew(cli):
     lost = personal_keys.owner_key()
     personal_keys.owner_key_path().unlink()
     assert personal_keys.key_for_servers() not in (None, lost)
+
+
+@pytest.mark.slow
+def test_a_port_that_stays_open_is_closed_only_with_the_owners_leave(cli, home, monkeypatch):
+    server = StandIn(home)
+    cli("start", *server.words("--plain"), exit=0)
+    monkeypatch.setattr(sys, "stdin", io.StringIO("n\n\n"))
+    assert "modelctl restart s --wait" in cli("keys", "add", "unasked", exit=0).stderr
+    monkeypatch.setattr(output, "can_ask", lambda: True)
+    assert "modelctl restart s --wait" in cli("keys", "add", "declined", exit=0).stderr
+    assert server.ask(key="any").status_code == 200
+
+    assert "Restarted s." in cli("keys", "add", "agreed", exit=0).stdout
+    keys = ("any", personal_keys.owner_key())
+    assert [server.ask(key=key).status_code for key in keys] == [401, 200]

@@ -25,6 +25,11 @@ def left_open() -> Iterator[Problem]:
             yield gap._replace(message=f"{name}: {gap.message}")
 
 
+def answering_anyone() -> list[str]:
+    """List the running servers whose own port only a restart would close."""
+    return [launch.name for launch in _running() if _answers_anyone(launch)]
+
+
 def launched_closed() -> list[str]:
     """List the running servers whose runtime itself asks for the owner's key."""
     return [launch.name for launch in _running() if launch.owner_key]

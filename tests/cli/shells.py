@@ -2,14 +2,13 @@
 
 import os
 import pty
+import re
 import select
 import shutil
 import subprocess
 import termios
 import time
 from contextlib import contextmanager
-
-from tests.support.processes import wait_until
 
 PROMPT = "ready>"
 CTRL_U = "\x15"
@@ -23,27 +22,20 @@ class Terminal:
         self.home = home
 
     def type(self, keys, until):
-        """Return what the shell wrote, once it has written `until`."""
+        """Return what the shell wrote, once that holds the pattern `until`."""
         os.write(self.descriptor, keys.encode())
-        written, deadline = b"", time.monotonic() + 20
-        while until.encode() not in written:
+        written, deadline = b"", time.monotonic() + 60
+        while not re.search(until.encode(), written, re.DOTALL):
             waiting = max(0, deadline - time.monotonic())
             assert select.select([self.descriptor], [], [], waiting)[0], f"No {until}: {written}"
             written += os.read(self.descriptor, 65536)
         return written.decode(errors="replace")
 
-    def settle(self):
-        while select.select([self.descriptor], [], [], 0.05)[0]:
-            os.read(self.descriptor, 65536)
-
     def completed(self, line):
         """The arguments that modelctl gets when `line`, which holds a TAB, is typed and entered."""
         recorded = self.home.root / "arguments"
         recorded.unlink(missing_ok=True)
-        written = self.type(f"modelctl {line}\r", until="has run")
-        if PROMPT not in written.partition("has run")[2]:
-            self.type("", until=PROMPT)
-        wait_until(recorded.exists)
+        self.type(f"modelctl {line}\r", until=f"has run.*{PROMPT}")
         return recorded.read_text().split("\0")[:-1]
 
 

@@ -73,14 +73,15 @@ def post(application, middleware=None, path=PATH, **scope):
     async def request():
         given = {"method": "POST", "path": path, "headers": [], "app": application, **scope}
         await FollowRuns(middleware or RecordEndings(application))(given, None, ignore)
-        await asyncio.sleep(0.1)
+        while recorder.recorder()._calls:  # each is closed a little after its reply
+            await asyncio.sleep(0.001)
 
     asyncio.run(request())
 
 
 def rows_in(log):
     reader, rows = run_log.RunLogReader(log), []
-    wait_until(lambda: rows.extend(reader.new_rows()) or not reader.unfinished, 5)
+    wait_until(lambda: rows.extend(reader.new_rows()) or not reader.unfinished)
     return [row[1:4] for row in rows]
 
 

@@ -44,7 +44,7 @@ def _pattern_for(name: str) -> Alias | None:
 
 def _refusal(name: str, alias: Alias, command: str) -> BadInput:
     what = "is" if name == alias.name else f"fits {alias.name},"
-    message = f"{name} {what} {described(alias)}, and this command needs a server of this machine."
+    message = f"{name} {what} {described(alias)}, and this command takes a server's own name."
     lines = [command.replace("NAME", each) for each in alias.servers if each in store.names()]
     hint = "\n".join(f"modelctl {line}" for line in lines or ["alias list"])
     return BadInput(message, hint, code="alias")

@@ -87,6 +87,13 @@ class FollowsPrompt(Mixin):  # type: ignore[misc]
     def count_reasoning_tokens(self, token_ids: Sequence[int]) -> int:
         return 0 if self._passes_through else int(super().count_reasoning_tokens(token_ids))
 
+    def thinking_tokens_in(self, prompt: Sequence[int], output: Sequence[int]) -> int:
+        """Count a choice's thinking as its reply does. That takes a parser with no history."""
+        tokenizer, args, kwargs = self._built_from
+        parser = type(self)(tokenizer, *args, **kwargs)
+        parser.set_prompt_token_ids(prompt)
+        return parser.count_reasoning_tokens(output)
+
     @property
     def _passes_through(self) -> bool:
         """Whether all output is the answer. Some parsers must still watch for a new section."""

@@ -20,6 +20,7 @@ from modelctl.budget.requests import (
     set_aside_for_grammar,
 )
 from modelctl.plugin.following import FollowsPrompt, Mixin
+from modelctl.plugin.recorder_usage import current_bill
 from modelctl_kernels.reference import Phase
 
 
@@ -56,6 +57,8 @@ class Budgeted(FollowsPrompt):
         can_outrun = can_outrun_budget(request, kwargs, profile)
         request.thinking_token_budget = budget
         mark_templated(request)
+        if bill := current_bill.get():
+            bill.count_thinking = self.thinking_tokens_in
         if budget is not None and self._grammar_comes_first(request):
             set_aside_for_grammar(request)
         elif can_outrun and self._would_think_unmarked(request):

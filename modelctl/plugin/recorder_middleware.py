@@ -255,6 +255,9 @@ class _Generation:
         if row.outcome in (Ending.EOS, Ending.STOP_TOKEN):
             tokens = tokens[:-1]  # The token that ended it is no thought.
         thinking = reader.read_choice(self._params, prompt, tokens)
+        if not thinking.began and self._bill and self._bill.thinking_as_told(prompt, tokens):
+            # The parser took unmarked text for a thought, so the client got it as no answer.
+            thinking = reader.read([*prompt, *reader.markers.starts[0]], tokens, None)
         answer = () if thinking.still_open else returned[thinking.answer_from :]
         answered = self._has_text(answer, stop)
         # A stop string or id before any answer is the client's doing, unlike an EOS.

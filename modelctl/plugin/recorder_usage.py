@@ -9,7 +9,8 @@ Launch records hold the dotted name of `CountUsage`, and the router looks for it
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Container
+from collections.abc import Awaitable, Callable, Container, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache, wraps
 from typing import Any
@@ -97,6 +98,8 @@ class Bill:
         self._sequences: dict[str, tuple[Any, Any]] = {}
         self.rows: dict[tuple[str, int], Row] = {}
         """The record's rows of its finished choices, by the id of their prompt and their index."""
+        self.count_thinking: Callable[[Sequence[int], Sequence[int]], int] = lambda *_: 0
+        """How its reasoning parser counts, given a prompt and an output."""
         self._closed = self._counted = False
 
     def add(self, engine_id: str, state: Any, params: Any) -> None:
@@ -111,6 +114,15 @@ class Bill:
             self._pay_later()
         elif self._sequences:
             self._pay()
+
+    def thinking_as_told(self, prompt: Sequence[int], output: Sequence[int]) -> int:
+        """Count a choice's thinking as its reply does, which may need no start marker.
+
+        A count of 0 settles nothing: some parsers miss a thought that the prompt opened.
+        """
+        with suppress(Exception):  # The markers can still be counted.
+            return self.count_thinking(prompt, output)
+        return 0
 
     def _is_running(self) -> bool:
         return any(engine_id in self._running for engine_id in self._sequences)
@@ -151,16 +163,22 @@ class Bill:
             "output_tokens": output,
             "cut_answers": int(row is not None and row.outcome in CUT_BY_A_LIMIT),
         }
-        if "-beam-" in state.external_req_id:  # each step is a sequence of one token
+        if is_beam := "-beam-" in state.external_req_id:  # each step is a sequence of one token
             del figures["cut_answers"]
         if pools:
             figures["thinking_tokens"] = 0
+        elif not is_beam and (told := self.thinking_as_told(*_tokens(state))):
+            figures["thinking_tokens"] = told
         elif row and row.thinking_tokens is not None:
             figures["thinking_tokens"] = row.thinking_tokens
         elif reader := recorder().thinking:
-            prompt, tokens = state.prompt_token_ids or (), state.detokenizer.output_token_ids
-            figures["thinking_tokens"] = reader.read_choice(params, prompt, tokens).tokens
+            figures["thinking_tokens"] = reader.read_choice(params, *_tokens(state)).tokens
         return figures
+
+
+def _tokens(state: Any) -> tuple[Sequence[int], Sequence[int]]:
+    """Give a sequence's prompt and output."""
+    return state.prompt_token_ids or (), state.detokenizer.output_token_ids
 
 
 def _output_tokens(state: Any) -> int:

@@ -9,6 +9,7 @@ import pytest
 from modelctl.plugin import gate_files, recorder, recorder_usage
 from modelctl.plugin.authentication import Authenticate
 from modelctl.plugin.recorder_usage import CountUsage
+from modelctl.records.record import Row
 from modelctl.records.usage import DIRECT, FIGURES, known
 
 FROM_ROUTER = {"x-modelctl-caller": "alice", "x-modelctl-token": "the-token"}
@@ -26,6 +27,8 @@ class Engine:
             external_req_id=request.request_id,
             request_index=0,
             prompt_len=30,
+            prompt_token_ids=[1] * 30,
+            detokenizer=SimpleNamespace(output_token_ids=[]),
             num_cached_tokens=0,
             is_prefilling=True,
             stats=SimpleNamespace(num_generation_tokens=0),
@@ -140,6 +143,20 @@ def of_another_release(engine):
 )
 def test_a_request_is_billed_once_for_what_ran(post, serve, billed):
     assert post(serve) == ({"alice": billed}, [(b"x-modelctl-counted", b"1")])
+
+
+@pytest.mark.parametrize(
+    ("count", "thinking"),
+    [(lambda _prompt, output: len(output), 7), (lambda *_: 0, 4), (lambda: "it raises", 4)],
+    ids=["parser", "parser-that-misses-it", "parser-that-fails"],
+)
+def test_thinking_is_what_the_client_is_told_or_else_between_the_markers(post, count, thinking):
+    def serve(engine):
+        bill = recorder_usage.current_bill.get()
+        bill.count_thinking, bill.rows["a", 0] = count, Row(1, "eos", 30, 7, thinking_tokens=4)
+        without_log_stats(engine)
+
+    assert post(serve)[0] == {"alice": [1, 30, 16, thinking, 7, 0]}
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,7 @@ RECORDED_FLAGS = ("no-answer", "stop-in-reasoning", "budget-reached")
 CASES = {
     "eos": (THINK + "ok", {}, "eos", []),
     "empty": (THINK, {}, "eos", []),
+    "unmarked-thought": ("Hm", {}, "eos", ["no-answer"]),
     "second-eos": (THINK + "ok<|endoftext|>no", {}, "eos", []),
     "stop-string": (THINK + "a END", {"stop": ["END"]}, "stop-string", []),
     "in-word": (THINK + "BACKEND", {"stop": ["END"]}, "stop-string", ["stop-in-word"]),

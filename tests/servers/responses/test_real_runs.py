@@ -22,6 +22,7 @@ from tests.servers.responses.served import (
 pytestmark = [pytest.mark.vllm, pytest.mark.xdist_group("served")]
 
 OPENED = {"chat_template_kwargs": {"open_think": True}}
+UNTHINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 SCORING = {"max_tokens": 1, "logprobs": 1, "echo": True}
 BUDGET = {"thinking_token_budget": 3}
 INCLUDED = {"stop": ["42"], "include_stop_str_in_output": True}
@@ -33,7 +34,8 @@ THOUGHTS = {
     "opened-by-the-prompt": ("abcde</think>ok", OPENED, (5, False, True, False)),
     "under-its-budget": ("<think>ab</think>ok", BUDGET, (2, False, True, False)),
     "at-its-budget": ("<think>" + "z" * 12, BUDGET, (3, True, True, False)),
-    "no-thought": ("ok", {}, (0, False, True, False)),
+    "no-thought": ("ok", UNTHINKING, (0, False, True, False)),
+    "opened-by-the-parser": ("abc</think>ok", {}, (3, False, True, False)),
     "blank-answer": ("<think>ab</think>\n", {}, (2, False, False, False)),
     "eos-inside": ("<think>abc", {}, (3, False, False, True)),
     "stop-after": ("<think>ab</think>\n\nok", {"stop": ["\n\n"]}, (2, False, False, True)),
@@ -42,7 +44,7 @@ THOUGHTS = {
     "late-text": ("<think>ab</think>" + " " * 20 + "ok", {}, (2, False, True, False)),
     "long-stop": (
         "Question number two:",
-        {"stop": ["Question number two"]},
+        {"stop": ["Question number two"], **UNTHINKING},
         (0, False, False, False),
     ),
 }
@@ -128,10 +130,10 @@ def test_an_answer_left_empty_by_a_budget_fails_everywhere(served):
 def test_a_run_of_empty_answers_fails_everywhere(served):
     since, stop = after_a_pause(), {"stop": ["ok"]}
     steps = [
-        served.step(" ok", n=2, **stop),
+        served.step(" ok", n=2, **stop, **UNTHINKING),
         served.step(" ok", COMPLETIONS, stream=True, **stop),
-        served.step(" ok", MESSAGES, max_tokens=9, stop_sequences=["ok"]),
-        served.step(" ", RESPONSES),
+        served.step(" ok", MESSAGES, max_tokens=9, stop_sequences=["ok"], **UNTHINKING),
+        served.step(" ", RESPONSES, **UNTHINKING),
     ]
     _, report = served.exec(*harness(*steps), exit=7)
     assert (report["problems"], report["cause"]["code"]) == (5, "all-empty")
@@ -157,7 +159,7 @@ def test_runs_and_colleagues_stay_apart(served):
 def test_the_official_clients_find_the_server_and_their_grader(served):
     program = f"""
 import anthropic, openai
-ask = dict(max_tokens=9, messages=[dict(role="user", content="«ok»")])
+ask = dict(max_tokens=9, messages=[dict(role="user", content="«{THINK}ok»")])
 for model in ({NAME!r}, "judge"):
     openai.OpenAI().chat.completions.create(model=model, **ask)
     anthropic.Anthropic().messages.create(model=model, **ask)

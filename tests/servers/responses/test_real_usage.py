@@ -83,6 +83,15 @@ def test_every_api_of_the_official_clients(served, router):
     assert used["cached_tokens"]
 
 
+def test_thinking_is_what_the_client_is_told(served, router):
+    """vLLM's parser needs no start marker, and counts the line break that a budget forces."""
+    bodies = [served.body("Unmarked</think>ok"), served.body(ENDLESS, thinking_token_budget=3)]
+    with counted(served, ROUTED, 2) as used:
+        replies = [served.http.post(f"{router}{CHAT}", json=b | {"max_tokens": 12}) for b in bodies]
+    told = [r.json()["usage"]["completion_tokens_details"]["reasoning_tokens"] for r in replies]
+    assert (told[0], used["thinking_tokens"]) == (len("Unmarked"), sum(told))
+
+
 @pytest.mark.parametrize("stream", [True, False])
 def test_a_client_that_hangs_up(served, router, stream):
     body = json.dumps(served.body(ENDLESS, stream=stream, n=2))

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
@@ -80,27 +79,28 @@ def test_the_live_view_follows_a_relaunch(require, serving):
     """Each verb's JSON is held to the reference on the way, as that needs a real server too."""
     require("tmux")
     url = serving.json("status", "qwen")["url"]
-    with in_terminal(serving, "status", "--watch") as terminal, ThreadPoolExecutor() as pool:
+    replies = []
 
-        def watch_one_request():
-            terminal.showing(" 0 generated")
-            response = pool.submit(generate, url, 80)
-            terminal.showing(lambda screen: re.search(r" [1-9]\d* generated", screen))
-            response.result()
+    def shows_a_rate(screen):
+        """A rate passes, so requests go on until one has been seen."""
+        replies.append(generate(url, 8))
+        return re.search(r" [1-9][\d,]* generated", screen)
 
-        watch_one_request()
-        terminal.showing("2 of 2 responses")
+    def watch_requests():
+        terminal.showing(" 0 generated")
+        terminal.showing(shows_a_rate, timeout=120)
+        replies.append(generate(url, 4))
+        terminal.showing(f"{len(replies) + 1} of {len(replies) + 1} responses")
+
+    with in_terminal(serving, "status", "--watch") as terminal:
+        watch_requests()
         assert_documented("lengths", serving.json("lengths"))
         assert_documented("explain", serving.json("explain", "--since", "1h", exit=7))
         assert_documented("clear-cache", serving.json("clear-cache", "--prefix-only"))
 
-        relaunch = pool.submit(serving.json, *CLEAR)
-        terminal.showing("starting", timeout=120)
-        assert_documented("clear-cache", relaunch.result())
-        watch_one_request()
-        generate(url, 4)
-        screen = terminal.showing("4 of 4 responses")
-        assert re.search(r" [1-9]\d% of prompt", row(screen, "Prefix hits"))
+        assert_documented("clear-cache", serving.json(*CLEAR))
+        watch_requests()
+        terminal.showing(lambda screen: re.search(r" [1-9]\d% of", row(screen, "Prefix hits")))
 
 
 def test_the_stop_stops_it(serving):

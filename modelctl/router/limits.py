@@ -3,8 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
 from datetime import date, timedelta
 from math import inf
 
@@ -24,12 +23,8 @@ class KeyLimits:
         self._tokens_today = tokens_today
         self._open = Counter[str]()
 
-    @asynccontextmanager
-    async def counting(self, key: PersonalKey | None) -> AsyncIterator[None]:
-        """Count a request from its first byte to its reply's last, or refuse it."""
-        if key is None:
-            yield
-            return
+    async def begin(self, key: PersonalKey) -> None:
+        """Count a request from its first byte until `end`, or refuse it."""
         self.require_tokens(key)
         most = inf if key.max_concurrent is None else key.max_concurrent
         if self._open[key.name] >= most:
@@ -39,10 +34,9 @@ class KeyLimits:
             message = f"The key of {key.name} may have {limit} at once. Try again when one ends."
             raise Refusal(429, "rate_limit_exceeded", message, _BUSY_SECONDS)
         self._open[key.name] += 1
-        try:
-            yield
-        finally:
-            self._open[key.name] -= 1
+
+    def end(self, key: PersonalKey) -> None:
+        self._open[key.name] -= 1
 
     def require_tokens(self, key: PersonalKey | None) -> None:
         """Refuse a key that has had the day's tokens. A request that has begun is never cut."""

@@ -37,16 +37,21 @@ class Route(NamedTuple):
 def route_to(
     model: str | None, caller: Caller, entries: Mapping[str, Entry], aliases: Mapping[str, Alias]
 ) -> Route:
-    visible = caller.visible(entries.values())
-    if caller.is_confined:  # to it, the others and their aliases are not there
-        entries = {entry.name: entry for entry in visible}
-        aliases = {name: a for name, a in aliases.items() if entries.keys() & a.servers}
-    found, alias = _named(model, entries, aliases) if model else (visible, None)
+    if model:
+        found, alias = _named(model, entries, aliases)
+    else:
+        found, alias = caller.visible(entries.values()), None
     usable = [entry.name for entry in found if caller.may_use(entry)]
-    if found and not usable:
-        raise caller.refusal("that model")
     if usable and (alias or len(found) == 1):
         return Route(usable, model, alias)
+    visible = caller.visible(entries.values())
+    if caller.is_confined:  # to it, the others and their aliases are not there
+        own = {entry.name: entry for entry in visible}
+        leading = {name: a for name, a in aliases.items() if own.keys() & a.servers}
+        if len(own) < len(entries) or len(leading) < len(aliases):
+            return route_to(model, caller, own, leading)
+    if found and not usable:
+        raise caller.refusal("that model")
     if alias:
         message = f"The servers that the alias {alias.name} stands for are not there."
         raise Refusal(404, "model_not_found", f"{message} See: modelctl alias list")

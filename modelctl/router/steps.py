@@ -1,8 +1,7 @@
 """A request's way through the router: authenticate, resolve, admit, rewrite, relay."""
 
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from functools import partial
 
 from aiohttp import web
@@ -51,17 +50,28 @@ class Inference:
 
     async def answer(self) -> web.StreamResponse:
         """Take the other four steps. A request that a server turns away is admitted again."""
-        status = 503
+        status, limits, counted = 503, self._dispatcher.limits, None
         try:
-            async with self._dispatcher.limits.counting(self._caller.key):
-                route, ticket = await self.resolve()
-                while True:
-                    async with self.admit(ticket) as place:
-                        return await self.relay(self.rewrite(route, ticket), ticket, place)
+            if key := self._caller.key:
+                await limits.begin(key)
+                counted = key
+            route, ticket = await self.resolve()
+            while True:
+                place = await self.admit(ticket)
+                try:
+                    return await self.relay(self.rewrite(route, ticket), ticket, place)
+                except NotAdmitted as error:
+                    self._was_sent = False
+                    if not isinstance(error, _Declined):
+                        self._dispatcher.turned_away(ticket.server)
+                finally:
+                    self._leave(ticket, place)
         except Refusal as refusal:
             status = refusal.status
             raise
         finally:
+            if counted:
+                limits.end(counted)
             self._end_wait()
             if self._exchange.run and not self._was_sent:
                 self._report_to_run(self._exchange.run, status)
@@ -82,12 +92,8 @@ class Inference:
                 ticket.servers = await lookups.keeping(earlier, *asked)
         return route, ticket
 
-    @asynccontextmanager
-    async def admit(self, ticket: Ticket) -> AsyncIterator[Place]:
-        """Wait for a server to be up, and then for the caller's turn there, which the block has.
-
-        The block ends quietly if the server turns the request away.
-        """
+    async def admit(self, ticket: Ticket) -> Place:
+        """Wait for a server to be up and for the caller's turn there, which lasts to `_leave`."""
         dispatcher, caller = self._dispatcher, self._caller
         try:
             await dispatcher.begin(ticket, self._hold)
@@ -97,18 +103,14 @@ class Inference:
             self._server = self._exchange.use.server = ticket.server
         backend, line = self._watcher.backend(ticket.server), dispatcher.lines[ticket.server]
         place = line.join(caller, backend, self._exchange.path, was_held=self._was_held)
-        try:
-            if not place.called.is_set():
+        if not place.called.is_set():
+            try:
                 self._hold()
                 await place.called.wait()
-            yield place
-        except NotAdmitted as error:
-            self._was_sent = False
-            if not isinstance(error, _Declined):
-                dispatcher.turned_away(ticket.server)
-        finally:
-            line.leave(place)
-            dispatcher.finish(ticket.server)
+            except BaseException:
+                self._leave(ticket, place)
+                raise
+        return place
 
     def rewrite(self, route: Route, ticket: Ticket) -> Body:
         """Make the body that the server gets.
@@ -170,6 +172,10 @@ class Inference:
         self._was_held = True
         if self._body.streams:
             self._exchange.begin_keep_alive()
+
+    def _leave(self, ticket: Ticket, place: Place) -> None:
+        self._dispatcher.lines[ticket.server].leave(place)
+        self._dispatcher.finish(ticket.server)
 
     def _end_wait(self) -> None:
         self._body = _NO_BODY  # a long stream need not keep its prompt

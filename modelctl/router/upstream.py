@@ -51,6 +51,9 @@ _LINK_OPTIONS = [
 ]
 """The kernel then ends a connection 15 s after its link is cut, however long a model thinks."""
 
+_LOCAL_OPTIONS = [(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 0)]
+"""Delays acknowledgements, as on a connection that is reused. A new one sends one for each read."""
+
 _READ_BUFFER = memoryview(bytearray(2**15))
 """Shared, since each read is parsed at once. A slow client costs at most one read."""
 
@@ -73,7 +76,8 @@ class Upstream:
             "X-Modelctl-Retries: 1",
             "Connection: close",
         ]
-        self._spares: list[_Connection] = []
+        self._spares: dict[_Connection, asyncio.TimerHandle] = {}
+        """Each with the timer that closes it, oldest first."""
         self._connecting: set[asyncio.Task[None]] = set()
 
     async def send(
@@ -88,12 +92,12 @@ class Upstream:
     def _head(self, request: web.BaseRequest, length: int, headers: OwnHeaders) -> bytes:
         asked = request.rel_url.raw_path_qs
         path = self._client.path(asked if self._follows_runs else run_log.split(asked)[1])
-        passed = map(": ".join, _passed_on(request, headers))
-        return _head(request.method, path, [*self._own_headers, *passed], length)
+        return _head(request.method, path, self._own_headers + _passed_on(request, headers), length)
 
     def _spare(self) -> "_Connection | None":
         while self._spares:
-            if (spare := self._spares.pop(0)).is_open():
+            self._spares.pop(spare := next(iter(self._spares))).cancel()
+            if spare.is_open():
                 return spare
         return None
 
@@ -110,18 +114,19 @@ class Upstream:
 
     async def _add_spare(self) -> None:
         with suppress(NotAdmitted):
-            self._spares.append(spare := await self._connect())
-            asyncio.get_running_loop().call_later(_SPARE_SECONDS, self._expire, spare)
+            spare, loop = await self._connect(), asyncio.get_running_loop()
+            self._spares[spare] = loop.call_later(_SPARE_SECONDS, self._expire, spare)
 
     def _expire(self, spare: "_Connection") -> None:
-        if spare in self._spares:
-            self._spares.remove(spare)
-            spare.close()
+        del self._spares[spare]
+        spare.close()
 
     async def _connect(self) -> "_Connection":
         if not self._is_alive():
             raise NotAdmitted  # and its port may be another's by now
-        return await _connect(self._client, CONNECT_SECONDS)
+        connection = await _connect(self._client, CONNECT_SECONDS)
+        connection.set_options(_LOCAL_OPTIONS)
+        return connection
 
 
 class RemoteUpstream:
@@ -153,11 +158,12 @@ class RemoteUpstream:
         connect_seconds: float,
     ) -> BackendReply:
         connection = await _connect(self._client, connect_seconds)
-        connection.watch_link()
+        connection.set_options(_LINK_OPTIONS)
         self._open[connection] = time.monotonic()
         connection.on_close = partial(self._forget, connection)
         path = self._client.path(run_log.split(request.rel_url.raw_path_qs)[1])
-        passed = [f"{n}: {v}" for n, v in _passed_on(request, headers) if n.lower() in _SENT_AWAY]
+        lines = _passed_on(request, headers)
+        passed = [line for line in lines if line.partition(":")[0].lower() in _SENT_AWAY]
         head = _head(request.method, path, [*self._own_headers, *passed, f"Via: {VIA}"], len(body))
         await _exchange(self._name, connection, head, body)
         # A client that followed a redirect would take its key along.
@@ -184,10 +190,14 @@ class RemoteUpstream:
             self._closed_bytes += connection.length
 
 
-def _passed_on(request: web.BaseRequest, headers: OwnHeaders) -> list[tuple[str, str]]:
-    dropped = _NOT_SENT.union(map(str.lower, headers))
-    own = [(name, value) for name, value in headers.items() if value is not None]
-    return own + [each for each in request.headers.items() if each[0].lower() not in dropped]
+def _passed_on(request: web.BaseRequest, headers: OwnHeaders) -> list[str]:
+    """Write the router's own headers, and then those of the client's that may go on."""
+    lines = [f"{name}: {value}" for name, value in headers.items() if value is not None]
+    replaced = set(map(str.lower, headers))
+    for name, value in request.headers.items():
+        if (lower := name.lower()) not in _NOT_SENT and lower not in replaced:
+            lines.append(f"{name}: {value}")
+    return lines
 
 
 def _head(method: str, path: str, headers: list[str], length: int) -> bytes:
@@ -256,9 +266,9 @@ class _Connection(asyncio.BufferedProtocol):
         secured = await loop.start_tls(self._wire, self, context, server_hostname=host)
         self._transport = secured or self._wire  # which has closed, as `send` will find
 
-    def watch_link(self) -> None:
-        with suppress(OSError, AttributeError):  # it has closed already, as `send` will find
-            for option in _LINK_OPTIONS:
+    def set_options(self, options: list[tuple[int, int, int]]) -> None:
+        with suppress(OSError, AttributeError):  # it is not TCP, or has closed, as `send` will find
+            for option in options:
                 self._wire.get_extra_info("socket").setsockopt(*option)
 
     def send(self, head: bytes, body: bytes | bytearray) -> None:

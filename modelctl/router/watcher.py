@@ -22,6 +22,8 @@ QUICK_SECONDS = 0.02
 SLOW_SECONDS = 1.0
 ASLEEP_SECONDS = 120.0
 """How often a stopped server is looked at while none of its files change."""
+UNWANTED_SECONDS = 10.0
+"""How often a server's load is read while nothing could make the router stop it."""
 
 log = logging.getLogger(__name__)
 
@@ -201,7 +203,7 @@ class Watcher:
         earlier_adapters, watch.adapters = watch.adapters, await watch.backend.adapters()
         if watch.adapters != earlier_adapters:
             self._read_entry(name)
-        if self._states[name].may_be_stopped and not self._states[name].in_flight:
+        if self._is_load_due(self._states[name]):
             began = time.monotonic()
             earlier, load = watch.load, await watch.backend.load()
             watch.load = load
@@ -209,6 +211,13 @@ class Watcher:
             now = began if idle else time.monotonic()
             self._states[name] = self._states[name].measured(idle=idle, now=now)
             self._changed()
+
+    def _is_load_due(self, state: BackendState) -> bool:
+        if not state.may_be_stopped or state.in_flight:
+            return False
+        has_rival = any(other.on_demand and not other.present for other in self._states.values())
+        is_old = time.monotonic() - state.measured_at >= UNWANTED_SECONDS
+        return bool(state.idle_stop) or has_rival or is_old
 
 
 def why_kept(name: str) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import signal
+from math import inf
 from types import SimpleNamespace
 
 import pytest
@@ -15,7 +16,8 @@ from modelctl.router.backend import NotAdmitted
 from modelctl.router.dispatcher import Dispatcher
 from modelctl.router.proxy import Proxy
 from modelctl.router.settings import Settings
-from modelctl.router.state import State
+from modelctl.router.state import BackendState, State
+from modelctl.router.watcher import Watcher
 from modelctl.servers.definition import store
 from modelctl.servers.definition.server import Server
 
@@ -199,6 +201,21 @@ def test_a_download_holds_up_no_other_wake(home):
 
     assert asyncio.run(asyncio.wait_for(ask_both(), 30)) == (200, 200)
     assert backends["big"].events == ["downloaded", "woken", "ran"]
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "is_due"),
+    [
+        ({}, State.READY, False),
+        ({}, State.STOPPED, True),
+        ({"idle_stop": 60}, State.READY, True),
+        ({"measured_at": -inf}, State.READY, True),
+    ],
+)
+def test_a_load_is_read_often_only_where_it_could_decide_a_stop(own, other, is_due):
+    just_read = BackendState("a", on_demand=True, state=State.READY, measured_at=inf)
+    states = {"a": just_read._replace(**own), "b": BackendState("b", on_demand=True, state=other)}
+    assert Watcher(states, None, None)._is_load_due(states["a"]) == is_due
 
 
 def test_a_draining_router_asks_for_its_successors_key(monkeypatch):

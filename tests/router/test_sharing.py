@@ -274,6 +274,24 @@ async def test_any_other_server_is_kept_full_and_a_newcomer_is_sent_next(router)
 
 
 @in_a_loop
+async def test_a_client_that_hangs_up_in_line_gives_back_its_place_and_its_keys_count(router):
+    give("al", max_concurrent=3)
+    server, line = router.mine, router.dispatcher.lines["mine"]
+    server.scheduling = Scheduling(slots=1)
+    sent = [router.later("al", slow=True) for _ in range(2)]
+    await until(lambda: len(server.unanswered) == 2)
+    for _ in range(2):
+        waiting = router.later("al")
+        await until(lambda: line.waiting)
+        waiting.cancel()
+        await until(lambda: not line.waiting)
+    assert router.dispatcher.states["mine"].in_flight == 2
+    for _ in sent:
+        server.finish_one()
+    assert (await asyncio.gather(*sent), len(server.seen)) == ([200, 200], 2)
+
+
+@in_a_loop
 async def test_those_held_for_a_wake_are_sent_by_turn(router):
     give("al")
     give("bo")

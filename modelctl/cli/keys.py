@@ -18,7 +18,7 @@ from modelctl.servers.definition.keys import new_key
 from modelctl.servers.definition.personal_keys import PersonalKey
 from modelctl.servers.definition.server import NAME
 from modelctl.servers.live import ports
-from modelctl.wording import did_you_mean, parse_duration, utc_time
+from modelctl.wording import did_you_mean, midnight, parse_duration, utc_time
 
 _LAST_MOMENT = 2**37
 """A time in the year 6325, which every date function can still show."""
@@ -236,8 +236,7 @@ def _expiry(word: str, now: float) -> float:
         if (span := parse_duration(phrase)) is not None:
             when = now + span
         elif len(phrase) <= len("2027-06-30"):
-            day_after = date.fromisoformat(phrase) + timedelta(days=1)
-            when = datetime.combine(day_after, datetime.min.time()).timestamp() - 1
+            when = midnight(date.fromisoformat(phrase) + timedelta(days=1)) - 1
         else:
             when = datetime.fromisoformat(phrase.upper()).timestamp()
     except (ValueError, OverflowError):

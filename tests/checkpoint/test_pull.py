@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from modelctl.checkpoint.hub import quantised_checkpoints, repository_of
@@ -23,13 +24,13 @@ from modelctl.router.local import LocalBackend
 from modelctl.servers import locks
 from modelctl.servers.definition import store
 from modelctl.servers.definition.server import Server
-from modelctl.servers.launch import placement, planning
+from modelctl.servers.launch import downloads, placement, planning
 from tests.memory.configs import DENSE
 from tests.support.hub import mock_hub
 
 pytestmark = pytest.mark.slow
 
-COMMIT = "c" * 40
+COMMIT, NEWER = "c" * 40, "d" * 40
 HEADER = json.dumps({"w": {"dtype": "U8", "data_offsets": [0, 300_000]}}).encode()
 SHARD = len(HEADER).to_bytes(8, "little") + HEADER + bytes(range(250)) * 1200
 CONFIG = json.dumps(DENSE).encode()
@@ -52,14 +53,15 @@ class Hub(BaseHTTPRequestHandler):
     def answer(self):
         if self.path.startswith("/api/models?"):
             return 200, {}, b'[{"id": "org/m-AWQ", "tags": ["AWQ"]}]'
-        owner, model, _, _, *name = self.path.removeprefix("/api/models")[1:].split("/")
+        owner, model, _, revision, *name = self.path.removeprefix("/api/models")[1:].split("/")
+        commit = revision if len(revision) == 40 else self.server.main
         files = self.server.repos[f"{owner}/{model}"]
         if not name:
             listed = [{"rfilename": name, "size": len(body)} for name, body in files.items()]
             return 200, {}, json.dumps({"siblings": listed or None}).encode()
         if (body := files.get("/".join(name))) is None:
-            return 404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT}, b""
-        headers = {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha256(body).hexdigest()}
+            return 404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}, b""
+        headers = {"X-Repo-Commit": commit, "ETag": hashlib.sha256(body).hexdigest()}
         if "Range" not in self.headers:
             return 200, headers, body
         first, last = self.headers["Range"].removeprefix("bytes=").split("-")
@@ -73,6 +75,7 @@ class Hub(BaseHTTPRequestHandler):
 def hub(monkeypatch, home):
     with mock_hub(Hub, monkeypatch, home) as server:
         server.repos, server.seen, server.trouble = {"org/m": dict(PLAIN)}, [], lambda _: None
+        server.main = COMMIT
         yield server
 
 
@@ -243,6 +246,57 @@ def test_a_restart_downloads_while_the_old_server_serves_unlocked(
     assert cli("restart", "s", "--model", "org/m", "--json", exit=0).json()["previous_pid"] == old
     assert during == [(True, False)]
     assert names_in(snapshot) == set(PLAIN)
+
+
+def test_a_launch_keeps_its_commit_when_main_moves(cli, hub, model, stand_in, snapshot):
+    def loads(*words):
+        done = cli(*words, "--json", exit=0)
+        argv = psutil.Process(done.json()["pid"]).cmdline()
+        return argv[argv.index("--revision") + 1] if "--revision" in argv else None, done.stderr
+
+    hub.repos["org/m"]["config.json"] = (model / "config.json").read_bytes()
+    assert loads("start", "org/m", "--name", "s", "--emulate")[0] == COMMIT
+    hub.main = NEWER
+    cli("pull", "org/m", exit=0)
+    assert loads("clear-cache", "s")[0] == COMMIT
+    assert loads("restart", "s", "--api-key", "a-key-that-a-rollback-keeps")[0] == NEWER
+    commit, said = loads("rollback", "s")
+    assert commit == COMMIT and "To stay there" in said
+    assert "revision" not in store.load("s").flags
+    assert loads("rollback", "s")[0] == NEWER
+
+    shutil.rmtree(snapshot)
+    commit, said = loads("rollback", "s")
+    assert commit == NEWER and "no longer has" in said
+    hub.main = COMMIT
+    cli("pull", "org/m", exit=0)
+    shutil.rmtree(snapshot.with_name(NEWER))
+    assert loads("clear-cache", "s")[0] is None
+    assert "no longer has" in cli("logs", "s", exit=0).stdout
+
+
+def test_a_main_that_moves_to_a_cached_commit_is_followed(cli, hub):
+    for revision in ("main", NEWER):
+        cli("pull", "org/m", "--revision", revision, exit=0)
+    hub.main, server = NEWER, Server("s", "org/m")
+    with pytest.raises(downloads.NotDownloaded) as stale:
+        downloads.require_downloaded(server, os.environ, replacing=False)
+    stale.value.fetch(print)
+    assert downloads.cached_commit(server, os.environ) == NEWER
+
+
+def test_a_commit_is_given_only_where_it_can_mean_nothing_else(cli, home, snapshot):
+    def commit(flags, runtime="vllm"):
+        return downloads.cached_commit(Server("s", "org/m", runtime, flags=flags), os.environ)
+
+    cli("pull", "org/m", exit=0)
+    assert commit({"speculative-config": {"model": "org/draft"}}) == COMMIT
+    assert commit({"tokenizer": str(home.root)}) == commit({}, "sglang") == COMMIT
+    for flags in ({"revision": "main"}, {"tokenizer": "org/t"}, {"hf-config-path": "org/c"}):
+        assert commit(flags) is None
+    assert commit({"speculative-draft-model-path": "org/draft"}, "sglang") is None
+    (snapshot / "config.json").write_text('{"speculators_config": {}}')
+    assert commit({}) is None
 
 
 def test_the_bar_gives_bytes_speed_and_time_left(monkeypatch):

@@ -115,6 +115,9 @@ class Launch:
     image_id: str | None = None
     """What the server's `image` named then. `argv` is the engine's command, and runs this."""
 
+    commit: str | None = None
+    """What the model's `main` named on the Hub then. Each run of this launch is held to it."""
+
     owner_key: str | None = field(default=None, repr=False, compare=False)
     """What the runtime was given at its last start, for want of an `api_key`. It is never saved
     as the server's own."""

@@ -1,12 +1,14 @@
-"""Which models a server loads, and fetching those that the Hub's cache lacks."""
+"""Which models a server loads and at which commit, and fetching what the Hub's cache lacks."""
 
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from modelctl.checkpoint.hub_cache import is_offline
+from modelctl.checkpoint import open_checkpoint
+from modelctl.checkpoint.hub_cache import is_offline, model_cache
 from modelctl.checkpoint.needs import Need, Transfer
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.runtimes.base import locations
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from modelctl.checkpoint.download import Download
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
+_COMMIT = re.compile("[0-9a-f]{40}")
 _DRAFT_FLAGS = ("speculative-config", "spec-model", "speculative-draft-model-path")
 
 
@@ -82,11 +85,52 @@ def require_downloaded(
             then = "Its cached copy is used." if need.is_cached else "The runtime will try."
             warnings.append(f"{error.message} {then}")
             continue
-        if download.missing or need.snapshot is None:
+        snapshot = need.snapshot
+        if (
+            download.missing
+            or not snapshot
+            or download.commit not in (snapshot.name, need.revision)
+        ):
             pending.append(download)
     if pending:
         raise NotDownloaded(pending)
     return warnings
+
+
+def cached_commit(
+    server: Server, shell_env: Mapping[str, str], revision: str = "main"
+) -> str | None:
+    """Find the commit of a server's model that `revision` names in the cache.
+
+    None if the cache lacks any of it, or if modelctl may not give the server a --revision.
+    """
+    with suppress(ModelctlError, OSError, ValueError):
+        needs = list(filter(from_hub, needs_of(server, shell_env)))
+        if server.flags.get("revision") or not needs or needs[0].model != server.model:
+            return None
+        need = replace(needs[0], revision=revision)
+        if not (need.is_cached and need.snapshot and _COMMIT.fullmatch(need.snapshot.name)):
+            return None
+        settings = model_cache(need.model, need.environ) / "snapshots" / need.snapshot.name
+        config = open_checkpoint(str(settings)).read_json("config.json") or {}
+        # The runtime would look for the same commit in the repository that each of these names.
+        is_passed_on = (
+            "speculators_config" in config
+            or "VLLM_MODEL_REDIRECT_PATH" in need.environ
+            or any(
+                other.model != need.model and (server.runtime != "vllm" or not other.load_format)
+                for other in needs
+            )
+        )
+        return None if is_passed_on else need.snapshot.name
+    return None
+
+
+def held_to(commit: str | None, server: Server, shell_env: Mapping[str, str]) -> Server:
+    """Give a server the --revision of an earlier launch's commit, while the cache has that."""
+    if not (commit and cached_commit(server, shell_env, commit)):
+        return server
+    return replace(server, flags=server.flags | {"revision": commit})
 
 
 def _named(server: Server, environ: Mapping[str, str]) -> Iterator[Need]:
@@ -105,6 +149,7 @@ def _named(server: Server, environ: Mapping[str, str]) -> Iterator[Need]:
     if load_format == "auto" and server.runtime != "vllm":  # Only vLLM prefers Mistral's files.
         load_format = "hf"
     folder, ignored = flags.get("download-dir"), flags.get("ignore-patterns") or ()
+    folder = None if load_format == "dummy" else folder  # only weights go there
     model = Need(
         located(server.model),
         str(flags.get("revision") or "main"),

@@ -27,6 +27,7 @@ from modelctl.servers.definition.launch import Launch, PlanSummary
 from modelctl.servers.definition.server import Server
 from modelctl.servers.launch import environment, placement
 from modelctl.servers.launch.bundle import Bundle, bundle_with
+from modelctl.servers.launch.downloads import cached_commit, held_to
 from modelctl.servers.launch.environment import load_seconds
 from modelctl.servers.launch.fitting import Fitted, Fitting
 from modelctl.servers.launch.keying import keyed
@@ -49,6 +50,9 @@ class LaunchOptions:
     dry_run: bool = False
     earlier_env: Mapping[str, str] = field(default_factory=dict)
     """What the last launch copied from its shell, which a restart keeps."""
+
+    earlier_commit: str | None = None
+    """The model's commit that a rollback returns to. Any other launch takes the newest."""
 
     evicted: tuple[str, ...] = ()
     """Other servers whose memory is to count as free."""
@@ -138,7 +142,8 @@ def _repeated(launch: Launch, options: LaunchOptions) -> Callable[[], Prepared]:
             private_dir(Path(launch.gate))
         except OSError:
             raise BadInput(f"Its gate's folder, {launch.gate}, cannot be made.", afresh) from None
-    _, warnings = read_model(launch.server, launch.env, replacing=options.replacing)
+    as_loaded = held_to(launch.commit, launch.server, launch.shell_env)
+    _, warnings = read_model(as_loaded, launch.env, replacing=options.replacing)
     return lambda: Prepared(launch, warnings)
 
 
@@ -166,7 +171,9 @@ class _Draft:
             raise
         warnings += runtime.check_flags(server.flags, target.install, target.environ)
         progress(f"Reading {server.model}")
-        checkpoint, doubts = read_model(server, target.environ, replacing=options.replacing)
+        self.commit = cached_commit(server, shell_env, options.earlier_commit or "main")
+        as_loaded = held_to(options.earlier_commit, server, shell_env)
+        checkpoint, doubts = read_model(as_loaded, target.environ, replacing=options.replacing)
         self.server, self.options, self.runtime, self.target = server, options, runtime, target
         self.directory = directory
         self.context = LaunchContext(
@@ -247,6 +254,7 @@ class _Draft:
             gpus=fitted.uuids,
             plan=PlanSummary(**fitted.plan.to_json()) if fitted.plan else None,
             secret_files=command.secret_files | extras.files,
+            commit=self.commit,
         )
         launch, more = target.complete(launch)
         warnings = extras.warnings + more + _overruled(server, env)

@@ -44,7 +44,8 @@ def is_alike(one: Server, other: Server) -> bool:
 
 def _is_repeat(one: Launch, other: Launch) -> bool:
     runs_the_same = (one.settings_id, one.image_id) == (other.settings_id, other.image_id)
-    return runs_the_same and is_alike(one.server, other.server)
+    has_moved = one.commit and other.commit and one.commit != other.commit
+    return runs_the_same and not has_moved and is_alike(one.server, other.server)
 
 
 def _files(name: str) -> tuple[Path, Path]:

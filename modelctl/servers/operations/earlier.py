@@ -11,6 +11,7 @@ from modelctl.servers.definition.launch import Launch
 from modelctl.servers.definition.server import LIVE_SETTINGS, Server
 from modelctl.servers.definition.store import Saved
 from modelctl.servers.launch import placement
+from modelctl.servers.launch.downloads import cached_commit
 from modelctl.servers.launch.prepare import LaunchOptions
 from modelctl.servers.live import served
 from modelctl.servers.live.status import Status
@@ -30,6 +31,12 @@ class Earlier:
     saved: Server | None
     """None if its file is gone or cannot be read."""
 
+    @property
+    def commit(self) -> str | None:
+        """The commit of the model that it served, unless that has been deleted."""
+        launch = self.launch
+        return launch.commit and cached_commit(launch.server, launch.shell_env, launch.commit)
+
     def wanted(self, options: LaunchOptions) -> Server | Launch:
         """Give the very launch to repeat, or else the definition from which to make it again."""
         launch, server = self.launch, self.server
@@ -37,7 +44,8 @@ class Earlier:
         lacks_key = not launch.api_keys and (
             keys.is_expected(server) or keys.is_open(server, launch.endpoint)
         )
-        if not same_keys or lacks_key or (launch.bundle and not Path(launch.bundle).is_dir()):
+        lacks_bundle = launch.bundle and not Path(launch.bundle).is_dir()
+        if not same_keys or lacks_key or lacks_bundle or self.commit != launch.commit:
             return server
         if launch.endpoint:
             placement.endpoint_for(server, options.leaving)  # another may have taken it since
@@ -47,6 +55,14 @@ class Earlier:
         """Warn of whatever the owner would not expect of the launch that was `made`."""
         if (made.settings_id, made.image_id) != (self.launch.settings_id, self.launch.image_id):
             warn("Its settings go back, but its runtime, image or profile has changed since.")
+        model, commit = made.server.model, self.launch.commit
+        if commit and commit != made.commit:
+            warn(f"The cache no longer has commit {commit} of {model}, so it loads the newest.")
+        elif commit and commit != cached_commit(made.server, made.shell_env):
+            warn(
+                f"It goes back to an earlier commit of {model}, until its next start or restart. "
+                f"To stay there: modelctl restart {made.name} --revision {commit}"
+            )
         if made.endpoint and made.endpoint.exposed and not made.api_keys:
             warn(f"It goes back to listening on {made.endpoint.host} with no API key.")
 

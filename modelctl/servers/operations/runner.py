@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from modelctl import paths
+from modelctl.checkpoint.hub_cache import is_offline
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.files import open_in_memory, write_atomically
 from modelctl.plugin.gate_files import RERUN_VARIABLE
@@ -19,6 +20,7 @@ from modelctl.servers import gate
 from modelctl.servers.definition import keys, personal_keys
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.launch import environment
+from modelctl.servers.launch.downloads import cached_commit
 from modelctl.servers.live import (
     failure,
     host_ram,
@@ -103,7 +105,7 @@ def exec_runtime(launch: Launch, *, echo: bool) -> NoReturn:
     host_ram.KillCount(launch.name).note()
     env = _environ(launch) | {processes.STATE_VARIABLE: str(state_dir)} | way_back
     env |= ProcessGroup(process).mark(supervised=launch.supervisor != Foreground.name)
-    argv = command.argv
+    argv = [*command.argv, *_revision_words(launch)]
     if launch.server.image:
         argv = _client_command(launch, argv, env)
         env[processes.CLIENT_VARIABLE] = "1"
@@ -125,6 +127,21 @@ def _command_of(launch: Launch) -> ServeCommand:
     if launch.runtime.key_variable or not launch.owner_key:
         return command
     return command.with_config({keys.FLAG: launch.owner_key}, paths.state_dir(launch.name))
+
+
+def _revision_words(launch: Launch) -> list[str]:
+    """Hold the runtime to the launch's commit, since it would ask the Hub for the newest."""
+    if not launch.commit:
+        return []
+    server = launch.server
+    environ = launch.shell_env if server.image else _environ(launch)  # which has any drop-in's
+    if not cached_commit(server, environ, launch.commit):
+        note = f"The cache no longer has commit {launch.commit}, so the newest is loaded.\n"
+        os.write(2, note.encode())  # which by now is the log
+        return []
+    if is_offline(environ | server.env) and cached_commit(server, environ) == launch.commit:
+        return []  # it would change nothing but the identity under which `tune` keeps its results
+    return ["--revision", launch.commit]
 
 
 def _way_back(launch: Launch, starts: Starts) -> dict[str, str]:

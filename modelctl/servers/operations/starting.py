@@ -22,7 +22,7 @@ from modelctl.servers.definition.server import (
 )
 from modelctl.servers.definition.store import Saved
 from modelctl.servers.launch import placement
-from modelctl.servers.launch.downloads import NotDownloaded, require_downloaded
+from modelctl.servers.launch.downloads import NotDownloaded, held_to, require_downloaded
 from modelctl.servers.launch.keying import keyed, taking_over
 from modelctl.servers.launch.prepare import LaunchOptions, Prepared, prepare
 from modelctl.servers.live.instance import Instance
@@ -132,7 +132,9 @@ def roll_back(name: str, reporter: Reporter, drain: DrainOptions) -> Outcome:
     with locks.server(name, drain.lock_timeout, reporter.progress):
         old = observe(name)
         back = earlier.launch_before(old, reporter.warn)
-        options = replace(_replacing(old, drain), earlier_env=back.launch.shell_env)
+        options = replace(
+            _replacing(old, drain), earlier_env=back.launch.shell_env, earlier_commit=back.commit
+        )
         with _approved(back.present, back.wanted(options), options, reporter) as prepared:
             back.compare(prepared.launch, reporter.warn)
             save = partial(back.save, warn=reporter.warn)
@@ -192,7 +194,8 @@ def _approved(
     with prepare(wanted, options, reporter.progress) as prepared:
         if not options.dry_run and (options.force or not prepared.refusal):
             shell_env = prepared.launch.shell_env
-            doubts = require_downloaded(server, shell_env, replacing=options.replacing)
+            as_loaded = held_to(options.earlier_commit, server, shell_env)
+            doubts = require_downloaded(as_loaded, shell_env, replacing=options.replacing)
             prepared.warnings.extend(doubts)
         fitted = replace(server, flags=prepared.launch.server.flags)
         reporter.prepared(prepared, differences(before, fitted) if before else [])

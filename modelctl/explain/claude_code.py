@@ -41,7 +41,13 @@ CUT = Account(
 EMPTY = Account(
     NOT_KEPT, "Claude Code says that a response was empty, and kept nothing of it", ASK_THE_SERVER
 )
-_LOST = re.compile(r"API Error: (?:Connection (?:lost|dropped)|Request timed out|Your computer)")
+_LOST = re.compile(
+    "(?:API Error: )?(?:Connection (?:lost|dropped)|Request timed out|Your computer|terminated"
+    "|The response (?:stalled|stopped arriving)|Part of the response never|Stream idle timeout"
+    r"|The socket connection was closed|Unable to connect to API \(ECONNRESET)"
+)
+_MID_RESPONSE = re.compile("mid-response|The response above may be incomplete")
+_LIMITS = ("max_tokens", "model_context_window_exceeded")
 
 Thread = tuple[str, str]
 """A session, and the subagent in it."""
@@ -58,6 +64,7 @@ class _Reply:
     request: SentRequest | None = None
     identity: int | None = None
     calls_ran: bool = False
+    lacks_its_start: bool = False
     account: Account | None = None
 
     @property
@@ -69,9 +76,7 @@ class _Reply:
     def goes_on_with(self, message: Json, asked_as: object) -> bool:
         """Tell one more block from the next reply of a server that always gives the same id."""
         if self.calls_ran and self.is_counted:
-            return all(
-                message.get(key) == self.message.get(key) for key in ("usage", "stop_reason")
-            )
+            return _prompt_and_ending(message) == _prompt_and_ending(self.message)
         return asked_as == self.asked_as
 
     def add(self, message: Json) -> None:
@@ -79,9 +84,11 @@ class _Reply:
         blocks = (
             [{"text": content, "type": "text"}] if isinstance(content, str) else objects(content)
         )
-        self.blocks += [block for block in blocks if block not in self.blocks[-HELD:]]
+        for block in blocks:
+            if block not in self.blocks[-HELD:]:
+                self.blocks.append(block)
         if message.get("stop_reason") or not self.message.get("stop_reason"):
-            self.message = self.message | message
+            self.message |= message
 
     def choice(self) -> Choice:
         [choice] = read_response(self.message | {"type": "message", "content": self.blocks})
@@ -90,8 +97,8 @@ class _Reply:
                 bad := call.arguments.get("__unparsedToolInput")
             ):
                 call.arguments = mapping(bad).get("raw")
-        was_aborted = self.asked_as and choice.output_tokens and is_from_vllm(self.message)
-        if not (self.message.get("stop_reason") or was_aborted):
+        choice.withholds |= self.lacks_its_start
+        if not (self.message.get("stop_reason") or self._was_aborted(choice)):
             ran = self.calls_ran and all(isinstance(c.arguments, dict) for c in choice.tool_calls)
             choice.finish, choice.output_tokens = "tool_calls" if ran else NOT_KEPT, None
             choice.signal = "Claude Code kept no stop reason"
@@ -99,6 +106,9 @@ class _Reply:
         if not choice.output_tokens:
             choice.prompt_tokens = choice.output_tokens = None
         return self.account.applied_to(choice) if self.account else choice
+
+    def _was_aborted(self, choice: Choice) -> bool:
+        return bool(self.asked_as and choice.output_tokens and is_from_vllm(self.message))
 
 
 class ClaudeCodeTranscript:
@@ -169,11 +179,11 @@ class ClaudeCodeTranscript:
         if reply and name and reply.goes_on_with(message, asked_as):
             return reply
         reply = self._by_id[thread, name] = self._begin(line, thread)
-        reply.asked_as = asked_as
+        reply.asked_as, reply.lacks_its_start = asked_as, bool(entry.get("apiBlockIndex"))
         if asked_as == self._asked_as:
             reply.request = self._request
         if "sessionId" in entry and "uuid" in entry:
-            reply.identity = hash(repr((entry["uuid"], entry.get("timestamp"), name)))
+            reply.identity = hash(f"{entry['uuid']} {entry.get('timestamp')} {name}")
         return reply
 
     def _begin(self, line: int, thread: Thread) -> _Reply:
@@ -210,18 +220,21 @@ class ClaudeCodeTranscript:
             account = CUT
         elif entry.get("streamCutCause") == "stream_truncated":
             account = CLOSED
+        elif said.startswith("API Error: Request was aborted"):
+            account = INTERRUPTED
         elif _LOST.match(said):
             account = Account(None, error=f"Claude Code says {quoted(said, 120)}")
         else:
             account = failed(text(entry.get("errorDetails")) or said)
-        self._end(line, thread, account, mid_response="mid-response" in said)
+        self._end(line, thread, account, mid_response=bool(_MID_RESPONSE.search(said)))
 
     def _end(
         self, line: int, thread: Thread, account: Account, *, mid_response: bool = False
     ) -> None:
         """Apply a remark to the reply that was under way, or else to one that left no line."""
         reply = self._latest.get(thread)
-        if reply and account is CUT and reply.message.get("stop_reason") == "max_tokens":
+        reason = reply and reply.message.get("stop_reason")
+        if reply and (reason in _LIMITS if account is CUT else reason == "refusal"):
             pass  # The reply says so itself.
         elif reply and not reply.is_counted and (mid_response or not reply.calls_ran):
             reply.account = account
@@ -246,6 +259,8 @@ class ClaudeCodeTranscript:
                 self._failure(line, thread, said or str(kind), entry)
             else:
                 self._begin(line, thread).add({"content": said})
+        elif kind == "success" and entry.get("is_error") and thread in self._latest:
+            self._failure(line, thread, said, entry)  # No remark has told of it.
         if kind != "success":
             yield Caveat(f"The run did not finish: its result is {quoted(kind)}.", fails=True)
         if reply := self._latest.get(thread):
@@ -278,6 +293,11 @@ class ClaudeCodeTranscript:
 def _name(message: Json) -> str:
     """Give a reply's id. The block that a broken stream left open is saved under a prefix."""
     return str(message.get("id") or "").removeprefix("msg_cut_")
+
+
+def _prompt_and_ending(message: Json) -> tuple[Json, object]:
+    """Give what all the lines of a reply share. The count of its output may grow among them."""
+    return mapping(message.get("usage")) | {"output_tokens": 0}, message.get("stop_reason")
 
 
 def _request(params: Json) -> SentRequest:

@@ -42,6 +42,7 @@ _SAID_BY_THE_SERVER = ("length", "content_filter")
 """Such a response has its usage, unlike one that failed."""
 _INCOMPLETE = re.compile(r"Incomplete response returned, reason: (\w+)")
 _RETRY = re.compile("Re-?connecting")
+_TOOL_STOPPED = re.compile("^aborted$|aborted by user")
 _LOST = re.compile("Transport error|idle timeout|error decoding response body")
 
 
@@ -65,6 +66,10 @@ class _Response:
     """Whether the next item begins another response."""
     broke_off: bool = False
     calls_ran: bool = False
+
+    @property
+    def is_whole(self) -> bool:
+        return bool(self.usage) or (self.calls_ran and not self.broke_off)
 
 
 class CodexSession:
@@ -117,7 +122,7 @@ class CodexSession:
     def _item(self, line: int, item: Json) -> Iterator[Found]:
         kind, response = text(item.get("type")), self._response
         if kind.endswith("_output"):
-            self._tool_was_stopped = "aborted" in str(item.get("output"))[-40:]
+            self._tool_was_stopped = bool(_TOOL_STOPPED.search(str(item.get("output"))[-40:]))
             if response and not response.usage:
                 response.is_over = response.calls_ran = True
         elif kind == "reasoning" or kind.endswith("_call") or item.get("role") == "assistant":
@@ -174,7 +179,11 @@ class CodexSession:
 
     def _fail(self, line: int, account: Account) -> Iterator[Found]:
         """End the response that was under way, or else one that left no item."""
-        if self._response and self._response.usage and account.finish not in _SAID_BY_THE_SERVER:
+        if (last := self._response) and (
+            account.finish not in _SAID_BY_THE_SERVER
+            if last.usage
+            else account.finish == "error" and last.is_whole
+        ):
             yield from self._close(UNTOLD)
         response, self._response, self._failed = self._response or _Response(line), None, True
         yield self._exchange(response, account)
@@ -183,8 +192,7 @@ class CodexSession:
         response, self._response = self._response, None
         if not response:
             return
-        is_whole = response.usage or (response.calls_ran and not response.broke_off)
-        yield self._exchange(response, COMPLETED if is_whole else if_uncounted)
+        yield self._exchange(response, COMPLETED if response.is_whole else if_uncounted)
         if not self._in_turn:
             yield KEEPS_NO_FAILURES
 

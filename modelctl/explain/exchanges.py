@@ -85,7 +85,7 @@ class _Reader:
             (_is_benchmark_result, _read_benchmark_result),
             (_is_anthropic_batch_result, _read_anthropic_batch_result),
         )
-        self._transcripts = (CodexSession(), CodexEvents(), ClaudeCodeTranscript())
+        self._transcripts = (ClaudeCodeTranscript(), CodexSession(), CodexEvents())
         self._is_transcript = False
         self._requests = RequestReader()
         self._first_repeat: int | None = None

@@ -174,7 +174,16 @@ def _message_text(content: Any) -> str:
 
 def _read_anthropic(body: Json) -> Choice:
     reason, blocks = text(body.get("stop_reason")) or None, objects(body["content"])
-    usage = mapping(body.get("usage"))
+    usage, said, thoughts = mapping(body.get("usage")), [], []
+    has_more = withholds = False
+    for block in blocks:
+        match block.get("type"):
+            case "text":
+                said.append(text(block.get("text")))
+            case "thinking":
+                thoughts.append(text(block.get("thinking")))
+            case kind:
+                has_more, withholds = True, withholds or kind != "tool_use"
     choice = Choice(
         api="anthropic",
         model=text(body.get("model")),
@@ -182,16 +191,16 @@ def _read_anthropic(body: Json) -> Choice:
         signal=f"stop_reason is {reason!r}" if reason else "stop_reason is null",
         stop=text(body.get("stop_sequence")) if reason == "stop_sequence" else None,
         reports_stop=True,
-        content=text(_of_type(blocks, "text")),
-        reasoning="".join(text(block.get("thinking")) for block in _of_type(blocks, "thinking")),
+        content="".join(said),
+        reasoning="".join(thoughts),
         prompt_tokens=_anthropic_prompt_tokens(usage),
         output_tokens=integer(usage.get("output_tokens")),
     )
-    thought = _of_type(blocks, "thinking") and not is_from_vllm(body)  # Others may summarise it.
+    # Other servers may summarise the thinking, and an empty block stands for omitted thinking.
+    is_abridged = thoughts and not (choice.reasoning and is_from_vllm(body))
     counted = mapping(usage.get("output_tokens_details")).get("thinking_tokens")
-    unread = any(block.get("type") not in ("text", "thinking", "tool_use") for block in blocks)
-    choice.withholds = bool(thought or counted or unread)
-    return _with_calls(choice, blocks)
+    choice.withholds = bool(withholds or is_abridged or counted)
+    return _with_calls(choice, blocks) if has_more else choice
 
 
 def is_from_vllm(message: Json) -> bool:
@@ -201,8 +210,9 @@ def is_from_vllm(message: Json) -> bool:
 
 def _anthropic_prompt_tokens(usage: Json) -> int | None:
     """Count the whole prompt: `input_tokens` leaves out what the prefix cache held."""
-    parts = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-    return sum(integer(usage.get(part)) or 0 for part in parts) or None
+    read, written = usage.get("cache_read_input_tokens"), usage.get("cache_creation_input_tokens")
+    cached = (integer(read) or 0) + (integer(written) or 0)
+    return (integer(usage.get("input_tokens")) or 0) + cached or None
 
 
 def _of_type(items: list[Json], kind: str) -> list[Any]:

@@ -43,7 +43,11 @@ def array(value: Any) -> list[Any]:
 
 
 def objects(value: Any) -> list[Json]:
-    return [] if value is None else list(map(mapping, array(value)))
+    items = array(value)
+    for item in items:
+        if not isinstance(item, dict):
+            return list(map(mapping, items))
+    return items
 
 
 def quoted(value: Any, limit: int = 60) -> str:

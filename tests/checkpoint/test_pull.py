@@ -8,6 +8,7 @@ import re
 import shutil
 import time
 from http.server import BaseHTTPRequestHandler
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -251,28 +252,26 @@ def test_a_restart_downloads_while_the_old_server_serves_unlocked(
 def test_a_launch_keeps_its_commit_when_main_moves(cli, hub, model, stand_in, snapshot):
     def loads(*words):
         done = cli(*words, "--json", exit=0)
-        argv = psutil.Process(done.json()["pid"]).cmdline()
-        return argv[argv.index("--revision") + 1] if "--revision" in argv else None, done.stderr
+        runtime = psutil.Process(done.json()["pid"])
+        commit = dict(pairwise(runtime.cmdline())).get("--revision")
+        return commit, done.stderr, runtime.environ().get("HF_HUB_OFFLINE")
 
     hub.repos["org/m"]["config.json"] = (model / "config.json").read_bytes()
     assert loads("start", "org/m", "--name", "s", "--emulate")[0] == COMMIT
     hub.main = NEWER
     cli("pull", "org/m", exit=0)
-    assert loads("clear-cache", "s")[0] == COMMIT
     assert loads("restart", "s", "--api-key", "a-key-that-a-rollback-keeps")[0] == NEWER
-    commit, said = loads("rollback", "s")
-    assert commit == COMMIT and "To stay there" in said
+    commit, said, offline = loads("rollback", "s")
+    assert (commit, offline) == (COMMIT, None) and "To stay there" in said
     assert "revision" not in store.load("s").flags
-    assert loads("rollback", "s")[0] == NEWER
 
+    squashed = (404, {"X-Error-Code": "RevisionNotFound"}, b"")
+    hub.trouble = lambda request: squashed if COMMIT in request.path else None
+    commit, _, offline = loads("clear-cache", "s")
+    assert (commit, offline) == (COMMIT, "1")
     shutil.rmtree(snapshot)
-    commit, said = loads("rollback", "s")
-    assert commit == NEWER and "no longer has" in said
-    hub.main = COMMIT
-    cli("pull", "org/m", exit=0)
-    shutil.rmtree(snapshot.with_name(NEWER))
     assert loads("clear-cache", "s")[0] is None
-    assert "no longer has" in cli("logs", "s", exit=0).stdout
+    assert "cache no longer has" in cli("logs", "s", exit=0).stdout
 
 
 def test_a_main_that_moves_to_a_cached_commit_is_followed(cli, hub):

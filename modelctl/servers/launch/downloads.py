@@ -133,6 +133,18 @@ def held_to(commit: str | None, server: Server, shell_env: Mapping[str, str]) ->
     return replace(server, flags=server.flags | {"revision": commit})
 
 
+def is_withdrawn(commit: str, server: Server, shell_env: Mapping[str, str]) -> bool:
+    """Ask whether the Hub has lost a commit, as when a history is squashed. vLLM then fails."""
+    from modelctl.checkpoint.hub import repository_of
+
+    need = needs_of(server, shell_env)[0]
+    try:
+        replace(repository_of(need.model, commit, need.environ), retries=0).pinned()
+    except (ModelctlError, OSError) as error:
+        return isinstance(error, BadInput) and error.code == "unknown-model"
+    return False
+
+
 def _named(server: Server, environ: Mapping[str, str]) -> Iterator[Need]:
     flags, directory = server.flags, server.working_directory
 

@@ -20,7 +20,7 @@ from modelctl.servers import gate
 from modelctl.servers.definition import keys, personal_keys
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.launch import environment
-from modelctl.servers.launch.downloads import cached_commit
+from modelctl.servers.launch.downloads import cached_commit, is_withdrawn
 from modelctl.servers.live import (
     failure,
     host_ram,
@@ -105,7 +105,8 @@ def exec_runtime(launch: Launch, *, echo: bool) -> NoReturn:
     host_ram.KillCount(launch.name).note()
     env = _environ(launch) | {processes.STATE_VARIABLE: str(state_dir)} | way_back
     env |= ProcessGroup(process).mark(supervised=launch.supervisor != Foreground.name)
-    argv = [*command.argv, *_revision_words(launch)]
+    words, variables = _holding_to_commit(launch)
+    argv, env = [*command.argv, *words], env | variables
     if launch.server.image:
         argv = _client_command(launch, argv, env)
         env[processes.CLIENT_VARIABLE] = "1"
@@ -129,19 +130,26 @@ def _command_of(launch: Launch) -> ServeCommand:
     return command.with_config({keys.FLAG: launch.owner_key}, paths.state_dir(launch.name))
 
 
-def _revision_words(launch: Launch) -> list[str]:
-    """Hold the runtime to the launch's commit, since it would ask the Hub for the newest."""
-    if not launch.commit:
-        return []
-    server = launch.server
+def _holding_to_commit(launch: Launch) -> tuple[list[str], dict[str, str]]:
+    """Give the arguments and variables without which the runtime would load the newest commit."""
+    server, commit = launch.server, launch.commit
+    if not commit:
+        return [], {}
     environ = launch.shell_env if server.image else _environ(launch)  # which has any drop-in's
-    if not cached_commit(server, environ, launch.commit):
-        note = f"The cache no longer has commit {launch.commit}, so the newest is loaded.\n"
-        os.write(2, note.encode())  # which by now is the log
-        return []
-    if is_offline(environ | server.env) and cached_commit(server, environ) == launch.commit:
-        return []  # it would change nothing but the identity under which `tune` keeps its results
-    return ["--revision", launch.commit]
+    words = ["--revision", commit]
+    if not cached_commit(server, environ, commit):
+        logfile.note(launch.name, f"The cache no longer has commit {commit}. Loading the newest.")
+        return [], {}
+    if is_offline(environ | server.env):
+        # Needlessly given, it would change the identity under which `tune` keeps its results.
+        return [] if cached_commit(server, environ) == commit else words, {}
+    if not is_withdrawn(commit, server, environ):
+        return words, {}
+    if server.flags.get("download-dir"):  # where vLLM does not look when it is offline
+        logfile.note(launch.name, f"The Hub no longer has commit {commit}. Loading the newest.")
+        return [], {}
+    logfile.note(launch.name, f"The Hub no longer has commit {commit}. Loading it offline.")
+    return words, {"HF_HUB_OFFLINE": "1"}
 
 
 def _way_back(launch: Launch, starts: Starts) -> dict[str, str]:

@@ -6,7 +6,6 @@ import json
 import os
 import re
 import shutil
-import time
 from http.server import BaseHTTPRequestHandler
 from itertools import pairwise
 from pathlib import Path
@@ -14,6 +13,7 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+from huggingface_hub import constants
 
 from modelctl.checkpoint.hub import quantised_checkpoints, repository_of
 from modelctl.checkpoint.needs import Transfer
@@ -326,13 +326,14 @@ def test_a_running_server_does_not_make_other_models_too_large(cli, nvml, monkey
 
 
 def test_the_hubs_timeouts_are_obeyed(cli, hub, monkeypatch):
-    def slow_at_first(request):
+    def silent_at_first(request):
         if len(hub.seen) == 1:
-            time.sleep(1.5)
+            request.rfile.peek()  # until the client hangs up
 
-    hub.trouble = slow_at_first
+    hub.trouble = silent_at_first
     monkeypatch.setenv("HF_HUB_ETAG_TIMEOUT", "1")
     assert cli("pull", "org/m", "--json", exit=1).json()["error"]["code"] == "hub-unreachable"
+    assert constants.HF_HUB_ETAG_TIMEOUT == 1
 
 
 def test_an_empty_file_has_no_range(hub):

@@ -64,7 +64,7 @@ def test_without_a_gate_the_race_is_admitted(home, pid):
 
 def test_a_second_command_waits_for_the_first(home, pid):
     with locks.server("s", 0, print):
-        second = home.spawn("stop")
+        second = home.spawn("stop", "--wait")  # or it would give up after 10 seconds
         with pytest.raises(subprocess.TimeoutExpired):
             second.wait(2)
         assert home.json("status", "s")["pid"] == pid

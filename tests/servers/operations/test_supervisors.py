@@ -38,6 +38,7 @@ def test_a_full_log_is_rotated_while_it_serves(served):
         file.write(f"{'.' * 1023}\n" * (PART_BYTES // 1024))
     assert served.ask().status_code == 200
     Path(f"/proc/{served.status()['pid']}/fd/1").write_text("one line more\n")
+    wait_until(log.with_name("server.log.1").exists, what="the rotation")
     wait_until(lambda: log.exists() and "one line more" in log.read_text(), what="the line")
     assert log.stat().st_size < PART_BYTES <= log.with_name("server.log.1").stat().st_size
     os.truncate(log.with_name("server.log.1"), loaded)

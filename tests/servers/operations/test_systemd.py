@@ -133,7 +133,8 @@ def test_the_start_limit_is_explained_and_a_deliberate_start_resets_it(served):
     path = drop_in(served, "quick.conf", "[Service]\nRestartSec=0.1\n")
     dying = served.mood("dying-None", "ValueError: no luck")
     served.family()[0].kill()
-    assert "start limit" in served.until(state="failed")["problem"]["cause"]
+    wait_until(lambda: "start limit" in str(served.status()["problem"]), 180, "the start limit")
+    assert served.status()["state"] == "failed"
     dying.unlink()
     path.unlink()
     assert served.do("start")["state"] == "ready"

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import NoReturn
 
 from modelctl import paths
-from modelctl.checkpoint.hub_cache import is_offline
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.files import open_in_memory, write_atomically
 from modelctl.plugin.gate_files import RERUN_VARIABLE
@@ -20,7 +19,7 @@ from modelctl.servers import gate
 from modelctl.servers.definition import keys, personal_keys
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.launch import environment
-from modelctl.servers.launch.downloads import cached_commit, is_withdrawn
+from modelctl.servers.launch.downloads import cached_commit, is_withdrawn, newest_commit
 from modelctl.servers.live import (
     failure,
     host_ram,
@@ -136,14 +135,14 @@ def _holding_to_commit(launch: Launch) -> tuple[list[str], dict[str, str]]:
     if not commit:
         return [], {}
     environ = launch.shell_env if server.image else _environ(launch)  # which has any drop-in's
-    words = ["--revision", commit]
+    if newest_commit(server, environ) == commit:
+        return [], {}
     if not cached_commit(server, environ, commit):
         logfile.note(launch.name, f"The cache no longer has commit {commit}. Loading the newest.")
         return [], {}
-    if is_offline(environ | server.env):
-        # Needlessly given, it would change the identity under which `tune` keeps its results.
-        return [] if cached_commit(server, environ) == commit else words, {}
+    words = ["--revision", commit]
     if not is_withdrawn(commit, server, environ):
+        logfile.note(launch.name, f"The model has changed on the Hub. Keeping to commit {commit}.")
         return words, {}
     if server.flags.get("download-dir"):  # where vLLM does not look when it is offline
         logfile.note(launch.name, f"The Hub no longer has commit {commit}. Loading the newest.")

@@ -252,7 +252,8 @@ class Container:
         """Give the command that runs inside the container."""
         entrypoint = self.entrypoint
         if entrypoint is None:
-            entrypoint = ["vllm", "serve"] if self._starts_vllm(outer.label or "") else []
+            verb = [] if self.command[:1] == ["serve"] else ["serve"]
+            entrypoint = ["vllm", *verb] if self._starts_vllm(outer.label or "") else []
         preset = {name: unknown(f"only the image knows its ${name}") for name in self.set_by_image}
         return replace(
             outer,

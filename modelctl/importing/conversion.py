@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -9,7 +10,7 @@ from tempfile import NamedTemporaryFile
 from modelctl.client import LOOPBACK, Endpoint
 from modelctl.errors import BadInput
 from modelctl.importing.calls import ALL_ADDRESSES, SEARCH_PATHS, Call, Container
-from modelctl.importing.mistakes import require_no_strays
+from modelctl.importing.mistakes import require_no_strays, require_one_model
 from modelctl.importing.surroundings import on_same_gpus, on_same_networks
 from modelctl.importing.unknown import IN_A_COPY, first_unknown, reason_of, require_known
 from modelctl.runtimes import runtime_named
@@ -50,7 +51,8 @@ class Conversion:
         require_known([*call.words, *(container.source_text if container else [])])
         require_known([*call.env, call.environment or "", call.config])
         require_no_strays(call.words)
-        model, flags, given = self._read_line()
+        model, flags, given = line = self._read_line()
+        require_one_model(line, call.words[1:])
         if model is None:
             hint = _NAME_THE_MODEL if "--config" in call.words else None
             raise BadInput("The launch names no model.", hint, code="no-launch")
@@ -70,7 +72,7 @@ class Conversion:
 
     def _read_line(self) -> CommandLine:
         """Read the flags, with those of its --config."""
-        words = list(self.call.words[1:])
+        words = self._with_plain_switches(self.call.words[1:])
         if "--config" not in words[:-1]:
             return self.runtime.read_line(words, self.runtime.tested_flags)
         file = words[index := words.index("--config") + 1]
@@ -83,6 +85,28 @@ class Conversion:
             except BadInput as error:
                 error.message = error.message.replace(copy.name, file)
                 raise
+
+    def _with_plain_switches(self, words: Sequence[str]) -> list[str]:
+        """Respell `--switch False` as today's switch, and drop an empty word that no flag takes."""
+        kept: list[str] = []
+        for word in words:
+            spelling, attached, value = word.partition("=")
+            if kept and not attached:
+                spelling, value = kept[-1], word
+            flag, negated = self.runtime.tested_flags.look_up(spelling.replace("_", "-"))
+            if not word and (flag.kind == "switch" or not re.fullmatch(r"-[\w.-]+", spelling)):
+                continue
+            if flag.kind != "switch" or value.lower() not in ("true", "false"):
+                kept.append(word)
+                continue
+            is_on = (value.lower() == "true") != negated
+            kept = kept if attached else kept[:-1]
+            kept += [f"--{flag.name}"] if is_on else flag.negations[:1]
+            self.warnings.append(
+                f"{spelling} takes no value today, so its {value} was read as "
+                f"{flag.name} = {str(is_on).lower()}."
+            )
+        return kept
 
     def _without_false_secrets(
         self, flags: Flags, incomplete: set[str]

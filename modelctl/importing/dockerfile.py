@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from string import Template
 from typing import Any
 
 from modelctl.errors import BadInput
@@ -15,8 +14,9 @@ from modelctl.servers.definition.mounts import Mount
 from modelctl.servers.definition.server import name_for
 
 _INSTRUCTION = re.compile(
-    r"(?im)^[ \t]*(FROM(?!.* import )|ENTRYPOINT|CMD|ARG|ENV|WORKDIR|COPY)[ \t]+(.*)"
+    r"(?im)^[ \t]*(FROM(?!.* import )|ENTRYPOINT|CMD|ARG|ENV|WORKDIR|COPY|ADD)[ \t]+(.*)"
 )
+_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::-([^${}]*))?\})")
 
 
 def dockerfile_call(text: str, path: Path | None, arguments: list[str], here: Call) -> Call:
@@ -50,7 +50,8 @@ def take_dockerfile(container: Container, text: str, build: dict[str, Any]) -> N
     given = {name: value for name, value in build.get("args", {}).items() if value is not None}
     arguments: dict[str, str] = {}
     for keyword, rest in [*opening, *stages.get(build.get("target", ""), stage)]:
-        filled = Template(rest).safe_substitute(known := arguments | container.file_env)
+        of_image = {name: f"${name}" for name in container.set_by_image}
+        filled = _filled(rest, known := of_image | arguments | container.file_env)
         match keyword:
             case "FROM":
                 container.base_image = filled
@@ -65,17 +66,32 @@ def take_dockerfile(container: Container, text: str, build: dict[str, Any]) -> N
                 arguments |= (dict(_assignments(rest)) if "=" in rest else {}) | given
             case "ENV":
                 _take_variables(container, rest, known)
-            case "COPY" if "--from" not in rest:
+            case "COPY" | "ADD" if not re.search("--from|://", rest):
                 container.copied[:0] = _copies(filled, Path(build["context"]), container.workdir)
 
 
 def _copies(text: str, context: Path, workdir: str | None) -> Iterator[Mount]:
     """Say where the build's files are in the image, so that a script among them can be read."""
-    *sources, place = [word for word in text.split() if not word.startswith("--")] or [""]
+    text = re.sub(r"(?<!\S)--\S+", "", text)
+    *sources, place = json_list(text, otherwise=text.split()) or [""]
     inside = Path(workdir or "/vllm-workspace", place)
-    for source in (context / name for name in sources):
+    for source in (each for name in sources for each in _matches(context / name)):
         into_folder = source.is_file() and (place.endswith(("/", ".")) or len(sources) > 1)
         yield Mount(str(source), str(inside / source.name if into_folder else inside))
+
+
+def _matches(path: Path) -> list[Path]:
+    return sorted(path.parent.glob(path.name)) if path.name.count("*") == 1 else [path]
+
+
+def _filled(text: str, known: dict[str, str]) -> str:
+    """Fill in variables and their defaults. One that only the base image could know stays."""
+
+    def value_of(found: re.Match[str]) -> str:
+        value = known.get(found[1] or found[2], found[0] if found[3] is None else "")
+        return value or found[3] or ""
+
+    return _VARIABLE.sub(value_of, text)
 
 
 def _command(text: str) -> list[str]:
@@ -89,7 +105,7 @@ def _command(text: str) -> list[str]:
 
 def _take_variables(container: Container, text: str, known: dict[str, str]) -> None:
     for name, written in _assignments(text):
-        if "$" in (value := Template(written).safe_substitute(known)):
+        if "$" in (value := _filled(written, known)):
             container.set_by_image.append(name)
             container.file_env.pop(name, None)
         else:

@@ -32,6 +32,9 @@ class Format(Enum):
 
 
 def format_of(text: str, path: Path | None) -> Format:
+    if path and path.name.lower() == "makefile":
+        hint = "Import what its target runs: make -n TARGET | modelctl import -"
+        raise BadInput("It is a Makefile, which import does not read.", hint)
     if _DOCKERFILE.match(text):
         return Format.DOCKERFILE
     is_yaml = _YAML.match(text) or (text.strip() and path and path.suffix in (".yml", ".yaml"))

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 
 from modelctl.errors import BadInput
 from modelctl.importing.calls import Call, read_source
+from modelctl.importing.formats import Format, format_of
 from modelctl.importing.unknown import GIVE_ARGUMENTS, require_known, to_set
+from modelctl.runtimes.command_line import MODEL, CommandLine
 from modelctl.servers.definition.server import ENGINES
 
 _LAUNCH = re.compile(r"\b(vllm|sglang) serve\b|\bsglang\.launch_server|\.openai\.api_server")
@@ -44,6 +46,19 @@ def require_no_strays(words: Sequence[str]) -> None:
             raise BadInput(message, hint)
 
 
+def require_one_model(line: CommandLine, words: Sequence[str]) -> None:
+    """Refuse a spare word that would take the model's place. It may be a key, so is not shown."""
+    model = line.model or ""
+    is_first = model in words[:1]  # There it rightly overrides a --config file.
+    named = {g.value for g in line.given if g.name == MODEL and not (g.file and is_first)}
+    by_flag = re.search(rf"--model[\w-]*[ =]{re.escape(model)}(?!\S)", " ".join(words))
+    if len(named) > 1 and model in words and not by_flag:
+        flags = [word for word in words[: words.index(model)] if word.startswith("--")]
+        place = f"after {flags[-1].partition('=')[0]}" if flags else "before its flags"
+        message = f"The launch names a model, and {place} a word that would take its place."
+        raise BadInput(message, "Remove one. A switch takes no value, and most flags take one.")
+
+
 def add_likely_causes(error: BadInput, text: str, warnings: list[str]) -> None:
     """Add what may lie behind an error, as an empty variable does behind a flag with no value."""
     if error.code == "unknown-value":
@@ -65,7 +80,8 @@ def no_launch(text: str, dead_ends: list[Call]) -> BadInput:
     for explain in (_hidden_launch, _unread_program):
         if error := next(filter(None, map(explain, dead_ends)), None):
             return error
-    if written := re.search(r"(?m)^[ \t]*(\[(Service|Container)\]|services:)$", text):
+    written = re.search(r"(?m)^[ \t]*(\[(Service|Container)\]|services:)$", text)
+    if written and format_of(text, None) is Format.SCRIPT:
         kind = "a Compose file" if written[1] == "services:" else "a unit"
         return _refusal(f"It is a script that writes {kind}.", "Import that file.")
     if unreached := re.search(rf"(?m)^[^#\n]*?({_LAUNCH.pattern})", text):
@@ -88,6 +104,9 @@ def _hidden_launch(call: Call) -> BadInput | None:
     require_known([call.program, image, *call.words * is_engine])
     if re.search("vllm|sglang", line):
         require_no_strays([image])  # The engine would take one for the image.
+    if (is_engine and not call.container) or image.startswith(" "):
+        message = "Its `run` command ends before it names an image."
+        return _refusal(message, "End each line in \\, with no space or comment after it.")
     if re.match(r"(\S*/)?(docker|podman)[ -]compose\b", line):
         return _refusal("It runs Compose.", "Import the Compose file.")
     if _LAUNCH.search(line) and call.program not in ("pkill", "pgrep", "grep"):
@@ -114,7 +133,8 @@ def _unread_program(call: Call) -> BadInput | None:
         elif file.endswith(".py"):
             hint = "Import the command that this program runs."
             return _refusal(f"It runs the Python program {file}, which import cannot read.", hint)
-    if call.container and re.search("vllm|sglang", image := call.container.image):
+    image = call.container.image if call.container else ""
+    if re.search("vllm|sglang", image) or (image and files):
         hint = "In a copy, give the container the whole command, such as: vllm serve MODEL"
         return _refusal(f"It does not say how {image} starts its server.", hint)
     return None

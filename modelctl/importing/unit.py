@@ -127,6 +127,7 @@ def read_unit(
     is_users = place == "user" or bool(_search_path(path, "user"))
     is_system = not is_users and bool(user or place == "system" or _search_path(path, "system"))
     manager = UnitManager(path, is_system, user)
+    is_users |= "%h" in str(service)  # which has been read as the user's home
     as_root = is_system or (not is_users and "multi-user.target" in at_boot)
     systemctl = "sudo systemctl" if as_root else "systemctl --user"
     stop = f"{systemctl} {stopped_by} {shlex.quote(path.stem)}.service" if path else None

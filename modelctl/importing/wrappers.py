@@ -16,7 +16,8 @@ _SRUN = "--nodes --ntasks --cpus-per-task --gpus --gres --mem --partition --time
 # Each with those of its options that take the next word.
 _WRAPPERS = {
     **dict.fromkeys(("nohup", "setsid", "time", "command", "tini", "dumb-init", "unbuffer"), ""),
-    **dict.fromkeys(("poetry run", "pipenv run", "pdm run", "taskset", "chrt", "gosu"), ""),
+    **dict.fromkeys(("poetry run", "pipenv run", "pdm run", "pixi run"), ""),
+    **dict.fromkeys(("taskset", "chrt", "gosu"), ""),
     "exec": "-a",
     "env": "-u --unset -C --chdir",
     **dict.fromkeys(("sudo", "runuser"), "-u --user -g --group"),

@@ -39,6 +39,7 @@ def test_a_script_becomes_a_server(read, home):
         ("uv run --directory /srv vllm serve m", "/srv/.venv"),
         (". /opt/v/bin/activate; uv run vllm serve m", "/opt/v"),
         (". /opt/v/bin/activate; uv run --project /srv vllm serve m", "/srv/.venv"),
+        ("pixi run vllm serve m", None),
         ("uv run --with vllm==0.11.0 vllm serve m", None),
         ("tmux new -d -s llm '. ~/v/bin/activate && vllm serve m'", "~/v"),
         ("$ sudo -u llm taskset -c 0-7 /opt/v/bin/vllm serve m", "/opt/v"),
@@ -98,6 +99,14 @@ def test_the_environment_gives_the_executable(read, home, script, executable):
         ("docker compose up -d", "Import the Compose file"),
         ("vllm serve m \u2013port 1", "long dash"),
         ("grep a$|cat; P=2\nvllm serve m --port ${P:-1}", "cannot be read as shell"),
+        ("vllm serve --model m --enforce-eager 1", "after --enforce-eager a word"),
+        ("vllm serve --model m --max-model-len 4096 8192", "after --max-model-len a word"),
+        ("echo model: m > c.yaml; vllm serve --config c.yaml --seed 1 2", "after --seed a word"),
+        ("docker run --rm \\ # gone\n vllm/vllm-openai m", "before it names an image"),
+        ("docker run --rm \\ \n vllm/vllm-openai m", "before it names an image"),
+        ("docker run --rm\n vllm/vllm-openai m", "before it names an image"),
+        ("vllm serve m --model other", "before its flags a word"),
+        ("sglang serve --model-path m --tp 2 4", "after --tp a word"),
         ("f() { f; }; f", "nested too deeply"),
         ("A=aaaa; for i in {1..99}; do A=$A$A; done", "the limit"),
     ],
@@ -107,6 +116,63 @@ def test_what_cannot_be_read_is_named(refusal, home, script, quoted):
     assert not (home.root / "app/ran").exists()
 
 
+@pytest.mark.parametrize(
+    ("line", "flag", "value"),
+    [
+        ("vllm serve --model m --enable-chunked-prefill False", "enable-chunked-prefill", False),
+        ("vllm serve m --enable_chunked_prefill=false", "enable-chunked-prefill", False),
+        ("vllm serve --trust-remote-code true --model m", "trust-remote-code", True),
+        ("vllm serve m --disable-log-requests True", "enable-log-requests", False),
+        ("sglang serve --model-path m --trust-remote-code True", "trust-remote-code", True),
+        ("sglang serve --model-path m --trust-remote-code False", "trust-remote-code", None),
+    ],
+)
+def test_a_switchs_value_is_not_the_model(read, line, flag, value):
+    imported = read(line)
+    assert (imported.server.model, imported.server.flags.get(flag)) == ("m", value)
+    assert "takes no value today" in imported.warnings[0]
+
+
+def test_only_a_switch_loses_its_true(read):
+    server = read("vllm serve --served-model-name m --model old --model=m --revision true").server
+    assert (server.model, server.flags["revision"]) == ("m", "true")
+
+
+@pytest.mark.parametrize("line", ['--model m "$A"', 'm --enforce-eager "$A"', '"$A" --model=m ""'])
+def test_an_empty_word_is_not_the_model(read, line):
+    assert read(f"A=; vllm serve {line}").server.model == "m"
+
+
+def test_a_spare_word_is_not_shown(refusal):
+    assert "hush" not in refusal("vllm serve --model m --api-key=hush-1 hush-2")
+
+
+def test_a_container_may_repeat_the_verb(read):
+    assert read("docker run vllm/vllm-openai serve --model m").server.model == "m"
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "ARG A\nENV M=${A:-m}\nCMD vllm serve $M",
+        "ARG A=m\nENV M=${A:-other}\nCMD vllm serve $M",
+        'COPY . .\nCOPY --chmod=755 ["go.sh", "/go.sh"]\nCMD ["/go.sh"]',
+        'WORKDIR /app\nADD *.sh ./\nCMD ["./go.sh"]',
+    ],
+)
+def test_a_dockerfiles_defaults_and_copies(read, home, lines):
+    home.write("app/go.sh", "vllm serve m")
+    assert read(f"FROM cuda\n{lines}", "Dockerfile").server.model == "m"
+
+
+def test_a_script_that_only_the_image_has_is_the_cause(refusal):
+    assert "does not say how mine starts" in refusal("docker run mine /start.sh")
+
+
+def test_a_makefile_is_told_how_to_give_its_command(refusal):
+    assert "make -n TARGET" in refusal("serve:\n\tvllm serve $(MODEL)", "Makefile")
+
+
 def test_one_of_several_launches_is_chosen(read, refusal):
     script = "for g in 0 1; do CUDA_VISIBLE_DEVICES=$g vllm serve m$g --port 800$g & done"
     assert "1: m0\n  2: m1" in refusal(script)
@@ -114,7 +180,14 @@ def test_one_of_several_launches_is_chosen(read, refusal):
     assert (server.model, server.gpus, server.port) == ("m1", [1], 8001)
 
 
-@pytest.mark.parametrize("asked", ["-L", "--query-gpu=name --format=csv,noheader"])
+@pytest.mark.parametrize(
+    "asked",
+    [
+        "-L",
+        "--query-gpu=name --format=csv,noheader",
+        "--query-gpu=gpu_name --format=csv,noheader,nounits",
+    ],
+)
 def test_the_gpus_are_counted_on_this_machine(read, nvml, asked):
     nvml.add(24)
     nvml.add(24)

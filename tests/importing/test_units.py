@@ -81,6 +81,17 @@ def test_drop_ins_reset_and_replace(read, home):
     assert (server.model, server.env) == ("new", {"B": "2"})
 
 
+def test_a_unit_in_the_users_home_is_stopped_as_the_users(read, home):
+    text = "[Service]\nExecStart=%h/bin/vllm serve m\n[Install]\nWantedBy=multi-user.target"
+    imported = read(text, "v.service")
+    assert imported.server.executable == f"{home.root}/bin/vllm"
+    assert imported.commands[0] == "systemctl --user disable --now v.service"
+
+
+def test_a_unit_without_a_launch_is_not_called_a_script(refusal):
+    assert "It runs only ollama" in refusal("[Service]\nExecStart=ollama serve", "o.service")
+
+
 def test_a_template_needs_its_instance(read, refusal):
     template = "[Service]\nUser=nobody\nExecStart=%h/bin/vllm serve %I"
     assert "%i needs an instance" in refusal(template, "v@.service")

@@ -22,9 +22,7 @@ _FORMAT = re.compile("%[sdq%]")
 _AWK_FIELD = re.compile(r"(?:-F([,/:=]))?\{print(NF|\$NF|\$[1-9])\}")
 _SED_SWAP = re.compile(r"s([/|#])((?:\\.|(?!\1)[^\\])+)\1((?:(?!\1)[^\\&])*)\1(g?)")
 _TAKE_A_FILE = ("grep", "sed", "awk", "cut", "head", "tail")
-_GPU_LINES = dict.fromkeys(("-L", "--list-gpus"), "GPU {0.index}: {0.name} (UUID: {0.uuid})") | {
-    f"--query-gpu={field} --format=csv,noheader": f"{{0.{field}}}" for field in ("name", "index")
-}
+_GPU_QUERY = re.compile(r"--query-gpu=(?:gpu_)?(name|index|uuid) --format=csv,noheader(,nounits)?")
 
 
 def printed(call: Call, given: str, read: Callable[[str], str]) -> str | None:
@@ -81,8 +79,11 @@ def _answer(words: list[str], call: Call) -> str | None:
             return str(os.cpu_count())
         case ["nproc"]:
             return call.environ.get("OMP_NUM_THREADS") or str(len(os.sched_getaffinity(0)))
-        case ["nvidia-smi", *options] if line := _GPU_LINES.get(" ".join(options)):
-            return "\n".join(line.format(gpu) for gpu in visible_gpus({})) or None
+        case ["nvidia-smi", "-L" | "--list-gpus"]:
+            cards = (f"GPU {gpu.index}: {gpu.name} (UUID: {gpu.uuid})" for gpu in visible_gpus({}))
+            return "\n".join(cards) or None
+        case ["nvidia-smi", *options] if query := _GPU_QUERY.fullmatch(" ".join(options)):
+            return "\n".join(str(getattr(gpu, query[1])) for gpu in visible_gpus({})) or None
         case ["git", *folder, "rev-parse", "--show-toplevel"] if folder[:-1] in ([], ["-C"]):
             start = Path(call.real_path(folder[-1] if folder else "."))
             return next(

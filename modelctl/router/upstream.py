@@ -51,8 +51,11 @@ _LINK_OPTIONS = [
 ]
 """The kernel then ends a connection 15 s after its link is cut, however long a model thinks."""
 
-_LOCAL_OPTIONS = [(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 0)]
+_STREAM_OPTIONS = [(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 0)]
 """Delays acknowledgements, as on a connection that is reused. A new one sends one for each read."""
+
+_PROMPT_READS = 8
+"""These are acknowledged at once, or a server without TCP_NODELAY would hold its first tokens."""
 
 _READ_BUFFER = memoryview(bytearray(2**15))
 """Shared, since each read is parsed at once. A slow client costs at most one read."""
@@ -124,9 +127,7 @@ class Upstream:
     async def _connect(self) -> "_Connection":
         if not self._is_alive():
             raise NotAdmitted  # and its port may be another's by now
-        connection = await _connect(self._client, CONNECT_SECONDS)
-        connection.set_options(_LOCAL_OPTIONS)
-        return connection
+        return await _connect(self._client, CONNECT_SECONDS)
 
 
 class RemoteUpstream:
@@ -242,7 +243,7 @@ class _Connection(asyncio.BufferedProtocol):
     """A connection that carries one request, and is then its `BackendReply`."""
 
     def __init__(self) -> None:
-        self.status = self.length = self.events = 0
+        self.status = self.length = self.events = self._reads = 0
         self.headers: list[tuple[str, str]] = []
         self.complete = False
         self._buffer = _READ_BUFFER
@@ -354,6 +355,9 @@ class _Connection(asyncio.BufferedProtocol):
 
     def buffer_updated(self, count: int) -> None:
         had_head = self.status
+        self._reads += 1
+        if self._reads == _PROMPT_READS:
+            self.set_options(_STREAM_OPTIONS)
         try:
             self._parser.feed_data(self._buffer[:count])
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):

@@ -8,6 +8,8 @@ of each one's runs counts: other work on the machine can only add to a time.
 
 import argparse
 import os
+import re
+import select
 import shutil
 import signal
 import statistics
@@ -146,9 +148,10 @@ def tab(home: Home, shell: str, rounds: int) -> Figure:
     with interactive(shell, home) as terminal:
         for line, added in list(TABS.items()) * rounds:
             terminal.type(CTRL_U + line, until="")
-            terminal.settle()
+            while select.select([terminal.descriptor], [], [], 0.05)[0]:  # its echo is not timed
+                os.read(terminal.descriptor, 65536)
             began = time.perf_counter()
-            terminal.type("\t", until=added)
+            terminal.type("\t", until=re.escape(added))
             times[line].append((time.perf_counter() - began) * 1000)
     detail = f"the shell's first TAB {times[next(iter(TABS))][0]:.0f} ms"
     return Figure(f"TAB in {shell}", max(map(statistics.median, times.values())), 20, "ms", detail)

@@ -37,7 +37,7 @@ def format_of(text: str, path: Path | None) -> Format:
         raise BadInput("It is a Makefile, which import does not read.", hint)
     if _DOCKERFILE.match(text):
         return Format.DOCKERFILE
-    is_yaml = _YAML.match(text) or (text.strip() and path and path.suffix in (".yml", ".yaml"))
+    is_yaml = _YAML.match(text) or (text.strip() and _suffix(path) in (".yml", ".yaml"))
     if not is_yaml:
         unit = None if text.startswith("#!") else _UNIT.search(text)
         is_unit = unit and not _EXPANDED_HEREDOC.search(text, 0, unit.start())
@@ -57,7 +57,7 @@ def format_of(text: str, path: Path | None) -> Format:
 def unframed(text: str, path: Path | None) -> str:
     """Drop colours and code fences. The text around fences is blanked, so line numbers hold."""
     before, *rest = _FENCE.split(text := re.sub("\x1b\\[[0-9;]*m", "", text))
-    if not rest or (before.strip() and not (path and path.suffix == ".md")):
+    if not rest or (before.strip() and _suffix(path) != ".md"):
         return text
     kept = "\n" * before.count("\n")
     for index, (language, part) in enumerate(zip(rest[::2], rest[1::2], strict=True)):
@@ -69,3 +69,7 @@ def unframed(text: str, path: Path | None) -> str:
 def without_prompts(text: str) -> str:
     typed, prompts = _PROMPT.subn("", text)
     return typed.replace("\\\n> ", "\\\n") if prompts and not text.startswith("#!") else text
+
+
+def _suffix(path: Path | None) -> str:
+    return path.suffix.lower() if path else ""

@@ -55,7 +55,8 @@ def test_a_placeholder_in_quotes_is_not_saved_as_a_token(read):
 
 def test_the_code_of_a_markdown_page(read):
     page = "# It's ours\n```sh\nvllm serve m\n```\nThen:\n```python\nprint(reply)\n```\n"
-    assert read(page, "README.md").server.model == "m"
+    for name in ("README.md", "SERVING.MD"):
+        assert read(page, name).server.model == "m"
 
 
 def test_brackets_that_are_no_placeholder_of_the_launch_do_no_harm(read):

@@ -8,6 +8,7 @@ import json
 import os
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 MOODS = Path(os.environ["STAND_IN"])
@@ -18,7 +19,9 @@ def option(name, default=None):
 
 
 def mood(name, default=None):
-    return (MOODS / name).read_text() if (MOODS / name).exists() else default
+    with suppress(FileNotFoundError):  # A test may delete it at any moment.
+        return (MOODS / name).read_text()
+    return default
 
 
 def set_mood(name, text):

@@ -25,10 +25,16 @@ MISBEHAVIOURS = {
 USUAL = {"models": json.dumps({"data": [{"id": sys.argv[2]}]}), "metrics": GAUGES.format(0, 0)}
 
 
+def mood_of(name):
+    with suppress(FileNotFoundError):  # A test may delete it at any moment.
+        return (SCRIPT / name).read_text()
+    return None
+
+
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         route = self.path.rpartition("/")[2]
-        mood = (SCRIPT / route).read_text() if (SCRIPT / route).exists() else None
+        mood = mood_of(route)
         self.send_response(int(mood) if mood and mood.isdigit() else 200)
         with suppress(OSError):
             for _ in range(100 if mood == "trickle" else 0):

@@ -11,7 +11,7 @@ import os
 import pkgutil
 import signal
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from subprocess import PIPE
 from types import SimpleNamespace
@@ -27,7 +27,9 @@ background_tasks = {}
 
 
 def mood(name):
-    return (MOODS / name).read_text() if (MOODS / name).exists() else None
+    with suppress(FileNotFoundError):  # A test may delete it at any moment.
+        return (MOODS / name).read_text()
+    return None
 
 
 async def pause_while(name):

@@ -3,11 +3,13 @@
 import json
 import os
 import shlex
+import stat
 import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import psutil
@@ -127,6 +129,17 @@ class Home:
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_text(text, encoding="utf-8")
         return target
+
+    def modes_of_files_with(self, text, *folders):
+        """The permissions of each file that holds a text. A server's files come and go."""
+        modes = {}
+        for folder, _, names in chain(*(os.walk(self.root / top) for top in folders or ["."])):
+            for path in (Path(folder, name) for name in names):
+                with suppress(FileNotFoundError):
+                    mode = path.lstat().st_mode
+                    if stat.S_ISREG(mode) and text.encode() in path.read_bytes():
+                        modes[path] = stat.S_IMODE(mode)
+        return modes
 
     def processes(self):
         """Everything started from this home that still runs, however it detached itself."""

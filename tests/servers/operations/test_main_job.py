@@ -55,9 +55,8 @@ def test_the_shells_environment_reaches_vllm_and_its_secrets_nothing_else(served
     assert env["ODD"] == 'a "b" %h $HOME\\'
     shown = [str(main.cmdline()), str(served.started), str(served.status())]
     assert "hush" not in "".join([*shown, home.run("logs").stdout])
-    for path in [*home.root.glob(".config/**/*"), *home.root.glob(".local/**/*")]:
-        if path.is_file() and b"hush" in path.read_bytes():
-            assert path.stat().st_mode & 0o077 == 0 and path.suffix != ".service", path
+    for path, mode in home.modes_of_files_with("hush", ".config", ".local").items():
+        assert mode & 0o077 == 0 and path.suffix != ".service", path
 
 
 def test_each_api_key_works_and_no_other(served):

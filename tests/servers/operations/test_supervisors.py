@@ -48,9 +48,8 @@ def test_the_shells_environment_reaches_it_and_its_secrets_nothing_else(served):
     home, env = served.home, served.family()[0].environ()
     assert (env["HF_TOKEN"], env["NCCL_DEBUG"], env["ODD"]) == ("hush-token", "WARN", ODD)
     assert "hush" not in served.log()
-    for path in [*home.root.glob(".config/**/*"), *home.root.glob(".local/**/*")]:
-        if path.is_file() and b"hush" in path.read_bytes():
-            assert path.stat().st_mode & 0o077 == 0 and path.suffix != ".service", path
+    for path, mode in home.modes_of_files_with("hush", ".config", ".local").items():
+        assert mode & 0o077 == 0 and path.suffix != ".service", path
 
 
 def test_starting_it_again_changes_nothing(served):

@@ -24,8 +24,7 @@ def test_a_key_is_shown_once_and_stored_only_as_a_hash(cli, home):
     assert (added["servers"], added["max_concurrent"]) == (["a", "b"], 8)
     [stored] = personal_keys.load()
     assert stored.expires - stored.created == pytest.approx(7200)
-    files = [file for file in home.root.rglob("*") if file.is_file()]
-    assert not any(added["key"].encode() in file.read_bytes() for file in files)
+    assert not home.modes_of_files_with(added["key"])
     for file in (personal_keys.path(), personal_keys.owner_key_path()):
         assert file.stat().st_mode & 0o777 == 0o600
     shown = cli("keys").stdout + cli("keys", "list", "--json").stdout

@@ -10,12 +10,18 @@ from tests.support.processes import free_port
 QUESTION = [{"role": "user", "content": "Why?"}]
 
 
+def client_of(url, **options):
+    """It keeps no connection, since vLLM may close an idle one just as it is used again."""
+    limits = httpx.Limits(max_keepalive_connections=0)
+    return httpx.Client(base_url=url, timeout=120, limits=limits, trust_env=False, **options)
+
+
 @contextmanager
 def started(home, model, *arguments):
     home.run("start", model, "--name", "budget", "--emulate", "--port", free_port(), *arguments)
     status = home.json("status", "budget")
     url = httpx.URL(status["url"]).copy_with(path="/")
-    with httpx.Client(base_url=url, timeout=120, trust_env=False) as http:
+    with client_of(url) as http:
         yield Api(http, status)
 
 

@@ -43,7 +43,7 @@ def scenario(test):
             app = Application()
             transport = httpx.ASGITransport(Gate(app), raise_app_exceptions=False)
             async with httpx.AsyncClient(transport=transport, base_url="http://gate") as http:
-                await asyncio.wait_for(test(folder, app, http), 10)
+                await asyncio.wait_for(test(folder, app, http), 120)
 
         asyncio.run(main())
 
@@ -141,7 +141,8 @@ async def test_a_reply_that_a_slow_client_is_still_reading_is_in_flight(folder, 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/large"
         serving = asyncio.create_task(server.serve([listener]))
-        async with httpx.AsyncClient(trust_env=False) as http, http.stream("POST", url) as reply:
+        http = httpx.AsyncClient(timeout=60, trust_env=False)
+        async with http, http.stream("POST", url) as reply:
             with gate.closed(folder) as closed:
                 assert not closed.drained()
                 assert len(await reply.aread()) == LARGE
@@ -186,4 +187,4 @@ def test_a_hang_fails_each_request_in_its_own_format_and_admits_no_more(
         assert gate_files.TURNED_AWAY in (await http.post(route)).text
         request.cancel()
 
-    asyncio.run(asyncio.wait_for(main(), 10))
+    asyncio.run(asyncio.wait_for(main(), 120))

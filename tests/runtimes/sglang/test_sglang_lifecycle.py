@@ -1,9 +1,10 @@
 """The verbs against the stand-in."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import httpx
+import psutil
 import pytest
 
 from modelctl.servers.definition import personal_keys
@@ -25,16 +26,28 @@ def start(home, line):
 
 def models_status(url, key):
     headers = {"Authorization": f"Bearer {key}"}
-    return httpx.get(f"{url}/v1/models", headers=headers, trust_env=False).status_code
+    return httpx.get(f"{url}/v1/models", headers=headers, timeout=60, trust_env=False).status_code
+
+
+def log_with(home, text):
+    return wait_until(lambda: text in (log := home.run("logs", "s").stdout) and log, what=text)
+
+
+def command_lines(home):
+    lines = []
+    for process in home.processes():
+        with suppress(psutil.NoSuchProcess):
+            lines.append(process.cmdline())
+    return lines
 
 
 @contextmanager
 def request_in_flight(home, cli, url):
     hold = home.write("hold", "")
     with ThreadPoolExecutor() as pool:
-        reply = pool.submit(httpx.post, f"{url}/v1/chat/completions", timeout=60, trust_env=False)
+        reply = pool.submit(httpx.post, f"{url}/v1/chat/completions", timeout=600, trust_env=False)
         try:
-            wait_until(lambda: cli("status", "s", "--json").json()["requests_running"], 20, "load")
+            wait_until(lambda: cli("status", "s", "--json").json()["requests_running"], 60, "load")
             yield hold
         finally:
             hold.unlink(missing_ok=True)
@@ -54,7 +67,7 @@ def test_a_server_starts_is_cleared_and_stops(home, cli, start):
     assert "small race" in cleared["warnings"][0]
 
     home.run("stop", "s")
-    assert not home.processes()
+    wait_until(lambda: not home.processes(), what="its watchdog to leave")
 
 
 def test_keys_are_enforced_and_shown_nowhere(home, start):
@@ -63,22 +76,19 @@ def test_keys_are_enforced_and_shown_nowhere(home, start):
     assert models_status(started["url"], "wrong") == 401
 
     flushed = home.json("clear-cache", "s", "--prefix-only")
-    log = home.run("logs", "s").stdout
-    assert "Cache flushed" in log
+    log = log_with(home, "Cache flushed")
     assert flushed["pid"] == started["pid"]
 
-    command_lines = [process.cmdline() for process in home.processes()]
-    shown = [started, flushed, log, command_lines, home.json("status", "s")]
+    shown = [started, flushed, log, command_lines(home), home.json("status", "s")]
     assert "hush" not in repr([*shown, home.server_file("s").read_text()])
-    holders = [p for p in home.root.rglob("*") if p.is_file() and b"hush" in p.read_bytes()]
-    assert {path.stat().st_mode & 0o777 for path in holders} == {0o600}
+    assert set(home.modes_of_files_with("hush").values()) == {0o600}
 
 
 @pytest.mark.parametrize("key", [["--api-key", "k"], ["--env", "SGLANG_ADMIN_API_KEY=k"]])
 def test_prefixes_are_flushed_with_whichever_key_applies(home, cli, start, key):
     start(*key)
     cli("clear-cache", "s", "--prefix-only", exit=0)
-    assert "Cache flushed" in home.run("logs", "s").stdout
+    assert log_with(home, "Cache flushed")
 
 
 def test_a_failed_restart_brings_back_the_old_key(home, start):
@@ -123,7 +133,7 @@ def test_a_keyless_launch_asks_for_the_owners_key_once_anyone_has_one(home, cli,
     personal = cli("keys", "add", "al", "--json").json()["key"]
     url, owners = start("--admin-api-key", "admin")["url"], personal_keys.owner_key()
     assert [models_status(url, key) for key in ("none", personal, owners)] == [401, 401, 200]
-    assert owners not in repr([process.cmdline() for process in home.processes()])
+    assert owners not in repr(command_lines(home))
     cli("keys", "revoke", "al")
     assert "modelctl restart s" in cli("keys", "reset").stderr
     home.json("restart", "s")

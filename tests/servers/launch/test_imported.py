@@ -20,4 +20,5 @@ def test_what_was_imported_from_standard_input_starts(home, stand_in, model, sou
     text = source.format(env=home.root / "env", moods=stand_in, flags=flags)
     home.run("import", "-", "--name", "s", input=text)
     home.run("start", "s", "--emulate", env={"STAND_IN": None})
-    assert httpx.get(f"http://127.0.0.1:{port}/v1/models").json()["data"][0]["id"] == str(model)
+    reply = httpx.get(f"http://127.0.0.1:{port}/v1/models", timeout=60)
+    assert reply.json()["data"][0]["id"] == str(model)

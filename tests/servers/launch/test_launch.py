@@ -6,6 +6,7 @@ import socket
 
 import pytest
 
+from modelctl.servers.launch import placement
 from tests.support.environments import change_vllm_version
 from tests.support.processes import free_port
 
@@ -34,7 +35,8 @@ def test_a_dry_run_listens_on_loopback_and_writes_nothing(dry_run, home):
     assert not files(home)
 
 
-def test_the_default_port_skips_one_that_is_taken_or_saved(dry_run, home):
+def test_the_default_port_skips_one_that_is_taken_or_saved(dry_run, home, monkeypatch):
+    monkeypatch.setattr(placement, "FIRST_PORT", free_port())  # other tests listen from 8000 up
     first = int(*values(dry_run()["command"], "--port"))
     home.write(home.server_file("other"), f'model = "m"\nport = {first}')
     second = int(*values(dry_run()["command"], "--port"))

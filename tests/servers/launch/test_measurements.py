@@ -1,15 +1,14 @@
 """Learning from starts. The stand-in logs the figures of a published launch, on a simulated GPU."""
 
 import json
-import threading
-import time
 
 import pytest
 
 from modelctl import paths
 from modelctl.servers.launch import measurements
+from modelctl.servers.live import logfile
 from tests.memory.configs import DENSE
-from tests.support.processes import free_port
+from tests.support.processes import free_port, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -44,7 +43,16 @@ def qwen(home, nvml, stand_in):
 
 
 @pytest.fixture
-def start(cli, qwen, stand_in):
+def start(cli, qwen, stand_in, monkeypatch):
+    finish = measurements.MemoryWatch.finish
+
+    def once_logged(watch):
+        """Unlike vLLM, the stand-in listens at once, maybe before its lines reach the file."""
+        wait_until(lambda: (stand_in / "log").read_text() in logfile.head("a"), what="the log")
+        return finish(watch)
+
+    monkeypatch.setattr(measurements.MemoryWatch, "finish", once_logged)
+
     def run(text, *flags, exit=0):
         (stand_in / "log").write_text(text)
         words = ["--name", "a", "--port", free_port(), *FLAGS, *flags, "--json"]
@@ -106,19 +114,25 @@ def test_a_start_that_failed_for_want_of_cache_is_not_planned_to_fit_again(start
 
 
 @pytest.mark.parametrize("stays", [True, False])
-def test_nothing_is_learned_while_a_neighbour_changes(start, plan, nvml, stand_in, stays):
-    def neighbour():
-        while "Model loading" not in (log_file.read_text() if log_file.exists() else ""):
-            time.sleep(0.02)
-        nvml.cards[0].update(holders=[(1, GIB)], used=GIB)
-        if not stays:
-            time.sleep(1.5)
-            nvml.cards[0].update(holders=[], used=0)
-        (stand_in / "loading").unlink()
+def test_nothing_is_learned_while_a_neighbour_changes(
+    start, plan, nvml, stand_in, monkeypatch, stays
+):
+    read_gpus, looks = measurements.MemoryWatch._read_gpus, []
 
-    log_file = paths.log_file("a")
+    def with_a_neighbour_from_the_second_look(watch):
+        looks.append(read_gpus(watch))
+        if len(looks) == 1:
+            nvml.cards[0].update(holders=[(1, GIB)], used=GIB)
+        elif len(looks) == 2:
+            if not stays:
+                nvml.cards[0].update(holders=[], used=0)
+            (stand_in / "loading").unlink()
+        return looks[-1]
+
     (stand_in / "loading").touch()
-    threading.Thread(target=neighbour, daemon=True).start()
+    monkeypatch.setattr(
+        measurements.MemoryWatch, "_read_gpus", with_a_neighbour_from_the_second_look
+    )
     [warning] = surprises(start(log(3.01, 21888)))
     assert "Another process" in warning
     assert not plan()["measured"]

@@ -32,7 +32,10 @@ def test_only_bundles_that_nothing_needs_are_deleted(home, monkeypatch):
     age_all()
     launch_at(None, "one", bundle=recorded).save()
     launch_at(None, "two", bundle=replaced).save()
-    with subprocess.Popen(["/bin/cat"], env={"PYTHONPATH": running}, stdin=subprocess.PIPE):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen(["/bin/cat"], env={"PYTHONPATH": running}, **pipes) as cat:
+        cat.stdin.write(b"\n")
+        cat.stdout.readline()  # Until it runs, /proc may show no environment.
         bundle.prune(besides=new)
     assert names_in(paths.bundles_dir()) == list("01234")
 

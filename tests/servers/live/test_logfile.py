@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -21,7 +22,7 @@ def test_a_secret_that_is_written_in_two_pieces_is_masked(cli, home, monkeypatch
         with path.open("a") as log:
             log.write(pieces.pop(0))
 
-    monkeypatch.setattr(logfile.time, "sleep", grow)
+    monkeypatch.setattr(logfile, "time", SimpleNamespace(sleep=grow))
     assert cli("logs", "one", "--follow").stdout.split() == ["401", "for", "********", "50%"]
 
 
@@ -70,7 +71,7 @@ def test_following_repeats_no_line_and_loses_none_in_silence(cli, write, monkeyp
         write(bursts.pop(0))
 
     write(range(15))
-    monkeypatch.setattr(logfile.time, "sleep", grow)
+    monkeypatch.setattr(logfile, "time", SimpleNamespace(sleep=grow))
     followed = cli("logs", "one", "--follow")
     assert numbers(followed.stdout) == [number for number in range(end) if number not in lost]
     assert followed.stderr.count("Lines are missing") == bool(lost)

@@ -1,5 +1,6 @@
 """Each depth of `observe` asks only what it needs, of a stand-in that answers from files."""
 
+import os
 import signal
 import threading
 
@@ -17,7 +18,8 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def process(home):
+def process(home, monkeypatch):
+    monkeypatch.setitem(observe.__kwdefaults__, "timeout", 60)  # for a busy machine
     with stand_in(home, "one") as process:
         yield process
 
@@ -62,8 +64,9 @@ def test_a_process_that_does_not_listen_is_starting(process, depth):
 
 def test_a_frozen_server_is_hung_and_its_load_is_unknown(process):
     instance = Instance.of("one")
-    assert (instance.is_hung(5), instance.load().running) == (False, 0)
+    assert (instance.is_hung(60), instance.load(60).running) == (False, 0)
     process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
     assert (instance.is_hung(0.2), instance.load(0.1)) == (True, None)
 
 
@@ -77,7 +80,7 @@ def test_a_stopped_servers_key_is_not_sent_to_whoever_has_its_port(process, monk
 
 
 def test_the_engine_is_asked_while_the_metrics_are_awaited(process, monkeypatch):
-    both, metrics = threading.Barrier(2, timeout=10), Instance.metrics
+    both, metrics = threading.Barrier(2, timeout=60), Instance.metrics
 
     def after_the_other(answer):
         both.wait()

@@ -6,6 +6,7 @@ obedient reasoning model would say.
 """
 
 import re
+import time
 from pathlib import Path
 
 from vllm.v1.worker.gpu.sample.logits_processor.interface import LogitsProcessor
@@ -63,6 +64,8 @@ class Puppet(LogitsProcessor):
         self.states = req_states
 
     def apply(self, logits, context):
+        if (Path.home() / "dawdle").exists():
+            time.sleep(0.3)
         for row, slot in enumerate(context.expanded_idx_mapping.tolist()):
             ids = self.states.all_token_ids.gpu[slot, : int(context.pos[row]) + 1].tolist()
             prompt_length = int(self.states.prompt_len.np[slot])

@@ -8,11 +8,11 @@ from datetime import datetime
 from io import StringIO
 from pathlib import Path
 
-import httpx
 import pytest
 
 from modelctl.cli import app
 from modelctl.records import record
+from tests.budget.served import client_of
 from tests.conftest import move_into
 from tests.support.home import temporary_home
 from tests.support.models import TEMPLATE
@@ -66,19 +66,26 @@ class Served:
 
     @property
     def record_path(self):
-        [launch] = self.home.root.rglob("launch.json")
+        [launch] = self.home.root.glob(".local/state/modelctl/*/servers/*/launch.json")
         return launch.with_name(record.FILE_NAME)
 
     def rows(self, since, total):
         def found():
             return record.read(self.record_path, since=datetime.fromisoformat(since).timestamp())
 
-        wait_until(lambda: len(found()) >= total, 20, f"{total} rows in the record")
+        wait_until(lambda: len(found()) >= total, what=f"{total} rows in the record")
         return found()
 
-    @contextmanager
     def mumbling(self):
-        switch = self.home.write("mumble", "")
+        return self._switched("mumble")
+
+    def dawdling(self):
+        """Slow the model, so that a long script lasts over a minute unless something ends it."""
+        return self._switched("dawdle")
+
+    @contextmanager
+    def _switched(self, name):
+        switch = self.home.write(name, "")
         try:
             yield
         finally:
@@ -123,7 +130,7 @@ def serving(home, model, *flags):
     home.run("start", model, "--emulate", *naming, *flags, env=env)
     url, headers = f"http://127.0.0.1:{port}", {"Authorization": f"Bearer {KEY}"}
     try:
-        with httpx.Client(base_url=url, headers=headers, timeout=120, trust_env=False) as http:
+        with client_of(url, headers=headers) as http:
             yield Served(home, http)
     finally:
         home.run("stop", NAME, "--force", exit=None)

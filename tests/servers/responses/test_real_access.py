@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-import httpx
 import pytest
 
+from tests.budget.served import client_of
 from tests.servers.responses.served import CHAT, KEY, NAME, OTHER_KEY, PAGE, SECRET
 
 pytestmark = [pytest.mark.vllm, pytest.mark.xdist_group("served")]
@@ -15,7 +15,7 @@ HELLO = {"model": NAME, "messages": [{"role": "user", "content": "Hi"}], "max_to
 
 @pytest.fixture
 def stranger(served):
-    with httpx.Client(base_url=served.http.base_url, trust_env=False) as http:
+    with client_of(served.http.base_url) as http:
         yield http
 
 

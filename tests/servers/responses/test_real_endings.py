@@ -5,6 +5,7 @@ import json
 import httpx
 import pytest
 
+from modelctl.runtimes.metrics import Metrics
 from modelctl.servers.checks import ramp
 from tests.explain.samples import CALL, TOOLS
 from tests.servers.responses.served import (
@@ -130,7 +131,7 @@ def test_without_the_limits_a_cut_is_only_length(served, home):
 
 
 def test_an_abort(served):
-    with served.streaming(LONG) as (first, rest):
+    with served.dawdling(), served.streaming(LONG) as (first, rest):
         served.http.post("/pause").raise_for_status()
         captured = first + b"".join(rest)
     served.http.post("/resume").raise_for_status()
@@ -139,10 +140,12 @@ def test_an_abort(served):
 
 def test_clients_that_give_up_are_counted(served):
     since = after_a_pause()
-    with served.streaming(LONG) as (captured, _):
-        pass
-    with pytest.raises(httpx.ReadTimeout):
-        served.http.post(CHAT, json=served.body(LONG), timeout=0.5)
+    with served.dawdling():
+        with served.streaming(LONG) as (captured, _):
+            pass
+        with pytest.raises(httpx.ReadTimeout):
+            served.http.post(CHAT, json=served.body(LONG), timeout=httpx.Timeout(120, read=0.5))
+        served.rows(since, 2)
     served.say("z" * CONTEXT)
     assert served.explain(captured)["endings"] == {"connection-lost": 1}
     recorded = served.recorded(since, 3)
@@ -153,7 +156,7 @@ def test_a_small_context_shows_in_the_log_status_and_lengths(served):
     since = after_a_pause()
     served.say(TOO_LONG)
     served.recorded(since, 1)
-    assert f"reached --max-model-len {CONTEXT}" in served.log()
+    wait_until(lambda: f"reached --max-model-len {CONTEXT}" in served.log(), what="the warning")
 
     status = served.home.run("status", NAME)
     assert "were cut by the context" in status.output
@@ -176,7 +179,7 @@ def test_a_full_disk_does_not_affect_serving(served):
     path.symlink_to("/dev/full")
     try:
         assert served.say(THINK + "ok").json()["choices"][0]["message"]["content"] == "ok"
-        wait_until(lambda: "No space left" in served.log(), 20, "the recorder to complain")
+        wait_until(lambda: "No space left" in served.log(), what="the recorder to complain")
     finally:
         kept.replace(path)
     since = after_a_pause()
@@ -185,6 +188,15 @@ def test_a_full_disk_does_not_affect_serving(served):
 
 
 def test_check_passes_and_its_probes_stay_out_of_the_record(served, monkeypatch):
+    def is_idle():
+        return not Metrics(served.http.get("/metrics").text).total("vllm:num_requests_running")
+
+    def once_the_gauge_has_fallen(launch):
+        wait_until(is_idle)
+        ramp.refuse_if_busy(launch)
+
+    monkeypatch.setattr("modelctl.servers.checks.run.refuse_if_busy", once_the_gauge_has_fallen)
+    monkeypatch.setattr(ramp, "SLOW_STEP_SECONDS", 600)
     monkeypatch.setattr(ramp, "CONCURRENCY", (2,))
     monkeypatch.setattr(ramp, "OUTPUT_TOKENS", 32)
     since = after_a_pause()
@@ -216,6 +228,6 @@ def test_a_server_answers_to_its_own_name_and_leads_with_its_served_one(served):
 
 def test_check_will_not_load_a_busy_server(served):
     since = after_a_pause()
-    with served.streaming(LONG, ignore_eos=True):
+    with served.dawdling(), served.streaming(LONG, ignore_eos=True):
         assert served.home.json("check", "--load", exit=4)["error"]["code"] == "busy"
     served.rows(since, 1)  # Or the next test would find this request among its own.

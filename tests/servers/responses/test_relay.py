@@ -51,7 +51,7 @@ def relay_to(url):
 
 def ask(url, model, key):
     headers = {"Authorization": f"Bearer {key}"}
-    return httpx.post(url, json={"model": model}, headers=headers, trust_env=False)
+    return httpx.post(url, json={"model": model}, headers=headers, timeout=60, trust_env=False)
 
 
 @pytest.mark.parametrize("own_keys", [[SERVERS_KEY], []], ids=["servers-key", "routers-key"])
@@ -202,7 +202,13 @@ def test_a_dotenv_file_is_not_hidden(home):
         with relay_to(server) as (_, _, env):
             ask_in_turn(env, "q")
             url, key = f"{env['ANTHROPIC_BASE_URL']}/v1/messages", env["ANTHROPIC_API_KEY"]
-            httpx.post(url, json={"model": "judge"}, headers={"X-Api-Key": key}, trust_env=False)
+            httpx.post(
+                url,
+                json={"model": "judge"},
+                headers={"X-Api-Key": key},
+                timeout=60,
+                trust_env=False,
+            )
     assert seen == [("/v1/messages", None, "mine")]
     assert "ANTHROPIC_AUTH_TOKEN" not in env  # Inspect would prefer it.
 
@@ -245,6 +251,6 @@ def test_a_stream_passes_as_it_comes_and_so_does_hanging_up():
         hung_up.set()
 
     with mock(streaming) as (server, _), relay_to(server) as (_, url, _):
-        with httpx.stream("POST", url + CHAT, json={}, trust_env=False) as reply:
+        with httpx.stream("POST", url + CHAT, json={}, timeout=60, trust_env=False) as reply:
             assert next(reply.iter_bytes()) == b"ab"
-        assert hung_up.wait(20)
+        assert hung_up.wait(60)

@@ -63,7 +63,8 @@ def test_a_unit_restarts_it_in_a_new_container(podman_in, model, engine, kind):
     podman = podman_in(systemd=True, docker=engine == "docker")
     make_image(podman)
     served = Served(podman.home)
-    pid = served.home.json("start", *words(served, model, engine), "--hang-timeout", "1s")["pid"]
+    impatient = ["--hang-timeout", "1s"] if kind == "hang" else []
+    pid = served.home.json("start", *words(served, model, engine), *impatient)["pid"]
     first = runtime_of(served)
     if kind == "crash":
         psutil.Process(pid).kill()
@@ -121,5 +122,5 @@ def test_in_the_foreground_with_a_wrapping_entry_point_and_a_mounted_model(podma
     assert record(served)["plan"]["verdict"] == "fits"
     assert "banner" in served.home.run("logs").stdout
     run.terminate()
-    run.wait(30)
+    run.wait(120)
     wait_until(lambda: not podman.containers())

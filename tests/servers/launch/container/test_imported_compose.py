@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 import yaml
 
@@ -38,7 +39,7 @@ def test_it_answers_on_the_published_port_under_the_models_old_name(podman_in, m
     podman.home.run("import", "compose.yaml", "--name", "s")
     podman.home.run("start", "s", "--emulate", "--engine", "podman", *mount_options())
     reply = httpx.get(
-        f"http://127.0.0.1:{port}/v1/models", headers={"Authorization": "Bearer hush"}
+        f"http://127.0.0.1:{port}/v1/models", headers={"Authorization": "Bearer hush"}, timeout=60
     )
     assert reply.json()["data"][0]["id"] == "/models/m"
 
@@ -80,7 +81,8 @@ def test_it_and_a_neighbour_find_each_other_by_name(podman_in, model):
     served.do("clear-cache")
     assert calls("chat", "http://llm:8000/v1/models")
     served.do("stop")
-    assert "aardvark-dns" in {process.name() for process in podman.home.processes()}
+    names = {process.pid: process.info["name"] for process in psutil.process_iter(["name"])}
+    assert "aardvark-dns" in {names.get(process.pid) for process in podman.home.processes()}
 
     # It then ends by itself. Killed, it would leave its pid in a file that every store shares.
     podman.close()

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -22,7 +23,9 @@ ON_REQUEST = pytest.mark.skipif(
 
 
 def is_engine(process):
-    return "EngineCor" in process.name()
+    with suppress(psutil.NoSuchProcess):
+        return "EngineCor" in process.name()
+    return False
 
 
 def budgeted_text(served):

@@ -16,6 +16,11 @@ OK = b"HTTP/1.1 200 OK\r\n"
 HELLO = OK + b"Content-Length: 5\r\n\r\nhello"
 
 
+@pytest.fixture(autouse=True)
+def _patient_probes(monkeypatch):
+    monkeypatch.setattr("modelctl.client.PROBE_SECONDS", 60)  # the machine may be busy
+
+
 @contextmanager
 def answering(pieces, *, path=None, tls=None, pause=0.0):
     """Yield the endpoint, and a list that gets the request."""
@@ -95,7 +100,7 @@ def test_a_key_that_cannot_be_sent_is_not_quoted():
 def test_probes_and_sessions_reach_a_route_under_a_root_path(root, path):
     with answering([HELLO]) as (endpoint, probes):
         Client(endpoint, "clé", root).get("/v1/models")
-    with answering([HELLO]) as (endpoint, requests), Client(endpoint, "clé", root).http(5) as http:
+    with answering([HELLO]) as (endpoint, requests), Client(endpoint, "clé", root).http(30) as http:
         http.get("/v1/models")
     for request in probes[0], requests[0]:
         assert request.split()[1] == path

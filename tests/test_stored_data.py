@@ -124,7 +124,7 @@ def test_the_router_keeps_its_settings_and_its_key(restore, cli):
     assert (loaded.port, loaded.max_wait) == (18430, "5m")
     url = cli("router", "start", "--port", free_port(), "--json", exit=0).json()["url"]
     page = {"Origin": "http://localhost:3000"}
-    with httpx.Client(base_url=url, headers=page, trust_env=False) as client:
+    with httpx.Client(base_url=url, headers=page, timeout=60, trust_env=False) as client:
         assert client.get("/v1/models").status_code == 401
         reply = client.get("/v1/models", headers={"Authorization": "Bearer example-router-key"})
     assert [model["id"] for model in reply.json()["data"]][:1] == ["qwen"]

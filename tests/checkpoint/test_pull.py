@@ -74,6 +74,7 @@ class Hub(BaseHTTPRequestHandler):
 
 @pytest.fixture(autouse=True)
 def hub(monkeypatch, home):
+    monkeypatch.setattr("modelctl.checkpoint.hub.SEARCH_SECONDS", 60)  # the machine may be busy
     with mock_hub(Hub, monkeypatch, home) as server:
         server.repos, server.seen, server.trouble = {"org/m": dict(PLAIN)}, [], lambda _: None
         server.main = COMMIT

@@ -2,14 +2,18 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support.processes import is_alive, wait_until
 
 pytestmark = [pytest.mark.vllm, pytest.mark.default_ports]
+
+# With no `**`, which would walk through folders that come and go.
+LOG = "tmp/*/xdg_state_home/modelctl/*/servers/demo/server.log"
 
 
 @contextmanager
@@ -28,7 +32,10 @@ def demo(home):
         start_new_session=True,
     ) as process:
         yield process
-    assert not list(filter(is_alive, home.processes()))
+    for left in home.processes():
+        with suppress(psutil.NoSuchProcess):
+            assert not {"serve", "VLLM::EngineCore"} & set(" ".join(left.cmdline()).split())
+    wait_until(lambda: not any(map(is_alive, home.processes())), what="the watchdog to leave")
     assert set(home.root.rglob("*")) == before
 
 
@@ -45,7 +52,7 @@ def test_the_demo_ends_thinking_is_refused_then_clears_and_wakes_through_the_rou
 
 def test_ctrl_c_while_the_model_loads_stops_the_server(home):
     with demo(home) as process:
-        wait_until(lambda: any(home.root.glob("tmp/**/server.log")), 300, "the server's log")
+        wait_until(lambda: any(home.root.glob(LOG)), 300, "the server's log")
         os.killpg(process.pid, signal.SIGINT)
         output, _ = process.communicate(timeout=120)
 

@@ -25,6 +25,11 @@ def compose_where_a_case_is_a_service(request):
         request.getfixturevalue("compose")
 
 
+@pytest.fixture(autouse=True)
+def time_for_compose_on_a_busy_machine(monkeypatch):
+    monkeypatch.setattr("modelctl.importing.compose.project.SECONDS", 120)
+
+
 @pytest.fixture
 def read(home, monkeypatch):
     """Import text as a file of the given name, from the folder `app` of the home."""

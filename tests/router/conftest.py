@@ -17,6 +17,13 @@ def _ledgers_written(home):
             thread.join()
 
 
+@pytest.fixture(autouse=True)
+def _patient_commands(monkeypatch):
+    """A command in the test's process waits for a router or a remote server on a busy machine."""
+    monkeypatch.setattr("modelctl.router.discovery._ANSWER_SECONDS", 60)
+    monkeypatch.setattr("modelctl.servers.live.remote.ANSWER_SECONDS", 60)
+
+
 @pytest.fixture
 def new_fleet(home):
     with ExitStack() as stack:

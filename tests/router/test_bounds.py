@@ -40,19 +40,23 @@ def restart_beside_an_unfinished_request(fleet):
     body = '{"model":' + " " * 50_000 + '""}'
     unsent = iter(body.encode())
 
+    def uploader():  # a silent upload would be given up, so this waits for no reply
+        while not done.wait(0.01):
+            unfinished.sendall(bytes([next(unsent)]))
+
     def client():
         while not done.wait(0.01):
-            unfinished.sendall(bytes([next(unsent)]))  # a silent upload would be given up
             fleet.http.get("/health").raise_for_status()
 
     with fleet.begin_request("", length=len(body)) as unfinished:
         fleet.http.get("/health")  # connections are taken in order, so the old router has it
-        asking = fleet.background.submit(client)
+        clients = [fleet.background.submit(each) for each in (uploader, client)]
         try:
             second = fleet.home.json("router", "restart")
         finally:
             done.set()
-        asking.result()
+        for each in clients:
+            each.result()
         assert (second["state"], second["pid"] != first["pid"]) == ("ready", True)
         unfinished.sendall(bytes(unsent))
         assert unfinished.recv(12) == b"HTTP/1.1 400"  # the old router's answer

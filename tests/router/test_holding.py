@@ -45,7 +45,7 @@ def test_many_requests_cause_one_start_and_go_out_in_order(fleet):
         with fleet.begin_request('{"model": "a", "number": "gave up"}'):
             wait_until(lambda: fleet.held("a") == 13, what="one more")
         wait_until(lambda: fleet.held("a") == 12, what="its hang-up")
-        assert fleet.home.json("status", "a")["requests_held"] == 12
+        wait_until(lambda: fleet.home.json("status", "a")["requests_held"] == 12, what="its status")
     assert {each.result().status_code for each in held} == {200}
     assert [each["body"]["number"] for each in fleet.notes("a", "requests")] == list(range(12))
     assert len(fleet.notes("a", "starts")) == 1

@@ -98,7 +98,7 @@ def test_a_chunk_does_not_wait_for_the_next_and_a_hang_up_reaches_the_server(fle
     with fleet.begin_request('{"model": "a", "delay": 600}'):
         wait_until(lambda: last_request(fleet)["body"].get("delay"), what="the request")
     wait_until(lambda: len(fleet.notes("a", "hang-ups")) == before + 2, what="both hang-ups")
-    assert fleet.report()["a"]["requests_in_flight"] == 0
+    wait_until(lambda: fleet.report()["a"]["requests_in_flight"] == 0, what="none in flight")
 
 
 def test_a_runs_prefix_reaches_the_server_and_a_refusal_reaches_the_run(fleet):

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from modelctl import paths
+from modelctl.servers.definition.launch import record_path
 from modelctl.supervisors import ServerService, processes
 from modelctl.supervisors.base import Detached
 from modelctl.supervisors.proc import Process
@@ -71,6 +72,7 @@ def test_a_python_whose_posix_spawn_has_no_setsid_still_detaches(home, monkeypat
 
     monkeypatch.setattr(os, "posix_spawn", unavailable)
     paths.state_dir("q").mkdir(parents=True)
+    os.mkfifo(record_path("q"))  # It waits to read this, and so cannot end before it is seen.
     Detached().start(ServerService("q"))
     pid = processes.remembered("q").pid
     assert os.getsid(pid) == pid

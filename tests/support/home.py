@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 from huggingface_hub.constants import HF_HOME
 
-from tests.support.processes import kill_all
+from tests.support.processes import all_processes, kill_all
 from tests.support.systemd import manager_for
 
 MODELCTL = Path(sys.executable).with_name("modelctl")
@@ -73,7 +73,7 @@ class Home:
         if systemd:
             self.env["XDG_RUNTIME_DIR"] = str(systemd.runtime_dir)
         self._spawned = ExitStack()
-        self._older = set(psutil.pids())
+        self._older = all_processes()
 
     def name(self, stem):
         """A server name that is safe under a systemd manager that the user also uses."""
@@ -144,9 +144,9 @@ class Home:
     def processes(self):
         """Everything started from this home that still runs, however it detached itself."""
         found = set()
-        for pid in set(psutil.pids()) - self._older:
+        for process in all_processes() - self._older:
             with suppress(psutil.Error, OSError):
-                if self._started(process := psutil.Process(pid)):
+                if self._started(process):
                     found.update([process, *process.children(recursive=True)])
         return list(found)
 
@@ -158,7 +158,8 @@ class Home:
                 if self._shares_a_manager():
                     self.run("remove", record.name)  # Its unit file lies in the user's real home.
         finally:
-            kill_all(self.processes())
+            while left := self.processes():  # One may start another before it is killed.
+                kill_all(left)
             self._spawned.close()
 
     def _outlives_a_kill(self):

@@ -45,6 +45,15 @@ def wait_until(condition, timeout=60, what=None):
     return value
 
 
+def all_processes():
+    """Unlike pids, which the kernel reuses, these can be compared with those of a later time."""
+    found = set()
+    for pid in psutil.pids():
+        with suppress(psutil.Error):
+            found.add(psutil.Process(pid))
+    return found
+
+
 def is_alive(process):
     """Unlike `is_running`, false for a zombie: a container's init may never collect one."""
     try:

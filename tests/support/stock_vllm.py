@@ -17,6 +17,8 @@ from tests.support.processes import free_port, wait_until
 
 VLLM = Path(sys.executable).with_name("vllm")
 START_TIMEOUT = 300
+# A request on a kept connection could cross the server's hang-up, which comes after 5 idle seconds.
+NO_KEEP_ALIVE = httpx.Limits(max_keepalive_connections=0)
 
 
 @dataclass
@@ -64,7 +66,10 @@ def stock_vllm(model, flags=None, *, env=None, entry_points=None, wait=True):
         with (
             _process_group(command, environ, log_file) as process,
             httpx.Client(
-                base_url=f"http://127.0.0.1:{flags['port']}", timeout=120, trust_env=False
+                base_url=f"http://127.0.0.1:{flags['port']}",
+                timeout=120,
+                trust_env=False,
+                limits=NO_KEEP_ALIVE,
             ) as http,
         ):
             server = StockVllm(process, flags["port"], http, log_file)

@@ -114,8 +114,9 @@ def _cgroup(name):
 
 def _members(cgroup):
     members = []
-    for listing in cgroup.rglob("cgroup.procs"):
-        for pid in listing.read_text().split():
-            with suppress(psutil.NoSuchProcess):
-                members.append(psutil.Process(int(pid)))
+    for folder, _, _ in os.walk(cgroup):
+        with suppress(OSError):  # Podman may be removing a container's cgroup.
+            for pid in Path(folder, "cgroup.procs").read_text().split():
+                with suppress(psutil.NoSuchProcess):
+                    members.append(psutil.Process(int(pid)))
     return members

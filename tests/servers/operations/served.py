@@ -46,6 +46,15 @@ class Served:
     def status(self):
         return self.do("status")
 
+    def answered_status(self):
+        """A status with its load, which a server that gets no core for 2 seconds does not give."""
+
+        def the_load():
+            status = self.status()
+            return None if status["requests_running"] is None else status
+
+        return wait_until(the_load)
+
     def until(self, **wanted):
         def reached():
             status = self.status()

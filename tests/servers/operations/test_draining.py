@@ -60,12 +60,12 @@ def test_a_large_upload_gets_its_503(server):
 def test_a_background_response_that_waits_on_a_tool_is_busy_and_can_be_polled(server):
     server.start("--env", "VLLM_ENABLE_RESPONSES_API_STORE=1")
     tool, url = server.mood("tool"), f"{server.url}/v1/responses"
-    httpx.post(url, trust_env=False)
+    httpx.post(url, timeout=60, trust_env=False)
     assert "in the background" in server.do("stop", exit=4)["error"]["message"]
     stop = server.home.spawn("stop", "--wait")
     server.until_draining()
-    assert httpx.get(f"{url}/one", trust_env=False).status_code == 200
-    assert httpx.post(url, trust_env=False).status_code == 503
+    assert httpx.get(f"{url}/one", timeout=60, trust_env=False).status_code == 200
+    assert httpx.post(url, timeout=60, trust_env=False).status_code == 503
     tool.unlink()
     assert "stored responses" in stop.communicate()[1]
     assert stop.returncode == 0
@@ -74,13 +74,17 @@ def test_a_background_response_that_waits_on_a_tool_is_busy_and_can_be_polled(se
 def test_offloaded_prefixes_are_reset_too_with_a_warning(server):
     server.start("--kv-offloading-size", "1")
     assert "ignore a reset" in server.do("clear-cache", "--prefix-only")["warnings"][0]
-    assert "reset_connector=True" in server.log()
+    wait_until(lambda: "reset_connector=True" in server.log(), what="the reset in the log")
 
 
 def test_an_engine_is_unhealthy_only_if_it_neither_answers_nor_makes_progress(server):
+    def once_its_front_end_answers():
+        status = observe("s", Depth.ENGINE, timeout=3)
+        return None if status.probe_error else status
+
     server.start()
     with frozen(server.engine()):
-        status = observe("s", Depth.ENGINE, timeout=3)
+        status = wait_until(once_its_front_end_answers)
     assert (status.state, status.problem.code) == ("unhealthy", "hung")
     assert observe("s", Depth.ENGINE, timeout=60).state == "ready"
     server.mood("deaf")

@@ -87,4 +87,4 @@ def test_a_failed_restart_restores_the_launch_and_the_file(served, words, home):
 
 def answers(served):
     with suppress(httpx.TransportError):
-        return httpx.get(f"{served.url}/health", trust_env=False).status_code == 200
+        return httpx.get(f"{served.url}/health", timeout=60, trust_env=False).status_code == 200

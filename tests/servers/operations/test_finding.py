@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 
 
 def assert_guarded_then_stopped(server, pid):
-    status = server.status()
+    status = server.answered_status()
     assert (status["state"], status["pid"]) == ("ready", pid)
     family = server.family()
     with server.busy():

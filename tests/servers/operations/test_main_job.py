@@ -10,6 +10,7 @@ import pytest
 from tests.cli.json_keys import assert_documented
 from tests.servers.operations.served import KEY, OTHER_KEY, Served, delete, frozen
 from tests.support.processes import is_alive, wait_until
+from tests.support.stock_vllm import NO_KEEP_ALIVE
 
 pytestmark = pytest.mark.vllm
 
@@ -39,7 +40,7 @@ def test_start_ends_with_the_url_and_profile(served):
 
 
 def test_status(served):
-    status = served.status()
+    status = served.answered_status()
     expected = {"state": "ready", "model": "./model", "supervisor": "detached"}
     expected |= {"max_model_len": 4096, "requests_running": 0, "requests_waiting": 0}
     assert {key: status[key] for key in expected} == expected
@@ -98,15 +99,17 @@ def test_a_request_that_no_gauge_shows_yet_is_busy_too(served, pool):
     def slow_upload():
         yield b'{"model": "tiny", '
         begun.set()
-        may_end.wait(60)
+        may_end.wait()
         yield b'"prompt": "Hi", "max_tokens": 1}'
 
     headers = HEADERS | {"Content-Type": "application/json"}
     url = f"{served.url}/v1/completions"
     reply = pool.submit(httpx.post, url, content=slow_upload(), headers=headers, timeout=60)
     begun.wait(60)
-    refusal = served.do("clear-cache", exit=None)
-    may_end.set()
+    try:
+        refusal = served.do("clear-cache", exit=None)
+    finally:
+        may_end.set()
     assert "still arriving" in refusal["error"]["message"]
     assert reply.result().status_code == 200
 
@@ -135,8 +138,7 @@ def test_clear_cache_under_load_loses_nothing_and_repeats_the_recorded_launch(se
     assert served.do("cache")["caches"][-1]["bytes"] >= 5000
     assert len(served.do("clear-cache", "--dry-run")["checks"]) == 4
 
-    def until_turned_away(streaming):
-        counts = []
+    def until_turned_away(streaming, counts):
         while True:
             if streaming:
                 count = served.streamed_tokens(30)
@@ -149,15 +151,17 @@ def test_clear_cache_under_load_loses_nothing_and_repeats_the_recorded_launch(se
                 return counts
             counts.append(count)
 
+    answers = [[] for _ in range(4)]
     with served.busy():  # keeps the drain open for the 503s
-        clients = [pool.submit(until_turned_away, number % 2) for number in range(4)]
+        clients = [pool.submit(until_turned_away, n % 2, each) for n, each in enumerate(answers)]
+        wait_until(lambda: all(answers), what="an answer to each client")
         words = ("clear-cache", "--wait", "--compiled")
         clearing = pool.submit(served.do, *words, env={"HF_TOKEN": None})
         wait(clients)
     outcome = clearing.result()
     assert all(set(client.result()) == {30} for client in clients)
 
-    status = served.status()
+    status = served.answered_status()
     assert status["pid"] == outcome["pid"] != outcome["previous_pid"]
     assert not any(map(is_alive, old))
     assert (kernel.exists(), neighbour.exists()) == (False, True)
@@ -171,14 +175,14 @@ def test_clear_cache_under_load_loses_nothing_and_repeats_the_recorded_launch(se
 
 def test_a_hung_engine_is_told_from_a_busy_one_and_status_adds_to_no_count(served):
     def counts():
-        scrape = httpx.get(f"{served.url}/metrics", trust_env=False).text
+        scrape = httpx.get(f"{served.url}/metrics", timeout=60, trust_env=False).text
         counted = ("vllm:request_success_total", "vllm:generation_tokens_total")
         return [line for line in scrape.splitlines() if line.startswith(counted)]
 
     engine, before = served.engine(), counts()
-    assert (served.status()["state"], counts()) == ("ready", before)
+    assert (served.answered_status()["state"], counts()) == ("ready", before)
     with frozen(engine):
-        status = served.status()
+        status = served.answered_status()
     assert (status["state"], status["problem"]["code"]) == ("unhealthy", "hung")
     with served.busy(), frozen(engine):
         assert served.do("clear-cache", exit=4)["error"]["code"] == "hung"
@@ -197,13 +201,15 @@ def test_a_killed_api_server_leaves_no_worker_and_restarts_with_changes(served):
     outcome = served.do("restart", *changes)
     assert_documented("restart", outcome)
     assert [change["after"] for change in outcome["changes"]][:2] == ["5000", None]
-    assert served.status()["max_model_len"] == 5000
+    assert served.answered_status()["max_model_len"] == 5000
     assert served.family()[0].environ()["HF_TOKEN"] == "hush-token"
 
 
 def test_a_stop_under_a_root_path_with_no_state_drains_and_remove_leaves_nothing(served):
     home, family = served.home, served.family()
-    http = httpx.Client(base_url=served.url, headers=HEADERS, trust_env=False, timeout=60)
+    http = httpx.Client(
+        base_url=served.url, headers=HEADERS, trust_env=False, timeout=60, limits=NO_KEEP_ALIVE
+    )
     delete(home.root / ".local/state/modelctl")
     with http:
         body = {"input": "Hi", "background": True, "max_output_tokens": 3500, "ignore_eos": True}

@@ -108,6 +108,8 @@ def test_a_restart_that_is_killed_goes_back_only_if_its_launch_fails(server, end
     if ending == "serves":
         server.mood("dying-13", "")
     if ending == "is stopped":
+        lock = server.state.parents[1] / "locks/server-s"
+        wait_until(lambda: lock.read_text() == str(stand_by.pid), what="the stand-by to take over")
         server.do("stop")
     loading.unlink()
     wait_until(lambda: not is_alive(stand_by))

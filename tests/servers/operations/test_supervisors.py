@@ -77,7 +77,7 @@ def test_force_restarts_a_busy_server_with_changes(served):
     with pytest.raises(httpx.TransportError), served.busy():
         outcome = served.do("restart", "--max-model-len", "5000", "--force")
     assert [change["after"] for change in outcome["changes"]] == ["5000"]
-    assert served.status()["max_model_len"] == 5000
+    assert served.answered_status()["max_model_len"] == 5000
     assert served.family()[0].environ()["HF_TOKEN"] == "hush-token"
 
 

@@ -7,6 +7,7 @@ import httpx
 import pytest
 
 from modelctl.files import write_atomically
+from modelctl.plugin.gate_files import WAITING_PATH
 from modelctl.servers import locks
 from modelctl.servers.live import incidents
 from modelctl.servers.live.instance import Instance
@@ -58,6 +59,7 @@ def test_a_hang_is_reported_answered_and_healed(supervised, pool):
 
 def test_a_frozen_front_end_is_healed_and_a_server_stopped_whole_is_told_from_it(server, pool):
     pid = server.start("--hang-timeout", "1s")["pid"]
+    wait_until(lambda: WAITING_PATH in server.log(), what="the watchdog to see it serve")
     front, engine, instance = server.family()[0], server.engine(), Instance.of(server.name)
     with no_restart(server):
         with frozen(engine):

@@ -10,7 +10,9 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
+from modelctl import paths
 from modelctl.errors import ModelctlError, NotReady
 from modelctl.servers import locks
 from modelctl.servers.definition.launch import Launch
@@ -54,6 +56,8 @@ class Rollback:
     @contextmanager
     def standing_by(self, warn: Callable[[str], None]) -> Iterator[None]:
         """Have another process see it through, should this command be interrupted or killed."""
+        for name in self._names:
+            _mark(name).touch()
         reader, writer = os.pipe()
         with os.fdopen(writer, "wb") as pipe:
             with os.fdopen(reader, "rb") as stdin:
@@ -63,17 +67,19 @@ class Rollback:
             try:
                 yield
             except ModelctlError:
-                _dismiss(pid)
+                self._dismiss(pid)
                 raise
             except KeyboardInterrupt:
                 old, new = self.old.name, self.new.name
                 warn(f"{old} is down. It comes back as it was, unless {new}'s new launch serves.")
                 raise
-            _dismiss(pid)
+            self._dismiss(pid)
 
     def take_over(self) -> None:
         """Await the new launch, unlocked so that `stop` can end it, and go back if it fails."""
         with self._locked():
+            if self._is_called_off():
+                return
             lifecycle.await_interrupted_stop(self.old.name, _quiet)
             if (running := Instance.of(self.old.name)) and running.launch == self.old:
                 return
@@ -84,14 +90,30 @@ class Rollback:
         except (StartFailed, NotReady) as error:
             ending = error
         with self._locked(), placement.reserve(self.old):
+            if self._is_called_off():
+                return
             if isinstance(ending, StartFailed) and Instance.last(self.new.name) == instance:
                 lifecycle.give_up(self.new.name, _quiet)
             if failure.is_marked(self.new.name) and not Instance.of(self.old.name):
                 self._undo_files()
                 lifecycle.spawn(self.old, _quiet)
 
+    @property
+    def _names(self) -> set[str]:
+        return {self.old.name, self.new.name}
+
     def _locked(self) -> AbstractContextManager[None]:
-        return locks.servers([self.old.name, self.new.name], locks.LONG_WAIT_SECONDS, _quiet)
+        return locks.servers(self._names, locks.LONG_WAIT_SECONDS, _quiet)
+
+    def _is_called_off(self) -> bool:
+        return not all(_mark(name).exists() for name in self._names)
+
+    def _dismiss(self, pid: int) -> None:
+        os.kill(pid, signal.SIGKILL)  # an unreaped child, so the pid is still its own
+        with suppress(ChildProcessError):
+            os.waitpid(pid, 0)
+        for name in self._names:
+            call_off(name)
 
     def _undo_files(self) -> list[str]:
         try:
@@ -102,10 +124,14 @@ class Rollback:
         return []
 
 
-def _dismiss(pid: int) -> None:
-    os.kill(pid, signal.SIGKILL)  # an unreaped child, so the pid is still its own
-    with suppress(ChildProcessError):
-        os.waitpid(pid, 0)
+def call_off(name: str) -> None:
+    """Keep a stand-by from acting. It cannot tell a server that was stopped from one that died."""
+    with suppress(OSError):
+        _mark(name).unlink()
+
+
+def _mark(name: str) -> Path:
+    return paths.state_dir(name) / "standing-by"
 
 
 def _quiet(_step: str) -> None:

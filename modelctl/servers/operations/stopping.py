@@ -12,7 +12,7 @@ from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live import compiled, served
 from modelctl.servers.live.instance import Unrecorded
 from modelctl.servers.live.status import Status, observe
-from modelctl.servers.operations import lifecycle
+from modelctl.servers.operations import lifecycle, rollback
 from modelctl.servers.operations.guard import DrainOptions, Guard
 from modelctl.servers.operations.reporter import Reporter
 from modelctl.servers.responses import ledgers
@@ -30,6 +30,7 @@ def stop(name: str, drain: DrainOptions, reporter: Reporter) -> Status:
             if found.launch and found.state == "ready":
                 served.remember(found.launch)
             with guard.emptied(stopping=True):
+                rollback.call_off(name)
                 lifecycle.halt(name, reporter.progress)
         return found
 

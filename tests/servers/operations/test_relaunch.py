@@ -11,6 +11,7 @@ import pytest
 from modelctl.servers.definition import store
 from modelctl.servers.definition.server import Server
 from modelctl.servers.definition.store import save_changes
+from modelctl.servers.live.instance import Instance
 from tests.servers.operations.stand_in import StandIn
 from tests.support.processes import is_alive, wait_until
 
@@ -97,13 +98,18 @@ def test_a_swap_that_is_interrupted_still_goes_back(supervised):
     assert new.status()["state"] == "failed"
 
 
+def stand_by_of(command):
+    [stand_by] = [p for p in psutil.Process(command.pid).children() if "python" in p.name()]
+    return stand_by
+
+
 @pytest.mark.parametrize("ending", ["fails", "serves", "is stopped"])
 def test_a_restart_that_is_killed_goes_back_only_if_its_launch_fails(server, ending):
     server.start()
     typed, loading = server.file.read_text(), failing_load(server)
     restart = server.home.spawn("restart", *FAILS)
     until_loading_with_fails(server)
-    [stand_by] = [p for p in psutil.Process(restart.pid).children() if "python" in p.name()]
+    stand_by = stand_by_of(restart)
     restart.kill()
     if ending == "serves":
         server.mood("dying-13", "")
@@ -115,6 +121,25 @@ def test_a_restart_that_is_killed_goes_back_only_if_its_launch_fails(server, end
     wait_until(lambda: not is_alive(stand_by))
     server.until(state="stopped" if ending == "is stopped" else "ready", pending_edits=[])
     assert (server.file.read_text() == typed) == (ending == "fails")
+
+
+@pytest.mark.parametrize("verbs", [["stop"], ["stop", "remove"]])
+def test_a_stop_that_comes_before_the_stand_by_is_not_undone(server, verbs):
+    server.start()
+    failing_load(server)
+    restart = server.home.spawn("restart", *FAILS)
+    until_loading_with_fails(server)
+    stand_by, state = stand_by_of(restart), server.state
+    stand_by.suspend()
+    restart.kill()
+    try:
+        for verb in verbs:
+            server.do(verb)
+    finally:
+        stand_by.resume()
+    wait_until(lambda: not is_alive(stand_by))
+    assert Instance.of(server.name) is None
+    assert server.file.exists() == state.exists() == ("remove" not in verbs)
 
 
 def test_a_failed_swap_restores_the_old_server_and_a_good_one_drains_it(supervised):

@@ -55,17 +55,17 @@ def reservation(name: str, text: str) -> AbstractContextManager[None]:
 
 def reservations() -> list[str]:
     """Read the text of each reservation that is held."""
-    return [path.read_text() for path in _folder().glob("claims-*") if _is_held(path.name)]
+    return [path.read_text() for path in _folder().glob("claims-*") if is_held(path)]
 
 
 def is_changing(name: str) -> bool:
     """Tell whether a command is at work on this server."""
-    return _is_held(f"server-{name}")
+    return is_held(_folder() / f"server-{name}")
 
 
-def _is_held(name: str) -> bool:
+def is_held(path: Path) -> bool:
     try:
-        with (_folder() / name).open() as file:
+        with path.open() as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except FileNotFoundError:
         return False

@@ -4,6 +4,7 @@ vLLM logs its arguments, and an error may quote a URL's login. This file runs be
 `python log_filter.py FILE`, and so imports nothing of modelctl's. It is also `tee`.
 """
 
+import fcntl
 import json
 import os
 import re
@@ -54,7 +55,10 @@ def full_parts(path: Path) -> dict[int, Path]:
 
 
 class RotatingLog:
-    """A file that becomes FILE.1, FILE.2 and so on each time that it is full."""
+    """A file that becomes FILE.1, FILE.2 and so on each time that it is full.
+
+    The open part is locked, which tells readers that more may come.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -71,6 +75,8 @@ class RotatingLog:
                 if self._path.stat().st_size + len(text) > PART_BYTES:
                     self._set_aside()
             self._descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+            with suppress(OSError):
+                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         _write_whole(self._descriptor, text)
 
     def _set_aside(self) -> None:
@@ -108,5 +114,8 @@ def _write_whole(descriptor: int, text: bytes) -> None:
 
 if __name__ == "__main__":
     _mask = masker(json.loads(os.environ[SECRETS_VARIABLE]))
+    _log = RotatingLog(Path(sys.argv[1]))
+    with suppress(OSError):
+        _log.write(b"")  # to take the lock
     os.dup2(1, 2)  # whoever started it reads standard error to its end, to know that it is ready
-    _copy(RotatingLog(Path(sys.argv[1])), _mask)
+    _copy(_log, _mask)

@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 from modelctl import paths
 from modelctl.runtimes.secrets import is_secret, masked_text, secrets_in
+from modelctl.servers import locks
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live.log_filter import full_parts, masker
 
@@ -18,6 +19,7 @@ GAP = b"modelctl: Lines are missing here, since the log was rotated and its old 
 """Stands among a log's lines for the parts that are gone."""
 
 _SCANNED_BYTES = 4 * 2**20
+_LAST_WORDS_SECONDS = 2.0
 
 
 def path_of(name: str, *, previous: bool = False) -> Path:
@@ -70,6 +72,13 @@ def note(name: str, text: str) -> None:
     """Add a line of modelctl's own to a server's log."""
     with suppress(OSError), path_of(name).open("a") as log:
         log.write(f"modelctl: {text}\n")
+
+
+def await_last_words(name: str) -> None:
+    """Wait until all that a dead server wrote is in its log. A worker may keep that open."""
+    deadline = time.monotonic() + _LAST_WORDS_SECONDS
+    while locks.is_held(path_of(name)) and time.monotonic() < deadline:
+        time.sleep(0.02)
 
 
 def tail(name: str) -> str:

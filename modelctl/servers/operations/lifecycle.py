@@ -98,6 +98,7 @@ def await_ready(launch: Launch, instance: Instance | None, progress: Progress) -
         time.sleep(max(pause, 2 * _POLL_SECONDS))
     if instance and _was_stopped(instance):
         raise NotReady(f"Another command stopped {launch.name} while it was starting.")
+    logfile.await_last_words(launch.name)
     memory.finish()  # A cache that was too small is worth remembering.
     detail = supervisor_named(launch.supervisor).state_of(ServerService(launch.name)).detail
     cause = failure.diagnose(launch, detail)

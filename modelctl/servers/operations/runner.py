@@ -222,6 +222,6 @@ def _filter_output(secrets: set[str], log: Path, *, echo: bool) -> None:
         setsigmask=[signal.SIGINT, signal.SIGTERM, signal.SIGHUP],
     )
     os.close(until_ready)
-    os.read(ready, 1)  # or a runtime that fails at once could be judged by an empty log
+    os.read(ready, 1)  # until it has locked the log, or a quick failure's would seem empty
     for descriptor in (1, 2):
         os.dup2(writer, descriptor)

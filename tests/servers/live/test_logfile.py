@@ -93,3 +93,24 @@ def test_the_filter_outlasts_a_full_disk_and_a_line_with_no_end():
         capture_output=True,
     )
     assert done.stdout == text.replace(b"hush-hush", b"********")
+
+
+def test_last_words_are_awaited_from_a_filter_that_lags(home, monkeypatch):
+    lagging = subprocess.Popen(
+        [sys.executable, log_filter.__file__, home.write(logfile.path_of("one"), "")],
+        env={log_filter.SECRETS_VARIABLE: "[]"},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+    )
+
+    def catch_up(_seconds):
+        lagging.stdin.write(b"ValueError: no luck\n")
+        lagging.stdin.close()
+        lagging.wait()
+
+    with lagging:
+        assert lagging.stderr.read() == b""
+        monkeypatch.setattr(logfile, "time", SimpleNamespace(sleep=catch_up, monotonic=lambda: 0))
+        logfile.await_last_words("one")
+        assert logfile.tail("one") == "ValueError: no luck\n"

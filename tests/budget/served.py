@@ -6,14 +6,13 @@ from contextlib import contextmanager
 import httpx
 
 from tests.support.processes import free_port
+from tests.support.stock_vllm import NO_KEEP_ALIVE
 
 QUESTION = [{"role": "user", "content": "Why?"}]
 
 
 def client_of(url, **options):
-    """It keeps no connection, since vLLM may close an idle one just as it is used again."""
-    limits = httpx.Limits(max_keepalive_connections=0)
-    return httpx.Client(base_url=url, timeout=120, limits=limits, trust_env=False, **options)
+    return httpx.Client(base_url=url, timeout=120, limits=NO_KEEP_ALIVE, trust_env=False, **options)
 
 
 @contextmanager

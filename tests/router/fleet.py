@@ -11,6 +11,7 @@ import httpx
 from tests.servers.conftest import CONFIG
 from tests.support.environments import install_vllm
 from tests.support.processes import free_port, wait_until
+from tests.support.stock_vllm import NO_KEEP_ALIVE
 
 CHAT = "/v1/chat/completions"
 STAND_IN = Path(__file__).with_name("stand_in.py")
@@ -22,9 +23,9 @@ class Fleet:
     def __init__(self, home, room_for="all", script=STAND_IN):
         self.home, self.port = home, free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        # A request on a kept connection could cross the hang-up of a router that was replaced.
-        fresh = httpx.Limits(max_keepalive_connections=0)
-        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False, limits=fresh)
+        self.http = httpx.Client(
+            base_url=self.url, timeout=120, trust_env=False, limits=NO_KEEP_ALIVE
+        )
         self.background = ThreadPoolExecutor(32)
         home.env["MODELCTL_EMULATED_MEMORY"] = ROOM_FOR[room_for]
         home.env["HF_HUB_OFFLINE"] = "1"  # Its adapters are only names.

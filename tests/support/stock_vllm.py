@@ -17,7 +17,8 @@ from tests.support.processes import free_port, wait_until
 
 VLLM = Path(sys.executable).with_name("vllm")
 START_TIMEOUT = 300
-# A request on a kept connection could cross the server's hang-up, which comes after 5 idle seconds.
+# A request on a kept connection could cross a hang-up: vLLM's after 5 idle seconds, or that of
+# a router that was replaced.
 NO_KEEP_ALIVE = httpx.Limits(max_keepalive_connections=0)
 
 

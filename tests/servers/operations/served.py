@@ -4,7 +4,7 @@ import json
 import shutil
 import urllib.error
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import httpx
 import psutil
@@ -12,6 +12,12 @@ import psutil
 from tests.support.processes import free_port, wait_until
 
 KEY, OTHER_KEY = "hush-first", "hush-second"
+
+
+def is_engine(process):
+    with suppress(psutil.NoSuchProcess):
+        return "EngineCor" in process.name()
+    return False
 
 
 @contextmanager
@@ -67,7 +73,7 @@ class Served:
         return [main, *main.children(recursive=True)]
 
     def engine(self):
-        return next(p for p in self.family() if "EngineCor" in p.name())
+        return next(filter(is_engine, self.family()))
 
     def ask(self, tokens=2, key=KEY, **fields):
         return httpx.post(**self._request(tokens, key, fields))

@@ -4,12 +4,11 @@ import os
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import psutil
 import pytest
 
-from tests.servers.operations.served import Served
+from tests.servers.operations.served import Served, is_engine
 from tests.support.engines import mount_options
 from tests.support.processes import is_alive, wait_until
 
@@ -20,12 +19,6 @@ ON_REQUEST = pytest.mark.skipif(
     "MODELCTL_TEST_DOCKER" not in os.environ,
     reason="set MODELCTL_TEST_DOCKER=1; test_container_lifecycle.py runs this client on a stand-in",
 )
-
-
-def is_engine(process):
-    with suppress(psutil.NoSuchProcess):
-        return "EngineCor" in process.name()
-    return False
 
 
 def budgeted_text(served):

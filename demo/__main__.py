@@ -42,8 +42,7 @@ def start(session: Session) -> None:
         f"This serves {REPOSITORY} (a 270 MB download) with real vLLM, {where}. "
         "It keeps to a temporary folder, away from your own servers and your systemd.",
     )
-    with console.status("Fetching the model"):
-        model = thinking_smollm(session.folder)
+    model = thinking_smollm(session)
     session.show(
         *("start", f"./{model.name}", "--name", "demo", "--profile", "action", "--on-demand"),
         *("--max-model-len", "8k", "--reasoning-parser", "qwen3"),

@@ -7,7 +7,6 @@ from importlib.util import find_spec
 import pytest
 from hypothesis import settings
 
-from demo.smollm import thinking_smollm
 from modelctl.cli import app, output
 from tests.support.home import UNWANTED, Result, temporary_home, temporary_root, variables
 from tests.support.models import tiny_model_in
@@ -139,8 +138,3 @@ def systemd_home(new_home):
 def tiny_model(pytestconfig):
     require_vllm()
     return tiny_model_in(pytestconfig.cache.mkdir("models"))
-
-
-@pytest.fixture(scope="session")
-def smollm(tmp_path_factory):
-    return thinking_smollm(tmp_path_factory.mktemp("smollm"))

@@ -52,7 +52,8 @@ def test_the_demo_ends_thinking_is_refused_then_clears_and_wakes_through_the_rou
 
 def test_ctrl_c_while_the_model_loads_stops_the_server(home):
     with demo(home) as process:
-        wait_until(lambda: any(home.root.glob(LOG)), 300, "the server's log")
+        wait_until(lambda: process.poll() or any(home.root.glob(LOG)), 300, "the server's log")
+        assert process.poll() is None, process.communicate()[0]
         os.killpg(process.pid, signal.SIGINT)
         output, _ = process.communicate(timeout=120)
 

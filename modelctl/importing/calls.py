@@ -16,6 +16,7 @@ from modelctl.files import read_settings
 from modelctl.importing.unknown import first_unknown, require_known, unknown
 from modelctl.runtimes.vllm.flag_table import FLAGS
 from modelctl.servers.definition.mounts import Mount
+from modelctl.servers.definition.server import gpu_list
 
 MAX_STEPS = 20_000
 MAX_CHARACTERS = 2**20
@@ -124,6 +125,13 @@ class Call:
         """Find a file that it names on this machine. None means that only its image has it."""
         seen = Path(self.directory, path)
         return self.container.host_path(seen) if self.container else seen
+
+    def folder_with(self, name: str, start: str) -> str | None:
+        """Find the nearest folder that holds `name`, from `start` upwards."""
+        for folder in (Path(start), *Path(start).parents):
+            if (file := self.host_path(str(folder / name))) and os.path.exists(file):  # noqa: PTH110
+                return str(folder)
+        return None
 
 
 @dataclass
@@ -239,8 +247,8 @@ class Container:
     """What its owner must do to keep those networks."""
 
     warnings: list[str] = field(default_factory=list)
-    gpus: list[int | str] | None = None
-    """None for all of them, or none."""
+    gpus: list[int | str] = field(default_factory=list)
+    """Empty for all of them, or none."""
 
     workdir: str | None = None
     restart: str | None = None
@@ -267,6 +275,12 @@ class Container:
             container=self,
             at_boot=outer.at_boot or self.restart in ("always", "unless-stopped"),
         )
+
+    def add_gpus(self, named: str, count: str = "") -> None:
+        """Give it the GPUs in a list. Asked for a count, an engine gives the first ones."""
+        first = range(min(int(count), 64) if count.isdecimal() else 0)
+        gpus = dict.fromkeys([*self.gpus, *(gpu_list(named) or first)])
+        self.gpus = [gpu for gpu in gpus if gpu != "all"]
 
     def host_path(self, seen: Path) -> Path | None:
         for mount in (*sorted(self.mounts, key=lambda mount: -len(mount.target)), *self.copied):
@@ -309,8 +323,3 @@ def json_list(text: str, otherwise: list[str]) -> list[str]:
         if isinstance(words := json.loads(text), list):
             return list(map(str, words))
     return otherwise
-
-
-def first_gpus(count: str) -> list[int | str] | None:
-    """List the GPUs that an engine gives when asked for a count, which are the first ones."""
-    return list(range(min(int(count), 64))) or None if count.isdecimal() else None

@@ -63,7 +63,8 @@ class Conversion:
         port = flags.pop("port", port)
         if "uds" not in flags and not flags.get("headless"):
             flags["host"] = flags.get("host") or host
-        name = name_for(model) if name is None else name
+        if name is None:  # A mount such as /model says less than the folder that it shows.
+            name = name_for(str((container and call.host_path(model)) or model))
         server = Server(name, model, runtime.name, port=port, flags=flags)
         server = self._from_base_gpu(self._with_variables(server, env))
         server = on_same_gpus(server, container, self.warnings)
@@ -190,6 +191,8 @@ class Conversion:
             for name in container.passed_on
             if name not in call.env
         ]
+        if "cpu" in container.image.lower() or "VLLM_CPU_KVCACHE_SPACE" in call.env:
+            self.warnings.append("It looks made for the CPU, yet a start gives it any GPUs here.")
         if _SUPPLIED & set(self.left_out):
             self.notes.append("modelctl gives the container GPUs and shared memory by itself.")
         if container.restart == "always":

@@ -9,10 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from modelctl.errors import BadInput
-from modelctl.importing.calls import Call, Container, SourceReading, first_gpus, json_list
+from modelctl.importing.calls import Call, Container, SourceReading, json_list
 from modelctl.importing.unknown import first_unknown, unknown
 from modelctl.servers.definition.mounts import Mount
-from modelctl.servers.definition.server import ENGINES, gpu_list
+from modelctl.servers.definition.server import ENGINES
 from modelctl.servers.launch.container.network import UNNAMED
 
 _SHORT = {"e": "env", "p": "publish", "v": "volume", "w": "workdir", "m": "memory", "u": "user"}
@@ -40,11 +40,11 @@ KEY = "VLLM_API_KEY"
 
 def container_call(call: Call, reading: SourceReading) -> Call | None:
     """Give the call that an engine's `run` makes in its container, or None for another command."""
-    words = list(call.words[1:])
+    engine, words = call.program.removeprefix("nvidia-"), list(call.words[1:])
     words = words[1:] if words[:1] == ["container"] else words
-    if call.program not in ENGINES or words[:1] not in (["run"], ["create"]):
+    if engine not in ENGINES or words[:1] not in (["run"], ["create"]):
         return None
-    container = Container(engine=(engine := call.program))
+    container = Container(engine=engine)
     del words[0]
     for name, value in _options(words):
         match name:
@@ -99,10 +99,11 @@ def take_option(container: Container, name: str, value: str, outer: Call) -> boo
         case "secret":
             return _take_secret(container, value)
         case "gpus":
-            container.gpus = _requested_gpus(value)
+            listed = re.search(r"device=([\w:,/-]+?)(?:,\w+=|[\"']|$)", value)
+            count = _fields(value).get("count", value.partition(",")[0])
+            container.add_gpus(listed[1] if listed else "", count)
         case "device" if value.startswith("nvidia.com/gpu="):
-            if (device := value.partition("=")[2]) != "all":
-                container.gpus = [*(container.gpus or []), *gpu_list(device)]
+            container.add_gpus(value.partition("=")[2])
         case "entrypoint":
             container.entrypoint = json_list(value, otherwise=[value] if value else [])
         case "workdir":
@@ -212,9 +213,3 @@ def _take_mount(container: Container, fields: dict[str, str], outer: Call) -> bo
         options.append(f"subpath={below}")
     container.mounts.append(Mount(source, target, ",".join(options)).resolved(Path()))
     return True
-
-
-def _requested_gpus(text: str) -> list[int | str] | None:
-    if listed := re.search(r"device=([\w:,/-]+?)(?:,\w+=|[\"']|$)", text):
-        return None if listed[1] == "all" else gpu_list(listed[1])
-    return first_gpus(_fields(text).get("count", text.partition(",")[0]))

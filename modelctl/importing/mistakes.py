@@ -127,7 +127,8 @@ def _unread_program(call: Call) -> BadInput | None:
             break
         if not os.access(path, os.F_OK):
             hint = "Import it on the machine that has that file."
-            return _refusal(f"It runs {file}, which is not on this machine.", hint)
+            shown = path if call.container else file
+            return _refusal(f"It runs {shown}, which is not on this machine.", hint)
         if file.endswith(".sh"):
             read_source(path)  # It says why, if it cannot.
         elif file.endswith(".py"):

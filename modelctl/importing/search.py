@@ -69,6 +69,8 @@ class Search:
         }
         if label is None and (len(launches) == 1 or self.swapped.keys() == launches.keys()):
             return self._found
+        numbered = {str(number): key for number, key in enumerate(launches, 1)}
+        label = label if label in launches else numbered.get(label or "", label)
         if label not in launches:
             problem = f"no launch {label}" if label else f"{len(launches)} launches"
             listing = "".join(f"\n  {key}: {_model_in(call)}" for key, call in launches.items())

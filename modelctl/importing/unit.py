@@ -89,7 +89,8 @@ class UnitManager:
             values |= {"n": self.path.name, "N": self.path.stem, "p": prefix}
             values |= {"j": prefix.rpartition("-")[2], "Y": str(self.path.parent)}
             if at and not instance:
-                instance = unknown(f"%i needs an instance, as in {prefix}@NAME{self.path.suffix}")
+                reason = f"%i needs an instance, as in {prefix}@NAME{self.path.suffix}"
+                instance = unknown(reason, "Import it by that name. There need be no such file.")
             values |= {"i": instance, "I": _plain(instance), "f": f"/{_plain(instance or prefix)}"}
         return values
 

@@ -1,6 +1,5 @@
 """See through programs that only run another, such as `nohup`, `env`, `sudo` and `conda run`."""
 
-import os
 import re
 import shlex
 from dataclasses import replace
@@ -106,21 +105,7 @@ def _placed(call: Call, name: str, options: dict[str, str], program: str) -> Cal
     if folder := given("--chdir", "--directory", "--cwd", short):
         call = replace(call, directory=call.absolute(folder), moved=True)
     if name == "uv run":
-        call = replace(
-            call, words=("python", "-m") * bool({"-m", "--module"} & {*options}) + call.words
-        )
-        project = call.absolute(given("--project") or ".")
-        # Outside a project, uv runs in the environment that is active.
-        in_project = "--project" in options or _is_project(project)
-        if re.match("vllm|sglang", given("--with", "-w") or ""):
-            call = replace(call, environment=None)  # uv makes one for that run alone.
-        elif not call.environment or (in_project and "--active" not in options):
-            call = replace(call, environment=f"{project}/.venv")
-        if env_file := given("--env-file"):
-            call = call.missing(env_file)
-        return call.without(
-            *(f"uv run {key}" for key in ("--with", "--env-file") if key in options)
-        )
+        return _under_uv(call, options)
     if name.endswith(("conda run", "mamba run")):
         if prefix := given("-p", "--prefix"):
             return replace(call, environment=call.absolute(prefix))
@@ -130,5 +115,18 @@ def _placed(call: Call, name: str, options: dict[str, str], program: str) -> Cal
     return call
 
 
-def _is_project(folder: str) -> bool:
-    return bool(first_unknown(folder)) or os.access(Path(folder, "pyproject.toml"), os.F_OK)
+def _under_uv(call: Call, options: dict[str, str]) -> Call:
+    if options.keys() & {"-m", "--module"}:
+        call = replace(call, words=("python", "-m", *call.words))
+    start = call.absolute(options.get("--project", "."))
+    project = first_unknown(start) or call.folder_with("pyproject.toml", start)
+    # Outside a project, uv runs in the environment that is active.
+    in_project = project or "--project" in options
+    if re.match("vllm|sglang", options.get("--with") or options.get("-w", "")):
+        call = replace(call, environment=None)  # uv makes one for that run alone.
+    elif not call.environment or (in_project and "--active" not in options):
+        folder = Path(project or start, call.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv")
+        call = replace(call, environment=str(folder))
+    if env_file := options.get("--env-file"):
+        call = call.missing(env_file)
+    return call.without(*(f"uv run {key}" for key in ("--with", "--env-file") if key in options))

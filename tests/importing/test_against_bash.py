@@ -109,6 +109,10 @@ SCRIPTS = [
     "if [ a = a ]; then vllm serve m; exit 0; fi; vllm serve never",
     "if [ a = a ]; then exec vllm serve m; fi; vllm serve never",
     "N=$(vllm serve m); n=0; until [ $n -ge 5000 ]; do n=$((n + 1000)); date; done",
+    "declare -i P=8000 N=4*1024; P+=1; f() { local -i S=1; }; f; S=1+1; vllm serve $P $N $S",
+    "cd absent 2>/dev/null || cd lib; vllm serve m",
+    "cd lib || cd /; vllm serve m",
+    "vllm serve {8001..8003} {2..0}",
 ]
 
 

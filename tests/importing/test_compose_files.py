@@ -254,7 +254,7 @@ def test_extends_and_the_override_file(read, home):
 def test_one_of_several_services_is_chosen(read, refusal):
     text = service("command: m") + "  t: {image: vllm/vllm-openai, command: n}"
     assert "--launch s" in refusal(text, "c.yml")
-    assert read(text, "c.yml", "t").server.model == "n"
+    assert [read(text, "c.yml", which).server.model for which in ("t", "2")] == ["n", "n"]
 
 
 BOMB = "services:\na0: &a0 {k: v}\n" + "".join(

@@ -52,6 +52,16 @@ def test_the_environment_gives_the_executable(read, home, script, executable):
 
 
 @pytest.mark.parametrize(
+    ("before", "environment"),
+    [("", ".venv"), (". /opt/v/bin/activate;", ".venv"), ("UV_PROJECT_ENVIRONMENT=env", "env")],
+)
+def test_uv_finds_its_project_above_the_folder(read, home, before, environment):
+    home.write("app/pyproject.toml", "")
+    server = read(f"cd scripts; {before} uv run vllm serve m", "scripts/serve.sh").server
+    assert server.executable == f"{home.root}/app/{environment}/bin/vllm"
+
+
+@pytest.mark.parametrize(
     ("script", "quoted"),
     [
         ("vllm serve m -tp $(nvidia-smi -L | wc -l)", "$(nvidia-smi -L | wc -l)"),
@@ -169,6 +179,20 @@ def test_a_script_that_only_the_image_has_is_the_cause(refusal):
     assert "does not say how mine starts" in refusal("docker run mine /start.sh")
 
 
+def test_a_missing_script_of_a_build_is_named_where_it_should_be(refusal, home):
+    dockerfile = 'FROM cuda\nCOPY go.sh /start.sh\nCMD ["/start.sh"]'
+    assert f"{home.root}/app/go.sh, which is not on" in refusal(dockerfile, "Dockerfile")
+
+
+def test_a_mounted_model_is_named_after_its_folder_here(read):
+    server = read("docker run -v /data/Big-8B:/model vllm/vllm-openai /model").server
+    assert (server.name, server.model) == ("big-8b", "/model")
+
+
+def test_nvidia_docker_is_docker(read):
+    assert read("nvidia-docker run vllm/vllm-openai m").server.engine == "docker"
+
+
 def test_a_makefile_is_told_how_to_give_its_command(refusal):
     assert "make -n TARGET" in refusal("serve:\n\tvllm serve $(MODEL)", "Makefile")
 
@@ -284,6 +308,7 @@ def test_docker_run(read, home, monkeypatch):
     [
         ("--gpus all -p 81:8000", None, "0.0.0.0", 81),
         ("--gpus 2 --network host", [0, 1], "0.0.0.0", 8000),
+        ("--gpus device=1 --gpus device=2", [1, 2], None, None),
         ("--gpus device=GPU-3a23 -p [::1]:81:8000", ["GPU-3a23"], "::1", 81),
         (
             "--device nvidia.com/gpu=1 --device nvidia.com/gpu=0 -p 80-81:7999-8000",

@@ -94,7 +94,7 @@ def test_a_unit_without_a_launch_is_not_called_a_script(refusal):
 
 def test_a_template_needs_its_instance(read, refusal):
     template = "[Service]\nUser=nobody\nExecStart=%h/bin/vllm serve %I"
-    assert "%i needs an instance" in refusal(template, "v@.service")
+    assert "as in v@NAME.service. Import it by that name" in refusal(template, "v@.service")
     imported = read(template, "v@Org-M.service")
     assert (imported.server.model, imported.server.executable) == ("Org/M", "/root/bin/vllm")
     assert imported.commands[0] == "sudo systemctl disable --now v@Org-M.service"

@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from modelctl.errors import BadInput
-from modelctl.importing.calls import Call, Container, SourceReading, first_gpus, read_source
+from modelctl.importing.calls import Call, Container, SourceReading, read_source
 from modelctl.importing.compose.project import CANNOT_READ, Project, Table, variables_in
 from modelctl.importing.dockerfile import take_dockerfile
 from modelctl.importing.engine_line import KEY, shared_address, take_option
 from modelctl.importing.unknown import unknown
 from modelctl.servers.definition.mounts import Mount
-from modelctl.servers.definition.server import gpu_list
 
 # Where the option of `docker run` is not simply the key with hyphens.
 _OPTIONS = {"network_mode": "network", "working_dir": "workdir", "devices": "device"}
@@ -161,12 +160,9 @@ class ComposeService:
         deploy = {key: value for key, value in self.keys.get("deploy", {}).items() if value}
         resources = deploy.pop("resources", {})
         reserved = dict(resources.get("reservations", {}))
-        gpus: list[int | str] = []
         for request in (*reserved.pop("devices", []), *self.keys.get("gpus", [])):
             named = ",".join(request.get("device_ids", [])).replace("nvidia.com/gpu=", "")
-            gpus += gpu_list(named) or first_gpus(str(request.get("count"))) or []
-        gpus = [gpu for gpu in dict.fromkeys([*(self.container.gpus or []), *gpus]) if gpu != "all"]
-        self.container.gpus = gpus or None
+            self.container.add_gpus(named, str(request.get("count")))
         for key, value in resources.get("limits", {}).items():
             self._take(key, str(value), f"deploy.resources.limits.{key}")
         rest = [*deploy, *(f"resources.reservations.{key}" for key in reserved)]

@@ -107,6 +107,8 @@ class CommandRunner(Expander):
                 # "$@" of a script that has no arguments passes that on.
                 has_none = self.state.arguments is None and text_of(node).rstrip('"}').endswith("@")
                 return self._function(arguments[0], arguments[1:] or (None if has_none else []))
+            if arguments[0] == "cd" and _has_other_folder(node) and self._is_absent(arguments[-1]):
+                return False  # Without one, it is taken for a folder of the script's own machine.
             if self.state.run_builtin(arguments):
                 return True
             call = self.state.call(arguments).without(*["its redirections"] * redirected)
@@ -166,6 +168,7 @@ class CommandRunner(Expander):
             for text in [parsed[1]] if parsed else self.fields(word):
                 name, equals, value = text.partition("=")
                 self.state.associative |= {name} if "A" in options else set()
+                self.state.integers |= {name} if "i" in options else set()
                 if parsed:
                     self.assign(word)
                 elif equals:
@@ -345,6 +348,14 @@ class CommandRunner(Expander):
 def _may_fail(command: Node) -> bool:
     """Say whether the script expects that a command may fail: it has `|| ...` or `2> ...`."""
     return bool(command.next_sibling and text_of(command.next_sibling).startswith(("||", "2>")))
+
+
+def _has_other_folder(command: Node) -> bool:
+    """Say whether a `cd` is followed by `|| cd ...`."""
+    if command.parent and command.parent.type == "redirected_statement":
+        command = command.parent
+    joiner, other = command.next_sibling, command.next_named_sibling
+    return bool(joiner and other and joiner.type == "||" and text_of(other).startswith("cd "))
 
 
 def _doubt(shown: str, node: Node) -> str:

@@ -39,7 +39,7 @@ C_ESCAPE = r"""\\(?:[abfnrtv\\'"]|[0-3][0-7]{2}|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4})
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(?:\[(.*?)\])?(\+?)=", re.A)
 
 _BRACES = re.compile(r"\{[^{}]*(,|\.\.)[^{}]*\}")
-_RANGE = re.compile(r"\{(0|[1-9]\d{0,2})\.\.([1-9]\d{0,2})\}")
+_RANGE = re.compile(r"\{(0|[1-9]\d{0,8})\.\.(0|[1-9]\d{0,8})\}")
 _UNREAD = re.compile(r"\$[\w{(\[@*]|`")
 _UNREAD_BARE = re.compile(rf"""{_UNREAD.pattern}|["']""")
 _CASES = {",,": str.lower, "^^": str.upper}
@@ -114,6 +114,9 @@ class Expander(ABC):
                     else:
                         first = max(map(int, filter(str.isdecimal, array)), default=-1) + 1
                         array |= {str(i): text for i, text in enumerate(self.fields(item), first)}
+            case _ if name in self.state.integers and not parsed[2]:
+                before = self.state.get(name, "0") if parsed[3] else "0"
+                array["0"] = calculated(f"{before} + ({self.text(value) or 0})", self.state)
             case _ if parsed[2] or parsed[3]:
                 key = self._key(name, word[slice(*parsed.span(2))]) if parsed[2] else "0"
                 array[key] = array.get(key, "") * bool(parsed[3]) + self.text(value)
@@ -335,5 +338,8 @@ def _required(name: str, cause: str) -> str:
 
 def _counted(shape: str) -> list[str]:
     """List the numbers that a word such as `{1..4}` stands for."""
-    ends = _RANGE.fullmatch(shape)
-    return list(map(str, range(int(ends[1]), int(ends[2]) + 1))) if ends else []
+    if not (ends := _RANGE.fullmatch(shape)):
+        return []
+    first, last = map(int, ends.groups())
+    numbers = range(first, last + 1) or range(first, last - 1, -1)
+    return list(map(str, numbers)) if len(numbers) <= 1000 else [needs_running(shape)]

@@ -35,6 +35,7 @@ class ShellState:
     """The variables that the source has set or unset."""
 
     associative: frozenset[str] = frozenset()
+    integers: frozenset[str] = frozenset()
     options: frozenset[str] = frozenset()
     folders: tuple[str, ...] = ()
     """Those that `popd` goes back to."""
@@ -69,6 +70,7 @@ class ShellState:
         if value is None:
             self.values.pop(name, None)
             self.exported -= {name}
+            self.integers -= {name}
             return
         self.values[name] = array = {"0": value} if isinstance(value, str) else value
         bounded("".join(array.values()))
@@ -84,6 +86,7 @@ class ShellState:
         self.values |= {name: before.values[name] for name in names & before.values.keys()}
         self.exported = self.exported - names | before.exported & names
         self.touched = self.touched - names | before.touched & names
+        self.integers = self.integers - names | before.integers & names
 
     def print(self, text: str) -> None:
         if not self.output.startswith("\0"):  # Nothing can make that known.

@@ -10,7 +10,7 @@ import shlex
 import shutil
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from pathlib import Path, PurePath
+from pathlib import PurePath
 
 from modelctl.importing.calls import Call
 from modelctl.importing.shell.conditions import OPERATORS, with_classes
@@ -85,10 +85,7 @@ def _answer(words: list[str], call: Call) -> str | None:
         case ["nvidia-smi", *options] if query := _GPU_QUERY.fullmatch(" ".join(options)):
             return "\n".join(str(getattr(gpu, query[1])) for gpu in visible_gpus({})) or None
         case ["git", *folder, "rev-parse", "--show-toplevel"] if folder[:-1] in ([], ["-C"]):
-            start = Path(call.real_path(folder[-1] if folder else "."))
-            return next(
-                (str(top) for top in (start, *start.parents) if (top / ".git").exists()), None
-            )
+            return call.folder_with(".git", call.real_path(folder[-1] if folder else "."))
         case ["which", name] | ["command", "-v", name]:
             if "/" in (call.environment or "") and re.fullmatch(r"vllm|sglang|python[\d.]*", name):
                 return f"{call.environment}/bin/{name}"

@@ -25,10 +25,8 @@ _COMMENT = re.compile(r"(?<!\S)#.*")
 _KEY_SPOKEN_OF = re.compile(r"(?<!unset )(?<!-u )\bVLLM_API_KEY|--api[-_]key")
 _ANOTHER_SECRET = re.compile(r"(?i)(?<![a-z])(hf|hugging|ssl|tls|ssh|aws|s3|wandb)")
 
-ALL_ADDRESSES = "0.0.0.0"
 SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
 
-_PUBLISHED = re.compile(r"(?:(?:\[?(.*?)\]?:)?(?:(\d+)(?:-\d+)?)?:)?(\d+)(?:-(\d+))?(?:/(\w+))?")
 _SERVING_IMAGE = re.compile(r"vllm-(openai|cpu)")
 _OTHER_IMAGE = re.compile(
     r"litellm|llama.?cpp|ollama|sglang|text-(generation|embeddings)|router|proxy|gateway|exporter"
@@ -90,9 +88,8 @@ class Call:
 
     def unsetting(self, variables: Iterable[str]) -> "Call":
         gone = frozenset(variables)
-        env, inherited = (
-            {k: each[k] for k in each if k not in gone} for each in (self.env, self.inherited)
-        )
+        env = {name: value for name, value in self.env.items() if name not in gone}
+        inherited = {name: value for name, value in self.inherited.items() if name not in gone}
         return replace(self, env=env, inherited=inherited, unset=self.unset | gone)
 
     def written_as(self, text: str) -> "Call":
@@ -146,7 +143,6 @@ class SourceReading:
     written: dict[str, str] = field(default_factory=dict)
     """The files that the source itself writes, by their `place_of`."""
 
-    launches: int = 0
     steps: int = 0
     unset_as: str = ""
     """What a variable that is not set is read as."""
@@ -288,17 +284,6 @@ class Container:
                 return None if mount.is_volume else mount.source / seen.relative_to(mount.target)
         return None
 
-    def published(self, port: int) -> tuple[str, str, int | None] | None:
-        """Find a port's publication, with its host and port. That is None if the engine picks."""
-        for text in self.ports:
-            if not (parsed := _PUBLISHED.fullmatch(text)):
-                raise BadInput(f"{text!r} is not a port to publish.")
-            host, outer, first, last, protocol = parsed.groups()
-            if int(first) <= port <= int(last or first) and protocol in (None, "tcp"):
-                shifted = int(outer) + port - int(first) if outer else None
-                return text, host or ALL_ADDRESSES, shifted
-        return None
-
     def _starts_vllm(self, label: str) -> bool:
         """Guess from the image's name and arguments whether its own entry point is vLLM."""
         first = self.command[0].rpartition("/")[2] if self.command else "-"
@@ -315,6 +300,10 @@ class Container:
         if "vllm" in f"{self.image} {label}".lower():
             return names_model and 2 * len(known) > len(flags)
         return names_model and len(known) == len(flags) and bool(known - _ANY_SERVERS_FLAGS)
+
+
+def conda_folder(root: str, name: str) -> str:
+    return os.path.normpath(Path(root, "" if name == "base" else f"envs/{name}"))
 
 
 def json_list(text: str, otherwise: list[str]) -> list[str]:

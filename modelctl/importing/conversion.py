@@ -9,9 +9,9 @@ from tempfile import NamedTemporaryFile
 
 from modelctl.client import LOOPBACK, Endpoint
 from modelctl.errors import BadInput
-from modelctl.importing.calls import ALL_ADDRESSES, SEARCH_PATHS, Call, Container
+from modelctl.importing import surroundings
+from modelctl.importing.calls import SEARCH_PATHS, Call, Container, conda_folder
 from modelctl.importing.mistakes import require_no_strays, require_one_model
-from modelctl.importing.surroundings import on_same_gpus, on_same_networks
 from modelctl.importing.unknown import IN_A_COPY, first_unknown, reason_of, require_known
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.base import Runtime
@@ -23,7 +23,7 @@ from modelctl.servers.definition.edits import holds_relative_path
 from modelctl.servers.definition.server import SETTING_TYPES, Server, name_for
 from modelctl.servers.launch.environment import is_inherited
 
-_OWN_ADDRESS = {"vllm": (ALL_ADDRESSES, 8000), "sglang": (LOOPBACK, 30000)}
+_OWN_ADDRESS = {"vllm": (surroundings.ALL_ADDRESSES, 8000), "sglang": (LOOPBACK, 30000)}
 _SAME_WHEN_EMPTY = re.compile(r"(?i)\w+_proxy|LD_\w+|PYTHONPATH")
 _PLACEHOLDER = re.compile(r"(?:\w{2}[-_])?<[\w -]+>")
 _NAME_THE_MODEL = "Name it after the file: modelctl import FILE -- MODEL"
@@ -56,7 +56,7 @@ class Conversion:
         if model is None:
             hint = _NAME_THE_MODEL if "--config" in call.words else None
             raise BadInput("The launch names no model.", hint, code="no-launch")
-        flags, env = self._without_false_secrets(flags, incomplete)
+        flags = self._drop_false_secrets(flags, incomplete)
         if _PLACEHOLDER.search(model):
             raise BadInput("Its model is a placeholder in < >.", IN_A_COPY, code="unknown-value")
         host, port = _OWN_ADDRESS[runtime.name]
@@ -66,8 +66,8 @@ class Conversion:
         if name is None:  # A mount such as /model says less than the folder that it shows.
             name = name_for(str((container and call.host_path(model)) or model))
         server = Server(name, model, runtime.name, port=port, flags=flags)
-        server = self._from_base_gpu(self._with_variables(server, env))
-        server = on_same_gpus(server, container, self.warnings)
+        server = self._from_base_gpu(self._with_variables(server))
+        server = surroundings.on_same_gpus(server, container, self.warnings)
         server = self._in_container(server, container) if container else self._on_host(server)
         return self._with_key(server, sum(each.name == keys.FLAG for each in given))
 
@@ -76,11 +76,10 @@ class Conversion:
         words = self._with_plain_switches(self.call.words[1:])
         if "--config" not in words[:-1]:
             return self.runtime.read_line(words, self.runtime.tested_flags)
-        file = words[index := words.index("--config") + 1]
-        with NamedTemporaryFile("w", encoding="utf-8", suffix=".yaml") as copy:
-            copy.write(self.call.config)
-            copy.flush()
-            words[index] = copy.name
+        index = words.index("--config") + 1
+        with NamedTemporaryFile(suffix=".yaml") as copy:
+            Path(copy.name).write_text(self.call.config, encoding="utf-8")
+            file, words[index] = words[index], copy.name
             try:
                 return self.runtime.read_line(words, self.runtime.tested_flags)
             except BadInput as error:
@@ -109,9 +108,7 @@ class Conversion:
             )
         return kept
 
-    def _without_false_secrets(
-        self, flags: Flags, incomplete: set[str]
-    ) -> tuple[Flags, dict[str, str]]:
+    def _drop_false_secrets(self, flags: Flags, incomplete: set[str]) -> Flags:
         """Drop a placeholder, and what an unset variable leaves of a key. Anyone can guess both."""
 
         def is_real(name: str, value: str) -> bool:
@@ -131,7 +128,7 @@ class Conversion:
             for name, value in self.call.env.items()
         }
         self.call = replace(self.call, env=env)
-        return flags, env
+        return flags
 
     def _from_base_gpu(self, server: Server) -> Server:
         """Turn SGLang's own choice of GPUs into the list that modelctl places it by."""
@@ -143,7 +140,8 @@ class Conversion:
         chosen = {"CUDA_VISIBLE_DEVICES": ",".join(visible[first :: step or 1][: needs.gpus])}
         return replace(server, flags=flags, env=server.env | chosen)
 
-    def _with_variables(self, server: Server, env: dict[str, str]) -> Server:
+    def _with_variables(self, server: Server) -> Server:
+        env = self.call.env
         hidden = [value for key, value in env.items() if is_secret(key, value)]
         hidden += [*keys.saved(server), str(server.flags.get("hf-token", ""))]
         kept: dict[str, str] = {}
@@ -174,8 +172,7 @@ class Conversion:
         if relative or (call.moved and not first_unknown(call.directory)):
             require_known([call.directory])
             server = replace(server, directory=call.directory)
-        executable = _executable_of(call)
-        if executable is None:
+        if (executable := _executable_of(call)) is None:
             what = f"The environment {call.environment} was not found" if call.environment else None
             (self.warnings if what else self.notes).append(
                 f"{what or 'It names no environment'}, so the first start takes the "
@@ -216,19 +213,13 @@ class Conversion:
             mounts=list(map(str, container.mounts)),
             engine_args=[*container.engine_args, *[f"--workdir={call.directory}"] * call.moved],
         )
-        server = on_same_networks(server, container, self.warnings)
-        is_mapped = "host" in server.flags and not container.host_network
-        text, host, port = (is_mapped and container.published(server.port or 0)) or ("", "", None)
-        self.left_out += [f"the published port {each}" for each in container.ports if each != text]
-        if not is_mapped:
-            return server
-        if port is None:
+        server, kept = surroundings.on_same_networks(server, container, self.warnings), None
+        if "host" in server.flags and not container.host_network:
+            server, kept = surroundings.as_published(server, container.ports)
+        if server.port is None:
             self.warnings.append("It published no fixed port, so the first start picks a free one.")
-        flags = dict(server.flags)
-        inner = flags.pop("host")
-        if host:  # On the container's own loopback nothing reached it, so that stays closed.
-            flags["host"] = host if Endpoint(inner, 0).exposed else LOOPBACK
-        return replace(server, port=port, flags=flags)
+        self.left_out += [f"the published port {each}" for each in container.ports if each != kept]
+        return server
 
     def _with_key(self, server: Server, times_given: int) -> Server:
         """Save the launch's API key, or mark it as lost if the launch may have had one."""
@@ -293,8 +284,8 @@ def _bin_folder(call: Call) -> str | None:
         folder = str(Path(call.directory, call.words[0]).parent)
         # The system's Python keeps its packages' commands elsewhere.
         return folder if call.program == call.runtime or folder not in _SYSTEM else None
-    if call.environment:
-        root = call.environment if "/" in call.environment else _conda_environment(call)
+    if active := call.environment:
+        root = active if "/" in active else _conda_environment(call, active)
         return root and f"{root}/bin"
     usual = [*_SYSTEM, *call.inherited.get("PATH", "").split(":")]
     added = [folder for folder in call.env.get("PATH", "").split(":") if folder.startswith("/")]
@@ -305,15 +296,12 @@ def _bin_folder(call: Call) -> str | None:
     return present[0] if present else None
 
 
-def _conda_environment(call: Call) -> str | None:
-    environ = call.environ
-    home = environ.get("HOME", "")
+def _conda_environment(call: Call, name: str) -> str | None:
     roots = [
-        environ.get("MAMBA_ROOT_PREFIX"),
-        environ.get("CONDA_EXE", "").removesuffix("/bin/conda"),
-        *(f"{home}/{name}" for name in _CONDA_ROOTS),
+        call.environ.get("MAMBA_ROOT_PREFIX"),
+        call.environ.get("CONDA_EXE", "").removesuffix("/bin/conda"),
+        *(f"{call.environ.get('HOME', '')}/{root}" for root in _CONDA_ROOTS),
         "/opt/conda",
     ]
-    inside = "" if call.environment == "base" else f"/envs/{call.environment}"
-    folders = [f"{root}{inside}" for root in roots if root and not call.container]
+    folders = [conda_folder(root, name) for root in roots if root and not call.container]
     return next((folder for folder in folders if os.access(f"{folder}/bin", os.X_OK)), None)

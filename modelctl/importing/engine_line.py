@@ -86,7 +86,9 @@ def take_option(container: Container, name: str, value: str, outer: Call) -> boo
         case "env":
             container.env |= _variables([value], outer)
             container.passed_on += [value] * value.isidentifier()
-        case "volume" if ":" in value:
+        case "volume":
+            if ":" not in value:
+                return False
             container.mounts.append(Mount.parse(value).resolved(Path(outer.directory)))
         case "mount":
             return _take_mount(container, _fields(value), outer)
@@ -110,10 +112,8 @@ def take_option(container: Container, name: str, value: str, outer: Call) -> boo
             container.workdir = value
         case "privileged":
             container.engine_args += ["--privileged"] * (value.lower() not in ("false", "0"))
-        case _ if name in _CARRIED:
-            container.engine_args.append(f"--{name}={value}" if value else f"--{name}")
         case _:
-            return False
+            container.engine_args.append(f"--{name}={value}" if value else f"--{name}")
     return True
 
 

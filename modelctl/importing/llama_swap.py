@@ -13,9 +13,11 @@ from modelctl.importing.unknown import require_known, to_set, unknown
 from modelctl.runtimes.command_line import config_entries
 from modelctl.runtimes.flags import as_word
 
+_Table = Mapping[Any, Any]
 _MACRO = re.compile(r"\$\{([\w-]+|env\.\w+)\}", re.A)
 _READ = ("models", "macros", "globalTTL", "startPort")
 _READ_OF_A_MODEL = ("cmd", "env", "macros", "aliases", "ttl", "useModelName", "proxy")
+_KINDS = {dict: "a mapping", list: "a list", str: "text", int: "a number of seconds, unquoted"}
 _ANY_PORT = "5800"
 _MAX_NESTING = 16
 
@@ -46,9 +48,7 @@ def read_llama_swap(
     for key, settings in _typed(config, "models", dict).items():
         name, model = str(key), _typed({key: settings}, key, dict)
         macros = _typed(config, "macros", dict) | _typed(model, "macros", dict)
-        values = {
-            str(macro): as_word(value) for macro, value in macros.items() if value is not None
-        }
+        values = {str(macro): as_word(text) for macro, text in macros.items() if text is not None}
         values |= {f"env.{variable}": value for variable, value in here.inherited.items()}
         values |= {"PORT": _ANY_PORT, "MODEL_ID": name}
         call = _call(name, model, values, here)
@@ -63,7 +63,7 @@ def read_llama_swap(
     return found
 
 
-def _call(name: str, model: dict[Any, Any], macros: Mapping[str, str], here: Call) -> Call:
+def _call(name: str, model: _Table, macros: Mapping[str, str], here: Call) -> Call:
     line = _expanded(_typed(model, "cmd", str), macros)
     try:  # No shell reads it.
         words = shlex.split(re.sub(r"\\[ \t]*$", " ", line, flags=re.M))
@@ -75,9 +75,7 @@ def _call(name: str, model: dict[Any, Any], macros: Mapping[str, str], here: Cal
     return call.written_as(line).without(*rest)
 
 
-def _swapped(
-    model: dict[Any, Any], macros: Mapping[str, str], config: dict[str, Any]
-) -> SwappedModel:
+def _swapped(model: _Table, macros: Mapping[str, str], config: _Table) -> SwappedModel:
     aliases = [_expanded(str(alias), macros) for alias in _typed(model, "aliases", list)]
     upstream_name = _expanded(str(model.get("useModelName") or "${MODEL_ID}"), macros)
     require_known([*aliases, upstream_name])
@@ -100,14 +98,8 @@ def _expanded(text: str, macros: Mapping[str, str]) -> str:
     return _MACRO.sub(undefined, text)
 
 
-def _typed(table: Mapping[Any, Any], key: Any, kind: type) -> Any:
+def _typed(table: _Table, key: Any, kind: type) -> Any:
     value = kind() if table.get(key) is None else table[key]
     if type(value) is not kind:
-        expected = {
-            dict: "a mapping",
-            list: "a list",
-            str: "text",
-            int: "a number of seconds, without quotes",
-        }
-        raise BadInput(f"In a llama-swap config, {key} must be {expected[kind]}.")
+        raise BadInput(f"In a llama-swap config, {key} must be {_KINDS[kind]}.")
     return value

@@ -23,6 +23,8 @@ _THE_LAST |= {"EnvironmentHost": "env-host"}
 _READ_APART = ("Image", "Exec", "PodmanArgs", "ContainerName", "Pod", "Network", "Volume")
 _READ = {*_ONE_A_LINE, *_ONE_A_WORD, *_THE_LAST, *_READ_APART}
 _READ |= {"Mount", "AddDevice", "EnvironmentFile"}
+_VOLUME = re.compile("^[^:]+(?=:)")
+_MOUNT = re.compile(r"(?:(?<=\bsource=)|(?<=\bsrc=))[^,]+")
 _PLACES = {
     "user": r"(\.config|/run/user/\d+)/containers/systemd/|/containers/systemd/users/",
     "system": r"/(etc|run|usr/share)/containers/systemd/",
@@ -65,8 +67,8 @@ class Quadlet:
         for key, option in _THE_LAST.items():
             options += [(option, line) for line in _lines(self.keys, key)[-1:]]
         options += [("env-file", self._absolute(file)) for file in words("EnvironmentFile")]
-        options += [("volume", self._volume(line)) for line in _lines(self.keys, "Volume")]
-        options += [("mount", self._mount(word)) for word in words("Mount")]
+        options += [("volume", _VOLUME.sub(self._source, v)) for v in _lines(self.keys, "Volume")]
+        options += [("mount", _MOUNT.sub(self._source, word)) for word in words("Mount")]
         for device in words("AddDevice"):  # After a -, it is added only if it is there.
             if not device.startswith("-") or Path(device[1:].partition(":")[0]).exists():
                 options.append(("device", device.removeprefix("-")))
@@ -91,17 +93,11 @@ class Quadlet:
             options.append(f"--network={shared}{self._name_of(name)}{colon}{rest}")
         return options
 
-    def _volume(self, text: str) -> str:
-        source, colon, rest = text.partition(":")
-        return f"{self._source(source)}:{rest}" if colon else text
-
-    def _mount(self, text: str) -> str:
-        return re.sub(r"\b(source=|src=)([^,]+)", lambda m: m[1] + self._source(m[2]), text)
-
-    def _source(self, name: str) -> str:
-        if name.startswith("."):
+    def _source(self, found: re.Match[str]) -> str:
+        """Resolve the source of a volume or a mount."""
+        if (name := found[0]).startswith("."):
             return self._absolute(name)
-        return self._name_of(name) if name.endswith(".volume") and "/" not in name else name
+        return self._name_of(name) if name.endswith(".volume") else name
 
     def _name_of(self, reference: str) -> str:
         """Name what another quadlet makes, such as systemd-hub for hub.volume."""

@@ -62,13 +62,15 @@ class Search:
         """Give the one launch that is meant, or all of a llama-swap config's."""
         if not self._found:
             raise mistakes.no_launch(self.text, self._dead_ends)
-        labels = [call.label for call in self._found]
+        # A loop, or both branches of a test, may reach the same launch again.
+        found = [call for index, call in enumerate(self._found) if self._found.index(call) == index]
+        labels = [call.label for call in found]
         launches = {
             call.label if call.label and labels.count(call.label) == 1 else str(number): call
-            for number, call in enumerate(self._found, 1)
+            for number, call in enumerate(found, 1)
         }
         if label is None and (len(launches) == 1 or self.swapped.keys() == launches.keys()):
-            return self._found
+            return found
         numbered = {str(number): key for number, key in enumerate(launches, 1)}
         label = label if label in launches else numbered.get(label or "", label)
         if label not in launches:
@@ -122,17 +124,15 @@ class Search:
     def _follow(self, call: Call) -> bool:
         self.reading.step()
         if launch := _launch_in(call):
-            launch = self._with_config(launch)
-            self._found += [] if launch in self._found else [launch]
-            self.reading.launches += 1
+            self._found.append(self._with_config(launch))
             return True
         inner = unwrapped(call) or container_call(call, self.reading) or self._typed_in_tmux(call)
         if inner:
             return self._follow(inner)
-        before = self.reading.launches
+        before = len(self._found)
         if not self._follow_script(call):
             self._dead_ends.append(call)
-        return self.reading.launches > before
+        return len(self._found) > before
 
     def _with_config(self, launch: Call) -> Call:
         """Read its --config now, since a script may write that file again for the next launch."""
@@ -159,7 +159,7 @@ class Search:
             while words and words[0].startswith(("-", "+")):
                 option = words.pop(0)
                 options += "" if option.startswith("--") else option
-                del words[: option.endswith("o")]
+                words = words[1:] if option.endswith("o") else words  # as in -o pipefail
         if words and "c" in options:
             read_script(words[0], call, self.reading, words[2:], "".join(words[1:2]) or "sh")
             return True

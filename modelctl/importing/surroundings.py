@@ -1,21 +1,29 @@
-"""Give an imported server the GPUs and the neighbours that its old launch had."""
+"""Give an imported server the GPUs, the neighbours and the address that its old launch had."""
 
+import re
 from dataclasses import replace
 
-from modelctl.client import Endpoint
+from modelctl.client import LOOPBACK, Endpoint
+from modelctl.errors import BadInput
 from modelctl.importing.calls import Container
 from modelctl.memory.gpus import fastest_first, visible_gpus
 from modelctl.servers.definition.server import Server, gpu_list
 
 Gpus = list[int | str]
 
+ALL_ADDRESSES = "0.0.0.0"
+
 _QUOTES = "\"'"  # An engine's env file and a Compose list leave them in the value.
+_PUBLISHED = re.compile(r"(?:(?:\[?(.*?)\]?:)?(?:(\d+)(?:-\d+)?)?:)?(\d+)(?:-(\d+))?(?:/(\w+))?")
 
 
 def on_same_gpus(server: Server, container: Container | None, warnings: list[str]) -> Server:
     """Turn the variables that chose its GPUs into `gpus`, which counts as NVML and engines do."""
     env, flags = dict(server.env), dict(server.flags)
-    given = _given_to(container, env) if container else []
+    given: Gpus = []
+    if container:
+        listed = env.pop("NVIDIA_VISIBLE_DEVICES", "all").strip(_QUOTES)
+        given = container.gpus or ([] if listed in ("all", "none", "void") else gpu_list(listed))
     visible = gpu_list(env.get("CUDA_VISIBLE_DEVICES", "").strip(_QUOTES))
     by_flag = gpu_list(flags.get("device-ids") or "")
     if visible == ["-1"] or not (given or visible or by_flag):
@@ -35,11 +43,6 @@ def on_same_gpus(server: Server, container: Container | None, warnings: list[str
     if by_flag:
         return replace(server, env=env, flags=flags | {"device-ids": ",".join(map(str, chosen))})
     return replace(server, env=env, gpus=chosen or None)
-
-
-def _given_to(container: Container, env: dict[str, str]) -> Gpus:
-    listed = env.pop("NVIDIA_VISIBLE_DEVICES", "all").strip(_QUOTES)
-    return container.gpus or ([] if listed in ("all", "none", "void") else gpu_list(listed))
 
 
 def _as_cuda_counts(given: Gpus, warnings: list[str]) -> Gpus:
@@ -90,3 +93,20 @@ def on_same_networks(server: Server, container: Container, warnings: list[str]) 
         f"--expose={server.port}",
     ]
     return replace(server, engine_args=[*server.engine_args, *joining])
+
+
+def as_published(server: Server, ports: list[str]) -> tuple[Server, str | None]:
+    """Move a server from its inner address to the published one, and say which of `ports` it is."""
+    flags, inner = dict(server.flags), server.port or 0
+    for text in ports:
+        if not (parsed := _PUBLISHED.fullmatch(text)):
+            raise BadInput(f"{text!r} is not a port to publish.")
+        host, outer, first, last, protocol = parsed.groups()
+        if int(first) <= inner <= int(last or first) and protocol in (None, "tcp"):
+            # On the container's own loopback nothing reached it, so that stays closed.
+            was_reached = Endpoint(flags.pop("host"), 0).exposed
+            flags["host"] = (host or ALL_ADDRESSES) if was_reached else LOOPBACK
+            port = int(outer) + inner - int(first) if outer else None
+            return replace(server, port=port, flags=flags), text
+    del flags["host"]
+    return replace(server, port=None, flags=flags), None

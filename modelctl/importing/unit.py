@@ -230,7 +230,7 @@ def _command(line: str, manager: UnitManager, call: Call, reading: SourceReading
     first, *arguments = map(manager.expanded, split(line) or [""])
     program = first.lstrip("@-:+!")
     prefixes = first.removesuffix(program)
-    arguments = arguments["@" in prefixes :]
+    arguments = arguments[1:] if "@" in prefixes else arguments
     if ":" not in prefixes:
         arguments = _substituted(arguments, call.environ, reading)
     return [program, *arguments]
@@ -277,16 +277,13 @@ def _substituted(words: list[str], environ: Mapping[str, str], reading: SourceRe
     def value_of(name: str) -> str:
         return environ[name] if name in environ else reading.unset(name)
 
-    def replacement(found: re.Match[str]) -> str:
-        return "$" if found[1] is None else value_of(found[1])
-
     result = []
     for word in words:
         if word.startswith("$") and word[1:2] not in ("{", "$"):
             parts = _WORD.finditer(value_of(word[1:]))
             result += [_unquoted(part[0], partial(re.sub, r"\\(.)", r"\1")) for part in parts]
         else:
-            result.append(_REFERENCE.sub(replacement, word))
+            result.append(_REFERENCE.sub(lambda m: "$" if m[0] == "$$" else value_of(m[1]), word))
             if kept := _SHELLS_OWN.fullmatch(word):
                 reading.warnings.append(
                     f"systemd leaves ${kept[1]} as it stands there: "

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from modelctl.errors import BadInput
-from modelctl.importing.calls import Call
+from modelctl.importing.calls import Call, conda_folder
 from modelctl.importing.unknown import first_unknown
 from modelctl.servers.definition.server import ENGINES
 
@@ -63,15 +63,14 @@ def unwrapped(call: Call) -> Call | None:
             call = call.unsetting([value])
     if name == "srun" and _IN_AN_IMAGE.search(" ".join(options)):
         return None
-    words = words[name in _TAKE_AN_OPERAND :]
+    words = words[1:] if name in _TAKE_AN_OPERAND else words
     if name.startswith("tmux"):
         words = ["sh", "-c", words[0] if len(words) == 1 else shlex.join(words)]
     if name == "env" and options.keys() & {"-", "-i", "--ignore-environment"}:
         call = call.unsetting(call.environ)
     # An engine is given what it names with -e, whether or not sudo would let that through.
-    if name == "sudo" and not (
-        {*words[:1]} & {*ENGINES} or re.search("E|preserve", str([*options]))
-    ):
+    runs_engine = bool(words) and words[0] in ENGINES
+    if name == "sudo" and not (runs_engine or re.search("E|preserve", " ".join(options))):
         lost = [f"the variable {key}, which sudo does not pass on" for key in call.env]
         call = replace(call, env={key: "" for key in call.env if first_unknown(key)}).without(*lost)
     inner = replace(call, words=tuple(words), env={**call.env, **assigned})
@@ -111,7 +110,8 @@ def _placed(call: Call, name: str, options: dict[str, str], program: str) -> Cal
             return replace(call, environment=call.absolute(prefix))
         root = program.rpartition("/")[0].rpartition("/")[0] if name == "conda run" else ""
         if named := given("-n", "--name"):
-            return replace(call, environment=f"{root}/envs/{named}" if root else named)
+            folder = root and conda_folder(call.absolute(root), named)
+            return replace(call, environment=folder or named)
     return call
 
 

@@ -112,6 +112,8 @@ SCRIPTS = [
     "declare -i P=8000 N=4*1024; P+=1; f() { local -i S=1; }; f; S=1+1; vllm serve $P $N $S",
     "cd absent 2>/dev/null || cd lib; vllm serve m",
     "cd lib || cd /; vllm serve m",
+    "vllm serve $(head -n 1 .env) $(cut -d = -f 1 .env) $(awk -F = '{print $3}' .env)",
+    "M=a/b.c/d.e; vllm serve ${M#*/} ${M##*/} ${M%.*} ${M%%.*} ${M#x} ${M%%*}",
     "vllm serve {8001..8003} {2..0}",
 ]
 

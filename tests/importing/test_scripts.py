@@ -36,6 +36,7 @@ def test_a_script_becomes_a_server(read, home):
         ('eval "$(conda shell.bash hook)"; conda activate v; vllm serve m', "~/miniconda3/envs/v"),
         (". $(x)/etc/profile.d/conda.sh; conda activate v; vllm serve m", "~/miniconda3/envs/v"),
         ("/opt/c/bin/conda run --no-capture-output -n v vllm serve m", "/opt/c/envs/v"),
+        ("/opt/c/bin/conda run -n base vllm serve m", "/opt/c"),
         ("uv run --directory /srv vllm serve m", "/srv/.venv"),
         (". /opt/v/bin/activate; uv run vllm serve m", "/opt/v"),
         (". /opt/v/bin/activate; uv run --project /srv vllm serve m", "/srv/.venv"),

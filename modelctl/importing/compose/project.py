@@ -27,6 +27,7 @@ CANNOT_READ = "Compose cannot read it: "
 _MAIN_FILES = ("compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml")
 _OVERRIDE_FILE = re.compile(r"(docker-)?compose\.override\.ya?ml")
 _NO_FETCHING = {"COMPOSE_EXPERIMENTAL_GIT_REMOTE": "0", "COMPOSE_EXPERIMENTAL_OCI_REMOTE": "0"}
+_NO_TELEMETRY = {"OTEL_SDK_DISABLED": "true"}
 _UNSET = re.compile(r'The \\?"(\w+)\\?" variable is not set')
 _REQUIRED = re.compile(r"required variable (\w+) is missing a value")
 _NO_ENV_FILE = re.compile("env file .* not found")
@@ -125,12 +126,10 @@ class Project:
         words = [*choice, "--profile=*", "config", "--format=json", "--no-consistency", *options]
         done = self._run(*words, text=instead or self.text)
         self.unset.update(_UNSET.findall(done.stderr))
-        if done.returncode:
-            raise _refusal(done.stderr)
-        try:
-            return dict(json.loads(done.stdout.replace("$$", "$")))  # It escapes each $ again.
-        except ValueError:
-            raise _refusal(done.stderr) from None
+        if done.returncode == 0:
+            with suppress(ValueError):
+                return dict(json.loads(done.stdout.replace("$$", "$")))  # It escapes each $ again.
+        raise _refusal(done.stderr)
 
     def _run(self, *words: str, text: str = "") -> subprocess.CompletedProcess[str]:
         variables = self._marked | dict.fromkeys(self.lacking, _STAND_IN)
@@ -158,18 +157,11 @@ def _find_compose(search_path: str | None) -> list[str]:
 def _run(
     words: list[str], folder: Path, variables: Mapping[str, str], text: str
 ) -> subprocess.CompletedProcess[str]:
-    env = {
-        **os.environ,
-        **variables,
-        **_NO_FETCHING,
-        "PWD": str(folder),
-        "OTEL_SDK_DISABLED": "true",
-    }
     try:
         return subprocess.run(
             words,
             cwd=folder,
-            env=env,
+            env={**os.environ, **variables, **_NO_FETCHING, **_NO_TELEMETRY, "PWD": str(folder)},
             input=text,
             capture_output=True,
             encoding="utf-8",
@@ -185,10 +177,8 @@ def _refusal(output: str) -> BadInput:
     said = masked_text(_QUOTED_LINE.sub(r"\1", " ".join(filter(None, lines))))[:400]
     hint = "`docker compose config` must accept it."
     if "remote resource is disabled" in said:
-        said, hint = (
-            "it includes a remote file, and import fetches nothing",
-            "Include a local copy.",
-        )
+        said = "it includes a remote file, and import fetches nothing"
+        hint = "Include a local copy."
     elif missing := _NO_ENV_FILE.search(said):
         said, hint = missing[0], "Put that file there. A project often has an example to copy."
     elif "project name" in said:

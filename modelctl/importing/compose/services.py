@@ -41,9 +41,8 @@ class ComposeService:
     def __init__(self, project: Project, name: str, here: Call, reading: SourceReading) -> None:
         self.project, self.name, self.reading = project, name, reading
         self.others: Table = dict(project.model["services"])
-        self.keys = {
-            key: value for key, value in self.others.pop(name).items() if value is not None
-        }
+        own = self.others.pop(name)
+        self.keys = {key: value for key, value in own.items() if value is not None}
         files = [word for file in project.files for word in ("-f", str(file))]
         stop = shlex.join([*project.program, *files, "stop", name])
         self.outer = Call((), str(project.folder), inherited=here.environ, label=name, stop=stop)
@@ -84,7 +83,9 @@ class ComposeService:
     def _take_image(self) -> None:
         keys, container, build = self.keys, self.container, self.keys.get("build")
         built = f"{self.project.model['name']}-{self.name}"
-        container.image = keys.get("image") or (built if build else self._no_image())
+        hint = "Give it one. If this file adds to another, export COMPOSE_FILE=OTHER:THIS."
+        absent = unknown(f"{self.name} has no image", hint)
+        container.image = keys.get("image") or (built if build else absent)
         container.source_text.append(container.image)
         if build:
             file = Path(build["context"], build.get("dockerfile", ""))
@@ -94,10 +95,6 @@ class ComposeService:
             container.entrypoint, container.command = _words(keys["entrypoint"]), []
         if "command" in keys:
             container.command = _words(keys["command"])
-
-    def _no_image(self) -> str:
-        hint = "Give it one. If this file adds to another, export COMPOSE_FILE=OTHER:THIS."
-        return unknown(f"{self.name} has no image", hint)
 
     def _take_env_files(self) -> None:
         """Note what its files of variables say of a key, and resolve them if that is still due."""
@@ -131,7 +128,7 @@ class ComposeService:
         if not source or volume["type"] not in ("bind", "volume"):
             self.outer = self.outer.without(f"the unnamed volume at {target}")
             return
-        options, below = ["ro"] * volume.get("read_only", False), ""
+        options = ["ro"] if volume.get("read_only") else []
         if volume["type"] == "volume":
             declared = self.project.model.get("volumes", {}).get(source) or {}
             driver, below = declared.get("driver_opts", {}), volume.get("volume", {}).get("subpath")

@@ -15,7 +15,7 @@ from modelctl.errors import BadInput
 from modelctl.importing.calls import Call, bounded
 from modelctl.importing.shell.conditions import Status, holds
 from modelctl.importing.shell.expansion import ASSIGNMENT, Expander
-from modelctl.importing.shell.parsing import Word, line_of, shape_of, text_of, unreadable
+from modelctl.importing.shell.parsing import Word, line_of, parse, shape_of, text_of, unreadable
 from modelctl.importing.shell.state import KEYBOARD, listed, marked
 from modelctl.importing.shell.utilities import printed
 from modelctl.importing.unknown import as_tested, first_unknown, needs_running, reason_of, unknown
@@ -67,15 +67,14 @@ class CommandRunner(Expander):
     """False after a test that may fail only here and now, as of a folder, a pid file or a token."""
 
     @abstractmethod
-    def run(self, text: str) -> Status:
-        """Follow a script's text in this shell."""
-
-    @abstractmethod
     def statements(self, nodes: Sequence[Node]) -> Status: ...
 
     @abstractmethod
     def until(self, keywords: Sequence[str], action: Callable[[], Status]) -> Status:
         """Follow commands up to their end, or up to a jump by one of these keywords."""
+
+    def run(self, text: str) -> Status:
+        return self.statements(parse(text).named_children)
 
     def simple(self, words: list[Word], node: Node, *, redirected: bool) -> Status:
         shapes = list(map(shape_of, words))
@@ -151,18 +150,23 @@ class CommandRunner(Expander):
             raise Jump("exit", self.doubt)
         body, file = self.functions[name]
         outer = self.state.arguments, self.local, self.calls
-        self.state.arguments, self.local = arguments, {"BASH_SOURCE"}
-        self.calls += (name,)
+        self.state.arguments, self.local, self.calls = arguments, set(), (*self.calls, name)
         try:
             with self._restoring(self.local):
-                self.state.values["BASH_SOURCE"] = {"0": file}
-                return self.until(["return"], partial(self.statements, body))
+                return self._in_file(file, partial(self.statements, body))
         finally:
             self.state.arguments, self.local, self.calls = outer
 
+    def _in_file(self, file: str, action: Callable[[], Status]) -> Status:
+        """Follow a function's body or a sourced file, up to its `return`."""
+        with self._restoring({"BASH_SOURCE"}):
+            self.state.preset(BASH_SOURCE=file)
+            return self.until(["return"], action)
+
     def _declare(self, command: str, words: list[Word]) -> None:
         options = "".join(shape for shape in map(shape_of, words) if shape.startswith("-"))
-        is_local = command in ("local", "declare", "typeset") and "g" not in options
+        is_global = command in ("export", "readonly") or "g" in options
+        local = None if is_global else self.local
         for word in (word for word in words if word[0] != "-" and not {*"fFp"} & {*options}):
             parsed = ASSIGNMENT.match(shape_of(word))
             for text in [parsed[1]] if parsed else self.fields(word):
@@ -173,10 +177,10 @@ class CommandRunner(Expander):
                     self.assign(word)
                 elif equals:
                     self.state.put(name, value)
-                elif is_local and self.local is not None and name not in self.local:
+                elif local is not None and name not in local:
                     self.state.values.pop(name, None)
-                if is_local and self.local is not None:
-                    self.local.add(name)
+                if local is not None:
+                    local.add(name)
                 if command == "export" or "x" in options:
                     self.state.export(name, exported="n" not in options)
                 elif {*"nlu"} & {*options}:
@@ -187,13 +191,11 @@ class CommandRunner(Expander):
         self.exit_is_final = words != list(map(as_tested, words))  # It asks for an argument.
         place = self.state.place
         for index, (test, file) in enumerate(pairwise(words)):
-            if test in ("-e", "-f") and self.reading.place_of(place, file) in self.reading.written:
+            if test not in ("-e", "-f"):
+                continue
+            if self.reading.place_of(place, file) in self.reading.written:
                 words[index] = "-n"  # which holds, as the script has made that file
-            elif (
-                test in ("-e", "-f")
-                and self._is_absent(file)
-                and not (place.moved or place.container)
-            ):
+            elif self._is_absent(file) and not (place.moved or place.container):
                 beside = place.absolute(f"{self.name}/../{file}")
                 if not (first_unknown(beside) or self._is_absent(beside)):
                     hint = "If it is run from its own folder, import it from there."
@@ -296,9 +298,8 @@ class CommandRunner(Expander):
         if file is None:
             return self.run(text)
         outer = self.state.arguments
-        with self._restoring({"BASH_SOURCE"}):
-            self.state.values["BASH_SOURCE"], self.state.arguments = {"0": file}, arguments or outer
-            status = self.until(["return"], partial(self.run, text))
+        self.state.arguments = arguments or outer
+        status = self._in_file(file, partial(self.run, text))
         self.state.arguments = outer if arguments else self.state.arguments
         return status
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import partial
 
 from tree_sitter import Node
 
@@ -40,17 +41,14 @@ OPERATORS: dict[str, Callable[[int, int], int]] = {
 
 def holds(words: list[str], place: Call, doubt: str, *, patterns: bool = False) -> Status:
     """Answer as `test` or `[` would, or with `patterns` as `[[` would."""
-
-    def part(inner: list[str]) -> Status:
-        return holds(inner, place, doubt, patterns=patterns)
-
-    for joiner, decisive in zip(
-        ("||", "&&") if patterns else ("-o", "-a"), (True, False), strict=True
-    ):
+    part = partial(holds, place=place, doubt=doubt, patterns=patterns)
+    joiners = {"||": True, "&&": False} if patterns else {"-o": True, "-a": False}
+    for joiner, decisive in joiners.items():
         for index, word in enumerate(words[1:-1], 1):
             if word == joiner and words[:index].count("(") == words[:index].count(")"):
                 halves = [part(words[:index]), part(words[index + 1 :])]
-                return decisive if decisive in halves else halves[halves[0] is (not decisive)]
+                doubts = (half for half in halves if isinstance(half, str))
+                return decisive if decisive in halves else next(doubts, not decisive)
     words = list(map(as_tested, words))
     match words:
         case ["!", _, *_] if words[1:-1] not in (["="], ["=="], ["!="]):
@@ -74,7 +72,7 @@ def holds(words: list[str], place: Call, doubt: str, *, patterns: bool = False) 
                 return bool(re.search(with_classes(right), left))
         case [left, test, right] if test in _ORDERINGS:
             try:
-                numbers = (int(each or "0" * patterns) for each in (left, right))
+                numbers = (int(each or 0) if patterns else int(each) for each in (left, right))
                 return bool(OPERATORS[_ORDERINGS[test]](*numbers))
             except ValueError:
                 return doubt if patterns else False
@@ -108,14 +106,12 @@ def calculated(expression: str, state: ShellState) -> str:
 
 
 def _number(node: Node, state: ShellState) -> int:
-    def value(inner: Node) -> int:
-        return _number(inner, state)
+    value, operands = partial(_number, state=state), node.named_children
 
-    def assigned(name: Node, number: int) -> int:
-        state.put(text_of(name), str(number))
+    def assigned(number: int) -> int:
+        state.put(text_of(operands[0]), str(number))
         return number
 
-    operands = node.named_children
     match [None if child.is_named else child.type for child in node.children]:
         case []:
             text = text_of(node)
@@ -126,14 +122,14 @@ def _number(node: Node, state: ShellState) -> int:
         case ["-", None]:
             return -value(operands[0])
         case ["++" | "--" as step, None]:
-            return assigned(operands[0], value(operands[0]) + int(f"{step[0]}1"))
+            return assigned(OPERATORS[step[0]](value(operands[0]), 1))
         case [None, "++" | "--" as step]:
-            assigned(operands[0], (before := value(operands[0])) + int(f"{step[0]}1"))
+            assigned(OPERATORS[step[0]](before := value(operands[0]), 1))
             return before
         case [None, "=", None]:
-            return assigned(operands[0], value(operands[1]))
+            return assigned(value(operands[1]))
         case [None, "+=" | "-=" as sign, None]:
-            return assigned(operands[0], OPERATORS[sign[0]](*map(value, operands)))
+            return assigned(OPERATORS[sign[0]](*map(value, operands)))
         case [None, str(sign), None]:
             if abs(number := OPERATORS[sign](*map(value, operands))) < 2**63:
                 return int(number)

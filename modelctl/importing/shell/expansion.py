@@ -8,6 +8,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from tree_sitter import Node
@@ -102,11 +103,11 @@ class Expander(ABC):
         """Carry out an assignment, and return the variable's name."""
         parsed = ASSIGNMENT.match(shape_of(word))
         assert parsed
-        name, value = parsed[1], word[parsed.end() :]
+        (name, subscript, appends), value = parsed.groups(), word[parsed.end() :]
         array = dict(self.state.values.get(name, {}))
         match value:
             case [Node(type="array") as node]:
-                array = array if parsed[3] else {}
+                array = array if appends else {}
                 for item in words_of(parts_of(node, node.children[0], node.children[-1])):
                     if keyed := re.match(r"\[(.*?)\]=", shape_of(item)):
                         key = self._key(name, item[1 : keyed.end(1)])
@@ -114,12 +115,12 @@ class Expander(ABC):
                     else:
                         first = max(map(int, filter(str.isdecimal, array)), default=-1) + 1
                         array |= {str(i): text for i, text in enumerate(self.fields(item), first)}
-            case _ if name in self.state.integers and not parsed[2]:
-                before = self.state.get(name, "0") if parsed[3] else "0"
+            case _ if name in self.state.integers and not subscript:
+                before = self.state.get(name, "0") if appends else "0"
                 array["0"] = calculated(f"{before} + ({self.text(value) or 0})", self.state)
-            case _ if parsed[2] or parsed[3]:
-                key = self._key(name, word[slice(*parsed.span(2))]) if parsed[2] else "0"
-                array[key] = array.get(key, "") * bool(parsed[3]) + self.text(value)
+            case _ if subscript or appends:
+                key = self._key(name, word[slice(*parsed.span(2))]) if subscript else "0"
+                array[key] = (array.get(key, "") if appends else "") + self.text(value)
             case _:
                 array = {key: array[key] for key in array if key.isdecimal()}
                 array["0"] = self.text(value)
@@ -137,7 +138,7 @@ class Expander(ABC):
                 continue
             texts = self.state.split(piece.text) if piece.splits else [piece.text]
             for index, text in enumerate(texts):
-                fields += [[] for _ in range(bool(index))]
+                fields += [[]] if index else []
                 if text or piece.quoted or 0 < index < len(texts) - 1:
                     fields[-1].append(piece._replace(text=text))
         for pieces in filter(None, fields):
@@ -149,7 +150,7 @@ class Expander(ABC):
 
     def _files(self, pattern: str) -> list[str]:
         place = self.state.place
-        if mark := first_unknown(pattern, place.absolute(pattern)):
+        if mark := first_unknown(place.absolute(pattern)):
             return [mark]
         found = [] if place.container else glob.glob(pattern, root_dir=place.directory)  # noqa: PTH207
         return sorted(found) or [unknown(f"no file here matches {pattern}")]
@@ -229,7 +230,7 @@ class Expander(ABC):
                 yield from self._otherwise(name, operator[-1], operand, source, quoted=quoted)
                 return
             elif not is_set:
-                items = [""] * (not whole)
+                items = [] if whole else [""]
         else:
             items = items if items or whole else [self._unset(name)]
             if prefix == "#":
@@ -241,7 +242,7 @@ class Expander(ABC):
         if whole == "*":
             items = [self.state.get("IFS", " ")[:1].join(items)] if quoted else items
         for position, item in enumerate(items):
-            yield from [_NEXT_ELEMENT] * bool(position)
+            yield from [_NEXT_ELEMENT] if position else []
             yield Piece(item, quoted, splits=not quoted)
 
     def _otherwise(
@@ -314,12 +315,12 @@ class Expander(ABC):
         if mark := first_unknown(pattern, new):
             return mark
         if operator in ("#", "##", "%", "%%"):
-            for size in range(len(value) + 1)[:: -1 if operator[1:] else 1]:
-                cut = size if operator[0] == "#" else len(value) - size
-                dropped, kept = (value[:cut], value[cut:])[:: 1 if operator[0] == "#" else -1]
-                if fnmatch.fnmatchcase(dropped, pattern):
-                    return kept
-            return value
+            # The shortest prefix and the longest suffix both end at the first cut that fits.
+            cuts = sorted(range(len(value) + 1), reverse=operator in ("##", "%"))
+            fits = partial(fnmatch.fnmatchcase, pat=pattern)
+            if operator[0] == "#":
+                return next((value[cut:] for cut in cuts if fits(value[:cut])), value)
+            return next((value[:cut] for cut in cuts if fits(value[cut:])), value)
         if operator not in ("/", "//") or not pattern or pattern.count("*") > 1 or "&" in new:
             return needs_running(source)
         regex = fnmatch.translate(pattern)[:-2]  # without the anchor at its end

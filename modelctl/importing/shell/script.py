@@ -24,7 +24,6 @@ from modelctl.importing.shell.parsing import (
     decoded,
     is_simple,
     line_of,
-    parse,
     parts_of,
     redirection_of,
     shape_of,
@@ -56,7 +55,7 @@ def read_script(
 ) -> None:
     """Search a script, whose $0 is `name`."""
     script = Script(reading, ShellState.inside(call.written_as(text), arguments), name)
-    script.state.values["BASH_SOURCE"] = {"0": name}
+    script.state.preset(BASH_SOURCE=name)
     script.until(Jump.KEYWORDS, partial(script.run, text))
 
 
@@ -66,15 +65,15 @@ class Script(CommandRunner):
 
     departed: list[_Departed] = field(default_factory=list)
 
-    def run(self, text: str) -> Status:
-        return self.statements(parse(text).named_children)
-
     def statements(self, nodes: Sequence[Node]) -> Status:
         status: Status = True
         for node in (node for node in nodes if node.is_named and node.type != "comment"):
             follow = partial(self._chain, chain_of(node), True)
-            in_background = node.next_sibling and node.next_sibling.type == "&"
-            status = bool(self._apart(follow)) if in_background else follow()
+            if node.next_sibling and node.next_sibling.type == "&":
+                self._apart(follow)
+                status = True
+            else:
+                status = follow()
         return status
 
     def until(self, keywords: Sequence[str], action: Action) -> Status:
@@ -108,10 +107,12 @@ class Script(CommandRunner):
         output, self.state = self.state.output, outer
         return status, output
 
-    def _either(self, doubt: str, one: Action, other: Action) -> Status:
-        """Follow two branches, of which it is not known which would be taken."""
-        start, outer, ends, jumps = self.state, self.doubt, [], []
-        for action in (one, other):
+    def _choose(self, test: Status, taken: Action, passed: Action) -> Status:
+        """Follow the branch that a test chooses, or both if its answer is not known."""
+        if isinstance(test, bool):
+            return taken() if test else passed()
+        start, outer, doubt, ends, jumps = self.state, self.doubt, test, [], []
+        for action in (taken, passed):
             self.state, self.doubt, self.exit_is_final = start.copy(), doubt, True
             try:
                 ends.append((action(), self.state))
@@ -125,16 +126,11 @@ class Script(CommandRunner):
         self.state.merge(other_state, doubt)
         return status if status == other_status else doubt
 
-    def _choose(self, status: Status, taken: Action, passed: Action) -> Status:
-        if isinstance(status, str):
-            return self._either(status, taken, passed)
-        return taken() if status else passed()
-
     def _chain(self, chain: list[Pipeline], status: Status) -> Status:
         for index, link in enumerate(chain):
             if isinstance(status, str):
                 rest = partial(self._chain, chain[index:])
-                return self._either(status, partial(rest, True), partial(rest, False))
+                return self._choose(status, partial(rest, True), partial(rest, False))
             if status == (link.joiner == "&&"):
                 status = self._pipeline(link.commands)
                 self.status = status = negated(status) if link.negated else status
@@ -162,7 +158,8 @@ class Script(CommandRunner):
     @contextmanager
     def _redirected(self, redirections: list[Node]) -> Iterator[list[Word]]:
         """Give a command its input and keep its output. Yields the arguments among them."""
-        words, before, target, reads = [], self.state.copy(), None, False
+        words, target, reads = [], None, False
+        outer_input, outer_output = self.state.input, self.state.output
         for node in redirections:
             operator, operand, later = redirection_of(node)
             words += later
@@ -175,8 +172,8 @@ class Script(CommandRunner):
         finally:
             if target:
                 self.write(*target, self.state.output)
-                self.state.output = before.output
-            self.state.input = before.input if reads else self.state.input
+                self.state.output = outer_output
+            self.state.input = outer_input if reads else self.state.input
 
     def _input(self, node: Node, operator: str, operand: Word) -> str:
         if operator in ("<", "<<<"):
@@ -187,10 +184,10 @@ class Script(CommandRunner):
         if {*(found["heredoc_start"].text or b"")} & {*b"'\"\\"}:
             text = decoded(body.text)
         else:  # As between double quotes, but for \".
-            parts = [each for p in parts_of(body) for each in ([*p] if p == '\\"' else [p])]  # type: ignore[misc]
+            parts = [each for p in parts_of(body) for each in (["\\", '"'] if p == '\\"' else [p])]
             text = self.text(parts, quoted=True)
         lines = (" " * body.start_point[1] * (operator == "<<") + text).splitlines(keepends=True)
-        return "".join(line.lstrip("\t" * (operator == "<<-")) for line in lines)
+        return "".join(line.lstrip("\t") if operator == "<<-" else line for line in lines)
 
     def _compound(self, node: Node) -> Status:
         children, body = node.children, node.children_by_field_name("body")
@@ -261,13 +258,11 @@ class Script(CommandRunner):
             items = self.fields(*words_of(listed[: (shape_of(listed) + ";").index(";")]))
 
         def has_next() -> Status:
-            if mark := first_unknown(*items[:1]):  # It may stand for any number of them.
-                self.state.put(name, mark)
-                return mark
             if not items:
                 return False
-            self.state.put(name, items.pop(0))
-            return True
+            mark = first_unknown(items[0])  # It may stand for any number of them.
+            self.state.put(name, mark or items.pop(0))
+            return mark or True
 
         return self._loop(node, has_next, variable=name)
 
@@ -287,7 +282,7 @@ class Script(CommandRunner):
             while isinstance(status, str) and before != self.state:
                 self.state.values |= {variable: marked(status)} if variable else {}
                 before = self.state.copy()
-                self._either(status, one_round, lambda: True)
+                self._choose(status, one_round, lambda: True)
             return status or True
 
         return self.until(["break"], rounds)

@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass, field, replace
 
-from modelctl.importing.calls import Call, bounded
+from modelctl.importing.calls import Call, bounded, conda_folder
 from modelctl.importing.unknown import first_unknown, needs_running, unknown
 
 Array = dict[str, str]
@@ -76,6 +76,10 @@ class ShellState:
         bounded("".join(array.values()))
         self.exported |= {name} if "a" in self.options else set()
 
+    def preset(self, **values: str) -> None:
+        """Set variables as the shell itself does, so that they do not count as the source's."""
+        self.values |= {name: {"0": value} for name, value in values.items()}
+
     def export(self, name: str, *, exported: bool) -> None:
         self.exported = self.exported | {name} if exported else self.exported - {name}
         self.touched |= {name} & self.values.keys()
@@ -131,13 +135,12 @@ class ShellState:
         """Carry out a command that changes the shell, or return False for any other."""
         match words:
             case ["cd" | "pushd" as command, *rest]:
-                self.folders += (self.place.directory,) * (command == "pushd")
+                self.folders += (self.place.directory,) if command == "pushd" else ()
                 target = rest[-1] if rest else self.get("HOME")
                 self._enter(self.get("OLDPWD") if target == "-" else target, "-P" in rest)
             case ["popd"] if self.folders:
-                *rest, last = self.folders
-                self.folders = tuple(rest)
-                self._enter(last)
+                self._enter(self.folders[-1])
+                self.folders = self.folders[:-1]
             case ["unset", *names] if "-f" not in names:
                 self.hidden = self.hidden or first_unknown(*names)
                 for name, bracket, _ in (each.partition("[") for each in names):
@@ -153,7 +156,7 @@ class ShellState:
                 root = file.removesuffix("bin/activate") or "./"
                 self._activate(names[0] if names else root, root)
             case ["source" | ".", file] if file.endswith("/etc/profile.d/conda.sh"):
-                self.values["_CONDA_ROOT"] = {"0": file.removesuffix("/etc/profile.d/conda.sh")}
+                self.preset(_CONDA_ROOT=file.removesuffix("/etc/profile.d/conda.sh"))
             case ["workon", name]:
                 root = self.get("WORKON_HOME", f"{self.get('HOME')}/.virtualenvs")
                 self._activate(f"{root}/{name}", "")
@@ -176,7 +179,7 @@ class ShellState:
 
     def _enter(self, target: str, physical: bool = False) -> None:
         folder = self.place.real_path(target) if physical else self.place.absolute(target)
-        self.values |= {"OLDPWD": {"0": self.place.directory}, "PWD": {"0": folder}}
+        self.preset(OLDPWD=self.place.directory, PWD=folder)
         self.place = replace(self.place, directory=folder, moved=True)
 
     def _set(self, words: list[str]) -> None:
@@ -186,14 +189,14 @@ class ShellState:
                 letters.append(_LONG_OPTIONS.get(words.pop(0), ""))
             self.options = self.options | {*letters} if sign == "-" else self.options - {*letters}
         if words:
-            self.arguments = words[words[0] == "--" :]
+            self.arguments = words[1:] if words[0] == "--" else words
 
     def _activate(self, name: str, conda_root: str) -> None:
         if "/" not in name and conda_root and not first_unknown(conda_root):
-            name = f"{conda_root}/" if name == "base" else f"{conda_root}/envs/{name}"
+            name = conda_folder(conda_root, name)
         if "/" in name:
             name = self.place.absolute(name)
-            self.values |= {"VIRTUAL_ENV": {"0": name}, "CONDA_PREFIX": {"0": name}}
+            self.preset(VIRTUAL_ENV=name, CONDA_PREFIX=name)
         self.place = replace(self.place, environment=name)
 
 

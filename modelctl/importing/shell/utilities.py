@@ -10,6 +10,7 @@ import shlex
 import shutil
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import PurePath
 
 from modelctl.importing.calls import Call
@@ -21,7 +22,8 @@ from modelctl.memory.gpus import visible_gpus
 _FORMAT = re.compile("%[sdq%]")
 _AWK_FIELD = re.compile(r"(?:-F([,/:=]))?\{print(NF|\$NF|\$[1-9])\}")
 _SED_SWAP = re.compile(r"s([/|#])((?:\\.|(?!\1)[^\\])+)\1((?:(?!\1)[^\\&])*)\1(g?)")
-_TAKE_A_FILE = ("grep", "sed", "awk", "cut", "head", "tail")
+_OPERANDS = {"grep": 1, "sed": 1, "awk": 1, "cut": 0, "head": 0, "tail": 0}  # before a file
+_TAKE_A_VALUE = {"awk -F", "cut -d", "cut -f", "head -n", "tail -n"}
 _GPU_QUERY = re.compile(r"--query-gpu=(?:gpu_)?(name|index|uuid) --format=csv,noheader(,nounits)?")
 
 
@@ -42,11 +44,16 @@ def printed(call: Call, given: str, read: Callable[[str], str]) -> str | None:
     with suppress(KeyError, ValueError, re.error):
         if (line := _answer([word for word in words if word != "--"], call)) is not None:
             return first_unknown(*words) or f"{line}\n"
-        if _filtered(words, "") is None and words[0] in _TAKE_A_FILE:
-            words, given = words[:-1], read(words[-1])
+        if words[0] in _OPERANDS and len(_operands(words)) > _OPERANDS[words[0]]:
+            given = read(words.pop())
         if (kept := _filtered(words, given)) is not None:
             return first_unknown(*words, given) or kept
     return None
+
+
+def _operands(words: list[str]) -> list[str]:
+    rest = (word for before, word in pairwise(words) if f"{words[0]} {before}" not in _TAKE_A_VALUE)
+    return [word for word in rest if not word.startswith("-")]
 
 
 def _answer(words: list[str], call: Call) -> str | None:

@@ -258,12 +258,12 @@ def test_a_launch_keeps_its_commit_when_main_moves(cli, hub, model, stand_in, sn
         return commit, done.stderr, runtime.environ().get("HF_HUB_OFFLINE")
 
     hub.repos["org/m"]["config.json"] = (model / "config.json").read_bytes()
-    assert loads("start", "org/m", "--name", "s", "--emulate")[0] is None
+    assert loads("start", "org/m", "--name", "s", "--emulate")[0] == COMMIT
     hub.main = NEWER
     assert loads("clear-cache", "s")[0] == COMMIT
-    assert f"Keeping to commit {COMMIT}" in cli("logs", "s", exit=0).stdout
+    assert f"Loading commit {COMMIT}" in cli("logs", "s", exit=0).stdout
     cli("pull", "org/m", exit=0)
-    assert loads("restart", "s", "--api-key", "a-key-that-a-rollback-keeps")[0] is None
+    assert loads("restart", "s", "--api-key", "a-key-that-a-rollback-keeps")[0] == NEWER
     commit, said, offline = loads("rollback", "s")
     assert (commit, offline) == (COMMIT, None) and "To stay there" in said
     assert "revision" not in store.load("s").flags

@@ -133,31 +133,18 @@ def held_to(commit: str | None, server: Server, shell_env: Mapping[str, str]) ->
     return replace(server, flags=server.flags | {"revision": commit})
 
 
-def newest_commit(server: Server, shell_env: Mapping[str, str]) -> str | None:
-    """Find the commit that a runtime would load by itself: the Hub's `main`, or the cache's."""
-    with suppress(ModelctlError, OSError):
-        if _COMMIT.fullmatch(commit := _on_the_hub("main", server, shell_env) or ""):
-            return commit
-    return cached_commit(server, shell_env)
-
-
 def is_withdrawn(commit: str, server: Server, shell_env: Mapping[str, str]) -> bool:
     """Ask whether the Hub has lost a commit, as when a history is squashed. vLLM then fails."""
+    if is_offline({**shell_env, **server.env}):
+        return False
+    from modelctl.checkpoint.hub import repository_of
+
     try:
-        _on_the_hub(commit, server, shell_env)
+        need = needs_of(server, shell_env)[0]
+        replace(repository_of(need.model, commit, need.environ), retries=0).pinned()
     except (ModelctlError, OSError) as error:
         return isinstance(error, BadInput) and error.code == "unknown-model"
     return False
-
-
-def _on_the_hub(revision: str, server: Server, shell_env: Mapping[str, str]) -> str | None:
-    """Ask once which commit a revision of the server's model names, unless it is offline."""
-    if is_offline({**shell_env, **server.env}):
-        return None
-    from modelctl.checkpoint.hub import repository_of
-
-    need = needs_of(server, shell_env)[0]
-    return replace(repository_of(need.model, revision, need.environ), retries=0).pinned().revision
 
 
 def _named(server: Server, environ: Mapping[str, str]) -> Iterator[Need]:

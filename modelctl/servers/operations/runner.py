@@ -19,7 +19,7 @@ from modelctl.servers import gate
 from modelctl.servers.definition import keys, personal_keys
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.launch import environment
-from modelctl.servers.launch.downloads import cached_commit, is_withdrawn, newest_commit
+from modelctl.servers.launch.downloads import cached_commit, is_withdrawn
 from modelctl.servers.live import (
     failure,
     host_ram,
@@ -130,19 +130,20 @@ def _command_of(launch: Launch) -> ServeCommand:
 
 
 def _holding_to_commit(launch: Launch) -> tuple[list[str], dict[str, str]]:
-    """Give the arguments and variables without which the runtime would load the newest commit."""
+    """Give the arguments and variables with which the runtime loads the commit that was planned.
+
+    By itself it would ask the Hub for `main` again, and may be told of one that is not downloaded.
+    """
     server, commit = launch.server, launch.commit
     if not commit:
         return [], {}
     environ = launch.shell_env if server.image else _environ(launch)  # which has any drop-in's
-    if newest_commit(server, environ) == commit:
-        return [], {}
     if not cached_commit(server, environ, commit):
         logfile.note(launch.name, f"The cache no longer has commit {commit}. Loading the newest.")
         return [], {}
     words = ["--revision", commit]
     if not is_withdrawn(commit, server, environ):
-        logfile.note(launch.name, f"The model has changed on the Hub. Keeping to commit {commit}.")
+        logfile.note(launch.name, f"Loading commit {commit} of the model.")
         return words, {}
     if server.flags.get("download-dir"):  # where vLLM does not look when it is offline
         logfile.note(launch.name, f"The Hub no longer has commit {commit}. Loading the newest.")

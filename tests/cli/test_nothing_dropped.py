@@ -104,6 +104,13 @@ def test_an_address_that_vllm_loads_is_saved(run, home, address):
     assert address in home.server_file("b").read_text()
 
 
+@pytest.mark.parametrize("line", ["add {} --name b", "pull {}", "restart a --model {} --dry-run"])
+@pytest.mark.parametrize("tag", ["llama3.2:1b", "someone/coder:latest", "phi4:q4_K_M", "org/m:"])
+def test_an_ollama_tag_is_no_model(run, home, line, tag):
+    assert "Ollama tag" in run(line.format(tag), 2)
+    assert not home.server_file("b").exists()
+
+
 @pytest.mark.parametrize("verb", ["start", "add", "restart", "plan-memory"])
 def test_the_home_of_no_user_is_named(run, home, verb):
     home.write(home.server_file("a"), 'model = "m"\ndirectory = "~nosuchuser/work"')

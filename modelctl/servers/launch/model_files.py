@@ -29,6 +29,8 @@ _HUB_PAGE = re.compile(
     r"(?:/(?:tree|blob|resolve|commit)/(?P<revision>[\w.-]+))?(?:[/?#].*)?",
     re.I,
 )
+_TAGGED = re.compile(r"\w[\w.-]*(/[\w.-]+)?:[\w.-]*")
+_GGUF_CHOICE = re.compile(r".+/.+:(UD-)?([IT]?Q\d|B?F16|F32|MXFP4).*", re.I)
 _HOST = re.compile(r"[\w.-]+:\d{2,5}(/.*)?|git@.*")
 
 
@@ -180,11 +182,12 @@ def _open_with_download_dir(
 
 
 def require_loadable(model: str, runtime: str, flags: Flags) -> None:
-    """Raise for a web address. SGLang, and a loader that is named, have schemes of their own."""
+    """Raise for a web address or an Ollama tag. SGLang and named loaders have their own schemes."""
     found = _SCHEME.match(model)
     scheme = found[1].lower() if found else None
     page = _HUB_PAGE.fullmatch(model)
     if scheme is None and (not (page or _HOST.fullmatch(model)) or Path(model).exists()):
+        _require_no_tag(model)
         return
     has_own = runtime_named(runtime).loads_any_address(flags)
     if scheme in _OBJECT_STORES or (has_own and scheme not in (None, *_NEVER_LOADED)):
@@ -206,3 +209,10 @@ def require_loadable(model: str, runtime: str, flags: Flags) -> None:
     # The address is not quoted, since it may hold a password or a signature.
     message = "The model is given as a URL, and none can be loaded from one of that kind."
     raise BadInput(message, hint, code="unknown-model")
+
+
+def _require_no_tag(model: str) -> None:
+    if _TAGGED.fullmatch(model) and not (_GGUF_CHOICE.fullmatch(model) or Path(model).exists()):
+        message = f"{model} looks like an Ollama tag, and models here come from Hugging Face."
+        hint = "Give a Hub id such as Qwen/Qwen3-8B, with --revision for a branch, or a folder."
+        raise BadInput(message, hint, code="unknown-model")

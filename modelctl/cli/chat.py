@@ -197,7 +197,7 @@ def _answer_once(conversation: Conversation, question: str) -> Exit:
         raise
     finally:
         plain.end()
-    longer = f"modelctl restart {conversation.name} --max-model-len TOKENS"
+    longer = reaching.way_to_lengthen(conversation.name)
     fixes = {Ending.CONTEXT_LIMIT: f"Ask for less, or give it a longer context: {longer}"}
     if conversation.max_tokens:
         fixes[Ending.MAX_TOKENS] = "Raise --max-tokens, or leave it out."

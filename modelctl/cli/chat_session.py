@@ -18,7 +18,7 @@ from rich.text import Text
 
 from modelctl import paths
 from modelctl.budget.policy import EFFORTS
-from modelctl.cli import chat_view, output
+from modelctl.cli import chat_view, output, reaching
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.files import private_dir
 from modelctl.records.endings import Ending
@@ -117,7 +117,7 @@ class ChatSession:
             chat_view.show(self._console, line)
 
     def _making_room(self) -> str:
-        longer = f"modelctl restart {self._conversation.name} --max-model-len TOKENS"
+        longer = reaching.way_to_lengthen(self._conversation.name)
         if len(self._conversation.turns) <= self._was_answered:
             return f"Ask for less, or give it a longer context: {longer}"
         return (

@@ -187,5 +187,6 @@ def faults(answer: ChatAnswer, fixes: Mapping[Ending, str]) -> Iterator[Text]:
         if finding.flag in _WORTH_SAYING:
             evidence = harmless(finding.evidence)
             yield Text(f"{evidence[:1].upper()}{evidence[1:]}.", "yellow")
+    fixes = {Ending.LENGTH: "Ask for less, or have the server's limits raised.", **fixes}
     if ending not in PASSING and (fix := fixes.get(ending, verdict.fix)):
         yield Text(fix, "cyan")

@@ -19,7 +19,8 @@ from modelctl.cli.names import server_named
 from modelctl.client import Client, ProbeError, RemoteClient
 from modelctl.errors import BadInput, ModelctlError, NotReady
 from modelctl.files import private_dir, write_atomically
-from modelctl.router import discovery, tls
+from modelctl.router import catalog, discovery, tls
+from modelctl.servers.definition import store
 from modelctl.servers.definition.edits import Edits, StartRequest
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.live.remote import context_in
@@ -134,7 +135,8 @@ def _reach(name: str, *, router: bool, may_start: bool) -> tuple[reaching.Reache
 
 def _context_here(name: str, launch: Launch | None) -> int:
     live = launch and launch.client.context_of(launch.served_name)
-    if context := live or evidence_from(name).server.context:
+    known = live or evidence_from(name).server.context
+    if context := known or catalog.context_of(store.load(name)):
         return context
     message = f"The context length of {name} is not known until it runs."
     raise NotReady(message, f"modelctl start {name}")
@@ -182,8 +184,9 @@ def _obstacles(
     if served.context < client.least_context:
         found.append(
             f"A context of {served.context:,} tokens is too short for {client.title}. Its own "
-            f"prompt takes about {client.prompt_tokens:,}, before any file or answer. Give it "
-            f"more: modelctl restart {name} --max-model-len {client.least_context}"
+            f"prompt takes about {client.prompt_tokens:,}, before any file or answer. Choose "
+            "another model or, if this one allows more: "
+            + reaching.way_to_lengthen(name, client.least_context)
         )
     return found
 

@@ -1,5 +1,6 @@
 """Finding the server that a verb is to act on, and saying what a name is if it is an alias."""
 
+import os
 from contextlib import suppress
 
 from modelctl.errors import BadInput
@@ -14,7 +15,7 @@ def server_named(name: str | None, command: str) -> str:
     try:
         return store.resolve_name(name)
     except BadInput:
-        if name and (alias := alias_named(name) or _pattern_for(name)):
+        if name and (alias := alias_for(name)):
             raise _refusal(name, alias, command) from None
         raise
 
@@ -31,20 +32,31 @@ def alias_named(name: str) -> Alias | None:
     return None if name in _servers() else _aliases().get(name)
 
 
+def alias_for(name: str) -> Alias | None:
+    """Find the alias of this name, or the pattern that it fits."""
+    return alias_named(name) or _pattern_for(name)
+
+
 def described(alias: Alias) -> str:
     return f"an alias of {'the pool ' * (len(alias.servers) > 1)}{', '.join(alias.servers)}"
 
 
+def explained(name: str, alias: Alias) -> str:
+    verb = "is" if name == alias.name else f"fits {alias.name},"
+    return f"{name} {verb} {described(alias)}"
+
+
 def _pattern_for(name: str) -> Alias | None:
-    """Find the pattern that a name fits. A mistyped server's name would fit a wide one too."""
+    """Find the pattern that a name fits. A wide one must not hide a typing mistake or a model."""
+    if "/" in name or os.path.isdir(name):  # noqa: PTH112 (never raises)
+        return None
     servers = _servers()
     is_a_servers = name in servers or did_you_mean(name, servers)
     return None if is_a_servers else aliases.matching(name, _aliases())
 
 
 def _refusal(name: str, alias: Alias, command: str) -> BadInput:
-    what = "is" if name == alias.name else f"fits {alias.name},"
-    message = f"{name} {what} {described(alias)}, and this command takes a server's own name."
+    message = f"{explained(name, alias)}, and this command takes a server's own name."
     lines = [command.replace("NAME", each) for each in alias.servers if each in store.names()]
     hint = "\n".join(f"modelctl {line}" for line in lines or ["alias list"])
     return BadInput(message, hint, code="alias")

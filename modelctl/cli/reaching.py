@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from modelctl.cli import output
-from modelctl.cli.names import alias_named
+from modelctl.cli.names import alias_for
 from modelctl.client import Client, session_errors
 from modelctl.errors import ModelctlError, NotReady
 from modelctl.router import catalog, discovery
@@ -38,7 +38,7 @@ def default_server() -> str:
 
 def is_elsewhere(name: str | None) -> bool:
     """Tell whether a name is a remote server's or an alias, so that there is nothing to start."""
-    return bool(name and (name in store.remote_names() or alias_named(name)))
+    return bool(name and (name in store.remote_names() or alias_for(name)))
 
 
 def elsewhere(name: str, *, router: bool = False) -> Reached:
@@ -104,6 +104,13 @@ def _wake(routed: Reached) -> None:
         reply = http.post("/tokenize", json={"model": routed.model, "prompt": "a"})
     if reply.status_code == 503:
         raise NotReady(f"The router could not wake {routed.model}.", "modelctl router logs")
+
+
+def way_to_lengthen(name: str, tokens: int | str = "TOKENS") -> str:
+    """Say how to give a model a longer context, which only its own server can be given."""
+    if is_elsewhere(name):
+        return f"raise --max-model-len on the server behind {name}"
+    return f"modelctl restart {name} --max-model-len {tokens}"
 
 
 def say_what_runs(name: str) -> None:

@@ -64,9 +64,9 @@ def command(
 
 def _meant_by(name: str) -> list[str]:
     """List the servers that a name stands for, which for a pool are several."""
-    if (alias := names.alias_named(name)) is None:
+    if (alias := names.alias_for(name)) is None:
         return [name if name in store.remote_names() else names.server_named(name, "status NAME")]
-    output.note(f"{name} is {names.described(alias)}.")
+    output.note(f"{names.explained(name, alias)}.")
     return [store.resolve_name(each, or_remote=True) for each in alias.servers]
 
 

@@ -17,7 +17,6 @@ from aiohttp import web
 from modelctl.client import Client, ProbeError, WrongModel
 from modelctl.errors import ModelctlError
 from modelctl.files import require_space
-from modelctl.memory.fields import Unsizable
 from modelctl.plugin import gate_files
 from modelctl.router import catalog
 from modelctl.router.backend import BackendReply, NotAdmitted, OwnHeaders
@@ -117,7 +116,7 @@ class LocalBackend:
             return None
         if self._foreseen is None or self._foreseen[0] != saved:
             loop = asyncio.get_running_loop()
-            self._foreseen = saved, loop.run_in_executor(_READERS, _context_if_known, saved)
+            self._foreseen = saved, loop.run_in_executor(_READERS, catalog.context_of, saved)
         reading = self._foreseen[1]
         await asyncio.wait([reading], timeout=STATUS_SECONDS)
         if reading.done() and reading.result() is None:
@@ -227,12 +226,6 @@ def _look(name: str, known: Instance | None) -> tuple[State, Instance | None, St
 def _metrics_if_given(client: Client) -> str | None:
     with suppress(ProbeError):
         return client.get("/metrics")
-    return None
-
-
-def _context_if_known(saved: Server) -> int | None:
-    with suppress(ModelctlError, OSError, Unsizable):
-        return catalog.context_of(saved)
     return None
 
 

@@ -15,6 +15,7 @@ from modelctl.servers.definition import store
 from modelctl.servers.definition.server import Server
 from tests.cli.chat_server import served
 from tests.cli.stand_in import MODEL
+from tests.memory.configs import DENSE
 
 KEY = "o'urs$(x)\""
 AGENTS = ["claude", "codex", "opencode", "aider"]
@@ -89,6 +90,26 @@ def test_a_sleeping_server_is_described_at_the_routers_address(cli, monkeypatch)
     script = cli("launch", "claude", "--print", exit=0).stdout
     for setting in ("URL=http://127.0.0.1:1\n", "TOKEN=routers", "MODEL=one", "TOKENS=32768"):
         assert setting in script
+
+
+def test_a_sleeping_server_with_no_context_given_has_its_models_own(cli, home, monkeypatch):
+    config = home.write("model/config.json", json.dumps(DENSE))
+    store.save(Server("one", str(config.parent), on_demand=True))
+    monkeypatch.setattr(discovery, "client", lambda: Client(Endpoint("127.0.0.1", 1), "routers"))
+    script = cli("launch", "claude", "--print", exit=0).stdout
+    assert f"CONTEXT_TOKENS={DENSE['max_position_embeddings']}\n" in script
+
+
+def test_a_patterns_name_is_asked_of_the_router_and_gets_no_restart_line(cli, monkeypatch):
+    with served() as model:
+        model.context = 4096
+        cli("alias", "add", "org-*", "one", exit=0)
+        router = Client(Endpoint("127.0.0.1", model.server_port))
+        monkeypatch.setattr(discovery, "client", lambda: router)
+        monkeypatch.setattr("modelctl.cli.launch._ASSUMED_CONTEXT", 4096)
+        printed = cli("launch", "claude", "org-large", "--print", exit=0)
+    assert "MODEL=org-large" in printed.stdout
+    assert "server behind org-large" in printed.stderr and "restart" not in printed.stderr
 
 
 def test_claudes_tools_are_cut_to_fit_unless_its_user_names_them(launch):

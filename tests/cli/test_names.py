@@ -57,6 +57,14 @@ def test_status_shows_the_servers_of_an_alias(cli):
     pool = cli("status", "lab", "--json", exit=0)
     assert [each["name"] for each in pool.json()["servers"]] == ["qwen", "llama", "far"]
     assert "lab is an alias of the pool qwen, far, llama" in pool.stderr
+    assert cli("status", "claude-opus", "--json", exit=0).json()["name"] == "llama"
+
+
+def test_chat_takes_a_patterns_name_but_no_pattern_takes_a_model(cli, monkeypatch):
+    monkeypatch.setattr("sys.stdin", None)
+    assert "router is not running" in cli("chat", "claude-opus", "Hi", exit=3).stderr
+    cli("alias", "add", "*", "qwen", exit=0)
+    assert "router" not in cli("chat", "org/other", "Hi", exit=2).stderr
 
 
 def test_a_server_comes_before_an_alias_and_needs_no_file_of_them(cli, home):

@@ -109,6 +109,9 @@ async def models(_):
 
 
 async def health(_):
+    if freezes:
+        (MOODS / "freezing").unlink()
+        os.kill(os.getpid(), signal.SIGSTOP)
     await asyncio.sleep(float(mood("slow-health") or 0))
     return Response(status_code=int(mood("health") or 200))
 
@@ -144,6 +147,7 @@ signal.signal(signal.SIGTERM, lambda *_: sys.exit("Shut down in good order"))
 MOODS.mkdir(exist_ok=True)
 (MOODS / f"began-{args.seed}").touch()
 asyncio.run(pause_while(f"loading-{args.seed}"))
+freezes = mood("freezing") is not None  # before anyone has seen it serve
 if words := mood(f"dying-{args.seed}"):
     sys.exit(words)
 routes = [

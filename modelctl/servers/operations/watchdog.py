@@ -69,7 +69,7 @@ class Watchdog:
     def run(self) -> None:
         loading = 0.0  # as it was seen, so that time in which all was stopped does not count
         while self._lives_for(_LOADING_SECONDS):
-            if self._serves():
+            if self._has_loaded():
                 self._service.restart_mark.set()
                 self._watch()
                 break
@@ -82,9 +82,12 @@ class Watchdog:
         if self._supervisor == Detached.name and self._is_wanted():
             self._restart()
 
-    def _serves(self) -> bool:
+    def _has_loaded(self) -> bool:
+        """Tell whether it serves, or listens and is silent with no command left to wait for it."""
         with suppress(Exception):  # as when its state folder is being changed
-            return observe(self._name, Depth.PORT).state == "ready"
+            status = observe(self._name, Depth.PORT)
+            is_silent = status.probe_error is not None and status.probe_error.code == "timeout"
+            return status.state == "ready" or (is_silent and self._is_wanted())
         return False
 
     def _is_overdue(self, seconds: float) -> bool:

@@ -7,7 +7,6 @@ import httpx
 import pytest
 
 from modelctl.files import write_atomically
-from modelctl.plugin.gate_files import WAITING_PATH
 from modelctl.servers import locks
 from modelctl.servers.live import incidents
 from modelctl.servers.live.instance import Instance
@@ -59,7 +58,6 @@ def test_a_hang_is_reported_answered_and_healed(supervised, pool):
 
 def test_a_frozen_front_end_is_healed_and_a_server_stopped_whole_is_told_from_it(server, pool):
     pid = server.start("--hang-timeout", "1s")["pid"]
-    wait_until(lambda: WAITING_PATH in server.log(), what="the watchdog to see it serve")
     front, engine, instance = server.family()[0], server.engine(), Instance.of(server.name)
     with no_restart(server):
         with frozen(engine):
@@ -73,6 +71,16 @@ def test_a_frozen_front_end_is_healed_and_a_server_stopped_whole_is_told_from_it
     report = Path(waiting["last_incident"]["report"]).read_text()
     assert f"pid {pid}, vllm, T (stopped)" in report
     assert server.until(state="ready")["pid"] != pid and complete(server).status_code == 200
+
+
+def test_a_front_end_that_freezes_before_its_watchdog_has_seen_it_serve_is_healed(server):
+    server.start("--hang-timeout", "1s")
+    freezing = server.mood("freezing")
+    server.engine().kill()
+    wait_until(lambda: not freezing.exists(), what="its successor to freeze")
+    with pytest.raises((httpx.ReadError, httpx.RemoteProtocolError)):
+        complete(server)
+    assert "API process answered nothing" in server.until(state="ready")["last_incident"]["cause"]
 
 
 def test_a_foreground_server_starts_anew_in_its_own_process(server):

@@ -107,7 +107,9 @@ class Gate:
         """Fail every request once the engine is declared hung. A stalled reader delays no other."""
         while not self._verdict():
             await asyncio.sleep(_HEED_SECONDS)
-        failing = [asyncio.ensure_future(each.fail()) for each in self.admitted]
+        failing = asyncio.gather(*(each.fail() for each in self.admitted), return_exceptions=True)
+        # The app may never let go of them, and the watchdog waits for the gate to empty.
+        failing.add_done_callback(lambda _: fcntl.flock(self.in_flight, fcntl.LOCK_UN))
         while self._verdict() != gate_files.RERUN:
             await asyncio.sleep(_HEED_SECONDS)
         del failing

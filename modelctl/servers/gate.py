@@ -53,6 +53,13 @@ def declare_hung(folder: Path, *, rerun: bool = False) -> None:
         os.truncate(folder / gate_files.IN_FLIGHT, gate_files.RERUN if rerun else gate_files.HUNG)
 
 
+def is_empty(folder: Path) -> bool:
+    """Tell whether no admitted request still waits for its reply, or for the error of a hang."""
+    with suppress(OSError), (folder / gate_files.IN_FLIGHT).open("rb") as in_flight:
+        return try_lock(in_flight.fileno())
+    return True
+
+
 def owner_header(folder: Path, pids: Collection[int] = ()) -> dict[str, str] | None:
     token = _file(folder, gate_files.TOKEN, pids)
     return {gate_files.TOKEN_HEADER: token.read_text()} if token.exists() else None

@@ -188,3 +188,25 @@ def test_a_hang_fails_each_request_in_its_own_format_and_admits_no_more(
         request.cancel()
 
     asyncio.run(asyncio.wait_for(main(), 120))
+
+
+def test_a_hung_gate_is_empty_once_its_last_client_has_been_told(folder):
+    async def main():
+        app, sent, reads = Application(), asyncio.Queue(), asyncio.Event()
+
+        async def send(message):
+            sent.put_nowait(message)
+            await reads.wait()
+
+        scope = {"type": "http", "method": "POST", "path": "/slow", "headers": []}
+        request = asyncio.create_task(Gate(app)(scope, None, send))
+        await app.begun.wait()
+        gate.declare_hung(folder)
+        assert (await sent.get())["status"] == 503 and not gate.is_empty(folder)
+        reads.set()
+        while not gate.is_empty(folder):
+            await asyncio.sleep(0.01)
+        assert b"engine hung" in sent.get_nowait()["body"] and not request.done()
+        request.cancel()
+
+    asyncio.run(asyncio.wait_for(main(), 120))

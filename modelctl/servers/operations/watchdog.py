@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -35,7 +36,7 @@ SUSPECT_SECONDS = 30.0
 
 _POLL_SECONDS = 0.1
 _LOADING_SECONDS = 1.0
-_TELLING_SECONDS = 1.0
+_TELLING_SECONDS = 10.0
 _RERUN_SECONDS = 3.0
 
 
@@ -141,10 +142,10 @@ class Watchdog:
         fault = "API process answered nothing" if stall.is_silent else "engine made no progress"
         cause = f"Its {fault} for {duration(stall.seconds)}, with {stuck} stuck."
         final = self._is_last()
-        told, doomed = time.monotonic(), instance.group.members()
+        doomed = instance.group.members()
         if folder:  # first, since a stopped engine goes on while its stacks are taken
             gate.declare_hung(Path(folder))
-            time.sleep(3 * _POLL_SECONDS)
+            _wait_until(lambda: gate.is_empty(Path(folder)), _TELLING_SECONDS)
         report = None
         with suppress(Exception):  # no report is worth leaving it hung
             if (death := failure.diagnose(instance.launch)).code in failure.LOST_PROCESS:
@@ -155,11 +156,10 @@ class Watchdog:
             self._name, Incident("hang", time.time(), "hung", cause, leader, path, final)
         )
         logfile.note(self._name, f"{cause} The watchdog ends it. Report: {path or 'not saved'}")
-        if not folder:  # the runtime itself tells its clients of an engine that has died
-            told = time.monotonic()
+        if not folder:  # the runtime itself tells its clients of an engine that has died, and exits
             for process in engine_processes(instance):
                 process.send(signal.SIGKILL)
-        time.sleep(max(0.0, told + _TELLING_SECONDS - time.monotonic()))
+            _wait_until(lambda: not instance.alive(), _TELLING_SECONDS)
         incidents.note_stall(self._name, None)
         doomed |= instance.group.members()
         if folder and self._supervisor == Foreground.name and not final and self._rerun(folder):
@@ -171,12 +171,10 @@ class Watchdog:
 
     def _rerun(self, folder: str) -> bool:
         """Have a foreground server become `modelctl run` again, since its caller waits for it."""
-        pid, deadline = self._instance.pid, time.monotonic() + _RERUN_SECONDS
+        pid = self._instance.pid
         before = proc.read(pid, "cmdline")
         gate.declare_hung(Path(folder), rerun=True)
-        while proc.read(pid, "cmdline") == before and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS / 10)
-        return time.monotonic() < deadline
+        return _wait_until(lambda: proc.read(pid, "cmdline") != before, _RERUN_SECONDS)
 
     def _restart(self) -> None:
         instance, allowed = self._instance, self._starts.allow_another()
@@ -219,6 +217,13 @@ class Watchdog:
                 return True
             time.sleep(_POLL_SECONDS)
         return False
+
+
+def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (is_met := condition()) and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS / 10)
+    return is_met
 
 
 def note_crash(instance: Instance, *, final: bool = False) -> None:

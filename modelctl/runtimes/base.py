@@ -193,6 +193,10 @@ class Runtime(ABC):
     def load(self, metrics: Metrics) -> Load | None:
         """Count running and waiting requests. None means unknown, never idle."""
 
+    def loads_by_rank(self, metrics: Metrics) -> dict[str, Load]:
+        """Give each data-parallel engine's load, if the engines can hang one by one."""
+        return {}
+
     def served_name(self, model: str, flags: Flags) -> str:
         """The name that its replies and metrics carry."""
         return self.model_names(model, flags)[0]

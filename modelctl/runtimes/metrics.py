@@ -2,6 +2,7 @@
 
 import math
 import re
+from copy import copy
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -42,6 +43,14 @@ class Metrics:
 
     def mean(self, name: str) -> float | None:
         return sum(values) / len(values) if (values := self.values(name)) else None
+
+    def split(self, label: str) -> dict[str, "Metrics"]:
+        """Part the samples by a label's value. Those without the label are left out."""
+        parts = {s.labels[label]: self for s in self.samples if label in s.labels}
+        for value in parts:
+            parts[value] = part = copy(self)
+            part.samples = [s for s in self.samples if s.labels.get(label) == value]
+        return parts
 
     def labels(self, name: str, label: str) -> list[str]:
         return [s.labels[label] for s in self.samples if s.name == name and label in s.labels]

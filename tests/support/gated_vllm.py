@@ -11,6 +11,7 @@ import os
 import pkgutil
 import signal
 import sys
+import time
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from subprocess import PIPE
@@ -40,7 +41,9 @@ async def pause_while(name):
 class Engine:
     async def start(self):
         command = Path(__file__).with_name("EngineCore")
-        self.process = await asyncio.create_subprocess_exec(command, stdin=PIPE, stdout=PIPE)
+        self.process = await asyncio.create_subprocess_exec(
+            "VLLM::EngineCore_DP0", executable=command, stdin=PIPE, stdout=PIPE
+        )
         self.turn = asyncio.Lock()
         self.watch = asyncio.ensure_future(self.process.wait())
         self.watch.add_done_callback(lambda _: os._exit(0))  # as vLLM does
@@ -118,7 +121,15 @@ async def health(_):
 
 async def metrics(_):
     await asyncio.sleep(float(mood("slow-metrics") or 0))
-    return Response("".join(f"vllm:{name} {count}\n" for name, count in counts.items()))
+    ranks = [counts]
+    if args.data_parallel_size:  # the second is on another machine, and always at work
+        ranks.append(dict.fromkeys(counts, 0) | {"generation_tokens_total": time.monotonic()})
+    lines = [
+        f'vllm:{name}{{engine="{rank}"}} {count}\n'
+        for rank, each in enumerate(ranks)
+        for name, count in each.items()
+    ]
+    return Response("".join(lines))
 
 
 @asynccontextmanager
@@ -138,7 +149,7 @@ parser = argparse.ArgumentParser(allow_abbrev=False)
 parser.add_argument("model")
 for flag in ("host", "served-model-name", "root-path"):
     parser.add_argument(f"--{flag}", default="")
-for flag in ("port", "max-model-len", "seed"):
+for flag in ("port", "max-model-len", "seed", "data-parallel-size"):
     parser.add_argument(f"--{flag}", type=int)
 parser.add_argument("--middleware", action="extend", nargs="+", default=[])
 args, _ = parser.parse_known_args(sys.argv[2:])

@@ -176,5 +176,9 @@ class Vllm(Runtime):
             preemptions=metrics.total("vllm:num_preemptions_total"),
         )
 
+    def loads_by_rank(self, metrics: Metrics) -> dict[str, Load]:
+        parts = metrics.split("engine")
+        return {rank: load for rank, part in parts.items() if (load := self.load(part))}
+
 
 RUNTIME = Vllm()

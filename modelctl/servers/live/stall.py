@@ -2,6 +2,11 @@
 
 `Stall` follows its engine, and `Silence` a front end that answers nothing and so hides the engine.
 
+Data-parallel engines answer the gate's question together, each between two of its steps. So one
+that hangs leaves it open while others advance, and only those that stand still are then examined.
+Their gauges cannot single it out: they miss what reached it after it froze, and with several API
+processes an idle engine's may be stale.
+
 Only time in which that was seen counts. So a machine that was suspended, or a server that was
 stopped whole, has not stalled. In doubt the clock stands, since a false restart is the worst case.
 """
@@ -13,7 +18,7 @@ from queue import Empty
 from typing import Literal
 
 from modelctl.client import ProbeError, Refused, in_background
-from modelctl.runtimes.metrics import Load
+from modelctl.runtimes.metrics import Load, Metrics
 from modelctl.servers.live import sockets
 from modelctl.servers.live.instance import EngineState, Instance
 from modelctl.servers.live.vitals import Vitals, gpus_are_working
@@ -42,7 +47,11 @@ class Stall:
         self.is_silent = False
         """Whether its front end gave the last look no answer."""
 
+        self.advancing: set[str] = set()
+        """The ranks of the engines that had advanced by the last look."""
+
         self._instance, self._interval = instance, interval
+        self._loads: dict[str, Load] = {}
         self._began = self._looked = time.monotonic()
         self._engine_seconds = self._silent_seconds = 0.0
         self._vitals: Vitals | None = None
@@ -73,7 +82,7 @@ class Stall:
         try:
             metrics = instance.metrics(client.within(_PROMPT_SECONDS) if was_silent else client)
         except Refused:  # it was launched without metrics
-            self.load = None
+            self.load, self._loads, self.advancing = None, {}, set()
         except ProbeError as error:
             if error.code != "timeout" or self._silence.is_broken():
                 return "unknown"
@@ -81,28 +90,40 @@ class Stall:
             self.is_silent, self.requests = True, self._silence.clients
             return verdict
         else:
-            self.load = instance.launch.runtime.load(metrics)
+            self._read(metrics)
         counted = self.load.running + self.load.waiting if self.load else 0
         at_gate = instance.waiting_at_gate()
         arrived = self._lasting_connections() if at_gate is None else at_gate
         self.requests = max(counted, arrived)
+        advanced = _advanced(earlier, self.load)
+        one_may_hang = at_gate is not None and self.advancing < self._loads.keys()
         # A request whose client has given up is still in a silent engine's queue.
-        if _advanced(earlier, self.load) or not (self.requests or self._owed):
-            self._vitals = self._answer = None
+        if (advanced and not one_may_hang) or not (self.requests or self._owed):
+            if self._answer:  # a question that was dropped unanswered would keep its connection
+                self._ask_loop()
+            self._vitals = None
             return "fine"
         loop = self._ask_loop()
         self._owed = loop == "silent"
         if loop == "silent":
             return self._by_vitals(silent=True)
-        if loop != "turning" or not (counted and instance.launch.runtime.counts_every_step):
+        is_overdue = counted and not advanced and instance.launch.runtime.counts_every_step
+        if loop != "turning" or not is_overdue:
             self._vitals = None
             return "fine"
         return "unknown" if at_gate == 0 else self._by_vitals(silent=False)
 
+    def _read(self, metrics: Metrics) -> None:
+        runtime, earlier = self._instance.launch.runtime, self._loads
+        self.load, self._loads = runtime.load(metrics), runtime.loads_by_rank(metrics)
+        self.advancing = {r for r, load in self._loads.items() if _advanced(earlier.get(r), load)}
+
     def _ask_loop(self) -> _Loop:
         """Keep one question open, which the engine's loop answers between two steps."""
         is_new = self._answer is None
-        self._answer = self._answer or in_background(lambda: self._instance.ping(_PING_SECONDS))
+        # Between two questions an answer could be missed, and the gate's is sure to come.
+        seconds = _KNOCK_SECONDS if self._instance.launch.gate else _PING_SECONDS
+        self._answer = self._answer or in_background(lambda: self._instance.ping(seconds))
         with suppress(Empty):
             state, self._answer = self._answer(_PROMPT_SECONDS if is_new else 0), None
             if state == "working":
@@ -115,13 +136,18 @@ class Stall:
         earlier, self._vitals = self._vitals, Vitals.of(self._instance)
         if earlier is None:
             return "unknown"
-        activity = self._vitals.since(earlier, serving_for=time.monotonic() - self._began)
+        ranks = self._vitals.ranks() if self.advancing else {}
+        if self.advancing and self._loads.keys() - self.advancing - set(ranks.values()):
+            return "fine"  # the silent one may be compiling on another machine
+        others = {process.pid for process, rank in ranks.items() if rank in self.advancing}
+        vitals = self._vitals.without(others)
+        activity = vitals.since(earlier, serving_for=time.monotonic() - self._began)
         if activity.advancing:
             return "fine"
         if activity.stopped:
             return "stuck"
-        pids = [process.pid for process in self._vitals.usage]
-        busy = gpus_are_working(self._instance.launch.gpus, pids)
+        pids = [process.pid for process in vitals.usage]
+        busy = gpus_are_working(self._instance.launch.gpus, pids, others)
         if not silent:  # it is in no call that could spin, but a thread may compile a grammar
             busy = busy or activity.cores >= _TURNING_CORES
         elif busy is None:

@@ -5,6 +5,7 @@ starts no compiler and moves no data through the GPU's memory.
 """
 
 import os
+import re
 import time
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from modelctl.supervisors.proc import Process, Usage
 _NEW_PAGES_A_SECOND = 200
 _COMPILER_CORES = 0.2
 _FRONT_END, _LOG_FILTER = b"APIServer", b"/log_filter.py"
+_RANK = re.compile(rb"EngineCore_DP(\d+)")
 
 
 class Activity(NamedTuple):
@@ -58,6 +60,17 @@ class Vitals(NamedTuple):
     def stopped(self) -> bool:
         return any(used.stopped for used in self.usage.values())
 
+    def ranks(self) -> dict[Process, str]:
+        """Tell which data-parallel engine a process is, or descends from."""
+        found: dict[int | None, str | None] = {}
+        for each in _by_age(self.usage):
+            title = _RANK.search(proc.read(each.pid, "cmdline"))
+            found[each.pid] = title[1].decode() if title else found.get(proc.parent_of(each.pid))
+        return {each: rank for each in self.usage if (rank := found[each.pid])}
+
+    def without(self, pids: Collection[int]) -> "Vitals":
+        return self._replace(usage={p: used for p, used in self.usage.items() if p.pid not in pids})
+
     def since(self, earlier: "Vitals", *, serving_for: float) -> Activity:
         """Compare two readings. A process that is younger than `serving_for` is a compiler."""
         pages = swapped = cpu = compiling = 0.0
@@ -98,8 +111,13 @@ def _by_age(processes: Iterable[Process]) -> list[Process]:
     return sorted(processes, key=lambda process: (process.start_ticks, process.pid))
 
 
-def gpus_are_working(uuids: Collection[str], pids: Collection[int]) -> bool | None:
-    """Tell whether these processes move data through a GPU's memory. None if NVML cannot say."""
+def gpus_are_working(
+    uuids: Collection[str], pids: Collection[int], others: Collection[int] = ()
+) -> bool | None:
+    """Tell whether these processes move data through a GPU's memory. None if NVML cannot say.
+
+    The work of a card that only `others` hold is not theirs.
+    """
     import pynvml
 
     if not uuids:
@@ -107,20 +125,21 @@ def gpus_are_working(uuids: Collection[str], pids: Collection[int]) -> bool | No
     try:
         pynvml.nvmlInit()
         try:
-            return any(_is_working(pynvml.nvmlDeviceGetHandleByUUID(each), pids) for each in uuids)
+            cards = map(pynvml.nvmlDeviceGetHandleByUUID, uuids)
+            return any(_is_working(card, pids, others) for card in cards)
         finally:
             pynvml.nvmlShutdown()
     except pynvml.NVMLError:
         return None
 
 
-def _is_working(card: object, pids: Collection[int]) -> bool:
+def _is_working(card: object, pids: Collection[int], others: Collection[int]) -> bool:
     import pynvml
 
     if not pynvml.nvmlDeviceGetUtilizationRates(card).memory:
         return False
     holders = {each.pid for each in pynvml.nvmlDeviceGetComputeRunningProcesses(card)}
     if holders <= set(pids) or holders.isdisjoint(pids):  # in a container, pids may be the host's
-        return True
+        return holders.isdisjoint(others)
     samples = pynvml.nvmlDeviceGetProcessUtilization(card, int((time.time() - 5) * 1e6))
     return any(sample.pid in pids and sample.memUtil for sample in samples)

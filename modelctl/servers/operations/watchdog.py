@@ -141,6 +141,8 @@ class Watchdog:
         stuck = counted(max(stall.requests, 1), "request")
         fault = "API process answered nothing" if stall.is_silent else "engine made no progress"
         cause = f"Its {fault} for {duration(stall.seconds)}, with {stuck} stuck."
+        if stall.advancing and not stall.is_silent:  # not all of its requests were stuck
+            cause = f"One of its engines made no progress for {duration(stall.seconds)}."
         final = self._is_last()
         doomed = instance.group.members()
         if folder:  # first, since a stopped engine goes on while its stacks are taken

@@ -8,7 +8,8 @@ import pytest
 
 from modelctl.client import Endpoint, ProbeError, Refused
 from modelctl.errors import BadInput
-from modelctl.runtimes.metrics import Load
+from modelctl.runtimes.metrics import Load, Metrics
+from modelctl.runtimes.vllm.runtime import RUNTIME
 from modelctl.servers.definition.server import Server
 from modelctl.servers.live import stall, vitals
 from modelctl.servers.live.stall import Stall
@@ -19,8 +20,8 @@ INTERVAL, LOOKS = 5, 20
 
 
 class Member:
-    def __init__(self, uptime):
-        self.pid, self.uptime = 1, uptime
+    def __init__(self, uptime, pid=1):
+        self.pid, self.uptime, self.start_ticks = pid, uptime, pid
 
 
 class Engine:
@@ -34,7 +35,8 @@ class Engine:
         vars(self).update(behaviour)
         self.now, self.core, self.compiler = 0, Member(1e9), Member(0)
         runtime = SimpleNamespace(load=lambda load: load, counts_every_step=self.counts_every_step)
-        self.launch = SimpleNamespace(runtime=runtime, client=None, gpus=[], endpoint=None)
+        runtime.loads_by_rank = lambda _: {}
+        self.launch = SimpleNamespace(runtime=runtime, client=None, gpus=[], endpoint=None, gate="")
 
     def metrics(self, _client):
         return Load(self.running, 0, self.cache * self.now, generated_tokens=self.tokens * self.now)
@@ -57,6 +59,37 @@ class Engine:
         return vitals.Vitals(
             self.now, {self.core: used, self.compiler: Usage(self.compiling * self.now)}
         )
+
+
+class Rank(Engine):
+    """Rank 0 of two. Rank 1 makes tokens, and its worker takes memory and runs a compiler."""
+
+    title, pauses = b"VLLM::EngineCore_DP0", False
+
+    def __init__(self, **behaviour):
+        super().__init__(**behaviour)
+        self.launch.runtime, self.compiler = RUNTIME, Member(0, pid=2)
+        self.neighbours = [Member(1e9, pid=3), Member(1e9, pid=4), Member(0, pid=5)]
+        self.titles = {1: self.title, 3: b"VLLM::EngineCore_DP1", 4: b"VLLM::Worker"}
+        self.parents = {2: 1, 4: 3, 5: 4}
+
+    @property
+    def worked(self):
+        return self.now // (3 * INTERVAL) if self.pauses else self.now
+
+    def metrics(self, _client):
+        names = "num_requests_running", "num_requests_waiting", "generation_tokens_total"
+        ranks = [(self.running, 0, self.tokens * self.now), (1, 0, self.worked)]
+        lines = [
+            f'vllm:{name}{{engine="{rank}",model_name="m"}} {value}'
+            for rank, values in enumerate(ranks)
+            for name, value in zip(names, values, strict=True)
+        ]
+        return Metrics("\n".join([*lines, "process_open_fds 9"]))
+
+    def vitals(self, instance):
+        reading, used = super().vitals(instance), Usage(5 * self.worked, 5000 * self.worked)
+        return reading._replace(usage=reading.usage | dict.fromkeys(self.neighbours, used))
 
 
 class FrontEnd(Engine):
@@ -139,6 +172,26 @@ def test_how_long_it_has_stalled(watch, case):
     assert watch(Engine(**behaviour))(LOOKS) == pytest.approx(seconds, abs=INTERVAL / 10)
 
 
+RANKS = {name: case for name, case in CASES.items() if case[0].get("loop") != "working"} | {
+    "frozen, beside one that is often idle": ({"pauses": True}, STUCK),
+    "idle": ({"running": 0, "loop": "working"}, 0),
+    "in slow steps": ({"loop": "working", "answers_after": 3}, 0),
+    "idle with a stale gauge": ({"loop": "working"}, 0),
+    "on another machine": ({"title": b""}, 0),
+    "with no gate": ({"at_gate": None}, 0),
+}
+
+
+@pytest.mark.parametrize("case", RANKS)
+def test_how_long_one_of_two_engines_has_stalled(watch, monkeypatch, case):
+    behaviour, seconds = RANKS[case]
+    rank = Rank(**behaviour)
+    table = SimpleNamespace(read=lambda pid, _: rank.titles.get(pid, b""))
+    table.parent_of = rank.parents.get
+    monkeypatch.setattr(vitals, "proc", table)
+    assert watch(rank)(LOOKS) == pytest.approx(seconds, abs=INTERVAL / 10)
+
+
 SILENCES = {
     "deadlocked": ({}, STUCK),
     "stopped alone": ({"stopped": True}, STUCK),
@@ -208,6 +261,14 @@ def test_a_frozen_cgroup_is_a_pause(home, monkeypatch, line, file, thawed, froze
         assert proc.is_paused(1) == (text == frozen)
 
 
+def test_questions_do_not_pile_up_before_an_engine_that_compiles(watch, monkeypatch):
+    after, asked = watch(engine := Engine(running=0, compiling=1)), []
+    monkeypatch.setattr(stall, "in_background", lambda work: asked.append(work) or engine.ask(work))
+    for engine.at_gate in (1, 0, 1, 0, 1):
+        after(2)
+    assert len(asked) == 1
+
+
 def test_a_silent_engine_still_owes_the_request_of_a_client_that_left(watch):
     after = watch(engine := Engine(running=0))
     after(2)
@@ -219,7 +280,14 @@ def test_a_silent_engine_still_owes_the_request_of_a_client_that_left(watch):
 
 @pytest.mark.parametrize(
     ("traffic", "holders", "movers", "working"),
-    [(0, [1], [], False), (40, [1], [], True), (40, [1, 2], [2], False), (40, [1, 2], [1], True)],
+    [
+        (0, [1], [], False),
+        (40, [1], [], True),
+        (40, [1, 2], [2], False),
+        (40, [1, 2], [1], True),
+        (40, [2], [2], True),  # perhaps itself, by the host's pid
+        (40, [3], [3], False),  # another of the server's engines
+    ],
 )
 def test_a_gpu_works_for_whoever_moves_its_memory(monkeypatch, traffic, holders, movers, working):
     def samples(pids):
@@ -232,7 +300,7 @@ def test_a_gpu_works_for_whoever_moves_its_memory(monkeypatch, traffic, holders,
         "nvmlDeviceGetProcessUtilization": samples(movers),
     }.items():
         monkeypatch.setattr(pynvml, name, lambda *_, result=result: result)
-    assert vitals.gpus_are_working(["GPU-0"], [1]) is working
+    assert vitals.gpus_are_working(["GPU-0"], [1], others=[3]) is working
 
 
 def test_the_timeout_is_five_minutes_a_time_or_never():

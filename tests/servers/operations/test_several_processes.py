@@ -5,6 +5,8 @@ from contextlib import ExitStack
 
 import pytest
 
+from modelctl.servers.live.instance import Instance
+from modelctl.servers.live.vitals import Vitals
 from tests.servers.operations.served import Served
 from tests.servers.responses.served import COMPLETIONS, harness
 from tests.support.processes import free_port, is_alive, wait_until
@@ -17,6 +19,12 @@ def test_two_api_processes_share_the_record_the_load_and_the_gate(home, tiny_mod
     served.start(tiny_model, "--data-parallel-size", "2")
     family = served.family()
     assert sum("APIServ" in process.name() for process in family) == 2
+
+    # The watchdog knows each engine by one rank, in the metrics and among the processes.
+    instance = Instance.of(served.name)
+    metrics = instance.metrics(instance.launch.client.within(60))
+    ranks = set(instance.launch.runtime.loads_by_rank(metrics))
+    assert ranks == set(Vitals.of(instance).ranks().values()) == {"0", "1"}
 
     # Each new connection goes to either process.
     cut = [COMPLETIONS, {"prompt": "Hi", "max_tokens": 2, "ignore_eos": True}]

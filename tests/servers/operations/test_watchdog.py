@@ -56,6 +56,15 @@ def test_a_hang_is_reported_answered_and_healed(supervised, pool):
     assert "last words" in report and "stuck: 1" in report and SECRET not in report
 
 
+def test_one_frozen_engine_is_healed_while_another_works(server):
+    pid = server.start("--hang-timeout", "2s", "--data-parallel-size", "2")["pid"]
+    engine = freeze(server)
+    assert complete(server).status_code == 503
+    wait_until(lambda: not is_alive(engine), what="the engine to be ended")
+    wait_until(lambda: server.status()["pid"] != pid, what="the server to be ended")
+    assert "One of its engines" in server.until(state="ready")["last_incident"]["cause"]
+
+
 def test_a_frozen_front_end_is_healed_and_a_server_stopped_whole_is_told_from_it(server, pool):
     pid = server.start("--hang-timeout", "1s")["pid"]
     front, engine, instance = server.family()[0], server.engine(), Instance.of(server.name)

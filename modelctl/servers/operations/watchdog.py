@@ -181,7 +181,7 @@ class Watchdog:
     def _restart(self) -> None:
         instance, allowed = self._instance, self._starts.allow_another()
         again = time.monotonic() + self._starts.limit.pause
-        time.sleep(2 * _POLL_SECONDS)  # for its last words to reach the log
+        logfile.await_last_words(self._name)
         if self._is_wanted():
             with suppress(Exception):  # after an upgrade, what it imports late may not fit
                 note_crash(instance, final=not allowed)

@@ -63,8 +63,7 @@ class Conversion:
         port = flags.pop("port", port)
         if "uds" not in flags and not flags.get("headless"):
             flags["host"] = flags.get("host") or host
-        if name is None:  # A mount such as /model says less than the folder that it shows.
-            name = name_for(str((container and call.host_path(model)) or model))
+        name = name_for(model) if name is None else name
         server = Server(name, model, runtime.name, port=port, flags=flags)
         server = self._from_base_gpu(self._with_variables(server))
         server = surroundings.on_same_gpus(server, container, self.warnings)

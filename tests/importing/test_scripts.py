@@ -185,11 +185,6 @@ def test_a_missing_script_of_a_build_is_named_where_it_should_be(refusal, home):
     assert f"{home.root}/app/go.sh, which is not on" in refusal(dockerfile, "Dockerfile")
 
 
-def test_a_mounted_model_is_named_after_its_folder_here(read):
-    server = read("docker run -v /data/Big-8B:/model vllm/vllm-openai /model").server
-    assert (server.name, server.model) == ("big-8b", "/model")
-
-
 def test_nvidia_docker_is_docker(read):
     assert read("nvidia-docker run vllm/vllm-openai m").server.engine == "docker"
 

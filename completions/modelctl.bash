@@ -20,7 +20,7 @@ _modelctl_describe() {
     alias) argument='add list remove %servers %remotes' flags="--set --default --json --help" ;;
     router) argument='start restart stop status logs enable disable run alerts dashboard' flags="--port --host --api-key --new-api-key --no-api-key --allow-origin --tls-cert --tls-key --max-wait --max-held --max-held-mib --max-body-mib --unset --timeout --force --follow -f --lines -n --json --help" ;;
     usage) argument='' flags="--by --since --csv --json --help" ;;
-    keys) argument='add list revoke reset %servers' flags="--servers --max-concurrent --tokens-per-day --expires --json --help" ;;
+    keys) argument='add list set revoke reset %servers' flags="--servers --max-concurrent --tokens-per-day --expires --json --help" ;;
     pull) argument='%servers %models %files' flags="--force --dry-run --json --help $_modelctl_vllm_flags" ;;
     models) argument='' flags="--gpu --gpu-memory --delete --yes -y --json --help" ;;
     plan-memory) argument='%servers %models %files' flags="--gpu --gpu-memory --gpus --vllm-version --compile-cache --emulate --users --prompt-tokens --output-tokens --json --help $_modelctl_vllm_flags" ;;

@@ -252,8 +252,8 @@ complete -c modelctl -n '__modelctl_verb_is usage' -l csv -d 'Print CSV instead 
 complete -c modelctl -n '__modelctl_verb_is usage' -l json -d 'Print one JSON object instead of text.'
 
 complete -c modelctl -n '__modelctl_verb_is ""' -a keys -d 'Give people their own keys to the router, with limits.'
-complete -c modelctl -n '__modelctl_verb_is keys' -n __modelctl_lacks_argument -a 'add list revoke reset (__modelctl_saved servers)'
-complete -c modelctl -n '__modelctl_verb_is keys' -l servers -x -d 'Open only these, or these aliases\' servers: a,b'
+complete -c modelctl -n '__modelctl_verb_is keys' -n __modelctl_lacks_argument -a 'add list set revoke reset (__modelctl_saved servers)'
+complete -c modelctl -n '__modelctl_verb_is keys' -l servers -x -d 'Open only these servers or aliases: a,b'
 complete -c modelctl -n '__modelctl_verb_is keys' -l max-concurrent -x -d 'The most requests at once.'
 complete -c modelctl -n '__modelctl_verb_is keys' -l tokens-per-day -x -d 'The most prompt and output tokens a day.'
 complete -c modelctl -n '__modelctl_verb_is keys' -l expires -x -d 'Its last day, or a span: 2027-06-30, 30d.'

@@ -1,14 +1,13 @@
 """The `alias` verb: further names for servers, with request fields of their own, and pools."""
 
-import json
-from collections.abc import Iterator
 from dataclasses import asdict
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from modelctl.cli import layout, options, output
+from modelctl.cli import dependents, layout, options, output
+from modelctl.cli.alias_fields import parsed, typed
 from modelctl.errors import BadInput
 from modelctl.router import aliases, discovery
 from modelctl.router.aliases import Alias
@@ -53,7 +52,7 @@ def command(
     """
     match action or AliasAction.list, words or []:
         case AliasAction.add, [name, first, *others]:
-            alias = Alias(name, [first, *others], _fields(set_), _fields(default))
+            alias = Alias(name, [first, *others], parsed(set_), parsed(default))
             _add(alias, as_json=as_json)
         case AliasAction.remove, [name] if not (set_ or default):
             _remove(name, as_json=as_json)
@@ -80,6 +79,8 @@ def _add(alias: Alias, *, as_json: bool) -> None:
     lines = [f"{alias.name} stands for {pool}{_described(alias)}."]
     if before and changed:
         lines.append(f"Before, it stood for {_described(before)}.")
+    if followers := dependents.followers(alias.name):
+        lines.append(followers)
     if not discovery.running():
         lines.append("Aliases work through the router. Start it: modelctl router start")
     result = asdict(alias) | {"changed": changed}
@@ -92,7 +93,11 @@ def _remove(name: str, *, as_json: bool) -> None:
             hint = did_you_mean(name, saved) or "See them: modelctl alias list"
             raise BadInput(f"There is no alias named {name!r}.", hint, code="unknown-alias")
     said = f"Removed the alias {name}, which stood for {_described(alias)}."
-    output.report(asdict(alias) | {"changed": True}, lambda: output.say(said), as_json=as_json)
+    warnings = dependents.forget_alias(name)
+    result = asdict(alias) | {"changed": True, "warnings": warnings}
+    output.report(result, lambda: output.say(said), as_json=as_json)
+    for warning in warnings:
+        output.warn(warning)
 
 
 def _list(*, as_json: bool) -> None:
@@ -123,40 +128,5 @@ def _servers() -> list[str]:
 
 def _described(alias: Alias) -> str:
     presets = {"setting": alias.set, "by default": alias.default}
-    given = [f"{how} {' '.join(_typed(fields))}" for how, fields in presets.items() if fields]
+    given = [f"{how} {' '.join(typed(fields))}" for how, fields in presets.items() if fields]
     return ", ".join([*alias.servers, *given])
-
-
-def _typed(fields: dict[str, Any], within: str = "") -> Iterator[str]:
-    for name, value in fields.items():
-        if isinstance(value, dict) and value:
-            yield from _typed(value, f"{within}{name}.")
-        else:
-            is_word = isinstance(value, str) and value.isidentifier() and _value(value) == value
-            yield f"{within}{name}={value if is_word else json.dumps(value)}"
-
-
-def _fields(typed: list[str] | None) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for text in typed or ():
-        path, equals, value = text.partition("=")
-        *parents, name = names = path.strip().split(".")
-        if not (equals and all(each and each.isprintable() for each in names)):
-            raise BadInput(f"{text!r} is not FIELD=VALUE.", "As in: --set reasoning_effort=low")
-        table: Any = fields
-        for parent in parents:
-            table = table.setdefault(parent, {}) if isinstance(table, dict) else None
-        if not isinstance(table, dict) or name in table:
-            raise BadInput(f"{path} is given twice, and one would be lost.")
-        table[name] = _value(value)
-    return fields
-
-
-def _value(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        if text.lstrip().startswith(("{", "[")):
-            hint = """Put JSON in single quotes, as in: --set 'stop=["END"]'"""
-            raise BadInput(f"{text[:80]} is not valid JSON.", hint) from None
-        return {"True": True, "False": False}.get(text, text)  # as text, False would be true

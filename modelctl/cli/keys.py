@@ -1,15 +1,16 @@
 """The `keys` verb, which gives people keys to the router, lists them and takes them back."""
 
 import re
+import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import date, datetime, timedelta
 from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
 
-from modelctl.cli import options, output
+from modelctl.cli import dependents, options, output
 from modelctl.cli.layout import table
 from modelctl.errors import BadInput, ModelctlError
 from modelctl.router import aliases, discovery
@@ -20,6 +21,7 @@ from modelctl.servers.definition.server import NAME
 from modelctl.servers.live import ports
 from modelctl.wording import did_you_mean, midnight, parse_duration, utc_time
 
+_HELP = "See `modelctl keys --help`."
 _LAST_MOMENT = 2**37
 """A time in the year 6325, which every date function can still show."""
 
@@ -27,6 +29,7 @@ _LAST_MOMENT = 2**37
 class KeyAction(StrEnum):
     add = "add"
     list = "list"
+    set = "set"
     revoke = "revoke"
     reset = "reset"
 
@@ -41,7 +44,7 @@ def command(
     ] = None,
     servers: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAMES", help="Open only these, or these aliases' servers: a,b"),
+        typer.Option(metavar="NAMES", help="Open only these servers or aliases: a,b"),
     ] = None,
     max_concurrent: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="The most requests at once.")
@@ -57,28 +60,28 @@ def command(
 ) -> None:
     """Personal keys for the router. Once anyone has one, everyone needs one.
 
-    `add` makes a key and shows it once. `list` shows names and limits. `revoke` takes a key back,
-    and opens nothing even if it was the last. `reset` goes back to asking for no key, once all are
-    revoked. Changes act at once.
+    `add` makes a key and shows it once. `list` shows names and limits, and `set` changes those
+    given. `revoke` takes a key back, and opens nothing even if it was the last. `reset` goes back
+    to asking for no key, once all are revoked. Changes act at once.
     """
     action = action or KeyAction.list
-    limits = (servers or None, max_concurrent, tokens_per_day, expires)
-    if action is not KeyAction.add and any(limit is not None for limit in limits):
-        hint = "To change a key's limits, revoke it and add it again."
-        raise BadInput("Limits go with: modelctl keys add", hint, code="usage")
+    given = (servers or None, max_concurrent, tokens_per_day, expires)
+    if action not in (KeyAction.add, KeyAction.set) and any(each is not None for each in given):
+        raise BadInput("Limits go with `keys add` and `keys set`.", _HELP, code="usage")
+    now = time.time()
+    limits: dict[str, Any] = {
+        **(_reach(servers) if servers else {}),
+        **({"max_concurrent": max_concurrent} if max_concurrent else {}),
+        **({"tokens_per_day": tokens_per_day} if tokens_per_day else {}),
+        **({} if expires is None else {"expires": _expiry(expires, now)}),
+    }
     match action, name:
         case KeyAction.add, str(name):
-            secret, now = new_key(), time.time()
-            key = PersonalKey(
-                name=_checked(name),
-                sha256=personal_keys.digest(secret),
-                created=now,
-                servers=_servers_in(servers) if servers else None,
-                max_concurrent=max_concurrent,
-                tokens_per_day=tokens_per_day,
-                expires=None if expires is None else _expiry(expires, now),
-            )
+            secret = new_key()
+            key = PersonalKey(_checked(name), personal_keys.digest(secret), now, **limits)
             _add(key, secret, as_json=as_json)
+        case KeyAction.set, str(name):
+            _set(name, limits, as_json=as_json)
         case KeyAction.revoke, str(name):
             _revoke(name, as_json=as_json)
         case KeyAction.list, None:
@@ -87,7 +90,7 @@ def command(
             _reset(as_json=as_json)
         case _:
             needs = "needs a name" if name is None else "takes no name"
-            raise BadInput(f"`keys {action}` {needs}.", "See `modelctl keys --help`.", code="usage")
+            raise BadInput(f"`keys {action}` {needs}.", _HELP, code="usage")
 
 
 def _add(key: PersonalKey, secret: str, *, as_json: bool) -> None:
@@ -100,6 +103,8 @@ def _add(key: PersonalKey, secret: str, *, as_json: bool) -> None:
     router = discovery.running()
     where = f" for {router.endpoint.url}/v1" if router else ""
     lines = [f"The key of {key.name}{where}, which is shown only now:", f"  {secret}"]
+    if key.aliases:
+        lines.append(f"It opens {_opened(key, dependents.members())}.")
     if is_first:
         lines.append(f"Everyone now needs a key. Your own is in {personal_keys.owner_key_path()}")
     if not as_json:
@@ -107,7 +112,7 @@ def _add(key: PersonalKey, secret: str, *, as_json: bool) -> None:
         for name in ports.answering_anyone() if output.can_ask() else ():
             _offer_to_close(name)
     warnings = [*_router_warnings(router), *map(str, ports.left_open())]
-    _report(_described(key) | {"key": secret}, None, warnings, as_json=as_json)
+    _report(_described(key) | {"key": secret}, warnings=warnings, as_json=as_json)
 
 
 def _offer_to_close(name: str) -> None:
@@ -138,29 +143,46 @@ def _router_warnings(router: discovery.RouterProcess | None) -> Iterator[str]:
         yield "The router runs an earlier modelctl, which may ignore keys: modelctl router restart"
 
 
+def _set(name: str, limits: dict[str, Any], *, as_json: bool) -> None:
+    with personal_keys.editing() as keys:
+        key = keys[name] = _named(name, keys)._replace(**limits)
+        if not limits:
+            hint = f"As in: modelctl keys set {name} --servers NAMES"
+            raise BadInput("`keys set` needs a limit to change.", hint, code="usage")
+    _report(_described(key), f"Changed the key of {name}.", _table([key]), as_json=as_json)
+
+
+def _named(name: str, keys: dict[str, PersonalKey]) -> PersonalKey:
+    if name not in keys:
+        hint = did_you_mean(name, keys) or "See them: modelctl keys list"
+        raise BadInput(f"There is no key named {name!r}.", hint, code="unknown-key")
+    return keys[name]
+
+
 def _revoke(name: str, *, as_json: bool) -> None:
     with personal_keys.editing() as keys:
-        if keys.pop(name, None) is None:
-            hint = did_you_mean(name, keys) or "See them: modelctl keys list"
-            raise BadInput(f"There is no key named {name!r}.", hint, code="unknown-key")
+        del keys[_named(name, keys).name]
     last = " It was the last, and a key is still needed. To ask for none: modelctl keys reset"
     text = f"Revoked the key of {name}.{'' if keys else last}"
-    _report({"name": name}, text, [], as_json=as_json)
+    _report({"name": name}, text, as_json=as_json)
 
 
 def _list(*, as_json: bool) -> None:
     keys = personal_keys.load()
-    text = "There are no personal keys. Make one: modelctl keys add NAME"
-    if keys:
-        headings = ["NAME", "AT ONCE", "TOKENS A DAY", "CREATED", "EXPIRES", "SERVERS"]
-        text = table(headings, [_row(key) for key in sorted(keys, key=lambda key: key.name)])
+    text = _table(keys) if keys else "There are no personal keys. Make one: modelctl keys add NAME"
     owners = None
     if keys is not None:
         personal_keys.key_for_servers()  # a lost one is made anew
         owners = str(personal_keys.owner_key_path())
         text += f"\nEveryone needs a key. Your own is in {owners}"
     result = {"keys": [*map(_described, keys or ())], "owner_key_file": owners}
-    _report(result, text, [], as_json=as_json)
+    warnings = []
+    if any(key.aliases for key in keys or ()):
+        try:
+            aliases.load()
+        except BadInput as error:
+            warnings.append(f"No key follows an alias until this is mended. {error.message}")
+    _report(result, text, warnings=warnings, as_json=as_json)
 
 
 def _reset(*, as_json: bool) -> None:
@@ -172,15 +194,15 @@ def _reset(*, as_json: bool) -> None:
         f"{name} was launched with your key, and asks for it until: modelctl restart {name}"
         for name in ports.launched_closed()
     ]
-    _report({}, "No personal key is needed any more.", warnings, as_json=as_json)
+    _report({}, "No personal key is needed any more.", warnings=warnings, as_json=as_json)
 
 
 def _report(
-    result: dict[str, Any], text: str | None, warnings: list[str], *, as_json: bool
+    result: dict[str, Any], *lines: str, warnings: Sequence[str] = (), as_json: bool
 ) -> None:
     def render() -> None:
-        if text:
-            output.say(text)
+        for line in lines:
+            output.say(line)
 
     output.report(result | {"warnings": warnings}, render, as_json=as_json)
     for warning in warnings:
@@ -196,15 +218,30 @@ def _described(key: PersonalKey) -> dict[str, Any]:
     return shown | times | {"expired": key.has_expired(time.time())}
 
 
-def _row(key: PersonalKey) -> list[str]:
+def _table(keys: list[PersonalKey]) -> str:
+    headings = ["NAME", "AT ONCE", "TOKENS A DAY", "CREATED", "EXPIRES", "SERVERS"]
+    members = dependents.members()
+    return table(headings, [_row(key, members) for key in sorted(keys, key=lambda key: key.name)])
+
+
+def _row(key: PersonalKey, members: dict[str, list[str]]) -> list[str]:
     ends = time.strftime("%Y-%m-%d %H:%M", time.localtime(key.expires)) if key.expires else "-"
     return [
         key.name,
         *(f"{limit:,}" if limit else "-" for limit in (key.max_concurrent, key.tokens_per_day)),
         time.strftime("%Y-%m-%d", time.localtime(key.created)),
         "expired" if key.has_expired(time.time()) else ends,
-        "all" if key.servers is None else ", ".join(key.servers),
+        _opened(key, members),
     ]
+
+
+def _opened(key: PersonalKey, members: dict[str, list[str]]) -> str:
+    if key.servers is None:
+        return "all"
+    followed = [
+        f"{alias} (now {', '.join(members.get(alias, ['none']))})" for alias in key.aliases or ()
+    ]
+    return ", ".join([*key.servers, *followed]) or "none"
 
 
 def _checked(name: str) -> str:
@@ -214,19 +251,22 @@ def _checked(name: str) -> str:
     return name
 
 
-def _servers_in(given: list[str]) -> list[str]:
-    names = [name.strip() for each in given for name in each.split(",")]
-    if not all(map(NAME.fullmatch, names)):
-        hint = "Give servers' names, such as: --servers qwen,llama"
-        raise BadInput(f"--servers cannot be {','.join(given)[:200]!r}.", hint, code="usage")
-    known, aliased = {*store.names(), *store.remote_names()}, aliases.load()
-    servers = []
-    for name in names:
-        if name in known:
-            servers.append(name)
-        else:
-            servers += aliased[name].servers if name in aliased else [store.resolve_name(name)]
-    return list(dict.fromkeys(servers))
+def _reach(given: list[str]) -> dict[str, list[str]]:
+    """Sort --servers into servers and aliases. A pattern counts only as its own spelling."""
+    known, aliased = {*store.names(), *store.remote_names()}, dependents.members()
+    parts = (part for each in given for part in ([each] if each in aliased else each.split(",")))
+    names = list(dict.fromkeys(map(str.strip, parts)))
+    others = [name for name in names if name not in known]
+    for name in (name for name in others if name not in aliased):
+        if fitting := aliases.matching(name, aliases.load()):  # which raises for a broken file
+            whole = f"To follow the alias that it fits: --servers {shlex.quote(fitting.name)}"
+            hint = did_you_mean(name, [*known, *aliased]) or whole
+            raise BadInput(f"No server or alias is named {name!r}.", hint, code="unknown-server")
+        if not NAME.fullmatch(name):
+            hint = "Give the names of servers or aliases, such as: --servers qwen,llama"
+            raise BadInput(f"--servers cannot be {','.join(given)[:200]!r}.", hint, code="usage")
+        store.resolve_name(name)
+    return {"servers": [name for name in names if name in known], "aliases": others}
 
 
 def _expiry(word: str, now: float) -> float:

@@ -1,10 +1,9 @@
 import shlex
 
-from modelctl.cli import options
+from modelctl.cli import dependents, options
 from modelctl.cli.names import alias_named, described
 from modelctl.cli.narration import Narrator
 from modelctl.errors import BadInput
-from modelctl.router import aliases
 from modelctl.servers.definition import remote, store
 from modelctl.servers.operations import stopping
 
@@ -12,7 +11,7 @@ from modelctl.servers.operations import stopping
 def command(name: options.Name = None, as_json: options.Json = False) -> None:
     """Delete a stopped server's file, records and compiled kernels. Weights are never touched.
 
-    A remote server is only forgotten. Either kind leaves its aliases and pools.
+    A remote server is only forgotten. Either kind leaves its aliases, pools and personal keys.
     """
     if name and (alias := alias_named(name)):
         hint = f"modelctl alias remove {shlex.quote(name)}"
@@ -23,10 +22,6 @@ def command(name: options.Name = None, as_json: options.Json = False) -> None:
             remote.delete(name)
         else:
             stopping.remove(name, narrator)
-        try:
-            consequences = aliases.forget_server(name)
-        except BadInput as error:
-            consequences = [f"An alias may still name {name}. {error.message}"]
-        for consequence in consequences:
+        for consequence in dependents.forget_server(name):
             narrator.warn(consequence)
     narrator.report(name, f"Removed {name}.", removed=True)

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from modelctl.cli import options, output, server_line
+from modelctl.cli import dependents, options, output, server_line
 from modelctl.cli.key_choice import carry_out
 from modelctl.cli.names import server_named
 from modelctl.cli.narration import Narrator, drain_options
@@ -58,6 +58,9 @@ def command(
         replacing=replace,
         timeout=timeout,
     )
+    if replace:
+        for warning in dependents.left_behind(replace, outcome.launch.name, dry_run=dry_run):
+            narrator.warn(warning)
     narrator.report_start(outcome)
 
 

@@ -58,6 +58,10 @@ def matching(model: str, aliases: Mapping[str, Alias]) -> Alias | None:
     return max(fitting, key=lambda each: len(_WILDCARD.sub("", each.name)), default=None)
 
 
+def members_of(aliases: Mapping[str, Alias]) -> dict[str, list[str]]:
+    return {name: alias.servers for name, alias in aliases.items()}
+
+
 def path() -> Path:
     return paths.aliases_file()
 
@@ -106,20 +110,19 @@ def refuse_as_server(name: str) -> None:
         raise BadInput(f"{name} is an alias, which a server would hide.", hint, code="name-taken")
 
 
-def forget_server(server: str) -> list[str]:
-    """Take a server out of every alias, and say what became of each."""
-    said: list[str] = []
+def forget_server(server: str) -> dict[str, list[str]]:
+    """Take a server out of its aliases, and give what each has left. One with none is removed."""
+    left: dict[str, list[str]] = {}
     if not path().exists():
-        return said
+        return left
     with editing() as aliases:
         for alias in [each for each in aliases.values() if server in each.servers]:
             if rest := [each for each in alias.servers if each != server]:
                 aliases[alias.name] = Alias(alias.name, rest, alias.set, alias.default)
-                said.append(f"The alias {alias.name} now stands for {', '.join(rest)}.")
             else:
                 del aliases[alias.name]
-                said.append(f"The alias {alias.name} stood for {server} alone, and is removed.")
-    return said
+            left[alias.name] = rest
+    return left
 
 
 def _check_fields(fields: schema.Table) -> None:

@@ -4,7 +4,7 @@ import logging
 import os
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 
 from modelctl import access
@@ -22,7 +22,9 @@ log = logging.getLogger(__name__)
 class Keyring:
     """The personal keys and the owner's, read again whenever their files change."""
 
-    def __init__(self) -> None:
+    def __init__(self, members: Callable[[], Mapping[str, list[str]]]) -> None:
+        self.members = members
+        """Gives the servers that each alias opens now."""
         self.in_force = False
         self.owner: list[str] = []
         self._by_hash: dict[str, PersonalKey] = {}
@@ -105,7 +107,7 @@ class Caller:
 
     def may_use(self, entry: Entry) -> bool:
         if self.key:
-            return self.key.servers is None or entry.name in self.key.servers
+            return self.key.opens(entry.name, self._keyring.members())
         if self._opens_keyed_servers:
             return True
         if self._offers(entry.keys):

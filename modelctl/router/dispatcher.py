@@ -124,7 +124,8 @@ class Dispatcher:
         self.queue, self.uploads = Queue(), Uploads(settings.max_held_bytes)
         self.watcher = Watcher(self.states, backend_for, self._advance)
         self.meter, self.affinity = Meter(), Affinity()
-        self.keyring, self.limits = Keyring(), KeyLimits(self.meter.tokens_today)
+        self.keyring = Keyring(lambda: self.watcher.members)
+        self.limits = KeyLimits(self.meter.tokens_today)
         self.lines = defaultdict[str, Line](Line)
         self._operations: set[asyncio.Task[None]] = set()
 

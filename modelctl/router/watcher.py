@@ -50,6 +50,8 @@ class Watcher:
     ) -> None:
         self.entries: dict[str, Entry] = {}
         self.aliases: dict[str, Alias] = {}
+        self.members: dict[str, list[str]] = {}
+        """What each alias opens to a key. Empty while their file cannot be read."""
         self._states, self._backend_for, self._changed = states, backend_for, changed
         self._watches: dict[str, _Watch] = {}
         self._stamps: dict[str, int] = {}
@@ -136,7 +138,10 @@ class Watcher:
         try:
             self.aliases = aliases.load()
         except ModelctlError as error:
-            log.warning("The aliases stay as they were. %s", error.message)
+            self.members = {}  # the edit that broke it may have been meant to shut someone out
+            log.warning("Aliases stay as they were, but no key follows one. %s", error.message)
+        else:
+            self.members = aliases.members_of(self.aliases)
 
     def _read_entry(self, name: str) -> None:
         earlier = self.entries.get(name)

@@ -7,6 +7,7 @@ from datetime import date, datetime, timedelta
 import pytest
 
 from modelctl.cli import output
+from modelctl.router import aliases
 from modelctl.router.settings import Settings
 from modelctl.servers.definition import personal_keys, store
 from modelctl.servers.definition.keys import KeyNeeded
@@ -32,6 +33,38 @@ def test_a_key_is_shown_once_and_stored_only_as_a_hash(cli, home):
     assert not any(s in shown for s in (added["key"], stored.sha256, personal_keys.owner_key()))
 
 
+def test_an_alias_is_kept_by_name_and_a_pattern_only_as_it_is_spelled(cli, home):
+    for name in "ab":
+        store.save(Server(name, "org/model"))
+    home.write(aliases.path(), '["gpt-[4,5]*"]\nservers = ["b"]\n[a]\nservers = ["b"]')
+    words = ("--servers", "gpt-[4,5]*", "--servers", "a")
+    added = cli("keys", "add", "al", *words, "--json", exit=0).json()
+    assert (added["servers"], added["aliases"]) == (["a"], ["gpt-[4,5]*"])
+    assert "a, gpt-[4,5]* (now b)" in cli("keys").stdout
+    refused = cli("keys", "add", "bo", "--servers", "gpt-4-of-any-size", exit=2).stderr
+    assert "--servers 'gpt-[4,5]*'" in refused
+
+    aliases.path().write_text("[")
+    listed = cli("keys", exit=0)
+    assert "(now none)" in listed.stdout
+    assert "No key follows an alias" in listed.stderr
+    assert "aliases.toml" in cli("keys", "add", "bo", *words, exit=2).stderr
+    cli("keys", "add", "bo", "--servers", "a", exit=0)
+
+
+def test_set_changes_only_the_limits_that_are_given(cli):
+    store.save(Server("a", "org/model"))
+    cli("alias", "add", "team", "a", exit=0)
+    cli("keys", "add", "al", "--servers", "team", "--max-concurrent", 2, exit=0)
+    [before] = personal_keys.load()
+    assert "needs a limit" in cli("keys", "set", "al", exit=2).stderr
+    changed = cli("keys", "set", "al", "--tokens-per-day", 9, "--json", exit=0).json()
+    assert_documented("keys", changed, absent="key keys owner_key_file")
+    assert personal_keys.load() == [before := before._replace(tokens_per_day=9)]
+    cli("keys", "set", "al", "--servers", "a", exit=0)
+    assert personal_keys.load() == [before._replace(servers=["a"], aliases=[])]
+
+
 def test_a_date_lasts_to_its_end(cli):
     day = date.today() + timedelta(days=3)
     cli("keys", "add", "a", "--expires", day, exit=0)
@@ -51,6 +84,7 @@ def test_a_date_lasts_to_its_end(cli):
         (["add", "a", "--expires", "2001-01-01"], "has passed"),
         (["add", "a", "--expires", "99999999999w"], "too far"),
         (["revoke", "a"], "no key named"),
+        (["set", "a", "--max-concurrent", "1"], "no key named"),
         (["list", "--expires", "1d"], "Limits go with"),
     ],
 )

@@ -1,5 +1,6 @@
 """Which key opens which server."""
 
+import shlex
 import socket
 from pathlib import Path
 
@@ -79,6 +80,31 @@ def test_without_a_key_of_its_own_it_still_asks_for_the_servers(fleet):
         assert fleet.ask("locked", headers=bearer("secret-second")).status_code == 200
     finally:
         fleet.route("--api-key", "secret-router")
+
+
+def test_a_key_follows_its_pool_and_a_swaps_commands_move_what_it_left(new_fleet):
+    fleet = new_fleet()
+    home = fleet.home
+    for name in "ab":
+        fleet.add(name)
+    home.json("alias", "add", "team", "a")
+    keys = {"team": "tina", "b": "bo"}
+    keys = {to: home.json("keys", "add", name, "--servers", to)["key"] for to, name in keys.items()}
+    fleet.route()
+    home.json("start", "b")
+    home.json("alias", "add", "team", "a", "b")
+    assert fleet.ask("team", headers=bearer(keys["team"])).status_code == 200
+
+    home.json("alias", "add", "team", "b")
+    warnings = fleet.start("c", "--replace", "b")["warnings"]
+    assert fleet.ask("c", headers=bearer(keys["b"])).status_code == 404
+    moves = [each.partition("To move it: modelctl ")[2] for each in warnings if "only to b" in each]
+    assert moves == ["alias add team c", "keys set bo --servers c"]
+    for move in moves:
+        home.json(*shlex.split(move))
+    assert [fleet.ask("team", headers=bearer(key)).status_code for key in keys.values()] == [
+        200
+    ] * 2
 
 
 def test_a_personal_key_closes_later_launches_and_names_those_left_open(new_fleet):

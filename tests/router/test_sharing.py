@@ -36,6 +36,9 @@ class Stepped(InMemory):
     async def context(self, entry):
         return None
 
+    async def victims(self, candidates):
+        return []
+
     async def wake(self):
         await self.may_wake.wait()
         await super().wake()
@@ -208,6 +211,76 @@ def test_a_confined_key_cannot_tell_another_server_from_none(home):
             assert router.hidden.events == []
 
     asyncio.run(run())
+
+
+def point(name, *servers):
+    with aliases.editing() as saved:
+        saved[name] = aliases.Alias(name, list(servers))
+
+
+async def opened(router, key):
+    """List the servers that answer this key by their own names."""
+    return [name for name in ("mine", "hidden") if await router.status(key, name) == 200]
+
+
+@pytest.mark.parametrize(("alias", "model"), [("team", "team"), ("*", "anything")])
+def test_a_key_opens_what_its_alias_stands_for_now(alias, model):
+    async def reached(router):
+        router.mine.seen.clear()
+        router.hidden.seen.clear()
+        await router.ask("al", model)
+        for name in ("mine", "hidden"):
+            await router.ask("al", name)
+        return [server.name for server in (router.mine, router.hidden) if server.seen]
+
+    async def run():
+        async with routing() as router:
+            for servers in (["mine"], ["mine", "hidden"], ["hidden"]):
+                point(alias, *servers)
+                assert await router.status("al", model) == 200
+                assert await reached(router) == servers
+            aliases.path().unlink()
+            assert await router.status("al", model) == 404
+            assert await reached(router) == []
+
+    give("al", servers=[], aliases=[alias])
+    asyncio.run(run())
+
+
+@in_a_loop
+async def test_no_key_follows_an_alias_while_their_file_is_broken(router):
+    point("team", "hidden")
+    give("al", servers=["mine"], aliases=["team"])
+    assert await opened(router, "al") == ["mine", "hidden"]
+    sound = aliases.path().read_text()
+    aliases.path().write_text("[team")
+    assert (await router.status("al", "team"), await opened(router, "al")) == (404, ["mine"])
+    assert await router.status(personal_keys.owner_key(), "team") == 200
+    aliases.path().write_text(sound)
+    assert await router.status("al", "team") == 200
+
+
+@in_a_loop
+async def test_a_server_and_an_alias_of_one_name_share_no_key(router):
+    point("hidden", "mine")
+    give("of-the-alias", servers=[], aliases=["hidden"])
+    give("of-the-server", servers=["hidden"])
+    assert await router.status("of-the-alias", "hidden") == 200
+    assert (len(router.mine.seen), router.hidden.seen) == (1, [])
+    assert await opened(router, "of-the-server") == ["hidden"]
+
+
+@in_a_loop
+async def test_a_held_request_never_runs_on_a_server_that_has_left_its_keys_alias(router):
+    point("team", "mine")
+    give("al", servers=[], aliases=["team"])
+    router.mine.may_wake.clear()
+    held = router.later("al", "team")
+    await until(lambda: router.dispatcher.queue.tickets)
+    point("team", "hidden")
+    router.dispatcher.watcher.read_catalog()  # as a real router does every second
+    router.mine.may_wake.set()
+    assert (await held, router.mine.seen) == (401, [])
 
 
 @in_a_loop

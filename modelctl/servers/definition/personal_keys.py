@@ -8,7 +8,7 @@ of one opens nothing.
 import fcntl
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -34,6 +34,14 @@ class PersonalKey(NamedTuple):
     max_concurrent: int | None = None
     tokens_per_day: int | None = None
     expires: float | None = None
+    aliases: list[str] | None = None
+    """Those whose servers it opens too. Kept apart, so that no server inherits an alias's keys."""
+
+    def opens(self, server: str, members: Mapping[str, Collection[str]]) -> bool:
+        """Tell whether it opens a server. `members` has the servers of each alias."""
+        if self.servers is None or server in self.servers:
+            return True
+        return any(server in members.get(alias, ()) for alias in self.aliases or ())
 
     def has_expired(self, now: float) -> bool:
         return self.expires is not None and now >= self.expires
@@ -98,6 +106,22 @@ def editing() -> Iterator[dict[str, PersonalKey]]:
         yield keys
         _write(keys.values())
         _give_to_servers(_owner_key_or_new())
+
+
+def forget(servers: Collection[str], aliases: Collection[str]) -> list[PersonalKey]:
+    """Take these names out of every key, lest it open a later namesake. Give the changed keys."""
+    with _one_writer():
+        keys, changed = {key.name: key for key in load() or ()}, {}
+        for key in keys.values():
+            narrowed = key._replace(
+                servers=key.servers and [each for each in key.servers if each not in servers],
+                aliases=key.aliases and [each for each in key.aliases if each not in aliases],
+            )
+            if narrowed != key:
+                changed[key.name] = narrowed
+        if changed:
+            _write((keys | changed).values())
+    return list(changed.values())
 
 
 def reset() -> None:

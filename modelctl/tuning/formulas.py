@@ -43,7 +43,7 @@ _TO_LATEX = (
     (r"(?<=[\w)])\*\*(?=[\w(])", "^"),
     (r"\\[()\[\]]|\\?\$|\*\*|`|\\(?:displaystyle|left|right|[bB]igg?[lr]?)(?![a-z])|\\!", ""),
     (r"(?<=\d)(?:\{,\}|\\,)(?=\d{3})", ""),
-    (r"(?<!\\)\\[,;: ]|\\q?quad|~", " "),
+    (r"(?<!\\)\\[,;: ]|\\q?quad|(?<=[\w}).,])~|~(?![A-Za-z(])", " "),
     (r",? *(?:\\text\w*\{\s*(?:and|or)\s*\}|\b(?:and|or)\b)", ","),
     (rf"(?<![\\a-z])({_FUNCTIONS})(?![a-z])", r"\\\1"),
     (r"\\(?:mathrm|text)\{([ei])\}", r"\1"),
@@ -52,17 +52,23 @@ _TO_LATEX = (
     (r"\\varnothing", r"\\emptyset"),
     (r"<=", r"\\le "),
     (r">=", r"\\ge "),
+    (r"(?<![\d)])!=", r"\\ne "),
     (rf"(\\sqrt|\^) *{_BRACKETED}", r"\1{\2}"),
     (r"\\sqrt +(\d+|[a-z])", r"\\sqrt{\1}"),
     (r"\^(-?\d{2,}|-\w)", r"^{\1}"),
     # The parser would read 2(3) as a mixed number, which is 5.
     (r"((?<![\w^.])[\d.]+|\)) *\(", r"\1\\cdot("),
-    (r"^[A-Za-z]'+(?:\([a-z]\))? *=|^\\frac\{d[a-z]\}\{d[a-z]\} *=|^d[a-z]/d[a-z] *=", ""),
+    # It drops primes, so a derivative that is being given gets a name for its order.
+    (r"^[A-Za-z]'(?:\([a-z]\))? *=|^\\frac\{d[a-z]\}\{d[a-z]\} *=|^d[a-z]/d[a-z] *=", "D_1="),
+    (r"^[A-Za-z]''(?:\([a-z]\))? *=", "D_2="),
 )
 _NOT_MATHEMATICS = re.compile(
     r"\d+([-/.])\d+\1\d+|\d+:\d\d\b.*|[A-Za-z]+[+#]*|[A-Z]\w*-\w{2,}|[a-z]{3,}-\w+|\w+-[a-z]{3,}"
 )
-_NOTATION = re.compile(r"[-+*/^=<>≤≥±√π∞(\[{|]|\d[a-z]\b|\d(?:,| and| or).*\d|\d[_:]")
+_NOTATION = re.compile(
+    r"[-+*/^=<>≤≥≠±√π∞(\[{|!]|\d[a-z]\b|^\d+(?![ap]m)[a-z]{2,3}$|\d(?:,| and| or).*\d|\d[_:]"
+)
+_MISREAD = re.compile(r"(?<![\w{])\d+_|'|dots|\.\.\.|\^\{?(?:T|\\top)|\\(?:text|mbox)")
 _REPEATING = re.compile(r"(\d*)\.(\d*)\\(?:overline|bar)\{(\d+)\}")
 
 
@@ -87,7 +93,7 @@ def formula_in(statement: str) -> str | None:
     for piece in _PIECES.finditer(text):
         if piece[2] and piece[2] not in ("and", "or"):
             run = _LOOSE_ENDS.sub("", text[start : piece.start()])
-            if re.search(r"[\d\\+^=π∞√]|\w\(|\$\w", run):
+            if re.search(r"[\d\\+^=π∞√]|\w'*\(|[$|]\w|\b\w!", run):
                 runs.append((word, run))
             is_condition = _CONDITIONS.fullmatch(word) and piece[2] in _QUANTIFIERS
             word, start = word if is_condition else piece[2].lower(), piece.end()
@@ -106,8 +112,8 @@ def same_formula(given: str, wanted: str) -> bool | None:
         return None
     if _bare(given) == _bare(wanted):
         return True
-    # The parser drops a number's base, primes and dots, and takes any words for a variable.
-    if re.search(r"(?<![\w{])\d+_|'|dots|\.\.\.|\\(?:text|mbox)", f"{given} {wanted}"):
+    # The parser drops a number's base, primes, dots and transposes, and takes words for a variable.
+    if _MISREAD.search(f"{given} {wanted}"):
         return None
     # It also reads a bare list as a set, in which a repeated root would count once.
     lists = [_bare(each).split(",") for each in (given, wanted)]

@@ -72,9 +72,8 @@ def _judged(response: str, wanted: str, question: str) -> bool | None:
         return words.same_choice(response, letter[1].upper(), question)
     if text.lower() in words.TRUTH:
         return words.same_truth(response, words.TRUTH[text.lower()], question)
-    is_factorial = bool(re.search(r"[\w)]!\$?$", wanted)) and bool(re.search(r"\d|^.!", wanted))
-    quantity = None if is_factorial else whole_quantity(wanted)
-    if not (quantity or is_factorial or looks_like_formula(wanted)):
+    quantity = whole_quantity(wanted)
+    if not (quantity or looks_like_formula(wanted)):
         return words.same_text(response, text, question)
     if statements.is_unfinished(response):
         return False
@@ -90,12 +89,13 @@ def _gives_quantity(response: str, wanted: Quantity, written: str, question: str
     if written.lstrip("\\").startswith("$") and written.count("$") == 1:
         wanted = whole_quantity(f"{written} dollars") or wanted
     as_formula = str(wanted.value * wanted.scale) + "°" * wanted.text.endswith("°")
+    as_formula = written if wanted.may_be_product else as_formula
     box = statements.boxed(response)
     if box is not None:
-        value = re.sub(r"^[^=,]*=(?!.*=)", "", box)
-        if not box.rstrip().endswith("!") and (given := whole_quantity(value)):
+        value = re.sub(r"^[^=,]*=(?!.*=)", "", plain(box))
+        if given := whole_quantity(value):
             return same_quantity(given, wanted, question)
-        if looks_like_formula(box) or box.rstrip().endswith("!"):
+        if looks_like_formula(box):
             return same_formula(box, as_formula)
 
     def judged(statement: str, reading: StatedNumbers) -> bool | None:
@@ -176,7 +176,7 @@ def _final_answer(response: str, question: str) -> str | None:
     if reading and reading.is_formula and not re.search(r"\d:\d\d", sentence):
         return formula_in(sentence)
     if reading and len(reading.quantities) == 1 and NUMBER.search(plain(sentence)):
-        return reading.quantities[0].text
+        return None if reading.quantities[0].is_fragment else reading.quantities[0].text
     if is_short:
         return plain(sentence)
     # In "The capital of France is Paris", what follows the verb is the answer.

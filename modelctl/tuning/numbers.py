@@ -2,9 +2,11 @@
 
 import re
 from fractions import Fraction
+from string import ascii_lowercase
 from typing import NamedTuple
 
 from modelctl.tuning.statements import asserted, plain
+from modelctl.tuning.symbols import is_changed
 from modelctl.tuning.units import Unit, leading_unit, unit_asked_for
 
 _LONGEST_CLAUSE = 600
@@ -42,7 +44,7 @@ _OPERATOR_BEFORE = re.compile(
 )
 _OPERATOR_AFTER = re.compile(
     r" ?(?:[*^\u00d7÷\u221aπ±<>≤≥]|\\(?!approx|Omega|q?quad)[a-z]|[-+] ?(?:[\d\\(√]|[b-z]\b)"
-    r"|(?:pi|squared|cubed|factorial|sqrt)\b)|:\d|/[\\(\dπ√]|[(}_]|!.|/?[a-fi-knp-rt-z]\b"
+    r"|(?:pi|squared|cubed|factorial|sqrt)\b)|:\d|/[\\(\dπ√]|[(}_]|/?[a-fi-knp-rt-z]\b"
 )
 _VAGUE = re.compile(
     r"between \S*\d\S* and \S*\d|^(?:at (?:most|least)|(?:more|less|fewer) than|up to) -?\d"
@@ -51,7 +53,17 @@ _VAGUE = re.compile(
 _EITHER = re.compile(r"\d\S*(?: \w+)? or (?:\w ?= ?|maybe |possibly )?-?\d")
 _TWO_SOLUTIONS = re.compile(r"\b(\w) ?= ?[^\s=]+(?: and \w|, \1) ?=[^=]*$")
 _COMPOUND = re.compile(
-    r"-?[\d./]+(?: \w{1,2})? (?:to|by|of|over|plus|minus|remainder|R|times[a-z ]*) \d|\d+,\d\d?\b"
+    r"-?[\d./]+(?: \w{1,2})? (?:to|by|of|over|plus|minus|remainder|R|%|times[a-z ]*) \d|\d+,\d\d?\b"
+)
+_SUFFIX = re.compile(r"^(?:st|nd|rd|th|[-/][a-z]{3,})\b")
+# A short unit that touches its number may be a product, and so may letters set apart: 2mg, 2 m g.
+_UNIT_OR_VARIABLES = re.compile(
+    r"(?!(?:[cmk]m|kg|m[lL]|ft|lb|oz|hr|Hz|[KMGT]B|m/s)\b)[/A-Za-z]?[A-Za-z]\b| [A-Za-z] [A-Za-z]$"
+)
+_SHORT_WORDS = "a|I|an|as|at|be|by|do|go|he|if|in|is|it|me|my|no|of|on|or|so|to|up|us|we"
+_NO_WORD = re.compile(
+    rf"[A-Za-z\u0391-\u03c9]| (?!(?:{_SHORT_WORDS}) |[ap]m\b|\w+['-]\w{{3}})"
+    r"(?:[A-Za-z\u0391-\u03c9]{1,2}|[b-df-hj-np-tv-xz]+|[a-z][A-Z]+)\b"
 )
 _UNKNOWN_UNIT = re.compile(r" (?:[a-z]{3,}s|μ\w+|[a-z]?[A-Z][a-z]?)\b")
 _NEW_CLAUSE = re.compile(
@@ -74,6 +86,15 @@ class Quantity(NamedTuple):
     text: str
     """All of it as it was written, with its unit."""
     following: str
+    is_changed: bool
+    """A symbol may make another value of it, as in 5! or ¬5."""
+    may_be_product: bool
+    """The letters after it may be variables, as in 2g or 4 xy."""
+
+    @property
+    def is_fragment(self) -> bool:
+        """Say whether `text` leaves out a symbol or letters that may belong to the number."""
+        return self.is_changed or (self.may_be_product and not self.unit)
 
 
 class StatedNumbers(NamedTuple):
@@ -92,7 +113,7 @@ def whole_quantity(text: str) -> Quantity | None:
         return None
     quantity = _quantity(number)
     is_whole = re.fullmatch(r"(?:st|nd|rd|th)?(?: (?!and\b|or\b)[a-z]{3,})*", quantity.following)
-    return quantity if is_whole else None
+    return quantity if is_whole and not quantity.is_fragment else None
 
 
 def numbers_in(text: str) -> set[str]:
@@ -137,6 +158,20 @@ def read_numbers(statement: str, question: str, *, declared: bool) -> StatedNumb
 
 def same_quantity(given: Quantity, wanted: Quantity, question: str) -> bool | None:
     """Compare by value, across units. None means that it depends on what was meant."""
+    if given.is_changed:
+        return None
+    verdict = _same_value(given, wanted, question)
+    doubtful = [each for each in (given, wanted) if each.may_be_product]
+    if not verdict or not doubtful:
+        return verdict
+    # The letter of 5m is a unit if the other side, or the question, surely has such a unit.
+    units = (given.unit, wanted.unit or unit_asked_for(question))
+    if not (units[0] and units[1] and units[0].per_one(units[1])):
+        return None
+    return len(doubtful) == 1 or units[0] == units[1] or None
+
+
+def _same_value(given: Quantity, wanted: Quantity, question: str) -> bool | None:
     value, target = given.value * given.scale, wanted.value * wanted.scale
     if given.unit and wanted.unit:
         factor = given.unit.per_one(wanted.unit)
@@ -177,7 +212,8 @@ def _is_rounded(decimal: Quantity, exact: Fraction, other: Quantity) -> bool:
 def _quantity(number: re.Match[str]) -> Quantity:
     """Read a number with its unit and any smaller units after it."""
     value, scale = _value(number["digits"]), _SCALES.get(number["scale"], Fraction(1))
-    unit, rest = leading_unit(number.string[number.end() :])
+    before, after = number.string[: number.start()], number.string[number.end() :]
+    unit, rest = leading_unit(after)
     while unit and (more := NUMBER.match(re.sub(r"^,? (?:and )?", "", rest))):
         smaller, after = leading_unit(more.string[more.end() :])
         if not smaller or not (factor := smaller.per_one(unit)) or factor >= 1:
@@ -186,7 +222,18 @@ def _quantity(number: re.Match[str]) -> Quantity:
     # Units are respelled as they are read, so the rest is only known to be as many words long.
     words = number.string[number.start() :].split()
     text = " ".join(words[: len(words) - len(rest.split())] or words[:1]) if unit else number[0]
-    return Quantity(value, scale, unit, number["digits"], text, rest)
+    beyond = _SUFFIX.sub("", rest)
+    changed = before == "- " or is_changed(re.sub(r"(?<!\S)[#+¥₹]$", "", before), beyond)
+    doubtful = bool(unit and _UNIT_OR_VARIABLES.match(after))
+    if _may_be_variables(beyond):
+        unit, doubtful = None, True
+    return Quantity(value, scale, unit, number["digits"], text, rest, changed, doubtful)
+
+
+def _may_be_variables(text: str) -> bool:
+    """Say whether a text begins with letters that make no word, such as "xy" or "abc"."""
+    run = re.match(r" ([a-z]{3,})", text.lower())
+    return bool(_NO_WORD.match(text) or (run and run[1] in ascii_lowercase))
 
 
 def _value(digits: str) -> Fraction:

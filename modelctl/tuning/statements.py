@@ -35,7 +35,7 @@ _TAGGED = re.compile(r"<answer>(.*?)</answer>|^####[ \t]*([-$\d][\d,./]*)[ \t]*$
 _ANNOUNCED = re.compile(
     r"(?<![a-z])(?:answer|(?:correct|best|right) (?:option|choice)|(?<=\")(?:choice|result))\b"
     r"(?: to [^.\n]{1,60}?)?[*_ \"]*"
-    r"(?:(?:is|would be|should be)\b(?! not\b| correct| verified)[*_ ]*:?|[:\uff1a]|\n)"
+    r"(?:(?:is|would be|should be)\b(?! not\b| correct| verified)(?:[*_ ]*:)?|[:\uff1a]|\n)"
     r"(?:\s|[*_]+(?=\s))*+(?!(?<=\n)1[.)] )",  # A numbered list is the working.
     re.I,
 )
@@ -79,11 +79,17 @@ _RETRACTION = re.compile(
     r"(?:wait|hmm|no(?=,)|actually|correction|on second thought|sorry|oops|i made a)\b",
     re.I,
 )
+_FONT = r"\\(?:text(?:bf|it)?|math(?:rm|bf|it|sf)|mbox|operatorname)\s*\{([^{}]*)\}"
 _LAYOUT = (
     (r"\{,\}|,\\[,!]", ","),
-    (r"\\[,; ]|~|(?<=\d)\s*(?=\\(?:[dt]?frac|text|mathrm))", " "),
+    (r"\\[,; ]|(?<=[\w}).,])~|~(?![A-Za-z(])|(?<=\d)\s*(?=\\(?:[dt]?frac|text|mathrm))", " "),
     (r"(\\sqrt|[\^_])\{(-?\w+)\}", r"\1\2"),
-    (r"\\(?:text|textbf|mathrm|mathbf|mbox|operatorname)\s*\{([^{}]*)\}", r"\1"),
+    *[(_FONT, r"\1")] * 2,  # One may hold another.
+    # An exclamation mark in any other place may be a factorial.
+    (r"([A-Za-z]{2}|\*\*|\\\)|\$[\d.,]*|[%\"”])!+(?=[\s.*\"”]*$)", r"\1"),
+    (">=", "≥"),
+    ("<=", "≤"),
+    (r"(?<![\d)])!=", "≠"),
     (r"\^\{?\\circ\}?", "°"),
     (r"\\[dt]?frac\s*\{(-?[\d.,]+)\}\s*\{([\d.,]+)\}", r"\1/\2"),
     (r"\\[dt]?frac ?(\d)(\d)", r"\1/\2"),
@@ -91,12 +97,13 @@ _LAYOUT = (
     (r"(?<![\w*])[*_]([^*_\s][^*_]*)[*_](?![\w*])", r"\1"),
     ("[\u2212\u2013]", "-"),
     ("\u2044", "/"),
-    ("\u2019", "'"),
+    ("[\u2018\u2019\u2032]", "'"),
+    (r"(?<!\S)'((?:[^']|\b'\b)+)'(?![\w'])", r'"\1"'),  # One without a partner is a prime.
     (r"(?i)\b([ap])\.m\b\.?", r"\1m"),
     (r"(?<=\d) ?(?:\\times|\\cdot|[x\u00d7]) ?10\^(?=-?\d)", "e"),
     (r"(?<=\d)(?<!\d{4}) (?=\d{3}(?![\d/]))", ","),
 )
-_SUPERSCRIPTS = re.compile("[⁻⁰¹²³⁴⁵⁶⁷⁸⁹]+")
+_SUPERSCRIPTS = re.compile("[⁻⁰¹²³⁴⁵⁶⁷⁸⁹ⁱᵏⁿˣᵀ]+")
 
 
 def readable(response: str) -> str:
@@ -210,10 +217,10 @@ def asserted(statement: str) -> str:
 def plain(text: str) -> str:
     """Remove Markdown, LaTeX's layout, currency signs, outer quotes and final punctuation."""
     text = re.sub(r"(?<=\d)(?=[¼-¾⅐-⅞])", " ", with_carets(text))
-    text = unicodedata.normalize("NFKC", text)
+    text = unicodedata.normalize("NFKC", re.sub(r"(?<=\d)(?=[₀-₉])", "_", text))
     for pattern, replacement in _LAYOUT:
         text = re.sub(pattern, replacement, text)
-    return " ".join(text.split()).rstrip(" .,;:!。").strip(" \"'“”").rstrip(".")
+    return " ".join(text.split()).rstrip(" .,;:。").strip(' "“”').rstrip(".")
 
 
 def with_carets(text: str) -> str:

@@ -5,16 +5,19 @@ import unicodedata
 
 from modelctl.tuning import statements
 from modelctl.tuning.statements import ASIDE, CONCLUSION, asserted, plain, unanimous
+from modelctl.tuning.symbols import is_changed, unchanged
 
 TRUTH = {"yes": True, "true": True, "no": False, "false": False}
 
 # "A" and "I" before a word are English, unless that word shows them to be a choice.
 _LETTER = re.compile(
-    r"(?<![\w'°])(?<![Vv]itamin )(?:[B-HJ]|[AI](?! (?!is\b|or\b|and\b|because\b)[a-z]))"
-    r"(?![\w'^+/])"
+    r"(?<![Vv]itamin )(?<!\d )\b(?:[B-HJ]|[AI](?! (?!is\b|or\b|and\b|because\b)[a-z]))"
+    r"\b(?!'[a-z]| ?=)"
 )
 _NAMED_LETTER = re.compile(r"\b(?i:option|choice) \(?([A-J])\b|(?<!\w)\(([A-Ja-j])\)")
-LEADING_LETTER = re.compile(r"(?:option |choice )?\(?([A-J])(?:\)|[.:](?!\w)|$| - )", re.I)
+LEADING_LETTER = re.compile(
+    r"(?:option |choice )?\(?([A-J])(?:\)(?![^\w\s.,:])|[.:](?!\w)|$| - (?=\S{3}|\w+ \w\w))", re.I
+)
 _SEVERAL_LETTERS = re.compile(
     r"(?<![\w'])[A-J]\)?(?:,| or| and| &|/) ?(?:option )?\(?[A-J](?![\w'])(?! is)"
 )
@@ -34,6 +37,7 @@ _COMPARED = re.compile(
     r"(?:(?! is | was )[^,;])*"
     r"|\bfrom [^,;]*?(?= to )"
 )
+_ACCENTS = re.compile(r"(?<=[\w\u0300-\u0328]\w)[\u0300-\u0328]+|[\u0300-\u0328]+(?=\w)")
 _DESCRIPTION = re.compile(r"(\b(?:is|was|by) [^,]+), (?:an?|located|with) [^,]*")
 
 
@@ -64,9 +68,15 @@ def same_choice(response: str, letter: str, question: str) -> bool | None:
     for places in (*([each] for each in statements.declared(response)), picks, placed):
         if picked := [letters for letters in map(_letters_in, places) if letters]:
             return unanimous(letters == {letter} for letters in picked)
+        if any(_has_changed_letter(asserted(each)) for each in places):
+            break  # "C#" is no choice, but may be the text of one.
     options = _OPTION.findall(question)
     given = [name for name, text in options if same_text(response, plain(text), question)]
     return unanimous(name == letter for name in given)
+
+
+def _has_changed_letter(text: str) -> bool:
+    return len(unchanged(_LETTER, text)) < len(_LETTER.findall(text))
 
 
 def _letters_in(statement: str) -> set[str]:
@@ -79,9 +89,10 @@ def _letters_in(statement: str) -> set[str]:
         return {leading[1].upper()}
     if re.search(r"(?:\bnot|n't) (?:the )?(?:correct|right|answer|true)", statement):
         return set()
-    named = {"".join(groups).upper() for groups in _NAMED_LETTER.findall(text)}
+    named = {(each[1] or each[2]).upper() for each in unchanged(_NAMED_LETTER, text)}
     in_brackets = re.findall(r" \(([A-Ja-j])\)$", plain(statement)) if text else []
-    return named or set(map(str.upper, in_brackets)) or set(_LETTER.findall(text))
+    bare = {each[0] for each in unchanged(_LETTER, text)}
+    return named or set(map(str.upper, in_brackets)) or bare
 
 
 def same_truth(response: str, truth: bool, question: str) -> bool | None:
@@ -94,7 +105,7 @@ def same_truth(response: str, truth: bool, question: str) -> bool | None:
         return None
     for statement in [*statements.declared(response), *opening, *statements.candidates(response)]:
         text = re.sub(r"(?:not|n't) true", " false", plain(statement).lower())
-        said = {TRUTH[word] for word in _TRUTH_WORD.findall(asserted(text))}
+        said = {TRUTH[word[0]] for word in unchanged(_TRUTH_WORD, asserted(text))}
         if said and not _DOUBT.search(text):
             return said == {truth}
     # "91 is not prime" answers "Is 91 prime?"
@@ -142,7 +153,7 @@ def _names(statement: str, wanted: str, question: str) -> bool | None:
         nearest = _nearest([clause for clause in clauses if clause], question)
         return unanimous(_names(clause, wanted, question) for clause in nearest)
     # An aside may hold another name for the answer, as in "carbon dioxide (CO2)".
-    aliases = re.findall(r"\(([^()]*)\)", plain(statement))
+    aliases = re.findall(r"\w{3} \(([^()]*)\)(?![^\s.,;])", plain(statement))
     text = _without_accents(_DESCRIPTION.sub(r"\1", _COMPARED.sub("", asserted(statement))))
     if text and squeezed(wanted) in map(squeezed, aliases):
         return True
@@ -177,6 +188,8 @@ def _stands_alone(found: re.Match[str], question: str, *, asks_who: bool) -> boo
     head, tail = found.string[: found.start()], found.string[found.end() :]
     if head.endswith(" or ") or re.match(r",? or | is (?:wrong|incorrect)| is$", tail):
         return False
+    if is_changed(head, tail):
+        return None
     if re.match(r" and [A-Z]|, \w+(?:,| or )", tail) or re.search(r"[A-Z]\w+(?:,? and|,) $", head):
         return None
     harmless = _SMALL_WORDS | _TITLES | _topic(question)
@@ -218,7 +231,7 @@ def _order(text: str, topic: frozenset[str]) -> list[str]:
 
 
 def squeezed(text: str) -> str:
-    return re.sub(r"[ _]|\.(?!\d)", "", folded(text.strip()))
+    return re.sub(r" |_(?=\d)|(?<=\w)\.(?!\d)", "", folded(text.strip()))
 
 
 def folded(text: str) -> str:
@@ -227,4 +240,6 @@ def folded(text: str) -> str:
 
 
 def _without_accents(text: str) -> str:
-    return re.sub(r"[\u0300-\u0328]", "", unicodedata.normalize("NFD", text))
+    """Remove the accents in words. On a lone letter, a bar or a dot is mathematics."""
+    letters = unicodedata.normalize("NFD", text)
+    return unicodedata.normalize("NFC", _ACCENTS.sub("", letters))

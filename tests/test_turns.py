@@ -69,6 +69,7 @@ def test_a_flood_that_was_given_up_or_refused_moves_nobody():
 
 
 @pytest.mark.parametrize("seed", range(30))
+@pytest.mark.slow
 def test_newcomers_go_ahead_nobody_starves_and_each_is_served_in_order(seed):
     chance = random.Random(seed)
     callers, server = "abcde"[: chance.randint(1, 5)], Simulation(chance.randint(1, 6))

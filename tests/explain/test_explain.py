@@ -251,6 +251,7 @@ WHOLE += [
 
 @settings(max_examples=300)
 @given(st.data(), st.sampled_from([None, True, -1, 1.5, "", "x", [], [[]], {}, {"a": 1}]))
+@pytest.mark.slow
 def test_a_wrong_type_anywhere_is_accounted_for(data, wrong):
     holder = [json.loads(json.dumps(data.draw(st.sampled_from(WHOLE))))]
     *parents, last = data.draw(st.sampled_from(list(paths_in(holder))[1:]))

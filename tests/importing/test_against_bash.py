@@ -150,6 +150,7 @@ def both(home, monkeypatch):
 
 
 @pytest.mark.parametrize("script", SCRIPTS)
+@pytest.mark.slow
 def test_a_script_is_read_as_bash_runs_it(both, script):
     theirs, ours = both(script)
     assert ours() == theirs

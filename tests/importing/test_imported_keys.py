@@ -44,6 +44,7 @@ def imported(cli, home, monkeypatch):
         RUN.format("-e 'VLLM_*'"),
     ],
 )
+@pytest.mark.slow
 def test_a_key_that_cannot_be_read_is_asked_for(imported, cli, text):
     assert "may have had one" in imported(text)[1]
     assert "meant to have an API key" in cli("start", "s", "--host", "127.0.0.1", exit=2).stderr

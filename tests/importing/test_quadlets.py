@@ -61,6 +61,7 @@ def essence(server):
     return vars(server) | unordered
 
 
+@pytest.mark.slow
 def test_it_reads_what_podmans_generator_makes(read, home, generated):
     for name, text in REFERRED_TO.items():
         home.write(f"app/{name}", text)

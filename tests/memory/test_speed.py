@@ -171,6 +171,7 @@ MODELS = {n: c for n, c in vars(configs).items() if isinstance(c, dict) and "mod
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.slow
 def test_every_kind_of_model_has_ranges_whatever_the_verdict(speed, name):
     planned = speed(MODELS[name], "--users 3 --prompt-tokens 500 --output-tokens 1", gpu="rtx3060")
     for row in (planned, *planned["by_users"]):

@@ -105,6 +105,7 @@ def test_unfinished_uploads_count_against_the_limit_and_crowd_out_no_small_reque
     wait_until(lambda: fleet.ask("a", prompt="x" * 2**21).status_code == 200, what="room")
 
 
+@pytest.mark.slow
 def test_a_body_is_parsed_and_renamed_within_twice_its_size():
     data = bytearray(b'{"x":[%b{"model":1}],"model":"a","stream":true}' % (b"[]," * 10**6))
     tracemalloc.start()

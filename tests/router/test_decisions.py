@@ -116,6 +116,7 @@ def test_a_first_crash_is_woken_at_once_and_a_second_is_not():
 
 
 @pytest.mark.parametrize("seed", range(40))
+@pytest.mark.slow
 def test_random_histories_keep_every_rule(seed):
     """The machine checks the rules of safety at each action. Here, nobody is left waiting."""
     dice = random.Random(seed)

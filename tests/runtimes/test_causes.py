@@ -226,6 +226,7 @@ def test_a_hint_must_fit_the_launch():
     assert "MAX_JOBS" not in said(ninja("Killed"), env={"MAX_JOBS": "1"})
 
 
+@pytest.mark.slow
 def test_a_flood_is_cut_to_a_few_lines():
     flood = [f"a.cu({n}): error: identifier {n} {'x' * 5000}" for n in range(200)]
     text = said("\n".join(flood) + "\n" + ninja(*flood, "Killed"))

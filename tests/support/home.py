@@ -24,6 +24,9 @@ UNWANTED = ("DBUS_SESSION_BUS_ADDRESS", "FORCE_COLOR", "NO_COLOR", "VLLM_API_KEY
 UNWANTED += ("OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_API_BASE", "VLLM_BASE_URL")
 UNWANTED += ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL")
 
+_OLDER = all_processes()
+"""Those that ran before any home was made, and so belong to none."""
+
 
 @dataclass
 class Result:
@@ -73,7 +76,6 @@ class Home:
         if systemd:
             self.env["XDG_RUNTIME_DIR"] = str(systemd.runtime_dir)
         self._spawned = ExitStack()
-        self._older = all_processes()
 
     def name(self, stem):
         """A server name that is safe under a systemd manager that the user also uses."""
@@ -144,7 +146,7 @@ class Home:
     def processes(self):
         """Everything started from this home that still runs, however it detached itself."""
         found = set()
-        for process in all_processes() - self._older:
+        for process in all_processes() - _OLDER:
             with suppress(psutil.Error, OSError):
                 if self._started(process):
                     found.update([process, *process.children(recursive=True)])

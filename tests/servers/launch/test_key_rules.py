@@ -16,7 +16,7 @@ from modelctl.router import catalog
 from modelctl.servers.definition import keys, store
 from tests.cli.stand_in import launch_at
 
-pytestmark = pytest.mark.usefixtures("stand_in")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("stand_in")]
 
 OPEN = ("--host", "0.0.0.0")
 

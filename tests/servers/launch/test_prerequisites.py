@@ -43,6 +43,7 @@ def shard_in(folder, *names):
     [SHARD[:-1], SHARD[:20], b"", SHARD + b"x", b"version https://git-lfs", b"\xff" * 99, None],
     ids=["cut", "cut header", "empty", "too long", "pointer", "noise", "missing"],
 )
+@pytest.mark.slow
 def test_a_shard_that_is_not_whole_is_named(start, model, name, content):
     shard_in(model, "a.safetensors", name)
     (model / name).unlink() if content is None else (model / name).write_bytes(content)

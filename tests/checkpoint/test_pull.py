@@ -277,6 +277,23 @@ def test_a_launch_keeps_its_commit_when_main_moves(cli, hub, model, stand_in, sn
     assert "cache no longer has" in cli("logs", "s", exit=0).stdout
 
 
+@pytest.mark.parametrize("flags", [(), ("--revision", "main")])
+def test_a_cached_model_is_loaded_offline_only_while_the_hub_is_down(
+    cli, hub, model, stand_in, flags
+):
+    def is_offline(*words):
+        pid = cli(*words, "--json", exit=0).json()["pid"]
+        return "HF_HUB_OFFLINE" in psutil.Process(pid).environ()
+
+    hub.repos["org/m"]["config.json"] = (model / "config.json").read_bytes()
+    assert not is_offline("start", "org/m", "--name", "s", "--emulate", *flags)
+    hub.trouble = lambda _: (503, {}, b"")
+    assert is_offline("restart", "s")
+    assert "from the cache" in cli("logs", "s", exit=0).stdout
+    hub.trouble = lambda _: None
+    assert not is_offline("clear-cache", "s")
+
+
 def test_a_main_that_moves_to_a_cached_commit_is_followed(cli, hub):
     for revision in ("main", NEWER):
         cli("pull", "org/m", "--revision", revision, exit=0)

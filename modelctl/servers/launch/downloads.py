@@ -133,18 +133,23 @@ def held_to(commit: str | None, server: Server, shell_env: Mapping[str, str]) ->
     return replace(server, flags=server.flags | {"revision": commit})
 
 
-def is_withdrawn(commit: str, server: Server, shell_env: Mapping[str, str]) -> bool:
-    """Ask whether the Hub has lost a commit, as when a history is squashed. vLLM then fails."""
-    if is_offline({**shell_env, **server.env}):
-        return False
-    from modelctl.checkpoint.hub import repository_of
+def hub_failure(server: Server, shell_env: Mapping[str, str]) -> ModelctlError | None:
+    """Ask once whether the Hub can give what the cache already holds, and return its failure.
 
-    try:
-        need = needs_of(server, shell_env)[0]
-        replace(repository_of(need.model, commit, need.environ), retries=0).pinned()
-    except (ModelctlError, OSError) as error:
-        return isinstance(error, BadInput) and error.code == "unknown-model"
-    return False
+    vLLM fails on a Hub that is down or has lost the commit, unless it is told to stay offline.
+    """
+    with suppress(ModelctlError, OSError, ValueError):
+        needs = list(filter(from_hub, needs_of(server, shell_env)))
+        if not needs or any(is_offline(need.environ) or not need.is_cached for need in needs):
+            return None
+        from modelctl.checkpoint.hub import repository_of
+
+        repository = repository_of(needs[0].model, needs[0].revision, needs[0].environ)
+        try:
+            replace(repository, retries=0).pinned()
+        except ModelctlError as error:
+            return error
+    return None
 
 
 def _named(server: Server, environ: Mapping[str, str]) -> Iterator[Need]:

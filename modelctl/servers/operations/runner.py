@@ -19,7 +19,7 @@ from modelctl.servers import gate
 from modelctl.servers.definition import keys, personal_keys
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.launch import environment
-from modelctl.servers.launch.downloads import cached_commit, is_withdrawn
+from modelctl.servers.launch.downloads import cached_commit, held_to, hub_failure
 from modelctl.servers.live import (
     failure,
     host_ram,
@@ -130,26 +130,26 @@ def _command_of(launch: Launch) -> ServeCommand:
 
 
 def _holding_to_commit(launch: Launch) -> tuple[list[str], dict[str, str]]:
-    """Give the arguments and variables with which the runtime loads the commit that was planned.
+    """Give the arguments and variables with which the runtime loads the files that were planned.
 
     By itself it would ask the Hub for `main` again, and may be told of one that is not downloaded.
     """
     server, commit = launch.server, launch.commit
-    if not commit:
-        return [], {}
     environ = launch.shell_env if server.image else _environ(launch)  # which has any drop-in's
-    if not cached_commit(server, environ, commit):
+    if commit and not cached_commit(server, environ, commit):
         logfile.note(launch.name, f"The cache no longer has commit {commit}. Loading the newest.")
-        return [], {}
-    words = ["--revision", commit]
-    if not is_withdrawn(commit, server, environ):
-        logfile.note(launch.name, f"Loading commit {commit} of the model.")
-        return words, {}
-    if server.flags.get("download-dir"):  # where vLLM does not look when it is offline
+        commit = None
+    words = ["--revision", commit] if commit else []
+    problem = hub_failure(held_to(commit, server, environ), environ)
+    if problem and not server.flags.get("download-dir"):  # where vLLM does not look when offline
+        logfile.note(launch.name, f"{problem.message} Loading {commit or 'it'} from the cache.")
+        return words, {"HF_HUB_OFFLINE": "1"}
+    if commit and problem and problem.code == "unknown-model":
         logfile.note(launch.name, f"The Hub no longer has commit {commit}. Loading the newest.")
         return [], {}
-    logfile.note(launch.name, f"The Hub no longer has commit {commit}. Loading it offline.")
-    return words, {"HF_HUB_OFFLINE": "1"}
+    if commit:
+        logfile.note(launch.name, f"Loading commit {commit} of the model.")
+    return words, {}
 
 
 def _way_back(launch: Launch, starts: Starts) -> dict[str, str]:

@@ -37,13 +37,10 @@ def alias_for(name: str) -> Alias | None:
     return alias_named(name) or _pattern_for(name)
 
 
-def described(alias: Alias) -> str:
-    return f"an alias of {'the pool ' * (len(alias.servers) > 1)}{', '.join(alias.servers)}"
-
-
 def explained(name: str, alias: Alias) -> str:
     verb = "is" if name == alias.name else f"fits {alias.name},"
-    return f"{name} {verb} {described(alias)}"
+    pool = "the pool " if len(alias.servers) > 1 else ""
+    return f"{name} {verb} an alias of {pool}{', '.join(alias.servers)}"
 
 
 def _pattern_for(name: str) -> Alias | None:

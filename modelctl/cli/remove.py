@@ -1,7 +1,7 @@
 import shlex
 
 from modelctl.cli import dependents, options
-from modelctl.cli.names import alias_named, described
+from modelctl.cli.names import alias_named, explained
 from modelctl.cli.narration import Narrator
 from modelctl.errors import BadInput
 from modelctl.servers.definition import remote, store
@@ -15,7 +15,7 @@ def command(name: options.Name = None, as_json: options.Json = False) -> None:
     """
     if name and (alias := alias_named(name)):
         hint = f"modelctl alias remove {shlex.quote(name)}"
-        raise BadInput(f"{name} is {described(alias)}, and no server.", hint, code="alias")
+        raise BadInput(f"{explained(name, alias)}, and no server.", hint, code="alias")
     name = store.resolve_name(name, or_remote=True)
     with Narrator(as_json).narrating() as narrator:
         if name in store.remote_names():

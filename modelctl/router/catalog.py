@@ -10,7 +10,6 @@ from modelctl import paths
 from modelctl.budget.policy import Profile
 from modelctl.budget.profiles import ROUTED_VARIABLE, profile_in
 from modelctl.errors import ModelctlError
-from modelctl.memory.fields import Unsizable
 from modelctl.runtimes import runtime_named
 from modelctl.runtimes.base import Scheduling
 from modelctl.runtimes.vllm.middleware import COUNT_USAGE
@@ -79,6 +78,8 @@ def stamps() -> dict[str, int]:
 
 def context_of(saved: Server) -> int | None:
     """Work out the context that a stopped server will have. It may have to ask the Hub."""
+    from modelctl.memory.fields import Unsizable
+
     with suppress(ModelctlError, OSError, Unsizable):
         return _planned_context(saved)
     return None

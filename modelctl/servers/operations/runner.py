@@ -19,7 +19,7 @@ from modelctl.servers import gate
 from modelctl.servers.definition import keys, personal_keys
 from modelctl.servers.definition.launch import Launch
 from modelctl.servers.launch import environment
-from modelctl.servers.launch.downloads import cached_commit, held_to, hub_failure
+from modelctl.servers.launch.downloads import held_to, hub_failure
 from modelctl.servers.live import (
     failure,
     host_ram,
@@ -136,11 +136,12 @@ def _holding_to_commit(launch: Launch) -> tuple[list[str], dict[str, str]]:
     """
     server, commit = launch.server, launch.commit
     environ = launch.shell_env if server.image else _environ(launch)  # which has any drop-in's
-    if commit and not cached_commit(server, environ, commit):
+    as_loaded = held_to(commit, server, environ)
+    if commit and as_loaded == server:
         logfile.note(launch.name, f"The cache no longer has commit {commit}. Loading the newest.")
         commit = None
     words = ["--revision", commit] if commit else []
-    problem = hub_failure(held_to(commit, server, environ), environ)
+    problem = hub_failure(as_loaded, environ)
     if problem and not server.flags.get("download-dir"):  # where vLLM does not look when offline
         logfile.note(launch.name, f"{problem.message} Loading {commit or 'it'} from the cache.")
         return words, {"HF_HUB_OFFLINE": "1"}
